@@ -1,0 +1,1 @@
+"""The SQL catalog: what a store holds and who uses it."""

@@ -1,0 +1,1 @@
+"""Versions, releases, lookup and alignment."""

@@ -1,0 +1,78 @@
+"""Every error that a user can cause."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+from typing import Any
+
+
+class EmbedbankError(Exception):
+    """The base of all embedbank errors. The message names the cause and the remedy."""
+
+
+class InputError(EmbedbankError):
+    """Data or an argument cannot be used as given."""
+
+
+class NotFoundError(EmbedbankError):
+    """A store, table, embedding, model or team does not exist."""
+
+
+class ConflictError(EmbedbankError):
+    """A write would clash with what the store holds."""
+
+
+class LeakageError(EmbedbankError):
+    """A row would see something that was learned after its time, or from its own label."""
+
+
+class DamagedError(EmbedbankError):
+    """A stored file is missing or does not match its checksum."""
+
+
+class CatalogError(EmbedbankError):
+    """The catalog or the store's folder cannot be reached or written."""
+
+
+class PromotionRefused(EmbedbankError):
+    """A model that follows the embedding would suffer. `report` holds the evidence."""
+
+    def __init__(self, message: str, report: Any = None) -> None:
+        super().__init__(message)
+        self.report = report
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice, or nothing if none is near.
+
+    >>> suggest("minuts", ["minutes", "cost"])
+    " Did you mean 'minutes'?"
+    """
+    folded = {choice.casefold(): choice for choice in choices}
+    nearest = difflib.get_close_matches(word.casefold(), folded, n=1)
+    return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
+
+
+def check_choice(option: str, value: object, choices: Iterable[str]) -> None:
+    """Refuse a value that is not one of an option's choices."""
+    allowed = list(choices)
+    if value not in allowed:
+        raise InputError(f"{option} must be one of {', '.join(allowed)}; got {value!r}.{suggest(str(value), allowed)}")
+
+
+def check_columns(wanted: Iterable[str], present: Iterable[str], holder: str) -> None:
+    """Refuse the first wanted column that `holder` lacks."""
+    names = list(present)
+    for column in wanted:
+        if column not in names:
+            hint = suggest(str(column), names) or f" Its columns are: {', '.join(names[:30])}."
+            raise InputError(f"There is no column {column!r} in {holder}.{hint}")
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say which extra provides it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise EmbedbankError(f"This needs {module}, which is not installed. Install embedbank[{extra}].") from error

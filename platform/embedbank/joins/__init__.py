@@ -1,0 +1,1 @@
+"""Point-in-time joins: as-of lookup, windows, pooled history and training sets."""

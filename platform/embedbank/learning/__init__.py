@@ -1,0 +1,1 @@
+"""What trainers and models share: labels, splits, metrics and preprocessing."""

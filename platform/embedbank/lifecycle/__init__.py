@@ -1,0 +1,1 @@
+"""Looking after a store: the promotion gate, comparisons, access, clean-up and backups."""

@@ -1,0 +1,1 @@
+"""The folder of a store: immutable files, caches and the locks that guard them."""

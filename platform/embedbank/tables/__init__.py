@@ -1,0 +1,1 @@
+"""Reading files, keys, times, revisions and sorted segments."""
