@@ -1,0 +1,206 @@
+"""Labels, read once and checked: what is predicted, for when, and from when the answer was known."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from embedbank.errors import InputError, check_choice, check_columns
+from embedbank.learning.preprocessing import decoded, is_list, is_numeric, numbers
+from embedbank.tables.keys import as_keys
+from embedbank.tables.reading import read
+from embedbank.tables.times import duration, format_instant, nanoseconds
+
+Task = Literal["binary", "multiclass", "regression"]
+TASKS = ("binary", "multiclass", "regression")
+
+MOST_INTEGER_CLASSES = 10
+"""Whole numbers with more distinct values than this are taken for a quantity, unless `task` says otherwise."""
+MOST_CLASSES = 1000
+_AFFIRMATIVE = {"yes", "y", "true", "t", "1", "positive"}
+_NEGATIVE = {"no", "n", "false", "f", "0", "negative"}
+
+
+@dataclass(frozen=True)
+class Target:
+    """One column to predict.
+
+    `values` are float64 for regression, else int64 positions in `classes`. Of two classes the second is the positive
+    one. `declared` says that the caller gave the task, so it was not inferred from the values.
+    """
+
+    name: str
+    task: Task
+    classes: tuple[Any, ...]
+    values: NDArray[Any]
+    declared: bool = False
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Label rows with their targets. `times` and `known` are int64 nanoseconds, or None for static labels."""
+
+    rows: pa.Table
+    targets: tuple[Target, ...]
+    ids: tuple[str, ...] = ()
+    times: NDArray[np.int64] | None = None
+    known: NDArray[np.int64] | None = None
+    time: str | None = None
+    known_at: str | None = None
+    horizon: int | None = None
+
+    def __len__(self) -> int:
+        return int(self.rows.num_rows)
+
+    @property
+    def target(self) -> Target:
+        return self.targets[0]
+
+    @property
+    def y(self) -> NDArray[Any]:
+        return self.target.values
+
+    @property
+    def static(self) -> bool:
+        return self.times is None
+
+    @property
+    def other_columns(self) -> list[str]:
+        """The columns that are not a target, an ID or one of the two times."""
+        taken = {self.time, self.known_at, *self.ids, *(target.name for target in self.targets)}
+        return [name for name in self.rows.column_names if name not in taken]
+
+    def take(self, rows: NDArray[Any]) -> "Labels":
+        """The rows at these positions, or under this mask. Tasks and classes stay those of the whole."""
+        positions = np.flatnonzero(rows) if rows.dtype == bool else rows
+        return replace(
+            self,
+            rows=self.rows.take(positions),
+            targets=tuple(replace(target, values=target.values[positions]) for target in self.targets),
+            times=None if self.times is None else self.times[positions],
+            known=None if self.known is None else self.known[positions],
+        )
+
+    def known_before(self, time: int) -> "Labels":
+        """The labels that were known strictly before `time`. Static labels always were."""
+        return self if self.known is None else self.take(self.known < time)
+
+    def narrowed(self) -> "Labels":
+        """These labels with tasks and classes worked out from their own rows alone, as if no others existed."""
+        targets = (_target(self.rows[old.name], old.name, old.task if old.declared else None) for old in self.targets)
+        return replace(self, targets=tuple(targets))
+
+    def with_columns(self, columns: dict[str, Any]) -> "Labels":
+        """These labels with more columns, such as joined features."""
+        return replace(self, rows=pa.table(dict(zip(self.rows.column_names, self.rows.columns, strict=True)) | columns))
+
+
+def read_labels(
+    data: Any,
+    *,
+    target: str | Sequence[str],
+    time: str | None = None,
+    known_at: str | None = None,
+    horizon: Any = None,
+    ids: Sequence[str] = (),
+    task: Task | dict[str, Task] | None = None,
+    timezone: str | None = None,
+    **options: Any,
+) -> Labels:
+    """Read labels from a file or a table, and refuse those that cannot be learned from without a leak."""
+    names = [target] if isinstance(target, str) else list(target)
+    _check_roles(names, time, known_at, horizon, ids)
+    clocks = list(dict.fromkeys(column for column in (time, known_at) if column))
+    rows = read(data, ids=tuple(ids), times=tuple(clocks), timezone=timezone, **options)
+    check_columns(names, rows.column_names, "the labels")
+    if not rows.num_rows:
+        raise InputError("The labels have no rows. Check the file or the query that makes them.")
+    for column in ids:
+        if not is_list(rows[column].type):
+            rows = rows.set_column(rows.column_names.index(column), column, as_keys(rows[column], column))
+    rows = rows.combine_chunks()
+
+    tasks = task if isinstance(task, dict) else dict.fromkeys(names, task)
+    check_columns(tasks, names, "the targets")
+    targets = tuple(_target(rows[name], name, tasks.get(name)) for name in names)
+    if time is None:
+        return Labels(rows, targets, tuple(ids))
+
+    times = nanoseconds(rows[time], column=time)
+    wait = None if horizon is None else duration(horizon)
+    known = nanoseconds(rows[known_at], column=known_at) if known_at else times + (wait or 0)
+    if (early := np.flatnonzero(known < times)).size:
+        first = early[0]
+        raise InputError(
+            f"{early.size:,} labels are known before their own time: row {first + 1} has {time} "
+            f"{format_instant(int(times[first]))} and is known at {format_instant(int(known[first]))}. "
+            "known_at is when the outcome was learned, so it cannot be earlier."
+        )
+    return Labels(rows, targets, tuple(ids), times, known, time, known_at, wait)
+
+
+def _check_roles(targets: list[str], time: str | None, known_at: str | None, horizon: Any, ids: Sequence[str]) -> None:
+    if not targets:
+        raise InputError("Give target, the column to predict.")
+    if clash := set(targets) & {time, known_at, *ids}:
+        raise InputError(f"Column {clash.pop()!r} is a target, so it cannot also be an ID or a time.")
+    if time is None and (known_at or horizon is not None):
+        raise InputError("known_at and horizon need time, the column that says when each prediction is made.")
+    if time is not None and (known_at is None) == (horizon is None):
+        raise InputError(
+            "Labels with a time must say when each outcome became known, in one way: give known_at (a column) or "
+            "horizon (such as '30d', or 0 for at once), and not both."
+        )
+
+
+def _target(column: pa.ChunkedArray, name: str, task: Task | None) -> Target:
+    if task is not None:
+        check_choice("task", task, TASKS)
+    values = decoded(column)
+    if pa.types.is_nested(values.type):
+        raise InputError(f"Target {name!r} holds {values.type}. Give one number or class per row.")
+    if nulls := pc.sum(pc.is_null(values, nan_is_null=True)).as_py():
+        raise InputError(f"Target {name!r} is null in {nulls:,} of {len(values):,} rows. Drop those rows or fill them.")
+    distinct = pc.unique(values)
+    if len(distinct) < 2:
+        held = f": every row is {distinct[0].as_py()!r}" if len(distinct) else ""
+        raise InputError(f"Target {name!r} has only one class{held}. Give labels with at least two outcomes.")
+    chosen = task or _infer_task(distinct)
+
+    if chosen == "regression":
+        quantities = numbers(values, name)
+        if bad := np.count_nonzero(~np.isfinite(quantities)):
+            raise InputError(f"Target {name!r} is infinite or blank in {bad:,} rows. Drop those rows or cap them.")
+        return Target(name, chosen, (), quantities, task is not None)
+    if chosen == "binary" and len(distinct) > 2:
+        raise InputError(f"Target {name!r} has {len(distinct):,} classes, so task cannot be 'binary'.")
+    if len(distinct) > MOST_CLASSES:
+        raise InputError(
+            f"Target {name!r} has {len(distinct):,} classes, and the most is {MOST_CLASSES:,}. "
+            "Merge the rare ones, or give task='regression' if they are numbers."
+        )
+    classes = sorted(distinct.to_pylist())
+    if len(classes) == 2:
+        classes.sort(key=_positivity)
+    codes = pc.index_in(values, pa.array(classes, values.type)).to_numpy().astype(np.int64)
+    plain = tuple(value if isinstance(value, bool | int | float | str) else str(value) for value in classes)
+    return Target(name, chosen, plain, codes, task is not None)
+
+
+def _infer_task(distinct: pa.Array) -> Task:
+    if len(distinct) == 2:
+        return "binary"
+    if not is_numeric(distinct.type):
+        return "multiclass"
+    whole = pa.types.is_integer(distinct.type)
+    return "multiclass" if whole and len(distinct) <= MOST_INTEGER_CLASSES else "regression"
+
+
+def _positivity(value: Any) -> int:
+    """Sorts `Yes` after `no`, whatever the letter case."""
+    word = str(value).strip().casefold()
+    return (word in _AFFIRMATIVE) - (word in _NEGATIVE) if isinstance(value, str) else 0

@@ -1,0 +1,199 @@
+"""Columns as numbers that a model can take. Everything here is fitted on training rows and then only applied."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from embedbank.errors import InputError
+
+Scaling = Literal["standard", "robust"]
+Column = pa.Array | pa.ChunkedArray
+
+UNKNOWN = 0
+"""The code of a null, and of any value that a vocabulary does not hold."""
+LONG_TAIL_SKEW = 2.0
+CLIP = 6.0
+"""Scaled values stay within this many spreads of the centre, so that one wild value cannot swamp a row."""
+FIT_ROWS = 50_000
+"""Medians and spreads come from an even sample of about this many rows."""
+
+
+def decoded(column: Column) -> pa.Array:
+    """One plain array: not chunked, not dictionary-encoded."""
+    values = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    values = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
+    return values.cast(pa.large_string()) if pa.types.is_string_view(values.type) else values
+
+
+def is_numeric(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+
+
+def is_vector(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_fixed_size_list(kind) and pa.types.is_floating(kind.value_type))
+
+
+def is_list(kind: pa.DataType) -> bool:
+    """Whether each row holds a list of IDs."""
+    listed = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+    return bool(listed and not is_vector(kind))
+
+
+def is_quantity(kind: pa.DataType) -> bool:
+    """Whether a model should take the column as numbers, not as categories."""
+    return bool(is_numeric(kind) or is_vector(kind) or pa.types.is_boolean(kind) or pa.types.is_temporal(kind))
+
+
+def numbers(column: Column, name: str) -> NDArray[np.float64]:
+    """A column as float64, with NaN for nulls and blank text, and times and durations in seconds."""
+    values = decoded(column)
+    if pa.types.is_date(values.type):
+        values = values.cast(pa.timestamp("s"))
+    if pa.types.is_temporal(values.type):
+        ticks = values.view(pa.int64() if values.type.bit_width == 64 else pa.int32())
+        return numbers(ticks, name) / {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[values.type.unit]
+    if pa.types.is_string(values.type) or pa.types.is_large_string(values.type):
+        trimmed = pc.utf8_trim_whitespace(values)
+        values = pc.if_else(pc.equal(trimmed, ""), None, trimmed)
+    try:
+        return np.asarray(values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise InputError(f"Column {name!r} must hold numbers: {error}. Correct the value or make it null.") from error
+
+
+def number_matrix(rows: pa.Table, names: list[str]) -> NDArray[np.float64]:
+    """These columns side by side, with a vector column spread over its dimensions."""
+    blocks = [np.empty((0, rows.num_rows))]
+    for name in names:
+        values = decoded(rows[name])
+        if is_vector(values.type):
+            block = np.full((len(values), values.type.list_size), np.nan)
+            present = values.is_valid().to_numpy(zero_copy_only=False)
+            block[present] = numbers(values.flatten(), name).reshape(-1, block.shape[1])
+            blocks.append(block.T)
+        else:
+            blocks.append(numbers(values, name)[None])
+    return np.concatenate(blocks).T
+
+
+@dataclass(frozen=True)
+class Scaler:
+    """Fills gaps with the median, takes the log of long tails, scales, and flags the gaps. One entry per column.
+
+    A column is logged as `sign(x) * log1p(|x| / unit)` where its `unit` is above 0. `flagged` lists the columns that
+    had gaps in training, each of which gets a flag after the scaled values.
+    """
+
+    median: list[float]
+    unit: list[float]
+    centre: list[float]
+    spread: list[float]
+    flagged: list[int]
+
+    @classmethod
+    def fit(cls, matrix: NDArray[Any], scaling: Scaling = "standard") -> "Scaler":
+        """Fit on an (n, columns) matrix in which NaN and infinities are gaps."""
+        scaler = cls([], [], [], [], np.flatnonzero(~np.isfinite(matrix).all(axis=0)).tolist())
+        for column in matrix.T:
+            present = column[np.isfinite(column)]
+            values = present[:: max(1, len(present) // FIT_ROWS)].astype(np.float64) if len(present) else np.zeros(1)
+            scaler.median.append(float(np.median(values)))
+            scaler.unit.append(_log_unit(values))
+            values = _logged(values, scaler.unit[-1])
+            centre, spread = values.mean(), values.std()
+            if scaling == "robust":
+                low, centre, high = np.percentile(values, [25, 50, 75])
+                spread = (high - low) or spread
+            scaler.centre.append(float(centre))
+            scaler.spread.append(float(spread) if spread > 1e-12 * abs(centre) else 1.0)
+        return scaler
+
+    @property
+    def width(self) -> int:
+        return len(self.median) + len(self.flagged)
+
+    def transform(self, matrix: NDArray[Any]) -> NDArray[np.float32]:
+        """An (n, width) matrix of finite values."""
+        result = np.empty((self.width, len(matrix)), np.float32)
+        for index, column in enumerate(matrix.T):
+            filled = _logged(np.where(np.isfinite(column), column, self.median[index]), self.unit[index])
+            result[index] = np.clip((filled - self.centre[index]) / self.spread[index], -CLIP, CLIP)
+        result[len(self.median) :] = ~np.isfinite(matrix.T[self.flagged])
+        return np.ascontiguousarray(result.T)
+
+    def to_json(self) -> dict[str, Any]:
+        """`Scaler(**document)` reads it back."""
+        return asdict(self)
+
+
+def _log_unit(values: NDArray[np.float64]) -> float:
+    """The typical size of a long-tailed column's values, or 0 for a column that needs no log."""
+    centred = values - values.mean()
+    spread = centred.std()
+    if spread == 0 or abs(np.mean((centred / spread) ** 2 * (centred / spread))) < LONG_TAIL_SKEW:
+        return 0.0
+    return float(np.median(np.abs(values[values != 0])))
+
+
+def _logged(values: NDArray[Any], unit: float) -> NDArray[Any]:
+    return np.sign(values) * np.log1p(np.abs(values) / unit) if unit else values
+
+
+def categories(column: Column) -> pa.Array:
+    """A column as int64 or text, the two types that vocabularies hold. Whole floats are integers; NaN is null."""
+    values = decoded(column)
+    if pa.types.is_floating(values.type):
+        values = pc.if_else(pc.is_nan(values), None, values)
+    if is_numeric(values.type) or pa.types.is_null(values.type):
+        try:
+            return values.cast(pa.int64())
+        except pa.ArrowInvalid:
+            pass
+    return values.cast(pa.large_string())
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The values that have a code of their own: `values[i]` has code `i + 1`, and all else is `UNKNOWN`."""
+
+    values: pa.Array
+
+    @classmethod
+    def fit(cls, column: Column, *, min_count: int = 1, limit: int | None = None) -> "Vocabulary":
+        """The values seen at least `min_count` times, most frequent first, and at most `limit` of them."""
+        counted = pc.value_counts(categories(column).drop_null())
+        counts = counted.field("counts").to_numpy()
+        order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts >= min_count)]
+        return cls(counted.field("values").take(order[:limit]))
+
+    def __len__(self) -> int:
+        """The number of codes, the unknown one included."""
+        return len(self.values) + 1
+
+    def encode(self, column: Column) -> NDArray[np.int64]:
+        asked, held = same_type(categories(column), self.values)
+        return np.asarray(pc.index_in(asked, held).fill_null(-1).to_numpy(), dtype=np.int64) + 1
+
+    def extended(self, values: pa.Array) -> "Vocabulary":
+        """With those of these distinct values that are new. Existing codes stay as they are."""
+        new = values.filter(self.encode(values) == UNKNOWN)
+        return Vocabulary(pa.concat_arrays(same_type(self.values, new)))
+
+    def to_json(self) -> list[Any]:
+        return list(self.values.to_pylist())
+
+    @classmethod
+    def from_json(cls, values: list[Any]) -> "Vocabulary":
+        return cls(categories(pa.array(values)))
+
+
+def same_type(first: pa.Array, second: pa.Array) -> list[pa.Array]:
+    """Both as text if one is text and the other is integers, so that 7 meets "7"."""
+    if first.type == second.type:
+        return [first, second]
+    common = second.type if not len(first) else first.type if not len(second) else pa.large_string()
+    return [first.cast(common), second.cast(common)]
