@@ -1,0 +1,78 @@
+"""Python, NumPy and pandas columns as Arrow arrays, with no value changed on the way."""
+
+from collections.abc import Callable
+from datetime import date
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from embedbank.errors import InputError
+
+_REFUSALS = (ValueError, TypeError, OverflowError, NotImplementedError)
+
+
+def as_array(values: Any, where: str, *, times: bool = False) -> pa.Array | pa.ChunkedArray:
+    """One column. NaN is null, and a matrix is a column of vectors. `where` names the column in errors."""
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if isinstance(values, str | bytes | dict) or not hasattr(values, "__len__"):
+        raise InputError(f"The values of {where} must be a list or an array; got {values!r:.80}.")
+    if hasattr(values, "to_arrow"):
+        return values.to_arrow()
+    if isinstance(values, np.ndarray) and values.ndim == 2:
+        return pa.FixedSizeListArray.from_arrays(pa.array(values.reshape(-1)), values.shape[1])
+    if times and getattr(values, "dtype", object) == object:  # noqa: E721
+        # Arrow would drop nanoseconds, and give every datetime the zone and the type of the first.
+        values = [value.isoformat() if isinstance(value, date) and value == value else value for value in values]
+    try:
+        return pa.array(values, from_pandas=True)
+    except _REFUSALS as error:
+        return _mixed(list(values), where, error)
+
+
+def _mixed(values: list[Any], where: str, error: Exception) -> pa.Array:
+    """Identifiers that no one Arrow type holds (integers beside text, or beyond 64 bits) become text."""
+    others = [value for value in values if not isinstance(value, str | int | np.integer)]
+    try:
+        if pa.array(others, from_pandas=True).null_count == len(others):
+            return pa.array([str(v) if isinstance(v, int | np.integer) else v for v in values], from_pandas=True)
+    except _REFUSALS:
+        pass
+    row = first_refused(lambda part: pa.array(part, from_pandas=True), values)
+    raise InputError(
+        f"In {where}, row {row + 1:,}: {values[row]!r:.80} does not fit the column's other values ({error}). "
+        "Give each column values of one type."
+    ) from error
+
+
+def first_refused(convert: Callable[[Any], object], values: Any) -> int:
+    """The position of the first value that makes `convert` fail, given that it fails on all of them together."""
+    accepted, refused = 0, len(values)
+    while refused - accepted > 1:
+        middle = (accepted + refused) // 2
+        try:
+            convert(values[:middle])
+            accepted = middle
+        except _REFUSALS:
+            refused = middle
+    return accepted
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
+
+
+def plain(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """The column in the types that the rest of embedbank handles: no dictionaries, views or decimals."""
+    kind = values.type
+    if pa.types.is_dictionary(kind):
+        inner = pa.large_string() if pa.types.is_string_view(kind.value_type) else kind.value_type
+        return plain(values.cast(pa.dictionary(kind.index_type, inner)).cast(inner))
+    if pa.types.is_string_view(kind):
+        return values.cast(pa.large_string())
+    if pa.types.is_decimal(kind):
+        return values.cast(pa.int64() if kind.scale == 0 else pa.float64())
+    if isinstance(kind, pa.ListType | pa.LargeListType) and pa.types.is_string_view(kind.value_type):
+        return values.cast(pa.large_list(pa.large_string()))
+    return values

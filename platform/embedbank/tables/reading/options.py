@@ -1,0 +1,79 @@
+"""What a caller can say about how to read its data."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypedDict
+
+from embedbank.errors import InputError, check_choice, check_columns, suggest
+
+TYPES = ("text", "integer", "float", "boolean", "time")
+
+
+class ReadOptions(TypedDict, total=False):
+    """Options of everything that reads data. None means the default."""
+
+    null_values: str | Sequence[str] | None  # text that means "no value", such as "?"
+    time_format: str | None  # a strptime format, or the unit of numbers: s, ms, us, ns or excel
+    encoding: str | None  # any of Python's codecs; UTF-8 by default
+    separator: str | None
+    decimal: str | None  # "." or ","
+    skip_rows: int | None  # rows above the header
+    sheet: str | None  # a sheet of a workbook, or a file in a zip archive
+    query: str | None  # SQL, when the data is a SQLAlchemy URL
+    types: Mapping[str, str] | None  # column -> one of TYPES
+
+
+@dataclass(slots=True)
+class Request:
+    """One call's wishes, checked."""
+
+    ids: Sequence[str]
+    maybe_ids: Sequence[str]
+    times: Sequence[str]
+    timezone: str | None
+    options: ReadOptions
+
+    def __post_init__(self) -> None:
+        if not self.options:
+            return
+        for option in self.options.keys() - ReadOptions.__annotations__.keys():
+            known = list(ReadOptions.__annotations__)
+            hint = suggest(option, known) or f" The options for reading are: {', '.join(known)}."
+            raise InputError(f"There is no option {option!r}.{hint}")
+        for column, kind in self.types.items():
+            check_choice(f"The type of {column!r}", kind, TYPES)
+        check_choice("decimal", self.options.get("decimal") or ".", (".", ","))
+        time_format = self.options.get("time_format")
+        if time_format is not None and "%" not in time_format:
+            check_choice("A time_format without %", time_format, ("s", "ms", "us", "ns", "excel"))
+
+    @property
+    def types(self) -> Mapping[str, str]:
+        return self.options.get("types") or {}
+
+    @property
+    def null_values(self) -> list[str]:
+        given = self.options.get("null_values") or []
+        return [given] if isinstance(given, str) else [str(value) for value in given]
+
+    def is_time(self, column: str) -> bool:
+        return column in self.times or self.types.get(column) == "time"
+
+    def is_id(self, column: str) -> bool:
+        return column in self.ids or column in self.maybe_ids
+
+    def names(self, found: list[str], holder: str) -> list[str]:
+        """The columns' names, with wanted ones that differ only in letter case or padding spelled as wanted."""
+        if len(set(found)) < len(found):
+            twice = next(name for name in found if found.count(name) > 1)
+            raise InputError(f"There are two columns named {twice!r} in {holder}. Rename or drop one.")
+        required = [*self.ids, *self.times, *self.types]
+        absent = {_folded(name): name for name in (*required, *self.maybe_ids) if name not in found}
+        if absent:
+            found = [name if name in required else absent.pop(_folded(name), name) for name in found]
+            check_columns(required, found, holder)
+        return found
+
+
+def _folded(name: str) -> str:
+    return "_".join(str(name).casefold().split())

@@ -1,0 +1,238 @@
+"""Times as people write them.
+
+A reading is one way to understand a column: a function that returns timestamps, or raises ValueError if any value does
+not fit. A column that two readings understand differently is ambiguous, and is refused.
+"""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from embedbank.errors import InputError
+from embedbank.tables.arrays import as_array, first_refused, is_text, plain
+from embedbank.tables.duck import connect
+from embedbank.tables.times import DAY, SECOND, TIMESTAMP, to_datetime
+
+Reading = Callable[[pa.Array], pa.Array]
+
+UNITS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1, "excel": DAY}
+_EXCEL_DAYS_TO_1970 = 25_569
+_NAIVE = pa.timestamp("ns")
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NUMBERS = {
+    name[:length]: number for number, name in enumerate(_MONTHS.split(), 1) for length in range(3, len(name) + 1)
+}
+_SPELLED = (
+    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
+    r"(?P<a>\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?(?P<mark>[-/. 年]) ?"
+    r"(?P<b>\d{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?[-/., 月]{1,2}(?P<c>\d{1,4})日?"
+    r"(?:(?:t|,? +|,? at )(?P<hour>\d{1,2})(?::(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9}))?)?)?"
+    r"\pZ?(?P<half>[ap]\.?m\.?)? ?(?P<utc>z|utc|gmt)? ?(?:(?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?)?$"
+)
+
+
+def parse_column(values: Any, where: str, timezone: str | None, time_format: str | None) -> pa.Array:
+    """A whole column of any type as timestamps in UTC."""
+    values = plain(as_array(values, where, times=True))
+    if isinstance(values, pa.ChunkedArray):
+        values = values.combine_chunks()
+    if values.null_count == len(values):
+        return pa.nulls(len(values), TIMESTAMP)
+    if pa.types.is_temporal(values.type):
+        candidates: list[Reading] = [partial(_typed, timezone=timezone)]
+    elif time_format in UNITS and not is_text(values.type):
+        candidates = [partial(_counted, unit=time_format, timezone=timezone)]
+    elif is_text(values.type) or (pa.types.is_integer(values.type) and time_format):
+        values = values if is_text(values.type) else values.cast(pa.string())
+        candidates = readings(timezone, time_format)
+    else:
+        raise InputError(f"In {where}: {not_a_time(values.drop_null()[0].as_py(), time_format)}")
+    results = []
+    for reading in candidates:
+        try:
+            results.append(reading(values))
+        except ValueError:
+            continue
+        if not has_rivals(reading):
+            break
+    if not results:
+        row = max(first_refused(reading, values) for reading in candidates)
+        value = values[row].as_py() if is_text(values.type) else values[row : row + 1].to_string(skip_new_lines=True)
+        raise InputError(f"In {where}, row {row + 1:,}: {not_a_time(value, time_format)}")
+    for other in results[1:]:
+        if (row := pc.not_equal(results[0], other).index(True).as_py()) >= 0:
+            raise InputError(f"In {where}, row {row + 1:,}: {ambiguous(values[row].as_py(), results[0][row], other[row])}")
+    return results[0]
+
+
+def parse_one(text: str, timezone: str | None) -> int:
+    """One time that is an argument, where no format can be given."""
+    found = set()
+    for reading in readings(timezone, None):
+        try:
+            found.add(reading(pa.array([text]))[0].value)
+        except ValueError:
+            continue
+    if len(found) != 1 or None in found:
+        problem = "could be more than one date" if len(found) > 1 else "is not a time from 1678 to 2261"
+        raise InputError(f"{text!r} {problem}. Write it like '2025-03-01' or '2025-03-01T12:00:00Z'.")
+    return found.pop()
+
+
+def readings(timezone: str | None, time_format: str | None, *, certain: bool = True) -> list[Reading]:
+    """The ways to read text as times. Unless it is `certain` that they are times, years must have four digits."""
+    spelled = partial(_spelled, timezone=timezone, certain=certain)
+    usual: list[Reading] = [partial(_iso, timezone=timezone), *(partial(spelled, order=o) for o in ("dmy", "mdy", "ymd"))]
+    if time_format is None:
+        return usual
+    if time_format in UNITS:
+        return [partial(_counted, unit=time_format, timezone=timezone), *usual] if certain else usual
+    order = "".join(re.findall("%-?([dmyYbB])", time_format)).lower().replace("b", "m")
+    exact = partial(_formatted, time_format=time_format, timezone=timezone)
+    # One format serves a whole file, whose other columns may be in ISO form or lack the clock time.
+    return [exact] if order == "ydm" else [exact, usual[0], partial(spelled, order=order or "ymd")]
+
+
+def has_rivals(reading: Reading) -> bool:
+    """Whether the readings after this one might understand the same text differently."""
+    return getattr(reading, "func", None) is _spelled
+
+
+def not_a_time(value: object, time_format: str | None) -> str:
+    if isinstance(value, int | float) or re.fullmatch(r"-?[\d.]+", str(value)):
+        return (
+            f"{value!r} is a number, not a time. Give time_format: 's', 'ms', 'us' or 'ns' for a count since 1970, "
+            "'excel' for a spreadsheet's day number, or a format such as '%Y%m%d'."
+        )
+    expected = f"in the format {time_format!r}" if time_format else "from 1678 to 2261, written like the rest"
+    return f"{value!r:.80} is not a time {expected}. Correct it, list it in null_values, or give another time_format."
+
+
+def ambiguous(text: str, one: pa.Scalar, other: pa.Scalar) -> str:
+    first, second = (f"{day.day} {day:%B %Y}" for day in (to_datetime(one.value), to_datetime(other.value)))
+    return f"{text!r} could be {first} or {second}. Give time_format, such as '%d/%m/%Y' or '%m/%d/%Y'."
+
+
+def _typed(values: pa.Array, timezone: str | None) -> pa.Array:
+    if pa.types.is_timestamp(values.type) and values.type.tz is not None:
+        return values.cast(TIMESTAMP)
+    if not (pa.types.is_timestamp(values.type) or pa.types.is_date(values.type)):
+        raise ValueError
+    naive = values.cast(_NAIVE)
+    if timezone is None:
+        return naive.view(TIMESTAMP)
+    try:
+        return pc.assume_timezone(naive, timezone, ambiguous="latest", nonexistent="latest").view(TIMESTAMP)
+    except (pa.ArrowInvalid, TypeError) as error:
+        raise InputError(f"{timezone!r} is not a time zone. Give a name such as 'Europe/Paris' or 'UTC'.") from error
+
+
+def _iso(text: pa.Array, timezone: str | None) -> pa.Array:
+    # A cast that fails is far slower than one that works, so a few values go first.
+    try:
+        text[:8].cast(_NAIVE)
+    except ValueError:
+        text[:8].cast(TIMESTAMP)
+        return text.cast(TIMESTAMP)
+    return _typed(text.cast(_NAIVE), timezone)
+
+
+def _counted(values: pa.Array, unit: str, timezone: str | None) -> pa.Array:
+    if is_text(values.type):
+        values = values.cast(pa.float64() if pc.any(pc.match_substring(values, ".")).as_py() else pa.int64())
+    if unit == "excel":
+        days = pc.subtract(values.cast(pa.float64()), _EXCEL_DAYS_TO_1970)
+        milliseconds = pc.round(pc.multiply(days, DAY // 10**6)).cast(pa.int64())
+        return _typed(milliseconds.view(pa.timestamp("ms")), timezone)
+    if pa.types.is_floating(values.type) and UNITS[unit] > 1000:
+        # A double holds today's time to about a microsecond: its further digits are noise.
+        values, unit = pc.round(pc.multiply(values.cast(pa.float64()), UNITS[unit] // 1000)), "us"
+    return values.cast(pa.int64()).view(pa.timestamp(unit, "UTC")).cast(TIMESTAMP)
+
+
+def _formatted(text: pa.Array, time_format: str, timezone: str | None) -> pa.Array:
+    import duckdb
+
+    with connect() as db:
+        db.register("texts", pa.table({"text": text}))
+        try:
+            query = "SELECT epoch_us(try_strptime(trim(text), ?)) FROM texts"
+            counts = db.execute(query, [time_format]).to_arrow_table()[0].combine_chunks()
+        except duckdb.Error as error:
+            raise InputError(
+                f"time_format {time_format!r} is neither a unit ({', '.join(UNITS)}) nor a strptime format: {error}"
+            ) from error
+    if counts.null_count > text.null_count:
+        raise ValueError
+    zoned = "%z" in time_format.lower()
+    return _typed(counts.view(pa.timestamp("us", "UTC" if zoned else None)), timezone)
+
+
+def _spelled(text: pa.Array, order: str, timezone: str | None, certain: bool) -> pa.Array:
+    """Dates in any usual spelling. `order` decides only what the text itself leaves open."""
+    if len(text) > 1000:
+        _spelled(text[:100], order, timezone, certain)
+    encoded = text.dictionary_encode()
+    distinct = pc.utf8_lower(pc.utf8_trim_whitespace(encoded.dictionary))
+    if certain:
+        compact = r"^((?:19|20)\d\d)(\d\d)(\d\d)"
+        distinct = pc.replace_substring_regex(distinct, compact + r"t(\d\d)(\d\d)(\d\d)", r"\1-\2-\3t\4:\5:\6")
+        distinct = pc.replace_substring_regex(distinct, compact + "$", r"\1-\2-\3")
+    parts = pc.extract_regex(distinct, _SPELLED)
+    if parts.null_count:
+        raise ValueError
+    days = _days(parts, order, certain)
+    hour, minute, second, hours, minutes = (
+        _integers(parts.field(name)) for name in ("hour", "minute", "second", "hours", "minutes")
+    )
+    twelve_hour, afternoon = _has(parts, "half", "[ap]"), _has(parts, "half", "p")
+    if ((hour > np.where(twelve_hour, 12, 23)) | (minute > 59) | (second > 59) | (hours > 23) | (minutes > 59)).any():
+        raise ValueError
+    hour = np.where(twelve_hour, hour % 12 + 12 * afternoon, hour)
+    offset = (hours * 60 + minutes) * np.where(_has(parts, "sign", "-"), -1, 1)
+    seconds = ((days * 24 + hour) * 60 + minute - offset) * 60 + second
+    clock = pa.array(seconds * SECOND + _integers(pc.utf8_rpad(parts.field("fraction"), 9, "0")), _NAIVE)
+    zoned = _has(parts, "utc", ".") | _has(parts, "sign", ".")
+    return pc.if_else(zoned, clock.view(TIMESTAMP), _typed(clock, timezone)).take(encoded.indices)
+
+
+def _days(parts: pa.StructArray, order: str, certain: bool) -> np.ndarray:
+    """Days since 1970 of the three parts of each date."""
+    a, b, c = (_integers(parts.field(name)) for name in "abc")
+    long_year_last, month_named = _has(parts, "c", r"\d{4}"), _has(parts, "b", "[a-z]")
+    year_first = _has(parts, "a", r"\d{4}")
+    if not certain and not (year_first | long_year_last).all():
+        raise ValueError
+    if order == "ymd":
+        if not (year_first | (_has(parts, "mark", "-") & ~long_year_last & ~month_named)).all():
+            raise ValueError
+        year_first = np.ones_like(year_first)
+    month_first = _has(parts, "a", "[a-z]")
+    if order == "mdy":
+        month_first |= ~(year_first | month_named | _has(parts, "mark", r"\."))
+    year, month = np.where(year_first, a, c), np.where(month_first, a, b)
+    day = np.where(year_first, c, np.where(month_first, b, a))
+    year = np.where(year < 100, year + np.where(year < 69, 2000, 1900), year)
+    months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
+    dates = months.astype("datetime64[D]") + (day - 1)
+    if ((year < 1678) | (year > 2261) | (month < 1) | (month > 12) | (dates.astype("datetime64[M]") != months)).any():
+        raise ValueError
+    return dates.astype(np.int64)
+
+
+def _has(parts: pa.StructArray, name: str, pattern: str) -> np.ndarray:
+    encoded = parts.field(name).dictionary_encode()
+    return pc.match_substring_regex(encoded.dictionary, pattern).take(encoded.indices).to_numpy(zero_copy_only=False)
+
+
+def _integers(text: pa.Array) -> np.ndarray:
+    """Digits or a month's name as a number; nothing as 0."""
+    named = pc.index_in(text, pa.array(list(_MONTH_NUMBERS)))
+    if named.null_count < len(text):
+        text = pc.coalesce(pa.array(map(str, _MONTH_NUMBERS.values()), text.type).take(named), text)
+    return pc.utf8_lpad(text, 1, "0").cast(pa.int64()).to_numpy()
