@@ -41,7 +41,7 @@ def _mixed(values: list[Any], where: str, error: Exception) -> pa.Array:
         pass
     row = first_refused(lambda part: pa.array(part, from_pandas=True), values)
     raise InputError(
-        f"In {where}, row {row + 1:,}: {values[row]!r:.80} does not fit the column's other values ({error}). "
+        f"In {where}, row {row + 1}: {values[row]!r:.80} does not fit the column's other values ({error}). "
         "Give each column values of one type."
     ) from error
 
@@ -50,7 +50,7 @@ def first_refused(convert: Callable[[Any], object], values: Any) -> int:
     """The position of the first value that makes `convert` fail, given that it fails on all of them together."""
     accepted, refused = 0, len(values)
     while refused - accepted > 1:
-        middle = (accepted + refused) // 2
+        middle = min((accepted + refused) // 2, 4 * accepted + 1)  # early faults are the common ones
         try:
             convert(values[:middle])
             accepted = middle

@@ -63,10 +63,12 @@ def parse_column(values: Any, where: str, timezone: str | None, time_format: str
     if not results:
         row = max(first_refused(reading, values) for reading in candidates)
         value = values[row].as_py() if is_text(values.type) else values[row : row + 1].to_string(skip_new_lines=True)
-        raise InputError(f"In {where}, row {row + 1:,}: {not_a_time(value, time_format)}")
+        raise InputError(f"In {where}, row {row + 1}: {not_a_time(value, time_format)}")
     for other in results[1:]:
         if (row := pc.not_equal(results[0], other).index(True).as_py()) >= 0:
-            raise InputError(f"In {where}, row {row + 1:,}: {ambiguous(values[row].as_py(), results[0][row], other[row])}")
+            raise InputError(
+                f"In {where}, row {row + 1}: {ambiguous(values[row].as_py(), results[0][row], other[row])}"
+            )
     return results[0]
 
 
@@ -87,7 +89,10 @@ def parse_one(text: str, timezone: str | None) -> int:
 def readings(timezone: str | None, time_format: str | None, *, certain: bool = True) -> list[Reading]:
     """The ways to read text as times. Unless it is `certain` that they are times, years must have four digits."""
     spelled = partial(_spelled, timezone=timezone, certain=certain)
-    usual: list[Reading] = [partial(_iso, timezone=timezone), *(partial(spelled, order=o) for o in ("dmy", "mdy", "ymd"))]
+    usual: list[Reading] = [
+        partial(_iso, timezone=timezone),
+        *(partial(spelled, order=o) for o in ("dmy", "mdy", "ymd")),
+    ]
     if time_format is None:
         return usual
     if time_format in UNITS:
@@ -158,8 +163,9 @@ def _counted(values: pa.Array, unit: str, timezone: str | None) -> pa.Array:
 def _formatted(text: pa.Array, time_format: str, timezone: str | None) -> pa.Array:
     import duckdb
 
+    encoded = text.dictionary_encode()
     with connect() as db:
-        db.register("texts", pa.table({"text": text}))
+        db.register("texts", pa.table({"text": encoded.dictionary}))
         try:
             query = "SELECT epoch_us(try_strptime(trim(text), ?)) FROM texts"
             counts = db.execute(query, [time_format]).to_arrow_table()[0].combine_chunks()
@@ -167,16 +173,14 @@ def _formatted(text: pa.Array, time_format: str, timezone: str | None) -> pa.Arr
             raise InputError(
                 f"time_format {time_format!r} is neither a unit ({', '.join(UNITS)}) nor a strptime format: {error}"
             ) from error
-    if counts.null_count > text.null_count:
+    if counts.null_count:
         raise ValueError
     zoned = "%z" in time_format.lower()
-    return _typed(counts.view(pa.timestamp("us", "UTC" if zoned else None)), timezone)
+    return _typed(counts.view(pa.timestamp("us", "UTC" if zoned else None)), timezone).take(encoded.indices)
 
 
 def _spelled(text: pa.Array, order: str, timezone: str | None, certain: bool) -> pa.Array:
     """Dates in any usual spelling. `order` decides only what the text itself leaves open."""
-    if len(text) > 1000:
-        _spelled(text[:100], order, timezone, certain)
     encoded = text.dictionary_encode()
     distinct = pc.utf8_lower(pc.utf8_trim_whitespace(encoded.dictionary))
     if certain:

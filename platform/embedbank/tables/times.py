@@ -131,7 +131,7 @@ def nanoseconds(values: Any, *, column: str) -> NDArray[np.int64]:
     if times.null_count:
         first = times.is_null().index(True).as_py() + 1
         raise InputError(
-            f"Column {column!r} has no time in {times.null_count:,} of {len(times):,} rows, first in row {first:,}. "
+            f"Column {column!r} has no time in {times.null_count:,} of {len(times):,} rows, first in row {first}. "
             "Fill those times in or drop the rows."
         )
     if len(times) == 0:

@@ -1,16 +1,16 @@
 """Reading data as people have it: tables in memory, files, and database queries."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Unpack
 
 import pyarrow as pa
 
-from embedbank.errors import InputError
+from embedbank.errors import InputError, check_columns
 from embedbank.tables.reading.options import ReadOptions, Request
 from embedbank.tables.reading.sources import format_of, is_url, source_files
 from embedbank.tables.reading.typed import BATCH_ROWS, conform, from_memory, parquet_tables
 
-__all__ = ["ReadOptions", "read", "read_batches", "source_files"]
+__all__ = ["ReadOptions", "query_files", "read", "read_batches", "source_files"]
 
 
 def read(
@@ -44,6 +44,22 @@ def read_batches(
     for table in _tables(data, Request(ids, maybe_ids, times, timezone, options), whole=False):
         for start in range(0, max(len(table), 1), BATCH_ROWS):
             yield table.slice(start, BATCH_ROWS)
+
+
+def query_files(
+    sql: str, sources: Mapping[str, Any], *, timezone: str | None = None, **options: Unpack[ReadOptions]
+) -> pa.Table:
+    """The result of one DuckDB SELECT over `sources`, each of which is read as `read` would and named by its key.
+
+    The query sees those tables and nothing else: no other file, and no network.
+    """
+    from embedbank.tables.reading.database import select
+
+    types = options.pop("types", None) or {}
+    request = Request((), (), (), timezone, {**options, "types": types}, types_optional=True)
+    tables = {name: pa.concat_tables(_tables(data, request, whole=True)) for name, data in sources.items()}
+    check_columns(types, [column for table in tables.values() for column in table.column_names], "the sources")
+    return conform(select(sql, tables), Request((), (), (), None, {}), "the query's result")
 
 
 def _tables(data: Any, request: Request, *, whole: bool) -> Iterator[pa.Table]:

@@ -18,7 +18,8 @@ class ReadOptions(TypedDict, total=False):
     separator: str | None
     decimal: str | None  # "." or ","
     skip_rows: int | None  # rows above the header
-    sheet: str | None  # a sheet of a workbook, or a file in a zip archive
+    sheet: str | None  # of a workbook
+    member: str | None  # of a zip archive
     query: str | None  # SQL, when the data is a SQLAlchemy URL
     types: Mapping[str, str] | None  # column -> one of TYPES
 
@@ -32,6 +33,7 @@ class Request:
     times: Sequence[str]
     timezone: str | None
     options: ReadOptions
+    types_optional: bool = False  # `types` serves several sources, so a source may lack its columns
 
     def __post_init__(self) -> None:
         if not self.options:
@@ -62,12 +64,16 @@ class Request:
     def is_id(self, column: str) -> bool:
         return column in self.ids or column in self.maybe_ids
 
+    def is_header(self, cells: Sequence[str]) -> bool:
+        wanted = {_folded(name) for name in (*self.ids, *self.times)}
+        return bool(wanted) and wanted <= set(map(_folded, cells))
+
     def names(self, found: list[str], holder: str) -> list[str]:
         """The columns' names, with wanted ones that differ only in letter case or padding spelled as wanted."""
         if len(set(found)) < len(found):
             twice = next(name for name in found if found.count(name) > 1)
             raise InputError(f"There are two columns named {twice!r} in {holder}. Rename or drop one.")
-        required = [*self.ids, *self.times, *self.types]
+        required = [*self.ids, *self.times, *(() if self.types_optional else self.types)]
         absent = {_folded(name): name for name in (*required, *self.maybe_ids) if name not in found}
         if absent:
             found = [name if name in required else absent.pop(_folded(name), name) for name in found]

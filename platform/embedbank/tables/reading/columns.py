@@ -1,0 +1,233 @@
+"""Giving a column of text the one type that all of its values fit."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from typing import NoReturn
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from embedbank.errors import InputError
+from embedbank.tables import time_parsing
+from embedbank.tables.arrays import first_refused
+from embedbank.tables.reading import values
+from embedbank.tables.reading.options import Request
+from embedbank.tables.time_parsing import Reading
+
+# These mean "no value" among numbers and times. In a column of text they stay: NA is also Namibia.
+_MARKERS = pa.array(
+    ["NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "Null", "None", "\\N", "-", "?"]
+)
+_SAMPLE = 64
+_MOST_STRAYS = 3
+# What a number, a boolean, a list or a time may start like. A column of other text needs no closer look.
+_TYPED = re.compile(
+    r"(?i)[^\w]*\d+(?!\d| - [a-z])|[^\w]*inf|\[|(true|false)$"
+    r"|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun)[a-z]*\W.*\d"
+)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a batch of rows comes from. Row 1 is the first below the header."""
+
+    holder: str
+    first_row: int
+    decimal_comma: bool = False  # the separator is a semicolon, as in lands where 1.234 is a whole number
+
+
+@dataclass(frozen=True)
+class Candidate:
+    read: Reading
+    kind: str  # "number", "time", "text" or "other"
+    decimal: str | None = None
+
+
+class Column:
+    """The readings that fit every value so far, best first. Batches go through `convert`, and then comes `finish`."""
+
+    def __init__(self, name: str, request: Request) -> None:
+        self.name = name
+        self.request = request
+        self.candidates = _candidates(name, request)
+        self.declared = request.is_time(name) or request.is_id(name) or name in request.types
+        self.restart()
+
+    def restart(self) -> None:
+        self.settled = True  # every batch so far was converted by the present reading
+        self._rows = 0
+        self._values = 0
+        self._doubts: dict[Candidate, str] = {}
+        self._strays: Counter[str] | None = None if self.declared else Counter()
+        self._first_stray = ""
+        self._varied = False  # too many different values for a category such as 1, 2, 3+
+        self._majority: Candidate | None = None
+
+    def convert(self, cells: pa.Array, place: Place) -> pa.Array:
+        text = _without(pc.utf8_trim_whitespace(cells), pa.array(["", *self.request.null_values]))
+        bare = _without(text, _MARKERS)
+        first_values = self.empty
+        self._values += len(bare) - bare.null_count
+        sample = bare[:4096].drop_null()[:_SAMPLE] if bare[:4096].null_count < 4096 else bare.drop_null()[:_SAMPLE]
+        if (
+            first_values
+            and not self.declared
+            and 2 * sum(not _TYPED.match(value) for value in sample.to_pylist()) > len(sample)
+        ):
+            self.settled &= self._rows == 0 or len(self.candidates) == 1
+            del self.candidates[:-1]
+            self._strays = None
+        refused = []
+        while self.candidates:
+            best = self.candidates[0]
+            result = _attempt(best, text if best.kind == "text" else bare, sample)
+            if result is not None:
+                break
+            refused.append(self.candidates.pop(0))
+            self.settled = self._rows == 0
+        else:
+            self._refuse(refused, bare, place)
+        self._rows += len(cells)
+        if best.kind == "text":
+            self._count_strays(bare, sample, place)
+        else:
+            self._compare_rivals(result, bare, sample, place)
+        return result
+
+    def keep(self, nested: pa.Array) -> pa.Array:
+        """Lists and objects come with their type."""
+        self._values += len(nested)
+        return nested
+
+    def finish(self) -> None:
+        """Refuse what only the whole column shows: that it is ambiguous, or that a few values spoil it."""
+        for rival in self.candidates[1:]:
+            if rival in self._doubts:
+                raise InputError(self._doubts[rival])
+        if self._strays and self._values > 2 and (self._varied or self._strays.total() <= max(1, self._values // 100)):
+            raise InputError(self._first_stray)
+
+    @property
+    def empty(self) -> bool:
+        return self._values == 0
+
+    def _at(self, place: Place, position: int) -> str:
+        return f"{place.holder}, column {self.name!r}, row {place.first_row + position}"
+
+    def _refuse(self, refused: list[Candidate], text: pa.Array, place: Place) -> NoReturn:
+        position = max(first_refused(candidate.read, text) for candidate in refused)
+        value = text[position].as_py()
+        if self.request.is_time(self.name):
+            problem = time_parsing.not_a_time(value, self.request.options.get("time_format"))
+        elif self.name in self.request.types:
+            problem = (
+                f"{value!r:.80} is not of type {self.request.types[self.name]}. Correct it or list it in null_values."
+            )
+        else:
+            problem = f"the ID {value!r} has lost digits in a spreadsheet. Export it again with the column as text."
+        raise InputError(f"{self._at(place, position)}: {problem}")
+
+    def _compare_rivals(self, result: pa.Array, text: pa.Array, sample: pa.Array, place: Place) -> None:
+        """Drop the readings that could have competed and do not fit; note where the others disagree."""
+        best = self.candidates[0]
+        if best.kind == "time":
+            contested = time_parsing.has_rivals(best.read)
+        else:
+            contested = best.kind == "number" and (best.decimal is not None or place.decimal_comma)
+        for rival in [c for c in self.candidates[1:] if contested and c.kind == best.kind]:
+            if best.kind == "number" and rival.decimal in (None, best.decimal or "."):
+                continue
+            other = _attempt(rival, text, sample)
+            if other is None:
+                self.candidates.remove(rival)
+                continue
+            position = pc.not_equal(result, other.cast(result.type, safe=False)).index(True).as_py()
+            if position >= 0 and rival not in self._doubts:
+                value, one, two = text[position].as_py(), result[position], other[position]
+                problem = (
+                    time_parsing.ambiguous(value, one, two)
+                    if best.kind == "time"
+                    else f"{value!r} could be {one} or {two}. Give decimal='.' or decimal=','."
+                )
+                self._doubts[rival] = f"{self._at(place, position)}: {problem}"
+
+    def _count_strays(self, text: pa.Array, sample: pa.Array, place: Place) -> None:
+        """Among numbers or times, a few other values are mistakes. Many different ones make a column of codes."""
+        if self._strays is None or len(sample) == 0:
+            return
+        if self._majority is None:
+            self._varied = len(pc.unique(sample)) > _SAMPLE // 4
+            typed = [c for c in _candidates(self.name, self.request) if c.kind in ("number", "time")]
+            misfits = {c: _misfits(c, sample) for c in typed}
+            self._majority = min(typed, key=lambda c: len(misfits[c]))
+            if len(misfits[self._majority]) > min(_MOST_STRAYS, (len(pc.unique(sample)) - 1) // 2):
+                self._strays = None
+                return
+        for position in _misfits(self._majority, text):
+            value = text[position].as_py()
+            self._strays[value] += pc.sum(pc.equal(text, value)).as_py()
+            self._first_stray = self._first_stray or (
+                f"{self._at(place, position)}: {value!r:.80} is not a {self._majority.kind} like the other values. "
+                f"Correct it, list it in null_values, or give types={{{self.name!r}: 'text'}}."
+            )
+        if len(self._strays) > _MOST_STRAYS or any(value.isdigit() or value[:4] == "9999" for value in self._strays):
+            self._strays = None
+
+
+def _misfits(candidate: Candidate, text: pa.Array) -> list[int]:
+    """Where the first few different values that a reading refuses are."""
+    distinct = pc.unique(text)
+    found: list[int] = []
+    while len(found) <= _MOST_STRAYS and _attempt(candidate, distinct, distinct[:_SAMPLE]) is None:
+        position = first_refused(candidate.read, distinct)
+        found.append(text.index(distinct[position]).as_py())
+        distinct = distinct[position + 1 :]
+    return found
+
+
+def _attempt(candidate: Candidate, text: pa.Array, sample: pa.Array) -> pa.Array | None:
+    try:
+        candidate.read(sample)  # most readings fail here, and cheaply
+        return candidate.read(text)
+    except ValueError:
+        return None
+
+
+def _without(text: pa.Array, markers: pa.Array) -> pa.Array:
+    marked = pc.is_in(text, markers)
+    return pc.if_else(marked, None, text) if marked.true_count else text
+
+
+def _candidates(name: str, request: Request) -> list[Candidate]:
+    time_format, decimal = request.options.get("time_format"), request.options.get("decimal")
+    certain = request.is_time(name)
+    times = [Candidate(read, "time") for read in time_parsing.readings(request.timezone, time_format, certain=certain)]
+    if certain:
+        return times
+    numbers = {"integer": [Candidate(values.integers, "number")], "float": []}
+    if decimal != ",":
+        numbers["float"].append(Candidate(values.floats, "number"))
+    marked = {
+        kind: [
+            Candidate(partial(values.formatted, decimal=mark, kind=arrow_type), "number", mark)
+            for mark in decimal or ".,"
+        ]
+        for kind, arrow_type in (("integer", pa.int64()), ("float", pa.float64()))
+    }
+    text = Candidate(values.unchanged, "text")
+    match request.types.get(name):
+        case "text":
+            return [text]
+        case "boolean":
+            return [Candidate(partial(values.booleans, declared=True), "other")]
+        case "integer" | "float" as kind:
+            padded = Candidate(partial(pc.cast, target_type=pa.int64() if kind == "integer" else pa.float64()), "other")
+            return [*numbers[kind], *marked[kind], padded]
+    if request.is_id(name):
+        ids = [Candidate(values.integer_ids, "other"), Candidate(values.decimal_ids, "other")]
+        return [*ids, Candidate(values.text_ids, "text")]
+    lists = [Candidate(partial(values.number_lists, kind=kind), "other") for kind in (pa.int64(), pa.float64())]
+    plain = [*numbers["integer"], *numbers["float"], *marked["integer"], *marked["float"]]
+    return [*plain, Candidate(values.booleans, "other"), *times, *lists, text]

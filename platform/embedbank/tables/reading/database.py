@@ -1,0 +1,72 @@
+"""SQL as a source: a query on the user's database, or on tables that have been read."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import pyarrow as pa
+
+from embedbank.errors import InputError
+from embedbank.tables.arrays import as_array
+from embedbank.tables.duck import connect
+from embedbank.tables.reading.options import Request
+from embedbank.tables.reading.spool import Spool
+from embedbank.tables.reading.typed import conform
+
+_FETCH_ROWS = 1 << 16
+
+
+def query_tables(url: str, request: Request, *, whole: bool) -> Iterator[pa.Table]:
+    """The result of a query through SQLAlchemy. Its transaction is never committed."""
+    import sqlalchemy
+
+    query = request.options.get("query")
+    if not query:
+        raise InputError("A URL must be a database's, and needs a query, such as query='SELECT * FROM usage'.")
+    holder = "The database"
+    try:
+        address = sqlalchemy.make_url(url)
+        holder = address.render_as_string(hide_password=True)
+        if address.get_backend_name() == "sqlite" and not Path(address.database or "").is_file():
+            raise InputError(f"There is no SQLite database at {address.database!r}.")
+        engine = sqlalchemy.create_engine(address, poolclass=sqlalchemy.NullPool)
+        with Spool(whole=whole) as spool:
+            with engine.connect().execution_options(stream_results=True, no_parameters=True) as db:
+                result = db.exec_driver_sql(query)
+                names = list(result.keys())
+                while (rows := result.fetchmany(_FETCH_ROWS)) or not spool.schemas:
+                    columns = zip(names, zip(*rows, strict=True) if rows else [()] * len(names), strict=True)
+                    arrays = [as_array(_storable(values), f"column {name!r}") for name, values in columns]
+                    spool.add(conform(pa.table(arrays, names), request, "the query's result"))
+            yield from spool.drain()
+    except (sqlalchemy.exc.SQLAlchemyError, ImportError, pa.ArrowException) as error:
+        cause = str(getattr(error, "orig", error)).strip()
+        raise InputError(f"{holder} could not answer the query: {cause}") from error
+
+
+def _storable(values: tuple[object, ...]) -> list[object]:
+    from uuid import UUID
+
+    return [str(value) if isinstance(value, UUID) else value for value in values]
+
+
+def select(sql: str, tables: Mapping[str, pa.Table]) -> pa.Table:
+    """Run one SELECT in DuckDB, which may read `tables` and nothing else."""
+    import duckdb
+
+    with connect() as db:
+        for name, table in tables.items():
+            # Times are all in UTC here. Without the zone DuckDB keeps their nanoseconds.
+            fields = [f.with_type(pa.timestamp("ns")) if pa.types.is_timestamp(f.type) else f for f in table.schema]
+            db.register(name, table.cast(pa.schema(fields)))
+        db.execute(
+            "SET asof_loop_join_threshold = 0; SET enable_external_access = false; SET lock_configuration = true"
+        )
+        try:
+            statements = db.extract_statements(sql)
+            if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
+                raise InputError(f"The SQL must be one SELECT over {', '.join(tables)}; got {sql!r:.200}.")
+            result = db.execute(sql).to_arrow_table()
+        except duckdb.Error as error:
+            raise InputError(f"The SQL over {', '.join(tables)} failed: {error}") from error
+    fields = [f.with_type(pa.timestamp("ns", "UTC")) if pa.types.is_timestamp(f.type) else f for f in result.schema]
+    return result.cast(pa.schema(fields))

@@ -1,0 +1,56 @@
+"""Holding batches back until the whole source is known to be good, and its types with it."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+
+from embedbank.errors import InputError
+from embedbank.tables.reading.typed import BATCH_ROWS
+
+BYTES_IN_MEMORY = 256 << 20
+
+
+class Spool:
+    """Batches wait in memory. Unless the `whole` is wanted at once, those beyond a limit wait in temporary files."""
+
+    def __init__(self, *, whole: bool) -> None:
+        self.schemas: list[pa.Schema] = []
+        self._room = float("inf") if whole else BYTES_IN_MEMORY
+        self._batches: list[pa.Table | Path] = []
+        self._folder = tempfile.TemporaryDirectory(prefix="embedbank-")
+
+    def __enter__(self) -> "Spool":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._folder.cleanup()
+
+    def add(self, table: pa.Table) -> None:
+        self.schemas.append(table.schema)
+        self._room -= table.nbytes
+        if self._room >= 0:
+            self._batches.append(table)
+            return
+        path = Path(self._folder.name) / f"{len(self._batches)}.arrow"
+        try:
+            with pa.ipc.new_file(str(path), table.schema) as writer:
+                writer.write_table(table)
+        except OSError as error:
+            raise InputError(f"The temporary folder cannot hold the data ({error}). Set TMPDIR to another.") from error
+        self._batches.append(path)
+
+    def drain(self) -> Iterator[pa.Table]:
+        """The batches in order, merged into larger ones under one schema."""
+        schema = pa.unify_schemas(self.schemas, promote_options="permissive")
+        waiting: list[pa.Table] = []
+        while self._batches:
+            batch = self._batches.pop(0)
+            if isinstance(batch, Path):
+                with pa.OSFile(str(batch)) as file:
+                    batch = pa.ipc.open_file(file).read_all()
+            waiting.append(batch if batch.schema == schema else batch.cast(schema))
+            if not self._batches or sum(map(len, waiting)) >= BATCH_ROWS:
+                yield pa.concat_tables(waiting)
+                waiting = []

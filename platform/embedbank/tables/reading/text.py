@@ -1,0 +1,131 @@
+"""From files without dependable types to typed tables. Types are judged on every row before any row is handed on."""
+
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from embedbank.errors import InputError, suggest
+from embedbank.tables.reading.cells import Delimited, JsonLines, Reread, Sheet, Source, TextFile
+from embedbank.tables.reading.columns import Column, Place
+from embedbank.tables.reading.header import unnamed
+from embedbank.tables.reading.options import Request
+from embedbank.tables.reading.sources import format_of, is_data
+from embedbank.tables.reading.spool import Spool
+from embedbank.tables.reading.typed import check_same_columns, parquet_tables
+
+
+def text_tables(paths: list[Path], request: Request, *, whole: bool) -> Iterator[pa.Table]:
+    with tempfile.TemporaryDirectory(prefix="embedbank-") as folder:
+        scratch = Path(folder)
+        files = [file for path in paths for file in _unpacked(path, request, scratch)]
+        if all(format_of(file.path) == "parquet" for file in files):
+            yield from parquet_tables([file.path for file in files], request, whole=whole)
+            return
+        sources = [_source(file) for file in files]
+        for source in sources:
+            source.names = request.names(source.names, source.holder)
+            check_same_columns(sources[0].names, source.names, sources[0].holder, source.holder)
+        columns = {name: Column(name, request) for name in sources[0].names}
+        while True:
+            with Spool(whole=whole) as spool:
+                if _convert(sources, columns, spool):
+                    yield from _finished(columns, spool)
+                    return
+
+
+def _finished(columns: dict[str, Column], spool: Spool) -> Iterator[pa.Table]:
+    for column in columns.values():
+        column.finish()
+    empty = [name for name, column in columns.items() if column.empty and not column.declared]
+    dropped = None
+    for table in spool.drain():
+        dropped = _decoration(table, columns) if dropped is None else dropped
+        # A column with no value at all has no type, and so agrees with whatever type it has elsewhere.
+        for name in empty:
+            table = table.set_column(table.schema.get_field_index(name), name, pa.nulls(len(table)))
+        yield table.drop_columns(dropped)
+
+
+def _convert(sources: list[Source], columns: dict[str, Column], spool: Spool) -> bool:
+    """One pass over the sources. False if late values changed a column's type, so that another is needed."""
+    for column in columns.values():
+        column.restart()
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+
+        def add(cells: dict[str, pa.Array], place: Place) -> None:
+            def convert(name: str) -> pa.Array:
+                is_text = cells[name].type == pa.string()
+                return columns[name].convert(cells[name], place) if is_text else columns[name].keep(cells[name])
+
+            table = pa.table(list(pool.map(convert, columns)), list(columns))
+            if all(column.settled for column in columns.values()):
+                spool.add(_without_empty_rows(table))
+
+        try:
+            for source in sources:
+                row = 1
+                for batch in source.batches():
+                    add(dict(zip(source.names, batch, strict=True)), Place(source.holder, row, source.decimal_comma))
+                    row += len(batch[0])
+        except Reread:
+            return False
+        settled = all(column.settled for column in columns.values())
+        if settled and not spool.schemas:
+            add({name: pa.array([], pa.string()) for name in columns}, Place(sources[0].holder, 1))
+    return settled
+
+
+def _without_empty_rows(table: pa.Table) -> pa.Table:
+    if len(table.columns) == 1 or not all(column.null_count for column in table.columns):
+        return table
+    filled = table[0].is_valid()
+    for column in table.columns[1:]:
+        filled = pc.or_(filled, column.is_valid())
+    return table.filter(filled)
+
+
+def _decoration(first: pa.Table, columns: dict[str, Column]) -> list[str]:
+    """The unnamed columns that are no data: empty ones, and a first one that only numbers the rows."""
+    numbers = first[0][:1000].to_pylist() if first[0].type == pa.int64() else [None]
+    counts_rows = numbers in (list(range(len(numbers))), list(range(1, len(numbers) + 1)))
+    return [
+        name
+        for position, (name, column) in enumerate(columns.items())
+        if name == unnamed(position) and not column.declared and (column.empty or (position == 0 and counts_rows))
+    ]
+
+
+def _source(file: TextFile) -> Source:
+    match format_of(file.path):
+        case "workbook":
+            return Sheet(file.path, file.holder, file.request)
+        case "json":
+            return JsonLines(file)
+        case "parquet":
+            raise InputError(f"{file.holder} is Parquet and the other files are not. Read them separately.")
+    return Delimited(file)
+
+
+def _unpacked(path: Path, request: Request, scratch: Path) -> list[TextFile]:
+    """The file itself, or the tables in a zip archive."""
+    if path.suffix.lower() != ".zip":
+        return [TextFile(path, str(path), request, scratch)]
+    try:
+        with zipfile.ZipFile(path) as archive:
+            held = sorted(member.filename for member in archive.infolist() if not member.is_dir())
+            wanted = request.options.get("member")
+            names = [name for name in held if (name == wanted if wanted else is_data(Path(name)) or len(held) == 1)]
+            if not names:
+                hint = suggest(wanted or "", held) or f" Choose one of its files with member: {', '.join(held[:20])}."
+                raise InputError(f"{path} holds no {repr(wanted) if wanted else 'table'}.{hint}")
+            folder = tempfile.mkdtemp(dir=scratch)
+            return [
+                TextFile(Path(archive.extract(name, folder)), f"{name} in {path}", request, scratch) for name in names
+            ]
+    except (zipfile.BadZipFile, RuntimeError, OSError) as error:
+        raise InputError(f"{path} cannot be unpacked: {error}.") from error
