@@ -1,0 +1,190 @@
+"""Views that users declared to Feast themselves, as tables."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import sqlalchemy as sa
+import xxhash
+
+from embedbank.errors import CatalogError, InputError, check_columns
+from embedbank.feast_registry import database, settings, views
+from embedbank.feast_registry.messages import FILE_SOURCE, mapping, message
+from embedbank.feast_registry.values import INT32, INT64, STRING
+from embedbank.storage.repository import FEAST_SETTINGS, Repository
+from embedbank.tables.definition import Definition
+from embedbank.tables.reading import read, source_files
+from embedbank.tables.revisions import Table
+from embedbank.tables.writing import detached_table
+
+NO_ENTITY = "__dummy_id"
+"""The key that Feast gives a view without entities. Its one value is the empty text."""
+CREATED_TAG = "created_is_known_at"
+
+
+def foreign_names(store: Repository) -> list[str]:
+    """The names of the user's own feature views."""
+    return sorted(_declared(store))
+
+
+def foreign_table(store: Repository, name: str) -> Table | None:
+    """The user's own view of that name, if there is one, with the rows that its source holds now."""
+    if (proto := _declared(store).get(name)) is None:
+        return None
+    spec = message("FeatureView").FromString(proto).spec
+    return table_of(store, spec, known_when_created=mapping(spec.tags).get(CREATED_TAG, "").lower() != "false")
+
+
+def foreign_files(store: Repository) -> set[str]:
+    """The stored files that hold the latest sorted copies of users' views. Any that is removed is made again."""
+    notes = (json.loads(path.read_bytes()) for path in _notes(store).glob("*.json"))
+    return {segment["file"] for note in notes for segment in note["content"]["segments"]}
+
+
+def obstacle(spec: Any) -> str | None:
+    """Why a view cannot be a table, if it cannot."""
+    source = spec.batch_source
+    if source.type != FILE_SOURCE or source.file_options.file_format.HasField("delta_format"):
+        return "its source is not Parquet"
+    if "://" in source.file_options.uri.removeprefix("file://"):
+        return "its source is not on this machine"
+    if spec.HasField("feature_transformation"):
+        return "it has a transformation"
+    if any(key.value_type not in (INT32, INT64, STRING) for key in spec.entity_columns):
+        return "its keys are neither integers nor text"
+    return None
+
+
+def source_path(store: Repository, spec: Any) -> Path:
+    if reason := obstacle(spec):
+        raise InputError(f"The Feast view {spec.name!r} cannot be joined: {reason}. Add its rows with add_features.")
+    return store.root / spec.batch_source.file_options.uri.removeprefix("file://")
+
+
+def table_of(store: Repository, spec: Any, *, known_when_created: bool) -> Table:
+    """A view as a table. Its source is sorted into segments once, and again when one of its files changes.
+
+    Unless `known_when_created`, the created timestamp only breaks ties, as it does in Feast by default.
+    """
+    source, path = spec.batch_source, source_path(store, spec)
+    created = source.created_timestamp_column
+    definition = Definition(
+        "features",
+        tuple(key.name for key in spec.entity_columns) or (NO_ENTITY,),
+        source.timestamp_field,
+        known_at=created if created and known_when_created else None,
+        ttl=spec.ttl.seconds * 10**9 + spec.ttl.nanos or None,
+    )
+    try:
+        files = source_files(path)
+    except InputError as error:
+        raise InputError(
+            f"The Feast view {spec.name!r} has no source. {error} If it moved, run `feast apply`."
+        ) from error
+    states = [(str(file), (found := file.stat()).st_size, found.st_mtime_ns, found.st_ctime_ns) for file in files]
+    features = [feature.name for feature in spec.features]
+    seen = _hash(definition, created, features, sorted(mapping(source.field_mapping).items()), states)
+    note_file = _notes(store) / f"{_hash(spec.name, definition.known_at)}.json"
+    with suppress(FileNotFoundError, ValueError):
+        note = json.loads(note_file.read_bytes())
+        if note["seen"] == seen and all(
+            store.files.path(part["file"]).exists() for part in note["content"]["segments"]
+        ):
+            return Table.from_json(store, spec.name, 0, note["content"], note["digest"])
+    with store.writing(), store.files.scratch() as scratch:
+        table = detached_table(store, spec.name, definition, _batches(spec, definition, path, files))
+        (scratch / "note").write_text(json.dumps({"seen": seen, "digest": table.digest, "content": table.to_json()}))
+        note_file.parent.mkdir(parents=True, exist_ok=True)
+        (scratch / "note").replace(note_file)
+    return table
+
+
+def _notes(store: Repository) -> Path:
+    return database.folder(store) / "foreign"
+
+
+def _hash(*parts: object) -> str:
+    return xxhash.xxh3_128_hexdigest(repr(parts).encode())
+
+
+def _batches(spec: Any, definition: Definition, path: Path, files: list[Path]) -> Iterator[pa.Table]:
+    import pyarrow.dataset as ds
+
+    time, created = spec.batch_source.timestamp_field, spec.batch_source.created_timestamp_column
+    times = list(dict.fromkeys(filter(None, (time, created))))
+    wanted = [key for key in definition.keys if key != NO_ENTITY] + times + [field.name for field in spec.features]
+    try:
+        dataset = ds.dataset(files, partitioning="hive" if path.is_dir() else None, partition_base_dir=str(path))
+        renamed = mapping(spec.batch_source.field_mapping)
+        stored = {renamed.get(name, name): name for name in sorted(dataset.schema.names, key=renamed.__contains__)}
+        check_columns(wanted, stored, f"{path}, the source of the Feast view {spec.name!r}")
+        scanner = dataset.scanner({name: ds.field(stored[name]) for name in wanted}, ds.field(stored[time]).is_valid())
+        only_ties = created and definition.known_at is None
+        for batch in [scanner.to_table()] if only_ties else chain([scanner.head(0)], scanner.to_batches()):
+            rows = read(pa.table(batch), times=times)
+            if created:
+                rows = rows.set_column(
+                    rows.column_names.index(created), created, pc.coalesce(rows[created], rows[time])
+                )
+            if NO_ENTITY in definition.keys:
+                rows = rows.append_column(NO_ENTITY, pa.repeat("", len(rows)))
+            yield rows.sort_by(created) if only_ties else rows
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{path}, the source of the Feast view {spec.name!r}, cannot be read: {error}") from error
+
+
+def _declared(store: Repository) -> dict[str, bytes]:
+    """The user's feature views by name, serialised."""
+    project = settings.project(store)
+    try:
+        if settings.is_managed(store.root):
+            with database.connect(store) as db:
+                held = database.read(db, database.VIEWS, project)
+        else:
+            held = _own_registry(store, project)
+    except sa.exc.DBAPIError as error:
+        raise CatalogError(f"The Feast registry of {store.root} cannot be read: {error.orig}") from error
+    return {name: proto for name, proto in held.items() if not views.is_ours(name, proto)}
+
+
+def _own_registry(store: Repository, project: str) -> dict[str, bytes]:
+    """The views in the registry that a user's own configuration names. It is only read."""
+    options = settings.registry_options(settings.load(store.root / FEAST_SETTINGS))
+    kind = options.get("registry_store_type") or options.get("registry_type", "file")
+    place = os.path.expandvars(options.get("path", ""))
+    if kind == "sql":
+        return _sql_registry(store, sa.make_url(place), project)
+    if kind == "file" and "://" not in place:
+        return _file_registry(store.root / place, project)
+    from feast import FeatureStore
+
+    return {
+        view.name: view.to_proto().SerializeToString() for view in FeatureStore(str(store.root)).list_feature_views()
+    }
+
+
+def _file_registry(path: Path, project: str) -> dict[str, bytes]:
+    from google.protobuf.message import DecodeError
+
+    try:
+        held = message("Registry").FromString(path.read_bytes() if path.is_file() else b"").feature_views
+    except DecodeError as error:
+        raise CatalogError(f"The Feast registry {path} is damaged. Delete it and run `feast apply`.") from error
+    return {view.spec.name: view.SerializeToString() for view in held if view.spec.project == project}
+
+
+def _sql_registry(store: Repository, url: sa.URL, project: str) -> dict[str, bytes]:
+    if url.get_backend_name() == "sqlite":
+        if not (path := store.root / (url.database or "")).is_file():
+            return {}
+        url = url.set(database=str(path))
+    elif url.drivername == "postgresql":
+        url = url.set(drivername="postgresql+psycopg")
+    with store.remember(url, lambda: sa.create_engine(url, poolclass=sa.NullPool)).connect() as db:
+        return database.read(db, database.VIEWS, project)

@@ -1,0 +1,229 @@
+"""Writes rows to Redis in the layout of Feast's own Redis online store.
+
+Feast keeps a hash for each entity. A view has a field in it for each feature, and one for the row's time.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from embedbank import progress
+from embedbank.errors import EmbedbankError, InputError, require
+from embedbank.feast_registry import values
+
+BATCH = 2000
+TRANSACTION_BYTES = 2**30
+"""Redis's default `client-query-buffer-limit`, which also bounds the commands that wait in a transaction."""
+
+# A row that we wrote holds its time twice. Where the two differ, another client has written since, and its row is
+# kept if it is the newer. Our own rows are always replaced, so corrections, replaced tables and rollbacks land.
+_WRITE = """
+local function instant(message)
+  local fields, at = {0, 0}, 1
+  while at <= #message do
+    local field, value, complement, scale = string.byte(message, at) / 8, 0, 0, 1
+    repeat
+      at = at + 1
+      local byte = string.byte(message, at)
+      if scale < 2^63 then
+        value, complement = value + byte % 128 * scale, complement + (127 - byte % 128) * scale
+      else
+        value = -complement - 1
+      end
+      scale = scale * 128
+    until byte < 128
+    fields[field], at = value, at + 1
+  end
+  return fields[1], fields[2]
+end
+local function later(one, other)
+  local seconds, nanos = instant(one)
+  local other_seconds, other_nanos = instant(other)
+  return seconds > other_seconds or (seconds == other_seconds and nanos > other_nanos)
+end
+local time, ours, features, rows, written = ARGV[1], ARGV[2], tonumber(ARGV[3]), #KEYS, 0
+local fields = {time, '', ours, ''}
+for feature = 1, features do fields[2 * feature + 3] = ARGV[3 + feature] end
+for row = 1, rows do
+  local at = 3 + features + row
+  local held = redis.call('HMGET', KEYS[row], time, ours)
+  if not held[1] or held[1] == held[2] or not later(held[1], ARGV[at]) then
+    fields[2], fields[4] = ARGV[at], ARGV[at]
+    for feature = 1, features do fields[2 * feature + 4] = ARGV[at + feature * rows] end
+    for first = 1, #fields, 4000 do
+      redis.call('HSET', KEYS[row], unpack(fields, first, math.min(first + 3999, #fields)))
+    end
+    written = written + 1
+  end
+end
+return written
+"""
+
+_REMOVE = """
+local removed = 0
+for _, key in ipairs(KEYS) do
+  local held = redis.call('HMGET', key, ARGV[1], ARGV[2])
+  if held[1] and held[1] == held[2] then
+    for _, field in ipairs(ARGV) do redis.call('HDEL', key, field) end
+    removed = removed + 1
+  end
+end
+return removed
+"""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A view's value for every key that has one."""
+
+    view: str
+    keys: dict[str, pa.Array]
+    features: dict[str, pa.Array]
+    times: NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Materialized:
+    """What happened to one view's keys. `kept` counts those for which another client had put a newer row in Redis."""
+
+    view: str
+    written: int
+    kept: int
+    removed: int
+
+
+def connection_options(address: str) -> dict[str, Any]:
+    """The options in Feast's connection string.
+
+    >>> connection_options("localhost:6379,db=1,ssl=true")
+    {'host': 'localhost', 'port': 6379, 'db': 1, 'ssl': True}
+    """
+    node, *rest = address.split(",")
+    host, _, port = node.partition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 2**16 and all("=" in option for option in rest)):
+        raise InputError("Give one Redis server as Feast does: HOST:PORT, then any options, as in ',db=1,ssl=true'.")
+    options: dict[str, Any] = {"host": host, "port": int(port)}
+    for name, _, value in (option.partition("=") for option in rest):
+        try:
+            options[name] = json.loads(value)
+        except ValueError:
+            options[name] = value
+    return options
+
+
+@contextmanager
+def connect(address: str) -> Iterator[Any]:
+    """One connection, which never reconnects by itself: that would silently end a transaction."""
+    redis = require("redis", "redis")
+    options = {"socket_connect_timeout": 10, "socket_timeout": 120} | connection_options(address)
+    where = f"Redis at {options['host']}:{options['port']}"
+    try:
+        client = redis.Redis(**options)
+    except TypeError as error:
+        raise InputError(f"The connection string for {where} has an unknown option: {error}.") from error
+    client.set_retry(redis.retry.Retry(redis.backoff.NoBackoff(), 0))
+    try:
+        with client:
+            yield client.connection_pool.get_connection()
+    except redis.RedisError as error:
+        raise EmbedbankError(
+            f"{where} cannot be used: {str(error).rstrip('.')}. "
+            "Run materialize again when it is back; nothing else needs repair."
+        ) from error
+
+
+def write(connection: Any, project: str, rows: Rows, *, atomic: bool) -> Materialized:
+    """Make Redis hold these rows for the view, and no others of ours. If `atomic`, readers see all or none.
+
+    A list in Redis records the keys, before they are written, so that a later run finds those that it must remove.
+    """
+    import mmh3
+
+    fields = [mmh3.hash(f"{rows.view}:{name}", signed=False).to_bytes(4, "little") for name in rows.features]
+    stamps = [f"_ts:{rows.view}", f"_eb:{rows.view}"]
+    ledger = f"embedbank:{project}:{rows.view}:keys"
+    keys = values.entity_keys(rows.keys, project)
+    connection.send_command("LRANGE", ledger, 0, -1)
+    recorded = connection.read_response()
+    before = pa.chunked_array([_unpack(chunk) for chunk in recorded], keys.type)
+    dropped = before.filter(pc.invert(pc.is_in(before, keys))).unique()
+
+    def commands() -> Iterator[list[Any]]:
+        with progress.task(f"Materializing {rows.view}", total=len(keys)) as advance:
+            for start in range(0, len(keys), BATCH):
+                part = slice(start, start + BATCH)
+                columns = [keys[part], values.timestamps(rows.times[part])]
+                columns += [values.encode(column[part]) for column in rows.features.values()]
+                yield ["RPUSH", ledger, _pack(columns[0])]
+                yield ["EVAL", _WRITE, len(columns[0]), columns[0], *stamps, len(fields), *fields, *columns[1:]]
+                advance(len(columns[0]))
+        for start in range(0, len(dropped), BATCH):
+            yield ["EVAL", _REMOVE, len(part_keys := dropped[start : start + BATCH]), part_keys, *stamps, *fields]
+        yield ["LTRIM", ledger, len(recorded), -1]
+
+    replies = _exchange(connection, commands(), atomic=atomic)
+    writes = 2 * -(-len(keys) // BATCH)
+    written = sum(replies[1:writes:2])
+    return Materialized(rows.view, written, len(keys) - written, sum(replies[writes:-1]))
+
+
+def _exchange(connection: Any, commands: Iterator[list[Any]], *, atomic: bool) -> list[Any]:
+    """Send commands and return their replies. The next batch is encoded while Redis works on the last."""
+    if atomic:
+        connection.send_command("MULTI")
+        connection.read_response()
+    replies, sent, waiting = [], 0, 0
+    for command in commands:
+        packed = _packed(command)
+        sent += len(packed)
+        if waiting == 4:
+            replies.append(connection.read_response())
+            waiting -= 1
+        try:
+            connection.send_packed_command([packed])
+        except Exception as error:
+            if atomic and sent > TRANSACTION_BYTES:
+                error.args = (f"{error} A version goes in one transaction: raise Redis's client-query-buffer-limit",)
+            raise
+        waiting += 1
+    replies += [connection.read_response() for _ in range(waiting)]
+    if atomic:
+        connection.send_command("EXEC")
+        replies = connection.read_response()
+    for reply in replies:
+        if isinstance(reply, Exception):
+            raise reply
+    return replies
+
+
+def _packed(command: list[Any]) -> bytes:
+    """A command in Redis's protocol. An array stands for one argument a row."""
+    parts, count = [], 0
+    for argument in command:
+        if isinstance(argument, pa.Array):
+            lengths = pc.binary_length(argument).cast(pa.large_string()).cast(pa.large_binary())
+            parts.append(values.contents(values.join(b"$", lengths, b"\r\n", argument, b"\r\n")))
+            count += len(argument)
+        else:
+            data = argument if isinstance(argument, bytes) else str(argument).encode()
+            parts.append(b"$%d\r\n%b\r\n" % (len(data), data))
+            count += 1
+    return b"".join([b"*%d\r\n" % count, *parts])
+
+
+def _pack(keys: pa.Array) -> bytes:
+    sink, batch = pa.BufferOutputStream(), pa.record_batch({"key": keys})
+    with pa.ipc.new_stream(sink, batch.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
+        writer.write_batch(batch)
+    return sink.getvalue().to_pybytes()
+
+
+def _unpack(chunk: bytes) -> pa.Array:
+    return pa.ipc.open_stream(chunk).read_next_batch().column(0)

@@ -1,0 +1,163 @@
+"""The files that make a store a Feast repository, and what embedbank reads from them."""
+
+import copy
+import functools
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from embedbank.errors import InputError
+from embedbank.feast_registry import database
+from embedbank.storage.disk import flush
+from embedbank.storage.repository import FEAST_SETTINGS, SETTINGS, STATE, Repository
+
+DEFINITIONS = "embedbank_views.py"
+STOCK_SETTINGS = "feature_store.stock.yaml"
+DEFAULT_PROJECT = "embedbank"
+HOME = "embedbank_store"
+"""The setting that tells the plug-ins where the store is when Feast is not started from its folder."""
+
+_DEFINITIONS = '''\
+"""The store's tables and embeddings as Feast objects, so that `feast apply` keeps them.
+
+Declare your own objects in other files. They can use these: `from embedbank_views import usage`.
+"""
+
+from embedbank.feast_plugin import definitions
+
+globals().update(definitions(__file__))
+'''
+
+_SETTINGS = """\
+# Feast, running on embedbank's joins. embedbank keeps the two locations below up to date; the rest is yours.
+project: {project}
+{home_key}: {home}
+registry:
+  registry_type: sql
+  path: {registry}
+  cache_ttl_seconds: 5
+provider: embedbank.feast_plugin.EmbedbankProvider
+offline_store:
+  type: embedbank.feast_plugin.EmbedbankOfflineStore
+online_store:
+  type: embedbank.feast_plugin.EmbedbankOnlineStore
+entity_key_serialization_version: 3
+"""
+
+_STOCK_HEADER = "# For Feast clients without embedbank, which keeps the project and the registry's path up to date.\n"
+
+
+def is_managed(root: Path) -> bool:
+    """Whether embedbank looks after this folder's Feast configuration. A user's own repository is left alone."""
+    return (root / DEFINITIONS).exists() or not (root / FEAST_SETTINGS).exists()
+
+
+def load(path: Path) -> dict[str, Any]:
+    """A YAML file's settings, with variables left as they are written; none if there is no such file."""
+    import yaml
+
+    try:
+        return copy.deepcopy(_parse(path.read_bytes()))
+    except FileNotFoundError:
+        return {}
+    except (yaml.YAMLError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is not a YAML mapping, so Feast cannot read it either: {error}") from error
+
+
+@functools.lru_cache(maxsize=16)
+def _parse(text: bytes) -> dict[str, Any]:
+    import yaml
+
+    return dict(yaml.safe_load(text) or {})
+
+
+def project(store: Repository) -> str:
+    return os.path.expandvars(str(load(store.root / FEAST_SETTINGS).get("project", DEFAULT_PROJECT)))
+
+
+def registry_options(given: dict[str, Any]) -> dict[str, Any]:
+    """A configuration's registry, which may be written as a bare path."""
+    options = given.get("registry") or {}
+    return options if isinstance(options, dict) else {"path": options}
+
+
+def stock_path(store: Repository) -> Path:
+    """The configuration for clients without embedbank."""
+    return (store.root if is_managed(store.root) else database.folder(store)) / STOCK_SETTINGS
+
+
+def registry_url(store: Repository) -> str:
+    """The registry's URL as Feast's settings hold it. A password kept in a variable stays there."""
+    if store.catalog.embedded:
+        return sa.URL.create("sqlite", database=str(database.sqlite_file(store))).render_as_string()
+    return re.sub(r"^postgres(ql)?(\+\w+)?:", "postgresql+psycopg:", load(store.root / SETTINGS)["catalog"])
+
+
+def write_files(store: Repository) -> None:
+    """Write the files that are missing, and point the others at the place where the store is now."""
+    if is_managed(store.root):
+        home, registry = _quote(str(store.root)), _quote(registry_url(store))
+        new = _SETTINGS.format(project=DEFAULT_PROJECT, home_key=HOME, home=home, registry=registry)
+        for name, text in {DEFINITIONS: _DEFINITIONS, ".feastignore": f"{STATE}\n", FEAST_SETTINGS: new}.items():
+            if not (store.root / name).exists():
+                _replace(store, store.root / name, text)
+        given = load(path := store.root / FEAST_SETTINGS)
+        if HOME in given and (given[HOME], registry_options(given).get("path")) != (
+            str(store.root),
+            registry_url(store),
+        ):
+            text = _with_value(path.read_text("utf-8"), [HOME], str(store.root))
+            _replace(store, path, _with_value(text, ["registry", "path"], registry_url(store)))
+    write_stock(store)
+
+
+def write_stock(store: Repository, online_store: dict[str, str] | None = None) -> None:
+    """Bring the stock configuration up to date, with another online store if one is given."""
+    import yaml
+
+    before = load(path := stock_path(store))
+    settings = {
+        "project": "",
+        "provider": "local",
+        "registry": {"registry_type": "sql", "path": "", "cache_ttl_seconds": 5},
+        "offline_store": {"type": "duckdb"},
+        "online_store": {"type": "sqlite", "path": f"{STATE}/feast/online.db"},
+        "entity_key_serialization_version": 3,
+    } | copy.deepcopy(before)
+    settings["project"] = project(store)
+    settings["registry"] = registry_options(settings) | {"path": registry_url(store)}
+    settings["online_store"] = online_store or settings["online_store"]
+    if settings != before:
+        _replace(store, path, _STOCK_HEADER + yaml.safe_dump(settings, sort_keys=False, width=10_000))
+
+
+def _quote(value: str) -> str:
+    """YAML that reads as `value` in any locale: Feast opens its settings without naming an encoding."""
+    return re.sub(r"[^ -~]", lambda match: f"\\U{ord(match[0]):08x}", json.dumps(value, ensure_ascii=False))
+
+
+def _with_value(text: str, keys: list[str], value: str) -> str:
+    """YAML text with one value changed, and its comments and layout kept."""
+    import yaml
+
+    node = yaml.compose(text)
+    for key in keys:
+        children = {name.value: child for name, child in node.value} if isinstance(node, yaml.MappingNode) else {}
+        if (node := children.get(key)) is None:
+            return text
+    return text if node.value == value else text[: node.start_mark.index] + _quote(value) + text[node.end_mark.index :]
+
+
+def _replace(store: Repository, path: Path, text: str) -> None:
+    if path.exists() and path.read_text("utf-8") == text:
+        return
+    with store.files.scratch() as scratch:
+        (new := scratch / path.name).write_text(text, "utf-8")
+        if path.exists():
+            new.chmod(path.stat().st_mode)
+        flush(new)
+        new.replace(path)

@@ -1,0 +1,191 @@
+"""The feature views that the catalog calls for, and the Feast objects that describe them."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import pyarrow as pa
+import sqlalchemy as sa
+import xxhash
+
+from embedbank.catalog import schema
+from embedbank.feast_registry import database, values
+from embedbank.feast_registry.messages import FILE_SOURCE, PUSH_SOURCE, message, pairs, time_of
+from embedbank.storage.repository import Repository
+from embedbank.tables.batches import TIMESTAMP
+from embedbank.tables.revisions import Table
+
+KIND_TAG, REF_TAG, MARK_TAG = "embedbank", "embedbank_ref", "embedbank_mark"
+_VECTOR_COLUMNS = ("key", "vector", "as_of")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A table, a current release or a version. `folder` changes whenever anything that Feast sees of it does."""
+
+    kind: Literal["table", "embedding"]
+    name: str
+    number: int | None
+    folder: str
+    owner: str
+    description: str
+    files: tuple[str, ...] = ()
+    key: str = ""
+    key_type: str = ""
+    dim: int = 0
+
+
+@dataclass(frozen=True)
+class View:
+    """One feature view. `keys` and `features` are named as Feast names them, after `renamed`."""
+
+    name: str
+    ref: str
+    keys: list[pa.Field]
+    features: list[pa.Field]
+    time: str
+    known: str = ""
+    ttl: int = 0
+    renamed: dict[str, str] = field(default_factory=dict)
+
+
+def views_folder(store: Repository) -> Path:
+    return database.folder(store) / "views"
+
+
+def mark(view: str) -> str:
+    """A tag's value that tells our view from a user's view with copied tags, without parsing either."""
+    return xxhash.xxh3_64_hexdigest(view.encode())
+
+
+def is_ours(view: str, proto: bytes) -> bool:
+    return mark(view).encode() in proto
+
+
+def view_name(name: str, number: int | None) -> str:
+    return name if number is None else f"{name}__v{number}"
+
+
+def entries(store: Repository) -> dict[str, Entry]:
+    """What the catalog holds, by the name of its main view. Nothing is opened."""
+    tables, revisions, embeddings, versions = schema.tables, schema.revisions, schema.embeddings, schema.versions
+    current = (revisions.c.name == tables.c.name) & (revisions.c.number == tables.c.revision)
+    released = embeddings.join(schema.releases, schema.releases.c.id == embeddings.c.release)
+    facts = (versions.c.name, versions.c.number, versions.c.file, versions.c.key_type, versions.c.dim)
+    with store.catalog.read() as db:
+        table_rows = db.execute(sa.select(tables, revisions.c.digest).join(revisions, current)).all()
+        # A release is read before its versions, so that they are all there.
+        heads = {
+            row.name: row for row in db.execute(sa.select(embeddings, schema.releases.c.versions).select_from(released))
+        }
+        kept = {
+            (row.name, row.number): row for row in db.execute(sa.select(*facts).where(versions.c.file.is_not(None)))
+        }
+
+    found = {}
+    for row in table_rows:
+        folder = _folder(row.name, tuple(row))
+        found[row.name] = Entry("table", row.name, row.revision, folder, row.owner or "", row.description or "")
+    members = {(name, None): [kept.get((name, number)) for number in head.versions] for name, head in heads.items()}
+    for (name, number), rows in (members | {ref: [row] for ref, row in kept.items()}).items():
+        if (head := heads.get(name)) and rows and all(rows):
+            # Readers take a folder's types from its first file, and integer keys can be read as text.
+            rows.sort(key=lambda row: row.key_type == "int64")
+            view, files = view_name(name, number), tuple(row.file for row in rows)
+            about = (head.owner or "", head.description or "")
+            folder = _folder(view, (files, head.key, about))
+            found[view] = Entry(
+                "embedding", name, number, folder, *about, files, head.key, rows[0].key_type, rows[0].dim
+            )
+    return found
+
+
+def _folder(view: str, identity: object) -> str:
+    return f"{view[:48]}-{xxhash.xxh3_64_hexdigest(repr((view, identity)).encode())}"
+
+
+def table_views(table: Table) -> list[View]:
+    """A table's views. Events have one for each ID column, which gives an entity's latest event."""
+    definition = table.definition
+    if definition.kind == "events":
+        first, *others = definition.keys
+        keyed = {table.name: (first,)} | {f"{table.name}__by_{key}": (key,) for key in others}
+    else:
+        keyed = {table.name: definition.keys}
+    views = []
+    for name, keys in keyed.items():
+        # Feast refuses a view without features, so a table of bare events offers their time.
+        columns = [column for column in dict.fromkeys([*definition.keys, *table.feature_columns]) if column not in keys]
+        features = [table.schema.field(column) for column in columns] or [pa.field(definition.time_column, TIMESTAMP)]
+        key_fields = [table.schema.field(key) for key in keys]
+        views.append(
+            View(
+                name,
+                table.name,
+                key_fields,
+                features,
+                definition.time_column,
+                definition.known_column or "",
+                definition.ttl or 0,
+            )
+        )
+    return views
+
+
+def embedding_view(entry: Entry) -> View:
+    """The view of a version or a release. Its one feature is named as the column of a training set is."""
+    feature = entry.name if entry.number is None else f"{entry.name}_v{entry.number}"
+    if feature in (entry.key, "key", "as_of"):
+        feature += "_vector"
+    renamed = {old: new for old, new in (("key", entry.key), ("vector", feature)) if old != new}
+    key = pa.field(entry.key, pa.int64() if entry.key_type == "int64" else pa.large_string())
+    ref = entry.name if entry.number is None else f"{entry.name}@{entry.number}"
+    vector = pa.field(feature, pa.list_(pa.float32(), entry.dim))
+    return View(view_name(entry.name, entry.number), ref, [key], [vector], "as_of", renamed=renamed)
+
+
+def objects(view: View, entry: Entry, path: Path) -> dict[database.Kind, dict[str, bytes]]:
+    """The registry's rows for a view: itself, its entities and its sources."""
+    times = {"timestamp_field": view.time, "created_timestamp_column": view.known, "field_mapping": pairs(view.renamed)}
+    files = times | {"name": f"{view.name}__files", "type": FILE_SOURCE, "file_options": {"uri": str(path)}}
+    sources = {"batch_source": files | {"data_source_class_type": "feast.infra.offline_stores.file_source.FileSource"}}
+    if entry.kind == "table":
+        push = times | {"name": view.name, "type": PUSH_SOURCE, "push_options": {}, "batch_source": files}
+        sources["stream_source"] = push | {"data_source_class_type": "feast.data_source.PushSource"}
+    entities = {
+        _entity_name(key): {"join_key": key.name, "value_type": values.feast_type(key.type)} for key in view.keys
+    }
+    spec = sources | {
+        "name": view.name,
+        "entities": list(entities),
+        "entity_columns": [_field(key) for key in view.keys],
+        "features": [_field(feature) for feature in view.features],
+        "ttl": time_of(-(-view.ttl // 1000) * 1000),
+        "online": True,
+        "owner": entry.owner,
+        "description": entry.description,
+        "tags": pairs({KIND_TAG: entry.kind, REF_TAG: view.ref, MARK_TAG: mark(view.name)}),
+        "version": "latest",
+    }
+    meta = database.meta_now()
+
+    def serialised(kind: str, **fields: Any) -> bytes:
+        return message(kind)(**fields).SerializeToString()
+
+    return {
+        database.VIEWS: {view.name: serialised("FeatureView", spec=spec, meta=meta)},
+        database.SOURCES: {str(source["name"]): serialised("DataSource", **source) for source in sources.values()},
+        database.ENTITIES: {
+            name: serialised("Entity", spec=rest | {"name": name}, meta=meta) for name, rest in entities.items()
+        },
+    }
+
+
+def _entity_name(key: pa.Field) -> str:
+    """Unlike any that a user would declare, and one for each type: two tables may spell a key differently."""
+    return f"{key.name}__{'integer' if key.type == pa.int64() else 'text'}"
+
+
+def _field(column: pa.Field) -> dict[str, Any]:
+    length = column.type.list_size if pa.types.is_fixed_size_list(column.type) else 0
+    return {"name": column.name, "value_type": values.feast_type(column.type), "vector_length": length}
