@@ -71,13 +71,18 @@ class Postgres(Server):
         if self.user:
             shutil.chown(folder, self.user)
         options = ["--username=test", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"]
-        subprocess.run([programs / "initdb", *options, "data"], cwd=folder, user=self.user, check=True, capture_output=True)
+        subprocess.run(
+            [programs / "initdb", *options, "data"], cwd=folder, user=self.user, check=True, capture_output=True
+        )
 
     def command(self):
         return [self.programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", "", "-F"]
 
     def ready(self):
-        return subprocess.run([self.programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(self.port)]).returncode == 0
+        return (
+            subprocess.run([self.programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(self.port)]).returncode
+            == 0
+        )
 
     def new_database(self):
         """The SQLAlchemy URL of an empty database."""

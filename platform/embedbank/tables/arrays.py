@@ -24,11 +24,17 @@ def as_array(values: Any, where: str, *, times: bool = False) -> pa.Array | pa.C
         return pa.FixedSizeListArray.from_arrays(pa.array(values.reshape(-1)), values.shape[1])
     if times and getattr(values, "dtype", object) == object:  # noqa: E721
         # Arrow would drop nanoseconds, and give every datetime the zone and the type of the first.
-        values = [value.isoformat() if isinstance(value, date) and value == value else value for value in values]
+        values = list(map(_iso, values))
     try:
         return pa.array(values, from_pandas=True)
     except _REFUSALS as error:
         return _mixed(list(values), where, error)
+
+
+def _iso(value: Any) -> Any:
+    if not isinstance(value, date | np.datetime64):
+        return value
+    return None if value != value else value.isoformat() if isinstance(value, date) else str(value)
 
 
 def _mixed(values: list[Any], where: str, error: Exception) -> pa.Array:

@@ -58,7 +58,7 @@ def parse_column(values: Any, where: str, timezone: str | None, time_format: str
             results.append(reading(values))
         except ValueError:
             continue
-        if not has_rivals(reading):
+        if order_of(reading) is None:
             break
     if not results:
         row = max(first_refused(reading, values) for reading in candidates)
@@ -103,9 +103,9 @@ def readings(timezone: str | None, time_format: str | None, *, certain: bool = T
     return [exact] if order == "ydm" else [exact, usual[0], partial(spelled, order=order or "ymd")]
 
 
-def has_rivals(reading: Reading) -> bool:
-    """Whether the readings after this one might understand the same text differently."""
-    return getattr(reading, "func", None) is _spelled
+def order_of(reading: Reading) -> str | None:
+    """The order of day, month and year that a reading assumes. With none, no other reading can disagree."""
+    return getattr(reading, "keywords", {}).get("order")
 
 
 def not_a_time(value: object, time_format: str | None) -> str:

@@ -1,4 +1,4 @@
-"""Files as batches of text cells: delimited text and JSON Lines through DuckDB, workbooks through calamine."""
+"""Delimited text and JSON Lines as batches of text cells, read by DuckDB."""
 
 import bz2
 import csv
@@ -8,10 +8,10 @@ import lzma
 import re
 import shutil
 import tempfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import date, time
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any, Protocol
@@ -19,9 +19,9 @@ from typing import IO, Any, Protocol
 import duckdb
 import pyarrow as pa
 
-from embedbank.errors import InputError, suggest
+from embedbank.errors import InputError
 from embedbank.tables.duck import connect
-from embedbank.tables.reading.header import FIRST_ROWS, column_names, header_position
+from embedbank.tables.reading.header import column_names, header_position, rows_to_search
 from embedbank.tables.reading.options import Request
 
 BATCH_ROWS = 1 << 17
@@ -67,35 +67,42 @@ class TextFile:
                 f"{self.holder} is not {encoding.removesuffix('-sig')} text ({error}). "
                 "Give its encoding, such as encoding='cp1252', 'gbk' or 'utf-16'."
             ) from error
-        except (OSError, EOFError, LookupError, lzma.LZMAError) as error:
+        except (OSError, EOFError, LookupError, lzma.LZMAError, zlib.error) as error:
             raise InputError(f"{self.holder} cannot be read: {error}.") from error
 
     @property
     def direct(self) -> bool:
-        """Whether DuckDB can read the file as it is. It would take some characters of a path for a glob."""
-        odd = self.path.suffix.lower() in _OPENERS and self.path.suffix not in (".gz", ".zst")
-        return not (odd or self.request.options.get("encoding") or re.search(r"[*?\[]", str(self.path)))
+        """Whether DuckDB may read the file as it is. It misses that a .gz is cut off, and takes paths for globs."""
+        packed = self.path.suffix.lower() in _OPENERS
+        return not (packed or self.request.options.get("encoding") or re.search(r"[*?\[]", str(self.path)))
 
     def new_path(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch)) / "copy"
+
+    def copy(self, skip_lines: int = 0) -> Path:
+        """The file as plain UTF-8."""
+        with self.opened() as text, (path := self.new_path()).open("w", encoding="utf-8", newline="") as out:
+            for _ in range(skip_lines):
+                text.readline()
+            shutil.copyfileobj(text, out)
+        return path
 
 
 class Delimited:
     def __init__(self, file: TextFile) -> None:
         self.file, self.holder = file, file.holder
         with file.opened() as text:
-            lines = list(islice(text, FIRST_ROWS + (file.request.options.get("skip_rows") or 0)))
+            lines = list(islice(text, rows_to_search(file.request)))
         lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
         self.separator = self._separator(lines)
         self.decimal_comma = self.separator == ";" and not file.request.options.get("decimal")
-        rows = list(self._rows(lines, self.separator))
-        if rows and re.fullmatch("sep=.?", "".join(rows[0])):
-            rows[0] = []
-        self.above = header_position(rows, file.request, self.holder)
-        self.names = column_names([cell.removeprefix("\ufeff") for cell in rows[self.above]])
-        self.tidy: Path | None = None
-        if self.above or not file.direct:
-            self._write_tidy()
+        reader = self._rows(lines, self.separator)
+        ending_in = {reader.line_num: [] if re.fullmatch("sep=.?", "".join(row)) else row for row in reader}
+        above = header_position(list(ending_in.values()), file.request, self.holder)
+        self._header_line = list(ending_in)[above]
+        self.names = column_names(ending_in[self._header_line])
+        self._body = file.copy(self._header_line) if above or not file.direct else None
+        self._tidied = False
 
     def batches(self) -> Iterator[list[pa.Array]]:
         query = """FROM read_csv($path, auto_detect = false, header = $header, delim = $separator, quote = '"',
@@ -103,14 +110,14 @@ class Delimited:
         try:
             yield from _fetch(
                 query,
-                path=str((self.tidy or self.file.path).absolute()),
-                header=self.tidy is None,
+                path=str((self._body or self.file.path).absolute()),
+                header=self._body is None,
                 separator=self.separator,
                 columns={f"c{position}": "VARCHAR" for position in range(len(self.names))},
                 longest=_LONGEST_LINE,
             )
         except (duckdb.Error, OSError) as error:
-            if self.tidy:
+            if self._tidied:
                 raise InputError(f"{self.holder} cannot be read: {str(error).splitlines()[0]}") from error
             self._write_tidy()
             raise Reread from error
@@ -138,12 +145,11 @@ class Delimited:
 
     def _write_tidy(self) -> None:
         """Copy the data rows into the strict form that DuckDB reads, or say which line prevents it."""
-        self.tidy, width, line = self.file.new_path(), len(self.names), 0
-        with self.file.opened() as text, self.tidy.open("w", encoding="utf-8", newline="") as out:
+        self._body, self._tidied = self.file.new_path(), True
+        width, line = len(self.names), self._header_line
+        with self.file.opened() as text, self._body.open("w", encoding="utf-8", newline="") as out:
             write = csv.writer(out, delimiter=self.separator).writerow
-            for _ in islice(above := self._rows(text, self.separator), self.above + 1):
-                line = above.line_num
-            rows, start = self._rows(text, self.separator, strict=True), line
+            rows = self._rows(islice(text, self._header_line, None), self.separator, strict=True)
             try:
                 for row in rows:
                     if len(row) == width:
@@ -151,8 +157,10 @@ class Delimited:
                     elif len(row) > width and not "".join(row[width:]).strip():
                         write(row[:width])
                     elif "".join(row).strip("\x1a \t"):
-                        raise csv.Error(f"{self.separator.join(row)!r:.80} has {len(row)} cells, the header {width}")
-                    line = start + rows.line_num
+                        raise csv.Error(
+                            f"the header has {width} cells, but {self.separator.join(row)!r:.80} has {len(row)}"
+                        )
+                    line = self._header_line + rows.line_num
             except csv.Error as error:
                 raise InputError(
                     f"{self.holder}, line {line + 1}: {error}. Correct the line or its quotes, or give separator."
@@ -165,9 +173,9 @@ class JsonLines:
     decimal_comma = False
 
     def __init__(self, file: TextFile) -> None:
-        self.holder, self.path = file.holder, file.new_path()
-        with file.opened() as text, self.path.open("w", encoding="utf-8", newline="") as out:
-            shutil.copyfileobj(text, out)
+        self.holder, self.path = file.holder, file.copy()
+        if self.path.stat().st_size == 0:
+            raise InputError(f"{self.holder} is empty.")
         with self._errors(), connect() as db:
             query = "DESCRIBE FROM read_json(?, records = true, sample_size = -1, map_inference_threshold = -1)"
             described = db.execute(query, [str(self.path)]).fetchall()
@@ -186,50 +194,6 @@ class JsonLines:
         except (duckdb.Error, OSError) as error:
             cause = str(error).splitlines()[0].replace(str(self.path), self.holder)
             raise InputError(f"{self.holder} must hold one JSON object a line. {cause}") from error
-
-
-class Sheet:
-    decimal_comma = False
-
-    def __init__(self, path: Path, holder: str, request: Request) -> None:
-        from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
-
-        try:
-            with CalamineWorkbook.from_path(path) as workbook:
-                sheets = {sheet.name: sheet for sheet in workbook.sheets_metadata}
-                visible = [name for name, sheet in sheets.items() if sheet.visible == SheetVisibleEnum.Visible]
-                name = request.options.get("sheet")
-                if name is not None and name not in sheets:
-                    hint = suggest(str(name), sheets) or f" Its sheets are: {', '.join(sheets)}."
-                    raise InputError(f"There is no sheet {name!r} in {holder}.{hint}")
-                found = {
-                    name: rows
-                    for name in (visible if name is None else [name])
-                    if (rows := workbook.get_sheet_by_name(name).to_python(skip_empty_area=False))
-                }
-        except (CalamineError, OSError) as error:
-            raise InputError(f"{holder} cannot be read as a workbook: {error}.") from error
-        if len(found) > 1:
-            tops = {name: [list(map(_cell_text, row)) for row in rows[:FIRST_ROWS]] for name, rows in found.items()}
-            found = {name: found[name] for name, top in tops.items() if any(map(request.is_header, top))} or found
-        if len(found) > 1:
-            raise InputError(f"{holder} has several sheets: {', '.join(found)}. Choose one with sheet.")
-        name, rows = next(iter(found.items()), (name, []))
-        self.holder = f"{holder}, sheet {name!r}" if len(sheets) > 1 else holder
-        top = [list(map(_cell_text, row)) for row in rows[: FIRST_ROWS + (request.options.get("skip_rows") or 0)]]
-        above = header_position(top, request, self.holder)
-        self.names, self.rows = column_names(top[above]), rows[above + 1 :]
-
-    def batches(self) -> Iterator[list[pa.Array]]:
-        if self.rows:
-            yield [pa.array(map(_cell_text, cells), pa.string()) for cells in zip(*self.rows, strict=True)]
-
-
-def _cell_text(cell: object) -> str:
-    if isinstance(cell, float):
-        # A spreadsheet keeps 15 digits, so a longer whole number must not pass for an exact one.
-        return repr(cell) if not cell.is_integer() else str(int(cell)) if abs(cell) < 1e15 else f"{cell:.16e}"
-    return cell.isoformat() if isinstance(cell, date | time) else str(cell)
 
 
 def _fetch(query: str, **parameters: object) -> Iterator[list[pa.Array]]:

@@ -1,9 +1,9 @@
 """Giving a column of text the one type that all of its values fit."""
 
+import math
 import re
 from collections import Counter
 from dataclasses import dataclass
-from functools import partial
 from typing import NoReturn
 
 import pyarrow as pa
@@ -12,9 +12,8 @@ import pyarrow.compute as pc
 from embedbank.errors import InputError
 from embedbank.tables import time_parsing
 from embedbank.tables.arrays import first_refused
-from embedbank.tables.reading import values
 from embedbank.tables.reading.options import Request
-from embedbank.tables.time_parsing import Reading
+from embedbank.tables.reading.readings import Candidate, candidates
 
 # These mean "no value" among numbers and times. In a column of text they stay: NA is also Namibia.
 _MARKERS = pa.array(
@@ -38,20 +37,13 @@ class Place:
     decimal_comma: bool = False  # the separator is a semicolon, as in lands where 1.234 is a whole number
 
 
-@dataclass(frozen=True)
-class Candidate:
-    read: Reading
-    kind: str  # "number", "time", "text" or "other"
-    decimal: str | None = None
-
-
 class Column:
     """The readings that fit every value so far, best first. Batches go through `convert`, and then comes `finish`."""
 
     def __init__(self, name: str, request: Request) -> None:
         self.name = name
         self.request = request
-        self.candidates = _candidates(name, request)
+        self.candidates = candidates(name, request)
         self.declared = request.is_time(name) or request.is_id(name) or name in request.types
         self.restart()
 
@@ -59,7 +51,8 @@ class Column:
         self.settled = True  # every batch so far was converted by the present reading
         self._rows = 0
         self._values = 0
-        self._doubts: dict[Candidate, str] = {}
+        self.total = 0.0
+        self._doubts: dict[Candidate, str | None] = {}  # rivals that read a value differently, with the refusal
         self._strays: Counter[str] | None = None if self.declared else Counter()
         self._first_stray = ""
         self._varied = False  # too many different values for a category such as 1, 2, 3+
@@ -92,8 +85,10 @@ class Column:
         self._rows += len(cells)
         if best.kind == "text":
             self._count_strays(bare, sample, place)
-        else:
+        elif best.convention and best.kind != "id":
             self._compare_rivals(result, bare, sample, place)
+        if best.kind == "number":
+            self.total += pc.sum(result).as_py() or 0
         return result
 
     def keep(self, nested: pa.Array) -> pa.Array:
@@ -101,11 +96,35 @@ class Column:
         self._values += len(nested)
         return nested
 
+    def adds_up_to(self, cell: pa.Array) -> bool:
+        """Whether the one value in `cell` is the total of the numbers so far."""
+        best = self.candidates[0]
+        number = _attempt(best, cell, cell) if best.kind == "number" and cell.type == pa.string() else None
+        return number is not None and self.total != 0 and math.isclose(number[0].as_py() or 0, self.total, rel_tol=1e-4)
+
+    @property
+    def convention(self) -> str | None:
+        """The decimal mark or the order of dates that this column proves, if any."""
+        best = self.candidates[0]
+        left = {candidate.convention for candidate in self.candidates if candidate.kind == best.kind}
+        return best.convention if len(left) == 1 and best.kind != "id" else None
+
+    def adopt(self, proven: set[str | None]) -> None:
+        """Follow what the file's other columns prove, where this one leaves it open."""
+        best = self.candidates[0]
+        rivals = [rival for rival in self.candidates[1:] if rival in self._doubts]
+        agreed = {candidate.convention for candidate in (best, *rivals)} & proven
+        if rivals and len(agreed) == 1:
+            self.candidates = [c for c in self.candidates if c.kind != best.kind or c.convention in agreed]
+        elif best.kind == "id" and best.convention and not agreed:
+            self.candidates.pop(0)
+        self.settled &= self.candidates[0] is best
+
     def finish(self) -> None:
         """Refuse what only the whole column shows: that it is ambiguous, or that a few values spoil it."""
         for rival in self.candidates[1:]:
-            if rival in self._doubts:
-                raise InputError(self._doubts[rival])
+            if refusal := self._doubts.get(rival):
+                raise InputError(refusal)
         if self._strays and self._values > 2 and (self._varied or self._strays.total() <= max(1, self._values // 100)):
             raise InputError(self._first_stray)
 
@@ -132,13 +151,7 @@ class Column:
     def _compare_rivals(self, result: pa.Array, text: pa.Array, sample: pa.Array, place: Place) -> None:
         """Drop the readings that could have competed and do not fit; note where the others disagree."""
         best = self.candidates[0]
-        if best.kind == "time":
-            contested = time_parsing.has_rivals(best.read)
-        else:
-            contested = best.kind == "number" and (best.decimal is not None or place.decimal_comma)
-        for rival in [c for c in self.candidates[1:] if contested and c.kind == best.kind]:
-            if best.kind == "number" and rival.decimal in (None, best.decimal or "."):
-                continue
+        for rival in [c for c in self.candidates if c.kind == best.kind and c.convention != best.convention]:
             other = _attempt(rival, text, sample)
             if other is None:
                 self.candidates.remove(rival)
@@ -151,7 +164,8 @@ class Column:
                     if best.kind == "time"
                     else f"{value!r} could be {one} or {two}. Give decimal='.' or decimal=','."
                 )
-                self._doubts[rival] = f"{self._at(place, position)}: {problem}"
+                usual = best.kind == "number" and "," not in value and not place.decimal_comma  # 1.234 in a plain CSV
+                self._doubts[rival] = None if usual else f"{self._at(place, position)}: {problem}"
 
     def _count_strays(self, text: pa.Array, sample: pa.Array, place: Place) -> None:
         """Among numbers or times, a few other values are mistakes. Many different ones make a column of codes."""
@@ -159,7 +173,7 @@ class Column:
             return
         if self._majority is None:
             self._varied = len(pc.unique(sample)) > _SAMPLE // 4
-            typed = [c for c in _candidates(self.name, self.request) if c.kind in ("number", "time")]
+            typed = [c for c in candidates(self.name, self.request) if c.kind in ("number", "time")]
             misfits = {c: _misfits(c, sample) for c in typed}
             self._majority = min(typed, key=lambda c: len(misfits[c]))
             if len(misfits[self._majority]) > min(_MOST_STRAYS, (len(pc.unique(sample)) - 1) // 2):
@@ -198,36 +212,3 @@ def _attempt(candidate: Candidate, text: pa.Array, sample: pa.Array) -> pa.Array
 def _without(text: pa.Array, markers: pa.Array) -> pa.Array:
     marked = pc.is_in(text, markers)
     return pc.if_else(marked, None, text) if marked.true_count else text
-
-
-def _candidates(name: str, request: Request) -> list[Candidate]:
-    time_format, decimal = request.options.get("time_format"), request.options.get("decimal")
-    certain = request.is_time(name)
-    times = [Candidate(read, "time") for read in time_parsing.readings(request.timezone, time_format, certain=certain)]
-    if certain:
-        return times
-    numbers = {"integer": [Candidate(values.integers, "number")], "float": []}
-    if decimal != ",":
-        numbers["float"].append(Candidate(values.floats, "number"))
-    marked = {
-        kind: [
-            Candidate(partial(values.formatted, decimal=mark, kind=arrow_type), "number", mark)
-            for mark in decimal or ".,"
-        ]
-        for kind, arrow_type in (("integer", pa.int64()), ("float", pa.float64()))
-    }
-    text = Candidate(values.unchanged, "text")
-    match request.types.get(name):
-        case "text":
-            return [text]
-        case "boolean":
-            return [Candidate(partial(values.booleans, declared=True), "other")]
-        case "integer" | "float" as kind:
-            padded = Candidate(partial(pc.cast, target_type=pa.int64() if kind == "integer" else pa.float64()), "other")
-            return [*numbers[kind], *marked[kind], padded]
-    if request.is_id(name):
-        ids = [Candidate(values.integer_ids, "other"), Candidate(values.decimal_ids, "other")]
-        return [*ids, Candidate(values.text_ids, "text")]
-    lists = [Candidate(partial(values.number_lists, kind=kind), "other") for kind in (pa.int64(), pa.float64())]
-    plain = [*numbers["integer"], *numbers["float"], *marked["integer"], *marked["float"]]
-    return [*plain, Candidate(values.booleans, "other"), *times, *lists, text]

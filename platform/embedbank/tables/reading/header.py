@@ -6,7 +6,9 @@ from statistics import median_low
 from embedbank.errors import InputError
 from embedbank.tables.reading.options import Request
 
-FIRST_ROWS = 200
+
+def rows_to_search(request: Request) -> int:
+    return 200 + (request.options.get("skip_rows") or 0)
 
 
 def header_position(rows: Sequence[Sequence[str]], request: Request, holder: str) -> int:

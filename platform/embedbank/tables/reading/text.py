@@ -1,5 +1,6 @@
 """From files without dependable types to typed tables. Types are judged on every row before any row is handed on."""
 
+import re
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -10,13 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embedbank.errors import InputError, suggest
-from embedbank.tables.reading.cells import Delimited, JsonLines, Reread, Sheet, Source, TextFile
+from embedbank.tables.reading.cells import Delimited, JsonLines, Reread, Source, TextFile
 from embedbank.tables.reading.columns import Column, Place
 from embedbank.tables.reading.header import unnamed
 from embedbank.tables.reading.options import Request
 from embedbank.tables.reading.sources import format_of, is_data
 from embedbank.tables.reading.spool import Spool
 from embedbank.tables.reading.typed import check_same_columns, parquet_tables
+from embedbank.tables.reading.workbooks import Sheet
+
+_TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt|合计|总计):?")
 
 
 def text_tables(paths: list[Path], request: Request, *, whole: bool) -> Iterator[pa.Table]:
@@ -69,15 +73,30 @@ def _convert(sources: list[Source], columns: dict[str, Column], spool: Spool) ->
         try:
             for source in sources:
                 row = 1
+                for column in columns.values():
+                    column.total = 0
                 for batch in source.batches():
-                    add(dict(zip(source.names, batch, strict=True)), Place(source.holder, row, source.decimal_comma))
-                    row += len(batch[0])
+                    cells, rows = dict(zip(source.names, batch, strict=True)), len(batch[0])
+                    body = rows - _ends_like_a_total(batch)
+                    add({name: cells[name][:body] for name in cells}, Place(source.holder, row, source.decimal_comma))
+                    if body < rows and not any(columns[name].adds_up_to(cells[name][body:]) for name in cells):
+                        last = Place(source.holder, row + body, source.decimal_comma)
+                        add({name: cells[name][body:] for name in cells}, last)
+                    row += rows
         except Reread:
             return False
+        proven = {column.convention for column in columns.values()}
+        for column in columns.values():
+            column.adopt(proven)
         settled = all(column.settled for column in columns.values())
         if settled and not spool.schemas:
             add({name: pa.array([], pa.string()) for name in columns}, Place(sources[0].holder, 1))
     return settled
+
+
+def _ends_like_a_total(batch: list[pa.Array]) -> bool:
+    label = next((cell for column in batch if (cell := column[-1].as_py())), "")
+    return isinstance(label, str) and _TOTAL.fullmatch(label.strip()) is not None
 
 
 def _without_empty_rows(table: pa.Table) -> pa.Table:

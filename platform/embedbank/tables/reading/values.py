@@ -20,6 +20,11 @@ def integers(text: pa.Array) -> pa.Array:
     return text.cast(pa.int64())
 
 
+def padded_integers(text: pa.Array) -> pa.Array:
+    """Where integers were asked for, 007 and 7.0 are 7."""
+    return pc.replace_substring_regex(text, r"^\+|\.0$", "").cast(pa.int64())
+
+
 def floats(text: pa.Array) -> pa.Array:
     _refuse_codes(text)
     numbers = text.cast(pa.float64())
@@ -66,6 +71,13 @@ def decimal_ids(text: pa.Array) -> pa.Array:
     if pc.any(pc.invert(pc.ends_with(text, ".0"))).as_py():
         raise ValueError
     return integer_ids(pc.utf8_slice_codeunits(text, 0, -2))
+
+
+def grouped_ids(text: pa.Array, marks: str) -> pa.Array:
+    """Integers that a spreadsheet's number format has written as 12,345."""
+    if pc.any(pc.invert(pc.match_substring_regex(text, rf"^\d{{1,3}}([{marks}]\d{{3}})*$"))).as_py():
+        raise ValueError
+    return integer_ids(pc.replace_substring_regex(text, f"[{marks}]", ""))
 
 
 def text_ids(text: pa.Array) -> pa.Array:

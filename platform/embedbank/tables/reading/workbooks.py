@@ -1,0 +1,74 @@
+"""A sheet of a workbook as text cells, read by calamine."""
+
+from collections.abc import Iterator
+from datetime import date, time
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from embedbank.errors import InputError, suggest
+from embedbank.tables.reading.header import column_names, header_position, rows_to_search
+from embedbank.tables.reading.options import Request
+
+
+class Sheet:
+    """The sheet that was asked for, or else the only one with data, or else the only one with the wanted columns."""
+
+    decimal_comma = False
+
+    def __init__(self, path: Path, holder: str, request: Request) -> None:
+        sheets = _sheets(path, holder, request.options.get("sheet"))
+        tops = {
+            name: [list(map(_text, row)) for row in rows[: rows_to_search(request)]]
+            for name, rows in sheets.items()
+            if rows
+        }
+        names = [name for name, top in tops.items() if any(map(request.is_header, top))] or list(tops)
+        if len(names) != 1:
+            several = f"has several sheets: {', '.join(names)}. Choose one with sheet"
+            raise InputError(f"{holder} {several if names else 'is empty'}.")
+        (name,) = names
+        self.holder = f"{holder}, sheet {name!r}"
+        above = header_position(tops[name], request, self.holder)
+        self.names, self._rows = column_names(tops[name][above]), sheets[name][above + 1 :]
+
+    def batches(self) -> Iterator[list[pa.Array]]:
+        if self._rows:
+            yield [pa.array(map(_text, cells), pa.string()) for cells in zip(*self._rows, strict=True)]
+
+
+def _sheets(path: Path, holder: str, wanted: str | None) -> dict[str, list[list[Any]]]:
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    try:
+        with CalamineWorkbook.from_path(path) as workbook:
+            held = workbook.sheet_names
+            if wanted is not None and wanted not in held:
+                hint = suggest(str(wanted), held) or f" Its sheets are: {', '.join(held)}."
+                raise InputError(f"There is no sheet {wanted!r} in {holder}.{hint}")
+            visible = [sheet.name for sheet in workbook.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
+            merged = path.suffix.lower() != ".ods"
+            return {
+                name: _rows(workbook.get_sheet_by_name(name, load_merged_cells=merged))
+                for name in (visible if wanted is None else [wanted])
+            }
+    except (CalamineError, OSError) as error:
+        raise InputError(f"{holder} cannot be read as a workbook: {error}.") from error
+
+
+def _rows(sheet: Any) -> list[list[Any]]:
+    """A cell that is merged over several rows, as a key often is, belongs to each of them."""
+    rows = sheet.to_python(skip_empty_area=False)
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges or []:
+        for row in rows[top + 1 : bottom + 1]:
+            if left == right < len(row):
+                row[left] = rows[top][left]
+    return rows
+
+
+def _text(cell: object) -> str:
+    if isinstance(cell, float) and cell.is_integer():
+        # A spreadsheet keeps 15 digits, so a longer whole number must not pass for an exact one.
+        return str(int(cell)) if abs(cell) < 1e15 else f"{cell:.16e}"
+    return cell.isoformat() if isinstance(cell, date | time) else str(cell)
