@@ -5,7 +5,7 @@ also judges every value before it settles a column's type. Memory is the peak of
 """
 
 import json
-import resource
+import re
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -73,4 +73,4 @@ def run(scale: float) -> Iterator[Figure]:
 if __name__ == "__main__":
     for _ in read_batches(sys.argv[1], ids=["user_id"], times=["time"]):
         pass
-    print(json.dumps(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024))
+    print(json.dumps(int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024))

@@ -1,5 +1,6 @@
 """The one way to open DuckDB."""
 
+import functools
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,20 +13,20 @@ if TYPE_CHECKING:
 @contextmanager
 def connect() -> Iterator["DuckDBPyConnection"]:
     """A private database in memory that works in UTC, spills to a temporary folder and never fetches an extension."""
+    with tempfile.TemporaryDirectory(prefix="embedbank-") as spill, _open(temp_directory=spill) as db:
+        yield db
+
+
+@functools.cache
+def calculator() -> "DuckDBPyConnection":
+    """A lasting database for scalar functions, since opening one takes longer than they do. It has no threads of its
+    own, so a forked process can use it too. Call its `cursor` for each use."""
+    return _open(threads="1")
+
+
+def _open(**config: str) -> "DuckDBPyConnection":
     import duckdb
 
-    with tempfile.TemporaryDirectory(prefix="embedbank-") as spill:
-        config: dict[str, str | bool | int | float | list[str]] = {
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "python_enable_replacements": False,
-            "temp_directory": spill,
-        }
-        with duckdb.connect(config=config) as db:
-            db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-            yield db
-
-
-def quoted(name: str) -> str:
-    """A column's or a table's name for SQL."""
-    return '"' + name.replace('"', '""') + '"'
+    off = ("autoinstall_known_extensions", "autoload_known_extensions", "python_enable_replacements")
+    db = duckdb.connect(config={**dict.fromkeys(off, False), **config})
+    return db.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")

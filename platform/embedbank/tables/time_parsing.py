@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from embedbank.errors import InputError
 from embedbank.tables.arrays import as_array, first_refused, is_text, plain
-from embedbank.tables.duck import connect
+from embedbank.tables.duck import calculator
 from embedbank.tables.times import DAY, SECOND, TIMESTAMP, to_datetime
 
 Reading = Callable[[pa.Array], pa.Array]
@@ -164,7 +164,7 @@ def _formatted(text: pa.Array, time_format: str, timezone: str | None) -> pa.Arr
     import duckdb
 
     encoded = text.dictionary_encode()
-    with connect() as db:
+    with calculator().cursor() as db:
         db.register("texts", pa.table({"text": encoded.dictionary}))
         try:
             query = "SELECT epoch_us(try_strptime(trim(text), ?)) FROM texts"

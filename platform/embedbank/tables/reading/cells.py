@@ -10,6 +10,7 @@ import shutil
 import tempfile
 import zlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -97,16 +98,19 @@ class Delimited:
         self.separator = self._separator(lines)
         self.decimal_comma = self.separator == ";" and not file.request.options.get("decimal")
         reader = self._rows(lines, self.separator)
-        ending_in = {reader.line_num: [] if re.fullmatch("sep=.?", "".join(row)) else row for row in reader}
-        above = header_position(list(ending_in.values()), file.request, self.holder)
-        self._header_line = list(ending_in)[above]
-        self.names = column_names(ending_in[self._header_line])
+        ends, rows = [], []
+        for row in reader:
+            ends.append(reader.line_num)
+            rows.append([] if re.fullmatch("sep=.?", "".join(row)) else row)
+        above = header_position(rows, file.request, self.holder)
+        self.names, self._header_line = column_names(rows[above]), ends[above]
         self._body = file.copy(self._header_line) if above or not file.direct else None
         self._tidied = False
 
     def batches(self) -> Iterator[list[pa.Array]]:
         query = """FROM read_csv($path, auto_detect = false, header = $header, delim = $separator, quote = '"',
-            escape = '"', columns = $columns, max_line_size = $longest, buffer_size = $longest, hive_partitioning = false)"""
+            escape = '"', columns = $columns, max_line_size = $longest, buffer_size = $longest,
+            hive_partitioning = false)"""
         try:
             yield from _fetch(
                 query,
@@ -197,6 +201,10 @@ class JsonLines:
 
 
 def _fetch(query: str, **parameters: object) -> Iterator[list[pa.Array]]:
-    with connect() as db:
-        for batch in db.execute(query, parameters).to_arrow_reader(BATCH_ROWS):
+    with connect() as db, ThreadPoolExecutor(1) as pool:
+        db.execute("SET streaming_buffer_size = '64MB'")
+        reader = db.execute(query, parameters).to_arrow_reader(BATCH_ROWS)
+        ahead = pool.submit(next, reader, None)
+        while (batch := ahead.result()) is not None:
+            ahead = pool.submit(next, reader, None)  # DuckDB reads on while this batch is converted
             yield batch.columns

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from embedbank.errors import InputError
 from embedbank.tables import time_parsing
 from embedbank.tables.arrays import first_refused
+from embedbank.tables.reading import values
 from embedbank.tables.reading.options import Request
 from embedbank.tables.reading.readings import Candidate, candidates
 
@@ -59,8 +60,8 @@ class Column:
         self._majority: Candidate | None = None
 
     def convert(self, cells: pa.Array, place: Place) -> pa.Array:
-        text = _without(pc.utf8_trim_whitespace(cells), pa.array(["", *self.request.null_values]))
-        bare = _without(text, _MARKERS)
+        text = self._cleaned(cells)
+        bare = _without(text, _MARKERS) if values.might_hold_markers(text) else text
         first_values = self.empty
         self._values += len(bare) - bare.null_count
         sample = bare[:4096].drop_null()[:_SAMPLE] if bare[:4096].null_count < 4096 else bare.drop_null()[:_SAMPLE]
@@ -131,6 +132,10 @@ class Column:
     @property
     def empty(self) -> bool:
         return self._values == 0
+
+    def _cleaned(self, cells: pa.Array) -> pa.Array:
+        text = _without(pc.utf8_trim_whitespace(cells), pa.array([""])) if values.might_be_padded(cells) else cells
+        return _without(text, pa.array(self.request.null_values)) if self.request.null_values else text
 
     def _at(self, place: Place, position: int) -> str:
         return f"{place.holder}, column {self.name!r}, row {place.first_row + position}"

@@ -11,6 +11,22 @@ _TRUTH = {"true": True, "false": False}
 _ANSWERS = _TRUTH | {"yes": True, "no": False, "y": True, "n": False, "t": True, "f": False, "1": True, "0": False}
 
 
+def might_be_padded(text: pa.Array) -> bool:
+    """A quick look at the bytes, which spares clean columns a copy. Bytes beyond ASCII are negative here."""
+    offsets, data = _offsets(text), _bytes(text).view(np.int8)
+    if np.count_nonzero(offsets[1:] == offsets[:-1]) > text.null_count:
+        return True
+    if len(text) == 0 or data.min(initial=127) > ord(" "):
+        return False
+    return bool(min(data.take(offsets[:-1], mode="clip").min(), data.take(offsets[1:] - 1).min()) <= ord(" "))
+
+
+def might_hold_markers(text: pa.Array) -> bool:
+    """Whether any value ends in something else than a digit, as all markers of a missing value do."""
+    data = _bytes(text)
+    return len(data) > 0 and bool((data.take(_offsets(text)[1:] - 1) - ord("0")).max(initial=0) > 9)
+
+
 def unchanged(text: pa.Array) -> pa.Array:
     return text
 
@@ -28,10 +44,12 @@ def padded_integers(text: pa.Array) -> pa.Array:
 def floats(text: pa.Array) -> pa.Array:
     _refuse_codes(text)
     numbers = text.cast(pa.float64())
-    low, high = (bound.as_py() or 0 for bound in pc.min_max(numbers).values())
-    if max(-low, high) >= 10**_LONGEST_EXACT and _any_match(text, r"^-?\d{19,}$"):
+    sizes = np.abs(numbers.to_numpy(zero_copy_only=False))
+    if np.count_nonzero(sizes < 10**_LONGEST_EXACT) + numbers.null_count == len(numbers):
+        return numbers
+    if _any_match(text, r"^-?\d{19,}$"):
         raise ValueError
-    return pc.if_else(pc.is_nan(numbers), None, numbers) if pc.any(pc.is_nan(numbers)).as_py() else numbers
+    return pc.if_else(pc.is_nan(numbers), None, numbers)
 
 
 def formatted(text: pa.Array, decimal: str, kind: pa.DataType) -> pa.Array:
@@ -112,7 +130,10 @@ def _bytes(text: pa.Array) -> np.ndarray:
 def _refuse_codes(text: pa.Array) -> None:
     """007 and 0x1F are codes, although Arrow would take them for numbers."""
     offsets, data = _offsets(text), _bytes(text)
-    starts = offsets[:-1][np.diff(offsets) > 1]
-    following = data[starts[data[starts] == ord("0")] + 1]
+    if len(data) == 0:
+        return
+    zeros = np.flatnonzero(data.take(offsets[:-1], mode="clip") == ord("0"))
+    starts = offsets.take(zeros)
+    following = data.take(starts[offsets.take(zeros + 1) - starts > 1] + 1)
     if ((following != ord(".")) & (following | 32 != ord("e"))).any():
         raise ValueError

@@ -50,17 +50,17 @@ def _sheets(path: Path, holder: str, wanted: str | None) -> dict[str, list[list[
             visible = [sheet.name for sheet in workbook.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
             merged = path.suffix.lower() != ".ods"
             return {
-                name: _rows(workbook.get_sheet_by_name(name, load_merged_cells=merged))
+                name: _rows(workbook.get_sheet_by_name(name, load_merged_cells=merged), merged)
                 for name in (visible if wanted is None else [wanted])
             }
     except (CalamineError, OSError) as error:
         raise InputError(f"{holder} cannot be read as a workbook: {error}.") from error
 
 
-def _rows(sheet: Any) -> list[list[Any]]:
+def _rows(sheet: Any, merged: bool) -> list[list[Any]]:
     """A cell that is merged over several rows, as a key often is, belongs to each of them."""
     rows = sheet.to_python(skip_empty_area=False)
-    for (top, left), (bottom, right) in sheet.merged_cell_ranges or []:
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges if merged else []:
         for row in rows[top + 1 : bottom + 1]:
             if left == right < len(row):
                 row[left] = rows[top][left]
