@@ -1,0 +1,230 @@
+"""A store's embeddings and models over HTTP, with the calls of a local store."""
+
+import random
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Self
+from urllib.parse import quote
+
+import httpx
+import numpy as np
+import orjson
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from embedbank import errors
+from embedbank.embeddings.lookup import Lookup
+from embedbank.neighbours.exact import Metric
+from embedbank.neighbours.results import as_queries, check_count, to_frame
+from embedbank.tables.keys import as_keys
+from embedbank.tables.times import format_instant, instant
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ARROW = "application/vnd.apache.arrow.stream"
+_RETRIED = (429, 502, 503, 504)
+_LONGEST_WAIT = 30.0
+# A batch stays inside these, which are inside a server's limits.
+_KEYS, _QUERIES, _ROWS, _NEIGHBOURS, _VALUES = 10_000, 1_000, 2_000, 100_000, 4_000_000
+
+
+class ServerError(errors.EmbedbankError):
+    """The server cannot be reached, or refused the key or the request. `status` is None if it never answered."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Client:
+    """Reads from `embedbank serve` with a team's key. Threads may share one.
+
+    A request that times out after `timeout` seconds, loses its connection or finds the server busy is tried again,
+    up to `retries` times. Large calls go in batches.
+    """
+
+    def __init__(self, url: str, key: str, *, timeout: float = 30.0, retries: int = 3) -> None:
+        if not isinstance(key, str) or not (key := key.strip()).isascii() or not key.isprintable() or not key:
+            raise errors.InputError("key must be the text that `embedbank team add` printed.")
+        if not url.startswith(("http://", "https://")):
+            raise errors.InputError(f"url must start with http:// or https://; got {url!r}.")
+        headers = {"Authorization": f"Bearer {key}", "Accept": _ARROW, "Content-Type": "application/json"}
+        self._http = httpx.Client(base_url=url, headers=headers, timeout=timeout)
+        self._retries = retries
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def embeddings(self) -> list[dict[str, Any]]:
+        """What this team may read."""
+        return self._send("/v1/embeddings").json()["embeddings"]
+
+    def embedding(self, ref: str, at: Any = None) -> "RemoteEmbedding":
+        """As `Store.embedding`. The handle keeps its version, so the batches of one call never mix versions."""
+        when = {} if at is None else {"at": format_instant(instant(at))}
+        return RemoteEmbedding(self, self._send(_path("embeddings", ref), query=when).json(), when)
+
+    def model(self, ref: str) -> "RemoteModel":
+        return RemoteModel(self, self._send(_path("models", ref)).json())
+
+    def _batches(self, path: str, field: str, items: Any, size: int, rest: dict[str, Any]) -> Iterator[pa.Table]:
+        """The reply to each batch of items. One that the server finds too large is halved."""
+        start, size = 0, max(1, size)
+        while True:
+            body = orjson.dumps(rest | {field: items[start : start + size]}, _plain, orjson.OPT_SERIALIZE_NUMPY)
+            try:
+                reply = self._send(path, body)
+            except ServerError as error:
+                if error.status != 413 or (size := min(size, len(items) - start) // 2) == 0:
+                    raise
+                continue
+            yield pa.ipc.open_stream(reply.content).read_all()
+            if (start := start + size) >= len(items):
+                return
+
+    def _send(self, path: str, body: bytes | None = None, query: dict[str, str] | None = None) -> httpx.Response:
+        attempt = 0
+        while True:
+            wait = 0.1 * 2**attempt
+            try:
+                reply = self._http.request("GET" if body is None else "POST", path, content=body, params=query or None)
+            except httpx.TransportError as error:
+                if attempt >= self._retries:
+                    cause = f"{type(error).__name__}: {error}"
+                    raise ServerError(
+                        f"No answer from {self._http.base_url} in {attempt + 1} tries ({cause})."
+                    ) from error
+            else:
+                if reply.is_success:
+                    return reply
+                if attempt >= self._retries or reply.status_code not in _RETRIED:
+                    raise _error(reply)
+                if (asked := reply.headers.get("Retry-After", "")).isdecimal():
+                    wait = int(asked)
+            time.sleep(min(wait, _LONGEST_WAIT) * random.uniform(1, 1.25))
+            attempt += 1
+
+
+class RemoteEmbedding:
+    """One version of an embedding on a server. Its calls are those of `Embedding`."""
+
+    def __init__(self, client: Client, about: dict[str, Any], when: dict[str, str]) -> None:
+        self.name: str = about["name"]
+        self.key: str = about["key"]
+        self.dim: int = about["dim"]
+        self.version: int | None = about["version"]
+        self.as_of = datetime.fromisoformat(about["as_of"]) if about["as_of"] else None
+        self.ref = self.name if self.version is None else f"{self.name}@{self.version}"
+        self._client, self._when, self._count = client, when, about["count"]
+        self._path = _path("embeddings", self.ref)
+
+    def __repr__(self) -> str:
+        return f"<RemoteEmbedding {self.ref}: {len(self):,} keys of {self.key}, {self.dim} dimensions>"
+
+    def __len__(self) -> int:
+        return self._count
+
+    def lookup(self, keys: Any) -> Lookup:
+        size = min(_KEYS, _VALUES // self.dim)
+        parts = list(self._client._batches(f"{self._path}/lookup", "keys", self._keys(keys), size, self._when))
+        vectors = np.concatenate([_matrix(part["vector"]) for part in parts])
+        codes = np.concatenate([part["status"].combine_chunks().indices.to_numpy() for part in parts])
+        return Lookup(vectors, codes.view(np.uint8), self.version)
+
+    def neighbours(
+        self,
+        keys: Any,
+        k: int = 10,
+        *,
+        metric: Metric = "cosine",
+        where: Mapping[str, Any] | None = None,
+        show: Sequence[str] = (),
+        exact: bool = False,
+    ) -> "pd.DataFrame":
+        return self._nearest("keys", self._keys(keys), k, show, {"metric": metric, "where": where, "exact": exact})
+
+    def search(
+        self,
+        vectors: Any,
+        k: int = 10,
+        *,
+        metric: Metric = "cosine",
+        where: Mapping[str, Any] | None = None,
+        show: Sequence[str] = (),
+        exact: bool = False,
+    ) -> "pd.DataFrame":
+        queries = as_queries(vectors, self.dim)
+        return self._nearest("vectors", queries, k, show, {"metric": metric, "where": where, "exact": exact})
+
+    def _keys(self, keys: Any) -> Any:
+        array = as_keys(keys, self.key)
+        return array.to_numpy() if array.type == pa.int64() and not array.null_count else array.to_pylist()
+
+    def _nearest(
+        self, field: str, queries: Any, k: int, show: Sequence[str], options: dict[str, Any]
+    ) -> "pd.DataFrame":
+        k = min(check_count("k", k), max(1, len(self)))
+        options |= self._when | {"k": k, "show": [show] if isinstance(show, str) else list(show)}
+        size = min(_QUERIES, _NEIGHBOURS // k)
+        parts, done = [], 0
+        for part in self._client._batches(f"{self._path}/neighbours", field, queries, size, options):
+            sent = orjson.loads(part.schema.metadata[b"embedbank"])["queries"]
+            parts.append(part if field == "keys" else part.set_column(0, "query", [part["query"].to_numpy() + done]))
+            done += sent
+        return to_frame(pa.concat_tables(parts))
+
+
+class RemoteModel:
+    """One version of a model on a server."""
+
+    def __init__(self, client: Client, about: dict[str, Any]) -> None:
+        self.name: str = about["name"]
+        self.ref = f"{self.name}@{about['version']}"
+        self.classes: list[Any] | None = about["classes"]
+        self.inputs: list[str] = about["inputs"]
+        self._client = client
+
+    def predict(self, rows: Any) -> NDArray[np.floating[Any]]:
+        """As `Model.predict`, for a list of dicts or a table."""
+        if not isinstance(rows, list):
+            from embedbank.tables.reading import read
+
+            rows = read(rows).to_pylist()
+        parts = self._client._batches(f"{_path('models', self.ref)}/predict", "rows", rows, _ROWS, {})
+        column = pa.concat_tables(parts)["prediction"]
+        return np.array(_matrix(column) if pa.types.is_nested(column.type) else column)
+
+
+def _path(collection: str, ref: str) -> str:
+    return f"/v1/{collection}/{quote(ref, safe='@:').replace('.', '%2E')}"
+
+
+def _matrix(column: pa.ChunkedArray) -> NDArray[Any]:
+    """The server leaves NaN under a null vector."""
+    return column.combine_chunks().values.to_numpy().reshape(-1, column.type.list_size)
+
+
+def _plain(value: Any) -> Any:
+    """What orjson does not write by itself: pandas' times and series, sets, and arrays of objects."""
+    if hasattr(value, "isoformat"):
+        return value.isoformat() if value == value else None
+    return list(value)
+
+
+def _error(reply: httpx.Response) -> errors.EmbedbankError:
+    """The exception that a local store would have raised, if the reply names one."""
+    try:
+        problem = reply.json()
+        kind, detail = problem["error"], problem["detail"]
+    except (ValueError, KeyError, TypeError):
+        return ServerError(f"{reply.url} answered {reply.status_code} {reply.reason_phrase}.", reply.status_code)
+    known = {error.__name__: error for error in (errors.InputError, errors.NotFoundError, errors.LeakageError)}
+    return known[kind](detail) if kind in known else ServerError(detail, reply.status_code)

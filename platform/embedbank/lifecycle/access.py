@@ -1,0 +1,137 @@
+"""Who may read what over HTTP: owners and grants."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import sqlalchemy as sa
+
+from embedbank.catalog import schema
+from embedbank.catalog.records import log_event, split_ref
+from embedbank.errors import ConflictError, InputError, NotFoundError, check_choice, suggest
+from embedbank.lifecycle.teams import check_team
+from embedbank.storage.repository import Repository
+
+Kind = Literal["embedding", "table", "model"]
+_OWNED = {"embedding": schema.embeddings, "table": schema.tables, "model": schema.models}
+
+
+@dataclass(frozen=True)
+class Shared:
+    """Something that a team can own or be granted."""
+
+    kind: str
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Team:
+    """A team as a server sees it."""
+
+    name: str
+    readable: frozenset[tuple[str, str]]
+    """The kind and name of all that it owns or was granted."""
+
+    def may_read(self, kind: str, name: str) -> bool:
+        return (kind, name) in self.readable
+
+    def names(self, kind: str) -> list[str]:
+        return sorted(name for its_kind, name in self.readable if its_kind == kind)
+
+    def require(self, kind: str, name: str) -> None:
+        """Refuse in the same words whether the thing is another team's or does not exist."""
+        if (kind, name) not in self.readable:
+            hint = suggest(name, self.names(kind)) or " Ask its owner for a grant."
+            raise NotFoundError(f"There is no {kind} {name!r} that the team {self.name!r} may read.{hint}")
+
+
+def grant(store: Repository, name: str, team: str, *, kind: Kind | None = None) -> Shared:
+    """Let a team read every version of an embedding, table or model.
+
+    Without `kind`, a name that is both an embedding or table and a model means the embedding or table.
+    """
+    shared = _find(store, name, kind)
+    with store.catalog.write() as db:
+        check_team(db, team)
+        db.execute(_grant_of(shared, team))
+        db.execute(schema.grants.insert().values(kind=shared.kind, name=name, team=team))
+        log_event(db, "grant", name, kind=shared.kind, team=team)
+    return shared
+
+
+def revoke(store: Repository, name: str, team: str, *, kind: Kind | None = None) -> Shared:
+    """Take a grant back."""
+    grants = schema.grants.c
+    with store.catalog.write() as db:
+        check_team(db, team)
+        held = db.scalars(sa.select(grants.kind).where(grants.name == name, grants.team == team)).all()
+        kinds = [its_kind for its_kind in _OWNED if kind in (None, its_kind)]
+        owned = [its_kind for its_kind in kinds if owners(db).get((its_kind, name)) == team]
+        granted = [its_kind for its_kind in kinds if its_kind in held and its_kind not in owned]
+        if len(granted) > 1:
+            raise InputError(f"The team {team!r} was granted the {' and the '.join(granted)} {name!r}. Give the kind.")
+        if owned and not granted:
+            raise ConflictError(f"The team {team!r} owns {name!r}. Give it another owner with `embedbank owner`.")
+        if not granted:
+            raise NotFoundError(f"The team {team!r} has no grant of {name!r}. `embedbank team list` shows the grants.")
+        shared = Shared(granted[0], name)
+        db.execute(_grant_of(shared, team))
+        log_event(db, "revoke", name, kind=shared.kind, team=team)
+    return shared
+
+
+def set_owner(store: Repository, name: str, team: str, *, kind: Kind | None = None) -> Shared:
+    """Hand an embedding, table or model to a team. The former owner keeps only what it was granted."""
+    shared = _find(store, name, kind)
+    table = _OWNED[shared.kind]
+    with store.writing(), store.catalog.write() as db:
+        check_team(db, team)
+        if not db.execute(table.update().where(table.c.name == name).values(owner=team)).rowcount:
+            raise InputError(f"{name!r} is a view declared to Feast, which has no owner here. Grant it instead.")
+        log_event(db, "set owner", name, kind=shared.kind, team=team)
+    return shared
+
+
+def owners(db: sa.Connection) -> dict[tuple[str, str], str]:
+    """The owner of each kind and name that has one. A model's is the last that a fit named."""
+    found = {}
+    for kind, table in _OWNED.items():
+        query = sa.select(table.c.name, table.c.owner).where(table.c.owner.is_not(None)).order_by(*table.primary_key)
+        found |= {(kind, row.name): row.owner for row in db.execute(query)}
+    return found
+
+
+def teams_by_key_hash(store: Repository) -> dict[str, Team]:
+    """The teams whose keys work."""
+    with store.catalog.read() as db:
+        teams = db.execute(sa.select(schema.teams).where(schema.teams.c.key_hash.is_not(None))).all()
+        rights = [
+            *owners(db).items(),
+            *(((row.kind, row.name), row.team) for row in db.execute(schema.grants.select())),
+        ]
+    return {
+        team.key_hash: Team(team.name, frozenset(what for what, who in rights if who == team.name)) for team in teams
+    }
+
+
+def _grant_of(shared: Shared, team: str) -> sa.Delete:
+    return schema.grants.delete().filter_by(kind=shared.kind, name=shared.name, team=team)
+
+
+def _find(store: Repository, name: str, kind: str | None) -> Shared:
+    if kind is not None:
+        check_choice("kind", kind, _OWNED)
+    if split_ref(name)[1] is not None or ":" in name:
+        raise InputError(f"Access covers all versions and columns. Give the name alone, not {name!r}.")
+    with store.catalog.read() as db:
+        names = {
+            its_kind: set(db.scalars(sa.select(table.c.name)))
+            for its_kind, table in _OWNED.items()
+            if kind in (None, its_kind)
+        }
+    for its_kind, taken in names.items():
+        if name in taken:
+            return Shared(its_kind, name)
+    if "table" in names and store.foreign_table(name) is not None:
+        return Shared("table", name)
+    hint = suggest(name, set().union(*names.values()))
+    raise NotFoundError(f"There is no {kind or 'embedding, table or model'} {name!r}.{hint}")

@@ -1,0 +1,80 @@
+"""Where an embedding's versions came from, and who depends on them."""
+
+from collections import Counter
+from typing import Any
+
+import sqlalchemy as sa
+
+from embedbank.catalog import schema
+from embedbank.catalog.records import split_ref
+from embedbank.embeddings.releases import head, list_versions, open_release
+from embedbank.embeddings.versions import Version
+from embedbank.lifecycle.usage import read_usage
+from embedbank.storage.repository import Repository
+from embedbank.tables.times import format_instant
+
+_EVENTS = 50
+
+
+def lineage(store: Repository, ref: str) -> dict[str, Any]:
+    """An embedding's owner and versions with their sources, the models, training sets and teams that use it, and its log.
+
+    With a number, as in "user@3", only that version and what reads it.
+    """
+    name, number = split_ref(ref)
+    uses, grants, log = schema.uses.c, schema.grants.c, schema.log.c
+    with store.catalog.read() as db:
+        row = head(db, name)
+        users = db.execute(schema.uses.select().filter_by(kind="embedding", name=name).order_by(uses.id)).all()
+        granted = db.scalars(sa.select(grants.team).filter_by(kind="embedding", name=name).order_by(grants.team)).all()
+        about_it = (log.subject == name) | log.subject.startswith(f"{name}@", autoescape=True)
+        events = db.execute(schema.log.select().where(about_it).order_by(log.id.desc()).limit(_EVENTS)).all()
+    versions = [version for version in list_versions(store, name) if number in (None, version.number)]
+    if not versions:
+        open_release(store, ref)  # Raises the error for an unknown or collected number.
+
+    def consumers(kind: str) -> list[dict[str, Any]]:
+        reads = [(use, row.versions if use.follows else use.numbers) for use in users if use.user_kind == kind]
+        return [
+            {kind: f"{use.user_name}@{use.user_number}", "versions": numbers, "follows": use.follows}
+            for use, numbers in reads
+            if number is None or number in numbers
+        ]
+
+    requests: Counter[str] = Counter()
+    for series, tally in read_usage(store).items():
+        if (series.kind, series.name) == ("embedding", name):
+            requests[series.team] += tally.requests
+    access = dict.fromkeys(granted, "granted") | ({row.owner: "owner"} if row.owner else {})
+    return {
+        "name": name,
+        "key": row.key,
+        "owner": row.owner,
+        "description": row.description,
+        "versions": [_describe(version, row.versions[-1]) for version in versions],
+        "models": consumers("model"),
+        "training_sets": consumers("training_set"),
+        "teams": [{"team": team, "access": how, "requests": requests[team]} for team, how in access.items()],
+        "log": [
+            {"at": format_instant(event.at), "action": event.action, "subject": event.subject, "detail": event.detail}
+            for event in reversed(events)
+        ],
+    }
+
+
+def as_of_text(version: Version) -> str | None:
+    return None if version.as_of is None else format_instant(version.as_of_ns)
+
+
+def _describe(version: Version, current: int) -> dict[str, Any]:
+    return {
+        "version": version.number,
+        "state": "current" if version.number == current else "released" if version.promoted else "unpromoted",
+        "as_of": as_of_text(version),
+        "count": version.rows,
+        "dim": version.dim,
+        "space": version.space,
+        "method": version.info.get("method"),
+        "sources": version.info.get("sources", []),
+        "residual": version.info.get("residual"),
+    }

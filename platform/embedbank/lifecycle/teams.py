@@ -1,0 +1,94 @@
+"""Teams and their keys. A key is shown once; the catalog keeps only its hash."""
+
+import hashlib
+import secrets
+import time
+from typing import Any
+
+import sqlalchemy as sa
+
+from embedbank.catalog import schema
+from embedbank.catalog.records import check_name, log_event, not_found
+from embedbank.errors import ConflictError
+from embedbank.lifecycle.usage import read_usage
+from embedbank.storage.repository import Repository
+from embedbank.tables.times import format_instant
+
+MONITOR = "monitor"
+"""The kind of grant that shows a team every team's usage, and no data."""
+
+
+def key_hash(key: bytes) -> str:
+    """Keys hold 256 random bits, so a fast hash without a salt is as safe as a slow one."""
+    return hashlib.sha256(key).hexdigest()
+
+
+def add_team(store: Repository, name: str, *, monitor: bool = False) -> str:
+    """Add a team and return its key, which cannot be shown again. A `monitor` sees all teams' usage in /metrics."""
+    check_name(name, "team")
+    with store.catalog.write() as db:
+        for taken in db.scalars(sa.select(schema.teams.c.name)).all():
+            if taken.casefold() == name.casefold():
+                raise ConflictError(f"The team {taken!r} exists. For a new key: `embedbank team rotate {taken}`.")
+        key = _new_key()
+        db.execute(schema.teams.insert().values(name=name, key_hash=key_hash(key.encode()), created_at=time.time_ns()))
+        if monitor:
+            db.execute(schema.grants.insert().values(kind=MONITOR, name="", team=name))
+        log_event(db, "add team", name, monitor=monitor)
+    return key
+
+
+def rotate_key(store: Repository, team: str) -> str:
+    """Give a team a new key and return it. The old one stops working."""
+    key = _new_key()
+    _set_hash(store, team, key_hash(key.encode()), "rotate key")
+    return key
+
+
+def revoke_key(store: Repository, team: str) -> None:
+    """Stop a team's key from working. The team keeps its grants, for when `rotate_key` gives it another."""
+    _set_hash(store, team, None, "revoke key")
+
+
+def remove_team(store: Repository, team: str) -> None:
+    """Remove a team with its key and grants."""
+    with store.catalog.write() as db:
+        check_team(db, team)
+        db.execute(schema.grants.delete().where(schema.grants.c.team == team))
+        db.execute(schema.teams.delete().where(schema.teams.c.name == team))
+        log_event(db, "remove team", team)
+
+
+def list_teams(store: Repository) -> list[dict[str, Any]]:
+    """Each team, whether its key works, what it was granted, and how much it has asked servers for."""
+    usage = read_usage(store).items()
+    with store.catalog.read() as db:
+        teams = db.execute(sa.select(schema.teams).order_by(schema.teams.c.name)).all()
+        grants = db.execute(sa.select(schema.grants).order_by(schema.grants.c.kind, schema.grants.c.name)).all()
+    return [
+        {
+            "team": team.name,
+            "key": "active" if team.key_hash else "revoked",
+            "created_at": format_instant(team.created_at),
+            "grants": [f"{grant.kind} {grant.name}".strip() for grant in grants if grant.team == team.name],
+            "requests": sum(tally.requests for series, tally in usage if series.team == team.name),
+            "keys_read": sum(tally.keys for series, tally in usage if (series.team, series.status) == (team.name, 200)),
+        }
+        for team in teams
+    ]
+
+
+def check_team(db: sa.Connection, team: str) -> None:
+    if db.scalar(sa.select(schema.teams.c.name).where(schema.teams.c.name == check_name(team, "team"))) is None:
+        raise not_found(db, schema.teams, "team", team)
+
+
+def _new_key() -> str:
+    return f"eb_{secrets.token_hex(32)}"
+
+
+def _set_hash(store: Repository, team: str, hashed: str | None, action: str) -> None:
+    with store.catalog.write() as db:
+        check_team(db, team)
+        db.execute(schema.teams.update().where(schema.teams.c.name == team).values(key_hash=hashed))
+        log_event(db, action, team)

@@ -1,0 +1,100 @@
+"""Counts of what each team asked a server for. They live beside the catalog, which a request never writes to."""
+
+import itertools
+import threading
+from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import orjson
+
+from embedbank.storage.disk import locked, writing_to
+from embedbank.storage.repository import Repository
+from embedbank.tables.export import replacing
+
+BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 5.0)
+"""Upper bounds, in seconds, of the latencies that are counted apart."""
+
+
+class Series(NamedTuple):
+    """`kind` and `name` say what was read. They and `team` are empty for a request that was refused before then."""
+
+    team: str
+    route: str
+    status: int
+    kind: str
+    name: str
+
+
+@dataclass(slots=True)
+class Tally:
+    keys: int = 0
+    seconds: float = 0.0
+    by_latency: list[int] = field(default_factory=lambda: [0] * (len(BUCKETS) + 1))
+
+    @property
+    def requests(self) -> int:
+        return sum(self.by_latency)
+
+    def add(self, other: "Tally") -> None:
+        self.keys += other.keys
+        self.seconds += other.seconds
+        self.by_latency = [mine + theirs for mine, theirs in zip(self.by_latency, other.by_latency, strict=True)]
+
+
+class Meter:
+    """One worker's counts. It continues those in its folder, so totals only grow across restarts."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "counts.json"
+        self._tallies = _load(self._path)
+        self._unsaved = False
+        self._saving = threading.Lock()
+
+    def count(self, series: Series, keys: int, seconds: float) -> None:
+        if (tally := self._tallies.get(series)) is None:
+            tally = self._tallies[series] = Tally()
+        tally.keys += keys
+        tally.seconds += seconds
+        tally.by_latency[bisect_left(BUCKETS, seconds)] += 1
+        self._unsaved = True
+
+    def save(self) -> None:
+        """Write the counts if they changed. Another thread may be counting meanwhile."""
+        with self._saving:
+            if self._unsaved:
+                self._unsaved = False
+                rows = [[tuple(series), tally] for series, tally in self._tallies.copy().items()]
+                with replacing(self._path) as partial:
+                    partial.write_bytes(orjson.dumps(rows))
+
+
+@contextmanager
+def metering(store: Repository) -> Iterator[Meter]:
+    """A meter on the first folder that no running worker holds."""
+    for number in itertools.count():
+        folder = store.state / "usage" / str(number)
+        with writing_to(store.state):
+            folder.mkdir(parents=True, exist_ok=True)
+        with locked(folder, wait=False) as mine:
+            if mine:
+                yield Meter(folder)
+                return
+
+
+def read_usage(store: Repository) -> dict[Series, Tally]:
+    """The totals of all workers that have served this store."""
+    totals: dict[Series, Tally] = {}
+    for path in store.state.glob("usage/*/counts.json"):
+        for series, tally in _load(path).items():
+            totals.setdefault(series, Tally()).add(tally)
+    return totals
+
+
+def _load(path: Path) -> dict[Series, Tally]:
+    with suppress(FileNotFoundError, orjson.JSONDecodeError):  # Counts are not flushed, so a power cut may empty them.
+        return {Series(*series): Tally(**tally) for series, tally in orjson.loads(path.read_bytes())}
+    return {}

@@ -1,0 +1,1 @@
+"""Nearest neighbours with FAISS, and the handle through which an embedding is read."""

@@ -1,0 +1,145 @@
+"""An inverted file of 4-bit codes proposes candidates, and the stored vectors rank them.
+
+How many lists to probe and how many candidates to rank is measured against exact search, never guessed.
+"""
+
+import json
+import math
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embedbank.neighbours.exact import ExactIndex, Matrix, Nearest, Positions, Space
+
+RECALL = 0.95
+"""The least share of the true neighbours that a search finds."""
+TUNED_K = 10
+
+_PROBE_RECALL = 0.98
+"""The share of true neighbours that must lie in the probed lists. The codes may lose the rest of the margin."""
+_SAMPLE = 500
+_WIDENINGS = (1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128)
+_ADDED_VALUES = 1 << 23
+
+
+@dataclass(frozen=True)
+class Effort:
+    """Probe `probes` lists and rank `candidates` of what they hold. `recall` is what that was measured to find."""
+
+    probes: int
+    candidates: int
+    recall: float
+
+
+class ApproximateIndex:
+    """`effort` suits unfiltered searches for up to TUNED_K neighbours. None means that only exact search will do."""
+
+    def __init__(self, space: Space, codes: Any, effort: Effort | None = None) -> None:
+        self._space = space
+        self.codes = codes
+        self.effort = effort
+
+    @classmethod
+    def build(cls, space: Space) -> "ApproximateIndex":
+        index = cls(space, _encode(space))
+        index.effort = index.tune(TUNED_K)
+        return index
+
+    def save(self, folder: Path) -> None:
+        import faiss
+
+        faiss.serialize_index(self.codes).tofile(folder / "codes.faiss")
+        (folder / "effort.json").write_text(json.dumps(self.effort and asdict(self.effort)))
+
+    @classmethod
+    def load(cls, space: Space, folder: Path) -> "ApproximateIndex":
+        import faiss
+
+        effort = json.loads((folder / "effort.json").read_text())
+        return cls(space, faiss.read_index(str(folder / "codes.faiss")), effort and Effort(**effort))
+
+    def search(self, queries: Matrix, k: int, effort: Effort, allowed: NDArray[np.uint8] | None = None) -> Nearest:
+        """`allowed` has one bit for each position, the lowest bit first."""
+        import faiss
+
+        parameters = faiss.SearchParametersIVF()
+        parameters.nprobe = effort.probes
+        if allowed is not None:
+            selector = faiss.IDSelectorBitmap(allowed)
+            parameters.sel = selector
+        _, candidates = self.codes.search(self._space.prepare(queries), effort.candidates, params=parameters)
+        return self._space.best(queries, candidates, k)
+
+    def tune(self, k: int, allowed: NDArray[np.uint8] | None = None) -> Effort | None:
+        """The least effort that reaches RECALL, by three standard errors, with a sample of the entities as queries."""
+        space = self._space
+        asked = np.random.default_rng(0).choice(space.size, min(_SAMPLE, space.size), replace=False)
+        queries = space.vectors[asked]
+        if space.metric != "l2":
+            asked, queries = asked[queries.any(axis=1)], queries[queries.any(axis=1)]
+        if len(asked) < _SAMPLE // 10:
+            return None
+        among = None if allowed is None else np.flatnonzero(np.unpackbits(allowed, bitorder="little"))
+        truth = without(ExactIndex(space, among).search(queries, k + 1), asked)
+        for share in (_PROBE_RECALL, 0.995):
+            probes = self._probes(queries, truth.positions, share)
+            for widening in _WIDENINGS:
+                effort = Effort(probes, math.ceil((k + 1) * widening), recall=0)
+                recalls = self._recalls(without(self.search(queries, k + 1, effort, allowed), asked), truth)
+                if recalls.mean() - 3 * recalls.std() / math.sqrt(len(recalls)) >= RECALL:
+                    return replace(effort, recall=round(float(recalls.mean()), 4))
+        return None
+
+    def _probes(self, queries: Matrix, truth: Positions, share: float) -> int:
+        """How many lists, nearest first, hold this share of the true neighbours."""
+        import faiss
+
+        prepare, quantizer = self._space.prepare, self.codes.quantizer
+        _, homes = faiss.knn(prepare(self._space.vectors[truth.ravel()]), quantizer.reconstruct_n(), 1)
+        ranks = np.argsort(quantizer.assign(prepare(queries), self.codes.nlist), axis=1)
+        needed = np.take_along_axis(ranks, homes.reshape(truth.shape), axis=1)
+        return int(np.quantile(needed, share, method="higher")) + 1
+
+    def _recalls(self, found: Nearest, truth: Nearest) -> NDArray[np.float64]:
+        """By score rather than by position, so that either of two equal vectors is a right answer."""
+        worst = truth.scores[:, -1:]
+        close = found.scores <= worst if self._space.metric == "l2" else found.scores >= worst
+        return (close & (found.positions >= 0)).mean(axis=1)
+
+
+def without(found: Nearest, own: Positions) -> Nearest:
+    """Drop one neighbour of each query: the query itself, or else the last."""
+    keep = found.positions != own[:, None]
+    keep[:, -1] &= ~keep.all(axis=1)
+    shape = (len(own), keep.shape[1] - 1)
+    return Nearest(found.positions[keep].reshape(shape), found.scores[keep].reshape(shape))
+
+
+def _encode(space: Space) -> Any:
+    import faiss
+
+    size, dim = space.size, space.dim
+    lists = round(math.sqrt(size))
+    sample = space.prepare(space.vectors[np.random.default_rng(1).choice(size, min(size, 40 * lists), replace=False)])
+    means = faiss.Kmeans(dim, lists, niter=8, min_points_per_centroid=1)
+    means.train(sample)
+    metric = faiss.METRIC_INNER_PRODUCT if space.metric == "dot" else faiss.METRIC_L2
+    quantizer = faiss.IndexFlat(dim)
+    quantizer.add(means.centroids)
+    codes = faiss.IndexIVFPQFastScan(quantizer, dim, lists, dim // 2 if dim > 128 and dim % 2 == 0 else dim, 4, metric)
+    # Under distances, coding the offset from a list's centre costs a table for each list probed: tight lists repay it.
+    offsets = sample - means.centroids[quantizer.assign(sample, 1)[:, 0]]
+    codes.by_residual = space.metric == "dot" or bool(offsets.var(axis=0).sum() < 0.1 * sample.var(axis=0).sum())
+    codes.pq.cp.min_points_per_centroid = 1
+    codes.train(sample)
+    step = max(1, _ADDED_VALUES // dim)
+    for start in range(0, size, step):
+        block = space.prepare(space.vectors[start : start + step])
+        # A zero vector has no direction, yet by distance it would outrank every cosine under 0.5.
+        kept = np.flatnonzero(block.any(axis=1)) if space.metric == "cosine" else np.arange(len(block))
+        codes.add_with_ids(block[kept], start + kept)
+    quantizer.metric_type = metric  # Vectors live in the nearest list; queries probe by their own metric.
+    return codes

@@ -1,0 +1,126 @@
+"""The features of an embedding's entities, which filter neighbours and are shown beside them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from embedbank.embeddings.versions import Version
+from embedbank.errors import InputError, suggest
+from embedbank.joins.asof import Picked, match
+from embedbank.joins.filters import checked_filter, passing
+from embedbank.neighbours.derived import derived
+from embedbank.neighbours.index import bitmap
+from embedbank.neighbours.results import COLUMNS
+from embedbank.storage.repository import Repository
+from embedbank.tables.revisions import Table, find_table, list_tables
+from embedbank.tables.times import SECOND, now
+
+
+@dataclass(frozen=True)
+class _Feature:
+    table: Table
+    column: str
+
+    @property
+    def ref(self) -> str:
+        return f"{self.table.name}:{self.column}"
+
+    @property
+    def type(self) -> pa.DataType:
+        return self.table.schema.field(self.column).type
+
+
+class EntityFeatures:
+    """Columns, as of `at` or else now, of the feature tables that have the embedding's key.
+
+    A name is "table:column", "table:*", or a column that only one of those tables has. A table that `visible`
+    rejects is as good as absent, in errors too.
+    """
+
+    def __init__(
+        self, store: Repository, key: str, at: int | None, visible: Callable[[str], bool] = lambda table: True
+    ) -> None:
+        self._store, self._key, self._at, self._visible = store, key, at, visible
+
+    def available(self) -> list[str]:
+        """The features that hold one value for each entity."""
+        return [one.ref for one in self._all if not pa.types.is_nested(one.type)]
+
+    def values(self, names: Sequence[str], keys: pa.Array) -> dict[str, pa.Array]:
+        """Each feature for each key, under the name that it was asked by unless a result has such a column."""
+        features = {}
+        for name in [names] if isinstance(names, str) else names:
+            for feature in self._resolve(name):
+                features[feature.ref if ":" in name or name in COLUMNS else name] = feature
+        tables = {feature.table.name: feature.table for feature in features.values()}
+        rows = {name: self._rows(table, keys) for name, table in tables.items()}
+        return {name: rows[feature.table.name].column(feature.column) for name, feature in features.items()}
+
+    def width(self, names: Sequence[str]) -> int:
+        """How many numbers `values` gives for each key."""
+        features = [feature for name in names for feature in self._resolve(name)]
+        return sum(getattr(one.type, "list_size", 1) for one in features)
+
+    def allowed(self, where: Mapping[str, Any], version: Version) -> bytes:
+        """The bitmap of the entities that meet every condition. One for "now" is kept for the rest of the second."""
+        if not isinstance(where, Mapping):
+            raise InputError(f"where must map features to conditions, such as {{'plan': 'pro'}}; got {where!r:.80}.")
+        tests = [
+            (feature.table, checked_filter({feature.column: _typed(condition, feature)}, feature.table) or {})
+            for name, condition in where.items()
+            for feature in self._resolve(name)
+        ]
+
+        def evaluate() -> bytes:
+            mask = np.ones(version.rows, dtype=bool)
+            for table, test in tests:
+                if (passed := passing(test, None, self._rows(table, version.keys).column)) is not None:
+                    mask &= passed
+            return bitmap(mask)
+
+        when = ("now", now() // SECOND) if self._at is None else self._at
+        return derived(version, (repr([(table.digest, table.ref, test) for table, test in tests]), when), evaluate)
+
+    @cached_property
+    def _all(self) -> list[_Feature]:
+        return [one for table in list_tables(self._store) if self._visible(table.name) for one in self._of(table)]
+
+    def _of(self, table: Table | None) -> list[_Feature]:
+        if table is None or table.definition.kind != "features" or table.definition.keys != (self._key,):
+            return []
+        return [_Feature(table, column) for column in table.feature_columns]
+
+    def _resolve(self, name: str) -> list[_Feature]:
+        table, colon, column = str(name).partition(":")
+        if colon:
+            offered = self._of(find_table(self._store, table)) if self._visible(table) else []
+            found = [feature for feature in offered if column in ("*", feature.column)]
+        elif len(found := [feature for feature in self._all if feature.column == name]) > 1:
+            raise InputError(f"Several tables have {name!r}. Write {' or '.join(repr(one.ref) for one in found)}.")
+        if not found:
+            hint = suggest(str(name), [one.ref if colon else one.column for one in self._all])
+            raise InputError(f"There is no feature {name!r} in a table of features keyed by {self._key!r}.{hint}")
+        return found
+
+    def _rows(self, table: Table, keys: pa.Array) -> Picked:
+        times = np.full(len(keys), now() if self._at is None else self._at)
+        return match(table, (self._key,), [keys], times).picked
+
+
+def _typed(condition: Any, feature: _Feature) -> Any:
+    """A condition in which text, as a command line or a form gives it, is the number or boolean that it spells."""
+    if isinstance(condition, Mapping):
+        return {test: _typed(value, feature) for test, value in condition.items()}
+    if isinstance(condition, list):
+        return [_typed(value, feature) for value in condition]
+    if not isinstance(condition, str) or not pa.types.is_primitive(feature.type) or pa.types.is_temporal(feature.type):
+        return condition
+    for kind in (feature.type, pa.float64()):
+        with suppress(pa.ArrowInvalid):
+            return pa.scalar(condition.strip()).cast(kind).as_py()
+    raise InputError(f"{feature.ref} holds {feature.type}, so it cannot be compared with {condition!r:.80}.")

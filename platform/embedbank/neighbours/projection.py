@@ -1,0 +1,37 @@
+"""A version in two dimensions, for the explorer's map."""
+
+from typing import Literal
+
+import numpy as np
+
+from embedbank.neighbours.exact import ExactIndex, Matrix, Positions, Space, unit
+
+SAMPLE = 2_000
+_FEWEST_FOR_TSNE = 10
+
+
+class Projection:
+    """Fitted on the directions of a sample of the vectors. `explained` is the share of variance that PCA shows."""
+
+    def __init__(self, vectors: Matrix, method: Literal["pca", "tsne"]) -> None:
+        self._vectors = vectors
+        self.sample = np.sort(np.random.default_rng(0).choice(len(vectors), min(SAMPLE, len(vectors)), replace=False))
+        self._directions = unit(vectors[self.sample])
+        self._centre = self._directions.sum(axis=0) / max(1, len(self.sample))
+        _, spread, axes = np.linalg.svd(self._directions - self._centre, full_matrices=False)
+        self._axes = np.pad(axes[:2], ((0, 2 - len(axes[:2])), (0, 0))).T
+        variance = float(np.square(spread).sum())
+        self.explained: float | None = float(np.square(spread[:2]).sum()) / variance if variance else 1.0
+        self._layout: Matrix | None = None
+        if method == "tsne" and len(self.sample) >= _FEWEST_FOR_TSNE and variance > 1e-6 and vectors.shape[1] > 1:
+            from sklearn.manifold import TSNE
+
+            layout = TSNE(perplexity=min(30, len(self.sample) / 3), max_iter=500, random_state=0)
+            self._layout, self.explained = layout.fit_transform(self._directions), None
+
+    def place(self, positions: Positions) -> Matrix:
+        """A point for each position. t-SNE cannot place new points, so they go where the nearest sampled one is."""
+        directions = unit(self._vectors[positions])
+        if self._layout is None:
+            return (directions - self._centre) @ self._axes
+        return self._layout[ExactIndex(Space(self._directions, "dot")).search(directions, 1).positions[:, 0]]

@@ -1,0 +1,42 @@
+// Renders openapi.json. Swagger UI would have to come from another host.
+import { $, el, table } from "./dom.js";
+
+const spec = await (await fetch("openapi.json")).json();
+const resolve = (schema) => (schema.$ref ? spec.components.schemas[schema.$ref.split("/").pop()] : schema);
+
+function typeOf(schema) {
+  if (schema.$ref) return schema.$ref.split("/").pop();
+  if (schema.enum) return schema.enum.join(" | ");
+  if (schema.anyOf) return schema.anyOf.map(typeOf).join(" | ");
+  return schema.type === "array" ? `[${typeOf(schema.items)}]` : (schema.type ?? "any");
+}
+
+function fields(title, content) {
+  const schema = resolve(content?.["application/json"]?.schema ?? {});
+  if (!schema.properties) return [];
+  const rows = Object.entries(schema.properties).map(([name, field]) => [
+    el("code", {}, name),
+    typeOf(field),
+    schema.required?.includes(name) ? "required" : JSON.stringify(field.default ?? null),
+    field.description ?? "",
+  ]);
+  return [table([title, "type", "default", ""], rows)];
+}
+
+$("docs").append(el("h1", {}, spec.info.title), el("p", {}, spec.info.description));
+for (const [path, methods] of Object.entries(spec.paths)) {
+  for (const [method, operation] of Object.entries(methods)) {
+    const query = (operation.parameters ?? []).map((one) => [el("code", {}, one.name), one.in, one.description ?? ""]);
+    $("docs").append(
+      el(
+        "section",
+        { className: "card" },
+        el("h2", {}, el("code", {}, `${method.toUpperCase()} ${path}`)),
+        el("p", {}, operation.description ?? ""),
+        query.length ? table(["parameter", "in", ""], query) : null,
+        ...fields("request", operation.requestBody?.content),
+        ...fields("reply", operation.responses["200"].content),
+      ),
+    );
+  }
+}

@@ -1,0 +1,128 @@
+"""What every request passes first: its key, the limits, and the meter. A path is closed unless it is listed here."""
+
+import re
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from math import ceil
+
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from embedbank.lifecycle.access import Team
+from embedbank.lifecycle.teams import key_hash
+from embedbank.lifecycle.usage import Meter, Series
+from embedbank.serving.limits import Limits, RateLimiter
+from embedbank.serving.live import Live
+from embedbank.serving.replies import ARROW, EXPECTED, error_reply
+
+_PUBLIC = re.compile(r"/|/healthz|/docs|/openapi\.json|/explorer/[\w.]+")
+_LOOKUP = re.compile(r"/v1/embeddings/([^/]+)/lookup")
+_JSON = [(b"content-type", b"application/json")]
+
+
+@dataclass(slots=True)
+class Call:
+    """One request of a team. A route notes here what it read, for the meter."""
+
+    live: Live
+    team: Team
+    wants_arrow: bool
+    kind: str = ""
+    name: str = ""
+    keys: int = 0
+
+    def read(self, kind: str, name: str, keys: int = 0) -> None:
+        """Refuse unless the team may read this."""
+        self.team.require(kind, name)
+        self.kind, self.name, self.keys = kind, name, keys
+
+
+class Guard:
+    """ASGI middleware. It hands lookups straight to `lookup`: FastAPI's own work would cost more than theirs."""
+
+    def __init__(
+        self,
+        app: ASGIApp,
+        *,
+        live: Live,
+        meter: Meter,
+        limits: Limits,
+        lookup: Callable[[Call, str, bytes], Awaitable[Response]],
+    ) -> None:
+        self._app, self._live, self._meter, self._limits, self._lookup = app, live, meter, limits, lookup
+        self._limiter = RateLimiter(limits.rate)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        path, headers = scope["path"], dict(scope["headers"])
+        if _PUBLIC.fullmatch(path) or (path == "/metrics" and b"authorization" not in headers):
+            return await self._app(scope, receive, send)
+
+        started, call, status = time.perf_counter(), None, 500
+        lookup = _LOOKUP.fullmatch(path) if scope["method"] == "POST" else None
+        try:
+            await self._live.refresh()
+            call = Call(self._live, self._team(headers), ARROW.encode() in headers.get(b"accept", b""))
+            if wait := self._limiter.wait(call.team.name):
+                detail = f"A team may send {self._limits.rate:g} requests a second. Slow down, or send keys in batches."
+                raise HTTPException(429, detail, {"Retry-After": str(ceil(wait))})
+            body = await self._body(headers, receive)
+            if lookup is None:
+                status = await self._through_app(scope, call, body, send)
+                return None
+            reply = await self._lookup(call, lookup[1], body)
+            status = reply.status_code
+        except EXPECTED as error:
+            reply = error_reply(error)
+            status = reply.status_code
+        except ClientDisconnect:
+            status = 499
+            return None
+        finally:
+            route = "lookup" if lookup else getattr(scope.get("route"), "name", "")
+            team, kind, name, keys = (call.team.name, call.kind, call.name, call.keys) if call else ("", "", "", 0)
+            self._meter.count(Series(team, route, status, kind, name), keys, time.perf_counter() - started)
+        return await reply(scope, receive, send)
+
+    def _team(self, headers: dict[bytes, bytes]) -> Team:
+        scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
+        if scheme.lower() != b"bearer":
+            detail = "Send your team's key in the header `Authorization: Bearer KEY`."
+        elif (team := self._live.teams.get(key_hash(key.strip()))) is None:
+            detail = "This key is unknown or revoked. `embedbank team rotate TEAM` makes a new one."
+        else:
+            return team
+        raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
+
+    async def _body(self, headers: dict[bytes, bytes], receive: Receive) -> bytes:
+        limit, parts, size = self._limits.body_bytes, [], 0
+        declared = int(headers.get(b"content-length", 0))
+        while max(size, declared) <= limit:
+            message = await receive()
+            if message["type"] == "http.disconnect":
+                raise ClientDisconnect
+            parts.append(message["body"])
+            size += len(parts[-1])
+            if not message.get("more_body") and size <= limit:
+                return b"".join(parts)
+        raise HTTPException(413, f"A body may have {limit:,} bytes. Send it in several requests.")
+
+    async def _through_app(self, scope: Scope, call: Call, body: bytes, send: Send) -> int:
+        status = 500
+
+        async def replay() -> Message:
+            return {"type": "http.request", "body": body}
+
+        async def watch(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        # A body is JSON whatever it is called, so that `curl -d` works.
+        scope.update(call=call, headers=_JSON + scope["headers"])
+        await self._app(scope, replay, watch)
+        return status

@@ -1,0 +1,44 @@
+"""What one request and one team may ask of a server."""
+
+import time
+from dataclasses import dataclass
+
+BODY_BYTES = 8 << 20
+REQUESTS_PER_SECOND = 50_000
+LOOKUP_KEYS = 10_000
+QUERIES = 1_000
+K = 1_000
+NEIGHBOURS = 100_000
+"""Queries times k."""
+ROWS = 10_000
+FEATURES = 500
+VALUES = 4_000_000
+"""Numbers in one reply."""
+WAITING_JOBS = 256
+"""Searches and predictions that one team may have unanswered in one worker."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The limits that an operator sets. `rate` is requests a second, for each team in each worker."""
+
+    body_bytes: int = BODY_BYTES
+    rate: float = REQUESTS_PER_SECOND
+
+
+class RateLimiter:
+    """A token bucket for each team, which holds one second's worth of requests."""
+
+    def __init__(self, rate: float) -> None:
+        self._interval = 1 / rate
+        self._burst = max(0.0, 1 - self._interval)
+        self._free_at: dict[str, float] = {}
+
+    def wait(self, team: str) -> float:
+        """Take a turn and return 0, or else the seconds until the team has one."""
+        now = time.monotonic()
+        free_at = max(now, self._free_at.get(team, now))
+        if (early := free_at - now - self._burst) > 0:
+            return early
+        self._free_at[team] = free_at + self._interval
+        return 0

@@ -1,0 +1,58 @@
+"""The routes of models. A grant of a model lets a team predict, and shows nothing of what the model reads."""
+
+from typing import Annotated, Any
+
+import numpy as np
+import pyarrow as pa
+from fastapi import Path, Response
+
+from embedbank.catalog.records import split_ref
+from embedbank.embeddings.versions import to_vector_column
+from embedbank.serving.guard import Call
+from embedbank.serving.replies import arrow_reply, json_reply
+from embedbank.serving.routing import ALSO_ARROW, Caller, closed_router
+from embedbank.serving.schemas import PredictReply, PredictRequest
+
+router = closed_router()
+Ref = Annotated[str, Path(max_length=512, description="`churn` or `churn@2`.", examples=["churn"])]
+
+
+@router.get("/v1/models")
+async def models(call: Caller) -> Response:
+    """The models that this team may use."""
+    return json_reply({"models": [_about(await _opened(call, name)) for name in call.team.names("model")]})
+
+
+@router.get("/v1/models/{name}")
+async def model(call: Caller, name: Ref) -> Response:
+    """One model: its kind, its classes, and the columns that a row needs."""
+    call.read("model", split_ref(name)[0])
+    return json_reply(_about(await _opened(call, name)))
+
+
+@router.post("/v1/models/{name}/predict", response_model=PredictReply, responses=ALSO_ARROW)
+async def predict(call: Caller, name: Ref, body: PredictRequest) -> Response:
+    """A probability or value for each row; for several classes, a list in the order of `classes`."""
+    call.read("model", split_ref(name)[0], len(body.rows))
+    opened = await _opened(call, name)
+
+    def answer() -> Response:
+        about = {"name": opened.name, "version": opened.number, "classes": opened.classes}
+        predictions = np.ascontiguousarray(opened.predict(body.rows))
+        if call.wants_arrow:
+            column = predictions if predictions.ndim == 1 else to_vector_column(predictions)
+            return arrow_reply(pa.table({"prediction": column}), about)
+        return json_reply(about | {"predictions": predictions.astype(np.float64)})
+
+    return await call.live.work(call.team, answer)
+
+
+async def _opened(call: Call, ref: str) -> Any:
+    from embedbank.models import open_model
+
+    return await call.live.open(("model", ref), lambda: open_model(call.live.store, ref))
+
+
+def _about(model: Any) -> dict[str, Any]:
+    same = {name: getattr(model, name) for name in ("name", "owner", "kind", "classes", "inputs")}
+    return same | {"version": model.number}
