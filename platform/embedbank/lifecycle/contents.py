@@ -1,0 +1,79 @@
+"""All that the catalog held at one moment, and the files that it names."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import sqlalchemy as sa
+
+from embedbank.catalog import schema
+from embedbank.storage.disk import checksum
+from embedbank.storage.repository import Repository
+
+
+@dataclass(frozen=True)
+class Contents:
+    rows: dict[sa.Table, list[sa.Row[Any]]]
+
+    @classmethod
+    def read(cls, store: Repository) -> "Contents":
+        with store.catalog.read() as db:
+            db.exec_driver_sql("BEGIN" if store.catalog.embedded else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            return cls({table: list(db.execute(sa.select(table))) for table in schema.metadata.sorted_tables})
+
+    def files(self) -> dict[str, list[str]]:
+        """Each file's name, with what needs it, such as "table usage@3"."""
+        needs = defaultdict(list)
+        for kind, table in _KINDS.items():
+            for row in self.rows[table]:
+                for file in files_of(table, row):
+                    needs[file].append(f"{kind} {row.name}@{row.number}")
+        return dict(needs)
+
+
+_KINDS = {
+    "table": schema.revisions,
+    "embedding": schema.versions,
+    "model": schema.models,
+    "training set": schema.training_sets,
+}
+
+
+def files_of(table: sa.Table, row: sa.Row[Any]) -> list[str]:
+    if table is schema.revisions:
+        return [segment["file"] for segment in row.content["segments"]] if row.content else []
+    if table is schema.versions:
+        return [row.file, *row.attachments.values()] if row.file else []
+    return list(row.files.values() if isinstance(row.files, dict) else row.files)
+
+
+@contextmanager
+def held_still(store: Repository) -> Iterator[tuple[Contents, Path]]:
+    """The catalog's contents, and a folder where their files stay however long it takes to read them.
+
+    The folder holds hard links, so neither writers nor gc have to wait meanwhile.
+    """
+    if not os.access(store.state, os.W_OK):
+        yield Contents.read(store), store.files.folder
+        return
+    with store.files.scratch() as links:
+        with store.writing():
+            contents = Contents.read(store)
+            for name in contents.files():
+                with suppress(FileNotFoundError):
+                    os.link(store.files.path(name), links / name)
+        yield contents, links
+
+
+def fault_of(path: Path) -> Literal["missing", "damaged"] | None:
+    """What is wrong with a stored file, or a copy of one, whose name is its checksum."""
+    try:
+        return None if checksum(path) == path.name.partition(".")[0] else "damaged"
+    except FileNotFoundError:
+        return "missing"
+    except OSError:
+        return "damaged"

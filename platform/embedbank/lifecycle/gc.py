@@ -1,0 +1,158 @@
+"""Removing what nothing needs: first from the catalog, in one transaction, and only then from the disk."""
+
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from embedbank import feast_registry
+from embedbank.catalog import schema
+from embedbank.catalog.records import log_event
+from embedbank.errors import InputError
+from embedbank.lifecycle.contents import Contents
+from embedbank.storage.disk import writing_to
+from embedbank.storage.repository import Repository
+from embedbank.tables.times import duration, now
+
+Numbered = tuple[str, int]
+
+
+@dataclass(frozen=True)
+class Collection:
+    """What gc removed, or in a dry run would remove. `waiting_bytes` are unused too, but not for long enough."""
+
+    revisions: list[str]
+    versions: list[str]
+    files: int
+    freed_bytes: int
+    waiting_bytes: int
+
+
+def gc(
+    store: Repository, *, older_than: Any = "1h", keep_releases: int | None = None, dry_run: bool = False
+) -> Collection:
+    """Remove the revisions, versions, files and caches that have been out of use for `older_than`.
+
+    The delay lets reads that are under way finish. What a model, a saved training set or a release that can be rolled
+    back to needs is never removed, nor is a version newer than the current one. `keep_releases` limits how many
+    rollbacks stay possible for each embedding; by default all do.
+    """
+    grace = duration(older_than)
+    if keep_releases is not None and (not isinstance(keep_releases, int) or keep_releases < 0):
+        raise InputError(f"keep_releases must be a whole number from 0; got {keep_releases!r}.")
+    with store.exclusive(), writing_to(store.state):
+        contents, foreign = Contents.read(store), feast_registry.foreign_files(store)
+        garbage = _Garbage(contents, now() - grace, keep_releases)
+        paths = garbage.paths(store, foreign)
+        freed, unused = _size(paths), _size(_Garbage(contents, now(), keep_releases).paths(store, foreign))
+        if not dry_run:
+            # What the catalog has never named goes first: a full disk may have no room for the transaction.
+            named = contents.files()
+            _remove(path for path in paths if path.name not in named or path.parent == store.files.cache)
+            garbage.forget(store)
+            _remove([*_feast_folders(store, paths, grace), *paths])
+    return Collection(
+        revisions=_refs(garbage.revisions),
+        versions=_refs(garbage.versions),
+        files=sum(path.parent == store.files.folder for path in paths),
+        freed_bytes=freed,
+        waiting_bytes=max(0, unused - freed),
+    )
+
+
+class _Garbage:
+    """What was last in use before `cutoff` and has no claim on it."""
+
+    def __init__(self, contents: Contents, cutoff: int, keep_releases: int | None) -> None:
+        self._rows, self._cutoff = contents.rows, cutoff
+        self.last_releases: list[int] = []  # those from which no rollback will be possible any more
+        self.revisions = self._unused_revisions()
+        self.versions = self._unused_versions(keep_releases)
+
+    def _pinned(self, kind: str) -> set[Numbered]:
+        """A model reads a table's current revision, so it pins none."""
+        uses = [use for use in self._rows[schema.uses] if use.kind == kind and not (kind == "table" and use.follows)]
+        return {(use.name, number) for use in uses for number in use.numbers}
+
+    def _unused_revisions(self) -> set[Numbered]:
+        revisions = self._rows[schema.revisions]
+        superseded = {(row.name, row.number - 1) for row in revisions if row.created_at <= self._cutoff}
+        current = {(row.name, row.revision) for row in self._rows[schema.tables]}
+        held = {(row.name, row.number) for row in revisions if row.content is not None}
+        return (held & superseded) - current - self._pinned("table")
+
+    def _unused_versions(self, keep_releases: int | None) -> set[Numbered]:
+        releases = {row.id: row for row in self._rows[schema.releases]}
+        young = [row for row in releases.values() if row.created_at > self._cutoff]
+        rollbacks = [row.detail for row in self._rows[schema.log] if row.action == "rollback" and row.at > self._cutoff]
+        kept = {row.id for row in young} | {row.previous for row in young} | {one["undone"] for one in rollbacks}
+        newest = {}
+        for embedding in self._rows[schema.embeddings]:
+            release, steps = releases[embedding.release], 0
+            newest[embedding.name] = max(release.versions)
+            kept.add(release.id)
+            while release.previous is not None and steps != keep_releases:
+                release, steps = releases[release.previous], steps + 1
+                kept.add(release.id)
+            if release.previous is not None:
+                self.last_releases.append(release.id)
+        released = {(row.name, number) for row in releases.values() if row.id in kept for number in row.versions}
+        passed = {
+            (row.name, row.number)
+            for row in self._rows[schema.versions]
+            if row.file is not None and row.created_at <= self._cutoff and row.number < newest.get(row.name, 0)
+        }
+        return passed - released - self._pinned("embedding")
+
+    def paths(self, store: Repository, foreign: set[str]) -> list[Path]:
+        """The files and caches that nothing will name once the catalog has forgotten the garbage."""
+        gone = {schema.revisions: self.revisions, schema.versions: self.versions}
+        left = {table: [r for r in self._rows[table] if (r.name, r.number) not in gone[table]] for table in gone}
+        needed = Contents(self._rows | left).files().keys() | foreign
+        unused = [
+            p for folder in (store.files.folder, store.files.cache) for p in folder.glob("*") if p.name not in needed
+        ]
+        return [path for path in unused if path.stat().st_mtime_ns <= self._cutoff]
+
+    def forget(self, store: Repository) -> None:
+        if not (self.revisions or self.versions or self.last_releases):
+            return
+        with store.catalog.write() as db:
+            _update(db, schema.revisions, self.revisions, content=None)
+            _update(db, schema.versions, self.versions, file=None, attachments={})
+            db.execute(
+                schema.releases.update().where(schema.releases.c.id.in_(self.last_releases)).values(previous=None)
+            )
+            log_event(db, "gc", "store", revisions=_refs(self.revisions), versions=_refs(self.versions))
+
+
+def _update(db: sa.Connection, table: sa.Table, rows: set[Numbered], **values: Any) -> None:
+    for name, number in rows:
+        db.execute(table.update().where(table.c.name == name, table.c.number == number).values(values))
+
+
+def _feast_folders(store: Repository, removed: list[Path], grace: int) -> list[Path]:
+    """Feast's unused folders of hard links. While they take no room they stay, for clients that still read them."""
+    gone = set(removed)
+    kept = {path.stat().st_ino for path in store.files.folder.glob("*") if path not in gone} if grace else set()
+    unused = feast_registry.unused_folders(store)
+    return [folder for folder in unused if not kept.issuperset(link.stat().st_ino for link in folder.iterdir())]
+
+
+def _refs(rows: set[Numbered]) -> list[str]:
+    return [f"{name}@{number}" for name, number in sorted(rows)]
+
+
+def _size(paths: list[Path]) -> int:
+    return sum(file.stat().st_size for path in paths for file in [path, *path.rglob("*")] if file.is_file())
+
+
+def _remove(paths: Iterable[Path]) -> None:
+    for path in paths:
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink(missing_ok=True)

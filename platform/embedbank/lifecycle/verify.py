@@ -1,0 +1,114 @@
+"""Reading all of a store to see that it is whole, and mending what can be mended."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from embedbank import feast_registry, progress
+from embedbank.catalog import schema
+from embedbank.embeddings.releases import list_embeddings
+from embedbank.errors import DamagedError
+from embedbank.kernels import in_parallel
+from embedbank.lifecycle.backup import open_backup
+from embedbank.lifecycle.contents import Contents, fault_of, held_still
+from embedbank.storage.repository import Repository
+from embedbank.tables.revisions import list_tables
+
+
+@dataclass(frozen=True)
+class Verification:
+    """`problems` remain; `repairs` were made. It is true if there are no problems."""
+
+    files: int
+    problems: list[str]
+    repairs: list[str]
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+def verify(store: Repository, *, backup: str | os.PathLike[str] | None = None) -> Verification:
+    """Check the catalog, and every file and cache against its checksum.
+
+    Damaged caches and Feast's view of the store are rebuilt. Missing or damaged files are reported with what needs
+    them, or replaced if the folder `backup` has them.
+    """
+    spare = None if backup is None else open_backup(backup).files
+    with held_still(store) as (contents, folder), progress.task("Verifying"):
+        needs = contents.files()
+        faults = in_parallel(fault_of, [folder / name for name in needs])
+    problems, repairs = [*_database_faults(store), *_dangling(contents)], []
+    for (name, users), fault in zip(needs.items(), faults, strict=True):
+        if fault and spare and fault_of(spare.path(name)) is None:
+            with store.writing():
+                store.files.put(partial(shutil.copyfile, spare.path(name)), "".join(Path(name).suffixes))
+            repairs.append(f"{store.files.path(name)} was {fault}, and is restored from the backup.")
+        elif fault:
+            more = f" and {len(users) - 5} more" if len(users) > 5 else ""
+            problems.append(f"{store.files.path(name)} is {fault}. It is needed by {', '.join(users[-5:])}{more}.")
+    caches = sorted(store.files.cache.glob("*/*"))
+    for cache, whole in zip(
+        caches, in_parallel(partial(store.files.cache_is_whole, thorough=True), caches), strict=True
+    ):
+        if not whole and cache.exists():
+            shutil.rmtree(cache, ignore_errors=True)
+            if cache.exists():
+                problems.append(f"The cache {cache} is damaged and cannot be removed.")
+            else:
+                repairs.append(f"The cache {cache} was damaged, and is built anew.")
+    if repairs:
+        store.forget()
+    if not problems and os.access(store.state, os.W_OK):
+        with store.writing():
+            _build_caches(store)
+            feast_registry.repair(store, thorough=bool(repairs))
+    return Verification(len(needs), problems, repairs)
+
+
+def _database_faults(store: Repository) -> list[str]:
+    if not store.catalog.embedded:
+        return []
+    with store.catalog.read() as db:
+        found = db.exec_driver_sql("PRAGMA integrity_check").scalars().all()
+    return [f"The catalog is damaged: {line}. Restore the store from a backup." for line in found if line != "ok"]
+
+
+def _dangling(contents: Contents) -> Iterator[str]:
+    """Whatever points to a revision, release or version that the catalog does not hold."""
+    rows = contents.rows
+    held = {("table", row.name, row.number) for row in rows[schema.revisions] if row.content is not None}
+    held |= {("embedding", row.name, row.number) for row in rows[schema.versions] if row.file is not None}
+    wanted = {("table", row.name, row.revision): f"table {row.name}" for row in rows[schema.tables]}
+    releases = {row.id: row for row in rows[schema.releases]}
+    for embedding in rows[schema.embeddings]:
+        at = embedding.release
+        while at in releases:
+            release = releases.pop(at)
+            wanted |= {("embedding", release.name, n): f"release {at} of {release.name}" for n in release.versions}
+            at = release.previous
+        if at is not None:
+            yield f"The catalog lacks release {at} of {embedding.name}."
+    for use in rows[schema.uses]:
+        if not (use.kind == "table" and use.follows):
+            user = f"{use.user_kind.replace('_', ' ')} {use.user_name}@{use.user_number}"
+            wanted |= {(use.kind, use.name, number): user for number in use.numbers}
+    for kind, name, number in sorted(wanted.keys() - held):
+        yield f"The catalog lacks {kind} {name}@{number}. It is needed by {wanted[kind, name, number]}."
+
+
+def _build_caches(store: Repository) -> None:
+    """Those of the current tables and releases. Others are built on first use."""
+    with suppress(DamagedError):
+        for table in list_tables(store):
+            for segment in table.segments:
+                _ = segment.columns, segment.runs(table.definition.sort_key)
+        for release in list_embeddings(store):
+            _ = [version.contents for version in release.versions]
