@@ -4,6 +4,8 @@ import pytest
 
 import embedbank as eb
 
+pytest_plugins = ["tests.servers"]
+
 
 @pytest.fixture
 def store(tmp_path):

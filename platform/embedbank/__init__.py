@@ -1,0 +1,72 @@
+"""Train, version and share ID embeddings without leaking the future. Start with `Store`."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from embedbank.errors import (
+    CatalogError,
+    ConflictError,
+    DamagedError,
+    EmbedbankError,
+    InputError,
+    LeakageError,
+    NotFoundError,
+    PromotionRefused,
+)
+
+if TYPE_CHECKING:
+    from embedbank.client import Client
+    from embedbank.joins.features import Calendar, Columns, History, Pool, Vectors, Window
+    from embedbank.joins.results import TrainingSet
+    from embedbank.models import Model, Report
+    from embedbank.pipeline import run
+    from embedbank.store import Store
+    from embedbank.trainers.protocol import Learned, Trainer, TrainingData
+
+# Each name loads its module on first use, so that the client and `--help` never wait for the rest.
+_MODULES = {
+    "client": ["Client"],
+    "joins.features": ["Calendar", "Columns", "History", "Pool", "Vectors", "Window"],
+    "joins.results": ["TrainingSet"],
+    "models": ["Model", "Report"],
+    "pipeline": ["run"],
+    "store": ["Store"],
+    "trainers.protocol": ["Learned", "Trainer", "TrainingData"],
+}
+
+__all__ = [
+    "Calendar",
+    "CatalogError",
+    "Client",
+    "Columns",
+    "ConflictError",
+    "DamagedError",
+    "EmbedbankError",
+    "History",
+    "InputError",
+    "LeakageError",
+    "Learned",
+    "Model",
+    "NotFoundError",
+    "Pool",
+    "PromotionRefused",
+    "Report",
+    "Store",
+    "Trainer",
+    "TrainingData",
+    "TrainingSet",
+    "Vectors",
+    "Window",
+    "run",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"embedbank.{module}"), name)
+    raise AttributeError(f"module 'embedbank' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -26,7 +26,7 @@ def inline(function: Callable[P, R]) -> Callable[P, R]:
     return function
 
 
-def kernel(function: Callable[P, R]) -> Callable[P, R]:
+def kernel(function: Callable[P, R], **options: Any) -> Callable[P, R]:
     """Compile a loop over NumPy arrays on first use, cache it on disk, and run it without the GIL."""
 
     @functools.cache
@@ -36,13 +36,18 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
 
             while _helpers:
                 numba.extending.register_jitable(forceinline=True, error_model="numpy")(_helpers.pop())
-            return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+            return numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         return compiled()(*args, **kwargs)
 
     return call
+
+
+def fast_kernel(function: Callable[P, R]) -> Callable[P, R]:
+    """A kernel whose float sums may be reordered, so that they vectorise."""
+    return kernel(function, fastmath={"reassoc", "contract"})
 
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T], *, rows: int = PARALLEL_ROWS) -> list[R]:

@@ -1,0 +1,3 @@
+from embedbank.cli import main
+
+main()

@@ -1,0 +1,126 @@
+"""Connections and transactions, on SQLite or PostgreSQL."""
+
+import os
+import threading
+import uuid
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import orjson
+import sqlalchemy as sa
+
+from embedbank.catalog.schema import FORMAT, meta
+from embedbank.errors import CatalogError, InputError, require
+
+WAIT_SECONDS = 120
+"""How long a writer waits for its turn on SQLite."""
+
+_MIGRATION_LOCK = 0x656D6264
+_migrating = threading.Lock()  # Alembic keeps its context in module globals.
+_engines: weakref.WeakSet[sa.Engine] = weakref.WeakSet()
+os.register_at_fork(after_in_child=lambda: [engine.dispose(close=False) for engine in _engines])
+
+
+def _to_json(value: Any) -> str:
+    return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS).decode()
+
+
+def _engine(url: sa.URL) -> sa.Engine:
+    shared: dict[str, Any] = {"json_serializer": _to_json, "json_deserializer": orjson.loads, "max_overflow": -1}
+    if url.get_backend_name() == "postgresql":
+        require("psycopg", "postgres")
+        url = url.set(drivername="postgresql+psycopg")
+        return sa.create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10}, **shared)
+    # The rollback journal, unlike WAL, lets a store be copied with `cp` and read from a read-only folder.
+    engine = sa.create_engine(url, connect_args={"timeout": WAIT_SECONDS, "isolation_level": None}, **shared)
+    sa.event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous = EXTRA"))
+    return engine
+
+
+def parse_url(text: str) -> sa.URL:
+    """A PostgreSQL URL given by a user."""
+    try:
+        url = sa.make_url(text)
+    except (sa.exc.ArgumentError, ValueError):
+        url = None
+    if url is None or url.get_backend_name() not in ("postgresql", "postgres"):
+        raise InputError("The catalog must be a URL such as postgresql://user@host/database, or left out for SQLite.")
+    return url.set(drivername="postgresql+psycopg")
+
+
+class Catalog:
+    """The database that says what a store holds. Readers never wait long; writers take turns."""
+
+    def __init__(self, url: sa.URL) -> None:
+        self.url = url.render_as_string(hide_password=False)
+        self.engine = _engine(url)
+        self.embedded = self.engine.name == "sqlite"
+        _engines.add(self.engine)
+        weakref.finalize(self, self.engine.dispose)
+
+    @contextmanager
+    def read(self) -> Iterator[sa.Connection]:
+        """A connection that sees what is committed."""
+        try:
+            with self.engine.connect() as db:
+                yield db
+        except sa.exc.DBAPIError as error:
+            if isinstance(error, sa.exc.IntegrityError | sa.exc.ProgrammingError):
+                raise
+            cause = str(error.orig).partition("\n")[0]
+            raise CatalogError(f"The catalog at {self.engine.url} cannot be used: {cause}") from error
+
+    @contextmanager
+    def write(self) -> Iterator[sa.Connection]:
+        """A transaction that has the catalog to itself, and commits whole or not at all."""
+        with self._transaction() as db:
+            db.execute(meta.update().values(generation=meta.c.generation + 1))
+            yield db
+
+    def generation(self) -> int:
+        """A number that grows with every write, so that a reader can tell when to look again."""
+        with self.read() as db:
+            return db.execute(sa.select(meta.c.generation)).scalar_one()
+
+    def open(self, root: Path) -> sa.Row[Any]:
+        """Create or migrate the catalog if it needs that, and return its `meta` row."""
+        with self.read() as db:
+            row = self._meta(db)
+        if row is None or row.format < FORMAT:
+            row = self._migrate(root)
+        if row.format > FORMAT:
+            raise CatalogError(
+                f"The store at {root} has format {row.format}, and this embedbank reads up to {FORMAT}. "
+                "Upgrade embedbank to open it."
+            )
+        return row
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sa.Connection]:
+        with self.read() as db:
+            if self.embedded:
+                db.exec_driver_sql("BEGIN IMMEDIATE")
+            yield db
+            db.commit()
+
+    @staticmethod
+    def _meta(db: sa.Connection) -> sa.Row[Any] | None:
+        return db.execute(sa.select(meta)).first() if db.dialect.has_table(db, meta.name) else None
+
+    def _migrate(self, root: Path) -> sa.Row[Any]:
+        from alembic import command
+        from alembic.config import Config
+
+        with self._transaction() as db:
+            if not self.embedded:
+                db.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+            config = Config(attributes={"connection": db})
+            config.set_main_option("script_location", "embedbank.catalog:migrations")
+            with _migrating:
+                command.upgrade(config, "head")
+            if not db.execute(meta.update().values(format=FORMAT)).rowcount:
+                db.execute(meta.insert().values(id=uuid.uuid4().hex, format=FORMAT, generation=0, root=str(root)))
+            return db.execute(sa.select(meta)).one()

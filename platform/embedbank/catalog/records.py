@@ -1,0 +1,98 @@
+"""Names, numbers and the bookkeeping that every kind of write shares."""
+
+import re
+import time
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import sqlalchemy as sa
+
+from embedbank.catalog import schema
+from embedbank.errors import ConflictError, InputError, NotFoundError, suggest
+
+MAX_NAME = 128
+_NAME = re.compile(r"[^\W_]+(?:[_-][^\W_]+)*")
+
+
+@dataclass(frozen=True)
+class Use:
+    """A table's revision and columns, or an embedding's versions, that a model or training set reads."""
+
+    kind: Literal["table", "embedding"]
+    name: str
+    numbers: tuple[int, ...]
+    columns: tuple[str, ...] = ()
+    follows: bool = False
+
+
+def check_name(name: object, what: str) -> str:
+    """Refuse a name that would not do as a Feast view, a folder and a part of a URL."""
+    if not isinstance(name, str) or len(name) > MAX_NAME or not _NAME.fullmatch(name):
+        raise InputError(
+            f"{str(name)[: 2 * MAX_NAME]!r} cannot name a {what}. Use up to {MAX_NAME} letters and digits, "
+            "with single '_' or '-' between them."
+        )
+    return name
+
+
+def split_ref(ref: str) -> tuple[str, int | None]:
+    """The name and number of a reference.
+
+    >>> split_ref("user@3"), split_ref("user")
+    (('user', 3), ('user', None))
+    """
+    match = re.fullmatch(r"([^@\0]+)(?:@v?([0-9]{1,9}))?", ref) if isinstance(ref, str) else None
+    if match is None:
+        raise InputError(f"{ref!r} is not a reference. Write a name, or a name and a number such as 'user@3'.")
+    return match[1], int(match[2]) if match[2] else None
+
+
+def claim_name(db: sa.Connection, name: str, kind: Literal["table", "embedding"], views: Iterable[str] = ()) -> None:
+    """Refuse a name that a table, an embedding or one of the user's own `views` has. To Feast all are views."""
+    holders = {
+        "table": db.scalars(sa.select(schema.tables.c.name)).all(),
+        "embedding": db.scalars(sa.select(schema.embeddings.c.name)).all(),
+        "Feast view": views,
+    }
+    for other_kind, names in holders.items():
+        for taken in names:
+            if taken.casefold() == name.casefold() and (taken, other_kind) != (name, kind):
+                raise ConflictError(
+                    f"The {other_kind} {taken!r} has that name already; letter case does not count. "
+                    f"Choose another name for this {kind}."
+                )
+
+
+def not_found(db: sa.Connection, table: sa.Table, what: str, name: str, number: int | None = None) -> NotFoundError:
+    """The error for a name, or a number of a name, that `table` lacks."""
+    names = sorted(db.scalars(sa.select(table.c.name).distinct()))
+    if name in names and number is not None:
+        return NotFoundError(f"There is no {what} {name}@{number}. Ask for {name!r} to get the current one.")
+    hint = suggest(name, names) or (f" The store has: {', '.join(names[:30])}." if names else " The store has none.")
+    return NotFoundError(f"There is no {what} {name!r}.{hint}")
+
+
+def next_number(db: sa.Connection, table: sa.Table, name: str) -> int:
+    """The number that the next revision, version, model or training set of this name takes."""
+    return (db.scalar(sa.select(sa.func.max(table.c.number)).where(table.c.name == name)) or 0) + 1
+
+
+def record_uses(
+    db: sa.Connection, kind: Literal["model", "training_set"], name: str, number: int, uses: Iterable[Use]
+) -> None:
+    """Note what a model or training set reads, which keeps it from being dropped or collected."""
+    for use in uses:
+        db.execute(schema.uses.insert().values(user_kind=kind, user_name=name, user_number=number, **asdict(use)))
+
+
+def log_event(db: sa.Connection, action: str, subject: str, **detail: Any) -> None:
+    """Add a line to the store's log, in the transaction of the change itself."""
+    db.execute(schema.log.insert().values(at=time.time_ns(), action=action, subject=subject, detail=detail))
+
+
+def upsert_named(db: sa.Connection, table: sa.Table, name: str, **values: Any) -> None:
+    """Insert the row of a name, or update it with those values that are not None."""
+    given = {column: value for column, value in values.items() if value is not None}
+    if not db.execute(table.update().where(table.c.name == name).values(given)).rowcount:
+        db.execute(table.insert().values(name=name, **given))

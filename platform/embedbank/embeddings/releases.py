@@ -1,0 +1,136 @@
+"""A release: the versions of one space, in order of `as_of`. An embedding's name points to one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+from numpy.typing import NDArray
+
+from embedbank.catalog import schema
+from embedbank.catalog.records import not_found, split_ref
+from embedbank.embeddings.versions import Version
+from embedbank.errors import NotFoundError
+from embedbank.storage.repository import Repository
+
+
+@dataclass(frozen=True, eq=False)
+class Release:
+    """One without an `id` exists only in memory. A `pinned` one stands for a single version asked for by number."""
+
+    name: str
+    key: str
+    versions: Sequence[Version]
+    id: int | None = None
+    pinned: bool = False
+
+    @property
+    def newest(self) -> Version:
+        return self.versions[-1]
+
+    @property
+    def dim(self) -> int:
+        return self.newest.dim
+
+    @property
+    def numbers(self) -> tuple[int, ...]:
+        return tuple(version.number for version in self.versions)
+
+    @cached_property
+    def _as_of(self) -> NDArray[np.int64]:
+        return np.array([version.as_of_ns for version in self.versions], np.int64)
+
+    def visible(self, times: Any) -> NDArray[np.int32]:
+        """The position of the newest version that each time may see, or -1 before the first."""
+        return (self._as_of.searchsorted(times, side="right") - 1).astype(np.int32)
+
+    def at(self, time: int) -> Version | None:
+        position = int(self.visible(time))
+        return self.versions[position] if position >= 0 else None
+
+
+def version_from_row(store: Repository, row: sa.Row[Any], *, promoted: bool) -> Version:
+    if row.file is None:
+        raise NotFoundError(f"Version {row.name}@{row.number} was removed by gc. Ask for {row.name!r} instead.")
+    return Version(
+        name=row.name,
+        number=row.number,
+        space=row.space,
+        as_of_ns=row.as_of,
+        rows=row.rows,
+        fallback=np.array(row.fallback, np.float32),
+        info=row.info,
+        promoted=promoted,
+        file=row.file,
+        files=store.files,
+        attachments=row.attachments,
+        held=store.remember((row.name, row.number, row.file), list),
+    )
+
+
+_HEADS = sa.select(schema.embeddings, schema.releases.c.versions, schema.releases.c.previous).join(
+    schema.releases, schema.releases.c.id == schema.embeddings.c.release
+)
+
+
+def find_head(db: sa.Connection, name: str) -> sa.Row[Any] | None:
+    """An embedding's catalog row, with the `versions` and `previous` of its current release."""
+    return db.execute(_HEADS.where(schema.embeddings.c.name == name)).first()
+
+
+def head(db: sa.Connection, name: str) -> sa.Row[Any]:
+    if (row := find_head(db, name)) is None:
+        raise not_found(db, schema.embeddings, "embedding", name)
+    return row
+
+
+def load_release(
+    store: Repository,
+    db: sa.Connection,
+    current: sa.Row[Any],
+    numbers: Sequence[int] | None = None,
+    *,
+    id: int | None = None,
+    pinned: bool = False,
+) -> Release:
+    """These versions of the embedding whose head is `current`; by default, its current release."""
+    if numbers is None:
+        numbers, id = current.versions, current.release
+    columns = schema.versions.c
+    found = db.execute(sa.select(schema.versions).where(columns.name == current.name, columns.number.in_(numbers)))
+    rows = {row.number: row for row in found}
+    if absent := set(numbers) - rows.keys():
+        raise not_found(db, schema.versions, "version", current.name, min(absent))
+    versions = tuple(version_from_row(store, rows[number], promoted=number in current.versions) for number in numbers)
+    return Release(current.name, current.key, versions, id, pinned)
+
+
+def open_release(store: Repository, ref: str) -> Release:
+    """An embedding's current release (`"user"`), or one version of it, pinned (`"user@3"`)."""
+    name, number = split_ref(ref)
+    with store.catalog.read() as db:
+        return load_release(store, db, head(db, name), None if number is None else [number], pinned=number is not None)
+
+
+def release_by_id(store: Repository, id: int) -> Release:
+    with store.catalog.read() as db:
+        row = db.execute(sa.select(schema.releases).where(schema.releases.c.id == id)).first()
+        if row is None:
+            raise NotFoundError(f"There is no release {id}.")
+        return load_release(store, db, head(db, row.name), row.versions, id=id)
+
+
+def list_versions(store: Repository, name: str) -> list[Version]:
+    """All versions of an embedding, promoted or not, by number."""
+    columns = schema.versions.c
+    kept = sa.select(columns.number).where(columns.name == name, columns.file.is_not(None)).order_by(columns.number)
+    with store.catalog.read() as db:
+        return list(load_release(store, db, head(db, name), db.scalars(kept).all()).versions)
+
+
+def list_embeddings(store: Repository) -> list[Release]:
+    """The current release of every embedding, by name."""
+    with store.catalog.read() as db:
+        return [load_release(store, db, row) for row in db.execute(_HEADS.order_by(schema.embeddings.c.name)).all()]

@@ -1,0 +1,140 @@
+"""The as-of join: find each label's row number first, then gather each column once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from embedbank.joins.features import Columns
+from embedbank.joins.request import Answer, Request, nullable
+from embedbank.kernels import in_parallel, kernel, slices
+from embedbank.tables.key_index import frozen
+from embedbank.tables.keys import whole
+from embedbank.tables.revisions import STATIC, Table
+from embedbank.tables.segments import Runs, Segment
+from embedbank.tables.sorting import Indices, group
+
+_LANES = 64
+
+
+@dataclass(frozen=True)
+class Picked:
+    """Rows of a table: some of each segment, then `order` over all of them together. Null indices give nulls."""
+
+    parts: Sequence[tuple[Segment, pa.Array]]
+    order: pa.Array | None = None
+
+    def column(self, name: str) -> pa.Array:
+        taken = [pc.take(whole(segment.columns[name]), rows, boundscheck=False) for segment, rows in self.parts]
+        joined = taken[0] if len(taken) == 1 else pa.concat_arrays(taken)
+        return joined if self.order is None else pc.take(joined, self.order, boundscheck=False)
+
+
+@dataclass(frozen=True)
+class Match:
+    """The row that each label gets, and whether it has one that is still alive, or one past its TTL."""
+
+    picked: Picked
+    found: NDArray[np.bool_]
+    expired: int
+
+
+@kernel
+def _search(runs: Any, asked: Any, starts: Any, usable_from: Any, out: Any) -> None:
+    """The last position of each row's run that is usable at its time, or -1.
+
+    Rows are searched side by side, a step at a time, so that their cache misses overlap.
+    """
+    low, size = np.empty(_LANES, np.int64), np.empty(_LANES, np.int64)
+    for block in range(0, len(runs), _LANES):
+        lanes, longest = min(_LANES, len(runs) - block), 0
+        for lane in range(lanes):
+            run = runs[block + lane]
+            low[lane] = starts[run] if run >= 0 else 0
+            size[lane] = starts[run + 1] - starts[run] if run >= 0 else 1
+            longest = max(longest, size[lane])
+        while longest > 1:
+            for lane in range(lanes):
+                half = size[lane] >> 1
+                low[lane] += half * (usable_from[low[lane] + half] <= asked[block + lane])
+                size[lane] -= half
+            longest -= longest >> 1
+        for lane in range(lanes):
+            usable = (runs[block + lane] >= 0) & (usable_from[low[lane]] <= asked[block + lane])
+            out[block + lane] = (low[lane] + 1) * usable - 1
+
+
+def _positions(runs: Runs, keys: list[pa.Array], times: NDArray[np.int64]) -> Indices:
+    positions = np.full(len(times), -1)
+
+    def search(rows: slice) -> None:
+        found = runs.find([column[rows] for column in keys], len(times[rows]))
+        _search(found, frozen(times[rows]), runs.starts, runs.usable_from, positions[rows])
+
+    if runs.starts[-1]:
+        in_parallel(search, slices(len(times)))
+    return positions
+
+
+def earlier_by(times: NDArray[np.int64], length: int) -> NDArray[np.int64]:
+    """`times - length`, stopping at the earliest time that there is."""
+    return np.maximum(times, STATIC + length) - length
+
+
+def match(table: Table, by: tuple[str, ...], keys: list[pa.Array], times: NDArray[np.int64]) -> Match:
+    """For each key and time, the row with the newest time among those known by then."""
+    ttl, count = table.definition.ttl, len(times)
+    if table.definition.time is None:
+        times = np.zeros(count, np.int64)
+    winner, rows = np.full(count, -1, np.int32), np.zeros(count, np.int64)
+    newest, known = np.full((2, count), STATIC) if len(table.segments) > 1 else (rows, rows)
+    for number, segment in enumerate(table.segments):
+        runs = segment.runs(by)
+        positions = _positions(runs, keys, times)
+        if len(table.segments) > 1:
+            hits = np.flatnonzero(positions >= 0)
+            at, since = runs.times.take(positions[hits]), runs.known.take(positions[hits])
+            wins = (at > newest[hits]) | ((at == newest[hits]) & (since >= known[hits]))
+            hits = hits[wins]
+            winner[hits], rows[hits], newest[hits], known[hits] = (
+                number,
+                runs.rows(positions[hits]),
+                at[wins],
+                since[wins],
+            )
+        elif runs.starts[-1]:
+            winner, rows = (positions >= 0).astype(np.int32) - 1, runs.rows(positions)
+            newest = rows if ttl is None else runs.times.take(positions)
+    found = matched = winner >= 0
+    if ttl is not None:
+        found = matched & (newest >= earlier_by(times, ttl))
+    expired = int(np.count_nonzero(matched) - np.count_nonzero(found))
+    return Match(_pick(table.segments, winner, rows, found), found, expired)
+
+
+def _pick(segments: Sequence[Segment], winner: NDArray[np.int32], rows: Indices, found: NDArray[np.bool_]) -> Picked:
+    if len(segments) == 1:
+        return Picked([(segments[0], nullable(rows, found))])
+    order, starts = group(winner, len(segments))
+    place = np.empty_like(order)
+    place[order] = np.arange(len(order))
+    parts = zip(segments, np.split(rows.take(order), starts[1:]), strict=False)
+    used = [(segment, nullable(own)) for segment, own in parts if len(own) or segment is segments[0]]
+    return Picked(used, nullable(place, found))
+
+
+def join_columns(features: Sequence[Columns], request: Request, answer: Answer) -> None:
+    """Answer features that share one table and key."""
+    first: Any = features[0]
+    matched = match(first.table, first.by, request.keys(first.key), request.times)
+    wanted = [(feature.prefix + column, column) for feature in features for column in feature.columns or ()]
+    for segment, _ in matched.picked.parts:
+        _ = segment.columns  # Mapped once, before the threads start.
+    values = in_parallel(matched.picked.column, [column for _, column in wanted], rows=len(request))
+    found = int(np.count_nonzero(matched.found))
+    for (name, _), column in zip(wanted, values, strict=True):
+        answer.add(name, column, found=found, expired=matched.expired)

@@ -1,0 +1,139 @@
+"""An open store folder: what every layer needs in order to read and write."""
+
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+
+from embedbank.catalog import schema
+from embedbank.catalog.database import Catalog, parse_url
+from embedbank.errors import ConflictError, DamagedError, InputError, NotFoundError
+from embedbank.storage.disk import locked, writing_to
+from embedbank.storage.files import Files
+
+T = TypeVar("T")
+
+SETTINGS = "embedbank.yaml"
+FEAST_SETTINGS = "feature_store.yaml"
+STATE = ".embedbank"
+KEPT_OPEN = 512
+"""How many segments and versions a store keeps mapped between calls."""
+
+
+def is_store(root: Path) -> bool:
+    return any((root / name).exists() for name in (FEAST_SETTINGS, SETTINGS, STATE))
+
+
+class Repository:
+    """The catalog and files of one store. `Store` adds the verbs, and fills in the hooks at the end."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.root = Path(path).expanduser().resolve()
+        if not is_store(self.root):
+            raise NotFoundError(f"{self.root} is not a store. Make one with `embedbank init DIR` or Store.create.")
+        self.state = self.root / STATE
+        if not (self.state / ".gitignore").exists():
+            with writing_to(self.root):
+                self.state.mkdir(exist_ok=True)
+                (self.state / ".gitignore").write_text("*\n")
+        self.files = Files(self.state)
+        self.catalog = Catalog(self._catalog_url())
+        self._claim(self.catalog.open(self.root))
+        self._thread = threading.local()
+        self._opened: OrderedDict[Hashable, Any] = OrderedDict()
+        self._opening = threading.Lock()
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return type(self), (self.root,)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Surround the files and the transaction of one write, so that clean-ups leave the files alone."""
+        if getattr(self._thread, "writing", False):
+            yield
+            return
+        self.files.sweep()
+        with self._turn(shared=True):
+            yield
+            self.after_write()
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """Wait for the writes in flight, and hold new ones back."""
+        with self._turn(shared=False):
+            self.files.sweep()
+            yield
+
+    def remember(self, key: Hashable, make: Callable[[], T]) -> T:
+        """The immutable thing that `key` stands for, made once and kept while it is among the last ones used."""
+        with self._opening:
+            if key in self._opened:
+                self._opened.move_to_end(key)
+                return self._opened[key]
+        made = make()
+        with self._opening:
+            made = self._opened.setdefault(key, made)
+            if len(self._opened) > KEPT_OPEN:
+                self._opened.popitem(last=False)
+        return made
+
+    def forget(self) -> None:
+        """Drop what is mapped, so that the next read opens the files again."""
+        with self._opening:
+            self._opened.clear()
+
+    @contextmanager
+    def _turn(self, *, shared: bool) -> Iterator[None]:
+        with writing_to(self.state):
+            (writers := self.state / "writers.lock").touch()
+        with ExitStack() as stack:
+            with locked(self.state):  # Queueing here keeps a stream of writers from starving a clean-up.
+                stack.enter_context(locked(writers, shared=shared))
+            self._thread.writing = True
+            stack.callback(setattr, self._thread, "writing", False)
+            yield
+
+    def _catalog_url(self) -> sa.URL:
+        if (path := self.root / SETTINGS).exists():
+            import yaml
+
+            try:
+                settings = dict(yaml.safe_load(path.read_bytes()) or {})
+            except (yaml.YAMLError, TypeError, ValueError) as error:
+                raise InputError(f"{path} should hold `catalog: URL` and cannot be read: {error}") from error
+            if settings.get("catalog"):
+                return parse_url(os.path.expandvars(settings["catalog"]))
+        database = self.state / "catalog.db"
+        if not database.exists() and self.files.folder.exists():
+            raise DamagedError(f"The store at {self.root} has files but no catalog. Restore {database} from a backup.")
+        return sa.URL.create("sqlite", database=str(database))
+
+    def _claim(self, meta: sa.Row[Any]) -> None:
+        """Tie a PostgreSQL catalog to one folder: a second folder would hold only some of the files."""
+        if self.catalog.embedded or meta.root == str(self.root):
+            return
+        if (home := Path(meta.root) / STATE).exists() and not home.samefile(self.state):
+            raise ConflictError(
+                f"This PostgreSQL catalog belongs to the store at {meta.root}. A copy needs a database of its own: "
+                "use `embedbank backup` and `embedbank restore`."
+            )
+        with self.catalog.write() as db:
+            db.execute(schema.meta.update().values(root=str(self.root)))
+
+    def after_write(self) -> None:
+        """Bring whatever mirrors the catalog up to date."""
+
+    def foreign_table(self, name: str) -> Any:
+        """The `Table` of a view that the user declared to Feast, or None."""
+
+    def foreign_names(self) -> Iterable[str]:
+        """The names of the views that the user declared to Feast."""
+        return ()
+
+    def check_promotion(self, current: Any, candidate: Any) -> None:
+        """Raise `PromotionRefused` if the `candidate` release must not replace the `current` one."""

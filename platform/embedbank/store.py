@@ -1,0 +1,84 @@
+"""The store: one object, opened from a folder, with every verb."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Self
+
+from embedbank import feast_registry
+from embedbank.catalog.database import parse_url
+from embedbank.embeddings import publishing, releases
+from embedbank.errors import ConflictError, EmbedbankError
+from embedbank.joins import saved, snapshot, training_set
+from embedbank.storage.disk import writing_to
+from embedbank.storage.repository import SETTINGS, STATE, Repository, is_store
+from embedbank.tables import adding, revisions
+
+
+class Store(Repository):
+    """A Feast repository with tables, embeddings and models in it.
+
+    `Store(path)` opens a store, or a Feast repository that is not yet one. `Store.create(path)` makes a new one.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        super().__init__(path)
+        feast_registry.repair(self)
+
+    def __repr__(self) -> str:
+        return f"Store({str(self.root)!r})"
+
+    @classmethod
+    def create(cls, path: str | os.PathLike[str], *, catalog: str | None = None, exist_ok: bool = False) -> Self:
+        """Make a store in a folder. `catalog` is a PostgreSQL URL, in which `${NAME}` reads the environment."""
+        root = Path(path).expanduser()
+        if is_store(root) and not exist_ok:
+            raise ConflictError(f"{root} is a store already. Open it with Store({str(path)!r}).")
+        if is_store(root):
+            return cls(root)
+        if catalog is not None:
+            parse_url(os.path.expandvars(catalog))
+        with writing_to(root):
+            root.mkdir(parents=True, exist_ok=True)
+            if catalog is None:
+                (root / STATE).mkdir(exist_ok=True)
+            else:
+                (root / SETTINGS).write_text(f"catalog: {json.dumps(catalog)}\n")
+        try:
+            repository = Repository(root)
+        except EmbedbankError:
+            (root / SETTINGS).unlink(missing_ok=True)
+            shutil.rmtree(root / STATE, ignore_errors=True)
+            raise
+        feast_registry.configure(repository)
+        return cls(root)
+
+    # Tables
+    add_features = adding.add_features
+    add_events = adding.add_events
+    table = revisions.open_table
+    tables = revisions.list_tables
+
+    # Training sets
+    online = training_set.online
+    training_set = training_set.training_set
+    snapshot = snapshot.snapshot
+    saved_training_set = saved.saved_training_set
+    saved_training_sets = saved.list_training_sets
+
+    # Embeddings
+    publish = publishing.publish
+    promote = publishing.promote
+    rollback = publishing.rollback
+    versions = releases.list_versions
+
+    def after_write(self) -> None:
+        feast_registry.sync(self)
+
+    def foreign_table(self, name: str) -> revisions.Table | None:
+        return feast_registry.foreign_table(self, name)
+
+    def foreign_names(self) -> Iterable[str]:
+        return feast_registry.foreign_names(self)

@@ -1,0 +1,109 @@
+"""The verbs that put users' data into tables."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from types import EllipsisType
+from typing import Any, Literal, Unpack
+
+from embedbank.catalog.records import check_name
+from embedbank.errors import InputError
+from embedbank.storage.repository import Repository
+from embedbank.tables.definition import Definition
+from embedbank.tables.reading import ReadOptions, read_batches
+from embedbank.tables.revisions import Table, revision_row
+from embedbank.tables.times import duration
+from embedbank.tables.writing import Mode, write
+
+
+def names(columns: str | Sequence[str] | None) -> tuple[str, ...]:
+    """One column name or several, as a tuple."""
+    return (columns,) if isinstance(columns, str) else tuple(columns or ())
+
+
+def add_features(
+    store: Repository,
+    name: str,
+    data: Any,
+    *,
+    key: str | Sequence[str] | EllipsisType = ...,
+    time: str | EllipsisType | None = ...,
+    known_at: str | EllipsisType | None = ...,
+    delay: Any = ...,
+    ttl: Any = ...,
+    timezone: str | EllipsisType | None = ...,
+    mode: Mode = None,
+    owner: str | None = None,
+    description: str | None = None,
+    **reading: Unpack[ReadOptions],
+) -> Table:
+    """Store snapshots of entities: a row asked at `t` gets its key's newest row known by `t`.
+
+    `data` is a path, a glob, a database URL with `query=`, or a pandas, Polars or Arrow table. Without `time` the
+    table is static. A row is known at `known_at`, or else `delay` after its time, and expires `ttl` after its time.
+    Other rows under a name that exists need a `mode`; the options that are then left out keep their values.
+    """
+    given = {"keys": key, "time": time, "known_at": known_at, "delay": delay, "ttl": ttl, "timezone": timezone}
+    return _add(store, name, data, _define(store, name, "features", given), mode, owner, description, reading)
+
+
+def add_events(
+    store: Repository,
+    name: str,
+    data: Any,
+    *,
+    ids: str | Sequence[str] | EllipsisType = ...,
+    time: str | EllipsisType = ...,
+    known_at: str | EllipsisType | None = ...,
+    delay: Any = ...,
+    timezone: str | EllipsisType | None = ...,
+    mode: Mode = None,
+    owner: str | None = None,
+    description: str | None = None,
+    **reading: Unpack[ReadOptions],
+) -> Table:
+    """Store things that happened, each with one or more `ids`, for windows, pooled history and trainers.
+
+    The other options are those of `add_features`.
+    """
+    given = {"keys": ids, "time": time, "known_at": known_at, "delay": delay, "timezone": timezone}
+    return _add(store, name, data, _define(store, name, "events", given), mode, owner, description, reading)
+
+
+def _add(
+    store: Repository,
+    name: str,
+    data: Any,
+    definition: Definition,
+    mode: Mode,
+    owner: str | None,
+    description: str | None,
+    reading: ReadOptions,
+) -> Table:
+    batches = read_batches(
+        data, ids=definition.keys, times=definition.given_times, timezone=definition.timezone, **reading
+    )
+    return write(store, name, definition, batches, mode=mode, owner=owner, description=description)
+
+
+def _define(store: Repository, name: str, kind: Literal["features", "events"], given: dict[str, Any]) -> Definition:
+    """The definition that the options give, filled in from the table's own where it exists."""
+    fields = {option: value for option, value in given.items() if value is not ...}
+    if "keys" in fields:
+        fields["keys"] = names(fields["keys"])
+    if "delay" in fields:
+        fields["delay"] = duration(fields["delay"] or 0)
+    if fields.get("ttl") is not None:
+        fields["ttl"] = duration(fields["ttl"])
+    with store.catalog.read() as db:
+        row = revision_row(db, check_name(name, "table"))
+    inherited = row.content["definition"] if row and row.content["definition"]["kind"] == kind else {}
+    definition = Definition.from_json({**asdict(Definition(kind, ())), **inherited, "origin": None, **fields})
+    roles = definition.keys + definition.given_times[:1]
+    if not definition.keys:
+        raise InputError(f"Table {name!r} needs {'key' if kind == 'features' else 'ids'}=, its ID column or columns.")
+    if len(set(roles)) < len(roles) or definition.known_at in definition.keys:
+        raise InputError(f"Table {name!r} names a column twice among its keys and times. Give each column one role.")
+    if definition.time is None and (kind == "events" or definition.known_at or definition.delay or definition.ttl):
+        needs = "Events" if kind == "events" else "known_at, delay and ttl"
+        raise InputError(f"{needs} need time=, the column that says when each row of {name!r} happened.")
+    return definition

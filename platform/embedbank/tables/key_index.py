@@ -1,0 +1,156 @@
+"""Finding keys: a hash table made of plain arrays, so that it can be memory-mapped."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from embedbank.kernels import kernel
+from embedbank.tables.keys import INTEGER, TEXT, conform
+
+Positions = NDArray[np.int32]
+_DENSE, _HASHED_INTEGERS, _HASHED_TEXT = range(3)
+
+
+def frozen(array: NDArray[Any]) -> NDArray[Any]:
+    """A read-only view, as mapped arrays are. Kernels are compiled anew for each mix of writable arguments."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+def _integers(keys: pa.Array) -> NDArray[np.int64]:
+    """The values of an int64 array; those of nulls are arbitrary."""
+    return np.frombuffer(keys.buffers()[1] or b"", np.int64, len(keys), keys.offset * 8)
+
+
+def _bytes(keys: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
+    """Where each key's bytes start, and all the bytes."""
+    if keys.type == INTEGER or not len(keys):
+        return frozen(np.arange(0, 8 * len(keys) + 1, 8)), frozen(_integers(keys).view(np.uint8))
+    _, offsets, data = keys.buffers()
+    starts = np.frombuffer(offsets, np.int64, len(keys) + 1, keys.offset * 8)
+    return frozen(starts), frozen(np.frombuffer(data or b"", np.uint8))
+
+
+@kernel
+def _probe(slots: Any, starts: Any, data: Any, asked_starts: Any, asked: Any, found: Any, fill: Any) -> None:
+    """Find each asked key by linear probing. While the table is built, `fill` is `slots`, and takes the new keys."""
+    mask = len(slots) - 1
+    for row in range(len(found)):
+        state = np.uint64(0xCBF29CE484222325)
+        for at in range(asked_starts[row], asked_starts[row + 1]):
+            state = (state ^ np.uint64(asked[at])) * np.uint64(0x100000001B3)
+        state = (state ^ (state >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+        found[row] = np.int64(state >> np.uint64(33)) & mask
+    for row in range(len(found)):
+        first, slot = asked_starts[row], np.int64(found[row])
+        size = asked_starts[row + 1] - first
+        while slots[slot] >= 0:
+            start, end = starts[slots[slot]], starts[slots[slot] + 1]
+            if end - start == size:
+                differs = 0
+                for at in range(size):
+                    differs |= np.int64(data[start + at] ^ asked[first + at])
+                if differs == 0:
+                    break
+            slot = (slot + 1) & mask
+        found[row] = slots[slot]
+        if len(fill) and found[row] < 0:
+            fill[slot] = row
+
+
+_NO_FILL = np.empty(0, np.int32)
+
+
+class _Level:
+    """The positions of one column's distinct keys. Integers that lie close together need no hashing."""
+
+    def __init__(self, header: NDArray[Any], slots: NDArray[Any], starts: NDArray[Any], data: NDArray[Any]) -> None:
+        self.arrays = {"header": header, "slots": frozen(slots), "starts": frozen(starts), "data": frozen(data)}
+        self.layout, self.size, self.low = header.tolist()
+        self.type = TEXT if self.layout == _HASHED_TEXT else INTEGER
+
+    @classmethod
+    def build(cls, keys: pa.Array) -> Self:
+        size = len(keys)
+        if keys.type == INTEGER:
+            values = _integers(keys)
+            low, high = (int(values.min()), int(values.max())) if size else (0, 0)
+            if high - low < 8 * size + 100_000:
+                slots = np.full(high - low + 2, -1, np.int32)
+                slots[values - low] = np.arange(size, dtype=np.int32)
+                return cls(np.array([_DENSE, size, low]), slots, np.empty(0, np.int64), np.empty(0, np.uint8))
+        starts, data = _bytes(keys)
+        slots = np.full(2 << size.bit_length(), -1, np.int32)
+        _probe(frozen(slots), starts, data, starts, data, np.empty(size, np.int32), slots)
+        return cls(np.array([_HASHED_TEXT if keys.type == TEXT else _HASHED_INTEGERS, size, 0]), slots, starts, data)
+
+    def find(self, keys: pa.Array) -> Positions:
+        keys = conform(keys, self.type)
+        slots = self.arrays["slots"]
+        if self.layout == _DENSE:
+            # As unsigned numbers, keys below the range are above it too. The last slot is empty.
+            distance = (_integers(keys) - self.low).view(np.uint64)
+            found = slots.take(np.minimum(distance, len(slots) - 1, out=distance).view(np.int64))
+        else:
+            found = np.empty(len(keys), np.int32)
+            _probe(slots, self.arrays["starts"], self.arrays["data"], *_bytes(keys), found, _NO_FILL)
+        if keys.null_count:
+            found[keys.is_null().to_numpy(zero_copy_only=False)] = -1
+        return found
+
+
+def _pair(left: Positions, right: Positions, right_size: int) -> pa.Array:
+    """Two columns' positions as one integer key."""
+    return pa.array(left.astype(np.int64) * right_size + right, mask=(left < 0) | (right < 0))
+
+
+class KeyIndex:
+    """The position of each key, of one column or several. Columns come from `as_keys`; a null matches nothing."""
+
+    def __init__(self, levels: Sequence[_Level]) -> None:
+        self._levels = levels  # The first column; then each later column, and its pairs with all before it.
+
+    def __len__(self) -> int:
+        return self._levels[-1].size
+
+    @classmethod
+    def build(cls, columns: Sequence[pa.Array]) -> Self:
+        """Index keys that are distinct and not null: each one's position is its row."""
+        return cls([_Level.build(columns[0])]) if len(columns) == 1 else cls.encode(columns)[0]
+
+    @classmethod
+    def encode(cls, columns: Sequence[pa.Array], *, sort: bool = False) -> tuple[Self, Positions]:
+        """Index the distinct keys, sorted or in order of appearance, and give each row's position."""
+        levels: list[_Level] = []
+
+        def add(keys: pa.Array) -> Positions:
+            distinct = pc.unique(keys).drop_null()
+            levels.append(_Level.build(distinct.sort() if sort else distinct))
+            return levels[-1].find(keys)
+
+        positions = add(columns[0])
+        for column in columns[1:]:
+            right = add(column)
+            positions = add(_pair(positions, right, levels[-1].size))
+        return cls(levels), positions
+
+    def find(self, columns: Sequence[pa.Array]) -> Positions:
+        """The position of each row's key, or -1."""
+        positions = self._levels[0].find(columns[0])
+        for column, level, pairs in zip(columns[1:], self._levels[1::2], self._levels[2::2], strict=True):
+            positions = pairs.find(_pair(positions, level.find(column), level.size))
+        return positions
+
+    def to_arrays(self) -> dict[str, NDArray[Any]]:
+        return {f"{part}{at}": array for at, level in enumerate(self._levels) for part, array in level.arrays.items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
+        count = sum(name.startswith("header") for name in arrays)
+        parts = ("header", "slots", "starts", "data")
+        return cls([_Level(*(arrays[f"{part}{at}"] for part in parts)) for at in range(count)])

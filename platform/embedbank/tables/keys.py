@@ -1,0 +1,104 @@
+"""Keys are 64-bit integers or text, whatever type they arrive in, and never pass through floats."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from embedbank.errors import InputError
+
+INTEGER = pa.int64()
+TEXT = pa.large_string()
+
+
+def whole(values: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """One contiguous array, without a copy if it is one already."""
+    if not isinstance(values, pa.ChunkedArray):
+        return values
+    return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+
+
+def as_keys(values: Any, column: str) -> pa.Array:
+    """Any sequence of keys as an int64 or large_string array. NaN counts as null.
+
+    >>> as_keys([7.0, None], "user_id").to_pylist()
+    [7, None]
+    """
+    keys = whole(values) if isinstance(values, pa.Array | pa.ChunkedArray) else _to_arrow(values, column)
+    kind = keys.type
+    if kind in (INTEGER, TEXT):
+        return keys
+    if pa.types.is_dictionary(kind):
+        return as_keys(keys.dictionary_decode(), column)
+    if pa.types.is_floating(kind):
+        return _from_floats(keys, column)
+    if pa.types.is_integer(kind) or pa.types.is_null(kind) or (pa.types.is_decimal(kind) and kind.scale == 0):
+        try:
+            return keys.cast(INTEGER)
+        except pa.ArrowInvalid:
+            return keys.cast(TEXT)
+    if kind in (pa.string(), pa.string_view(), pa.bool_(), pa.date32()):
+        return keys.cast(TEXT)
+    if kind == pa.uuid():
+        return pa.array([key and str(key) for key in keys.to_pylist()], TEXT)
+    raise InputError(f"Column {column!r} holds {kind}, which cannot be a key. Keys are integers or text.")
+
+
+def conform(keys: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Keys in the type of those they are compared with. Text that spells no integer, such as '007', becomes null."""
+    if keys.type == kind:
+        return keys
+    if kind == TEXT:
+        return keys.cast(TEXT)
+    if (at := pc.index(pc.match_substring_regex(keys, r"^-?[0-9]+\.0*[1-9][0-9]*$"), True).as_py()) >= 0:
+        raise InputError(f"{keys[at].as_py()} cannot be a key here: these keys are integers.")
+    keys = pc.replace_substring_regex(keys, r"\.0+$", "")
+    digits = pc.utf8_ltrim(keys, "-")
+    fits = pc.or_(pc.less(pc.binary_length(digits), 19), pc.less_equal(digits, str(2**63 - 1)))
+    spelt = pc.and_(pc.match_substring_regex(keys, r"^(0|-?[1-9][0-9]{0,18})$"), fits)
+    return pc.if_else(spelt, keys, None).cast(INTEGER)
+
+
+def _to_arrow(values: Any, column: str) -> pa.Array:
+    if hasattr(values, "to_arrow"):
+        return whole(values.to_arrow())
+    if isinstance(values, str | numbers.Number):
+        values = [values]
+    elif isinstance(values, np.ndarray) and values.ndim != 1:
+        raise InputError(f"The keys of {column!r} must be one-dimensional; got shape {values.shape}.")
+    try:
+        return whole(pa.array(values, from_pandas=True))
+    except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
+        pass
+    try:
+        spelt = pa.array([_spell(key, column) for key in values], TEXT)
+    except (TypeError, UnicodeError) as error:
+        raise InputError(f"The keys of {column!r} must be a sequence of integers or text: {error}.") from error
+    return spelt
+
+
+def _spell(key: Any, column: str) -> str | None:
+    """One key of a mixed list, as text."""
+    if isinstance(key, float | np.floating):
+        key = _from_floats(pa.array([key]), column)[0].as_py()
+    if key is None or isinstance(key, str):
+        return key
+    if isinstance(key, numbers.Integral):
+        return str(key)
+    raise TypeError(f"got {type(key).__name__}")
+
+
+def _from_floats(keys: pa.Array, column: str) -> pa.Array:
+    floats = keys.to_numpy(zero_copy_only=False)
+    null = np.isnan(floats)
+    exact_below = 2.0 ** (np.finfo(floats.dtype).nmant + 1)
+    if (bad := ~null & (floats != np.floor(floats))).any():
+        raise InputError(f"Column {column!r}: {floats[bad][0]} cannot be a key. Keys are integers or text.")
+    if (bad := np.abs(floats) >= exact_below).any():
+        raise InputError(
+            f"Column {column!r}: the key {floats[bad][0]:.0f} is a float too large to be exact, so digits may be lost "
+            "already. Read the column as integers (Int64 in pandas) or text."
+        )
+    return pa.array(np.where(null, 0, floats).astype(np.int64), mask=null)

@@ -1,0 +1,146 @@
+"""A table at one revision, and finding it in the catalog."""
+
+import base64
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import sqlalchemy as sa
+from numpy.typing import NDArray
+
+from embedbank.catalog import schema
+from embedbank.catalog.records import not_found, split_ref
+from embedbank.errors import NotFoundError, check_columns
+from embedbank.storage.repository import Repository
+from embedbank.tables.definition import Definition
+from embedbank.tables.segments import Segment
+from embedbank.tables.times import nanoseconds
+
+STATIC = int(np.iinfo(np.int64).min)
+"""The time of what has none: before every other."""
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Rows in the order added, each with its time and the time from which it is visible."""
+
+    rows: pa.Table
+    times: NDArray[np.int64]
+    known: NDArray[np.int64]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Table:
+    """An immutable revision of a table. One that the catalog does not hold has revision 0."""
+
+    name: str
+    revision: int
+    definition: Definition
+    schema: pa.Schema
+    segments: tuple[Segment, ...]
+    digest: str
+
+    def __repr__(self) -> str:
+        return f"<Table {self.ref}: {self.rows:,} rows of {self.definition.kind} by {', '.join(self.definition.keys)}>"
+
+    @property
+    def ref(self) -> str:
+        return f"{self.name}@{self.revision}" if self.revision else self.name
+
+    @property
+    def rows(self) -> int:
+        return sum(segment.rows for segment in self.segments)
+
+    @cached_property
+    def feature_columns(self) -> list[str]:
+        """The columns that are not the key or a time. An event's IDs are its key."""
+        return [name for name in self.schema.names if name not in self.definition.keys + self.definition.given_times]
+
+    def check_columns(self, columns: Sequence[str]) -> None:
+        check_columns(columns, self.schema.names, f"table {self.name!r}")
+
+    def scan(self, columns: Sequence[str] | None = None, *, known_before: int | None = None) -> Scan:
+        """Read the table, or only the rows known strictly before a time. A static table is always known."""
+        names = self.schema.names if columns is None else list(dict.fromkeys(columns))
+        self.check_columns(names)
+        parts = [self._scan(segment, names, known_before) for segment in self.segments]
+        return Scan(
+            pa.concat_tables(part.rows for part in parts) if names else pa.table({}),
+            np.concatenate([part.times for part in parts]),
+            np.concatenate([part.known for part in parts]),
+        )
+
+    def _scan(self, segment: Segment, names: list[str], known_before: int | None) -> Scan:
+        definition, stored, order = self.definition, segment.columns, segment.added_order()
+        if definition.time is None:
+            return Scan(stored.select(names).take(order), *np.full((2, len(order)), STATIC))
+        times = known = nanoseconds(stored[definition.time], column=definition.time)
+        if definition.known_column:
+            known = np.maximum(times, nanoseconds(stored[definition.known_column], column=definition.known_column))
+        if known_before is not None:
+            order = order[known[order] < known_before]
+        return Scan(stored.select(names).take(order), times[order], known[order])
+
+    def to_json(self) -> dict[str, Any]:
+        """The content of the revision, as the catalog keeps it."""
+        return {
+            "definition": asdict(self.definition),
+            "schema": base64.b64encode(self.schema.serialize()).decode(),
+            "segments": [segment.to_json() for segment in self.segments],
+        }
+
+    @classmethod
+    def from_json(cls, store: Repository, name: str, revision: int, content: dict[str, Any], digest: str) -> "Table":
+        definition = Definition.from_json(content["definition"])
+
+        def segment(fields: dict[str, Any]) -> Segment:
+            key = (fields["file"], definition.sort_key, definition.time_column, definition.known_column)
+            return store.remember(key, lambda: Segment(store.files, definition=definition, **fields))
+
+        columns = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(content["schema"])))
+        return cls(name, revision, definition, columns, tuple(map(segment, content["segments"])), digest)
+
+
+_CURRENT = sa.select(schema.revisions).join(
+    schema.tables,
+    (schema.tables.c.name == schema.revisions.c.name) & (schema.tables.c.revision == schema.revisions.c.number),
+)
+
+
+def revision_row(db: sa.Connection, name: str, number: int | None = None) -> sa.Row[Any] | None:
+    """The catalog's row for a revision, by default the current one."""
+    query = _CURRENT if number is None else sa.select(schema.revisions).where(schema.revisions.c.number == number)
+    return db.execute(query.where(schema.revisions.c.name == name)).first()
+
+
+def table_from_row(store: Repository, row: sa.Row[Any]) -> Table:
+    if row.content is None:
+        raise NotFoundError(f"Revision {row.name}@{row.number} was removed by gc. Ask for {row.name!r} instead.")
+    return Table.from_json(store, row.name, row.number, row.content, row.digest)
+
+
+def find_table(store: Repository, ref: str) -> Table | None:
+    """A table of the catalog, or else a view that the user declared to Feast, or else None."""
+    name, number = split_ref(ref)
+    with store.catalog.read() as db:
+        row = revision_row(db, name, number)
+    if row is not None:
+        return table_from_row(store, row)
+    return store.foreign_table(name) if number is None else None
+
+
+def open_table(store: Repository, ref: str) -> Table:
+    """A table's current revision (`"usage"`), or an earlier one (`"usage@3"`)."""
+    if (table := find_table(store, ref)) is not None:
+        return table
+    with store.catalog.read() as db:
+        raise not_found(db, schema.tables, "table", *split_ref(ref))
+
+
+def list_tables(store: Repository) -> list[Table]:
+    """The current revision of every table, by name."""
+    with store.catalog.read() as db:
+        return [table_from_row(store, row) for row in db.execute(_CURRENT.order_by(schema.tables.c.name)).all()]
