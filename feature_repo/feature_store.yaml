@@ -2,7 +2,7 @@
 project: embedbank
 registry:
   registry_store_type: embedbank.feast_plugin.EmbedbankRegistryStore
-  cache_ttl_seconds: 5
+  cache_ttl_seconds: 2
 provider: embedbank.feast_plugin.EmbedbankProvider
 offline_store:
   type: embedbank.feast_plugin.EmbedbankOfflineStore

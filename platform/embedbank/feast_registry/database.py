@@ -38,6 +38,7 @@ PROJECTS = _kind("projects", "project")
 ENTITIES = _kind("entities", "entity")
 SOURCES = _kind("data_sources", "data_source")
 VIEWS = _view_kind("feature_views", "materialized_intervals")
+SERVICES = _kind("feature_services", "feature_service")
 INFRA = _kind("managed_infra", "infra")
 KINDS = (
     PROJECTS,
@@ -48,7 +49,7 @@ KINDS = (
     _view_kind("stream_feature_views"),
     _view_kind("on_demand_feature_views"),
     _view_kind("label_views"),
-    _kind("feature_services", "feature_service"),
+    SERVICES,
     _kind("saved_datasets", "saved_dataset"),
     _kind("validation_references", "validation_reference"),
     _kind("permissions", "permission"),

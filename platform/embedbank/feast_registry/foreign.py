@@ -1,7 +1,6 @@
 """Views that users declared to Feast themselves, as tables."""
 
 import json
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
@@ -10,14 +9,13 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import sqlalchemy as sa
 import xxhash
 
-from embedbank.errors import CatalogError, InputError, check_columns
-from embedbank.feast_registry import database, settings, views
+from embedbank.errors import InputError, check_columns
+from embedbank.feast_registry import database, declared
 from embedbank.feast_registry.messages import FILE_SOURCE, mapping, message
 from embedbank.feast_registry.values import INT32, INT64, STRING
-from embedbank.storage.repository import FEAST_SETTINGS, Repository
+from embedbank.storage.repository import Repository
 from embedbank.tables.definition import Definition
 from embedbank.tables.reading import read, source_files
 from embedbank.tables.revisions import Table
@@ -30,12 +28,12 @@ CREATED_TAG = "created_is_known_at"
 
 def foreign_names(store: Repository) -> list[str]:
     """The names of the user's own feature views."""
-    return sorted(_declared(store))
+    return sorted(declared.feature_views(store))
 
 
 def foreign_table(store: Repository, name: str) -> Table | None:
     """The user's own view of that name, if there is one, with the rows that its source holds now."""
-    if (proto := _declared(store).get(name)) is None:
+    if (proto := declared.feature_views(store).get(name)) is None:
         return None
     spec = message("FeatureView").FromString(proto).spec
     return table_of(store, spec, known_when_created=mapping(spec.tags).get(CREATED_TAG, "").lower() != "false")
@@ -137,54 +135,3 @@ def _batches(spec: Any, definition: Definition, path: Path, files: list[Path]) -
             yield rows.sort_by(created) if only_ties else rows
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{path}, the source of the Feast view {spec.name!r}, cannot be read: {error}") from error
-
-
-def _declared(store: Repository) -> dict[str, bytes]:
-    """The user's feature views by name, serialised."""
-    project = settings.project(store)
-    try:
-        if settings.is_managed(store.root):
-            with database.connect(store) as db:
-                held = database.read(db, database.VIEWS, project)
-        else:
-            held = _own_registry(store, project)
-    except sa.exc.DBAPIError as error:
-        raise CatalogError(f"The Feast registry of {store.root} cannot be read: {error.orig}") from error
-    return {name: proto for name, proto in held.items() if not views.is_ours(name, proto)}
-
-
-def _own_registry(store: Repository, project: str) -> dict[str, bytes]:
-    """The views in the registry that a user's own configuration names. It is only read."""
-    options = settings.registry_options(settings.load(store.root / FEAST_SETTINGS))
-    kind = options.get("registry_store_type") or options.get("registry_type", "file")
-    place = os.path.expandvars(options.get("path", ""))
-    if kind == "sql":
-        return _sql_registry(store, sa.make_url(place), project)
-    if kind == "file" and "://" not in place:
-        return _file_registry(store.root / place, project)
-    from feast import FeatureStore
-
-    return {
-        view.name: view.to_proto().SerializeToString() for view in FeatureStore(str(store.root)).list_feature_views()
-    }
-
-
-def _file_registry(path: Path, project: str) -> dict[str, bytes]:
-    from google.protobuf.message import DecodeError
-
-    try:
-        held = message("Registry").FromString(path.read_bytes() if path.is_file() else b"").feature_views
-    except DecodeError as error:
-        raise CatalogError(f"The Feast registry {path} is damaged. Delete it and run `feast apply`.") from error
-    return {view.spec.name: view.SerializeToString() for view in held if view.spec.project == project}
-
-
-def _sql_registry(store: Repository, url: sa.URL, project: str) -> dict[str, bytes]:
-    if url.get_backend_name() == "sqlite":
-        if not (path := store.root / (url.database or "")).is_file():
-            return {}
-        url = url.set(database=str(path))
-    elif url.drivername == "postgresql":
-        url = url.set(drivername="postgresql+psycopg")
-    with store.remember(url, lambda: sa.create_engine(url, poolclass=sa.NullPool)).connect() as db:
-        return database.read(db, database.VIEWS, project)

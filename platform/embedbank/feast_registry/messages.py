@@ -47,7 +47,15 @@ LAYOUT: dict[str, dict[str, tuple[int, str]]] = {
     "Entity": {"spec": (1, "EntitySpec"), "meta": (2, "Meta")},
     "ProjectSpec": {"name": (1, "string")},
     "Project": {"spec": (1, "ProjectSpec"), "meta": (2, "Meta")},
-    "Registry": {"feature_views": (6, "FeatureView[]")},
+    "Projection": {
+        "feature_view_name": (1, "string"),
+        "feature_columns": (2, "Field[]"),
+        "feature_view_name_alias": (3, "string"),
+        "join_key_map": (4, "Pair[]"),
+    },
+    "FeatureServiceSpec": {"name": (1, "string"), "project": (2, "string"), "features": (3, "Projection[]")},
+    "FeatureService": {"spec": (1, "FeatureServiceSpec")},
+    "Registry": {"feature_views": (6, "FeatureView[]"), "feature_services": (7, "FeatureService[]")},
 }
 """Each message's fields, as number and type. On the wire a map is a list of pairs, and an enum is an int32."""
 

@@ -39,7 +39,7 @@ project: {project}
 registry:
   registry_type: sql
   path: {registry}
-  cache_ttl_seconds: 5
+  cache_ttl_seconds: 2
 provider: embedbank.feast_plugin.EmbedbankProvider
 offline_store:
   type: embedbank.feast_plugin.EmbedbankOfflineStore
@@ -123,9 +123,9 @@ def write_stock(store: Repository, online_store: dict[str, str] | None = None) -
     settings = {
         "project": "",
         "provider": "local",
-        "registry": {"registry_type": "sql", "path": "", "cache_ttl_seconds": 5},
+        "registry": {"registry_type": "sql", "path": "", "cache_ttl_seconds": 2},
         "offline_store": {"type": "duckdb"},
-        "online_store": {"type": "sqlite", "path": f"{STATE}/feast/online.db"},
+        "online_store": None,
         "entity_key_serialization_version": 3,
     } | copy.deepcopy(before)
     settings["project"] = project(store)

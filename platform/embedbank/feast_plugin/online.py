@@ -1,0 +1,154 @@
+"""`get_online_features` as the offline join at now, so that nothing has to be materialized."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+import pyarrow as pa
+from feast import FeatureView, RepoConfig, utils
+from feast.errors import FeatureViewNotFoundException
+from feast.infra.online_stores.online_store import OnlineStore
+from feast.online_response import OnlineResponse
+from feast.protos.feast.types.Value_pb2 import Value
+from feast.repo_config import FeastConfigBaseModel
+from feast.type_map import feast_value_type_to_python_type
+
+from embedbank.errors import InputError
+from embedbank.feast_plugin.reading import key_columns, keys_for, open_view, own_ref, store_of
+from embedbank.feast_plugin.response import Column, ColumnarResponse
+from embedbank.feast_registry import values
+from embedbank.joins.views import EmbeddingView, Found, TableView
+from embedbank.tables.keys import INTEGER, TEXT, as_keys, conform
+from embedbank.tables.times import now, to_datetime
+
+
+class EmbedbankOnlineStoreConfig(FeastConfigBaseModel):
+    type: str = "embedbank.feast_plugin.EmbedbankOnlineStore"
+
+
+class EmbedbankOnlineStore(OnlineStore):
+    """Keeps no data. A row past its TTL is not found, where Feast's own stores return it marked as too old."""
+
+    def __init__(self) -> None:
+        self._opened: tuple[int, dict[str, TableView | EmbeddingView]] = (-1, {})
+
+    def get_online_features(
+        self,
+        config: RepoConfig,
+        features: Any,
+        entity_rows: Any,
+        registry: Any,
+        project: str,
+        full_feature_names: bool = False,
+        include_feature_view_version_metadata: bool = False,
+    ) -> OnlineResponse:
+        try:
+            context = utils._get_cached_request_context(registry, project, features, full_feature_names)
+        except (FeatureViewNotFoundException, KeyError):  # The view or column may be newer than the client's cache.
+            registry.refresh(project)
+            context = utils._get_cached_request_context(registry, project, features, full_feature_names)
+        _, on_demand, _, key_types, _, grouped, *_ = context
+        keys = None if on_demand or include_feature_view_version_metadata else _plain_keys(entity_rows, grouped)
+        if not keys:
+            options = (full_feature_names, include_feature_view_version_metadata)
+            return super().get_online_features(config, features, entity_rows, registry, project, *options)
+        columns = [Column(name, _echoed(column, key_types[name].value)) for name, column in keys.items()]
+        columns += self._columns(config, grouped, keys, full_feature_names)
+        return ColumnarResponse(columns, self._build_feature_types(grouped))
+
+    def _read_features_per_fv(
+        self,
+        config: RepoConfig,
+        grouped_refs: list[tuple[FeatureView, list[str]]],
+        join_key_values: dict[str, list[Value]],
+        entity_name_to_join_key_map: dict[str, str],
+        online_features_response: Any,
+        full_feature_names: bool,
+        include_feature_view_version_metadata: bool,
+    ) -> None:
+        keys = {name: _from_values(column, name) for name, column in join_key_values.items()}
+        for column in self._columns(config, grouped_refs, keys, full_feature_names):
+            column.add_to(online_features_response)
+        for view, _ in grouped_refs if include_feature_view_version_metadata else ():
+            name, version = view.projection.name_alias or view.name, view.current_version_number or 0
+            online_features_response.metadata.feature_view_metadata.add(name=name, version=version)
+
+    def online_read(
+        self,
+        config: RepoConfig,
+        table: FeatureView,
+        entity_keys: list[Any],
+        requested_features: list[str] | None = None,
+    ) -> list[tuple[datetime | None, dict[str, Value] | None]]:
+        rows = [dict(zip(key.join_keys, key.entity_values, strict=True)) for key in entity_keys]
+        keys = {key.name: _from_values([row[key.name] for row in rows], key.name) for key in table.entity_columns}
+        names = requested_features or [feature.name for feature in table.features]
+        (view,) = self._views(config, [table])
+        result = view.latest(names, keys, now())
+        encoded = zip(*(values.encode(column).to_pylist() for column in result.features.values()), strict=True)
+        return [
+            (to_datetime(time), dict(zip(names, map(Value.FromString, row), strict=True))) if found else (None, None)
+            for found, time, row in zip(result.found, result.times(), encoded, strict=True)
+        ]
+
+    def online_write_batch(self, config: RepoConfig, table: FeatureView, data: Any, progress: Any) -> None:
+        raise InputError(
+            "embedbank's online store reads the tables themselves. For a push to append to them, "
+            "set `provider: embedbank.feast_plugin.EmbedbankProvider` in feature_store.yaml."
+        )
+
+    def update(self, *arguments: Any, **options: Any) -> None:
+        """There is no infrastructure to make."""
+
+    def teardown(self, *arguments: Any, **options: Any) -> None:
+        """The store's data is not Feast's to remove."""
+
+    def _columns(
+        self,
+        config: RepoConfig,
+        grouped: list[tuple[FeatureView, list[str]]],
+        keys: dict[str, pa.Array],
+        full_names: bool,
+    ) -> Iterator[Column]:
+        time, count = now(), len(next(iter(keys.values()), ()))
+        for (view, names), opened in zip(grouped, self._views(config, [view for view, _ in grouped]), strict=True):
+            if absent := set(key_columns(view).values()) - keys.keys():
+                raise KeyError(f"Missing join key values for keys: {sorted(absent)}.")  # As Feast's own stores do.
+            result: Found = opened.latest(names, keys_for(view, keys, count), time)
+            prefix = f"{view.projection.name_to_use()}__" if full_names else ""
+            yield from (Column(prefix + name, column, result) for name, column in result.features.items())
+
+    def _views(self, config: RepoConfig, views: list[FeatureView]) -> list[TableView | EmbeddingView]:
+        """The store's own views stay open until the next write. A user's is checked against its files each time."""
+        store = store_of(config)
+        generation, opened = self._opened
+        if (current := store.catalog.generation()) != generation:
+            self._opened = current, (opened := {})
+        for view in views:
+            if view.name not in opened or own_ref(view) is None:
+                opened[view.name] = open_view(store, view, known_when_created=False)
+        return [opened[view.name] for view in views]
+
+
+def _plain_keys(entity_rows: Any, grouped: list[tuple[FeatureView, list[str]]]) -> dict[str, pa.Array] | None:
+    """The keys of the usual request, which is plain values under the join keys' names. Feast sorts out any other."""
+    wanted = {column for view, _ in grouped for column in key_columns(view).values()}
+    if isinstance(entity_rows, Mapping):
+        columns = entity_rows
+    elif entity_rows and all(row.keys() == wanted for row in entity_rows):
+        columns = {name: [row[name] for row in entity_rows] for name in entity_rows[0]}
+    else:
+        return None
+    if columns.keys() != wanted or not all(isinstance(column, Sequence) and column for column in columns.values()):
+        return None
+    if len({len(column) for column in columns.values()}) > 1 or any(isinstance(c[0], Value) for c in columns.values()):
+        return None
+    return {name: as_keys(column, name) for name, column in columns.items()}
+
+
+def _echoed(keys: pa.Array, declared: int) -> pa.Array:
+    return conform(keys, TEXT if declared == values.STRING else INTEGER)
+
+
+def _from_values(column: list[Value], name: str) -> pa.Array:
+    return as_keys([feast_value_type_to_python_type(value) for value in column], name)

@@ -1,0 +1,68 @@
+"""From Feast's objects to the store's own."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from feast import FeatureView, RepoConfig
+
+from embedbank.embeddings.releases import open_release
+from embedbank.errors import InputError
+from embedbank.feast_registry import foreign, settings, views
+from embedbank.feast_registry.messages import message
+from embedbank.joins.views import EmbeddingView, TableView
+from embedbank.store import Store
+from embedbank.tables.revisions import open_table
+
+
+def store_of(config: RepoConfig) -> Store:
+    """The store of a configuration, opened once. A copy's folder wins over the place that its settings still name."""
+    if (store := getattr(config, "_embedbank", None)) is None:
+        folder, named = config.repo_path, getattr(config, settings.HOME, None)
+        if named and not (folder and (Path(folder) / settings.DEFINITIONS).exists()):
+            folder = named
+        if folder is None:
+            raise InputError("This Feast configuration does not say where the store is. Set its repo_path.")
+        store = config._embedbank = Store(folder)
+    return store
+
+
+def own_ref(view: FeatureView) -> str | None:
+    """The table or embedding behind a view, unless the view is the user's own."""
+    return view.tags[views.REF_TAG] if view.tags.get(views.MARK_TAG) == views.mark(view.name) else None
+
+
+def spec_of(view: FeatureView) -> Any:
+    return message("FeatureView").FromString(view.to_proto().SerializeToString()).spec
+
+
+def can_join(view: FeatureView) -> bool:
+    return own_ref(view) is not None or foreign.obstacle(spec_of(view)) is None
+
+
+def key_columns(view: FeatureView) -> dict[str, str]:
+    """For each of a view's keys, the column of the request that holds it."""
+    names = [column.name for column in view.entity_columns if column.name != foreign.NO_ENTITY]
+    return {name: view.projection.join_key_map.get(name, name) for name in names}
+
+
+def keys_for(view: FeatureView, columns: Mapping[str, Any], count: int) -> dict[str, Any]:
+    """A request's key columns under the view's names for them."""
+    keys = {name: columns[column] for name, column in key_columns(view).items()}
+    return keys or {foreign.NO_ENTITY: pa.repeat("", count)}
+
+
+def open_view(store: Store, view: FeatureView, *, known_when_created: bool) -> TableView | EmbeddingView:
+    """A view's rows as they are now, however old the client's copy of the registry is."""
+    if not isinstance(view, FeatureView):
+        raise InputError(f"{view.name!r} has no source to read. Leave out write_to_online_store: it then runs on read.")
+    if (ref := own_ref(view)) is None:
+        table = foreign.table_of(store, spec_of(view), known_when_created=known_when_created)
+        return TableView(table, table.definition.keys)
+    if view.tags[views.KIND_TAG] == "embedding":
+        return EmbeddingView(open_release(store, ref))
+    table, by = open_table(store, ref), tuple(key_columns(view))
+    if table.definition.kind == "features" and by != table.definition.keys:
+        raise InputError(f"Table {ref!r} has other keys now. Call refresh_registry(), and give its new keys.")
+    return TableView(table, by)

@@ -1,0 +1,83 @@
+"""Copying current values to Redis, for Feast clients that have no embedbank or no access to the store's files."""
+
+import os
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from embedbank.catalog.records import split_ref
+from embedbank.embeddings.releases import open_release
+from embedbank.errors import InputError, NotFoundError, suggest
+from embedbank.feast_registry import database, mirror, redis_store, settings, views
+from embedbank.feast_registry.redis_store import Materialized, Rows
+from embedbank.joins.views import EmbeddingView, TableView
+from embedbank.storage.disk import locked
+from embedbank.storage.repository import Repository
+from embedbank.tables.keys import conform
+from embedbank.tables.revisions import open_table
+from embedbank.tables.times import now
+
+
+def materialize(store: Repository, *refs: str, redis: str | None = None) -> list[Materialized]:
+    """Write tables and embeddings to Feast's Redis online store, as they are now.
+
+    `refs` are names, or versions such as "user@3"; by default, every table and current release. `redis` is Feast's
+    connection string, such as "localhost:6379". It is kept in the stock configuration, where later calls find it.
+    An embedding changes in one step: readers see all of a version or none of it.
+    """
+    address = redis or _configured(store)
+    with mirror.turn(store):
+        (queue := database.folder(store) / "materializing").mkdir(exist_ok=True)
+    entries = views.entries(store)
+    chosen = [_view_of(ref, entries) for ref in refs]
+    chosen = chosen or [name for name, entry in entries.items() if entry.name == name]
+    # Runs take turns and read the catalog when theirs comes, so a slow one cannot put older values over newer ones.
+    with locked(queue), redis_store.connect(os.path.expandvars(address)) as connection:
+        if redis:
+            with mirror.turn(store):
+                settings.write_stock(store, {"type": "redis", "connection_string": redis})
+        return [
+            redis_store.write(connection, settings.project(store), rows, atomic=entries[name].kind == "embedding")
+            for name in dict.fromkeys(chosen)
+            for rows in _rows(store, views.entries(store)[name])
+        ]
+
+
+def _configured(store: Repository) -> str:
+    online = settings.load(path := settings.stock_path(store)).get("online_store")
+    if not isinstance(online, dict) or online.get("type") != "redis" or not online.get("connection_string"):
+        raise InputError(f"{path} names no Redis server yet. Give one as HOST:PORT, with redis= or --redis.")
+    if online.get("redis_type", "redis") != "redis":
+        raise InputError(f"{path} asks for {online['redis_type']}, and materialize writes to a single server only.")
+    return str(online["connection_string"])
+
+
+def _view_of(ref: str, entries: dict[str, views.Entry]) -> str:
+    name, number = split_ref(ref)
+    if number is not None and name in entries and entries[name].kind == "table":
+        raise InputError(f"Only a table's current revision has a Feast view. Ask for {name!r}.")
+    if (view := views.view_name(name, number)) not in entries:
+        raise NotFoundError(f"There is no table or embedding {ref!r}.{suggest(name, entries.keys() - {name})}")
+    return view
+
+
+def _rows(store: Repository, entry: views.Entry) -> Iterator[Rows]:
+    sources: list[tuple[views.View, TableView | EmbeddingView]]
+    if entry.kind == "table":
+        table = open_table(store, entry.name)
+        sources = [(view, TableView(table, tuple(key.name for key in view.keys))) for view in views.table_views(table)]
+    else:
+        view = views.embedding_view(entry)
+        sources = [(view, EmbeddingView(open_release(store, view.ref)))]
+    for view, source in sources:
+        keys = source.keys(time := now())
+        result = source.latest([feature.name for feature in view.features], keys, time)
+        columns = {key.name: conform(keys[key.name], key.type) for key in view.keys}
+        features, times = result.features, result.times()
+        if not result.found.all():
+            alive = pa.array(result.found)
+            columns, features = (
+                {name: data.filter(alive) for name, data in part.items()} for part in (columns, features)
+            )
+            times = times[result.found]
+        yield Rows(view.name, columns, features, times)
