@@ -74,12 +74,12 @@ class Labels:
         taken = {self.time, self.known_at, *self.ids, *(target.name for target in self.targets)}
         return [name for name in self.rows.column_names if name not in taken]
 
-    def take(self, rows: NDArray[Any]) -> "Labels":
+    def take(self, rows: NDArray[Any] | slice) -> "Labels":
         """The rows at these positions, or under this mask. Tasks and classes stay those of the whole."""
-        positions = np.flatnonzero(rows) if rows.dtype == bool else rows
+        positions = np.flatnonzero(rows) if isinstance(rows, np.ndarray) and rows.dtype == bool else rows
         return replace(
             self,
-            rows=self.rows.take(positions),
+            rows=self.rows[positions] if isinstance(positions, slice) else self.rows.take(positions),
             targets=tuple(replace(target, values=target.values[positions]) for target in self.targets),
             times=None if self.times is None else self.times[positions],
             known=None if self.known is None else self.known[positions],

@@ -1,6 +1,7 @@
 """Columns as numbers that a model can take. Everything here is fitted on training rows and then only applied."""
 
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -9,6 +10,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from embedbank.errors import InputError
+from embedbank.tables import batches
+from embedbank.tables.arrays import is_text, plain
+from embedbank.tables.definition import is_vector
+from embedbank.tables.key_index import KeyIndex
+from embedbank.tables.keys import whole
 
 Scaling = Literal["standard", "robust"]
 Column = pa.Array | pa.ChunkedArray
@@ -18,29 +24,25 @@ UNKNOWN = 0
 LONG_TAIL_SKEW = 2.0
 CLIP = 6.0
 """Scaled values stay within this many spreads of the centre, so that one wild value cannot swamp a row."""
+BLOCK_VALUES = 2**16
+INDEXED_FROM = 1000
+"""A vocabulary of this many values keeps an index, where a smaller one is hashed anew on each call."""
 FIT_ROWS = 50_000
 """Medians and spreads come from an even sample of about this many rows."""
 
 
 def decoded(column: Column) -> pa.Array:
     """One plain array: not chunked, not dictionary-encoded."""
-    values = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-    values = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
-    return values.cast(pa.large_string()) if pa.types.is_string_view(values.type) else values
+    return whole(plain(column))
 
 
 def is_numeric(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
 
-def is_vector(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_fixed_size_list(kind) and pa.types.is_floating(kind.value_type))
-
-
 def is_list(kind: pa.DataType) -> bool:
     """Whether each row holds a list of IDs."""
-    listed = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
-    return bool(listed and not is_vector(kind))
+    return batches.is_list(kind) and not is_vector(kind)
 
 
 def is_quantity(kind: pa.DataType) -> bool:
@@ -56,7 +58,7 @@ def numbers(column: Column, name: str) -> NDArray[np.float64]:
     if pa.types.is_temporal(values.type):
         ticks = values.view(pa.int64() if values.type.bit_width == 64 else pa.int32())
         return numbers(ticks, name) / {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[values.type.unit]
-    if pa.types.is_string(values.type) or pa.types.is_large_string(values.type):
+    if is_text(values.type):
         trimmed = pc.utf8_trim_whitespace(values)
         values = pc.if_else(pc.equal(trimmed, ""), None, trimmed)
     try:
@@ -103,7 +105,7 @@ class Scaler:
             values = present[:: max(1, len(present) // FIT_ROWS)].astype(np.float64) if len(present) else np.zeros(1)
             scaler.median.append(float(np.median(values)))
             scaler.unit.append(_log_unit(values))
-            values = _logged(values, scaler.unit[-1])
+            values = _logged(values, scaler.unit[-1]) if scaler.unit[-1] else values
             centre, spread = values.mean(), values.std()
             if scaling == "robust":
                 low, centre, high = np.percentile(values, [25, 50, 75])
@@ -118,12 +120,20 @@ class Scaler:
 
     def transform(self, matrix: NDArray[Any]) -> NDArray[np.float32]:
         """An (n, width) matrix of finite values."""
-        result = np.empty((self.width, len(matrix)), np.float32)
-        for index, column in enumerate(matrix.T):
-            filled = _logged(np.where(np.isfinite(column), column, self.median[index]), self.unit[index])
-            result[index] = np.clip((filled - self.centre[index]) / self.spread[index], -CLIP, CLIP)
-        result[len(self.median) :] = ~np.isfinite(matrix.T[self.flagged])
-        return np.ascontiguousarray(result.T)
+        median, unit, centre, spread = self._arrays
+        result, tails = np.empty((len(matrix), self.width), np.float32), np.flatnonzero(unit)
+        step = max(1, BLOCK_VALUES // max(1, len(median)))
+        for rows in (slice(first, first + step) for first in range(0, len(matrix), step)):
+            present = np.isfinite(matrix[rows])
+            values = np.where(present, matrix[rows], median)
+            values[:, tails] = _logged(values[:, tails], unit[tails])
+            result[rows, : len(median)] = ((values - centre) / spread).clip(-CLIP, CLIP)
+            result[rows, len(median) :] = ~present[:, self.flagged]
+        return result
+
+    @cached_property
+    def _arrays(self) -> NDArray[np.float64]:
+        return np.array([self.median, self.unit, self.centre, self.spread], np.float64)
 
     def to_json(self) -> dict[str, Any]:
         """`Scaler(**document)` reads it back."""
@@ -139,8 +149,8 @@ def _log_unit(values: NDArray[np.float64]) -> float:
     return float(np.median(np.abs(values[values != 0])))
 
 
-def _logged(values: NDArray[Any], unit: float) -> NDArray[Any]:
-    return np.sign(values) * np.log1p(np.abs(values) / unit) if unit else values
+def _logged(values: NDArray[Any], unit: float | NDArray[np.float64]) -> NDArray[Any]:
+    return np.copysign(np.log1p(np.abs(values) / unit), values)
 
 
 def categories(column: Column) -> pa.Array:
@@ -176,7 +186,13 @@ class Vocabulary:
 
     def encode(self, column: Column) -> NDArray[np.int64]:
         asked, held = same_type(categories(column), self.values)
+        if held is self.values and len(held) >= INDEXED_FROM:
+            return self._index.find([asked]).astype(np.int64) + 1
         return np.asarray(pc.index_in(asked, held).fill_null(-1).to_numpy(), dtype=np.int64) + 1
+
+    @cached_property
+    def _index(self) -> KeyIndex:
+        return KeyIndex.build([self.values])
 
     def extended(self, values: pa.Array) -> "Vocabulary":
         """With those of these distinct values that are new. Existing codes stay as they are."""
@@ -196,4 +212,4 @@ def same_type(first: pa.Array, second: pa.Array) -> list[pa.Array]:
     if first.type == second.type:
         return [first, second]
     common = second.type if not len(first) else first.type if not len(second) else pa.large_string()
-    return [first.cast(common), second.cast(common)]
+    return [values if values.type == common else values.cast(common) for values in (first, second)]

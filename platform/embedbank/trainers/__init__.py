@@ -1,0 +1,1 @@
+"""Ways of learning vectors, behind one small protocol."""

@@ -1,0 +1,117 @@
+"""Before any training: whether an ID column is worth an embedding."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from embedbank.errors import InputError
+from embedbank.learning.labels import Labels
+from embedbank.learning.preprocessing import UNKNOWN, Vocabulary, categories
+from embedbank.storage.repository import Repository
+from embedbank.tables.arrays import is_text
+from embedbank.tables.reading import read
+from embedbank.tables.revisions import find_table
+from embedbank.tables.times import nanoseconds
+from embedbank.trainers.inputs import members, owners
+from embedbank.trainers.protocol import TooLittleData
+from embedbank.trainers.sources import as_names
+
+LATER_SHARE = 0.2
+LEAST_COVERAGE = 0.1
+FEW_VALUES = 30
+
+
+@dataclass(frozen=True)
+class Advice:
+    """`recurring` is the share of rows whose ID has other rows too.
+
+    `later_coverage` is the share of the last fifth of the rows whose ID occurs before them. Without a time it is the
+    share that a new row can expect, which is `recurring`.
+    """
+
+    column: str
+    advice: Literal["embed", "encode", "drop"]
+    distinct: int
+    rows_per_id: float
+    recurring: float
+    later_coverage: float
+    reason: str
+
+
+def advise(values: pa.ChunkedArray, column: str, times: NDArray[np.int64] | None) -> Advice:
+    ids = members(values)
+    vocabulary = Vocabulary.fit(ids)
+    codes, distinct = vocabulary.encode(ids), len(vocabulary.values)
+    counts = np.bincount(codes, minlength=len(vocabulary))
+    counts[UNKNOWN] = 0
+    recurring = coverage = float(counts[counts > 1].sum() / max(1, len(codes)))
+    if times is not None and len(codes) and times.min() < times.max():
+        times = times[owners(values)]
+        later = times >= max(np.quantile(times, 1 - LATER_SHARE, method="higher"), times.min() + 1)
+        earlier = np.bincount(codes[~later], minlength=len(vocabulary)) > 0
+        earlier[UNKNOWN] = False
+        coverage = float(earlier[codes[later]].mean()) if later.any() else recurring
+    per_id = float(counts.sum() / max(1, distinct))
+
+    advice: Literal["embed", "encode", "drop"]
+    if distinct < 2:
+        advice, reason = "drop", "It has at most one value, so it tells no rows apart."
+    elif recurring == 0:
+        advice, reason = "drop", "It is unique per row: a vector could only memorise that row's label."
+    elif coverage < LEAST_COVERAGE:
+        advice, reason = "drop", f"Only {coverage:.0%} of later rows have an ID seen before, so most get no vector."
+    elif distinct <= FEW_VALUES:
+        advice, reason = "encode", f"With {distinct} values, one-hot or plain categories lose nothing."
+    else:
+        advice, reason = "embed", f"{distinct:,} values recur, and cover {coverage:.0%} of later rows."
+    return Advice(column, advice, distinct, per_id, recurring, coverage, reason)
+
+
+def id_advice(labels: Labels, column: str) -> Advice:
+    return advise(labels.rows[column], column, labels.times)
+
+
+def check_embeddable(values: pa.ChunkedArray, column: str, min_count: int) -> None:
+    """Refuse an ID column from which no vector that serves another row can be learned."""
+    counts = pc.value_counts(categories(members(values)).drop_null()).field("counts").to_numpy()
+    if not len(counts):
+        raise TooLittleData(f"Column {column!r} is null in every row, so there is nothing to embed.")
+    if counts.max() == 1:
+        raise TooLittleData(
+            f"Column {column!r} is unique per row ({len(counts):,} values), so a vector could only memorise its one "
+            "row and would never serve another. Drop the column, or embed an ID that recurs: `embedbank check` says "
+            "which."
+        )
+    if counts.max() < min_count:
+        raise TooLittleData(f"No value of {column!r} occurs {min_count} times. Lower min_count to {counts.max()} or less.")
+
+
+def check(
+    store: Repository, data: Any, *, ids: str | Sequence[str] = (), time: str | None = None, **options: Any
+) -> list[dict[str, Any]]:
+    """For each ID column: how often it recurs, how many later rows it covers, and whether to embed, encode or drop it.
+
+    `data` is the name of a table in the store, a file, or a table in memory, and `options` say how to read a file.
+    `ids` default to a stored table's keys, and otherwise to every text and integer column.
+    """
+    names = as_names(ids)
+    if isinstance(data, str) and not set(data) & set("./\\*@") and (table := find_table(store, data)):
+        names = names or list(table.definition.keys)
+        scan = table.scan(names)
+        rows, times = scan.rows, scan.times if table.definition.time else None
+    else:
+        rows = read(data, ids=names, times=as_names(time), **options)
+        times = nanoseconds(rows[time], column=time) if time else None
+        names = names or [name for name in rows.column_names if _may_be_id(members(rows[name][:0]).type)]
+    if not names:
+        raise InputError("The data has no text or integer column. Name the ID columns in ids.")
+    return [asdict(advise(rows[name], name, times)) for name in names]
+
+
+def _may_be_id(kind: pa.DataType) -> bool:
+    return bool(is_text(kind) or pa.types.is_integer(kind))

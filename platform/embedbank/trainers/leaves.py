@@ -1,0 +1,115 @@
+"""`leaves`: where a boosted forest sends an entity's rows, as a dense vector."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from embedbank.embeddings.versions import Version
+from embedbank.errors import InputError
+from embedbank.learning.labels import Labels
+from embedbank.learning.preprocessing import Vocabulary, is_list, is_quantity, number_matrix
+from embedbank.trainers.advice import check_embeddable
+from embedbank.trainers.decomposition import reduce
+from embedbank.trainers.protocol import Learned, TrainingData
+from embedbank.trainers.settings import LARGEST_DIM, check_range, default_dimension
+from embedbank.trainers.sources import known_labels
+
+MOST_CATEGORIES = 1000
+REGROWTH = 2
+"""A backfill grows new trees once it has this many times the labels that the last ones were grown on."""
+OBJECTIVES = {"binary": "binary:logistic", "multiclass": "multi:softprob", "regression": "reg:squarederror"}
+
+
+@dataclass(frozen=True)
+class _Forest:
+    booster: Any
+    numeric: list[str]
+    vocabularies: dict[str, Vocabulary]
+    rows: int
+    losses: list[float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Leaves:
+    """Entities are near if their rows fall in the same leaves of XGBoost trees, which never see the key itself."""
+
+    dim: int | None = None
+    trees: int = 40
+    depth: int = 4
+    learning_rate: float = 0.15
+    min_count: int = 1
+
+    def __post_init__(self) -> None:
+        check_range("dim", self.dim, 1, LARGEST_DIM)
+        check_range("trees", self.trees, 1, 10_000)
+        check_range("depth", self.depth, 1, 12)
+        check_range("learning_rate", self.learning_rate, 0, 1)
+        check_range("min_count", self.min_count, 1)
+
+    def fit(self, data: TrainingData, start: Version | None) -> Learned:
+        from scipy import sparse
+
+        labels = known_labels(data, "leaves")
+        if len(labels.targets) > 1 or is_list(labels.rows[data.key].type):
+            raise InputError("leaves takes one target, and one key in each row. supervised takes several of both.")
+        if start is None:
+            check_embeddable(labels.rows[data.key], data.key, self.min_count)
+        forest, leaves = data.memory.get("forest"), data.memory.get("leaves", [])
+        if forest is None or len(labels) >= REGROWTH * forest.rows:
+            forest, leaves = self._grow(data, labels), []
+        fresh = _matrix(labels.rows.slice(sum(map(len, leaves))), forest.numeric, forest.vocabularies)
+        leaves = [*leaves, forest.booster.predict(fresh, pred_leaf=True).reshape(fresh.num_row(), -1).astype(np.int16)]
+        data.memory.update(forest=forest, leaves=leaves)
+
+        nodes, per_tree = np.concatenate(leaves), 2 ** (self.depth + 1)
+        (rows, trees), entities = nodes.shape, Vocabulary.fit(labels.rows[data.key], min_count=self.min_count)
+        columns = (nodes + np.arange(trees, dtype=np.int32) * per_tree).ravel()
+        ones = np.full(nodes.size, trees**-0.5, np.float32)
+        one_hot = sparse.csr_array((ones, columns, np.arange(rows + 1) * trees), shape=(rows, trees * per_tree))
+        codes = entities.encode(labels.rows[data.key])
+        shares = (1 / np.bincount(codes)[codes]).astype(np.float32)
+        means = sparse.csr_array((shares, (codes, np.arange(rows))), shape=(len(entities), rows))[1:] @ one_hot
+
+        dim = start.dim if start else self.dim or default_dimension(len(entities))
+        guess = start.lookup(entities.values).vectors if start and data.seen else None
+        reduced = reduce(means, dim, data.random(), centre=True, guess=guess)
+        curves = {"epoch": list(range(1, self.trees + 1)), "train": forest.losses}
+        return Learned(entities.values, reduced.vectors, info={"explained": reduced.explained, "curves": curves})
+
+    def _grow(self, data: TrainingData, labels: Labels) -> _Forest:
+        import xgboost
+
+        rows, target = labels.rows, labels.target
+        named = dict.fromkeys([*data.ids, *(data.features or labels.other_columns)])
+        names = [name for name in named if name != data.key and not is_list(rows[name].type)]
+        if not names:
+            raise InputError(f"leaves needs columns besides {data.key!r} for its trees to split on. Give features.")
+        numeric = [name for name in names if name not in data.ids and is_quantity(rows[name].type)]
+        vocabularies = {
+            name: Vocabulary.fit(rows[name], min_count=2, limit=MOST_CATEGORIES) for name in names if name not in numeric
+        }
+        matrix = _matrix(rows, numeric, vocabularies, target.values)
+        parameters = {"objective": OBJECTIVES[target.task], "max_depth": self.depth, "eta": self.learning_rate}
+        parameters |= {"seed": data.seed, "colsample_bynode": 0.8, "max_bin": 64}
+        if target.task == "multiclass":
+            parameters["num_class"] = len(target.classes)
+        history: dict[str, dict[str, Any]] = {}
+        booster = xgboost.train(
+            parameters, matrix, self.trees, evals=[(matrix, "train")], evals_result=history, verbose_eval=False
+        )
+        return _Forest(booster, numeric, vocabularies, len(labels), next(iter(history["train"].values())))
+
+
+def _matrix(
+    rows: pa.Table, numeric: list[str], vocabularies: dict[str, Vocabulary], answers: NDArray[Any] | None = None
+) -> Any:
+    import xgboost
+
+    quantities = number_matrix(rows, numeric)
+    quantities[~(np.abs(quantities) < np.finfo(np.float32).max)] = np.nan
+    values = np.column_stack([quantities, *(known.encode(rows[name]) for name, known in vocabularies.items())])
+    kinds = ["q"] * quantities.shape[1] + ["c"] * len(vocabularies)
+    return xgboost.DMatrix(values.astype(np.float32), answers, feature_types=kinds, enable_categorical=True)

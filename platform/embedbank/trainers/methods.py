@@ -1,0 +1,64 @@
+"""The methods by name, and their options."""
+
+import dataclasses
+import importlib
+import inspect
+import re
+from typing import Any
+
+from embedbank.errors import InputError, check_choice, suggest
+
+METHODS = {
+    "supervised": "embedbank.trainers.supervised:Supervised",
+    "svd": "embedbank.trainers.svd:Svd",
+    "skipgram": "embedbank.trainers.skipgram:Skipgram",
+    "leaves": "embedbank.trainers.leaves:Leaves",
+    "text": "embedbank.trainers.text:Text",
+}
+
+
+def trainer_class(method: str) -> type:
+    """The class of a built-in method, or of a user's own named as `package.module:Class`."""
+    if not re.fullmatch(r"\w+(\.\w+)*:\w+", method):
+        check_choice("method", method, METHODS)
+    module, name = METHODS.get(method, method).split(":")
+    try:
+        found = getattr(importlib.import_module(module), name)
+    except (ModuleNotFoundError, AttributeError) as error:
+        raise InputError(f"The trainer {method!r} cannot be loaded: {error}. Is its folder on PYTHONPATH?") from error
+    if not isinstance(found, type) or not (method in METHODS or hasattr(found, "fit")):
+        raise InputError(f"{method!r} is not a trainer: it must be a class with a method fit(data, start).")
+    return found
+
+
+def method_options(method: str) -> list[str]:
+    return list(inspect.signature(trainer_class(method)).parameters)
+
+
+def make_trainer(method: str, options: dict[str, Any], others: list[str]) -> Any:
+    """A method's trainer with these options, checked and converted. `others` are names to suggest as well."""
+    import pydantic
+
+    kind, names = trainer_class(method), method_options(method)
+    for option in options:
+        if option not in names:
+            hint = suggest(option, [*names, *others]) or f" Its options are: {', '.join(names) or 'none'}."
+            raise InputError(f"Method {method!r} has no option {option!r}.{hint}")
+    if method not in METHODS:
+        return kind(**options)
+    try:
+        return pydantic.TypeAdapter(kind).validate_python(options)
+    except pydantic.ValidationError as error:
+        option = error.errors()[0]["loc"][0]
+        wanted = dict.fromkeys(one["msg"].removeprefix("Input ") for one in error.errors() if one["loc"][0] == option)
+        given = f"; got {options[option]!r}" if option in options else ""
+        raise InputError(f"Option {option} of method {method!r}: {', or '.join(wanted)}{given}.") from error
+
+
+def recorded_options(trainer: Any) -> dict[str, Any]:
+    """A trainer's options as JSON, for its versions' records."""
+    import orjson
+
+    fields = dataclasses.fields(trainer) if dataclasses.is_dataclass(trainer) else ()
+    options = {field.name: getattr(trainer, field.name) for field in fields}
+    return dict(orjson.loads(orjson.dumps(options, default=repr, option=orjson.OPT_NON_STR_KEYS)))

@@ -1,0 +1,85 @@
+"""Labels and tables as the data that trainers are given."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from embedbank.catalog.records import Use
+from embedbank.errors import InputError
+from embedbank.learning.labels import Labels
+from embedbank.learning.preprocessing import is_list
+from embedbank.storage.repository import Repository
+from embedbank.tables.keys import as_keys
+from embedbank.tables.revisions import Table
+from embedbank.trainers.protocol import TooLittleData, TrainingData
+
+FEWEST_LABELS = 20
+
+
+def as_names(names: str | Sequence[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
+
+
+def label_data(labels: Labels, key: str, ids: Sequence[str], features: Sequence[str], seed: int) -> TrainingData:
+    columns = tuple(dict.fromkeys([key, *ids]))
+    return TrainingData(labels.rows, key, labels.times, labels.known, labels, columns, tuple(features), seed)
+
+
+def table_data(table: Table, key: str, columns: Sequence[str] | None, seed: int) -> TrainingData:
+    """A table's rows: the key with these columns, or with all. Words have no column, so the key may be absent."""
+    keys = [key] if key in table.schema.names else []
+    scan = table.scan(None if columns is None else [*keys, *columns])
+    rows = scan.rows
+    if keys and not is_list(rows[key].type):
+        rows = rows.set_column(rows.column_names.index(key), key, as_keys(rows[key], key))
+    times, known = (scan.times, scan.known) if table.definition.time else (None, None)
+    features = tuple(name for name in table.feature_columns if name != key and name in rows.column_names)
+    return TrainingData(rows, key, times, known, ids=tuple(keys), features=features, seed=seed)
+
+
+@dataclass(frozen=True)
+class Joined:
+    """Labels with all their features as columns, the names of those, and what was read from the store for them."""
+
+    labels: Labels
+    features: list[str]
+    uses: Sequence[Use] = ()
+
+
+def with_features(store: Repository, labels: Labels, features: Sequence[Any], at: int) -> Joined:
+    """Join the store's features at each label's time.
+
+    A feature is a column of the labels, or anything that `training_set` takes. Static labels are joined `at` one time.
+    """
+    own = [name for name in features if isinstance(name, str) and name in labels.rows.column_names]
+    barred = {labels.known_at, *(target.name for target in labels.targets)}
+    if leaking := barred.intersection(own):
+        raise InputError(f"Column {leaking.pop()!r} gives the outcome away, so it cannot be a feature.")
+    if len(own) == len(features):
+        return Joined(labels, own)
+    from embedbank.joins.plan import Plan
+
+    plan = Plan.resolve(store, [feature for feature in features if feature not in own])
+    times = np.full(len(labels), at) if labels.times is None else labels.times
+    joined = dict(plan.run(labels.rows, times).features)
+    if clash := joined.keys() & set(labels.rows.column_names):
+        raise InputError(f"The labels have a column {clash.pop()!r}, and so do the features. Rename one.")
+    return Joined(labels.with_columns(joined), [*own, *joined], plan.uses)
+
+
+def known_labels(data: TrainingData, method: str, *, narrow: bool = True) -> Labels:
+    """The labels to learn from, if they are enough. With `narrow`, later labels have no say in tasks or classes."""
+    if data.labels is None:
+        raise InputError(f"{method} learns from labels. Give labels and target, or choose svd or skipgram.")
+    labels = replace(data.labels, ids=data.ids)
+    if len(labels) < FEWEST_LABELS:
+        raise TooLittleData(
+            f"Only {len(labels)} labels were known in time, and {method} needs at least {FEWEST_LABELS}. "
+            "Give more labels or a later as_of."
+        )
+    for target in labels.targets:
+        if (target.values == target.values[0]).all():
+            raise TooLittleData(f"Target {target.name!r} has one class in the labels known in time. Give a later as_of.")
+    return labels.narrowed() if narrow else labels

@@ -1,0 +1,179 @@
+"""`supervised`: the ID embeddings of a network that is trained to predict labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embedbank.embeddings.versions import Version
+from embedbank.errors import InputError
+from embedbank.learning.label_sets import fingerprint
+from embedbank.learning.labels import Labels
+from embedbank.trainers.advice import check_embeddable
+from embedbank.trainers.chains import linked, links
+from embedbank.trainers.examples import Examples
+from embedbank.trainers.inputs import Inputs
+from embedbank.trainers.network import Network
+from embedbank.trainers.protocol import Learned, TooLittleData, TrainingData
+from embedbank.trainers.settings import LARGEST_UNASKED_DIM, Settings
+from embedbank.trainers.sources import known_labels, label_data
+from embedbank.trainers.starting import can_continue, continued_network, new_network
+
+FIRST_SEARCHED_DIM = 8
+SEARCH_GAIN = 2e-3
+"""The share by which validation loss must fall for a doubled dimension to be worth it."""
+NO_GAIN = 0.005
+FEWEST_STEP_ROWS = 500
+"""A link with fewer new labels than this is topped up with the latest old ones."""
+
+
+def fit_network(
+    labels: Labels,
+    *,
+    ids: Sequence[str],
+    features: Sequence[str] = (),
+    settings: Settings | None = None,
+    seed: int = 0,
+    starts: dict[str, Version] | None = None,
+) -> Network:
+    """Train one network on all of these labels. A column in `starts` begins with that version's vectors."""
+    from embedbank.trainers.fitting import Lesson, fit_epochs
+
+    settings = settings or Settings()
+    inputs = Inputs.fit(labels.rows, ids, features, settings)
+    if not inputs.vocabularies:
+        raise InputError("The embedding network needs at least one ID or category column. Name one in ids.")
+
+    def fit(shaped: Settings) -> Network:
+        random = np.random.default_rng(seed)
+        network = new_network(labels, inputs, ids, shaped, random, starts or {})
+        examples = Examples.of(labels, network, shaped).take(_newest_last(labels))
+        return fit_epochs(network, Lesson(examples, len(labels)), shaped, random)
+
+    if settings.dim != "search" or starts:
+        return fit(settings)
+    dim, best = FIRST_SEARCHED_DIM, fit(replace(settings, dim=FIRST_SEARCHED_DIM))
+    tried: dict[str, list[float]] = {"searched_dim": [dim], "searched_validation": [min(best.curves["validation"])]}
+    while (dim := 2 * dim) <= LARGEST_UNASKED_DIM:
+        network = fit(replace(settings, dim=dim))
+        tried["searched_dim"].append(dim)
+        tried["searched_validation"].append(min(network.curves["validation"]))
+        if tried["searched_validation"][-1] > tried["searched_validation"][-2] * (1 - SEARCH_GAIN):
+            break
+        best = network
+    return replace(best, curves=best.curves | tried)
+
+
+def _newest_last(labels: Labels) -> NDArray[np.int64]:
+    """The labels by when they were known. Static ones are shuffled, the same way whatever the seed."""
+    if labels.known is None:
+        return np.random.default_rng(0).permutation(len(labels))
+    return np.argsort(labels.known, kind="stable")
+
+
+def _continue(earlier: Network, data: TrainingData, labels: Labels, inputs: Inputs, settings: Settings) -> Network:
+    """Train on the labels after the first `data.seen`, and on the old labels of IDs that have just earned a row.
+
+    A network that has found next to nothing so far gets all the labels again, each time their number has doubled.
+    """
+    from embedbank.trainers.fitting import Lesson, fit_epochs
+
+    random = data.random()
+    network = continued_network(earlier, labels, inputs, settings, random)
+    examples = Examples.of(labels, network, settings)
+    untrained = np.concatenate([table.evidence == 0 for table in network.tables.values()])
+    rows = np.repeat(np.arange(len(labels)), examples.encoded.sizes.sum(axis=1))
+    again = earlier.gain < NO_GAIN and data.seen.bit_length() < len(labels).bit_length()
+    wanted = np.arange(len(labels)) >= (0 if again else min(data.seen, len(labels) - FEWEST_STEP_ROWS))
+    wanted[rows[untrained[examples.encoded.codes]]] = True
+    order = _newest_last(labels)
+    lesson = Lesson(examples.take(order[wanted[order]]), len(labels), warm=not again, seen=data.seen == len(labels))
+    return fit_epochs(network, lesson, settings, random)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Supervised(Settings):
+    """Vectors that help a network to predict the labels' targets."""
+
+    def fit(self, data: TrainingData, start: Version | None) -> Learned:
+        labels = known_labels(data, "supervised")
+        if start is None:
+            check_embeddable(labels.rows[data.key], data.key, self.min_count)
+        network = self.next_network(data, labels, start)
+        learned = _learned(network, data.key)
+        if self.freeze or not data.final:
+            return learned
+        resumable = {"key": data.key, "rows": len(labels), "labels": fingerprint(labels)}
+        return replace(learned, info={**learned.info, "network": resumable}, attachments={"network": network.to_bytes()})
+
+    def next_network(self, data: TrainingData, labels: Labels, start: Version | None) -> Network:
+        """Go on from the backfill's last network, else from the one saved with `start`, else from its vectors."""
+        earlier = data.memory.get("network")
+        saved = start.info.get("network") if start else None
+        if earlier is None and start and saved and saved["key"] == data.key and not self.freeze:
+            earlier = Network.from_bytes(start.attachment("network"))
+            old = labels.take(slice(0, saved["rows"]))
+            data = replace(data, seen=len(old) if fingerprint(old) == saved["labels"] else 0)
+
+        inputs = Inputs.fit(labels.rows, data.ids, data.features, self) if earlier else None
+        if earlier and inputs and can_continue(earlier, labels, inputs, self):
+            network = _continue(earlier, data, labels, inputs, self)
+        else:
+            starts = {data.key: start} if start else None
+            network = fit_network(
+                labels, ids=data.ids, features=data.features, settings=self, seed=data.seed, starts=starts
+            )
+        data.memory["network"] = network
+        return network
+
+
+def _learned(network: Network, column: str) -> Learned:
+    vectors = network.vectors(column)
+    info: dict[str, Any] = {"curves": network.curves}
+    return Learned(network.inputs.vocabularies[column].values, vectors[1:], vectors[0], info)
+
+
+@dataclass(frozen=True)
+class Chain:
+    """A network for each cut-off in `as_of`, and its vectors for each ID column that had any."""
+
+    as_of: list[int]
+    networks: list[Network]
+    versions: dict[str, list[Version]]
+
+    @property
+    def network(self) -> Network | None:
+        return self.networks[-1] if self.networks else None
+
+
+def supervised_chain(
+    labels: Labels,
+    cutoffs: Sequence[int],
+    *,
+    ids: Sequence[str],
+    features: Sequence[str] = (),
+    settings: Settings | None = None,
+    seed: int = 0,
+) -> Chain:
+    """Warm-started networks, each from the labels known before its cut-off, and all their ID embeddings, in memory.
+
+    Every network has the tasks and classes of `labels` as a whole, so that their predictions can be put together.
+    """
+    trainer, chain = Supervised(**vars(settings or Settings())), Chain([], [], {column: [] for column in ids})
+    seen = 0
+    for link in links(label_data(labels, ids[0], ids, features, seed), cutoffs):
+        try:
+            network = trainer.next_network(replace(link, seen=seen), known_labels(link, "supervised", narrow=False), None)
+        except TooLittleData:
+            continue
+        seen = len(link)
+        chain.as_of.append(link.as_of)
+        chain.networks.append(network)
+        for column, versions in chain.versions.items():
+            if len(network.inputs.vocabularies[column].values):
+                previous = versions[-1] if versions else None
+                info = {"method": "supervised"}
+                versions.append(linked(_learned(network, column), replace(link, key=column), previous, previous, info))
+    return chain

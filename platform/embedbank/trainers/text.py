@@ -1,0 +1,199 @@
+"""`text`: a pretrained encoder's vectors for a table's text, kept as a derived table that follows its source."""
+
+import base64
+import functools
+import warnings
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from embedbank import progress
+from embedbank.embeddings.versions import Matrix, Version, to_vector_column
+from embedbank.errors import ConflictError, EmbedbankError, InputError, require
+from embedbank.storage.disk import locked
+from embedbank.storage.repository import Repository
+from embedbank.tables.batches import TIMESTAMP
+from embedbank.tables.definition import Definition
+from embedbank.tables.keys import TEXT, whole
+from embedbank.tables.revisions import STATIC, Table, find_table, list_tables, open_table, revision_row
+from embedbank.tables.writing import write
+from embedbank.trainers.decomposition import reduce
+from embedbank.trainers.settings import LARGEST_DIM, check_range
+from embedbank.trainers.sources import as_names
+
+KNOWN = "known_at"
+TEXTS_AT_ONCE = 2048
+
+
+@dataclass(frozen=True, kw_only=True)
+class Text:
+    """`model` is a sentence-transformers name or folder. `dim` shortens its vectors by PCA."""
+
+    text: str | tuple[str, ...]
+    model: str = "sentence-transformers/all-MiniLM-L6-v2"
+    dim: int | None = None
+    batch_size: int = 32
+    device: str = "auto"
+
+    def __post_init__(self) -> None:
+        check_range("dim", self.dim, 1, LARGEST_DIM)
+        check_range("batch_size", self.batch_size, 1)
+
+
+def train_text(
+    store: Repository, name: str, options: Text, source: str, key: str | None, as_of: int, **described: Any
+) -> Version:
+    """Make the table `name`, with a vector column `name` and a row for each row of `source`. Returns it at `as_of`.
+
+    A row's vector is known when its text is. With `dim`, the PCA is fitted on the texts known before `as_of`, and no
+    vector is known earlier than that.
+    """
+    from embedbank.joins.snapshot import vector_column
+
+    table, existing = open_table(store, source), find_table(store, name)
+    if existing is not None and _origin(existing) is None:
+        raise ConflictError(f"Table {name!r} exists and does not hold text vectors. Choose another name.")
+    if key is None and len(table.definition.keys) > 1:
+        raise InputError(f"Give key, the ID that each text belongs to: one of {', '.join(table.definition.keys)}.")
+    key, columns = key or table.definition.keys[0], as_names(options.text)
+    if name in (key, table.definition.time, KNOWN):
+        raise InputError(f"The vectors' column is named after them, so {name!r} would clash. Choose another name.")
+    model = str(folder.resolve()) if (folder := Path(options.model).expanduser()).is_dir() else options.model
+    origin = {"method": "text", "source": table.name, "text": columns, "model": model}
+    origin |= {"batch_size": options.batch_size, "device": options.device, "lineage": _lineage(store, table)}
+
+    scan = table.scan([key, *columns])
+    texts, early = _texts(scan.rows, columns), scan.known < as_of
+    # Texts are padded to the longest in their batch, so those known in time get batches of their own.
+    first, rest = (_encode(texts.filter(part), origin) for part in (early, ~early))
+    vectors = np.empty((len(texts), first.shape[1]), np.float32)
+    vectors[early], vectors[~early] = first, rest
+    if options.dim is not None:
+        origin |= _fit_projection(first[~np.isnan(first[:, 0])], options.dim, as_of if table.definition.time else STATIC)
+
+    time = table.definition.time
+    definition = Definition("features", (key,), time, time and _known_column(table), ttl=table.definition.ttl, origin=origin)
+    with store.writing(), locked(_lock(store)):
+        rows = _rows(name, definition, scan.rows[key], scan.times, scan.known, vectors)
+        write(store, name, definition, [rows], mode="replace", **described)
+    return vector_column(store, f"{name}:{name}", at=np.datetime64(as_of, "ns"))
+
+
+def refresh(store: Repository) -> None:
+    """Encode the rows that any text table's source has gained. Call it inside a write."""
+    for name in [table.name for table in list_tables(store) if _origin(table) and _behind(store, table)]:
+        try:
+            with locked(_lock(store)):
+                _catch_up(store, open_table(store, name))
+        except EmbedbankError as error:
+            warnings.warn(f"The write is stored, but {name!r} has no vectors for it yet. {error}", stacklevel=2)
+
+
+def _behind(store: Repository, table: Table) -> Table | None:
+    """The source of a text table, if it has changed."""
+    origin = table.definition.origin or {}
+    source = find_table(store, origin["source"])
+    return source if source and (source.rows, _lineage(store, source)) != (table.rows, origin["lineage"]) else None
+
+
+def _catch_up(store: Repository, table: Table) -> None:
+    if (source := _behind(store, table)) is None:
+        return
+    origin, [key] = {**(table.definition.origin or {}), "lineage": _lineage(store, source)}, table.definition.keys
+    appended = origin == table.definition.origin
+    done, scan = table.rows if appended else 0, source.scan([key, *origin["text"]])
+    definition, rows = replace(table.definition, origin=origin), scan.rows[done:]
+    vectors = _encode(_texts(rows, origin["text"]), origin)
+    batch = _rows(table.name, definition, rows[key], scan.times[done:], scan.known[done:], vectors)
+    write(store, table.name, definition, [batch], mode="append" if appended else "replace")
+
+
+def _origin(table: Table) -> dict[str, Any] | None:
+    origin = table.definition.origin
+    return origin if origin and origin.get("method") == "text" else None
+
+
+def _lineage(store: Repository, source: Table) -> str:
+    """What stays the same while rows are only appended to a table."""
+    with store.catalog.read() as db:
+        row = revision_row(db, source.name, source.revision)
+    return source.digest if row is None else f"{source.name}@{row.base}"
+
+
+def _lock(store: Repository) -> Path:
+    (path := store.state / "text.lock").touch()
+    return path
+
+
+def _known_column(source: Table) -> str:
+    return KNOWN if source.definition.time != KNOWN else f"vector_{KNOWN}"
+
+
+def _texts(rows: pa.Table, columns: list[str]) -> pa.Array:
+    """Each row's columns as one text, which is null if they are all null or blank."""
+    for column in columns:
+        if pa.types.is_nested(rows[column].type):
+            raise InputError(f"Column {column!r} holds {rows[column].type}, not text.")
+    parts = [rows[column].cast(TEXT).fill_null("") for column in columns]
+    joined = pc.utf8_trim_whitespace(pc.binary_join_element_wise(*parts, pa.scalar("\n", TEXT)))
+    return whole(pc.if_else(pc.equal(joined, ""), None, joined))
+
+
+def _rows(
+    name: str, definition: Definition, keys: Any, times: NDArray[np.int64], known: NDArray[np.int64], vectors: Matrix
+) -> pa.Table:
+    origin, missing = definition.origin or {}, np.isnan(vectors[:, 0])
+    if "projection" in origin:
+        saved = np.frombuffer(base64.b64decode(origin["projection"]), np.float32).reshape(-1, vectors.shape[1])
+        vectors, known = np.einsum("nd,kd->nk", vectors - saved[0], saved[1:]), np.maximum(known, origin["as_of"])
+    columns = {definition.keys[0]: keys, name: to_vector_column(np.ascontiguousarray(vectors), missing)}
+    for column, values in zip(definition.given_times, (times, known), strict=False):
+        columns[column] = pa.array(values, TIMESTAMP)
+    return pa.table(columns)
+
+
+def _fit_projection(vectors: Matrix, dim: int, as_of: int) -> dict[str, Any]:
+    if dim > min(len(vectors) - 1, vectors.shape[1]):
+        raise InputError(
+            f"dim={dim} is too many for {len(vectors):,} texts known in time, of {vectors.shape[1]} dimensions each. "
+            "Lower dim, leave it out, or give a later as_of."
+        )
+    directions = reduce(vectors, dim, np.random.default_rng(0), centre=True).directions
+    saved = np.vstack([vectors.mean(axis=0), directions.T])
+    return {"as_of": as_of, "projection": base64.b64encode(saved.tobytes()).decode()}
+
+
+def _encode(texts: pa.Array, origin: dict[str, Any]) -> Matrix:
+    """Vectors of length 1, and NaN for a null. Each distinct text is encoded once."""
+    encoder, coded = _encoder(origin["model"], origin["device"]), texts.dictionary_encode()
+    order = np.argsort(pc.binary_length(coded.dictionary).to_numpy(), kind="stable")
+    vectors = np.full((len(order) + 1, encoder.get_embedding_dimension()), np.nan, np.float32)
+    with progress.task("Encoding text", total=len(order)) as advance:
+        for first in range(0, len(order), TEXTS_AT_ONCE):
+            part = order[first : first + TEXTS_AT_ONCE]
+            vectors[part] = encoder.encode(
+                coded.dictionary.take(part).to_pylist(),
+                batch_size=origin["batch_size"],
+                normalize_embeddings=True,
+                show_progress_bar=False,
+            )
+            advance(len(part))
+    return vectors[coded.indices.fill_null(-1).to_numpy()]
+
+
+@functools.lru_cache(maxsize=2)
+def _encoder(model: str, device: str) -> Any:
+    library = require("sentence_transformers", "text")
+    from embedbank.trainers.learner import choose_device
+
+    try:
+        return library.SentenceTransformer(model, device=str(choose_device(device)))
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"The text model {model!r} cannot be loaded. Give a sentence-transformers name or a folder. {error}"
+        ) from error
