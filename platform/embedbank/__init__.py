@@ -15,17 +15,19 @@ from embedbank.errors import (
 )
 
 if TYPE_CHECKING:
-    from embedbank.client import Client
+    from embedbank.client import Client, ServerError
     from embedbank.joins.features import Calendar, Columns, History, Pool, Vectors, Window
     from embedbank.joins.results import TrainingSet
     from embedbank.models import Model, Report
+    from embedbank.neighbours.embedding import Embedding
     from embedbank.pipeline import run
     from embedbank.store import Store
     from embedbank.trainers.protocol import Learned, Trainer, TrainingData
 
 # Each name loads its module on first use, so that the client and `--help` never wait for the rest.
 _MODULES = {
-    "client": ["Client"],
+    "client": ["Client", "ServerError"],
+    "neighbours.embedding": ["Embedding"],
     "joins.features": ["Calendar", "Columns", "History", "Pool", "Vectors", "Window"],
     "joins.results": ["TrainingSet"],
     "models": ["Model", "Report"],
@@ -42,6 +44,7 @@ __all__ = [
     "ConflictError",
     "DamagedError",
     "EmbedbankError",
+    "Embedding",
     "History",
     "InputError",
     "LeakageError",
@@ -51,6 +54,7 @@ __all__ = [
     "Pool",
     "PromotionRefused",
     "Report",
+    "ServerError",
     "Store",
     "Trainer",
     "TrainingData",

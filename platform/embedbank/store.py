@@ -12,9 +12,14 @@ from embedbank.catalog.database import parse_url
 from embedbank.embeddings import publishing, releases
 from embedbank.errors import ConflictError, EmbedbankError
 from embedbank.joins import saved, snapshot, training_set
+from embedbank.lifecycle import access, diff, gate, gc, lineage, materialize, teams, verify
+from embedbank.lifecycle import backup as backups
+from embedbank.neighbours import vector_files
+from embedbank.neighbours.embedding import open_embedding
 from embedbank.storage.disk import writing_to
 from embedbank.storage.repository import SETTINGS, STATE, Repository, is_store
 from embedbank.tables import adding, revisions
+from embedbank.trainers import advice, text, training
 
 
 class Store(Repository):
@@ -55,6 +60,13 @@ class Store(Repository):
         feast_registry.configure(repository)
         return cls(root)
 
+    @classmethod
+    def restore(
+        cls, backup: str | os.PathLike[str], path: str | os.PathLike[str], *, catalog: str | None = None
+    ) -> Self:
+        """Make a new store at `path` from a backup, with its catalog in SQLite or in an empty PostgreSQL database."""
+        return cls(backups.restore(backup, path, catalog=catalog).path)
+
     # Tables
     add_features = adding.add_features
     add_events = adding.add_events
@@ -69,13 +81,41 @@ class Store(Repository):
     saved_training_sets = saved.list_training_sets
 
     # Embeddings
+    train = training.train
+    check = advice.check
     publish = publishing.publish
+    publish_file = vector_files.publish_file
+    embedding = open_embedding
+    embeddings = releases.list_embeddings
+    versions = releases.list_versions
+    diff = diff.diff
+    lineage = lineage.lineage
+    review = gate.review
     promote = publishing.promote
     rollback = publishing.rollback
-    versions = releases.list_versions
+
+    # Teams
+    add_team = teams.add_team
+    rotate_key = teams.rotate_key
+    revoke_key = teams.revoke_key
+    remove_team = teams.remove_team
+    teams = teams.list_teams
+    grant = access.grant
+    revoke = access.revoke
+    set_owner = access.set_owner
+
+    # Operations
+    materialize = materialize.materialize
+    verify = verify.verify
+    backup = backups.backup
+    gc = gc.gc
 
     def after_write(self) -> None:
+        text.refresh(self)
         feast_registry.sync(self)
+
+    def check_promotion(self, current: releases.Release, candidate: releases.Release) -> None:
+        gate.check(self, current, candidate)
 
     def foreign_table(self, name: str) -> revisions.Table | None:
         return feast_registry.foreign_table(self, name)

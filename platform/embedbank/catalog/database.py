@@ -83,7 +83,7 @@ class Catalog:
     def generation(self) -> int:
         """A number that grows with every write, so that a reader can tell when to look again."""
         with self.read() as db:
-            return db.execute(sa.select(meta.c.generation)).scalar_one()
+            return db.exec_driver_sql("SELECT generation FROM meta").scalar_one()
 
     def open(self, root: Path) -> sa.Row[Any]:
         """Create or migrate the catalog if it needs that, and return its `meta` row."""

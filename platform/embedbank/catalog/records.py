@@ -83,6 +83,11 @@ def record_uses(
 ) -> None:
     """Note what a model or training set reads, which keeps it from being dropped or collected."""
     for use in uses:
+        held = schema.versions.c.file if use.kind == "embedding" else schema.revisions.c.content
+        row = held.table.c
+        gone = db.scalar(sa.select(row.number).where(row.name == use.name, row.number.in_(use.numbers), held.is_(None)))
+        if gone is not None and not (use.kind == "table" and use.follows):
+            raise ConflictError(f"{use.name}@{gone} was removed while {name!r} was being made. Run it again.")
         db.execute(schema.uses.insert().values(user_kind=kind, user_name=name, user_number=number, **asdict(use)))
 
 

@@ -137,6 +137,7 @@ def training_set(
     allow_leakage: Annotated[
         bool, typer.Option("--allow-leakage", help="Join pinned versions to earlier rows.")
     ] = False,
+    engine: Annotated[str | None, _text("local, or ray for a cluster.")] = None,
     timezone: Zone = None,
     time_format: TimeFormat = None,
     null: Nulls = None,
@@ -146,7 +147,9 @@ def training_set(
     json: JsonOption = False,
 ) -> None:
     """Join features to labels, each row as of its own time."""
-    options = given(time=time, at=at, save=save, timezone=timezone) | reading(time_format, null, encoding, read)
+    options = given(time=time, at=at, save=save, engine=engine, timezone=timezone) | reading(
+        time_format, null, encoding, read
+    )
     table = open_store(store).training_set(
         labels,
         features=features,

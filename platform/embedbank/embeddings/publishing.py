@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
+import pyarrow as pa
 import sqlalchemy as sa
 
 from embedbank.catalog import schema
@@ -13,6 +14,7 @@ from embedbank.embeddings.releases import Release, find_head, head, load_release
 from embedbank.embeddings.versions import Version, draft
 from embedbank.errors import ConflictError, InputError, PromotionRefused, check_choice
 from embedbank.storage.repository import Repository
+from embedbank.tables.keys import as_keys, conform
 from embedbank.tables.times import instant, now
 
 Space = Literal["same", "new"]
@@ -45,6 +47,8 @@ def publish(
     if (key := key or (current.key if current else None)) is None:
         raise InputError(f"The first version of {name!r} needs key=, the ID column that its keys belong to.")
     as_of = now() if as_of is None else instant(as_of)
+    if current is not None and space != "new":
+        keys = _like(as_keys(keys, key), current)
     version = draft(keys, vectors, as_of=as_of, fallback=fallback, info={"method": "published"})
     if not version.rows:
         raise InputError(f"There are no keys to publish as {name!r}.")
@@ -52,6 +56,15 @@ def publish(
         version = align(version, current.at(as_of) or current.versions[0])
     chosen: Space | None = "same" if space == "align" else space
     return commit(store, name, [version], key=key, space=chosen, owner=owner, description=description, force=force)
+
+
+def _like(keys: pa.Array, current: Release) -> pa.Array:
+    """Keys in the type that the release's versions have, since Feast reads them as one view."""
+    alike = conform(keys, current.newest.keys.type)
+    if alike.null_count > keys.null_count:
+        odd = keys.filter(alike.is_null()).drop_null()[0].as_py()
+        raise InputError(f"The keys of {current.name!r} are integers, and {odd!r} is not. Text keys need space='new'.")
+    return alike
 
 
 def current_release(store: Repository, name: str) -> Release | None:

@@ -1,6 +1,5 @@
 """Building training sets from labels of any size, and the same values online."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
@@ -9,20 +8,24 @@ from typing import Any, Unpack
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from embedbank import progress
+from embedbank.engines import Engine, is_local, map_batches
 from embedbank.errors import InputError
 from embedbank.joins.plan import Plan
 from embedbank.joins.results import Coverage, TrainingSet
 from embedbank.joins.saved import ask, save_training_set
 from embedbank.storage.repository import Repository
 from embedbank.tables.adding import names
+from embedbank.tables.arrays import is_text
 from embedbank.tables.reading import ReadOptions, read, read_batches
 from embedbank.tables.times import instant, now
 
 EAGER_ROWS = 4_000_000
 """More labels than this are joined when the result is used, so that `to_parquet` can stream them."""
 PIECE_BYTES = 256 << 20
+_DATE = r"^\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}($|[T ])"
 
 
 def training_set(
@@ -36,6 +39,7 @@ def training_set(
     full_names: bool = False,
     allow_leakage: bool = False,
     save: str | None = None,
+    engine: Engine = "local",
     timezone: str | None = None,
     **reading: Unpack[ReadOptions],
 ) -> TrainingSet:
@@ -44,6 +48,7 @@ def training_set(
     `features` lists "table:column", "table:*", "embedding", "embedding@3", and `Window`, `History`, `Pool`,
     `Calendar`, `Columns` and `Vectors` objects. `keys` maps the store's key columns to the labels' own, as in
     `{"user_id": "buyer_id"}`. `save` keeps the result in the store under that name, to be rebuilt identically later.
+    `engine="ray"` shares the rows among the workers of a Ray cluster.
     """
     if time is not None and at is not None:
         raise InputError("Give time=, the labels' time column, or at=, one time for all rows, but not both.")
@@ -54,14 +59,45 @@ def training_set(
     batches = partial(read_batches, labels, ids=plan.keys, times=names(time), timezone=timezone, **reading)
     head, rest = _first_rows(batches(), EAGER_ROWS)
     if time is None and at is None and plan.timed:
-        _check_untimed(head.schema)
-    join = partial(ask, plan, **asked)
-    result = join(head) if rest is None else _Deferred(join, batches, head, rest)
+        _check_untimed(head)
+    local = is_local(engine)
+    join = partial(ask, plan, **asked) if local else partial(_ask_saved, store, plan.to_json(), **asked)
+    if rest is not None:
+        sample = ask(plan, head.slice(0, 1000), **asked).to_arrow()
+        result: TrainingSet = _Deferred(join, engine, batches, chain([head], rest), sample.nbytes / len(sample))
+    else:
+        result = join(head) if local else _joined(map_batches(join, [head], engine))
     if all(all(release.numbers) for release in plan.releases) or save:
         result.manifest = {**asked, "labels": head.column_names, "plan": plan.to_json()}
     if save is not None:
         save_training_set(store, save, result, plan)
     return result
+
+
+def _ask_saved(store: Repository, plan: dict[str, Any], rows: pa.Table, **asked: Any) -> TrainingSet:
+    return ask(Plan.from_json(store, plan, current_tables=False), rows, **asked)
+
+
+def _joined(pieces: Iterable[TrainingSet]) -> TrainingSet:
+    parts, totals = list(pieces), _Totals()
+    for part in parts:
+        totals.add(part)
+    features = {name: pa.concat_arrays([part.features[name] for part in parts]) for name in parts[0].features}
+    return TrainingSet(pa.concat_tables(part.rows for part in parts), features, totals.coverage)
+
+
+class _Totals:
+    """The rows and coverage of the pieces so far."""
+
+    def __init__(self) -> None:
+        self.rows = 0
+        self.coverage: Coverage = {}
+
+    def add(self, piece: TrainingSet) -> None:
+        self.rows += len(piece)
+        for name, counts in piece.coverage.items():
+            before = self.coverage.get(name, {})
+            self.coverage[name] = {state: before.get(state, 0) + count for state, count in counts.items()}
 
 
 def online(
@@ -78,13 +114,14 @@ def online(
     return plan.run(table, np.full(len(table), now()))
 
 
-def _check_untimed(labels: pa.Schema) -> None:
+def _check_untimed(labels: pa.Table) -> None:
     """Asking at now is right for rows without a time, and would show the future to rows that have one."""
-    for field in labels:
-        if pa.types.is_timestamp(field.type) or pa.types.is_date(field.type):
+    for name, column in zip(labels.column_names, labels.slice(0, 100).columns, strict=True):
+        dated = is_text(column.type) and pc.all(pc.match_substring_regex(column, _DATE)).as_py()
+        if dated or pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
             raise InputError(
-                f"These features change over time. Give time={field.name!r} if that column says when each row is "
-                "asked, or at= to ask all rows at one time."
+                f"These features change over time. Give time={name!r} if that column says when each row is asked, "
+                "or at= to ask all rows at one time."
             )
 
 
@@ -99,18 +136,19 @@ def _first_rows(batches: Iterator[pa.Table], limit: int) -> tuple[pa.Table, Iter
 
 
 class _Deferred(TrainingSet):
-    """A training set too large to join unasked. Writing it holds one piece in memory at a time."""
+    """A training set too large to join unasked. Writing it holds a few pieces in memory at a time."""
 
     def __init__(
         self,
         join: Callable[[pa.Table], TrainingSet],
+        engine: Engine,
         batches: Callable[[], Iterator[pa.Table]],
-        head: pa.Table,
-        rest: Iterator[pa.Table],
+        started: Iterator[pa.Table],
+        row_bytes: float,
     ) -> None:
-        self._join, self._batches, self._started = join, batches, [chain([head], rest)]
-        self._streamed: tuple[int, Coverage] | None = None
-        self._piece_rows = max(1, PIECE_BYTES * 1000 // max(1, join(head.slice(0, 1000)).to_arrow().nbytes))
+        self._join, self._engine, self._batches, self._started = join, engine, batches, [started]
+        self._piece_rows = max(1, int(PIECE_BYTES / row_bytes))
+        self._streamed: _Totals | None = None
         self.manifest = {}
 
     def _labels(self) -> Iterator[pa.Table]:
@@ -123,17 +161,19 @@ class _Deferred(TrainingSet):
 
     @cached_property
     def _whole(self) -> TrainingSet:
-        return self._join(pa.concat_tables(self._labels()))
+        if is_local(self._engine):
+            return self._join(pa.concat_tables(self._labels()))
+        return _joined(map_batches(self._join, self._labels(), self._engine))
 
     def __getattr__(self, name: str) -> Any:
         if name == "coverage" and self._streamed:
-            return self._streamed[1]
+            return self._streamed.coverage
         if name in ("rows", "features", "coverage"):
             return getattr(self._whole, name)
         raise AttributeError(name)
 
     def __len__(self) -> int:
-        return self._streamed[0] if self._streamed else len(self._whole)
+        return self._streamed.rows if self._streamed else len(self._whole)
 
     def __repr__(self) -> str:
         known = self._streamed or "_whole" in vars(self)
@@ -143,14 +183,11 @@ class _Deferred(TrainingSet):
         if "_whole" in vars(self):
             yield self._whole.to_arrow()
             return
-        rows, totals = 0, dict[str, Counter[str]]()
+        step, totals = self._piece_rows, _Totals()
+        labels = (batch.slice(start, step) for batch in self._labels() for start in range(0, len(batch), step))
         with progress.task("Joining") as advance:
-            for batch in self._labels():
-                for start in range(0, len(batch), self._piece_rows):
-                    piece = self._join(batch.slice(start, self._piece_rows))
-                    for name, counts in piece.coverage.items():
-                        totals.setdefault(name, Counter()).update(counts)
-                    rows += len(piece)
-                    yield piece.to_arrow()
-                    advance(len(piece))
-        self._streamed = rows, {name: dict(counts) for name, counts in totals.items()}
+            for piece in map_batches(self._join, labels, self._engine):
+                totals.add(piece)
+                yield piece.to_arrow()
+                advance(len(piece))
+        self._streamed = totals
