@@ -17,7 +17,7 @@ _EVENTS = 50
 
 
 def lineage(store: Repository, ref: str) -> dict[str, Any]:
-    """An embedding's owner and versions with their sources, the models, training sets and teams that use it, and its log.
+    """An embedding's versions with their sources, the models, training sets and teams that use it, and its log.
 
     With a number, as in "user@3", only that version and what reads it.
     """

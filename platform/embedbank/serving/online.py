@@ -15,6 +15,7 @@ from embedbank.embeddings.releases import open_release
 from embedbank.embeddings.versions import to_matrix
 from embedbank.errors import InputError, NotFoundError, check_columns
 from embedbank.feast_registry import foreign, views
+from embedbank.feast_registry.declared import Projection, feature_service
 from embedbank.joins.views import EmbeddingView, Found, TableView
 from embedbank.serving.embeddings import check_reply_size
 from embedbank.serving.guard import Call
@@ -34,16 +35,6 @@ _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
 @dataclass(frozen=True)
-class _Asked:
-    """Features of one view. `label` goes before full names, and `columns` maps its keys to the request's."""
-
-    view: str
-    features: list[str]
-    label: str
-    columns: dict[str, str]
-
-
-@dataclass(frozen=True)
 class _Opened:
     layout: views.View
     source: TableView | EmbeddingView
@@ -57,10 +48,11 @@ async def online_features(call: Caller, body: OnlineRequest) -> Response:
         raise InputError("entities must map each join key to a list of keys, all of one length.")
     count, opened = sizes.pop(), []
     for one in asked:
-        kind = _permitted(call, one.view, count)
-        opened.append(
-            await live.open(("view", one.view), partial(_open, live.store, kind, one.view), brief=kind == "table")
-        )
+        if (holder := _holder(call, one.view)) is None:
+            raise NotFoundError(f"There is no view {one.view!r} that this team may read. Ask its owner for a grant.")
+        call.read(*holder, count)
+        make = partial(_open, live.store, call.kind, one.view)
+        opened.append(await live.open((call.kind, one.view), make, brief=call.kind == "table"))
 
     def answer() -> Response:
         keys = {name: as_keys(values, name) for name, values in body.entities.items()}
@@ -72,7 +64,7 @@ async def online_features(call: Caller, body: OnlineRequest) -> Response:
             check_reply_size(count * width)
             found = view.source.latest(one.features, _keys_for(one, view.layout, keys, count), time)
             for name, result in _results(found).items():
-                if (output := f"{one.label}__{name}" if body.full_feature_names else name) in results:
+                if (output := f"{one.alias or one.view}__{name}" if body.full_feature_names else name) in results:
                     raise InputError(f"Two features would be named {output!r}. Set full_feature_names.")
                 results[output] = result
         echoed = [_result(column.to_pylist(), ["PRESENT"] * count, [_NO_TIME] * count) for column in keys.values()]
@@ -81,7 +73,12 @@ async def online_features(call: Caller, body: OnlineRequest) -> Response:
     return await live.work(call.team, answer)
 
 
-async def _asked(call: Call, body: OnlineRequest) -> list[_Asked]:
+async def _asked(call: Call, body: OnlineRequest) -> list[Projection]:
+    if name := body.feature_service:
+        service = await call.live.open(("service", name), lambda: feature_service(call.live.store, name), brief=True)
+        if service is None or not all(_holder(call, one.view) for one in service):
+            raise NotFoundError(f"There is no feature service {name!r} whose views this team may all read.")
+        return service
     by_view: dict[str, list[str]] = {}
     for ref in body.features:
         view, colon, feature = ref.partition(":")
@@ -90,7 +87,7 @@ async def _asked(call: Call, body: OnlineRequest) -> list[_Asked]:
         by_view.setdefault(view, []).append(feature)
     if not by_view:
         raise InputError("Give features, or a feature_service.")
-    return [_Asked(view, features, view, {}) for view, features in by_view.items()]
+    return [Projection(view, "", features, {}) for view, features in by_view.items()]
 
 
 def _source_of(view: str) -> str:
@@ -98,15 +95,10 @@ def _source_of(view: str) -> str:
     return re.sub(r"__(v[0-9]+|by_.+)$", "", view)
 
 
-def _permitted(call: Call, view: str, keys: int) -> str:
-    """Whether the view is a table's or an embedding's, if the team may read it."""
-    for kind, name in (("table", view), ("embedding", _source_of(view)), ("table", _source_of(view))):
-        if call.team.may_read(kind, name):
-            call.read(kind, name, keys)
-            return kind
-    raise NotFoundError(
-        f"There is no view {view!r} that the team {call.team.name!r} may read. Ask its owner for a grant."
-    )
+def _holder(call: Call, view: str) -> tuple[str, str] | None:
+    """The kind and name of what a view shows, if the team may read that."""
+    choices = (("table", view), ("embedding", _source_of(view)), ("table", _source_of(view)))
+    return next((choice for choice in choices if call.team.may_read(*choice)), None)
 
 
 def _open(store: Repository, kind: str, view: str) -> _Opened:
@@ -121,14 +113,14 @@ def _open(store: Repository, kind: str, view: str) -> _Opened:
     raise NotFoundError(f"There is no view {view!r}.")
 
 
-def _keys_for(asked: _Asked, layout: views.View, keys: dict[str, pa.Array], count: int) -> dict[str, pa.Array]:
+def _keys_for(asked: Projection, layout: views.View, keys: dict[str, pa.Array], count: int) -> dict[str, pa.Array]:
     """The request's keys under the view's names. As Feast does, the reply repeats them in the view's types."""
     own = {}
     for key in layout.keys:
         if key.name == foreign.NO_ENTITY:
             own[key.name] = pa.repeat("", count)
             continue
-        column = asked.columns.get(key.name, key.name)
+        column = asked.join_key_map.get(key.name, key.name)
         check_columns([column], keys, "entities")
         own[key.name] = conform(keys[column], key.type)
         if own[key.name].null_count == keys[column].null_count:

@@ -35,7 +35,11 @@ class _Request(Request):
 class _Route(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
-        return lambda request: handle(_Request(request.scope, request.receive))
+
+        async def with_our_parser(request: Request) -> Response:
+            return await handle(_Request(request.scope, request.receive))
+
+        return with_our_parser
 
 
 def closed_router() -> APIRouter:
