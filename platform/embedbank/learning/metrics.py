@@ -1,0 +1,152 @@
+"""Scores of predictions, and how sure one can be that one set of predictions beats another.
+
+Predictions are the positive class's probability or a value, (n,), or the probability of each class, (n, k).
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+HEADLINES = {"binary": "auc", "multiclass": "logloss", "regression": "rmse"}
+CALIBRATION_BINS = 10
+BOOTSTRAP_BLOCKS = 200
+BOOTSTRAP_DRAWS = 1000
+_SMALLEST = 1e-15
+
+
+def auc(y: Array, scores: Array) -> float:
+    """The chance that a positive row outranks a negative one, with ties as half. NaN if either class is absent.
+
+    >>> auc(np.array([0, 0, 1, 1]), np.array([0.1, 0.5, 0.5, 0.9]))
+    0.875
+    """
+    negatives, positives = np.sort(scores[y == 0]), np.sort(scores[y == 1])
+    if not len(negatives) or not len(positives):
+        return float("nan")
+    return float(_beaten(negatives, positives).mean() / len(negatives))
+
+
+def _beaten(ordered: Array, scores: Array) -> Array:
+    return (ordered.searchsorted(scores, "left") + ordered.searchsorted(scores, "right")) / 2
+
+
+def hits(y: Array, scores: Array) -> tuple[Array, Array]:
+    """For each distinct score, highest first: the rows at or above it, and the positives among them."""
+    order = np.argsort(-scores, kind="stable")
+    ends = np.append(np.flatnonzero(np.diff(scores[order])), len(y) - 1)
+    return ends + 1, np.cumsum(y[order])[ends]
+
+
+def row_losses(kind: str, y: Array, predictions: Array) -> Array:
+    """Each row's log loss, or squared error."""
+    if kind == "regression":
+        return (predictions - y) ** 2
+    given = np.where(y == 1, predictions, 1 - predictions) if kind == "binary" else predictions[np.arange(len(y)), y]
+    return -np.log(np.maximum(given, _SMALLEST))
+
+
+def headline(kind: str, y: Array, predictions: Array) -> float:
+    """AUC, log loss or RMSE: the score by which models of this kind are compared."""
+    if kind == "binary":
+        return auc(y, predictions)
+    loss = float(row_losses(kind, y, predictions).mean())
+    return loss**0.5 if kind == "regression" else loss
+
+
+def gain(kind: str, new: Any, old: Any) -> Any:
+    """How much better one headline score is than another: in AUC, or as a share of the old loss."""
+    return new - old if kind == "binary" else (old - new) / np.maximum(old, _SMALLEST)
+
+
+def calibration(observed: Array, predicted: Array) -> list[tuple[float, float]]:
+    """The mean prediction and the mean outcome in equally full bins of predictions."""
+    edges = np.quantile(predicted, np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1])
+    bins = edges.searchsorted(predicted)
+    return [(float(predicted[bins == at].mean()), float(observed[bins == at].mean())) for at in np.unique(bins)]
+
+
+def calibration_error(observed: Array, predicted: Array) -> float:
+    """The mean gap between prediction and outcome over those bins."""
+    return float(np.mean([abs(mean - outcome) for mean, outcome in calibration(observed, predicted)]))
+
+
+def scores(kind: str, y: Array, predictions: Array, top: float = 0.1) -> dict[str, float]:
+    """Every metric of this kind, the headline first. `top` is the share of rows for precision and recall."""
+    found = {HEADLINES[kind]: headline(kind, y, predictions)}
+    if kind == "regression":
+        return found | {"mae": float(np.abs(predictions - y).mean())}
+    if kind == "multiclass":
+        right = predictions.argmax(axis=1) == y
+        return found | {
+            "accuracy": float(right.mean()),
+            "calibration": calibration_error(right, predictions.max(axis=1)),
+        }
+    rows, positives = hits(y, predictions)
+    count, total = max(1, round(top * len(y))), max(1, int(positives[-1]))
+    caught = float(np.interp(count, [0, *rows], [0, *positives]))  # rows tied at the cut count in proportion
+    return found | {
+        "logloss": float(row_losses(kind, y, predictions).mean()),
+        "pr_auc": float(np.diff(positives, prepend=0) @ (positives / rows) / total),
+        "top_precision": caught / count,
+        "top_recall": caught / total,
+        "accuracy": float(((predictions > 0.5) == y).mean()),
+        "calibration": calibration_error(y, predictions),
+    }
+
+
+@dataclass(frozen=True)
+class Lift:
+    """A `gain`, with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class Bootstrap:
+    """Paired resamples of scored rows. The rows of one entity are not independent, so they are drawn together.
+
+    Entities are dealt into blocks and the blocks are resampled, so a draw costs the same for any number of rows.
+    """
+
+    def __init__(self, kind: str, y: Array, entities: Array, seed: int = 0) -> None:
+        random = np.random.default_rng(seed)
+        distinct, members = np.unique(entities, return_inverse=True)
+        if len(distinct) < BOOTSTRAP_BLOCKS // 10:
+            distinct = members = np.arange(len(y))
+        self.kind, self.y, self.count = kind, y, min(BOOTSTRAP_BLOCKS, len(distinct))
+        self.blocks = random.permutation(len(distinct))[members] % self.count
+        drawn = random.multinomial(self.count, np.full(self.count, 1 / self.count), BOOTSTRAP_DRAWS)
+        self.draws = np.vstack([np.ones(self.count), drawn])
+
+    def headlines(self, predictions: Array) -> Array:
+        """The headline score of all the rows, then of each resample."""
+        if self.kind != "binary":
+            loss = self._totals(row_losses(self.kind, self.y, predictions)) / self._totals(np.ones(len(self.y)))
+            return np.sqrt(loss) if self.kind == "regression" else loss
+        positive = np.flatnonzero(self.y == 1)
+        positive = positive[np.argsort(predictions[positive])]
+        ranked, blocks, negative_blocks = (
+            predictions[positive],
+            self.blocks[positive],
+            np.where(self.y, -1, self.blocks),
+        )
+        wins = [
+            np.bincount(blocks, _beaten(np.sort(predictions[negative_blocks == block]), ranked), self.count)
+            for block in range(self.count)
+        ]
+        with np.errstate(invalid="ignore"):
+            return ((self.draws @ wins) * self.draws).sum(axis=1) / (self._totals(self.y) * self._totals(1 - self.y))
+
+    def lift(self, new: Array, old: Array) -> Lift:
+        """The gain of one result of `headlines` over another."""
+        gains = gain(self.kind, new, old)
+        low, high = np.nanquantile(gains[1:], [0.025, 0.975])
+        return Lift(float(gains[0]), float(low), float(high))
+
+    def _totals(self, values: Array) -> Array:
+        return self.draws @ np.bincount(self.blocks, values, self.count)

@@ -1,0 +1,107 @@
+"""Fitting every model on every fold, choosing among them, and refitting the choice."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from embedbank import progress
+from embedbank.engines import run_tasks
+from embedbank.models.learners.protocol import Tuning
+from embedbank.models.margins import Matrix
+from embedbank.models.members import Lineup, Run, best_step, fit_member, line_up, pooled_losses, run_member
+from embedbank.models.options import Options
+from embedbank.models.posing import Exercise
+from embedbank.models.search import Searched, search_trees
+from embedbank.models.stacking import Ensemble, OutOfFold, combine, stack_weights
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The step of each model, and the weights of the one chosen: a single 1, unless it is the stack."""
+
+    steps: dict[str, int]
+    chosen: str
+    weights: dict[str, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Round:
+    """All models on one fold."""
+
+    exercise: Exercise
+    runs: dict[str, Run]
+
+    @property
+    def weight(self) -> float:
+        """A fold says more the more rows it scores, and the nearer its training rows are to all of them."""
+        return float(len(self.exercise.problem) * len(self.exercise.scored) ** 0.5)
+
+    def margins(self, choice: Choice) -> dict[str, Matrix]:
+        """Each model's margins for the scored rows, under choices that were made without them."""
+        answers = {name: run.at(choice.steps[name]) for name, run in self.runs.items()}
+        if choice.chosen == "stack":
+            answers["stack"] = combine(answers, choice.weights)
+        return {name: self.exercise.levelled(answered) for name, answered in answers.items()}
+
+
+def _play(exercise: Exercise, tunings: dict[str, Tuning], reach: dict[str, int]) -> dict[str, Run]:
+    runs = {}
+    with progress.task("Fitting models", total=len(tunings)) as advance:
+        for name, tuning in tunings.items():
+            runs[name] = run_member(name, exercise, tuning, reach.get(name, 0))
+            advance()
+    return runs
+
+
+class Contest:
+    """Validation is played at once. A hold-out, played after it, informs the refit but never its own score."""
+
+    def __init__(self, validation: Sequence[Exercise], final: Exercise, options: Options) -> None:
+        self.lineup: Lineup = line_up(options, final.problem.design)
+        self.tunings = dict.fromkeys(self.lineup.members, options.tuning)
+        self.searched: Searched | None = None
+        if options.search is not None:
+            trees = [name for name in ("baseline", "target_encoding", "xgboost") if name in self.tunings]
+            self.searched = search_trees(trees[-1], validation, options)
+            for name in trees:
+                self.tunings[name] = replace(options.tuning, params=self.searched.params)
+        played = run_tasks(partial(_play, tunings=self.tunings, reach={}), validation, engine=options.engine)
+        self.validation = [Round(exercise, runs) for exercise, runs in zip(validation, played, strict=True)]
+        self.choice = self.choose(self.validation)
+        self.holdout: Round | None = None
+
+    def play_holdout(self, exercise: Exercise) -> None:
+        self.holdout = Round(exercise, _play(exercise, self.tunings, self.choice.steps))
+
+    def choose(self, rounds: Sequence[Round]) -> Choice:
+        weights, eligible = [one.weight for one in rounds], self.lineup.eligible
+        runs = {name: [one.runs[name] for one in rounds] for name in self.tunings}
+        steps = {name: best_step(runs[name], weights) for name in runs}
+        if not self.lineup.stacked:
+            best = min(eligible, key=lambda name: pooled_losses(runs[name], weights)[steps[name]])
+            return Choice(steps, best, {best: 1.0})
+        folds = [
+            OutOfFold(
+                one.exercise.scored_truth,
+                {name: one.runs[name].at(steps[name]).scored for name in eligible},
+                one.weight,
+            )
+            for one in rounds
+        ]
+        return Choice(steps, "stack", stack_weights(rounds[0].exercise.kind, folds))
+
+    def validation_margins(self) -> list[dict[str, Matrix]]:
+        """Where there are several folds, each is scored under the choices that the others make."""
+        rounds = self.validation
+        return [one.margins(self.choose([other for other in rounds if other is not one] or rounds)) for one in rounds]
+
+    def refit(self, exercise: Exercise) -> tuple[Choice, Ensemble]:
+        choice = self.choose([*self.validation, self.holdout]) if self.holdout else self.choice
+        members = {}
+        with progress.task("Refitting on all labels", total=len(choice.weights)) as advance:
+            for name in choice.weights:
+                members[name] = fit_member(name, exercise, self.tunings[name], choice.steps[name])
+                advance()
+        answered = combine({name: exercise.answer(member) for name, member in members.items()}, choice.weights)
+        weights = {name: weight * exercise.scale for name, weight in choice.weights.items()}
+        return choice, Ensemble(members, weights, exercise.level(answered))

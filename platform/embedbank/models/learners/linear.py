@@ -1,0 +1,186 @@
+"""A linear model with a ridge penalty over scaled columns and one-hot IDs; and GBDT+LR, which adds one-hot leaves."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from embedbank.learning.preprocessing import Scaler, categories
+from embedbank.models.design import Design
+from embedbank.models.learners.protocol import BASE, Problem, Step, Tuning, add_parts, by_label
+from embedbank.models.learners.trees import Trees, grow_trees
+from embedbank.models.margins import Matrix, losses, to_means
+from embedbank.models.packing import pack, unpack
+from embedbank.tables.key_index import KeyIndex
+
+PENALTIES = (3000.0, 600.0, 120.0, 25.0, 5.0, 1.0)
+"""On the coefficient of a scaled column, against the summed log loss. Squared error has four times the curvature."""
+ID_PENALTY = 5.0
+LEAF_PENALTY = 0.25
+"""As a share of the columns' penalty."""
+LEAF_TREES = 100
+ITERATIONS = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """`effects` have a row for each key in an ID column's index, and a last one of zeros for all other keys."""
+
+    names: list[str]
+    scaler: Scaler
+    centre: Matrix
+    coefficients: Matrix
+    indexes: dict[str, KeyIndex]
+    effects: dict[str, Matrix]
+
+    def _scaled(self, design: Design) -> Matrix:
+        scaled = self.scaler.transform(design.matrix(self.names))
+        return np.subtract(scaled, self.centre, out=scaled)
+
+    def _id_parts(self, design: Design) -> dict[str, Matrix]:
+        return {name: self.effects[name][index.find([design.ids[name]])] for name, index in self.indexes.items()}
+
+    def margins(self, design: Design) -> Matrix:
+        return sum(self._id_parts(design).values(), np.einsum("nc,ck->nk", self._scaled(design), self.coefficients))
+
+    def contributions(self, design: Design) -> dict[str, Matrix]:
+        """Each term's distance from its mean, which is the SHAP value of a linear model."""
+        names = [*self.names, *(self.names[place] for place in self.scaler.flagged)]
+        parts = by_label(design, names, self._scaled(design)[:, None, :] * self.coefficients.T)
+        return add_parts(parts, self._id_parts(design) | {BASE: np.zeros((len(design), self.coefficients.shape[1]))})
+
+    def to_bytes(self) -> bytes:
+        arrays: dict[str, Any] = {"centre": self.centre, "coefficients": self.coefficients}
+        for place, (name, index) in enumerate(self.indexes.items()):
+            arrays |= {f"index{place}": pack(None, index.to_arrays()), f"effects{place}": self.effects[name]}
+        return pack({"names": self.names, "scaler": self.scaler.to_json(), "ids": list(self.indexes)}, arrays)
+
+    @classmethod
+    def from_bytes(cls, data: Any) -> "Linear":
+        saved, arrays = unpack(data)
+        ids = list(enumerate(saved["ids"]))
+        indexes = {name: KeyIndex.from_arrays(unpack(arrays[f"index{place}"])[1]) for place, name in ids}
+        effects = {name: arrays[f"effects{place}"] for place, name in ids}
+        return cls(
+            saved["names"], Scaler(**saved["scaler"]), arrays["centre"], arrays["coefficients"], indexes, effects
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class LeafLinear:
+    """GBDT+LR. Each leaf's coefficient is written back into its tree, so the trees predict and explain their part."""
+
+    trees: Trees
+    linear: Linear
+
+    @property
+    def names(self) -> list[str]:
+        return self.linear.names
+
+    def margins(self, design: Design) -> Matrix:
+        return self.trees.margins(design) + self.linear.margins(design)
+
+    def contributions(self, design: Design) -> dict[str, Matrix]:
+        return add_parts(self.trees.contributions(design), self.linear.contributions(design))
+
+    def to_bytes(self) -> bytes:
+        return pack(None, {"trees": self.trees.to_bytes(), "linear": self.linear.to_bytes()})
+
+    @classmethod
+    def from_bytes(cls, data: Any) -> "LeafLinear":
+        arrays = unpack(data)[1]
+        return cls(Trees.from_bytes(arrays["trees"]), Linear.from_bytes(arrays["linear"]))
+
+
+def grow_linear(problem: Problem, tuning: Tuning) -> Iterator[Step]:
+    """The model under ever weaker penalties."""
+    for penalty, linear, _ in _ridge_path(problem, np.empty((len(problem), 0), np.int32), tuning):
+        yield Step(penalty, linear)
+
+
+def grow_leaf_linear(problem: Problem, tuning: Tuning) -> Iterator[Step]:
+    """Shallow trees, then the linear model over their leaves and the original columns, under ever weaker penalties."""
+    shallow = {"rounds": max(20, LEAF_TREES // problem.outputs), "max_depth": 3 if len(problem) < 50_000 else 4}
+    fixed = tuning.params if "rounds" in tuning.params else {}
+    trees = next(grow_trees(problem, replace(tuning, params=shallow | fixed))).predictor
+    assert isinstance(trees, Trees)
+    for penalty, linear, values in _ridge_path(problem, trees.leaves(problem.design), tuning):
+        yield Step(penalty, LeafLinear(trees.with_leaf_values(values), linear))
+
+
+def _one_hot(codes: Matrix, sizes: Sequence[int]) -> Any:
+    """A sparse matrix with a 1 for each code. A code of -1 takes the last column of its block."""
+    from scipy.sparse import csr_matrix
+
+    widths = np.array(sizes, np.int32)
+    columns = (codes % widths + (np.cumsum(widths) - widths).astype(np.int32)).ravel()
+    starts = np.arange(len(codes) + 1) * len(sizes)
+    return csr_matrix((np.ones(len(columns), np.float32), columns, starts), (len(codes), int(widths.sum())))
+
+
+def _ridge_path(problem: Problem, leaves: Matrix, tuning: Tuning) -> Iterator[tuple[float, Linear, list[Matrix]]]:
+    """For each penalty, the model and each tree's leaf values. Each solution starts from the one before."""
+    design, outputs = problem.design, problem.outputs
+    scaler = Scaler.fit(design.values)
+    dense = scaler.transform(design.values)
+    dense -= (centre := dense.mean(axis=0, dtype=np.float64).astype(np.float32))
+    coded = {name: KeyIndex.encode([categories(keys)]) for name, keys in design.ids.items() if not keys.type.num_fields}
+    sizes = [len(index) + 1 for index, _ in coded.values()]
+    ids = _one_hot(np.column_stack([leaves[:, :0], *(codes for _, codes in coded.values())]), sizes)
+    leaf_counts = leaves.max(axis=0) + 1
+    by_output = [_one_hot(leaves[:, output::outputs], leaf_counts[output::outputs]) for output in range(outputs)]
+
+    ridge = _Ridge(problem, dense, ids, by_output)
+    for penalty in PENALTIES[:: 2 if tuning.fast else 1]:
+        coefficients, effects, *leaf_values = ridge.solve(penalty)
+        split = [np.split(found, np.cumsum(leaf_counts[output::outputs])) for output, found in enumerate(leaf_values)]
+        indexes = {name: index for name, (index, _) in coded.items()}
+        by_id = dict(zip(coded, np.split(effects, np.cumsum(sizes)), strict=False))
+        linear = Linear(design.names, scaler, centre, coefficients, indexes, by_id)
+        yield penalty, linear, [split[tree % outputs][tree // outputs] for tree in range(leaves.shape[1])]
+
+
+class _Ridge:
+    """Penalised likelihood by L-BFGS. scikit-learn's solvers take neither offsets nor a penalty for each block."""
+
+    def __init__(self, problem: Problem, dense: Matrix, ids: Any, leaves: list[Any]) -> None:
+        self.problem, self.dense, self.ids, self.leaves = problem, dense, ids, leaves
+        outputs = problem.outputs
+        self.shapes = [(dense.shape[1], outputs), (ids.shape[1], outputs), *((block.shape[1],) for block in leaves)]
+        self.sizes = [int(np.prod(shape)) for shape in self.shapes]
+        self.solution = np.zeros(sum(self.sizes))
+        squares = [np.einsum("nc,nc->c", dense, dense), ids.sum(axis=0).A1]
+        counts = [*(np.repeat(block, outputs) for block in squares), *(block.sum(axis=0).A1 for block in leaves)]
+        self.curvature = np.concatenate(counts) * max(float(problem.truth.var(axis=0).mean()), 1e-3)
+
+    def _blocks(self, flat: Matrix) -> list[Matrix]:
+        parts = np.split(flat, np.cumsum(self.sizes)[:-1])
+        return [part.reshape(shape) for part, shape in zip(parts, self.shapes, strict=True)]
+
+    def solve(self, penalty: float) -> list[Matrix]:
+        """The coefficients of the dense columns, of the IDs, and of each output's leaves."""
+        from scipy.optimize import minimize
+
+        problem, dense = self.problem, self.dense
+        penalties = np.repeat([penalty, ID_PENALTY, *[LEAF_PENALTY * penalty] * problem.outputs], self.sizes)
+        penalties *= 4 if problem.kind == "regression" else 1
+        unit = 1 / np.sqrt(penalties + self.curvature)
+
+        def objective(scaled: Matrix) -> tuple[float, Matrix]:
+            flat = scaled * unit
+            coefficients, effects, *values = self._blocks(flat.astype(np.float32))
+            margins = problem.offsets + dense @ coefficients + self.ids @ effects
+            margins += np.column_stack([block @ found for block, found in zip(self.leaves, values, strict=True)])
+            means = to_means(problem.kind, margins)
+            errors = ((means - problem.truth) * problem.weights[:, None]).astype(np.float32)
+            slopes = [dense.T @ errors, self.ids.T @ errors]
+            slopes += [block.T @ error for block, error in zip(self.leaves, errors.T, strict=True)]
+            loss = (losses(problem.kind, problem.truth, means) * problem.weights).sum() + (
+                penalties * flat**2
+            ).sum() / 2
+            return loss, (np.concatenate([slope.ravel() for slope in slopes]) + penalties * flat) * unit
+
+        limits = {"maxiter": ITERATIONS, "ftol": 1e-5, "maxcor": 6}
+        self.solution = minimize(objective, self.solution / unit, jac=True, method="L-BFGS-B", options=limits).x * unit
+        return self._blocks(self.solution)

@@ -1,0 +1,90 @@
+"""What every learner is given, and what it gives back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from embedbank.learning.splits import Rows
+from embedbank.models.design import Design
+from embedbank.models.margins import Matrix
+
+BASE = ""
+"""Among contributions, the label of the part that is the same for all rows."""
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Training rows. A learner predicts what remains of `truth` after the margins in `offsets`."""
+
+    kind: str
+    design: Design
+    truth: Matrix
+    offsets: Matrix
+    weights: Matrix
+
+    def __len__(self) -> int:
+        return len(self.truth)
+
+    @property
+    def outputs(self) -> int:
+        return int(self.truth.shape[1])
+
+    @property
+    def y(self) -> Matrix:
+        return self.truth.argmax(axis=1) if self.kind == "multiclass" else self.truth[:, 0]
+
+    def take(self, rows: Rows) -> "Problem":
+        return Problem(self.kind, self.design.take(rows), self.truth[rows], self.offsets[rows], self.weights[rows])
+
+    def using(self, names: Sequence[str]) -> "Problem":
+        return replace(self, design=self.design.select(names))
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """`params` are the tree options that the user or a search has fixed."""
+
+    booster: str = "xgboost"
+    params: dict[str, Any] = field(default_factory=dict)
+    fast: bool = False
+    dim: Any = None
+    seed: int = 0
+
+
+class Predictor(Protocol):
+    """A fitted model, without the overall level."""
+
+    @property
+    def names(self) -> list[str]:
+        """The design's columns that it reads."""
+
+    def margins(self, design: Design) -> Matrix: ...
+
+    def contributions(self, design: Design) -> dict[str, Matrix]:
+        """Parts of the margins by label, and `BASE`, that add up to them."""
+
+    def to_bytes(self) -> bytes: ...
+
+
+@dataclass(frozen=True)
+class Step:
+    """A model at one `setting` of its complexity, such as a number of rounds."""
+
+    setting: float
+    predictor: Predictor
+
+
+def add_parts(total: dict[str, Matrix], parts: dict[str, Matrix], weight: Any = 1.0) -> dict[str, Matrix]:
+    for label, part in parts.items():
+        total[label] = total.get(label, 0.0) + weight * np.asarray(part, np.float64)
+    return total
+
+
+def by_label(design: Design, names: Sequence[str], parts: Matrix) -> dict[str, Matrix]:
+    """Sum (n, outputs, columns) contributions over the columns that share a label."""
+    total: dict[str, Matrix] = {}
+    for place, name in enumerate(names):
+        add_parts(total, {design.columns[design.places[name]].label: parts[:, :, place]})
+    return total

@@ -1,0 +1,63 @@
+"""Training rows as a problem for the learners, and what it takes to read their answers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from embedbank.learning.labels import Labels
+from embedbank.models.design import Design
+from embedbank.models.drift import latest_known, period_offsets, recency_weights
+from embedbank.models.learners.protocol import Predictor, Problem
+from embedbank.models.margins import Matrix, answers, intercept
+
+
+@dataclass(frozen=True)
+class Answered:
+    """A model's margins for the scored rows, and for the training rows that set the level."""
+
+    scored: Matrix
+    latest: Matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Exercise:
+    """A problem to learn and rows to score. A regression is learned in units of `scale`; all else here is unscaled."""
+
+    problem: Problem
+    scale: float
+    latest: Design
+    latest_truth: Matrix
+    scored: Design
+    scored_truth: Matrix
+
+    @classmethod
+    def pose(cls, train: Labels, design: Design, test: Labels, scored: Design, *, levelled: bool) -> "Exercise":
+        """If `levelled`, each period's level is taken out, and recent rows count for more."""
+        kind, truth, times = train.target.task, answers(train.target), train.times if levelled else None
+        centre, scale = (truth.mean(), float(truth.std()) or 1.0) if kind == "regression" else (0, 1.0)
+        scaled = (truth - centre) / scale if kind == "regression" else truth
+        weights = np.ones(len(train)) if times is None else recency_weights(times)
+        problem = Problem(kind, design, scaled, period_offsets(kind, scaled, times), weights)
+        latest = latest_known(train.known, len(train))
+        return cls(problem, scale, design.take(latest), truth[latest], scored, answers(test.target))
+
+    @property
+    def kind(self) -> str:
+        return self.problem.kind
+
+    def margins(self, predictor: Predictor, design: Design) -> Matrix:
+        return self.scale * predictor.margins(design) if len(design) else np.empty((0, self.problem.outputs))
+
+    def answer(self, predictor: Predictor) -> Answered:
+        return Answered(self.margins(predictor, self.scored), self.margins(predictor, self.latest))
+
+    def no_answer(self) -> Answered:
+        """That of a model with no columns."""
+        return Answered(np.zeros(self.scored_truth.shape), np.zeros(self.latest_truth.shape))
+
+    def level(self, answered: Answered) -> Matrix:
+        return intercept(self.kind, self.latest_truth, answered.latest)
+
+    def levelled(self, answered: Answered) -> Matrix:
+        """The scored rows' margins as a saved model would give them."""
+        return answered.scored + self.level(answered)

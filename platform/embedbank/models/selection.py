@@ -1,0 +1,145 @@
+"""Choosing features with quick probes on a sample of the labels: how to treat time, which groups, which columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from embedbank.learning.labels import Labels
+from embedbank.learning.splits import Fold, at_most
+from embedbank.models.design import EMBEDDINGS
+from embedbank.models.drift import censored, time_shares
+from embedbank.models.folding import Layout
+from embedbank.models.history import WHOLE_TABLE
+from embedbank.models.learners.protocol import Problem, Tuning
+from embedbank.models.learners.trees import Trees, grow_trees
+from embedbank.models.margins import Matrix, losses, shape_losses, to_means
+from embedbank.models.planning import COLUMNS, REQUESTED, SNAPSHOTS, asked_times
+from embedbank.models.posing import Exercise
+from embedbank.models.recipe import Feature, Recipe
+
+SAMPLE_CELLS = 16_000_000
+SAMPLE_ROWS = 50_000
+KEPT = 90
+"""How many derived columns a model gets, besides the labels' own and the embeddings."""
+SLOW_SHARE = 0.2
+CLOCK_SHARE = 0.8
+"""How much of a column the period may explain: of one derived here, and of one that the user supplied."""
+CLEAR = 2.0
+"""How many standard errors a change must gain to be taken."""
+_GIVEN = (COLUMNS, REQUESTED, EMBEDDINGS)
+
+
+def probe(problem: Problem, tuning: Tuning) -> Trees:
+    """A few coarse trees: enough to rank columns, or to compare two sets of them."""
+    rounds = (25 if tuning.fast else 50) // (2 if problem.outputs > 1 else 1)
+    params = {"rounds": rounds, "max_bin": 32, "max_depth": 4 if tuning.fast else 5}
+    if len(problem.design.columns) > 300:
+        params["colsample_bytree"] = 0.2
+    trees = next(grow_trees(problem, replace(tuning, params=params))).predictor
+    assert isinstance(trees, Trees)
+    return trees
+
+
+def clearly_better(new: Matrix, old: Matrix, by: float = 0.002) -> bool:
+    """Whether one set of row losses is below another, beyond chance and by at least this share."""
+    gains = old - new
+    return bool(gains.mean() > max(CLEAR * gains.std() / np.sqrt(len(gains)), by * old.mean()))
+
+
+@dataclass
+class Selection:
+    """`kept` has the columns of each fold, chosen on that fold's training rows alone."""
+
+    levelled: bool = True
+    dropped_groups: list[str] = field(default_factory=list)
+    kept: dict[Fold, list[str]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+class Selector:
+    def __init__(self, labels: Labels, features: Sequence[Feature], tuning: Tuning) -> None:
+        features = [feature for feature in features if feature.column.group != EMBEDDINGS]
+        limit = min(SAMPLE_ROWS, SAMPLE_CELLS // max(len(features), 1)) // (2 if tuning.fast else 1)
+        self.rows, self.tuning = at_most(np.arange(len(labels)), max(limit, 2000), tuning.seed), tuning
+        self.labels = labels.take(self.rows)
+        self.design = Recipe.of(features).run(self.labels.rows, asked_times(self.labels))
+        self.groups = {column.name: column.group for column in self.design.columns}
+        self.censored = censored(labels)
+
+    def select(self, layout: Layout) -> Selection:
+        """Levelled is the rule. Validation may overrule it only where it looks ahead and its labels are complete."""
+        selection, first = Selection(), layout.validation[0]
+        slow = self._slow(layout.holdout or layout.folds[-1])
+        names = [name for name in self.groups if name not in slow]
+        screened = {fold: self._screened(fold, names, selection) for fold in layout.validation}
+        if layout.split == "time" and slow and not self.censored:
+            plain = replace(selection, levelled=False)
+            with_slow = self._screened(first, [*screened[first], *slow], plain)
+            new, old = self._losses({first: with_slow}, plain, True), self._losses(screened, selection, True)
+            if clearly_better(new, old, by=0.01):
+                selection, names, screened, slow = plain, list(self.groups), {first: with_slow}, []
+        if clocks := [name for name in slow if self.groups[name] in (COLUMNS, SNAPSHOTS)]:
+            selection.notes.append(f"Left out because they mostly tell the time: {', '.join(clocks)}.")
+        if not self.tuning.fast:
+            self._drop_groups(screened, selection)
+        names = [name for name in names if self.groups[name] not in selection.dropped_groups]
+        for fold in layout.folds:
+            kept = screened[fold] if fold in screened else self._screened(fold, names, selection)
+            selection.kept[fold] = [name for name in kept if self.groups[name] not in selection.dropped_groups]
+        return selection
+
+    def _slow(self, fold: Fold) -> list[str]:
+        """The columns that mostly tell the time. Under censoring, anything about a whole table is counted among them."""
+        rows = self._within(fold.train)
+        if self.labels.times is None or len(rows) < 100:
+            return []
+        shares = time_shares(self.design.values[rows], self.labels.times[rows])
+        limits = {REQUESTED: np.inf, COLUMNS: CLOCK_SHARE, SNAPSHOTS: CLOCK_SHARE}
+        limits[WHOLE_TABLE] = -1 if self.censored else SLOW_SHARE
+        found = zip(self.groups.items(), shares, strict=True)
+        return [name for (name, group), share in found if share > limits.get(group, SLOW_SHARE)]
+
+    def _within(self, rows: Matrix) -> Matrix:
+        return np.flatnonzero(np.isin(self.rows, rows))
+
+    def _exercise(self, fold: Fold, names: list[str], selection: Selection) -> Exercise:
+        train, test, design = self._within(fold.train), self._within(fold.test), self.design.select(names)
+        sides = (self.labels.take(train), design.take(train), self.labels.take(test), design.take(test))
+        return Exercise.pose(*sides, levelled=selection.levelled)
+
+    def _screened(self, fold: Fold, names: list[str], selection: Selection) -> list[str]:
+        limit = KEPT * 2 // 3 if self.tuning.fast else KEPT
+        derived = [name for name in names if self.groups[name] not in _GIVEN]
+        if len(derived) <= limit:
+            return names
+        if len(self._within(fold.train)) < 20:
+            return [name for name in names if name not in derived[limit:]]
+        gains = dict(
+            zip(names, probe(self._exercise(fold, names, selection).problem, self.tuning).gains(), strict=True)
+        )
+        weakest = set(sorted(derived, key=lambda name: -gains[name])[limit:])
+        return [name for name in names if name not in weakest]
+
+    def _losses(self, kept: dict[Fold, list[str]], selection: Selection, with_level: bool = False) -> Matrix:
+        found = []
+        for fold, names in kept.items():
+            exercise = self._exercise(fold, names, selection)
+            answered = exercise.answer(probe(exercise.problem, self.tuning)) if names else exercise.no_answer()
+            margins = exercise.levelled(answered)
+            kind, truth = exercise.kind, exercise.scored_truth
+            found.append(
+                losses(kind, truth, to_means(kind, margins)) if with_level else shape_losses(kind, truth, margins)
+            )
+        return np.concatenate(found)
+
+    def _drop_groups(self, screened: dict[Fold, list[str]], selection: Selection) -> None:
+        """Try each group's absence in turn."""
+        present = dict.fromkeys(self.groups[name] for names in screened.values() for name in names)
+        groups = [group for group in present if group not in _GIVEN]
+        best = self._losses(screened, selection) if groups else np.empty(0)
+        for group in groups:
+            rest = {fold: [name for name in names if self.groups[name] != group] for fold, names in screened.items()}
+            if all(rest.values()) and clearly_better(new := self._losses(rest, selection), best, by=0.005):
+                screened, best = rest, new
+                selection.dropped_groups.append(group)

@@ -1,0 +1,107 @@
+"""The second level: a weighted sum of the models' margins, fitted on predictions that each made out of fold."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from embedbank.models.design import Design
+from embedbank.models.learners.linear import LeafLinear, Linear
+from embedbank.models.learners.neural import Neural
+from embedbank.models.learners.protocol import BASE, Predictor, add_parts
+from embedbank.models.learners.trees import Trees
+from embedbank.models.margins import Matrix, intercept, losses, to_means
+from embedbank.models.packing import pack, unpack
+from embedbank.models.posing import Answered
+
+EVEN_PULL = 0.02
+"""The cost of uneven weights, as a share of what the best model gains over a constant. One period is weak evidence."""
+LEAST_WEIGHT = 0.06
+_KINDS: dict[str, Any] = {"trees": Trees, "linear": Linear, "leaves": LeafLinear, "network": Neural}
+
+
+@dataclass(frozen=True)
+class OutOfFold:
+    """One fold's outcomes, each model's margins for them, and how much the fold counts."""
+
+    truth: Matrix
+    margins: dict[str, Matrix]
+    weight: float
+
+
+def stack_weights(kind: str, folds: Sequence[OutOfFold]) -> dict[str, float]:
+    """Weights of at least 0 that sum to about 1. Each fold's level is left free, as it is set apart."""
+    from scipy.optimize import minimize
+
+    names = list(folds[0].margins)
+    shares = np.array([fold.weight for fold in folds]) / sum(fold.weight for fold in folds)
+    stacked = [np.stack(list(fold.margins.values()), axis=-1).astype(np.float64) for fold in folds]
+
+    def loss(weights: Matrix) -> tuple[float, Matrix]:
+        total, slope = 0.0, np.zeros(len(names))
+        for fold, margins, share in zip(folds, stacked, shares, strict=True):
+            combined = margins @ weights
+            means = to_means(kind, combined + intercept(kind, fold.truth, combined))
+            total += share * losses(kind, fold.truth, means).mean()
+            slope += share * np.einsum("nk,nkm->m", means - fold.truth, margins - margins.mean(axis=0)) / len(means)
+        return total, slope
+
+    constant, best = loss(np.zeros(len(names)))[0], min(loss(alone)[0] for alone in np.eye(len(names)))
+    pull = EVEN_PULL * max(min(constant - best, best), 0.01 * constant)
+
+    def objective(weights: Matrix) -> tuple[float, Matrix]:
+        (total, slope), uneven = loss(weights), weights - 1 / len(names)
+        excess = weights.sum() - 1
+        return total / pull + uneven @ uneven + 20 * excess**2, slope / pull + 2 * uneven + 40 * excess
+
+    start, bounds = np.full(len(names), 1 / len(names)), [(0, None)] * len(names)
+    found = minimize(
+        objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 25, "gtol": 1e-2}
+    ).x
+    kept = np.where(found >= LEAST_WEIGHT * found.sum(), found, 0)
+    return {
+        name: float(weight * found.sum() / kept.sum()) for name, weight in zip(names, kept, strict=True) if weight
+    } or {names[0]: 1.0}
+
+
+def combine(answers: dict[str, Answered], weights: dict[str, float]) -> Answered:
+    return Answered(
+        np.sum([weight * answers[name].scored for name, weight in weights.items()], axis=0, dtype=np.float64),
+        np.sum([weight * answers[name].latest for name, weight in weights.items()], axis=0, dtype=np.float64),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    """What a saved model computes: `level` plus the weighted margins of its members, of which it may have just one."""
+
+    members: dict[str, Predictor]
+    weights: dict[str, float]
+    level: Matrix
+
+    @property
+    def names(self) -> set[str]:
+        return {name for member in self.members.values() for name in member.names}
+
+    def margins(self, design: Design) -> Matrix:
+        return sum((self.weights[name] * member.margins(design) for name, member in self.members.items()), self.level)
+
+    def contributions(self, design: Design) -> dict[str, Matrix]:
+        total = {BASE: np.tile(self.level, (len(design), 1))}
+        for name, member in self.members.items():
+            add_parts(total, member.contributions(design), self.weights[name])
+        return total
+
+    def to_bytes(self) -> bytes:
+        kinds = {
+            name: kind for name, member in self.members.items() for kind in _KINDS if isinstance(member, _KINDS[kind])
+        }
+        document = {"kinds": kinds, "weights": self.weights, "level": self.level.tolist()}
+        return pack(document, {name: member.to_bytes() for name, member in self.members.items()})
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Ensemble":
+        saved, arrays = unpack(data)
+        members = {name: _KINDS[kind].from_bytes(arrays[name]) for name, kind in saved["kinds"].items()}
+        return cls(members, saved["weights"], np.array(saved["level"]))
