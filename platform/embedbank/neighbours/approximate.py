@@ -18,7 +18,7 @@ RECALL = 0.95
 """The least share of the true neighbours that a search finds."""
 TUNED_K = 10
 
-_PROBE_RECALL = 0.98
+_PROBE_RECALL = 0.985
 """The share of true neighbours that must lie in the probed lists. The codes may lose the rest of the margin."""
 _SAMPLE = 500
 _WIDENINGS = (1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128)
@@ -74,7 +74,7 @@ class ApproximateIndex:
         return self._space.best(queries, candidates, k)
 
     def tune(self, k: int, allowed: NDArray[np.uint8] | None = None) -> Effort | None:
-        """The least effort that reaches RECALL, by three standard errors, with a sample of the entities as queries."""
+        """The least effort that reaches RECALL, by four standard errors, with a sample of the entities as queries."""
         space = self._space
         asked = np.random.default_rng(0).choice(space.size, min(_SAMPLE, space.size), replace=False)
         queries = space.vectors[asked]
@@ -84,12 +84,12 @@ class ApproximateIndex:
             return None
         among = None if allowed is None else np.flatnonzero(np.unpackbits(allowed, bitorder="little"))
         truth = without(ExactIndex(space, among).search(queries, k + 1), asked)
-        for share in (_PROBE_RECALL, 0.995):
+        for share in (_PROBE_RECALL, 0.997):
             probes = self._probes(queries, truth.positions, share)
             for widening in _WIDENINGS:
                 effort = Effort(probes, math.ceil((k + 1) * widening), recall=0)
                 recalls = self._recalls(without(self.search(queries, k + 1, effort, allowed), asked), truth)
-                if recalls.mean() - 3 * recalls.std() / math.sqrt(len(recalls)) >= RECALL:
+                if recalls.mean() - 4 * recalls.std() / math.sqrt(len(recalls)) >= RECALL:
                     return replace(effort, recall=round(float(recalls.mean()), 4))
         return None
 

@@ -110,16 +110,6 @@ def _vectors_of(table: pa.Table, columns: Sequence[str] | None, source: Path) ->
             raise InputError(f"{source}, column {field.name!r} holds {field.type}. Name the vector's columns.")
     if not table.num_columns:
         raise InputError(f"{source} has keys and no vectors.")
-    first = table[0].to_numpy()
-    if (
-        pa.types.is_integer(table[0].type)
-        and len(first) > 2
-        and np.array_equal(first, range(len(first)))
-        and not columns
-    ):
-        raise InputError(
-            f"{source}, column {table.column_names[0]!r} only numbers the rows. Name the vector's columns."
-        )
     return np.column_stack([column.to_numpy() for column in table.columns])
 
 

@@ -73,8 +73,8 @@ async def opened(call: Call, ref: str, at: str | None, keys: int = 0) -> Embeddi
     source, column, _ = ref.partition(":")
     call.read("table" if column else "embedding", split_ref(source)[0], keys)
     time = None if at is None else instant(at)
-    key = ("release", ref, time if column else None)
-    release = await live.open(key, lambda: resolve_release(store, ref, at if column else None), brief=bool(column))
+    when = time if column else None
+    release = await call.open(ref, lambda: resolve_release(store, ref, when), variant=when, brief=bool(column))
     embedding = Embedding(store, release, time)
     if embedding.version is not None:
         await live.open(("loaded", embedding.name, embedding.version), lambda: embedding.lookup([0]))

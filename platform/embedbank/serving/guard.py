@@ -2,21 +2,25 @@
 
 import re
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
 from math import ceil
+from typing import TypeVar
 
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from embedbank.errors import NotFoundError
 from embedbank.lifecycle.access import Team
 from embedbank.lifecycle.teams import key_hash
 from embedbank.lifecycle.usage import Meter, Series
 from embedbank.serving.limits import Limits, RateLimiter
 from embedbank.serving.live import Live
 from embedbank.serving.replies import ARROW, EXPECTED, error_reply
+
+T = TypeVar("T")
 
 _PUBLIC = re.compile(r"/|/healthz|/docs|/openapi\.json|/explorer/[\w.]+")
 _LOOKUP = re.compile(r"/v1/embeddings/([^/]+)/lookup")
@@ -38,6 +42,13 @@ class Call:
         """Refuse unless the team may read this."""
         self.team.require(kind, name)
         self.kind, self.name, self.keys = kind, name, keys
+
+    async def open(self, ref: str, make: Callable[[], T], *, variant: Hashable, brief: bool = False) -> T:
+        """`Live.open`, without the store's own hints about what else it holds."""
+        try:
+            return await self.live.open((ref, variant), make, brief=brief)
+        except NotFoundError as error:
+            raise NotFoundError(f"{ref!r}, or something that it reads, does not exist or was removed.") from error
 
 
 class Guard:

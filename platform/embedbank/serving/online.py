@@ -1,7 +1,6 @@
 """Feast's `/get-online-features`, answered from the tables themselves and without Feast."""
 
 import base64
-import re
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -51,8 +50,8 @@ async def online_features(call: Caller, body: OnlineRequest) -> Response:
         if (holder := _holder(call, one.view)) is None:
             raise NotFoundError(f"There is no view {one.view!r} that this team may read. Ask its owner for a grant.")
         call.read(*holder, count)
-        make = partial(_open, live.store, call.kind, one.view)
-        opened.append(await live.open((call.kind, one.view), make, brief=call.kind == "table"))
+        make = partial(_open, live.store, *holder, one.view)
+        opened.append(await call.open(one.view, make, variant=holder, brief=call.kind == "table"))
 
     def answer() -> Response:
         keys = {name: as_keys(values, name) for name, values in body.entities.items()}
@@ -90,23 +89,18 @@ async def _asked(call: Call, body: OnlineRequest) -> list[Projection]:
     return [Projection(view, "", features, {}) for view, features in by_view.items()]
 
 
-def _source_of(view: str) -> str:
-    """The table or embedding behind `user__v3` or `tickets__by_code`. No name in the catalog holds `__`."""
-    return re.sub(r"__(v[0-9]+|by_.+)$", "", view)
-
-
 def _holder(call: Call, view: str) -> tuple[str, str] | None:
     """The kind and name of what a view shows, if the team may read that."""
-    choices = (("table", view), ("embedding", _source_of(view)), ("table", _source_of(view)))
+    choices = (("table", view), ("embedding", views.subject(view)), ("table", views.subject(view)))
     return next((choice for choice in choices if call.team.may_read(*choice)), None)
 
 
-def _open(store: Repository, kind: str, view: str) -> _Opened:
-    if kind == "embedding" and (entry := views.entries(store).get(view)):
+def _open(store: Repository, kind: str, name: str, view: str) -> _Opened:
+    if kind == "embedding" and (entry := views.entries(store, name).get(view)):
         layout = views.embedding_view(entry)
         return _Opened(layout, EmbeddingView(open_release(store, layout.ref)))
     if kind == "table":
-        table = open_table(store, _source_of(view) if "__by_" in view else view)
+        table = open_table(store, name)
         for layout in views.table_views(table):
             if layout.name == view:
                 return _Opened(layout, TableView(table, tuple(key.name for key in layout.keys)))

@@ -50,7 +50,7 @@ async def predict(call: Caller, name: Ref, body: PredictRequest) -> Response:
 async def _opened(call: Call, ref: str) -> Any:
     from embedbank.models import open_model
 
-    return await call.live.open(("model", ref), lambda: open_model(call.live.store, ref))
+    return await call.open(ref, lambda: open_model(call.live.store, ref), variant="model")
 
 
 def _about(model: Any) -> dict[str, Any]:
