@@ -52,6 +52,11 @@ def test_typed_times_and_counts_in_any_unit(unit):
         parsed(counts)
 
 
+@pytest.mark.parametrize("unit", ["Y", "M", "D", "h", "m", "ms"])
+def test_numpy_times_in_any_unit(unit):
+    assert parsed(np.array(["2024-01-01", "NaT"], f"datetime64[{unit}]")) == [instant("2024-01-01"), None]
+
+
 def test_other_numbers_as_times():
     assert parsed([45293.5], time_format="excel") == [D2 + 12 * 3600 * 10**9]
     assert parsed([D2 // 10**9 + 0.25], time_format="s") == [D2 + 250_000_000]

@@ -13,7 +13,6 @@ import pytest
 
 from embedbank.errors import InputError
 from embedbank.tables.reading import database, query_files, read, read_batches
-from tests.servers import postgres_server, postgres_url  # noqa: F401
 
 BIG = 2**53 + 1
 COLUMNS = {"id": [BIG, None], "at": ["2024-01-02", None], "vector": [[0.5, 1.5], None], "seen": [["a"], []]}
@@ -123,7 +122,7 @@ def test_a_sqlite_query_whose_types_show_late(tmp_path, monkeypatch):
         read(f"sqlite:///{tmp_path}/other.db", query="SELECT 1")
 
 
-def test_a_postgres_query(postgres_url):  # noqa: F811
+def test_a_postgres_query(postgres_url):
     uuid = "00000000-0000-0000-0000-000000000007"
     query = f"SELECT {BIG}::numeric AS id, '{uuid}'::uuid AS u, 1.25 AS cost, timestamptz '2024-01-02 09:00+09' AS at"
     table = read(postgres_url, query=query, times=["at"])

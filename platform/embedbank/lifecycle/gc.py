@@ -1,6 +1,7 @@
 """Removing what nothing needs: first from the catalog, in one transaction, and only then from the disk."""
 
 import shutil
+import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,9 +52,10 @@ def gc(
         if not dry_run:
             # What the catalog has never named goes first: a full disk may have no room for the transaction.
             named = contents.files()
-            _remove(path for path in paths if path.name not in named or path.parent == store.files.cache)
+            (store.state / "scratch").mkdir(exist_ok=True)
+            _remove(store, [path for path in paths if path.name not in named or path.parent == store.files.cache])
             garbage.forget(store)
-            _remove([*_feast_folders(store, paths, grace), *paths])
+            _remove(store, [*_feast_folders(store, paths, grace), *paths])
     return Collection(
         revisions=_refs(garbage.revisions),
         versions=_refs(garbage.versions),
@@ -150,9 +152,10 @@ def _size(paths: list[Path]) -> int:
     return sum(file.stat().st_size for path in paths for file in [path, *path.rglob("*")] if file.is_file())
 
 
-def _remove(paths: Iterable[Path]) -> None:
+def _remove(store: Repository, paths: Iterable[Path]) -> None:
+    """A folder is moved away first, so that a crash leaves no half of it under its name."""
     for path in paths:
         if path.is_dir():
-            shutil.rmtree(path, ignore_errors=True)
+            shutil.rmtree(path.rename(store.state / "scratch" / uuid.uuid4().hex))
         else:
             path.unlink(missing_ok=True)

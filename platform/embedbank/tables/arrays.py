@@ -22,6 +22,8 @@ def as_array(values: Any, where: str, *, times: bool = False) -> pa.Array | pa.C
         return values.to_arrow()
     if isinstance(values, np.ndarray) and values.ndim == 2:
         return pa.FixedSizeListArray.from_arrays(pa.array(values.reshape(-1)), values.shape[1])
+    if isinstance(values, np.ndarray) and values.dtype.kind in "mM" and values.dtype.str[-2] in "YMWhm":
+        values = values.astype(f"{values.dtype.kind}8[s]")  # Arrow lacks the coarser units
     if times and getattr(values, "dtype", object) == object:  # noqa: E721
         # Arrow would drop nanoseconds, and give every datetime the zone and the type of the first.
         values = list(map(_iso, values))

@@ -1,0 +1,18 @@
+from tests.operations.scripts import run_script
+
+QUICK = ["--operations", "add", "publish", "promote", "gc"]
+
+
+def test_a_kill_leaves_the_old_state_or_the_new():
+    outcomes = run_script("crashes", "--rounds", 12)
+    assert {outcome.split()[0] for outcome in outcomes} == {"add", "publish", "train", "promote", "fit", "gc"}
+    assert {outcome.split()[-2] for outcome in outcomes} == {"old", "new"}
+
+
+def test_kills_on_postgres(postgres_url):
+    assert sum(run_script("crashes", "--rounds", 4, "--catalog", postgres_url, *QUICK).values()) == 4
+
+
+def test_a_full_disk_leaves_the_old_state_or_the_new():
+    outcomes = run_script("crashes", "--rounds", 8, "--full-disk", *QUICK, unshare=["--mount"])
+    assert any("old" in outcome for outcome in outcomes)
