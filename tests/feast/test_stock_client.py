@@ -10,6 +10,8 @@ from feast.data_source import PushMode
 from feast.types import Array, Float32, Float64, Int64
 
 import embedbank as eb
+from embedbank.embeddings.publishing import commit
+from embedbank.embeddings.versions import draft
 from tests.feast.clients import asked, contents, day, feast, fill, history, minutes, plugged, python, stock, usage
 
 
@@ -86,11 +88,19 @@ def test_events_give_the_latest_for_each_id(store, client):
 @pytest.mark.parametrize("client", [stock, plugged])
 def test_awkward_embeddings(store, client):
     store.publish("user_id", [1], [[1.0]], key="user_id", as_of=day(1))
-    store.publish("user_id", ["x", "1"], [[2.0], [3.0]], as_of=day(3), space="same")
+    commit(store, "user_id", [draft(["x", "1"], [[2.0], [3.0]], as_of=day(3).value)], key="user_id", space="same")
     store.publish("vector", [5], [[5.0]], key="key", as_of=day(1))
     rows = asked(["1", "1", "x"], [2, 4, 4]).assign(key=5)
     found = history(client(store.root), rows, ["user_id:user_id_vector", "vector:vector"])
     assert found == {"user_id_vector": [[1], [3], [2]], "vector": [[5]] * 3}
+
+
+def spec(view):
+    """A view's message, without the times at which its sources were made."""
+    message = view.to_proto().spec
+    for source in (message.batch_source, message.stream_source, message.stream_source.batch_source):
+        source.ClearField("meta")
+    return message
 
 
 def test_the_views_equal_those_that_feast_would_write(store):
@@ -115,9 +125,8 @@ def test_the_views_equal_those_that_feast_would_write(store):
             source=vectors, tags=embedding.tags, owner="growth",
         ),
     ]  # fmt: skip
-    assert [str(view.to_proto().spec) for view in (table, embedding)] == [
-        str(view.to_proto().spec) for view in expected
-    ]
+    for ours, theirs in zip((table, embedding), expected, strict=True):
+        assert spec(ours) == spec(theirs)
     assert client.get_entity(entity.name) == entity
     assert client.get_data_source("usage__files") == files
 

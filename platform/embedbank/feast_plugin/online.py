@@ -1,6 +1,6 @@
 """`get_online_features` as the offline join at now, so that nothing has to be materialized."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
@@ -17,7 +17,7 @@ from embedbank.errors import InputError
 from embedbank.feast_plugin.reading import key_columns, keys_for, open_view, own_ref, store_of
 from embedbank.feast_plugin.response import Column, ColumnarResponse
 from embedbank.feast_registry import values
-from embedbank.joins.views import EmbeddingView, Found, TableView
+from embedbank.joins.views import EmbeddingView, TableView
 from embedbank.tables.keys import INTEGER, TEXT, as_keys, conform
 from embedbank.tables.times import now, to_datetime
 
@@ -26,11 +26,16 @@ class EmbedbankOnlineStoreConfig(FeastConfigBaseModel):
     type: str = "embedbank.feast_plugin.EmbedbankOnlineStore"
 
 
+Grouped = list[tuple[FeatureView, list[str]]]
+"""How Feast hands over a request: each view, with the features asked of it."""
+
+
 class EmbedbankOnlineStore(OnlineStore):
     """Keeps no data. A row past its TTL is not found, where Feast's own stores return it marked as too old."""
 
     def __init__(self) -> None:
         self._opened: tuple[int, dict[str, TableView | EmbeddingView]] = (-1, {})
+        self._shapes: dict[int, tuple[Grouped, set[str], dict[str, Any]]] = {}
 
     def get_online_features(
         self,
@@ -48,18 +53,28 @@ class EmbedbankOnlineStore(OnlineStore):
             registry.refresh(project)
             context = utils._get_cached_request_context(registry, project, features, full_feature_names)
         _, on_demand, _, key_types, _, grouped, *_ = context
-        keys = None if on_demand or include_feature_view_version_metadata else _plain_keys(entity_rows, grouped)
+        wanted, types = self._shape(grouped)
+        keys = None if on_demand or include_feature_view_version_metadata else _plain_keys(entity_rows, wanted)
         if not keys:
             options = (full_feature_names, include_feature_view_version_metadata)
             return super().get_online_features(config, features, entity_rows, registry, project, *options)
         columns = [Column(name, _echoed(column, key_types[name].value)) for name, column in keys.items()]
         columns += self._columns(config, grouped, keys, full_feature_names)
-        return ColumnarResponse(columns, self._build_feature_types(grouped))
+        return ColumnarResponse(columns, types)
+
+    def _shape(self, grouped: Grouped) -> tuple[set[str], dict[str, Any]]:
+        """A request's key columns and feature types. Feast hands over the same list until its registry changes."""
+        if (shape := self._shapes.get(id(grouped))) is None:
+            if len(self._shapes) > 256:
+                self._shapes.clear()
+            wanted = {column for view, _ in grouped for column in key_columns(view).values()}
+            shape = self._shapes[id(grouped)] = grouped, wanted, self._build_feature_types(grouped)
+        return shape[1:]
 
     def _read_features_per_fv(
         self,
         config: RepoConfig,
-        grouped_refs: list[tuple[FeatureView, list[str]]],
+        grouped_refs: Grouped,
         join_key_values: dict[str, list[Value]],
         entity_name_to_join_key_map: dict[str, str],
         online_features_response: Any,
@@ -67,6 +82,8 @@ class EmbedbankOnlineStore(OnlineStore):
         include_feature_view_version_metadata: bool,
     ) -> None:
         keys = {name: _from_values(column, name) for name, column in join_key_values.items()}
+        if absent := {column for view, _ in grouped_refs for column in key_columns(view).values()} - keys.keys():
+            raise KeyError(f"Missing join key values for keys: {sorted(absent)}.")  # As Feast's own stores do.
         for column in self._columns(config, grouped_refs, keys, full_feature_names):
             column.add_to(online_features_response)
         for view, _ in grouped_refs if include_feature_view_version_metadata else ():
@@ -106,15 +123,13 @@ class EmbedbankOnlineStore(OnlineStore):
     def _columns(
         self,
         config: RepoConfig,
-        grouped: list[tuple[FeatureView, list[str]]],
+        grouped: Grouped,
         keys: dict[str, pa.Array],
         full_names: bool,
     ) -> Iterator[Column]:
         time, count = now(), len(next(iter(keys.values()), ()))
         for (view, names), opened in zip(grouped, self._views(config, [view for view, _ in grouped]), strict=True):
-            if absent := set(key_columns(view).values()) - keys.keys():
-                raise KeyError(f"Missing join key values for keys: {sorted(absent)}.")  # As Feast's own stores do.
-            result: Found = opened.latest(names, keys_for(view, keys, count), time)
+            result = opened.latest(names, keys_for(view, keys, count), time)
             prefix = f"{view.projection.name_to_use()}__" if full_names else ""
             yield from (Column(prefix + name, column, result) for name, column in result.features.items())
 
@@ -130,20 +145,20 @@ class EmbedbankOnlineStore(OnlineStore):
         return [opened[view.name] for view in views]
 
 
-def _plain_keys(entity_rows: Any, grouped: list[tuple[FeatureView, list[str]]]) -> dict[str, pa.Array] | None:
+def _plain_keys(entity_rows: Any, wanted: set[str]) -> dict[str, pa.Array] | None:
     """The keys of the usual request, which is plain values under the join keys' names. Feast sorts out any other."""
-    wanted = {column for view, _ in grouped for column in key_columns(view).values()}
-    if isinstance(entity_rows, Mapping):
-        columns = entity_rows
-    elif entity_rows and all(row.keys() == wanted for row in entity_rows):
+    if isinstance(entity_rows, list) and entity_rows and all(row.keys() == wanted for row in entity_rows):
         columns = {name: [row[name] for row in entity_rows] for name in entity_rows[0]}
+    elif isinstance(entity_rows, dict) and entity_rows.keys() == wanted:
+        columns = entity_rows
     else:
         return None
-    if columns.keys() != wanted or not all(isinstance(column, Sequence) and column for column in columns.values()):
-        return None
-    if len({len(column) for column in columns.values()}) > 1 or any(isinstance(c[0], Value) for c in columns.values()):
-        return None
-    return {name: as_keys(column, name) for name, column in columns.items()}
+    lengths = set()
+    for column in columns.values():
+        if not isinstance(column, list) or not column or isinstance(column[0], Value):
+            return None
+        lengths.add(len(column))
+    return {name: as_keys(column, name) for name, column in columns.items()} if len(lengths) == 1 else None
 
 
 def _echoed(keys: pa.Array, declared: int) -> pa.Array:

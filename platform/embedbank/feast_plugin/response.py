@@ -15,11 +15,13 @@ from embedbank.feast_registry import values
 from embedbank.joins.views import Found
 from embedbank.tables.definition import is_vector
 
-_AS_IN_PYTHON = (pa.int64(), pa.int32(), pa.float64(), pa.float32(), pa.bool_(), pa.large_string(), pa.string())
+_AS_IN_PYTHON = {
+    kind.id for kind in (pa.int64(), pa.int32(), pa.float64(), pa.float32(), pa.bool_(), pa.large_string())
+}
 _STATUSES = np.array([FieldStatus.NOT_FOUND, FieldStatus.PRESENT], np.uint8)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Column:
     """A column of the reply. A key column, which repeats the request, has no `origin`."""
 
@@ -40,7 +42,7 @@ class Column:
     def to_list(self) -> list[Any] | None:
         """The values as Feast would give them, unless Feast converts values of this type."""
         data = self.data
-        if data.type in _AS_IN_PYTHON:
+        if data.type.id in _AS_IN_PYTHON:
             return data.to_pylist()
         if not is_vector(data.type):
             return None

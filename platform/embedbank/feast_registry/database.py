@@ -127,12 +127,15 @@ def is_corrupt(error: Exception) -> bool:
     return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
-def read(db: sa.Connection, kind: Kind, project: str) -> dict[str, bytes]:
-    """The serialised objects of one kind by name; none if the registry has not been made yet."""
+def read(db: sa.Connection, kind: Kind, project: str, prefix: str = "") -> dict[str, bytes]:
+    """The serialised objects of one kind whose names start so; none if the registry has not been made yet."""
     if not db.dialect.has_table(db, kind.table):
         return {}
-    query = f"SELECT {kind.name}, {kind.proto} FROM {kind.table} WHERE project_id = :project"
-    return dict(db.execute(sa.text(query), {"project": project}).all())  # type: ignore[arg-type]
+    query = f"""
+        SELECT {kind.name}, {kind.proto} FROM {kind.table}
+        WHERE project_id = :project AND substr({kind.name}, 1, :length) = :prefix"""
+    found = db.execute(sa.text(query), {"project": project, "length": len(prefix), "prefix": prefix})
+    return dict(found.all())
 
 
 def put(db: sa.Connection, kind: Kind, project: str, objects: dict[str, bytes]) -> None:

@@ -4,12 +4,14 @@ A view's folder is named after its content, so a view is up to date exactly when
 path. That one test finds a new write, a crash, a moved store, and a `feast apply` that raced with a write.
 """
 
+import json
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -31,11 +33,10 @@ def configure(store: Repository) -> None:
 
 def repair(store: Repository, *, thorough: bool = False) -> None:
     """Put right whatever differs from the catalog. `thorough` also links every view's files afresh."""
-    with suppress(OSError):
-        if not thorough and _stamp_file(store).read_text("utf-8") == _stamp(store, store.catalog.generation()):
-            return
-    if os.access(store.state, os.W_OK):
-        with _forgiving(store):
+    with _forgiving(store):
+        stamp = _stamp(store)
+        fine = stamp.get("generation") == store.catalog.generation() and stamp["outside"] == _outside(store)
+        if (thorough or not fine) and os.access(store.state, os.W_OK):
             _update(store, thorough=thorough)
 
 
@@ -47,13 +48,10 @@ def sync(store: Repository) -> None:
 
 def unused_folders(store: Repository) -> list[Path]:
     """The folders of links that no view reads any more. Call it, and remove them, inside `store.exclusive()`."""
-    with turn(store):
-        _mirror(store)
-        with database.connect(store) as db:
-            protos = b"".join(database.read(db, database.VIEWS, settings.project(store)).values())
-        current = {entry.folder for entry in views.entries(store).values()}
-        folders = sorted(views.views_folder(store).iterdir())
-        return [folder for folder in folders if folder.name not in current and folder.name.encode() not in protos]
+    _update(store)
+    with turn(store), database.connect(store) as db:
+        protos = b"".join(database.read(db, database.VIEWS, settings.project(store)).values())
+        return [folder for folder in sorted(views.views_folder(store).iterdir()) if folder.name.encode() not in protos]
 
 
 @contextmanager
@@ -75,43 +73,50 @@ def _forgiving(store: Repository) -> Iterator[None]:
 
 
 def _update(store: Repository, *, thorough: bool = False) -> None:
+    """Mirror the names that changed since the stamp; or all, if anybody else has touched what was made for Feast."""
     with turn(store):
-        generation = store.catalog.generation()
-        settings.write_files(store)
-        try:
-            _mirror(store, thorough=thorough)
-        except sa.exc.DatabaseError as error:
-            if not database.is_corrupt(error):
-                raise
-            database.sqlite_file(store).replace(database.folder(store) / "registry.damaged")
-            _mirror(store, thorough=thorough)
-        _stamp_file(store).write_text(_stamp(store, generation), "utf-8")
+        stamp, generation, heads = _stamp(store), store.catalog.generation(), views.heads(store)
+        if not thorough and stamp.get("outside") == _outside(store):
+            for name in {name for name, _ in heads.items() ^ stamp["heads"].items()}:
+                _mirror(store, [name], prefix=name)
+        else:
+            settings.write_files(store)
+            try:
+                _mirror(store, heads, afresh=thorough)
+            except sa.exc.DatabaseError as error:
+                if not database.is_corrupt(error):
+                    raise
+                database.sqlite_file(store).replace(database.folder(store) / "registry.damaged")
+                _mirror(store, heads, afresh=thorough)
+        stamp = {"generation": generation, "heads": heads, "outside": _outside(store)}
+        _stamp_file(store).write_text(json.dumps(stamp))
 
 
-def _mirror(store: Repository, *, thorough: bool = False) -> None:
+def _mirror(store: Repository, names: Iterable[str], *, prefix: str = "", afresh: bool = False) -> None:
+    """Write the views of these names that are out of date, and delete those of `prefix` that nothing calls for."""
     project, parent = settings.project(store), views.views_folder(store)
-    entries, folders = views.entries(store), set(os.listdir(parent))  # noqa: PTH208
+    entries = {view: entry for name in names for view, entry in views.entries(store, name).items()}
     rows: dict[database.Kind, dict[str, bytes]] = defaultdict(dict)
     current, damage = set(), None
     with database.connect(store) as db:
         database.ensure_project(db, project)
-        held = database.read(db, database.VIEWS, project)
+        held = database.read(db, database.VIEWS, project, prefix)
         for name, entry in entries.items():
-            path = f"{parent}/{entry.folder}".encode()
-            if not thorough and entry.folder in folders and path in held.get(name, b""):
+            path = f"{parent}/{entry.folder}"
+            if not afresh and path.encode() in held.get(name, b"") and os.access(path, os.F_OK):
                 current.add(name)
                 continue
             try:
-                for view in _prepare(store, entry, afresh=thorough):
-                    for kind, objects in views.objects(view, entry, parent / entry.folder).items():
+                for view in _prepare(store, entry, afresh=afresh):
+                    for kind, objects in views.objects(view, entry, path).items():
                         rows[kind] |= objects
             except DamagedError as error:
                 damage = error
         gone = [
             name
             for name, proto in held.items()
-            if name not in entries and name not in rows[database.VIEWS] and views.is_ours(name, proto)
-            if name.partition("__by_")[0] not in current
+            if name not in entries and name not in rows[database.VIEWS] and name.partition("__by_")[0] not in current
+            if prefix in ("", views.subject(name)) and views.is_ours(name, proto)
         ]
         if gone or rows[database.VIEWS]:
             with database.transaction(db):
@@ -150,11 +155,19 @@ def _stamp_file(store: Repository) -> Path:
     return database.folder(store) / "stamp"
 
 
-def _stamp(store: Repository, generation: int) -> str:
-    """Changes if the catalog, the store's place, or anything made for Feast does."""
+def _stamp(store: Repository) -> dict[str, Any]:
+    """How things stood after the last update, if that is known."""
+    try:
+        return json.loads(_stamp_file(store).read_bytes())
+    except (OSError, ValueError):
+        return {}
+
+
+def _outside(store: Repository) -> str:
+    """Changes if the store's place, or anything made for Feast, does."""
     watched = [store.root / name for name in (SETTINGS, FEAST_SETTINGS, settings.DEFINITIONS)]
     watched += [settings.stock_path(store), views.views_folder(store), database.sqlite_file(store)]
-    state: list[object] = [str(store.root), generation]
+    state: list[object] = [str(store.root)]
     for path in watched:
         with suppress(FileNotFoundError):
             found = path.stat()

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 import xxhash
 
 from embedbank.catalog import schema
+from embedbank.embeddings.releases import find_head
 from embedbank.feast_registry import database, values
 from embedbank.feast_registry.messages import FILE_SOURCE, PUSH_SOURCE, message, pairs, time_of
 from embedbank.storage.repository import Repository
@@ -16,7 +17,6 @@ from embedbank.tables.batches import TIMESTAMP
 from embedbank.tables.revisions import Table
 
 KIND_TAG, REF_TAG, MARK_TAG = "embedbank", "embedbank_ref", "embedbank_mark"
-_VECTOR_COLUMNS = ("key", "vector", "as_of")
 
 
 @dataclass(frozen=True)
@@ -62,41 +62,52 @@ def is_ours(view: str, proto: bytes) -> bool:
     return mark(view).encode() in proto
 
 
+def subject(view: str) -> str:
+    """The table or embedding that one of our views shows. Their own names never hold two underscores."""
+    return view.partition("__")[0]
+
+
 def view_name(name: str, number: int | None) -> str:
     return name if number is None else f"{name}__v{number}"
 
 
-def entries(store: Repository) -> dict[str, Entry]:
-    """What the catalog holds, by the name of its main view. Nothing is opened."""
-    tables, revisions, embeddings, versions = schema.tables, schema.revisions, schema.embeddings, schema.versions
-    current = (revisions.c.name == tables.c.name) & (revisions.c.number == tables.c.revision)
-    released = embeddings.join(schema.releases, schema.releases.c.id == embeddings.c.release)
-    facts = (versions.c.name, versions.c.number, versions.c.file, versions.c.key_type, versions.c.dim)
-    with store.catalog.read() as db:
-        table_rows = db.execute(sa.select(tables, revisions.c.digest).join(revisions, current)).all()
-        # A release is read before its versions, so that they are all there.
-        heads = {
-            row.name: row for row in db.execute(sa.select(embeddings, schema.releases.c.versions).select_from(released))
-        }
-        kept = {
-            (row.name, row.number): row for row in db.execute(sa.select(*facts).where(versions.c.file.is_not(None)))
-        }
+_HEADS = """
+    SELECT name, revision, 0, 0, owner, description FROM tables
+    UNION ALL
+    SELECT name, release, newest, kept, owner, description FROM embeddings
+    JOIN (SELECT name, max(number) AS newest, count(file) AS kept FROM versions GROUP BY name) AS counted USING (name)
+"""
+_TABLE = sa.select(schema.tables, schema.revisions.c.digest).join(
+    schema.revisions,
+    (schema.revisions.c.name == schema.tables.c.name) & (schema.revisions.c.number == schema.tables.c.revision),
+)
+_VERSIONS = sa.select(*schema.versions.c["number", "file", "key_type", "dim"]).where(schema.versions.c.file != "")
 
-    found = {}
-    for row in table_rows:
-        folder = _folder(row.name, tuple(row))
-        found[row.name] = Entry("table", row.name, row.revision, folder, row.owner or "", row.description or "")
-    members = {(name, None): [kept.get((name, number)) for number in head.versions] for name, head in heads.items()}
-    for (name, number), rows in (members | {ref: [row] for ref, row in kept.items()}).items():
-        if (head := heads.get(name)) and rows and all(rows):
-            # Readers take a folder's types from its first file, and integer keys can be read as text.
-            rows.sort(key=lambda row: row.key_type == "int64")
-            view, files = view_name(name, number), tuple(row.file for row in rows)
-            about = (head.owner or "", head.description or "")
-            folder = _folder(view, (files, head.key, about))
-            found[view] = Entry(
-                "embedding", name, number, folder, *about, files, head.key, rows[0].key_type, rows[0].dim
-            )
+
+def heads(store: Repository) -> dict[str, str]:
+    """For each table and embedding, a text that changes whenever one of its views does."""
+    with store.catalog.read() as db:
+        return {name: repr(rest) for name, *rest in db.exec_driver_sql(_HEADS)}
+
+
+def entries(store: Repository, name: str) -> dict[str, Entry]:
+    """The table, or the release and versions, of that name, each under the name of its main view."""
+    with store.catalog.read() as db:
+        if row := db.execute(_TABLE.where(schema.tables.c.name == name)).first():
+            folder = _folder(name, tuple(row))
+            return {name: Entry("table", name, row.revision, folder, row.owner or "", row.description or "")}
+        if (head := find_head(db, name)) is None:
+            return {}
+        kept = {row.number: row for row in db.execute(_VERSIONS.where(schema.versions.c.name == name))}
+    # Readers take a folder's types from its first file, and integer keys can be read as text.
+    released = sorted(
+        (kept[number] for number in head.versions if number in kept), key=lambda row: row.key_type == "int64"
+    )
+    found, key, about = {}, head.key, (head.owner or "", head.description or "")
+    for number, rows in [(None, released), *((number, [row]) for number, row in kept.items())]:
+        view, files = view_name(name, number), tuple(row.file for row in rows)
+        folder = _folder(view, (files, key, about))
+        found[view] = Entry("embedding", name, number, folder, *about, files, key, rows[0].key_type, rows[0].dim)
     return found
 
 
@@ -144,10 +155,10 @@ def embedding_view(entry: Entry) -> View:
     return View(view_name(entry.name, entry.number), ref, [key], [vector], "as_of", renamed=renamed)
 
 
-def objects(view: View, entry: Entry, path: Path) -> dict[database.Kind, dict[str, bytes]]:
+def objects(view: View, entry: Entry, path: str) -> dict[database.Kind, dict[str, bytes]]:
     """The registry's rows for a view: itself, its entities and its sources."""
     times = {"timestamp_field": view.time, "created_timestamp_column": view.known, "field_mapping": pairs(view.renamed)}
-    files = times | {"name": f"{view.name}__files", "type": FILE_SOURCE, "file_options": {"uri": str(path)}}
+    files = times | {"name": f"{view.name}__files", "type": FILE_SOURCE, "file_options": {"uri": path}}
     sources = {"batch_source": files | {"data_source_class_type": "feast.infra.offline_stores.file_source.FileSource"}}
     if entry.kind == "table":
         push = times | {"name": view.name, "type": PUSH_SOURCE, "push_options": {}, "batch_source": files}

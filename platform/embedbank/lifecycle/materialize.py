@@ -28,18 +28,19 @@ def materialize(store: Repository, *refs: str, redis: str | None = None) -> list
     address = redis or _configured(store)
     with mirror.turn(store):
         (queue := database.folder(store) / "materializing").mkdir(exist_ok=True)
-    entries = views.entries(store)
-    chosen = [_view_of(ref, entries) for ref in refs]
-    chosen = chosen or [name for name, entry in entries.items() if entry.name == name]
+    names = sorted(views.heads(store))
+    for ref in refs:
+        _entry(store, ref, names)
     # Runs take turns and read the catalog when theirs comes, so a slow one cannot put older values over newer ones.
     with locked(queue), redis_store.connect(os.path.expandvars(address)) as connection:
         if redis:
             with mirror.turn(store):
                 settings.write_stock(store, {"type": "redis", "connection_string": redis})
+        entries = (_entry(store, ref, names) for ref in dict.fromkeys(refs or names))
         return [
-            redis_store.write(connection, settings.project(store), rows, atomic=entries[name].kind == "embedding")
-            for name in dict.fromkeys(chosen)
-            for rows in _rows(store, views.entries(store)[name])
+            redis_store.write(connection, settings.project(store), rows, atomic=entry.kind == "embedding")
+            for entry in entries
+            for rows in _rows(store, entry)
         ]
 
 
@@ -52,13 +53,14 @@ def _configured(store: Repository) -> str:
     return str(online["connection_string"])
 
 
-def _view_of(ref: str, entries: dict[str, views.Entry]) -> str:
+def _entry(store: Repository, ref: str, names: list[str]) -> views.Entry:
     name, number = split_ref(ref)
-    if number is not None and name in entries and entries[name].kind == "table":
+    entries = views.entries(store, name)
+    if number is not None and entries and entries[name].kind == "table":
         raise InputError(f"Only a table's current revision has a Feast view. Ask for {name!r}.")
-    if (view := views.view_name(name, number)) not in entries:
-        raise NotFoundError(f"There is no table or embedding {ref!r}.{suggest(name, entries.keys() - {name})}")
-    return view
+    if (entry := entries.get(views.view_name(name, number))) is None:
+        raise NotFoundError(f"There is no table or embedding {ref!r}.{'' if entries else suggest(name, names)}")
+    return entry
 
 
 def _rows(store: Repository, entry: views.Entry) -> Iterator[Rows]:
