@@ -8,6 +8,7 @@ the file system and SQL statements. On the store itself it is then killed at one
 which lands inside SQLite and Parquet too. With --full-disk, the store's own small file system fills up instead.
 """
 
+# ruff: noqa: E402, T201
 import argparse
 import errno
 import itertools
@@ -69,14 +70,13 @@ def fit(store, seed):
     rng = np.random.default_rng(seed)
     users = rng.integers(0, 30, 300)
     labels = {"user": users, "x": rng.random(300), "y": users % 2 ^ (rng.random(300) < 0.1)}
-    store.fit("churn", labels, target="y", ids=["user"], **FIT)
+    store.fit("churn", labels, target="y", ids=["user"], preset="fast", folds=2)
 
 
 def gc(store, seed):
     store.gc(older_than=0, keep_releases=1)
 
 
-FIT = {}
 OPERATIONS = {operation.__name__: operation for operation in (add, publish, train, promote, fit, gc)}
 
 
@@ -84,17 +84,17 @@ def state(store):
     """All that a user can read, and nothing that depends on the clock."""
     with store.catalog.read() as db:
         revisions = db.execute(sa.select(schema.revisions).where(schema.revisions.c.content.is_not(None))).all()
-        names, models = (
-            db.scalars(sa.select(schema.embeddings.c.name)).all(),
-            db.execute(sa.select(schema.models)).all(),
-        )
+        names = db.scalars(sa.select(schema.embeddings.c.name)).all()
     found = {"current": store.table("clicks").ref}
     for ref in (f"{row.name}@{row.number}" for row in revisions):
         found[ref] = store.table(ref).scan(["x"]).rows["x"].to_numpy().tobytes()
     for version in (version for name in names for version in store.versions(name)):
         found[version.ref] = version.promoted, version.keys.to_pylist(), version.vectors.tobytes()
-    for ref in (f"{row.name}@{row.number}" for row in models):
-        found[ref] = store.model(ref).predict({"user": [1, 2, 99], "x": [0.1, 0.5, 0.9]}).tobytes()
+    if models := store.models():
+        found["models"] = (
+            len(models),
+            store.model("churn").predict({"user": [1, 2, 99], "x": [0.1, 0.5, 0.9]}).tobytes(),
+        )
     return found
 
 
@@ -184,14 +184,11 @@ def check_round(root, twin, operation, rng, ballast):
 
 
 def prepare(store, name, seed):
-    """Give the operation something to do, and keep the store small."""
+    """Give the operation something to do."""
     if name in ("promote", "gc"):
         for later in (1, 2):
             publish(store, seed + later)
         add(store, seed + 1)
-    if name == "fit":
-        for model in store.models():
-            store.delete_model(model["name"])
 
 
 def run(folder, rounds, seed, names, catalog, full_disk):

@@ -6,6 +6,7 @@ Every writer appends to one table and publishes to one embedding; two of them al
 write is filled with a number of its own, so a lost write or a reply that mixes two of them shows.
 """
 
+# ruff: noqa: T201
 import argparse
 import itertools
 import json
@@ -50,7 +51,8 @@ def write(root, writer, done):
             backup = store.backup(done.parent / f"backup-{turn}")
             assert eb.Store(backup.path).verify().problems == []
         if done.exists():
-            return acknowledged
+            break
+    return acknowledged
 
 
 def load(url, key, done):

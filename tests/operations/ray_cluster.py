@@ -5,6 +5,7 @@
 Ray probes outside addresses as it starts, so this runs only in a network namespace that has nothing but loopback.
 """
 
+# ruff: noqa: T201
 import json
 import os
 import signal
@@ -12,7 +13,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -56,11 +57,10 @@ def two_nodes():
 def dying_once(marker, function, item):
     """The first worker to finish a piece is killed before it can hand the result over."""
     result = function(item)
-    try:
+    with suppress(FileExistsError):
         marker.touch(exist_ok=False)
-    except FileExistsError:
-        return result
-    os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), signal.SIGKILL)
+    return result
 
 
 @contextmanager
@@ -114,7 +114,16 @@ def check_training_sets(store, labels, folder):
 
 
 def check_models(store, labels, folder):
-    fit = partial(store.fit, labels=labels[:600], target="y", time="at", horizon="1d", tables=["clicks"])
+    fit = partial(
+        store.fit,
+        labels=labels[:600],
+        target="y",
+        time="at",
+        horizon="1d",
+        ids=["user"],
+        tables=["clicks"],
+        preset="fast",
+    )
     rows, model = labels.drop_columns("y"), fit("local")
     expected = model.predict(rows)
     with one_worker_killed("map_batches", folder / "killed-predicting"):

@@ -69,7 +69,16 @@ def test_saved_training_sets_and_models_keep_what_they_need(store):
     saved = store.training_set(ROWS, features=["usage:x", "user_vector"], at="2024-06-01", save="first").to_arrow()
     add(store, 2), publish(store, 2)
     labels = {"user": np.arange(300), "y": np.arange(300) % 2}
-    store.fit("churn", labels, target="y", tables=["usage"], embeddings=["user_vector"])
+    store.fit(
+        "churn",
+        labels,
+        target="y",
+        tables=["usage"],
+        embeddings=["user_vector"],
+        ids=["user"],
+        models="linear",
+        embedding_mode="off",
+    )
     add(store, 3), publish(store, 3), publish(store, 4)
     predicted = store.model("churn").predict(ROWS)
 

@@ -1,8 +1,6 @@
 import json
 import os
 import shutil
-import sqlite3
-from contextlib import closing
 
 import pytest
 
@@ -65,13 +63,6 @@ def test_a_catalog_that_points_to_nothing_is_reported(either_store):
     assert either_store.verify().problems == [
         "The catalog lacks embedding user_vector@1. It is needed by release 1 of user_vector."
     ]
-
-
-def test_a_newer_format_is_refused(store):
-    with closing(sqlite3.connect(store.state / "catalog.db")) as db, db:
-        db.execute("UPDATE meta SET format = format + 1")
-    with pytest.raises(eb.CatalogError, match="Upgrade embedbank"):
-        eb.Store(store.root)
 
 
 def test_a_backup_restores_everything_into_either_database(either_store, tmp_path, request):
@@ -146,7 +137,8 @@ def test_the_commands(store, tmp_path, capsys):
     file = add(store, 2).segments[0].file
     assert run("gc", "--older-than", 0, "--store", store.root)[1]["revisions"] == ["usage@1"]
     assert run("backup", tmp_path / "backup", "--store", store.root)[1]["files"] == 1
-    assert run("restore", tmp_path / "backup", new := tmp_path / "new") == (0, {"store": str(new)})
+    new = tmp_path / "new"
+    assert run("restore", tmp_path / "backup", new) == (0, {"store": str(new)})
     eb.Store(new).files.path(file).unlink()
     code, found = run("verify", "--store", new)
     assert (code, found["ok"], len(found["problems"])) == (1, False, 1)

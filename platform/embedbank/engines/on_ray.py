@@ -29,8 +29,7 @@ def run_tasks(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
 
 def map_batches(function: Callable[[pa.Table], R], batches: Iterable[pa.Table]) -> Iterator[R]:
     with _cluster() as ray:
-        import ray.cloudpickle
-        import ray.data
+        from ray import cloudpickle, data
 
         width = PIECES_PER_CPU * max(1, int(ray.cluster_resources().get("CPU", 1)))
         for rows in _rounds(batches, width * PIECE_ROWS):
@@ -38,12 +37,12 @@ def map_batches(function: Callable[[pa.Table], R], batches: Iterable[pa.Table]) 
             # A piece travels as one cell, so that Ray Data neither regroups its rows nor changes their types.
             starts = range(0, max(1, len(rows)), step)
             blocks = [pa.table({"start": [start], "cell": _cell(rows.slice(start, step))}) for start in starts]
-            mapped = ray.data.from_arrow(blocks).map_batches(
+            mapped = data.from_arrow(blocks).map_batches(
                 _map_cells, fn_args=(function,), batch_size=None, batch_format="pyarrow"
             )
             done = pa.concat_tables(mapped.iter_batches(batch_size=None, batch_format="pyarrow"))
             for _, cell in sorted(zip(done["start"].to_pylist(), done["cell"], strict=True), key=lambda pair: pair[0]):
-                yield _result(ray.cloudpickle.loads(cell.as_buffer()))
+                yield _result(cloudpickle.loads(cell.as_buffer()))
 
 
 @contextmanager

@@ -1,0 +1,58 @@
+"""What an entity costs, for sizing a deployment: one version of simulated 32-dimension vectors with integer keys.
+
+Each step runs in a fresh process, at two sizes to show how it grows. Memory is the process's peak, less what it held
+before the step; it counts the pages of mapped files. Files are in the page cache, so a slow disk adds to the times.
+"""
+
+import json
+import re
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+import embedbank as eb
+from benchmarks.harness import Figure, in_process
+
+DIM = 32
+
+
+def memory(field: str) -> int:
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def measure(step: str, folder: Path, entities: int) -> tuple[float, int]:
+    store = eb.Store.create(folder / "store", exist_ok=True)
+    if step == "publish":
+        rng = np.random.default_rng(0)
+        keys, vectors = rng.permutation(entities) * 1009, rng.standard_normal((entities, DIM), np.float32)
+        eb.Store.create(folder / "warm-up").publish("user", keys[:999], vectors[:999], key="user_id")
+    call = {
+        "publish": lambda: store.publish("user", keys, vectors, key="user_id"),
+        "verify": store.verify,
+        "backup": lambda: store.backup(folder / "backup"),
+    }[step]
+    before, start = memory("VmRSS"), time.perf_counter()
+    call()
+    return time.perf_counter() - start, memory("VmHWM") - before
+
+
+def run(scale: float) -> Iterator[Figure]:
+    for entities in (int(500_000 * scale), int(5_000_000 * scale)):
+        with tempfile.TemporaryDirectory() as folder:
+            for step in ("publish", "verify", "backup"):
+                seconds, peak = in_process("benchmarks.bench_operations", step, folder, entities)
+                yield Figure(f"{step}, {entities:,} entities", seconds)
+                if step == "publish":
+                    yield Figure(f"Memory to publish, {entities:,} entities", peak / entities, unit="bytes each")
+            store = eb.Store(Path(folder) / "store")
+            for name, part in (("Stored file", store.files.folder), ("Mapped cache", store.files.cache)):
+                size = sum(file.stat().st_size for file in part.rglob("*") if file.is_file())
+                yield Figure(f"{name}, {entities:,} entities", size / entities, unit="bytes each")
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]))))
