@@ -12,14 +12,15 @@ from embedbank.catalog.database import parse_url
 from embedbank.embeddings import publishing, releases
 from embedbank.errors import ConflictError, EmbedbankError
 from embedbank.joins import saved, snapshot, training_set
-from embedbank.lifecycle import access, diff, gate, gc, lineage, materialize, teams, verify
+from embedbank.lifecycle import access, diff, gate, gc, lineage, materialize, removal, teams, verify
 from embedbank.lifecycle import backup as backups
+from embedbank.models import fit, list_models, open_model
 from embedbank.neighbours import vector_files
 from embedbank.neighbours.embedding import open_embedding
 from embedbank.storage.disk import writing_to
 from embedbank.storage.repository import SETTINGS, STATE, Repository, is_store
 from embedbank.tables import adding, revisions
-from embedbank.trainers import advice, text, training
+from embedbank.trainers import advice, comparison, text, training
 
 
 class Store(Repository):
@@ -83,6 +84,7 @@ class Store(Repository):
     # Embeddings
     train = training.train
     check = advice.check
+    compare = comparison.compare
     publish = publishing.publish
     publish_file = vector_files.publish_file
     embedding = open_embedding
@@ -93,6 +95,11 @@ class Store(Repository):
     review = gate.review
     promote = publishing.promote
     rollback = publishing.rollback
+
+    # Models
+    fit = fit
+    model = open_model
+    models = list_models
 
     # Teams
     add_team = teams.add_team
@@ -108,6 +115,7 @@ class Store(Repository):
     materialize = materialize.materialize
     verify = verify.verify
     backup = backups.backup
+    delete = removal.delete
     gc = gc.gc
 
     def after_write(self) -> None:

@@ -1,4 +1,5 @@
 import importlib
+import math
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -118,3 +119,27 @@ def test_pooled_history_and_vectors(store, seed):
             assert got[f"h{at}"] == (expected if expected is None else pytest.approx(expected, rel=1e-5, abs=1e-6)), (
                 asked[at]
             )
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_row_gets_the_same_bits_whatever_else_is_asked(store, seed):
+    rng = np.random.default_rng(seed)
+    times = np.datetime64("2024-01-01", "s") + rng.integers(0, 10**6, 20_000)
+    rows = {"a": rng.integers(0, 3, 20_000), "t": times, "known": times + rng.integers(0, 1 + seed % 2 * 10**4, 20_000)}
+    rows["x"] = rng.lognormal(0, 2, 20_000) * rng.choice([-1, 1], 20_000) + 100 * seed
+    store.add_events(f"b{seed}", rows, ids="a", time="t", known_at="known" if seed % 2 else None)
+    features = [eb.Window(f"b{seed}", by="a", agg=agg, column="x", over="2d") for agg in ("sum", "mean", "std")]
+
+    def ask(some):
+        labels = {"a": rows["a"][some], "time": times[some]}
+        return store.training_set(labels, time="time", features=features).to_numpy()
+
+    together = ask(slice(3000))
+    np.testing.assert_array_equal(np.concatenate([ask(slice(at, at + 100)) for at in range(0, 3000, 100)]), together)
+    own = (
+        (rows["a"] == rows["a"][0])
+        & (times < times[0])
+        & (times >= times[0] - 2 * 86_400)
+        & (rows["known"] <= times[0])
+    )
+    assert together[0, 0] == math.fsum(rows["x"][own])

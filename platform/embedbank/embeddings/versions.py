@@ -16,7 +16,8 @@ from embedbank.embeddings.lookup import Lookup, Matrix
 from embedbank.errors import InputError, NotFoundError
 from embedbank.storage.files import Files
 from embedbank.storage.mapped import mapped
-from embedbank.tables.key_index import KeyIndex, Positions, frozen
+from embedbank.tables.buffers import flags, frozen, nullable
+from embedbank.tables.key_index import KeyIndex, Positions
 from embedbank.tables.keys import as_keys, whole
 from embedbank.tables.revisions import STATIC
 from embedbank.tables.segments import write_parquet
@@ -33,8 +34,8 @@ def status_codes(positions: Positions) -> NDArray[np.uint8]:
 
 def to_vector_column(vectors: Matrix, missing: NDArray[np.bool_] | None = None) -> pa.Array:
     """A matrix as an Arrow column of fixed-size lists, without a copy."""
-    mask = pa.array(missing) if missing is not None and missing.any() else None
-    return pa.FixedSizeListArray.from_arrays(pa.array(vectors.reshape(-1)), vectors.shape[1], mask=mask)
+    mask = flags(missing) if missing is not None and missing.any() else None
+    return pa.FixedSizeListArray.from_arrays(nullable(vectors.ravel()), vectors.shape[1], mask=mask)
 
 
 def to_matrix(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from embedbank.joins.features import Columns
-from embedbank.joins.request import Answer, Request, nullable
-from embedbank.kernels import in_parallel, kernel, slices
-from embedbank.tables.key_index import frozen
+from embedbank.joins.request import Answer, Request
+from embedbank.kernels import PARALLEL_ROWS, in_parallel, kernel, slices
+from embedbank.tables.buffers import flags, frozen, nullable
 from embedbank.tables.keys import whole
 from embedbank.tables.revisions import STATIC, Table
 from embedbank.tables.segments import Runs, Segment
@@ -21,17 +21,33 @@ from embedbank.tables.sorting import Indices, group
 _LANES = 64
 
 
+def _take(values: pa.Array, rows: pa.Array) -> pa.Array:
+    """Arrow's take is five times slower when it meets nulls, so numbers and their validity are taken apart."""
+    if not (values.null_count and len(rows) >= PARALLEL_ROWS and pa.types.is_primitive(values.type)):
+        return pc.take(values, rows, boundscheck=False)
+    bare = pa.Array.from_buffers(values.type, len(values), [None, values.buffers()[1]], offset=values.offset)
+    return _masked(_take(bare, rows), pc.invert(_take(values.is_valid(), rows)))
+
+
+def _masked(values: pa.Array, null: pa.Array) -> pa.Array:
+    return pa.StructArray.from_arrays([values], ["values"], mask=null).flatten()[0]
+
+
 @dataclass(frozen=True)
 class Picked:
-    """Rows of a table: some of each segment, then `order` over all of them together. Null indices give nulls."""
+    """Rows of a table: some of each segment, then `order` over all of them together, then blanked where `null`."""
 
     parts: Sequence[tuple[Segment, pa.Array]]
     order: pa.Array | None = None
+    null: pa.Array | None = None
 
     def column(self, name: str) -> pa.Array:
-        taken = [pc.take(whole(segment.columns[name]), rows, boundscheck=False) for segment, rows in self.parts]
-        joined = taken[0] if len(taken) == 1 else pa.concat_arrays(taken)
-        return joined if self.order is None else pc.take(joined, self.order, boundscheck=False)
+        if self.null is not None and not self.null.false_count:
+            return pa.nulls(len(self.null), self.parts[0][0].columns[name].type)
+        taken = [_take(whole(segment.columns[name]), rows) for segment, rows in self.parts]
+        values = taken[0] if len(taken) == 1 else pa.concat_arrays(taken)
+        values = values if self.order is None else _take(values, self.order)
+        return values if self.null is None else _masked(values, self.null)
 
 
 @dataclass(frozen=True)
@@ -117,14 +133,16 @@ def match(table: Table, by: tuple[str, ...], keys: list[pa.Array], times: NDArra
 
 
 def _pick(segments: Sequence[Segment], winner: NDArray[np.int32], rows: Indices, found: NDArray[np.bool_]) -> Picked:
+    """Labels that found nothing take the first row, and are blanked afterwards."""
+    null = None if found.all() else flags(~found)
     if len(segments) == 1:
-        return Picked([(segments[0], nullable(rows, found))])
+        return Picked([(segments[0], nullable(rows * found))], null=null)
     order, starts = group(winner, len(segments))
     place = np.empty_like(order)
     place[order] = np.arange(len(order))
     parts = zip(segments, np.split(rows.take(order), starts[1:]), strict=False)
     used = [(segment, nullable(own)) for segment, own in parts if len(own) or segment is segments[0]]
-    return Picked(used, nullable(place, found))
+    return Picked(used, nullable(place * found), null)
 
 
 def join_columns(features: Sequence[Columns], request: Request, answer: Answer) -> None:

@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 
 from embedbank.errors import InputError
 from embedbank.joins.features import Calendar
-from embedbank.joins.request import Answer, Request, nullable
+from embedbank.joins.request import Answer, Request
+from embedbank.tables.buffers import nullable
 from embedbank.tables.times import DAY
 
 

@@ -15,11 +15,12 @@ from embedbank.errors import InputError
 from embedbank.joins import sweeps
 from embedbank.joins.asof import match
 from embedbank.joins.features import Columns, History, Pool
-from embedbank.joins.request import Answer, Request, by_version, nullable
+from embedbank.joins.request import Answer, Request, by_version
 from embedbank.joins.timeline import Asked, Events, Timeline
 from embedbank.joins.windows import as_floats, sweep_arguments
 from embedbank.tables.batches import is_list
-from embedbank.tables.key_index import Positions, frozen
+from embedbank.tables.buffers import frozen, nullable
+from embedbank.tables.key_index import Positions
 from embedbank.tables.keys import as_keys, whole
 from embedbank.tables.sorting import Indices
 

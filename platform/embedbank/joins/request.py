@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +11,12 @@ from embedbank.embeddings.lookup import MISSING, STATUSES, Matrix
 from embedbank.embeddings.releases import Release
 from embedbank.embeddings.versions import Version, to_vector_column
 from embedbank.errors import LeakageError
-from embedbank.tables.key_index import frozen
+from embedbank.tables.buffers import frozen, nullable, text_array
 from embedbank.tables.keys import as_keys
 from embedbank.tables.sorting import Indices, group
 from embedbank.tables.times import format_instant
 
-_STATUS_NAMES = pa.array(STATUSES.tolist())
+_STATUS_NAMES = text_array(STATUSES).cast(pa.string())
 
 
 class Request:
@@ -56,12 +55,6 @@ class Answer:
         self.add(name, to_vector_column(vectors, missing), found=int(found), fallback=int(fallback))
         indices = nullable(codes.view(np.int8))
         self.columns[f"{name}_status"] = pa.DictionaryArray.from_arrays(indices, _STATUS_NAMES, safe=False)
-
-
-def nullable(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
-    """A contiguous array of numbers as an Arrow one, without a copy, null where not `valid`."""
-    bitmap = None if valid is None or valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [bitmap, pa.py_buffer(values)])
 
 
 def check_leakage(release: Release, times: NDArray[np.int64]) -> None:

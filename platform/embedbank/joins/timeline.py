@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from embedbank.joins.asof import Picked, earlier_by
 from embedbank.joins.filters import passing
-from embedbank.joins.request import nullable
 from embedbank.kernels import in_parallel, inline, kernel
+from embedbank.tables.buffers import nullable
 from embedbank.tables.key_index import KeyIndex
 from embedbank.tables.revisions import STATIC, Table
 from embedbank.tables.sorting import Indices, group, run_ranges, sort_runs

@@ -7,8 +7,9 @@ import numpy as np
 from embedbank.embeddings.lookup import MISSING
 from embedbank.embeddings.versions import status_codes
 from embedbank.joins.features import Vectors
-from embedbank.joins.request import Answer, Request, by_version, nullable
+from embedbank.joins.request import Answer, Request, by_version
 from embedbank.kernels import in_parallel, kernel, slices
+from embedbank.tables.buffers import nullable
 
 
 @kernel

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from embedbank.joins import sweeps
 from embedbank.joins.calendar import local_clocks
 from embedbank.joins.features import Window
-from embedbank.joins.request import Answer, Request, nullable
+from embedbank.joins.request import Answer, Request
 from embedbank.joins.timeline import Events, Timeline
-from embedbank.tables.key_index import frozen
+from embedbank.tables.buffers import frozen, nullable
 from embedbank.tables.sorting import Indices
 from embedbank.tables.times import DAY, SECOND
 
@@ -72,7 +72,7 @@ class _Windows:
             case "mean":
                 return nullable(values / np.maximum(counts, 1), counts > 0)
             case "std":
-                return nullable(np.sqrt(values / np.maximum(counts - 1, 1)), counts > 1)
+                return nullable(np.sqrt(values / np.maximum(counts * (counts - 1.0), 1)), counts > 1)
             case "since_first" | "since_last":
                 happened = events.times.take(values, mode="clip") if len(events.times) else self._times
                 return nullable((self._times - happened) / SECOND, counts > 0)

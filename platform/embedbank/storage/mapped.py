@@ -1,5 +1,6 @@
 """Arrays and tables derived from a stored file, memory-mapped so that processes share one copy."""
 
+import functools
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from embedbank.errors import CatalogError
 from embedbank.storage.files import MANIFEST, Files
 
 SMALL_BYTES = 64 * 1024
@@ -17,7 +19,11 @@ def mapped(files: Files, source: str, variant: str, compute: Callable[[], Mappin
     """The named NumPy arrays and Arrow tables that `compute` derives from the file `source`."""
     if (path := files.path(source)).exists() and path.stat().st_size < SMALL_BYTES:
         return compute()
-    folder = files.cached(source, variant, lambda folder: _save(compute(), folder))
+    computed = functools.cache(compute)
+    try:
+        folder = files.cached(source, variant, lambda folder: _save(computed(), folder))
+    except CatalogError:  # A full disk or a read-only store stops caching, not reading.
+        return computed()
     return {path.stem: _load(path) for path in folder.iterdir() if path.name != MANIFEST}
 
 

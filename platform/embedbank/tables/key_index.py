@@ -9,17 +9,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from embedbank.kernels import kernel
+from embedbank.tables.buffers import frozen
 from embedbank.tables.keys import INTEGER, TEXT, conform
 
 Positions = NDArray[np.int32]
 _DENSE, _HASHED_INTEGERS, _HASHED_TEXT = range(3)
-
-
-def frozen(array: NDArray[Any]) -> NDArray[Any]:
-    """A read-only view, as mapped arrays are. Kernels are compiled anew for each mix of writable arguments."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
 
 
 def _integers(keys: pa.Array) -> NDArray[np.int64]:

@@ -14,8 +14,9 @@ from embedbank.kernels import in_parallel, kernel
 from embedbank.storage.files import Files
 from embedbank.storage.mapped import mapped
 from embedbank.tables.arrays import is_text
+from embedbank.tables.buffers import frozen
 from embedbank.tables.definition import ROW, Definition
-from embedbank.tables.key_index import KeyIndex, Positions, frozen
+from embedbank.tables.key_index import KeyIndex, Positions
 from embedbank.tables.keys import as_keys, whole
 from embedbank.tables.sorting import Indices, group, sort_runs
 from embedbank.tables.times import nanoseconds

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embedbank.kernels import in_parallel, kernel, slices
-from embedbank.tables.key_index import frozen
+from embedbank.tables.buffers import frozen
 
 Indices = NDArray[np.int64]
 _INSERTION = 24

@@ -1,0 +1,39 @@
+"""Between NumPy and Arrow by sharing buffers.
+
+Arrow's own `array` and `to_numpy` import pandas, which would be a quarter of the time of a lookup command.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+
+def frozen(array: NDArray[Any]) -> NDArray[Any]:
+    """A read-only view, as mapped arrays are. Kernels are compiled anew for each mix of writable arguments."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+def _bitmap(bits: NDArray[np.bool_]) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(bits, bitorder="little"))
+
+
+def nullable(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
+    """A contiguous array of numbers as an Arrow one, null where not `valid`."""
+    bitmap = None if valid is None or valid.all() else _bitmap(valid)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [bitmap, pa.py_buffer(values)])
+
+
+def flags(values: NDArray[np.bool_]) -> pa.Array:
+    return pa.Array.from_buffers(pa.bool_(), len(values), [None, _bitmap(values)])
+
+
+def text_array(texts: Sequence[str] | NDArray[np.object_]) -> pa.Array:
+    encoded = [text.encode() for text in texts]
+    offsets = np.cumsum([0, *map(len, encoded)])
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.large_string(), len(encoded), buffers)
