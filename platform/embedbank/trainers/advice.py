@@ -15,7 +15,7 @@ from embedbank.learning.preprocessing import UNKNOWN, Vocabulary, categories
 from embedbank.storage.repository import Repository
 from embedbank.tables.arrays import is_text
 from embedbank.tables.reading import read
-from embedbank.tables.revisions import find_table
+from embedbank.tables.revisions import open_table
 from embedbank.tables.times import nanoseconds
 from embedbank.trainers.inputs import members, owners
 from embedbank.trainers.protocol import TooLittleData
@@ -88,11 +88,18 @@ def check_embeddable(values: pa.ChunkedArray, column: str, min_count: int) -> No
             "which."
         )
     if counts.max() < min_count:
-        raise TooLittleData(f"No value of {column!r} occurs {min_count} times. Lower min_count to {counts.max()} or less.")
+        raise TooLittleData(
+            f"No value of {column!r} occurs {min_count} times. Lower min_count to {counts.max()} or less."
+        )
+
+
+def names_a_table(data: Any) -> bool:
+    """Whether `data` is a bare name, which no file has."""
+    return isinstance(data, str) and not set(data) & set("./\\*:")
 
 
 def check(
-    store: Repository, data: Any, *, ids: str | Sequence[str] = (), time: str | None = None, **options: Any
+    store: Repository | None, data: Any, *, ids: str | Sequence[str] = (), time: str | None = None, **options: Any
 ) -> list[dict[str, Any]]:
     """For each ID column: how often it recurs, how many later rows it covers, and whether to embed, encode or drop it.
 
@@ -100,7 +107,8 @@ def check(
     `ids` default to a stored table's keys, and otherwise to every text and integer column.
     """
     names = as_names(ids)
-    if isinstance(data, str) and not set(data) & set("./\\*@") and (table := find_table(store, data)):
+    if store is not None and names_a_table(data):
+        table = open_table(store, data)
         names = names or list(table.definition.keys)
         scan = table.scan(names)
         rows, times = scan.rows, scan.times if table.definition.time else None

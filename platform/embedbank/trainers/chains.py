@@ -45,7 +45,7 @@ def fit_chain(
     """Unpublished versions for the cut-offs, or `TooLittleData` if there is none.
 
     The first goes on from `start`, which the caller has checked is no later than it. Each is rotated onto the newest
-    earlier version, whether of this chain or of the release `space`.
+    earlier version, whether of this chain or of the release `space`, unless the trainer's `freeze` is set.
     """
     versions: list[Version] = []
     seen, shortage = 0, None
@@ -62,6 +62,8 @@ def fit_chain(
                 onto = space.at(link.as_of) if space else None
                 if onto is None or (versions and onto.as_of_ns < versions[-1].as_of_ns):
                     onto = previous
+                if getattr(trainer, "freeze", False):
+                    onto = None
                 versions.append(linked(learned, link, previous, onto, info or {}))
                 seen = len(link)
             advance()
@@ -89,13 +91,9 @@ def linked(
         return version
     if version.dim != onto.dim:
         raise InputError(f"The trainer gave dimension {version.dim}, but was to go on from dimension {onto.dim}.")
-    new_keys, old_keys = same_type(version.keys, previous.keys)
-    extends = new_keys[: len(old_keys)].equals(old_keys)
-    if extends and previous is onto and np.array_equal(version.vectors[: len(old_keys)], previous.vectors):
-        return replace(version, info=info | {"residual": 0.0})  # frozen vectors keep their exact bits
     version = align(version, onto)
-    if extends:
-        return version
+
+    new_keys, old_keys = same_type(version.keys, previous.keys)
     lost = np.flatnonzero(version.positions(old_keys) < 0)
     if not len(lost):
         return version

@@ -66,7 +66,9 @@ def offsets_of(labels: Labels, settings: Settings) -> NDArray[np.float64] | None
     offsets = number_matrix(labels.rows, [settings.offset])
     width = len(labels.target.classes) if labels.target.task == "multiclass" else 1
     if offsets.shape[1] != width or not np.isfinite(offsets).all():
-        raise InputError(f"Column {settings.offset!r} is the offset, so it must hold {width} finite numbers in each row.")
+        raise InputError(
+            f"Column {settings.offset!r} is the offset, so it must hold {width} finite numbers in each row."
+        )
     return offsets
 
 

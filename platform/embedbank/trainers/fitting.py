@@ -1,5 +1,7 @@
 """The supervised network's epochs: validation, learning-rate decay and early stopping."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,6 +24,7 @@ CLEAR_LOSS = 0.05
 """Signal that lies only in how IDs combine shows late, so a new network's first steps end early only on a clear loss."""
 MOST_VALIDATION_ROWS = 50_000
 BATCHES = 24
+PRODUCTS_PER_THREAD = 15_000_000
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,24 @@ class Lesson:
 
 
 def fit_epochs(network: Network, lesson: Lesson, settings: Settings, random: np.random.Generator) -> Network:
+    """The network after this lesson."""
+    batch_size = settings.batch_size or lesson.batch_size
+    with _threads_for(batch_size * sum(weights.size for weights in network.weights.values())):
+        return _fit(Learner(network, settings, random), lesson, batch_size)
+
+
+@contextmanager
+def _threads_for(products: int) -> Iterator[None]:
+    """Use no more threads than a step has work for: on small matrices they only wait for one another."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(min(before, max(1, products // PRODUCTS_PER_THREAD)))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _fit(learner: Learner, lesson: Lesson, batch_size: int) -> Network:
     """Train until validation stops improving, and go back to the best weights.
 
     A network that meets a rare ID for the second time has already put that row's label into its vector, and learns
@@ -59,10 +80,8 @@ def fit_epochs(network: Network, lesson: Lesson, settings: Settings, random: np.
 
     Finally the vectors, but not the layers, learn from the validation rows too.
     """
+    settings = learner.settings
     training, validation = lesson.split(settings.validation)
-    batch_size = settings.batch_size or lesson.batch_size
-    learner = Learner(network, settings, random)
-
     counts = np.bincount(training.encoded.codes, minlength=len(learner.table))
     counts[learner.starts] = RARE
     rare = torch.from_numpy(np.flatnonzero((counts > 0) & (counts < RARE))).to(learner.device)
@@ -80,7 +99,9 @@ def fit_epochs(network: Network, lesson: Lesson, settings: Settings, random: np.
             loss = learner.evaluate(validation) if len(validation) else train_loss
             if not np.isfinite(loss):
                 raise InputError("Training diverged: the loss is not finite. Lower learning_rate or id_learning_rate.")
-            for name, value in zip(curves, (epoch, train_loss, loss, settings.learning_rate * learner.rate), strict=True):
+            for name, value in zip(
+                curves, (epoch, train_loss, loss, settings.learning_rate * learner.rate), strict=True
+            ):
                 curves[name].append(value)
             advance()
 
@@ -101,7 +122,7 @@ def fit_epochs(network: Network, lesson: Lesson, settings: Settings, random: np.
     if len(unlearned) and not lesson.seen:
         learner.rate = 1.0
         learner.train(unlearned, batch_size, layers=False)
-    blind = (validation if len(validation) else training).blind_loss(network.heads)
+    blind = (validation if len(validation) else training).blind_loss(learner.start.heads)
     return replace(learner.network(), curves=curves, gain=1 - best_loss / blind if blind else 0.0)
 
 

@@ -217,7 +217,9 @@ class Learner:
         encoded, columns = examples.encoded, examples.encoded.sizes.shape[1]
         bounds = np.concatenate([[0], np.cumsum(encoded.sizes)])
         codes, bags = self._tensor(encoded.codes), self._tensor(bounds)
-        by_row = [self._tensor(part) for part in (encoded.numbers, examples.answers, examples.weights, examples.offsets)]
+        by_row = [
+            self._tensor(part) for part in (encoded.numbers, examples.answers, examples.weights, examples.offsets)
+        ]
         count = -(-len(examples) // batch_size)
         for start, stop in pairwise(len(examples) * piece // count for piece in range(count + 1)):
             first, last = int(bounds[start * columns]), int(bounds[stop * columns])

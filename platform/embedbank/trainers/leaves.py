@@ -89,7 +89,9 @@ class Leaves:
             raise InputError(f"leaves needs columns besides {data.key!r} for its trees to split on. Give features.")
         numeric = [name for name in names if name not in data.ids and is_quantity(rows[name].type)]
         vocabularies = {
-            name: Vocabulary.fit(rows[name], min_count=2, limit=MOST_CATEGORIES) for name in names if name not in numeric
+            name: Vocabulary.fit(rows[name], min_count=2, limit=MOST_CATEGORIES)
+            for name in names
+            if name not in numeric
         }
         matrix = _matrix(rows, numeric, vocabularies, target.values)
         parameters = {"objective": OBJECTIVES[target.task], "max_depth": self.depth, "eta": self.learning_rate}

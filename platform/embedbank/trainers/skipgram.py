@@ -94,7 +94,9 @@ class Skipgram:
             for epoch in range(epochs):
                 shape, seed = (self.window, self.negatives, frozen), int(random.integers(1, 2**62))
                 span = (rates[epoch], rates[epoch + 1])
-                losses.append(skipgram_epoch(tokens, sequences, chances, *tables, vectors, outputs, *shape, *span, seed))
+                losses.append(
+                    skipgram_epoch(tokens, sequences, chances, *tables, vectors, outputs, *shape, *span, seed)
+                )
                 advance()
         if not np.isfinite(vectors).all():
             raise InputError("Training diverged: the vectors are not finite. Lower learning_rate.")

@@ -81,5 +81,7 @@ def known_labels(data: TrainingData, method: str, *, narrow: bool = True) -> Lab
         )
     for target in labels.targets:
         if (target.values == target.values[0]).all():
-            raise TooLittleData(f"Target {target.name!r} has one class in the labels known in time. Give a later as_of.")
+            raise TooLittleData(
+                f"Target {target.name!r} has one class in the labels known in time. Give a later as_of."
+            )
     return labels.narrowed() if narrow else labels

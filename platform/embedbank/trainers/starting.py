@@ -124,4 +124,6 @@ def _seeded(version: Version, freeze: bool) -> Embedded:
 
 def _grown(table: Embedded, rows: int) -> Embedded:
     more = rows - len(table.vectors)
-    return replace(table, vectors=np.pad(table.vectors, ((0, more), (0, 0))), evidence=np.pad(table.evidence, (0, more)))
+    return replace(
+        table, vectors=np.pad(table.vectors, ((0, more), (0, 0))), evidence=np.pad(table.evidence, (0, more))
+    )

@@ -67,10 +67,10 @@ def fit_network(
 
 
 def _newest_last(labels: Labels) -> NDArray[np.int64]:
-    """The labels by when they were known. Static ones are shuffled, the same way whatever the seed."""
-    if labels.known is None:
+    """The labels in order of time. Static ones are shuffled, the same way whatever the seed."""
+    if labels.times is None:
         return np.random.default_rng(0).permutation(len(labels))
-    return np.argsort(labels.known, kind="stable")
+    return np.argsort(labels.times, kind="stable")
 
 
 def _continue(earlier: Network, data: TrainingData, labels: Labels, inputs: Inputs, settings: Settings) -> Network:
@@ -106,7 +106,9 @@ class Supervised(Settings):
         if self.freeze or not data.final:
             return learned
         resumable = {"key": data.key, "rows": len(labels), "labels": fingerprint(labels)}
-        return replace(learned, info={**learned.info, "network": resumable}, attachments={"network": network.to_bytes()})
+        return replace(
+            learned, info={**learned.info, "network": resumable}, attachments={"network": network.to_bytes()}
+        )
 
     def next_network(self, data: TrainingData, labels: Labels, start: Version | None) -> Network:
         """Go on from the backfill's last network, else from the one saved with `start`, else from its vectors."""
@@ -165,7 +167,9 @@ def supervised_chain(
     seen = 0
     for link in links(label_data(labels, ids[0], ids, features, seed), cutoffs):
         try:
-            network = trainer.next_network(replace(link, seen=seen), known_labels(link, "supervised", narrow=False), None)
+            network = trainer.next_network(
+                replace(link, seen=seen), known_labels(link, "supervised", narrow=False), None
+            )
         except TooLittleData:
             continue
         seen = len(link)

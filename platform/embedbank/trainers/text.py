@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from embedbank import progress
 from embedbank.embeddings.versions import Matrix, Version, to_vector_column
 from embedbank.errors import ConflictError, EmbedbankError, InputError, require
+from embedbank.joins.snapshot import resolve_release
 from embedbank.storage.disk import locked
 from embedbank.storage.repository import Repository
 from embedbank.tables.batches import TIMESTAMP
@@ -53,8 +54,6 @@ def train_text(
     A row's vector is known when its text is. With `dim`, the PCA is fitted on the texts known before `as_of`, and no
     vector is known earlier than that.
     """
-    from embedbank.joins.snapshot import vector_column
-
     table, existing = open_table(store, source), find_table(store, name)
     if existing is not None and _origin(existing) is None:
         raise ConflictError(f"Table {name!r} exists and does not hold text vectors. Choose another name.")
@@ -74,14 +73,19 @@ def train_text(
     vectors = np.empty((len(texts), first.shape[1]), np.float32)
     vectors[early], vectors[~early] = first, rest
     if options.dim is not None:
-        origin |= _fit_projection(first[~np.isnan(first[:, 0])], options.dim, as_of if table.definition.time else STATIC)
+        origin |= _fit_projection(
+            first[~np.isnan(first[:, 0])], options.dim, as_of if table.definition.time else STATIC
+        )
 
     time = table.definition.time
-    definition = Definition("features", (key,), time, time and _known_column(table), ttl=table.definition.ttl, origin=origin)
+    definition = Definition(
+        "features", (key,), time, time and _known_column(table), ttl=table.definition.ttl, origin=origin
+    )
     with store.writing(), locked(_lock(store)):
         rows = _rows(name, definition, scan.rows[key], scan.times, scan.known, vectors)
         write(store, name, definition, [rows], mode="replace", **described)
-    return vector_column(store, f"{name}:{name}", at=np.datetime64(as_of, "ns"))
+    version = resolve_release(store, f"{name}:{name}", at=as_of if options.dim else as_of - 1).newest
+    return replace(version, name=name, promoted=True, info=version.info | {"method": "text", "model": model})
 
 
 def refresh(store: Repository) -> None:

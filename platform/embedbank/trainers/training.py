@@ -2,14 +2,15 @@
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from embedbank.catalog.records import check_name, claim_name
 from embedbank.embeddings.publishing import commit, current_release
-from embedbank.embeddings.releases import Release, open_release
+from embedbank.embeddings.releases import Release
 from embedbank.embeddings.versions import STATIC, Version
 from embedbank.errors import ConflictError, InputError, LeakageError, check_choice
+from embedbank.joins.snapshot import resolve_release
 from embedbank.learning.label_sets import fingerprint
 from embedbank.learning.labels import Task, read_labels
 from embedbank.storage.repository import Repository
@@ -78,7 +79,9 @@ def train(
     if stored is not None:
         if not isinstance(stored, str):
             raise InputError("events and table take the name of a stored table. Add the data with add_events first.")
-        _refuse("a stored table", target=target, time=time, known_at=known_at, horizon=horizon, ids=ids, features=features)
+        _refuse(
+            "a stored table", target=target, time=time, known_at=known_at, horizon=horizon, ids=ids, features=features
+        )
     if isinstance(trainer, Text):
         _refuse("method 'text'", labels=labels is not None, every=every, init=init)
         [cutoff] = cutoffs(None, as_of=as_of, every=None, start=start, timezone=timezone)
@@ -179,13 +182,15 @@ def _origin(
     dim = asked if isinstance(asked, int) else None
     parent = None
     if init is not None:
-        release = open_release(store, init)
+        release = resolve_release(store, init, at=first - 1)
         if (parent := release.at(first)) is None:
             earliest = release.versions[0]
             raise LeakageError(
                 f"init={init!r} is as of {format_instant(earliest.as_of_ns)}, so a version as of "
                 f"{format_instant(first)} would learn from its future. Give a later as_of or start, or an earlier init."
             )
+        if not parent.number:  # a table's vector column, as it stood just before the first cut-off
+            parent = replace(parent, name=init, as_of_ns=first)
         if dim not in (None, parent.dim):
             raise InputError(f"dim is {dim}, but init={init!r} has dimension {parent.dim}. Leave out dim.")
         dim = parent.dim
@@ -195,7 +200,6 @@ def _origin(
         previous = None
     if freeze and parent is not None:
         # Frozen vectors are never rotated, so they share a space only with the same frozen vectors.
-        current = None
         if previous is not None and parent.ref not in (previous.ref, _frozen_from(previous)):
             previous = None
     elif freeze and previous is None:

@@ -1,0 +1,208 @@
+"""`compare`: one ID column as one-hot, SVD and learned vectors, with the split, other features and head held equal."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embedbank import progress
+from embedbank.embeddings.versions import STATIC
+from embedbank.errors import InputError, check_choice
+from embedbank.learning import metrics
+from embedbank.learning.labels import Labels, Task, read_labels
+from embedbank.learning.preprocessing import Scaler, Vocabulary, is_list, is_quantity, number_matrix
+from embedbank.learning.splits import Fold, start_of_last, stratified_folds, time_fold
+from embedbank.storage.repository import Repository
+from embedbank.tables.revisions import open_table
+from embedbank.tables.times import now
+from embedbank.trainers.advice import check_embeddable
+from embedbank.trainers.chains import fit_chain
+from embedbank.trainers.decomposition import reduce
+from embedbank.trainers.leaves import OBJECTIVES
+from embedbank.trainers.protocol import TooLittleData
+from embedbank.trainers.settings import LARGEST_DIM, Settings, check_range, default_dimension
+from embedbank.trainers.sources import as_names, label_data, table_data, with_features
+
+FOLDS = 5
+ROUNDS = 500
+PENALTIES = (0.3, 3, 30, 300)
+
+
+def compare(
+    store: Repository,
+    labels: Any,
+    *,
+    column: str,
+    target: str,
+    task: Task | None = None,
+    time: str | None = None,
+    known_at: str | None = None,
+    horizon: Any = None,
+    ids: str | Sequence[str] = (),
+    features: Sequence[Any] | None = None,
+    events: str | None = None,
+    context: str | Sequence[str] = (),
+    dim: int | None = None,
+    head: Literal["xgboost", "linear"] = "xgboost",
+    seed: int = 0,
+    **options: Any,
+) -> list[dict[str, Any]]:
+    """Score one head without `column`, and with it as one-hot, SVD and supervised vectors. Nothing is published.
+
+    The hold-out is the last fifth of the time, purged, or a stratified fifth of static labels. A fifth of the rest,
+    cut the same way, tunes the head; everything is fitted on what remains. `features` default to the labels' other
+    columns. SVD relates `column` to `context`: by default the other IDs of `events`, or the labels' other categories.
+    `lift` is the gain over one-hot, in AUC or as a share of the loss, with its 95% interval.
+    """
+    from scipy import sparse
+
+    check_choice("head", head, ("xgboost", "linear"))
+    check_range("dim", dim, 1, LARGEST_DIM)
+    clock = {"time": time, "known_at": known_at, "horizon": horizon}
+    given = read_labels(labels, target=target, ids=[column, *as_names(ids)], task=task, **clock, **options)
+    if is_list(given.rows[column].type):
+        raise InputError(f"Column {column!r} holds lists, and compare takes a column with one ID in each row.")
+    joined = with_features(store, given, given.other_columns if features is None else as_names(features), now())
+    given = joined.labels
+    others = [name for name in dict.fromkeys([*given.ids, *joined.features]) if name != column]
+    outer = _split(given, np.arange(len(given)), seed)
+    inner = _split(given, outer.train, seed)
+    training = given.take(inner.train)
+    check_embeddable(training.rows[column], column, 2)
+
+    coded = [name for name in others if name in given.ids or not is_quantity(given.rows[name].type)]
+    coded = [name for name in coded if not is_list(given.rows[name].type)]
+    quantities = number_matrix(given.rows, [n for n in others if n not in coded and is_quantity(given.rows[n].type)])
+    shared = [_explicit(Scaler.fit(quantities[inner.train]).transform(quantities))]
+    shared += [_one_hot(given, training, name) for name in coded]
+    size = dim or default_dimension(len(Vocabulary.fit(training.rows[column])))
+    contest = _Contest(store, given, inner, column, size, seed)
+    blocks: dict[str, Callable[[], Any]] = {
+        "none": lambda: sparse.csr_array((len(given), 0), dtype=np.float32),
+        "one-hot": lambda: _one_hot(given, training, column),
+        "svd": lambda: _explicit(contest.svd(events, as_names(context), coded)),
+        "supervised": lambda: _explicit(contest.supervised(others)),
+    }
+
+    kind, answers = given.target.task, given.y[outer.test]
+    entities = Vocabulary.fit(given.rows[column]).encode(given.rows[column])[outer.test]
+    bootstrap, rows, headlines = metrics.Bootstrap(kind, answers, entities, seed), [], {}
+    with progress.task(f"Comparing encodings of {column}", total=len(blocks)) as advance:
+        for name, make in blocks.items():
+            started, block = perf_counter(), make()
+            constant = np.ones((len(given), 1), np.float32)
+            matrix = sparse.hstack([_explicit(constant), *shared, block], format="csr")
+            predictions = (_boosted if head == "xgboost" else _linear)(matrix, given, inner, outer.test)
+            headlines[name] = bootstrap.headlines(predictions)
+            score = {metrics.HEADLINES[kind]: float(headlines[name][0]), "seconds": perf_counter() - started}
+            rows.append({"encoding": name, "columns": block.shape[1]} | score)
+            advance()
+    for row in rows:
+        lift = bootstrap.lift(headlines[row["encoding"]], headlines["one-hot"])
+        row |= {"lift": lift.value, "lift_low": lift.low, "lift_high": lift.high, "seconds": row.pop("seconds")}
+    return rows
+
+
+@dataclass(frozen=True)
+class _Contest:
+    """Vectors for every label row, learned from the training rows and from events known before the others."""
+
+    store: Repository
+    labels: Labels
+    fold: Fold
+    column: str
+    dim: int
+    seed: int
+
+    def svd(self, events: str | None, context: list[str], coded: list[str]) -> NDArray[np.float32]:
+        from embedbank.trainers.svd import Svd
+
+        training = self.labels.take(self.fold.train)
+        if events is not None:
+            table = open_table(self.store, events)
+            table.check_columns([self.column])
+            context = context or [name for name in table.definition.keys if name != self.column]
+            data = table_data(table, self.column, context, self.seed)
+        elif context := context or coded:
+            data = label_data(training, self.column, (), (), self.seed)
+        else:
+            one_hot = _one_hot(self.labels, training, self.column)
+            random = np.random.default_rng(self.seed)
+            return one_hot @ reduce(one_hot[self.fold.train], self.dim, random, centre=True).directions
+        cutoff = self.fold.start or (STATIC if data.known is None else now())
+        [version] = fit_chain(Svd(context=tuple(context), dim=self.dim), data, [cutoff])
+        return version.lookup(self.labels.rows[self.column]).vectors
+
+    def supervised(self, others: list[str]) -> NDArray[np.float32]:
+        from embedbank.trainers.supervised import fit_network
+
+        ids = [self.column, *(name for name in others if name in self.labels.ids)]
+        training, settings = self.labels.take(self.fold.train), Settings(dim=self.dim)
+        network = fit_network(training, ids=ids, features=others, settings=settings, seed=self.seed)
+        return network.version(self.column, as_of=STATIC).lookup(self.labels.rows[self.column]).vectors
+
+
+def _split(labels: Labels, rows: NDArray[np.int64], seed: int) -> Fold:
+    if labels.times is None:
+        fold = stratified_folds(labels, rows, FOLDS, seed)[0]
+    else:
+        fold = time_fold(labels, rows, start_of_last(labels.times[rows], 1 / FOLDS))
+    if not fold.usable(labels):
+        raise TooLittleData(
+            "The labels are too few, or span too little time, for a training, a validation and a hold-out part that "
+            "each have more than one outcome. Give more labels."
+        )
+    return fold
+
+
+def _one_hot(labels: Labels, training: Labels, column: str) -> Any:
+    from scipy import sparse
+
+    vocabulary = Vocabulary.fit(training.rows[column], min_count=2)
+    places = (np.arange(len(labels), dtype=np.int32), vocabulary.encode(labels.rows[column]).astype(np.int32))
+    return sparse.csr_array((np.ones(len(labels), np.float32), places), shape=(len(labels), len(vocabulary)))
+
+
+def _explicit(values: NDArray[np.float32]) -> Any:
+    """A dense block as a sparse one that stores its zeros, which XGBoost would otherwise take for missing."""
+    from scipy import sparse
+
+    block = sparse.csr_array(np.ones_like(values))
+    block.data = np.nan_to_num(values.ravel())
+    return block
+
+
+def _boosted(matrix: Any, labels: Labels, fold: Fold, scored: NDArray[np.int64]) -> NDArray[Any]:
+    import xgboost
+
+    parameters = {"objective": OBJECTIVES[labels.target.task], "eta": 0.1, "max_depth": 5, "max_bin": 64}
+    if labels.target.task == "multiclass":
+        parameters["num_class"] = len(labels.target.classes)
+    training, validation = (xgboost.DMatrix(matrix[rows], labels.y[rows]) for rows in (fold.train, fold.test))
+    booster = xgboost.train(
+        parameters, training, ROUNDS, evals=[(validation, "validation")], early_stopping_rounds=20, verbose_eval=False
+    )
+    return booster.predict(xgboost.DMatrix(matrix[scored]), iteration_range=(0, booster.best_iteration + 1))
+
+
+def _linear(matrix: Any, labels: Labels, fold: Fold, scored: NDArray[np.int64]) -> NDArray[Any]:
+    from sklearn.linear_model import LogisticRegression, Ridge
+
+    kind = labels.target.task
+
+    def predict(model: Any, rows: NDArray[np.int64]) -> NDArray[Any]:
+        if kind == "regression":
+            return model.predict(matrix[rows])
+        chances = np.zeros((len(rows), len(labels.target.classes)))
+        chances[:, model.classes_] = model.predict_proba(matrix[rows])
+        return chances[:, 1] if kind == "binary" else chances
+
+    models = [Ridge(one) if kind == "regression" else LogisticRegression(C=1 / one, max_iter=1000) for one in PENALTIES]
+    fitted = [model.fit(matrix[fold.train], labels.y[fold.train]) for model in models]
+    best = min(
+        fitted, key=lambda model: metrics.row_losses(kind, labels.y[fold.test], predict(model, fold.test)).mean()
+    )
+    return predict(best, scored)

@@ -1,0 +1,223 @@
+"""The supervised network."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import torch
+from sklearn.metrics import log_loss, roc_auc_score
+
+from embedbank.errors import InputError, LeakageError
+from embedbank.learning.label_sets import check_unseen
+from embedbank.learning.labels import read_labels
+from embedbank.trainers.examples import Examples
+from embedbank.trainers.learner import Learner
+from embedbank.trainers.network import Network
+from embedbank.trainers.settings import Settings
+from embedbank.trainers.supervised import fit_network, supervised_chain
+from tests.trainers.planted import day, planted, purity
+
+TIMED = {"time": "time", "horizon": 0}
+
+
+def rows_of(frame):
+    return pa.Table.from_pandas(frame, preserve_index=False)
+
+
+def fitted(data, target="y", ids=("user",), features=(), **settings):
+    labels = read_labels(data, target=target, ids=ids)
+    return fit_network(labels, ids=ids, features=features, settings=Settings(**settings))
+
+
+def with_baskets(data):
+    random = np.random.default_rng(0)
+    sizes = random.integers(0, 5, len(data))
+    baskets = [list(random.integers(20, size=size) * 4 + user % 4) for size, user in zip(sizes, data.user, strict=True)]
+    return data.assign(basket=[None, *baskets[1:]])
+
+
+def test_each_kind_of_target_is_predicted_from_the_id_alone():
+    data, later = planted(), planted(seed=1)
+    assert roc_auc_score(later.y, fitted(data).predict(rows_of(later))) > 0.77  # the best possible is 0.8
+    assert np.std(fitted(data, "amount").predict(rows_of(later)) - later.amount) < 1.3  # 1
+    chances = fitted(data, "kind").predict(rows_of(later))
+    assert np.allclose(chances.sum(axis=1), 1)
+    assert (np.array(list("abcd"))[chances.argmax(axis=1)] == later.kind).mean() > 0.83  # 0.85
+
+
+def test_several_targets_separate_what_neither_does_alone(store):
+    labels = {"labels": planted(), "key": "user", **TIMED}
+    assert purity(store.train("both", target=["y", "amount"], **labels)) > 0.95
+    assert purity(store.train("one", target="y", **labels)) < 0.7
+
+
+@pytest.mark.parametrize("cutoffs", [[80], range(10, 90, 10)])
+def test_signal_that_lies_only_in_pairs_of_ids_is_found(cutoffs):
+    random = np.random.default_rng(1)
+    data = planted(15_000).assign(item=random.integers(80, size=15_000))
+    data["y"] = (data.user + data.item + (random.random(15_000) < 0.1)) % 2
+    labels = read_labels(data[:12_000], target="y", ids=["user", "item"], **TIMED)
+    chain = supervised_chain(labels, [day(n).value for n in cutoffs], ids=["user", "item"])
+    assert roc_auc_score(data.y[12_000:], chain.network.predict(rows_of(data[12_000:]))) > 0.85
+    assert purity(chain.versions["item"][-1], groups=2) > 0.95
+
+
+def test_a_chain_never_shows_a_row_its_own_label(store):
+    data = planted(6000, users=1500).assign(y=np.random.default_rng(5).integers(2, size=6000))
+    store.train("id", labels=data, target="y", key="user", every="10d", dim=4, **TIMED)
+    joined = store.training_set(data, time="time", features=["id"]).to_pandas().dropna()
+    assert all(abs(roc_auc_score(joined.y, joined[f"id_{axis}"]) - 0.5) < 0.03 for axis in range(4))
+    seen = store.embedding("id").lookup(data.user).vectors
+    assert max(abs(roc_auc_score(data.y, axis) - 0.5) for axis in seen.T) > 0.06  # the check above can fail
+
+
+def test_lists_of_ids_are_pooled(store):
+    version = store.train("item", labels=with_baskets(planted()), target="kind", key="basket")
+    assert version.rows == 80
+    assert purity(version) > 0.9
+
+
+def test_numpy_and_torch_agree_and_the_network_survives_saving(tmp_path):
+    data = with_baskets(planted(1000)).assign(weight=1.0, start=0.5, flag=True)
+    data.loc[::7, "x"] = np.nan
+    labels = read_labels(data, target=["y", "kind", "amount"], ids=["user", "basket"])
+    settings = Settings(dim=6, epochs=3, noise=0.1, scaling="robust", weight="weight", offset="start")
+    network = fit_network(labels, ids=labels.ids, features=["x", "flag", "time"], settings=settings)
+    loaded = Network.from_bytes(network.to_bytes())
+    losses = [
+        log_loss(data.y, loaded.predict(labels.rows)),
+        log_loss(data.kind, loaded.predict(labels.rows, 1)),
+        np.mean((loaded.predict(labels.rows, 2) - data.amount) ** 2) / data.amount.var(ddof=0),
+    ]
+    learner = Learner(network, settings, np.random.default_rng(0))
+    assert learner.evaluate(Examples.of(labels, network, settings)) == pytest.approx(np.mean(losses), rel=1e-4)
+    assert loaded.predict(labels.rows[:0]).shape == (0,)
+    code = "import sys, embedbank.trainers.network; assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_step_writes_only_the_rows_of_its_batch():
+    labels = read_labels(planted(1000), target="y", ids=["user"])
+    network = fit_network(labels, ids=["user"], settings=Settings(epochs=1))
+    learner = Learner(network, Settings(id_dropout=0), np.random.default_rng(0))
+    before, examples = learner.table.clone(), Examples.of(labels, network, Settings()).take(np.arange(10))
+    learner.train(examples, 10)
+    assert torch.nonzero((learner.table != before).any(dim=1)).ravel().tolist() == sorted(set(examples.encoded.codes))
+
+
+def test_the_layers_follow_pytorchs_adamw():
+    settings = Settings(epochs=1, weight_decay=0.1)
+    learner = Learner(fitted(planted(200), epochs=1), settings, np.random.default_rng(0))
+    twin = learner.flat.detach().clone().requires_grad_()
+    reference = torch.optim.AdamW([twin], lr=settings.learning_rate, betas=(0.9, 0.99), weight_decay=0.1)
+    for _ in range(5):
+        twin.grad = torch.randn_like(twin)
+        reference.step()
+        with torch.no_grad():
+            learner._adamw(twin.grad.clone())
+    assert torch.allclose(learner.flat, twin, atol=1e-6)
+
+
+def test_rare_ids_merge_into_an_unknown_row_that_is_trained():
+    data = planted()
+    rare = planted(1000, seed=2).assign(user=np.arange(1000, 2000), y=(np.arange(1000) % 20 > 0).astype(int))
+    network = fitted(pd.concat([data, rare]))
+    assert len(network.inputs.vocabularies["user"].values) == 160
+    unseen = network.predict(pa.table({"user": [123_456, None, 1500]}))
+    assert np.allclose(unseen, unseen[0])
+    assert unseen[0] > 0.75  # as the rare users do, where all users average 0.56
+
+
+def test_early_stopping_restores_the_best_weights_after_decaying_the_rate():
+    data = planted(3000, users=600).assign(y=np.random.default_rng(1).integers(2, size=3000))
+    network = fitted(data, features=["x", "noise"], epochs=100)
+    curves = network.curves
+    assert len(curves["epoch"]) < 100
+    assert curves["validation"][-1] > min(curves["validation"])
+    stopped = fitted(data, features=["x", "noise"], epochs=int(np.argmin(curves["validation"])) + 1)
+    assert np.array_equal(stopped.weights["linear0"], network.weights["linear0"])
+    rates = fitted(planted(), batch_size=32).curves["learning_rate"]
+    assert rates[-1] < rates[0]
+
+
+@pytest.mark.parametrize("weights", ["balanced", {"Yes": 9}])
+def test_class_weights_move_the_predictions(weights):
+    data = planted(3000).assign(y=np.where(np.random.default_rng(1).random(3000) < 0.1, "Yes", "No"))
+    assert fitted(data).predict(rows_of(data)).mean() < 0.15
+    assert fitted(data, class_weight=weights).predict(rows_of(data)).mean() > 0.35
+
+
+def test_the_dimension_follows_the_cardinality_or_a_search(store):
+    assert store.train("few", labels=planted(500), target="y", key="user").dim == 8
+    assert store.train("many", labels=planted(9000, users=3000), target="y", key="user", epochs=1).dim == 16
+    searched = store.train("searched", labels=planted(2000), target="y", key="user", dim="search")
+    tried, losses = (searched.info["curves"][f"searched_{name}"] for name in ("dim", "validation"))
+    assert tried == [8, 16, 32, 64][: len(tried)]
+    assert searched.dim == tried[-2]
+    assert losses[-1] > 0.998 * losses[-2]
+
+
+def test_a_class_that_appears_late_joins_the_chain(store):
+    data = planted(4000)
+    data = data[(data.time > day(30)) | data.kind.isin(["a", "b"])]
+    version = store.train("user", labels=data, target="kind", key="user", every="20d", **TIMED)
+    assert Network.from_bytes(version.attachment("network")).heads[0].classes == list("abcd")
+    assert purity(version) > 0.9
+
+
+def test_a_retrain_goes_on_as_a_backfill_would(store):
+    labels = {"labels": planted(), "target": "kind", "key": "user", "features": ["noise"], **TIMED}
+    together = store.train("together", as_of=[day(40), day(80)], **labels)
+    store.train("apart", as_of=day(40), **labels)
+    assert np.array_equal(store.train("apart", as_of=day(80), **labels).vectors, together.vectors)
+    assert store.train("apart", seed=9, **labels).info["residual"] < 0.25
+
+
+def test_store_features_are_joined_at_each_labels_time(store):
+    data = planted(3000).drop_duplicates("time")
+    store.add_features("hints", data[["user", "time", "x"]].rename(columns={"x": "hint"}), key="user", time="time")
+    version = store.train("user", labels=data, target="x", key="user", features=["hints:hint"], **TIMED)
+    assert version.info["sources"] == ["hints@1"]
+    assert min(version.info["curves"]["validation"]) < 0.05  # the group alone leaves 0.17
+
+
+def test_a_static_version_refuses_to_be_scored_on_its_own_labels(store):
+    data = planted(2000).drop(columns="time")
+    store.train("user", labels=data, target="y", key="user")
+    store.train("child", labels=planted(500, seed=7), target="kind", key="user", init="user")
+    same = [
+        data,
+        data.sample(frac=0.3, random_state=0),
+        data[["user", "y"]],
+        pd.concat([data, planted(seed=4)[list(data)]]),
+    ]
+    for name in ("user", "child"):
+        version = store.versions(name)[-1]
+        for labels in same:
+            renamed = labels.assign(churn=labels.y.map({0: "No", 1: "Yes"})).drop(columns="y")
+            with pytest.raises(LeakageError, match=f"{name}@1 learned from these labels"):
+                check_unseen(version, read_labels(renamed, target="churn", ids=["user"]))
+        check_unseen(version, read_labels(planted(2000, seed=1), target="y", ids=["user"]))
+        check_unseen(version, read_labels(planted(2000, seed=1)[["user", "y"]], target="y", ids=["user"]))
+        check_unseen(version, read_labels(data, target="amount", ids=["user"]))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"labels": planted(200).assign(user=range(200))}, "'user' is unique per row"),
+        ({"labels": planted(200).assign(user=range(200)), "method": "leaves"}, "'user' is unique per row"),
+        ({"labels": planted(10)}, "at least 20"),
+        ({"features": ["y"]}, "gives the outcome away"),
+        ({"device": "tpu"}, "device must be"),
+        ({"class_weight": {"yes": 2}}, "names no class"),
+        ({"weight": "noise"}, "negative or null"),
+        ({"dropout": 1.5}, "dropout must be between"),
+    ],
+)
+def test_what_cannot_be_learned_is_refused(store, change, message):
+    with pytest.raises(InputError, match=message):
+        store.train("user", **{"labels": planted(300), "target": "y", "key": "user"} | change)

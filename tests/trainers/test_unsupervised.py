@@ -1,0 +1,92 @@
+"""`svd` and `skipgram`."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from scipy.spatial.distance import pdist
+from sklearn.decomposition import PCA
+from sklearn.preprocessing import StandardScaler
+
+from embedbank.errors import InputError
+from embedbank.trainers.decomposition import reduce
+from tests.trainers.planted import day, planted, purity
+
+
+@pytest.mark.parametrize("centre", [False, True])
+@pytest.mark.parametrize("shape", [(300, 60), (60, 300), (5, 3)])
+def test_the_decomposition_agrees_with_an_exact_one(shape, centre):
+    random = np.random.default_rng(0)
+    dense = (
+        (random.random((shape[0], 4)) < 0.4) @ random.poisson(1, (4, shape[1])) + (random.random(shape) < 0.02)
+    ) * 1.0
+    left, values, _ = np.linalg.svd(dense - centre * dense.mean(axis=0), full_matrices=False)
+    for matrix in (dense.astype(np.float32), sparse.csr_array(dense.astype(np.float32))):
+        reduced = reduce(matrix, 4, random, centre=centre)
+        assert reduced.vectors.shape == (shape[0], 4)
+        assert np.allclose(pdist(reduced.vectors), pdist(left[:, :4] * values[:4]), atol=1e-2)
+        assert reduced.explained == pytest.approx((values[:4] ** 2).sum() / (values**2).sum(), abs=1e-4)
+
+
+def test_svd_of_weighted_counts_is_the_svd_of_the_pivot_table(store):
+    data = planted(3000).assign(quantity=lambda rows: rows.x.abs())
+    store.add_events("events", data, ids=["user", "item"], time="time")
+    options = {"context": "user", "weight": "quantity", "weighting": "count", "dim": 3}
+    version = store.train("item", method="svd", events="events", key="item", **options)
+    left, values, _ = np.linalg.svd(data.pivot_table("quantity", "item", "user", "sum", fill_value=0))
+    expected = pdist(left[:, :3] * values[:3])
+    assert np.allclose(pdist(version.lookup(range(80)).vectors), expected, atol=0.02 * expected.mean())
+
+
+def test_svd_never_makes_the_matrix_dense(store):
+    ids = np.arange(200_000) // 2
+    store.add_features("pairs", pd.DataFrame({"row": range(200_000), "a": ids, "b": np.roll(ids, 1)}), key="row")
+    version = store.train("a", method="svd", table="pairs", key="a", context="b", dim=2, centre=True)
+    assert version.vectors.shape == (100_000, 2)  # dense, it would be 40 GB
+
+
+def test_wide_numeric_columns_give_their_principal_components(store):
+    random = np.random.default_rng(0)
+    values = random.normal(size=(200, 3)) @ random.normal(size=(3, 12))
+    newest = pd.DataFrame(values, columns=[f"c{n}" for n in range(12)]).assign(user=range(200), time=day(2))
+    store.add_features("wide", pd.concat([newest, newest.assign(time=day(1), c0=0.0)]), key="user", time="time")
+    version = store.train("user", method="svd", table="wide", key="user", aggregate="last", dim=2)
+    expected = PCA(2).fit_transform(StandardScaler().fit_transform(values))
+    assert np.allclose(pdist(version.lookup(range(200)).vectors), pdist(expected), atol=1e-3)
+
+
+def test_skipgram_reads_each_sequence_in_time_order(store):
+    random = np.random.default_rng(0)
+    phases = np.arange(8000) // 10 % 4  # every user passes through all four groups, ten events at a time
+    events = pd.DataFrame({"user": np.arange(8000) // 400, "item": random.integers(10, size=8000) * 4 + phases})
+    events["time"] = day(0) + pd.to_timedelta(np.arange(8000), "min")
+    store.add_events("events", events.sample(frac=1, random_state=0), ids=["item", "user"], time="time")
+    version = store.train("item", method="skipgram", events="events", key="item", context="user", window=2, epochs=10)
+    assert purity(version) > 0.95
+    assert version.info["curves"]["train"][-1] < version.info["curves"]["train"][0]
+
+
+def test_skipgram_learns_from_words_and_from_lists(store):
+    baskets = planted(4000).groupby("user").item.agg(list).reset_index()
+    baskets["note"] = [", ".join(f"Wört{item}" for item in items) + "!" for items in baskets.item]
+    baskets.loc[0, "note"] = None
+    store.add_features("baskets", baskets, key="user")
+    words = store.train("words", method="skipgram", table="baskets", text="note", epochs=20)
+    assert set(words.keys.to_pylist()) == {f"wört{item}" for item in range(80)}
+    assert purity(words, group_of=lambda word: int(word[4:])) > 0.9
+    assert purity(store.train("item", method="skipgram", table="baskets", key="item", epochs=20)) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"method": "svd", "key": "row", "context": "item"}, "unique per row"),
+        ({"method": "skipgram", "key": "row", "context": "item"}, "no two values"),
+        ({"method": "skipgram", "key": "item"}, "needs context"),
+        ({"method": "svd", "key": "item", "columns": ["kind"]}, "must hold numbers"),
+    ],
+)
+def test_data_with_nothing_to_learn_is_refused(store, options, message):
+    store.add_events("events", planted(300).assign(row=range(300)), ids=["user", "item"], time="time")
+    with pytest.raises(InputError, match=message):
+        store.train("vectors", events="events", **options)
