@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+from fastapi.testclient import TestClient
 from feast.data_source import PushMode
+from feast.feature_server import get_app
 from feast.infra.offline_stores.file_source import SavedDatasetFileStorage
 from feast.protos.feast.serving.ServingService_pb2 import FieldStatus
 from feast.protos.feast.types.EntityKey_pb2 import EntityKey
@@ -158,3 +160,13 @@ def test_saved_datasets(client, tmp_path):
     client.create_saved_dataset(job, "kept", SavedDatasetFileStorage(str(tmp_path / "kept.parquet")))
     assert pq.read_table(tmp_path / "kept.parquet")["user"].to_pylist() == [[1, 1], None]
     assert client.get_saved_dataset("kept").to_arrow()["minutes"].to_pylist() == [50, None]
+
+
+def test_feasts_feature_server(client):
+    with TestClient(get_app(client)) as server:
+        rows = {"user_id": [3], "day": ["2024-01-02 00:00:00"], "minutes": [3.5]}
+        assert server.post("/push", json={"push_source_name": "usage", "df": rows}).status_code == 200
+        request = {"features": ["usage:minutes", "user:user"], "entities": {"user_id": [3, 9]}}
+        results = server.post("/get-online-features", json=request).json()["results"]
+    assert [result["values"] for result in results] == [[3, 9], [3.5, None], [[3, 3], None]]
+    assert results[2]["statuses"] == ["PRESENT", "NOT_FOUND"]

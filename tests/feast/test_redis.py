@@ -159,3 +159,15 @@ def test_the_command(store, redis_server):
     result = CliRunner().invoke(app, arguments, catch_exceptions=False)
     assert json.loads(result.stdout) == [{"view": "user", "written": 2, "kept": 0, "removed": 0}]
     assert online(store, "user:user", [3]) == [[3, 3]]
+
+
+def test_a_version_too_large_for_one_transaction_is_refused_at_once(served, redis_server, monkeypatch):
+    served.publish("user", range(5000), np.ones((5000, 64)), as_of=day(7), space="new")
+    monkeypatch.setattr(redis_store, "TRANSACTION_BYTES", 2**20)
+    redis_server.client().config_set("client-query-buffer-limit", "1mb")
+    try:
+        with pytest.raises(eb.EmbedbankError, match="Raise Redis's client-query-buffer-limit"):
+            served.materialize("user")
+    finally:
+        redis_server.client().config_set("client-query-buffer-limit", "1gb")
+    assert served.materialize("user")[0].written == 5000

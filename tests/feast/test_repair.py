@@ -190,3 +190,11 @@ def test_the_checked_in_repository_works_anywhere_and_stays_clean(tmp_path):
     assert names(stock(root)) == VIEWS
     (tmp_path / "mine.py").rename(root / "mine.py")
     assert git("diff", "--name-only") + git("ls-files", "--others", "--exclude-standard") == ""
+
+
+def test_deleting_a_name_drops_its_views(store):
+    fill(store).add_features("users", {"user_id": [1], "age": [30]}, key="user_id")
+    store.delete("embedding", "user")
+    assert names(stock(store.root)) == {"usage", "users"}
+    store.delete("table", "usage")
+    assert {source.name for source in stock(store.root).list_data_sources()} == {"users", "users__files"}

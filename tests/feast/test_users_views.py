@@ -5,8 +5,9 @@ from datetime import timedelta
 import numpy as np
 import pandas as pd
 import pytest
-from feast import Entity, FeatureView, FileSource, PushSource, ValueType
+from feast import Entity, FeatureView, Field, FileSource, PushSource, ValueType
 from feast.data_source import PushMode
+from feast.types import Float32, Json, Map
 
 import embedbank as eb
 from tests.feast.clients import asked, contents, day, feast, fill, history, plugged, stock
@@ -149,3 +150,22 @@ def test_views_declared_beside_the_stores_survive_its_writes(store):
     feast(store.root, "apply")
     store.publish("user", [1], [[7, 7]], as_of=day(7), space="same")
     assert scores(store) == [1, 2, 2, 4, None]
+
+
+def test_a_bulk_load_is_pointed_out_once(store, tmp_path, caplog):
+    ROWS.assign(created=day(20)).to_parquet(tmp_path / "scores.parquet")
+    plugged(store.root).apply([USER, view(tmp_path / "scores.parquet")])
+    assert scores(store) == scores(store) == [None] * 5
+    assert caplog.text.count("created_is_known_at") == 1
+
+
+def test_online_values_have_the_types_that_a_view_declares(store, tmp_path):
+    rows = {"user_id": [1], "at": [day(1)], "rate": [0.1], "car": [{"kind": "van"}], "options": ['{"zones": [1]}']}
+    pd.DataFrame(rows).to_parquet(tmp_path / "drivers.parquet")
+    schema = [Field(name="rate", dtype=Float32), Field(name="car", dtype=Map), Field(name="options", dtype=Json)]
+    source = FileSource(path=str(tmp_path / "drivers.parquet"), timestamp_field="at")
+    client = plugged(store.root)
+    client.apply([USER, FeatureView(name="drivers", entities=[USER], schema=schema, source=source)])
+    found = client.get_online_features([f"drivers:{field.name}" for field in schema], {"user_id": [1, 2]}).to_dict()
+    expected = {"rate": float(np.float32(0.1)), "car": {"kind": "van"}, "options": {"zones": [1]}}
+    assert found == {"user_id": [1, 2]} | {name: [value, None] for name, value in expected.items()}

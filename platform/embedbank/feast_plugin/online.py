@@ -17,7 +17,7 @@ from embedbank.errors import InputError
 from embedbank.feast_plugin.reading import key_columns, keys_for, open_view, own_ref, store_of
 from embedbank.feast_plugin.response import Column, ColumnarResponse
 from embedbank.feast_registry import values
-from embedbank.joins.views import EmbeddingView, TableView
+from embedbank.joins.views import EmbeddingView, Found, TableView
 from embedbank.tables.keys import INTEGER, TEXT, as_keys, conform
 from embedbank.tables.times import now, to_datetime
 
@@ -102,7 +102,7 @@ class EmbedbankOnlineStore(OnlineStore):
         names = requested_features or [feature.name for feature in table.features]
         (view,) = self._views(config, [table])
         result = view.latest(names, keys, now())
-        encoded = zip(*(values.encode(column).to_pylist() for column in result.features.values()), strict=True)
+        encoded = zip(*(column.encoded().to_pylist() for column in _columns_of(table, result)), strict=True)
         return [
             (to_datetime(time), dict(zip(names, map(Value.FromString, row), strict=True))) if found else (None, None)
             for found, time, row in zip(result.found, result.times(), encoded, strict=True)
@@ -131,7 +131,7 @@ class EmbedbankOnlineStore(OnlineStore):
         for (view, names), opened in zip(grouped, self._views(config, [view for view, _ in grouped]), strict=True):
             result = opened.latest(names, keys_for(view, keys, count), time)
             prefix = f"{view.projection.name_to_use()}__" if full_names else ""
-            yield from (Column(prefix + name, column, result) for name, column in result.features.items())
+            yield from _columns_of(view, result, prefix)
 
     def _views(self, config: RepoConfig, views: list[FeatureView]) -> list[TableView | EmbeddingView]:
         """The store's own views stay open until the next write. A user's is checked against its files each time."""
@@ -140,9 +140,18 @@ class EmbedbankOnlineStore(OnlineStore):
         if (current := store.catalog.generation()) != generation:
             self._opened = current, (opened := {})
         for view in views:
-            if view.name not in opened or own_ref(view) is None:
+            if view.name not in opened and own_ref(view) is not None:
                 opened[view.name] = open_view(store, view, known_when_created=False)
-        return [opened[view.name] for view in views]
+        return [opened.get(view.name) or open_view(store, view, known_when_created=False) for view in views]
+
+
+def _columns_of(view: FeatureView, result: Found, prefix: str = "") -> list[Column]:
+    columns = {name: Column(prefix + name, data, result) for name, data in result.features.items()}
+    for feature in view.features if own_ref(view) is None else ():
+        column, declared = columns.get(feature.name), feature.dtype.to_value_type()
+        if column and declared.value != values.feast_type(column.data.type):
+            column.to = declared
+    return list(columns.values())
 
 
 def _plain_keys(entity_rows: Any, wanted: set[str]) -> dict[str, pa.Array] | None:

@@ -1,5 +1,6 @@
 """A Feast push is an append."""
 
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -10,11 +11,11 @@ from embedbank.errors import InputError, check_columns
 from embedbank.feast_plugin.reading import own_ref, spec_of
 from embedbank.feast_registry import foreign, views
 from embedbank.feast_registry.messages import mapping
-from embedbank.storage.disk import locked
+from embedbank.storage.disk import flush, locked
 from embedbank.storage.repository import Repository
 from embedbank.tables.batches import Digest
 from embedbank.tables.export import replacing
-from embedbank.tables.reading import read, source_files
+from embedbank.tables.reading import read
 from embedbank.tables.revisions import open_table
 from embedbank.tables.writing import write
 
@@ -35,28 +36,42 @@ def append(store: Repository, view: FeatureView, data: Any) -> None:
 
 def _append_to_source(store: Repository, spec: Any, rows: pa.Table) -> None:
     """A folder gets one more file. A lone file is written again, as Feast does, but in one step."""
-    path = foreign.source_path(store, spec)
-    files = source_files(path)
-    schema, renamed = pq.read_schema(files[0]).remove_metadata(), mapping(spec.batch_source.field_mapping)
-    names = [name if name in rows.column_names else renamed.get(name, name) for name in schema.names]
-    check_columns(names, rows.column_names, f"the rows pushed to {spec.name!r}")
-    try:
-        rows = rows.select(names).rename_columns(schema.names).cast(schema)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-        raise InputError(f"The rows pushed to {spec.name!r} do not fit the types in {path}: {error}") from error
+    path = foreign.source_path(store, spec).resolve()
+    files = foreign.files_of(spec, path)
+    rows = _fitted(rows, spec, pq.read_schema(files[0]).remove_metadata())
     if path.is_dir() and all(file.parent == path for file in files):
-        with replacing(path / f"pushed-{_digest(rows)}.parquet") as new:
-            pq.write_table(rows, new)
+        _write(rows, path / f"pushed-{_digest(rows)}.parquet")
     elif path.is_file():
         with locked(path.parent):
-            held = pq.read_table(path)
+            held = pq.read_table(path, partitioning=None)
             if _digest(held.slice(max(0, len(held) - len(rows)))) != _digest(rows):
-                with replacing(path) as new:
-                    pq.write_table(pa.concat_tables([held, rows]), new)
+                _write(pa.concat_tables([held, rows]), path)
     else:
         raise InputError(
             f"The source of {spec.name!r} is partitioned or a pattern. Write new files into {path} instead."
         )
+
+
+def _fitted(rows: pa.Table, spec: Any, schema: pa.Schema) -> pa.Table:
+    """Rows in the source's schema. Its columns that the view does not read may be left out."""
+    source, renamed = spec.batch_source, mapping(spec.batch_source.field_mapping)
+    rows = rows.rename_columns(
+        [name if name in renamed.values() else renamed.get(name, name) for name in rows.column_names]
+    )
+    needed = [field.name for field in (*spec.entity_columns, *spec.features) if field.name != foreign.NO_ENTITY]
+    check_columns([*needed, source.timestamp_field], rows.column_names, f"the rows pushed to {spec.name!r}")
+    names = [renamed.get(name, name) for name in schema.names]
+    columns = [rows[name] if name in rows.column_names else pa.nulls(len(rows)) for name in names]
+    try:
+        return pa.table(columns, names=schema.names).cast(schema)
+    except (ValueError, pa.ArrowNotImplementedError) as error:
+        raise InputError(f"The rows pushed to {spec.name!r} do not fit its source's types: {error}") from error
+
+
+def _write(rows: pa.Table, path: Path) -> None:
+    with replacing(path) as new:
+        pq.write_table(rows, new)
+        flush(new)
 
 
 def _digest(rows: pa.Table) -> str:

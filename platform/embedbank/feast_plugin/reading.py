@@ -34,11 +34,11 @@ def own_ref(view: FeatureView) -> str | None:
 
 
 def spec_of(view: FeatureView) -> Any:
-    return message("FeatureView").FromString(view.to_proto().SerializeToString()).spec
+    return message("FeatureView").FromString(FeatureView.to_proto(view).SerializeToString()).spec
 
 
 def can_join(view: FeatureView) -> bool:
-    return own_ref(view) is not None or foreign.obstacle(spec_of(view)) is None
+    return isinstance(view, FeatureView) and (own_ref(view) is not None or foreign.obstacle(spec_of(view)) is None)
 
 
 def key_columns(view: FeatureView) -> dict[str, str]:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from feast.online_response import OnlineResponse
 from feast.protos.feast.serving.ServingService_pb2 import FieldStatus, GetOnlineFeaturesResponse
+from feast.type_map import python_values_to_proto_values
 from feast.value_type import ValueType
 
 from embedbank.feast_registry import values
@@ -23,18 +24,28 @@ _STATUSES = np.array([FieldStatus.NOT_FOUND, FieldStatus.PRESENT], np.uint8)
 
 @dataclass(slots=True)
 class Column:
-    """A column of the reply. A key column, which repeats the request, has no `origin`."""
+    """A column of the reply. A key column, which repeats the request, has no `origin`.
+
+    A user's view may declare another type than its source has. Feast then converts the values `to` that type.
+    """
 
     name: str
     data: pa.Array
     origin: Found | None = None
+    to: ValueType | None = None
+
+    def encoded(self) -> pa.Array:
+        if self.to is None:
+            return values.encode(self.data)
+        converted = python_values_to_proto_values(self.data.to_pylist(maps_as_pydicts="lossy"), self.to)
+        return pa.array([value.SerializeToString() for value in converted], pa.large_binary())
 
     def add_to(self, response: GetOnlineFeaturesResponse) -> None:
         count = len(self.data)
         found = self.origin.found if self.origin else np.ones(count, bool)
         times = self.origin.times() if self.origin else np.zeros(count, np.int64)
         statuses = pa.array([_STATUSES.take(found).tobytes()], pa.large_binary())
-        fields = enumerate([values.encode(self.data), statuses, values.timestamps(times)], start=1)
+        fields = enumerate([self.encoded(), statuses, values.timestamps(times)], start=1)
         serialised = b"".join(values.contents(values.delimited(number, bodies)) for number, bodies in fields)
         response.metadata.feature_names.val.append(self.name)
         response.results.add().ParseFromString(serialised)
@@ -42,6 +53,8 @@ class Column:
     def to_list(self) -> list[Any] | None:
         """The values as Feast would give them, unless Feast converts values of this type."""
         data = self.data
+        if self.to is not None:
+            return None
         if data.type.id in _AS_IN_PYTHON:
             return data.to_pylist()
         if not is_vector(data.type):

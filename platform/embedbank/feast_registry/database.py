@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -61,7 +62,7 @@ def schema() -> sa.MetaData:
     """Feast would create these itself, but not safely from several processes at once, nor in a read-only store."""
     metadata = sa.MetaData()
 
-    def declare(name: str, *columns: sa.Column[object], index: str = "") -> None:
+    def declare(name: str, *columns: sa.Column[Any], index: str = "") -> None:
         project = sa.Column("project_id", sa.String(255), primary_key=True)
         sa.Table(name, metadata, *columns, project, *([sa.Index(f"idx_{index}_project_id", project)] if index else []))
 

@@ -1,6 +1,7 @@
 """Views that users declared to Feast themselves, as tables."""
 
 import json
+import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
@@ -18,12 +19,15 @@ from embedbank.feast_registry.values import INT32, INT64, STRING
 from embedbank.storage.repository import Repository
 from embedbank.tables.definition import Definition
 from embedbank.tables.reading import read, source_files
+from embedbank.tables.reading.sources import format_of
 from embedbank.tables.revisions import Table
+from embedbank.tables.times import format_instant
 from embedbank.tables.writing import detached_table
 
 NO_ENTITY = "__dummy_id"
 """The key that Feast gives a view without entities. Its one value is the empty text."""
 CREATED_TAG = "created_is_known_at"
+_log = logging.getLogger(__name__)
 
 
 def foreign_names(store: Repository) -> list[str]:
@@ -36,7 +40,22 @@ def foreign_table(store: Repository, name: str) -> Table | None:
     if (proto := declared.feature_views(store).get(name)) is None:
         return None
     spec = message("FeatureView").FromString(proto).spec
-    return table_of(store, spec, known_when_created=mapping(spec.tags).get(CREATED_TAG, "").lower() != "false")
+    table = table_of(store, spec, known_when_created=mapping(spec.tags).get(CREATED_TAG, "").lower() != "false")
+    store.remember((CREATED_TAG, name, table.digest), lambda: _warn_of_bulk_load(table))
+    return table
+
+
+def _warn_of_bulk_load(table: Table) -> None:
+    """Say why labels will get nulls. Guessing that the rows were known earlier could leak, so the user decides."""
+    runs = [segment.runs(table.definition.keys) for segment in table.segments if segment.rows]
+    if table.definition.known_at and runs:
+        first_known = min(part.known.min() for part in runs)
+        if first_known > max(part.times.max() for part in runs):
+            _log.warning(
+                "Every row of the Feast view %r was created after its last event, so labels before %s get nulls. "
+                "If %r is only the time of a bulk load, give the view tags={%r: 'false'}.",
+                table.name, format_instant(first_known), table.definition.known_at, CREATED_TAG,
+            )  # fmt: skip
 
 
 def foreign_files(store: Repository) -> set[str]:
@@ -65,6 +84,17 @@ def source_path(store: Repository, spec: Any) -> Path:
     return store.root / spec.batch_source.file_options.uri.removeprefix("file://")
 
 
+def files_of(spec: Any, path: Path) -> list[Path]:
+    """A source's files. Whatever else lies in a folder of Parquet files is left out."""
+    try:
+        files = source_files(path)
+    except InputError as error:
+        raise InputError(
+            f"The Feast view {spec.name!r} has no source. {error} If it moved, run `feast apply`."
+        ) from error
+    return [file for file in files if format_of(file) == "parquet"] or files
+
+
 def table_of(store: Repository, spec: Any, *, known_when_created: bool) -> Table:
     """A view as a table. Its source is sorted into segments once, and again when one of its files changes.
 
@@ -79,12 +109,7 @@ def table_of(store: Repository, spec: Any, *, known_when_created: bool) -> Table
         known_at=created if created and known_when_created else None,
         ttl=spec.ttl.seconds * 10**9 + spec.ttl.nanos or None,
     )
-    try:
-        files = source_files(path)
-    except InputError as error:
-        raise InputError(
-            f"The Feast view {spec.name!r} has no source. {error} If it moved, run `feast apply`."
-        ) from error
+    files = files_of(spec, path)
     states = [(str(file), (found := file.stat()).st_size, found.st_mtime_ns, found.st_ctime_ns) for file in files]
     features = [feature.name for feature in spec.features]
     seen = _hash(definition, created, features, sorted(mapping(source.field_mapping).items()), states)

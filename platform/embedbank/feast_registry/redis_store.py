@@ -5,7 +5,7 @@ Feast keeps a hash for each entity. A view has a field in it for each feature, a
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,7 @@ from embedbank.errors import EmbedbankError, InputError, require
 from embedbank.feast_registry import values
 
 BATCH = 2000
+_ROW_BYTES = 48
 TRANSACTION_BYTES = 2**30
 """Redis's default `client-query-buffer-limit`, which also bounds the commands that wait in a transaction."""
 
@@ -150,6 +151,8 @@ def write(connection: Any, project: str, rows: Rows, *, atomic: bool) -> Materia
     stamps = [f"_ts:{rows.view}", f"_eb:{rows.view}"]
     ledger = f"embedbank:{project}:{rows.view}:keys"
     keys = values.entity_keys(rows.keys, project)
+    if atomic:
+        _check_fits(connection, rows, keys)
     connection.send_command("LRANGE", ledger, 0, -1)
     recorded = connection.read_response()
     before = pa.chunked_array([_unpack(chunk) for chunk in recorded], keys.type)
@@ -174,24 +177,32 @@ def write(connection: Any, project: str, rows: Rows, *, atomic: bool) -> Materia
     return Materialized(rows.view, written, len(keys) - written, sum(replies[writes:-1]))
 
 
+def _check_fits(connection: Any, rows: Rows, keys: pa.Array) -> None:
+    """Refuse a transaction that Redis would end, much later, by closing the connection."""
+    size = keys.nbytes + sum(column.nbytes for column in rows.features.values()) + _ROW_BYTES * len(keys)
+    if size <= TRANSACTION_BYTES:
+        return
+    connection.send_command("CONFIG", "GET", "client-query-buffer-limit")
+    with suppress(require("redis", "redis").ResponseError):  # Hosted servers do not tell.
+        if size > int(connection.read_response()[1]):
+            raise InputError(
+                f"{rows.view} goes to Redis in one transaction of about {size / 2**20:,.0f} MB, so that readers "
+                "see all of it or none. Raise Redis's client-query-buffer-limit above that."
+            )
+
+
 def _exchange(connection: Any, commands: Iterator[list[Any]], *, atomic: bool) -> list[Any]:
     """Send commands and return their replies. The next batch is encoded while Redis works on the last."""
     if atomic:
         connection.send_command("MULTI")
         connection.read_response()
-    replies, sent, waiting = [], 0, 0
+    replies, waiting = [], 0
     for command in commands:
         packed = _packed(command)
-        sent += len(packed)
         if waiting == 4:
             replies.append(connection.read_response())
             waiting -= 1
-        try:
-            connection.send_packed_command([packed])
-        except Exception as error:
-            if atomic and sent > TRANSACTION_BYTES:
-                error.args = (f"{error} A version goes in one transaction: raise Redis's client-query-buffer-limit",)
-            raise
+        connection.send_packed_command([packed])
         waiting += 1
     replies += [connection.read_response() for _ in range(waiting)]
     if atomic:

@@ -144,7 +144,7 @@ def _with_value(text: str, keys: list[str], value: str) -> str:
     """YAML text with one value changed, and its comments and layout kept."""
     import yaml
 
-    node = yaml.compose(text)
+    node: Any = yaml.compose(text)
     for key in keys:
         children = {name.value: child for name, child in node.value} if isinstance(node, yaml.MappingNode) else {}
         if (node := children.get(key)) is None:

@@ -19,7 +19,6 @@ _STORED = {INT32: pa.int64(), INT64: pa.int64(), DOUBLE: pa.float64(), FLOAT: pa
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 _WIRE = {BYTES: _DELIMITED, STRING: _DELIMITED, DOUBLE: _FIXED64, FLOAT: _FIXED32}
 _BINARY = pa.large_binary()
-_NOTHING = pa.scalar(b"", _BINARY)
 
 
 def _scalar_type(kind: pa.DataType) -> int | None:
@@ -56,7 +55,7 @@ def encode(column: pa.Array) -> pa.Array:
         values = delimited(number, _list_bodies(column, number - LIST))
     else:
         values = join(_varint(number << 3 | _WIRE.get(number, _VARINT)), _scalars(column, number))
-    return pc.if_else(column.is_valid(), values, _NOTHING) if column.null_count else values
+    return pc.if_else(column.is_valid(), values, _constant(b"")) if column.null_count else values
 
 
 def timestamps(nanoseconds: NDArray[np.int64]) -> pa.Array:
@@ -84,8 +83,8 @@ def entity_keys(keys: dict[str, pa.Array], project: str) -> pa.Array:
 
 def join(*parts: pa.Array | bytes) -> pa.Array:
     """Each row's parts, end to end."""
-    arrays = [pa.scalar(part, _BINARY) if isinstance(part, bytes) else part for part in parts]
-    return pc.binary_join_element_wise(*arrays, _NOTHING)
+    arrays = [_constant(part) if isinstance(part, bytes) else part for part in parts]
+    return pc.binary_join_element_wise(*arrays, _constant(b""))
 
 
 def delimited(field: int, bodies: pa.Array) -> pa.Array:
@@ -108,6 +107,10 @@ def varints(numbers: NDArray[np.integer]) -> pa.Array:
     kept = shifted > 0
     kept[:, 0] = True
     return _binary(_starts(kept.sum(axis=1)), groups[kept])
+
+
+def _constant(data: bytes) -> pa.Scalar:
+    return _binary(np.array([0, len(data)]), data)[0]
 
 
 def _varint(number: int) -> bytes:

@@ -118,12 +118,13 @@ def _folder(view: str, identity: object) -> str:
 def table_views(table: Table) -> list[View]:
     """A table's views. Events have one for each ID column, which gives an entity's latest event."""
     definition = table.definition
+    keyed: dict[str, tuple[str, ...]]
     if definition.kind == "events":
         first, *others = definition.keys
         keyed = {table.name: (first,)} | {f"{table.name}__by_{key}": (key,) for key in others}
     else:
         keyed = {table.name: definition.keys}
-    views = []
+    views, ttl = [], 0 if definition.ttl is None else max(definition.ttl, 1)  # To Feast, 0 is for ever.
     for name, keys in keyed.items():
         # Feast refuses a view without features, so a table of bare events offers their time.
         columns = [column for column in dict.fromkeys([*definition.keys, *table.feature_columns]) if column not in keys]
@@ -137,7 +138,7 @@ def table_views(table: Table) -> list[View]:
                 features,
                 definition.time_column,
                 definition.known_column or "",
-                definition.ttl or 0,
+                ttl,
             )
         )
     return views
