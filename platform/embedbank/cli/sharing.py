@@ -28,6 +28,17 @@ def _described(version: "Version") -> dict[str, Any]:
     return about | {"count": version.rows, "dim": version.dim, "promoted": version.promoted}
 
 
+def _keys(texts: list[str]) -> Any:
+    """Keys as Arrow. Any other way there imports pandas, which takes as long as the rest of the command."""
+    import numpy as np
+
+    from embedbank.tables.buffers import nullable, text_array
+
+    if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) for text in texts):
+        return nullable(np.array(texts, np.int64))
+    return text_array([text.encode(errors="replace").decode() for text in texts])
+
+
 def _conditions(texts: list[str]) -> dict[str, dict[str, Any]]:
     """`=` or `!=` twice for one feature makes a list.
 
@@ -79,7 +90,7 @@ def lookup(
 ) -> None:
     """Print the vectors of keys."""
     embedding = open_store(store).embedding(ref, at=at)
-    found = embedding.lookup(keys)
+    found = embedding.lookup(_keys(keys))
     status = found.status.tolist()
     vectors = [None if state == "missing" else vector for state, vector in zip(status, found.vectors, strict=True)]
     if as_json:
@@ -108,7 +119,7 @@ def neighbours(
     vectors = [text.strip("[] ").split(",") for text in vector] if vector else None
     options: dict[str, Any] = {"k": k, "metric": metric, "where": _conditions(where or []), "show": features or ()}
     with progress.shown():
-        found = embedding.nearest(keys=keys or None, vectors=vectors, exact=exact, **options)
+        found = embedding.nearest(keys=_keys(keys) if keys else None, vectors=vectors, exact=exact, **options)
     show(found.rows, as_json, embedding.ref)
 
 

@@ -11,6 +11,8 @@ from embedbank.catalog import schema
 from embedbank.embeddings.releases import Release, open_release
 from embedbank.embeddings.versions import Version, draft
 from embedbank.errors import PromotionRefused
+from embedbank.learning import metrics
+from embedbank.models.model import Replay, open_model
 from embedbank.storage.repository import Repository
 
 SAFE_AGREEMENT = 0.98
@@ -81,9 +83,6 @@ def _review(store: Repository, current: Release, candidate: Release) -> Review:
 
 
 def _judge(store: Repository, ref: str, current: Release, candidate: Release) -> Verdict:
-    from embedbank.learning import metrics
-    from embedbank.models import open_model
-
     if candidate.dim != current.dim:
         return Verdict(ref, f"reads {current.dim} dimensions, and the new version has {candidate.dim}")
     model = open_model(store, ref)
@@ -100,7 +99,7 @@ def _judge(store: Repository, ref: str, current: Release, candidate: Release) ->
         def scores(rows: NDArray[np.intp]) -> list[float]:
             return [metrics.headline(before.kind, before.y[rows], one.predictions[rows]) for one in (after, before)]
 
-        (new, old), name = scores(unseen), metrics.HEADLINE[before.kind]
+        (new, old), name = scores(unseen), metrics.HEADLINES[before.kind]
         resamples = np.random.default_rng(0).choice(unseen, (_RESAMPLES, len(unseen)))
         error = np.nanstd([metrics.gain(before.kind, *scores(rows)) for rows in resamples])
         gain = metrics.gain(before.kind, new, old)
@@ -116,7 +115,7 @@ def _judge(store: Repository, ref: str, current: Release, candidate: Release) ->
     return replace(verdict, problem=", and ".join(problems) or None)
 
 
-def _unseen(version: Version, replay: Any) -> NDArray[np.bool_]:
+def _unseen(version: Version, replay: Replay) -> NDArray[np.bool_]:
     """The labels that a version cannot have learned from. Static labels have no time to tell by."""
     if replay.known is not None and version.as_of is not None:
         return replay.known >= version.as_of_ns

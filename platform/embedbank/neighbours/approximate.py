@@ -18,8 +18,9 @@ RECALL = 0.95
 """The least share of the true neighbours that a search finds."""
 TUNED_K = 10
 
-_PROBE_RECALL = 0.985
-"""The share of true neighbours that must lie in the probed lists. The codes may lose the rest of the margin."""
+_PROBED = (0.985, 0.997)
+"""Shares of the true neighbours that the probed lists must hold. The codes may lose the rest of the margin.
+Filters start at the second: a query far from all that is allowed tends to miss all its neighbours or none."""
 _SAMPLE = 500
 _WIDENINGS = (1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128)
 _ADDED_VALUES = 1 << 23
@@ -84,7 +85,7 @@ class ApproximateIndex:
             return None
         among = None if allowed is None else np.flatnonzero(np.unpackbits(allowed, bitorder="little"))
         truth = without(ExactIndex(space, among).search(queries, k + 1), asked)
-        for share in (_PROBE_RECALL, 0.997):
+        for share in _PROBED if allowed is None else _PROBED[1:]:
             probes = self._probes(queries, truth.positions, share)
             for widening in _WIDENINGS:
                 effort = Effort(probes, math.ceil((k + 1) * widening), recall=0)

@@ -22,9 +22,10 @@ from embedbank.neighbours.derived import derived
 from embedbank.neighbours.exact import Matrix, Metric, Positions
 from embedbank.neighbours.features import EntityFeatures
 from embedbank.neighbours.index import Index
-from embedbank.neighbours.results import as_queries, check_count, to_frame
+from embedbank.neighbours.results import COLUMNS, as_queries, check_count, to_frame
 from embedbank.neighbours.vector_files import write_vectors
 from embedbank.storage.repository import Repository
+from embedbank.tables.buffers import nullable
 from embedbank.tables.keys import as_keys
 from embedbank.tables.times import format_instant, instant, now
 
@@ -162,15 +163,12 @@ class Embedding:
         found = index.search(queries, k, own=own, allowed=allowed, exact=exact)
 
         real = found.positions >= 0
-        query, rank = np.nonzero(real)
-        neighbours = version.keys.take(found.positions[real])
-        columns = {
-            "query": query if own is None else version.keys.take(own[query]),
-            "rank": rank + 1,
-            "key": neighbours,
-            "score": found.scores[real],
-        }
-        return Neighbours(pa.table(columns | features.values(show, neighbours)), real.sum(axis=1))
+        query, rank = np.divmod(np.flatnonzero(real), real.shape[1] or 1)
+        neighbours = version.keys.take(nullable(found.positions[real]))
+        asked = nullable(query) if own is None else version.keys.take(nullable(own[query]))
+        shown = features.values(show, neighbours)
+        columns = [asked, nullable(rank + 1), neighbours, nullable(found.scores[real]), *shown.values()]
+        return Neighbours(pa.Table.from_arrays(columns, [*COLUMNS, *shown]), real.sum(axis=1))
 
     def positions(self, keys: Any) -> Positions:
         """Each key's row in `vectors`. A key that the version lacks is an error."""

@@ -8,6 +8,7 @@ from fastapi import Path, Response
 
 from embedbank.catalog.records import split_ref
 from embedbank.embeddings.versions import to_vector_column
+from embedbank.models import Model, open_model
 from embedbank.serving.guard import Call
 from embedbank.serving.replies import arrow_reply, json_reply
 from embedbank.serving.routing import ALSO_ARROW, Caller, closed_router
@@ -47,12 +48,15 @@ async def predict(call: Caller, name: Ref, body: PredictRequest) -> Response:
     return await call.live.work(call.team, answer)
 
 
-async def _opened(call: Call, ref: str) -> Any:
-    from embedbank.models import open_model
+async def _opened(call: Call, ref: str) -> Model:
+    def load() -> Model:
+        """A version that is loaded already stays so when the catalog changes."""
+        model = open_model(call.live.store, ref)
+        return call.live.store.remember(("model", model.ref), lambda: model)
 
-    return await call.open(ref, lambda: open_model(call.live.store, ref), variant="model")
+    return await call.open(ref, load, variant="model")
 
 
-def _about(model: Any) -> dict[str, Any]:
-    same = {name: getattr(model, name) for name in ("name", "owner", "kind", "classes", "inputs")}
+def _about(model: Model) -> dict[str, Any]:
+    same = {name: getattr(model, name) for name in ("name", "kind", "classes", "inputs")}
     return same | {"version": model.number}

@@ -1,0 +1,85 @@
+"""What a retrain does to a model that follows the embedding, on real data, and what the promotion gate says.
+
+An embedding of one ID is backfilled up to a date, and an XGBoost model that follows it is fitted on the task's
+training labels, with that embedding, the weekday and at most one plain column. The embedding is then retrained as of
+the start of the test period. Each figure is the test AUC that the model loses when that version is promoted, by force
+if the gate refuses; a negative one is a gain. The gate never sees the test labels.
+"""
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import embedbank as eb
+from benchmarks.harness import SHARED, Figure
+from embedbank.learning.metrics import auc
+
+
+@dataclass(frozen=True)
+class Case:
+    task: str
+    key: str
+    backfill: dict[str, str]
+    retrained: str
+
+
+@dataclass(frozen=True)
+class Outcome:
+    loss: float
+    promoted: bool
+
+
+_INCIDENTS = {"start": "2016-03-10", "every": "14d", "as_of": "2016-04-12"}
+CASES = [
+    Case("incident_sla", "assignment_group", _INCIDENTS, "2016-05-01"),
+    Case("incident_sla", "subcategory", _INCIDENTS, "2016-05-01"),
+    Case("retail_churn", "customer_id", {"start": "2011-02-01", "every": "30d", "as_of": "2011-06-01"}, "2011-09-01"),
+]
+
+
+def outcomes(store: eb.Store, case: Case, data: Path) -> dict[str, Outcome]:
+    folder, clock = data / "tasks" / case.task, {"target": "y", "time": "time", "known_at": "known_at"}
+    train, test = (pd.read_parquet(folder / f"{part}.parquet") for part in ("train", "test"))
+    train = train.filter([case.key, "priority", *clock.values()])
+    method: dict[str, Any] = {"labels": train[[case.key, *clock.values()]], **clock}
+    if case.task == "retail_churn":
+        store.add_events("purchases", folder / "purchases.parquet", ids=[case.key, "stock_code"], time="time")
+        method = {"method": "svd", "events": "purchases", "context": "stock_code", "dim": 16}
+    store.train("shared", key=case.key, **case.backfill, **method)
+    options: dict[str, Any] = {"features": ["shared", eb.Calendar(["weekday"])], "ignore": [case.key], **clock}
+    model = store.fit("follower", train, follow=True, models=["xgboost"], preset="fast", **options)
+
+    def score() -> float:
+        return auc(test.y.to_numpy(), model.predict(test.drop(columns="y")))
+
+    def outcome(version: Any) -> Outcome:
+        store.promote(version.ref, force=True)
+        loss = before - score()
+        store.rollback("shared")
+        return Outcome(loss, version.promoted)
+
+    def publish(keys: Any, vectors: Any, space: Any) -> Outcome:
+        return outcome(store.publish("shared", keys, vectors, as_of=case.retrained, space=space))
+
+    store.train("afresh", key=case.key, as_of=case.retrained, seed=7, **method)
+    before, current, afresh = score(), store.embedding("shared"), store.embedding("afresh")
+    return {
+        "warm retrain": outcome(store.train("shared", as_of=case.retrained, **method)),
+        "new seed, aligned": publish(afresh.keys, afresh.vectors, "align"),
+        "new seed, not aligned": publish(afresh.keys, afresh.vectors, "same"),
+        "shuffled": publish(current.keys, np.random.default_rng(0).permutation(current.vectors), "same"),
+    }
+
+
+def run(scale: float) -> Iterator[Figure]:
+    for case in CASES if SHARED.is_dir() else ():
+        with tempfile.TemporaryDirectory() as folder:
+            for name, found in outcomes(eb.Store.create(Path(folder) / "store"), case, SHARED).items():
+                limit = 0.005 if found.promoted else None
+                note = "promoted" if found.promoted else "refused"
+                yield Figure(f"{case.task}, {case.key}: {name}", found.loss, "AUC lost", limit=limit, note=note)

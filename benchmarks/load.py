@@ -1,0 +1,44 @@
+"""Load on a server on loopback, from wrk."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+_SCRIPT = """
+local requests, turn = {}, 0
+init = function(arguments)
+  local headers = {["Content-Type"] = "application/json", ["Authorization"] = "Bearer " .. arguments[2]}
+  for body in io.lines(arguments[1]) do table.insert(requests, wrk.format("POST", nil, headers, body)) end
+end
+request = function() turn = turn % #requests + 1 return requests[turn] end
+done = function(summary, latency)
+  local errors = summary.errors
+  print(summary.requests / summary.duration * 1e6, latency:percentile(99) / 1e6,
+        errors.status + errors.connect + errors.read + errors.write + errors.timeout)
+end
+"""
+
+
+@dataclass(frozen=True)
+class Load:
+    per_second: float
+    p99: float
+
+
+def load(url: str, key: str, bodies: Sequence[Any], *, connections: int, seconds: int = 3) -> Load:
+    """Post the bodies in turn for some seconds. Every request must succeed."""
+    with tempfile.TemporaryDirectory() as folder:
+        script, lines = Path(folder) / "load.lua", Path(folder) / "bodies"
+        script.write_text(_SCRIPT)
+        lines.write_text("\n".join(map(json.dumps, bodies)))
+        options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", "-s", script]
+        printed = subprocess.run(["wrk", *options, url, "--", lines, key], check=True, capture_output=True, text=True)
+    per_second, p99, failures = map(float, printed.stdout.splitlines()[-1].split())
+    if failures:
+        sys.exit(f"{failures:.0f} requests to {url} failed.")
+    return Load(per_second, p99)

@@ -1,0 +1,100 @@
+"""Models that keep or follow an embedding, and what may be promoted under them."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import embedbank as eb
+from benchmarks.bench_following import CASES, outcomes
+from embedbank.cli import main
+from tests.sharing.served import QUICK_FIT, USERS, build_world, churn_labels
+
+ROWS = [{"user_id": user} for user in range(1, 50)]
+RNG = np.random.default_rng(2)
+KEYS, ROTATION, NOISE = np.arange(USERS), np.linalg.qr(RNG.normal(size=(8, 8)))[0], RNG.normal(size=(USERS, 8))
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    world = build_world(tmp_path_factory.mktemp("gate") / "store")
+    for name, follow in (("keeper", False), ("follower", True)):
+        options = {"target": "churned", "features": ["user", "profile:minutes"], "follow": follow}
+        world.store.fit(name, churn_labels(world), **options, **QUICK_FIT)
+    return world
+
+
+@pytest.fixture
+def store(original, tmp_path):
+    return eb.Store(shutil.copytree(original.store.root, tmp_path / "copy"))
+
+
+@pytest.fixture
+def vectors(original):
+    return original.second
+
+
+def test_an_aligned_retrain_passes_and_reaches_only_the_follower(store, vectors):
+    models = [store.model("keeper"), store.model("follower")]
+    before = [model.predict(ROWS) for model in models]
+    assert store.publish("user", KEYS, (vectors + 0.03 * NOISE) @ ROTATION, space="align").promoted
+    kept, followed = (model.predict(ROWS) for model in models)
+    assert (kept == before[0]).all()
+    assert 0 < np.abs(followed - before[1]).mean() < 0.05
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda vectors: (KEYS, vectors[::-1] @ ROTATION), "change its predictions"),
+        (lambda vectors: (KEYS, vectors * 0), "change its predictions"),
+        (lambda vectors: (KEYS[:350], vectors[:350]), "find vectors for 8"),
+        (lambda vectors: (KEYS, vectors[:, :4]), "reads 8 dimensions"),
+    ],
+)
+def test_a_harmful_version_is_kept_but_not_promoted(store, vectors, change, words):
+    version = store.publish("user", *change(vectors), space="new")
+    assert (version.promoted, store.embedding("user").version, store.embedding("user@3").version) == (False, 2, 3)
+    assert words in version.refusal
+    with pytest.raises(eb.PromotionRefused, match="follower@1") as refusal:
+        store.promote("user@3")
+    assert [verdict.model for verdict in refusal.value.report.verdicts] == ["follower@1"]
+
+
+def test_the_metric_uses_only_labels_that_the_candidate_has_not_seen(store, original, vectors):
+    labels, shuffled = churn_labels(original), np.random.default_rng(0).permutation(vectors)
+    (partly,) = store.review(store.publish("user", KEYS, shuffled, as_of="2024-02-15", space="same").ref).verdicts
+    assert partly.unseen_labels == (labels.time >= "2024-02-14").sum()
+    assert partly.metric_after < 0.6 < partly.metric_before
+    assert "unseen labels" in partly.problem
+    (wholly,) = store.review(store.publish("user", KEYS, shuffled, space="same").ref).verdicts
+    assert (wholly.unseen_labels, wholly.metric_after) == (0, None)
+
+
+def test_forcing_rolling_back_and_the_lineage(store, vectors, capsys):
+    follower = store.model("follower")
+    before = follower.predict(ROWS)
+    store.publish("user", KEYS, -vectors, space="same")
+    with pytest.raises(SystemExit, match="1"):
+        main(["promote", "user@3", "--store", str(store.root)])
+    assert "agreement" in capsys.readouterr().out
+    store.promote("user@3", force=True)
+    assert (follower.predict(ROWS) != before).any()
+    models = store.lineage("user")["models"]
+    assert [(one["model"], list(one["versions"])) for one in models] == [
+        ("keeper@1", [1, 2]),
+        ("follower@1", [1, 2, 3]),
+    ]
+    store.rollback("user")
+    assert (follower.predict(ROWS) == before).all()
+    lineage = store.lineage("user")
+    assert [one["state"] for one in lineage["versions"]] == ["released", "current", "unpromoted"]
+    assert [event["action"] for event in lineage["log"]][-3:] == ["publish", "promote", "rollback"]
+
+
+def test_on_real_tickets_a_retrain_is_safe_and_a_shuffle_is_refused(tmp_path, shared):
+    found = outcomes(eb.Store.create(tmp_path / "store"), CASES[0], shared)
+    assert found["shuffled"].loss >= 0.02
+    assert not found["shuffled"].promoted and not found["new seed, not aligned"].promoted
+    assert found["warm retrain"].promoted
+    assert max(found["warm retrain"].loss, found["new seed, aligned"].loss) < 0.005

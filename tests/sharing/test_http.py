@@ -1,0 +1,189 @@
+"""Replies, limits, and the server under change and load."""
+
+import asyncio
+import json
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import httpx
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import embedbank as eb
+from embedbank.neighbours.embedding import Embedding
+from embedbank.serving import limits, live
+from embedbank.serving.app import create_app
+from tests.servers import running, wait_until
+from tests.sharing.served import Api
+
+LOOKUP, NEIGHBOURS = "/v1/embeddings/user/lookup", "/v1/embeddings/user/neighbours"
+
+
+def test_json_and_arrow_carry_the_same_bits(teams):
+    path, body, wanted = "/v1/embeddings/tiny/lookup", {"keys": [1, None]}, np.array([0.1, 1e-8], np.float32)
+    reply = teams["growth"].post(path, json=body).json()
+    assert reply == {"name": "tiny", "version": 1, "vectors": [[0.1, 1e-8], None], "status": ["found", "missing"]}
+    arrow = teams["growth"].post(path, json=body, headers={"Accept": "application/vnd.apache.arrow.stream"})
+    table = pa.ipc.open_stream(arrow.content).read_all()
+    assert table.to_pydict() == {"vector": [wanted.tolist(), None], "status": ["found", "missing"]}
+
+
+def test_neighbours_come_as_a_list_for_each_query(teams, world):
+    body = {"keys": [1, 2, 1], "k": 2, "where": {"minutes": {"<": 1001.5}}, "show": ["plan"]}
+    found = teams["growth"].post(NEIGHBOURS, json=body).json()["neighbours"]
+    assert [[(one["key"], one["features"]) for one in query] for query in found] == [
+        [(2, {"plan": "max"})],
+        [(1, {"plan": "pro"})],
+        [(2, {"plan": "max"})],
+    ]
+    (plain,) = teams["ads"].post(NEIGHBOURS, json={"vectors": [world.second[3].tolist()], "k": 1}).json()["neighbours"]
+    assert plain == [{"key": 3, "score": pytest.approx(1)}]
+
+
+def test_predictions_in_json_equal_those_in_python(teams, churn):
+    rows = [{"user_id": 1, "time": "2024-02-01"}, {"time": "2024-03-01T10:00Z", "user_id": None}]
+    reply = teams["growth"].post("/v1/models/churn/predict", json={"rows": rows}).json()
+    assert reply["predictions"] == churn.predict(rows).tolist()
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "words"),
+    [
+        (LOOKUP, json.dumps({"keys": [1] * (limits.LOOKUP_KEYS + 1)}), "at most 10000"),
+        (LOOKUP, '{"keys": [true]}', "integer or text"),
+        (LOOKUP, '{"keys": [1], "at": "yesterday"}', "yesterday"),
+        (LOOKUP, '{"keys": [1], "att": "2024-01-01"}', "att"),
+        (LOOKUP, '{"keys": ["\\ud800"]}', "JSON"),
+        (NEIGHBOURS, json.dumps({"keys": [1], "k": limits.K + 1}), "1000"),
+        (NEIGHBOURS, json.dumps({"keys": [1] * 101, "k": 1000}), "100,000"),
+        (NEIGHBOURS, '{"vectors": [[NaN, 0, 0, 0, 0, 0, 0, 0]]}', "NaN"),
+        (NEIGHBOURS, "{}", "either keys or vectors"),
+        (NEIGHBOURS, "[" * 100_000, "not JSON"),
+    ],
+    ids=lambda value: value[-24:],
+)
+def test_bad_requests_say_why(teams, path, body, words):
+    reply = teams["ads"].post(path, content=body, headers={"Content-Type": "application/x-www-form-urlencoded"})
+    assert (reply.status_code, words in reply.json()["detail"]) == (422, True), reply.text
+
+
+def test_limits_on_size_and_rate(world):
+    with running(Api, world.store, "--rate", "5", "--max-body", "100") as api:
+        ads, growth = api.http(world.keys["ads"]), api.http(world.keys["growth"])
+        assert ads.post(LOOKUP, json={"keys": [1] * 100}).status_code == 413
+        assert ads.post(LOOKUP, content=iter([b" " * 60] * 2)).status_code == 413
+        replies = [ads.post(LOOKUP, json={"keys": [1]}) for _ in range(20)]
+        assert {reply.status_code for reply in replies} == {200, 429}
+        assert all(reply.headers["Retry-After"] == "1" for reply in replies if reply.status_code == 429)
+        assert growth.post(LOOKUP, json={"keys": [1]}).status_code == 200
+        with eb.Client(api.url, world.keys["ads"], timeout=600) as client:
+            assert (client.embedding("user").lookup(range(1, 61)).vectors == world.second[1:61]).all()
+
+
+def test_promotions_under_load_fail_no_request_and_mix_no_versions(store):
+    key, keys = store.add_team("growth"), list(range(200))
+    store.publish("user", keys, np.ones((200, 4)), key="user_id", owner="growth")
+    done, seen = threading.Event(), []
+
+    def read(api):
+        with api.http(key) as http:
+            while not done.is_set():
+                reply = http.post(LOOKUP, json={"keys": keys}).raise_for_status().json()
+                assert np.unique(reply["vectors"]).tolist() == [reply["version"]]
+                seen.append(reply["version"])
+
+    with running(Api, store, "--workers", "2") as api, ThreadPoolExecutor(3) as pool:
+        readers = [pool.submit(read, api) for _ in range(3)]
+        try:
+            wait_until(lambda: seen, "the first reply")
+            for change, version in (
+                (lambda: store.publish("user", keys, np.full((200, 4), 2), space="same"), 2),
+                (lambda: store.rollback("user"), 1),
+                (lambda: store.promote("user@2"), 2),
+            ):
+                change()
+                wait_until(lambda version=version: set(seen[-50:]) == {version}, f"version {version}", 2)
+        finally:
+            done.set()
+            for reader in readers:
+                reader.result()
+    assert sum(team["requests"] for team in store.teams()) == len(seen)
+
+
+def in_process(store, key, scenario):
+    async def run():
+        transport = httpx.ASGITransport(create_app(store, limits.Limits()))
+        headers = {"Authorization": f"Bearer {key}"}
+        async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1", headers=headers) as http:
+            await scenario(http)
+
+    asyncio.run(run())
+
+
+def test_stuck_searches_stall_no_lookup_and_no_other_team(world, monkeypatch):
+    release, nearest = threading.Event(), Embedding.nearest
+
+    def stuck(self, **options):
+        assert options["k"] == 1 or release.wait(600)
+        return nearest(self, **options)
+
+    monkeypatch.setattr(Embedding, "nearest", stuck)
+    monkeypatch.setattr(live, "WAITING_JOBS", 70)
+
+    async def scenario(http):
+        searches = [asyncio.create_task(http.post(NEIGHBOURS, json={"keys": [1]})) for _ in range(71)]
+        try:
+            assert (await next(asyncio.as_completed(searches))).status_code == 429
+            assert (await http.post("/v1/embeddings/user@1/lookup", json={"keys": [1]})).is_success
+            other = {"Authorization": f"Bearer {world.keys['growth']}"}
+            assert (await http.post(NEIGHBOURS, json={"keys": [1], "k": 1}, headers=other)).is_success
+        finally:
+            release.set()
+        assert sum(reply.is_success for reply in await asyncio.gather(*searches)) == 70
+
+    in_process(world.store, world.keys["ads"], scenario)
+
+
+def test_a_lost_catalog_or_damaged_file_is_a_503_that_names_no_path(store, monkeypatch):
+    key = store.add_team("growth")
+    version = store.publish("user", [1], [[1.0]], key="user_id", owner="growth")
+    monkeypatch.setattr(live, "STALE_SECONDS", 0)
+    monkeypatch.setattr(live, "LOOK_AGAIN_SECONDS", 0)
+
+    async def scenario(http):
+        shutil.rmtree(store.files.cache, ignore_errors=True)
+        for path in (store.state / "catalog.db", store.files.path(version.file)):
+            whole = path.read_bytes()
+            path.write_bytes(b"?" * len(whole))
+            reply = await http.post(LOOKUP, json={"keys": [1]})
+            assert (reply.status_code, str(store.root) in reply.text) == (503, False)
+            path.write_bytes(whole)
+        assert (await http.post(LOOKUP, json={"keys": [1]})).json()["vectors"] == [[1.0]]
+
+    in_process(eb.Store(store.root), key, scenario)
+
+
+def test_the_client_retries_and_then_gives_up():
+    statuses = [503, None, 200, 500, 503, 503, 503]
+
+    class Flaky(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if status := statuses.pop(0):
+                self.send_response(status)
+                self.end_headers()
+                self.wfile.write(b'{"embeddings": []}')
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Flaky) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        client = eb.Client(f"http://127.0.0.1:{server.server_port}", "key", retries=2, timeout=600)
+        assert client.embeddings() == []
+        for status, left in ((500, 3), (503, 0)):
+            with pytest.raises(eb.ServerError) as refusal:
+                client.embeddings()
+            assert (refusal.value.status, len(statuses)) == (status, left)
+        server.shutdown()
+        with pytest.raises(eb.ServerError, match="Timeout"):
+            eb.Client(f"http://127.0.0.1:{server.server_port}", "key", retries=0, timeout=0.05).embeddings()

@@ -1,0 +1,89 @@
+"""Approximate search, against a naive one."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import embedbank as eb
+from embedbank.neighbours import exact, index
+from embedbank.neighbours.approximate import ApproximateIndex
+from embedbank.neighbours.index import Index, bitmap
+
+SIZE = 12_000
+
+
+@pytest.fixture(autouse=True)
+def small_tables_are_large(monkeypatch):
+    monkeypatch.setattr(index, "EXACT_LIMIT", 2_000)
+
+
+def simulated(shape, dim=15):
+    rng = np.random.default_rng(0)
+    noise, centres = rng.normal(size=(SIZE, dim)), rng.normal(size=(40, dim))[rng.integers(0, 40, SIZE)]
+    shapes = {
+        "loose": centres + 0.7 * noise,
+        "tight": 5 + centres + 0.1 * noise,
+        "unequal": noise * rng.lognormal(0, 0.5, (SIZE, 1)),
+    }
+    return shapes[shape].astype(np.float32)
+
+
+def recall(vectors, own, found, metric, mask):
+    vectors = vectors.astype(float)
+    if metric == "cosine":
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    scores = vectors[own] @ vectors.T - (metric == "l2") * (vectors**2).sum(axis=1) / 2
+    scores[:, ~mask] = scores[np.arange(len(own)), own] = -np.inf
+    k = found.shape[1]
+    truth = np.argpartition(-scores, k, axis=1)[:, :k]
+    return np.mean([len(set(one) & set(other)) / k for one, other in zip(truth, found, strict=True)])
+
+
+@pytest.mark.parametrize("metric", ["cosine", "dot", "l2"])
+@pytest.mark.parametrize("shape", ["loose", "tight", "unequal"])
+def test_recall_holds_on_other_queries_with_filters_and_a_larger_k(shape, metric):
+    vectors, own = simulated(shape), np.random.default_rng(5).choice(SIZE, 400)
+    searched = Index(vectors, metric)
+    assert searched.approximate.effort is not None
+    assert searched.recall() >= 0.95
+    everyone, far_side = np.ones(SIZE, bool), vectors[:, 0] > np.quantile(vectors[:, 0], 0.7)
+    for k, mask in ((10, None), (10, far_side), (40, None)):
+        found = searched.search(vectors[own], k, own=own, allowed=None if mask is None else bitmap(mask)).positions
+        mask = everyone if mask is None else mask
+        assert found.min() >= 0 and mask[found].all() and (found != own[:, None]).all()
+        assert recall(vectors, own, found, metric, mask) >= 0.95
+
+
+@pytest.mark.parametrize("metric", ["cosine", "dot", "l2"])
+def test_exact_search_in_blocks_and_under_a_rare_filter(metric, monkeypatch):
+    monkeypatch.setattr(exact, "_BLOCK_VALUES", 15 * 5_000)
+    vectors, own, rare = simulated("loose"), np.arange(30), np.arange(SIZE) % 100 == 0
+    searched = Index(vectors, metric)
+    found = searched.search(vectors[own], 10, own=own, exact=True).positions
+    assert recall(vectors, own, found, metric, np.ones(SIZE, bool)) == 1
+    found = searched.search(vectors[own], 10, own=own, allowed=bitmap(rare)).positions
+    assert recall(vectors, own, found, metric, rare) == 1
+
+
+@pytest.mark.parametrize("fill", [0, 1])
+def test_equal_vectors_give_k_distinct_neighbours(fill):
+    vectors = np.full((SIZE, 4), fill, np.float32)
+    (found,) = Index(vectors, "cosine").search(vectors[:1], 10, own=np.array([0])).positions
+    assert len(set(found) - {-1, 0}) == 10
+
+
+def test_the_index_is_a_cache(store, monkeypatch):
+    store.publish("user", range(SIZE), simulated("loose"), key="user_id")
+    builds, build = [], ApproximateIndex.build
+    monkeypatch.setattr(ApproximateIndex, "build", lambda space: builds.append(1) or build(space))
+
+    def neighbours():
+        return eb.Store(store.root).embedding("user").neighbours([1, 2]).key.tolist()
+
+    first = neighbours()
+    assert (neighbours(), len(builds)) == (first, 1)
+    next(store.files.cache.rglob("codes.faiss")).write_bytes(b"damaged")
+    assert (neighbours(), len(builds)) == (first, 2)
+    shutil.rmtree(store.files.cache)
+    assert (neighbours(), len(builds)) == (first, 3)
