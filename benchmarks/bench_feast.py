@@ -2,7 +2,7 @@
 
 Both read the same store, with the simulated join workload: 1M label rows, a table of 5M rows and 10 float columns,
 and a 32-dimension embedding with 4 versions. The time runs from a pandas `entity_df` to the result, and the two
-results are checked to be equal. The DuckDB store is timed once at full size.
+results are checked to be equal. Best of 3 runs, or of 2 for the DuckDB store at full size.
 """
 
 import tempfile
@@ -35,7 +35,7 @@ def run(scale: float) -> Iterator[Figure]:
         order = [("user_id", "ascending"), ("event_timestamp", "ascending")]
         for rows, form in ((labels[:1000], "to_arrow"), (labels, "to_arrow"), (labels, "to_df")):
             mine, found = best_of(partial(ask, ours, rows, form))
-            other, expected = best_of(partial(ask, theirs, rows, form), runs=3 if len(rows) <= 1000 else 1)
+            other, expected = best_of(partial(ask, theirs, rows, form), runs=3 if len(rows) <= 1000 else 2)
             if form == "to_arrow":
                 check_equal(work, found.sort_by(order), expected.sort_by(order))
             del found, expected

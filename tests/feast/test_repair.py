@@ -198,3 +198,19 @@ def test_deleting_a_name_drops_its_views(store):
     assert names(stock(store.root)) == {"usage", "users"}
     store.delete("table", "usage")
     assert {source.name for source in stock(store.root).list_data_sources()} == {"users", "users__files"}
+
+
+def test_a_promotion_and_its_rollback_during_a_sync_are_not_missed(store, monkeypatch):
+    other, mirrored = eb.Store(fill(store).root), mirror._mirror
+    other.after_write = lambda: None
+
+    def overtaken(*given, **options):
+        other.promote("user@2")
+        mirrored(*given, **options)
+        other.rollback("user")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(mirror, "_mirror", overtaken)
+        store.rollback("user")
+    feast_registry.sync(other)
+    assert history(stock(store.root), asked([3], [9]), ["user:user"]) == {"user": [None]}

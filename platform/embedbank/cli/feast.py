@@ -10,7 +10,7 @@ from embedbank.cli.common import DEFAULT_STORE, JsonOption, StoreOption, open_st
 app = typer.Typer()
 
 
-@app.command()
+@app.command(rich_help_panel="Operations")
 def materialize(
     refs: Annotated[
         list[str] | None,

@@ -77,17 +77,21 @@ def _update(store: Repository, *, thorough: bool = False) -> None:
     with turn(store):
         stamp, generation, heads = _stamp(store), store.catalog.generation(), views.heads(store)
         if not thorough and stamp.get("outside") == _outside(store):
-            for name in {name for name, _ in heads.items() ^ stamp["heads"].items()}:
+            names = {name for name, _ in heads.items() ^ stamp["heads"].items()}
+            for name in names:
                 _mirror(store, [name], prefix=name)
         else:
             settings.write_files(store)
+            names = set(heads)
             try:
-                _mirror(store, heads, afresh=thorough)
+                _mirror(store, names, afresh=thorough)
             except sa.exc.DatabaseError as error:
                 if not database.is_corrupt(error):
                     raise
                 database.sqlite_file(store).replace(database.folder(store) / "registry.damaged")
-                _mirror(store, heads, afresh=thorough)
+                _mirror(store, names, afresh=thorough)
+        if store.catalog.generation() != generation:  # What was mirrored may be a later state, soon rolled back.
+            heads |= dict.fromkeys(names, "unsure")
         stamp = {"generation": generation, "heads": heads, "outside": _outside(store)}
         _stamp_file(store).write_text(json.dumps(stamp))
 

@@ -72,7 +72,8 @@ def view_name(name: str, number: int | None) -> str:
 
 
 _HEADS = """
-    SELECT name, revision, 0, 0, owner, description FROM tables
+    SELECT name, revision, 0, created_at, owner, description FROM tables
+    JOIN revisions USING (name) WHERE number = revision
     UNION ALL
     SELECT name, release, newest, kept, owner, description FROM embeddings
     JOIN (SELECT name, max(number) AS newest, count(file) AS kept FROM versions GROUP BY name) AS counted USING (name)
