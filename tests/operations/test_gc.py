@@ -89,6 +89,9 @@ def test_saved_training_sets_and_models_keep_what_they_need(store):
     assert reopened.model("churn").predict(ROWS).tolist() == predicted.tolist()
     assert reopened.verify()
 
+    store.delete("model", "churn")
+    assert store.gc(older_than=0, keep_releases=0).versions == ["user_vector@2"]
+
 
 def test_a_file_that_two_revisions_share_stays(store):
     add(store, 1), add(store, 2), add(store, 1), publish(store, 1)

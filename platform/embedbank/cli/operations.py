@@ -8,10 +8,11 @@ import typer
 
 from embedbank.cli.common import DEFAULT_STORE, JsonOption, StoreOption, open_store, show
 
+PANEL = "Operations"
 app = typer.Typer()
 
 
-@app.command()
+@app.command(rich_help_panel=PANEL)
 def verify(
     backup: Annotated[Path | None, typer.Option(metavar="DIR", help="Replace damaged files from this backup.")] = None,
     store: StoreOption = DEFAULT_STORE,
@@ -27,7 +28,7 @@ def verify(
     raise typer.Exit(0 if found.ok else 1)
 
 
-@app.command()
+@app.command(rich_help_panel=PANEL)
 def gc(
     older_than: Annotated[str, typer.Option(help="How long a thing must have been out of use; 0 for all.")] = "1h",
     keep_releases: Annotated[
@@ -44,7 +45,7 @@ def gc(
         typer.echo(f"The waiting bytes were in use within {older_than}. --older-than 0 removes them too.")
 
 
-@app.command()
+@app.command(rich_help_panel=PANEL)
 def backup(
     folder: Annotated[Path, typer.Argument(help="A new folder for the backup.")],
     link_from: Annotated[
@@ -57,7 +58,7 @@ def backup(
     show(asdict(open_store(store).backup(folder, link_from=link_from)), as_json, "Backed up")
 
 
-@app.command()
+@app.command(rich_help_panel=PANEL)
 def restore(
     backup: Annotated[Path, typer.Argument(help="A folder that `embedbank backup` made.")],
     folder: Annotated[Path, typer.Argument(help="A new folder for the store.")],

@@ -20,11 +20,7 @@ def run_tasks(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     with _cluster() as ray:
         shared, remote = ray.put(function), ray.remote(_outcome)
         tasks = [remote.remote(shared, item) for item in items]
-        try:
-            return [_result(ray.get(task)) for task in tasks]
-        finally:
-            for task in tasks:
-                ray.cancel(task)
+        return [_result(outcome) for outcome in ray.get(tasks)]
 
 
 def map_batches(function: Callable[[pa.Table], R], batches: Iterable[pa.Table]) -> Iterator[R]:

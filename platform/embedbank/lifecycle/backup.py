@@ -18,8 +18,8 @@ from embedbank.catalog.database import Catalog, parse_url
 from embedbank.errors import ConflictError, DamagedError, NotFoundError
 from embedbank.feast_registry import database as registry
 from embedbank.kernels import in_parallel
-from embedbank.lifecycle.contents import Contents, fault_of, held_still
-from embedbank.storage.disk import flush, locked, writing_to
+from embedbank.lifecycle.contents import Contents, fault_of, held_still, maintaining
+from embedbank.storage.disk import flush, locked
 from embedbank.storage.repository import SETTINGS, STATE, Repository
 
 PathLike = str | os.PathLike[str]
@@ -69,7 +69,7 @@ def _copy(store: Repository, path: PathLike, catalog: str | None, earlier: Repos
     if target.is_relative_to(store.root):
         raise ConflictError(f"{target} is inside the store, where Feast would read it. Choose a folder outside.")
     staging = target.with_name(f".{target.name}.partial")
-    with writing_to(target.parent):
+    with maintaining(target.parent):
         _check_free(target)
         staging.mkdir(parents=True, exist_ok=True)
         with locked(staging, wait=False) as ours:

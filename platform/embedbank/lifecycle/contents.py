@@ -11,7 +11,8 @@ from typing import Any, Literal
 import sqlalchemy as sa
 
 from embedbank.catalog import schema
-from embedbank.storage.disk import checksum
+from embedbank.errors import CatalogError
+from embedbank.storage.disk import checksum, writing_to
 from embedbank.storage.repository import Repository
 
 
@@ -67,6 +68,16 @@ def held_still(store: Repository) -> Iterator[tuple[Contents, Path]]:
                 with suppress(FileNotFoundError):
                     os.link(store.files.path(name), links / name)
         yield contents, links
+
+
+@contextmanager
+def maintaining(folder: Path) -> Iterator[None]:
+    """Report a full disk as what it is, whether a file or Feast's registry meets it."""
+    with writing_to(folder):
+        try:
+            yield
+        except sa.exc.DBAPIError as error:
+            raise CatalogError(f"Feast's registry cannot be used: {error.orig}. Put that right and retry.") from error
 
 
 def fault_of(path: Path) -> Literal["missing", "damaged"] | None:

@@ -13,8 +13,7 @@ from embedbank import feast_registry
 from embedbank.catalog import schema
 from embedbank.catalog.records import log_event
 from embedbank.errors import InputError
-from embedbank.lifecycle.contents import Contents
-from embedbank.storage.disk import writing_to
+from embedbank.lifecycle.contents import Contents, maintaining
 from embedbank.storage.repository import Repository
 from embedbank.tables.times import duration, now
 
@@ -44,7 +43,7 @@ def gc(
     grace = duration(older_than)
     if keep_releases is not None and (not isinstance(keep_releases, int) or keep_releases < 0):
         raise InputError(f"keep_releases must be a whole number from 0; got {keep_releases!r}.")
-    with store.exclusive(), writing_to(store.state):
+    with store.exclusive(), maintaining(store.state):
         contents, foreign = Contents.read(store), feast_registry.foreign_files(store)
         garbage = _Garbage(contents, now() - grace, keep_releases)
         paths = garbage.paths(store, foreign)
