@@ -50,7 +50,10 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     " Did you mean 'minutes'?"
     """
     folded = {choice.casefold(): choice for choice in choices}
-    nearest = difflib.get_close_matches(word.casefold(), folded, n=1)
+    nearest = difflib.get_close_matches(word.casefold(), folded)
+    nearest.sort(
+        key=lambda choice: sorted(choice) != sorted(word.casefold())
+    )  # Swapped letters are the likeliest slip.
     return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
 
 

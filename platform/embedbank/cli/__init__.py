@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from embedbank.cli import data, feast, operations, serving, sharing
+from embedbank.cli import data, feast, models, operations, project, serving, sharing, training
 from embedbank.errors import EmbedbankError
 
 app = typer.Typer(
@@ -13,7 +13,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (data, sharing, serving, feast, operations):
+for commands in (project, data, training, models, sharing, serving, feast, operations):
     app.add_typer(commands.app)
 
 

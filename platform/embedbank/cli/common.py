@@ -42,6 +42,16 @@ def pairs(option: str, texts: Sequence[str] | None) -> dict[str, str]:
     return dict(text.split("=", 1) for text in texts or ())
 
 
+def parse_value(text: str) -> Any:
+    """A number, list or mapping typed on the command line, in YAML's syntax."""
+    import yaml
+
+    try:
+        return text if text in ("on", "off", "yes", "no") else yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise InputError(f"{text!r} is not a value such as 16, fast or [a, b]: {error}") from error
+
+
 def show(result: Any, as_json: bool, title: str | None = None) -> None:
     """Print a dict, a list of dicts, or an Arrow or pandas table: as JSON, or as a table for people."""
     if hasattr(result, "to_dict"):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from embedbank import progress
-from embedbank.cli.common import DEFAULT_STORE, JsonOption, StoreOption, given, open_store, pairs, show
+from embedbank.cli.common import DEFAULT_STORE, JsonOption, StoreOption, given, open_store, pairs, parse_value, show
 
 if TYPE_CHECKING:
     from embedbank.joins.results import TrainingSet
@@ -47,10 +47,8 @@ def reading(
     time_format: str | None, nulls: list[str] | None, encoding: str | None, others: list[str] | None
 ) -> dict[str, Any]:
     """The reading options of a command, as the library takes them."""
-    import yaml
-
-    typed = ("skip_rows", "types", "null_values")
-    options = {name: yaml.safe_load(text) if name in typed else text for name, text in pairs("--read", others).items()}
+    typed = ("skip_rows", "types")
+    options = {name: parse_value(text) if name in typed else text for name, text in pairs("--read", others).items()}
     return given(time_format=time_format, null_values=nulls, encoding=encoding) | options
 
 

@@ -1,0 +1,50 @@
+# Each target sets up what it needs in .venv. PYTHON=python3.13 picks the interpreter.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --system-certs --compile-bytecode --python $(BIN)/python -c requirements.lock
+EXTRAS := dev,lightgbm,postgres,ray,redis,search,text
+
+.PHONY: install demo test lint bench lock
+
+install: .venv/.installed
+
+demo: install
+	$(BIN)/embedbank run pipelines/telco_churn.yaml --store feature_repo
+
+test: lint
+	$(BIN)/pytest -n auto --dist worksteal
+
+lint: .venv/.developing
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check --quiet .
+	$(BIN)/mypy platform/embedbank
+	$(BIN)/lint-imports
+
+bench: .venv/.developing .venv-peers/.installed
+	$(BIN)/python -m benchmarks --page $(SUITES)
+
+# Pins what .venv holds now. To move on, upgrade there, run `make test`, then this.
+lock: .venv/.developing
+	$(BIN)/uv pip freeze --quiet --exclude-editable --python $(BIN)/python | sed 's/+cpu$$//' > requirements.lock
+
+# pip installs torch, so that a CPU build that its configuration offers is taken. uv does the rest far faster.
+.venv/.ready: requirements.lock
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --no-deps -c requirements.lock uv torch
+	touch $@
+
+.venv/.installed: .venv/.ready pyproject.toml
+	$(INSTALL) -e .
+	touch $@
+
+.venv/.developing: .venv/.installed
+	$(INSTALL) -e '.[$(EXTRAS)]'
+	touch $@
+
+# The peers see the project's packages, and keep their own out of it.
+.venv-peers/.installed: .venv/.developing benchmarks/peers.txt
+	$(BIN)/python -m venv --without-pip .venv-peers
+	$(BIN)/python -c "import site; print(f'import site; site.addsitedir({site.getsitepackages()[0]!r})')" \
+		> "$$(.venv-peers/bin/python -c 'import site; print(site.getsitepackages()[0])')/zz_project.pth"
+	.venv-peers/bin/python -m pip install --quiet -r benchmarks/peers.txt
+	touch $@

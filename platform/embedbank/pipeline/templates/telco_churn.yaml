@@ -1,0 +1,1 @@
+../../../../pipelines/telco_churn.yaml
