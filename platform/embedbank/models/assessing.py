@@ -22,7 +22,7 @@ from embedbank.models.stages import Stage
 WORTHWHILE = 0.005
 """Half a point of AUC, or half a percent of a loss."""
 PROBE_ROWS = 30_000
-PROBE_COLUMNS = 30
+PROBE_COLUMNS = 20
 NEARLY_PERFECT_AUC = 0.99
 NEARLY_PERFECT_R2 = 0.93
 CURVE_POINTS = 100
@@ -96,7 +96,7 @@ class Assessor:
         rows = []
         for label in labels:
             alone, encoded = (bootstrap.lift(found[label, codes], found[None, codes]) for codes in (False, True))
-            worth = {"worth_it": encoded.value >= WORTHWHILE}
+            worth = {"verdict": _verdict(encoded)}
             rows.append(
                 {"embedding": label, **_spread("lift", alone), **_spread("lift_over_encoding", encoded), **worth}
             )
@@ -120,7 +120,8 @@ class Assessor:
                 if codes and not encoded:
                     found[label, codes] = found[label, False]
                     continue
-                answered = exercise.answer(probe(problem.using(names), tuning)) if names else exercise.no_answer()
+                trees = probe(problem.using(names), tuning, colsample_bytree=1, subsample=1) if names else None
+                answered = exercise.answer(trees) if trees else exercise.no_answer()
                 found[label, codes] = to_predictions(self.kind, exercise.levelled(answered))
         return found
 
@@ -154,6 +155,10 @@ class Assessor:
                 zip(max((run.settings for run in runs), key=len), losses.tolist(), strict=True)
             )
         return charts
+
+
+def _verdict(lift: metrics.Lift) -> str:
+    return "not worth its cost" if lift.value < WORTHWHILE else "worth it" if lift.low > 0 else "may be chance"
 
 
 def _spread(name: str, lift: metrics.Lift) -> dict[str, float]:

@@ -8,7 +8,7 @@ from embedbank import progress
 from embedbank.engines import run_tasks
 from embedbank.models.learners.protocol import Tuning
 from embedbank.models.margins import Matrix
-from embedbank.models.members import Lineup, Run, best_step, fit_member, line_up, pooled_losses, run_member
+from embedbank.models.members import TREES, Lineup, Run, best_step, fit_member, line_up, pooled_losses, run_member
 from embedbank.models.options import Options
 from embedbank.models.posing import Exercise
 from embedbank.models.search import Searched, search_trees
@@ -58,10 +58,12 @@ class Contest:
 
     def __init__(self, validation: Sequence[Exercise], final: Exercise, options: Options) -> None:
         self.lineup: Lineup = line_up(options, final.problem.design)
+        # The three tree models differ little, so where they are slow only the best of them goes into the stack.
+        self._one_tree = options.fast or final.problem.costly
         self.tunings = dict.fromkeys(self.lineup.members, options.tuning)
         self.searched: Searched | None = None
         if options.search is not None:
-            trees = [name for name in ("baseline", "target_encoding", "xgboost") if name in self.tunings]
+            trees = [name for name in TREES if name in self.tunings]
             self.searched = search_trees(trees[-1], validation, options)
             for name in trees:
                 self.tunings[name] = replace(options.tuning, params=self.searched.params)
@@ -77,9 +79,12 @@ class Contest:
         weights, eligible = [one.weight for one in rounds], self.lineup.eligible
         runs = {name: [one.runs[name] for one in rounds] for name in self.tunings}
         steps = {name: best_step(runs[name], weights) for name in runs}
+        losses = {name: pooled_losses(runs[name], weights)[steps[name]] for name in runs}
         if not self.lineup.stacked:
-            best = min(eligible, key=lambda name: pooled_losses(runs[name], weights)[steps[name]])
+            best = min(eligible, key=losses.__getitem__)
             return Choice(steps, best, {best: 1.0})
+        if self._one_tree and (trees := [name for name in eligible if name in TREES]):
+            eligible = [min(trees, key=losses.__getitem__), *(name for name in eligible if name not in TREES)]
         folds = [
             OutOfFold(
                 one.exercise.scored_truth,
@@ -96,11 +101,13 @@ class Contest:
         return [one.margins(self.choose([other for other in rounds if other is not one] or rounds)) for one in rounds]
 
     def refit(self, exercise: Exercise) -> tuple[Choice, Ensemble]:
+        """Trees that now have far more rows than they were tried on get a step more."""
         choice = self.choose([*self.validation, self.holdout]) if self.holdout else self.choice
-        members = {}
+        members, tried = {}, len((self.holdout or self.validation[0]).exercise.problem)
         with progress.task("Refitting on all labels", total=len(choice.weights)) as advance:
             for name in choice.weights:
-                members[name] = fit_member(name, exercise, self.tunings[name], choice.steps[name])
+                step = choice.steps[name] + (name in TREES and len(exercise.problem) > 1.6 * tried)
+                members[name] = fit_member(name, exercise, self.tunings[name], step)
                 advance()
         answered = combine({name: exercise.answer(member) for name, member in members.items()}, choice.weights)
         weights = {name: weight * exercise.scale for name, weight in choice.weights.items()}

@@ -16,7 +16,7 @@ from embedbank.models.margins import Matrix, to_margins
 Times = NDArray[np.int64]
 
 PERIODS = 12
-HALF_LIFE = 0.6
+HALF_LIFE = 0.45
 """As a share of the labels' span."""
 LATEST_SHARE = 0.3
 LATEST_ROWS = 20_000

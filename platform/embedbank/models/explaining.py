@@ -35,6 +35,16 @@ class Explanation:
         sizes = np.abs(self.values).sum(axis=0) / max(len(self.values), 1)
         return [{"feature": name, "importance": float(size)} for name, size in zip(self.features, sizes, strict=True)]
 
+    def strongest(self, count: int = 5) -> list[dict[str, Any]]:
+        """Each row's largest contributions, one dict for each."""
+        return [
+            {"row": row + 1, "margin": float(self.margin[row]), "feature": self.features[place]}
+            | {"value": None if np.isnan(datum := self.data[row, place]) else float(datum)}
+            | {"contribution": float(self.values[row, place])}
+            for row, places in enumerate(np.argsort(-np.abs(self.values), axis=1)[:, :count])
+            for place in places
+        ]
+
     def to_pandas(self) -> "pd.DataFrame":
         import pandas as pd
 
@@ -51,8 +61,6 @@ class Explanation:
 
 def explain(ensemble: Ensemble, design: Design, kind: str, classes: Sequence[Any], of: Any) -> Explanation:
     """An ensemble's margin is a weighted sum of its members', so its SHAP values are the same sum of theirs."""
-    if not len(design):
-        raise InputError("There are no rows to explain.")
     if of is not None and kind != "multiclass":
         raise InputError("of picks a class of a multiclass model. This model has one margin, so leave it out.")
     parts, margins, rows = ensemble.contributions(design), ensemble.margins(design), np.arange(len(design))

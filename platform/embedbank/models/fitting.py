@@ -7,6 +7,7 @@ from typing import Any, Literal, Unpack
 from embedbank import progress
 from embedbank.catalog.records import check_name
 from embedbank.errors import check_columns
+from embedbank.joins.features import Feature
 from embedbank.learning.labels import Labels, Task, read_labels
 from embedbank.learning.metrics import HEADLINES
 from embedbank.learning.splits import Split
@@ -74,8 +75,8 @@ def fit(
     options = Options(
         name=check_name(name, "model"),
         tables=names(tables),
-        embeddings=names(embeddings),
-        features=None if features is None else names(features),
+        embeddings=_listed(embeddings),
+        features=None if features is None else _listed(features),
         ignore=names(ignore),
         holdout=holdout,
         models=names(models),
@@ -97,6 +98,10 @@ def fit(
     check_columns(options.ignore, read.rows.column_names, "the labels")
     fitted = _fit(store, read, options)
     return open_model(store, save_model(store, fitted, follow=follow, owner=owner, description=description))
+
+
+def _listed(features: Any) -> list[Any]:
+    return [features] if isinstance(features, str | Mapping | Feature) else list(features)
 
 
 @dataclass(frozen=True)
@@ -152,6 +157,10 @@ def _report(labels: Labels, options: Options, scored: _Study, last: _Study, choi
         notes.append(
             "Outcomes take a varying time to arrive. If the labels stop at the present, the latest rows hold only the "
             "quick ones, so scores on them, above all calibration, differ from what new rows will show."
+        )
+    if (tried := len((stage := assessor.judged[0]).exercise.problem)) < len(stage.fold.train):
+        notes.append(
+            f"To save time, the scored models trained on {tried:,} of the {len(stage.fold.train):,} rows open to them."
         )
     start = layout.holdout.start if layout.holdout else None
     twins = {twin: name for name, twin in last.contest.lineup.twins.items() if twin not in options.models}

@@ -20,7 +20,7 @@ from embedbank.models.options import Options
 from embedbank.tables.times import format_instant, instant
 
 HOLDOUT_SHARE = 0.2
-VALIDATION_SHARE = 0.25
+VALIDATION_SHARES = (0.25, 0.15)
 LEAST_AFTER_PURGE = 0.25
 """If purging leaves a smaller share of the rows than this to train on, validation is by entity."""
 FALLBACK_FOLDS = 3
@@ -95,8 +95,8 @@ def _holdout(labels: Labels, split: str, options: Options) -> Fold | None:
         return None
     since = "" if fold.start is None else f" from {format_instant(fold.start)}"
     raise InputError(
-        f"The hold-out{since} has {len(fold.test):,} labels and leaves {len(fold.train):,} to train on. Each side needs "
-        f"two different outcomes, and training at least {FEWEST_TRAINING_ROWS} rows. Move the hold-out."
+        f"The hold-out{since} has {len(fold.test):,} labels and leaves {len(fold.train):,} to train on. Each side "
+        f"needs two different outcomes, and training at least {FEWEST_TRAINING_ROWS} rows. Move the hold-out."
     )
 
 
@@ -104,9 +104,10 @@ def _validated(labels: Labels, rows: Rows, split: str, options: Options) -> Layo
     count, notes = options.folds, []
     if split == "time":
         assert labels.times is not None
-        fold = time_fold(labels, rows, start_of_last(labels.times[rows], VALIDATION_SHARE))
-        if fold.usable(labels) and len(fold.train) >= LEAST_AFTER_PURGE * len(rows):
-            return Layout(split, [fold])
+        for share in VALIDATION_SHARES:
+            fold = time_fold(labels, rows, start_of_last(labels.times[rows], share))
+            if fold.usable(labels) and len(fold.train) >= LEAST_AFTER_PURGE * len(rows):
+                return Layout(split, [fold])
         many = labels.ids and len(np.unique(entities(labels)[rows])) >= 10 * FALLBACK_FOLDS
         count, split = FALLBACK_FOLDS, "group" if many else "stratified"
         notes = [f"Purging left too few rows to validate in time, so choices were made on {split} folds."]

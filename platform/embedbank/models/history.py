@@ -28,6 +28,7 @@ Length = str | None
 
 ACTIVITY, RECENCY, AVERAGES, MIX = "activity", "recency", "averages", "category mix"
 PAIRS, BACKLOG, WHOLE_TABLE, TRENDS = "ID pairs", "backlog", "whole table", "trends"
+CYCLES = "cycles"
 
 LENGTHS = ("5m", "1h", "3h", "1d", "7d", "30d", "90d", "365d")
 _FIRST_TO_GO = ("5m", "365d", "90d", "3h")
@@ -116,6 +117,7 @@ class TableHistory:
         for key in [(), *self.keys]:
             yield from self._activity(key)
             yield from self._averages(key)
+            yield from self._cycles(key)
         for key in self.keys:
             yield from self._recency(key)
             yield from self._mix(key)
@@ -145,6 +147,24 @@ class TableHistory:
                 yield self.feature("share of days active", key, ACTIVITY, active / (self._days(over) + 1), over)
         for column in self.other_ids:
             yield self.feature(f"variety of {column}", key, ACTIVITY, self.window(key, "distinct", None, column) / ever)
+
+    def _cycles(self, key: Key) -> Iterator[Feature]:
+        """Where events come by the hour, the same hours of the day and the week before say what to expect."""
+        if "3h" not in self.lengths[key] or "7d" not in self.lengths[key]:
+            return
+        for hours, ago in ((24, "a day"), (168, "a week")):
+            before, then, after = (f"{hours + shift}h" for shift in (3, 0, -3))
+            usual, coming = (
+                self.count(key, before) - self.count(key, then),
+                self.count(key, then) - self.count(key, after),
+            )
+            yield self.feature(
+                f"events against {ago} ago", key, CYCLES, (self.count(key, "3h") + 3) / (usual + 3), "3h"
+            )
+            yield self.feature(f"events in the next 3h, {ago} ago", key, CYCLES, coming)
+            for column in self.numbers[:MOST_SHARES]:
+                total = self.window(key, "sum", then, column) - self.window(key, "sum", after, column)
+                yield self.feature(f"mean {column} in the next 3h, {ago} ago", key, CYCLES, total / coming)
 
     def _recency(self, key: Key) -> Iterator[Feature]:
         last, first = (self.window(key, agg) / A_DAY for agg in ("since_last", "since_first"))

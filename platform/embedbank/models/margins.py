@@ -63,5 +63,5 @@ def intercept(kind: str, truth: Matrix, margins: Matrix) -> Matrix:
 
 
 def shape_losses(kind: str, truth: Matrix, margins: Matrix) -> Matrix:
-    """The losses that remain once the overall level is right. Choices go by these, as the level drifts and is cut off."""
+    """The losses that remain once the overall level is right. Choices go by these, because the level drifts."""
     return losses(kind, truth, to_means(kind, margins + intercept(kind, truth, margins)))

@@ -1,7 +1,9 @@
 """The single models: what each one sees, and how its complexity is chosen."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 import numpy as np
 
@@ -36,6 +38,7 @@ MEMBERS = {
     "linear": Member(grow_linear, (TARGET_ENCODING, LEARNED), 1),
     "gbdt_lr": Member(grow_leaf_linear, (LEARNED,), 1),
 }
+TREES = ("baseline", "target_encoding", "xgboost")
 
 
 @dataclass(frozen=True)
@@ -99,7 +102,10 @@ def run_member(name: str, exercise: Exercise, tuning: Tuning, reach: int = 0) ->
         run.settings.append(step.setting)
         run.losses.append(loss)
         run.answers.append(Answered(answered.scored.astype(np.float32), answered.latest.astype(np.float32)))
-        if stale >= (1 if tuning.fast else MEMBERS[name].patience) and len(run.losses) > reach:
+        if (
+            stale >= (1 if tuning.fast or exercise.problem.costly else MEMBERS[name].patience)
+            and len(run.losses) > reach
+        ):
             break
     return run
 
@@ -118,7 +124,4 @@ def best_step(runs: Sequence[Run], weights: Sequence[float]) -> int:
 
 
 def fit_member(name: str, exercise: Exercise, tuning: Tuning, step: int) -> Predictor:
-    for place, reached in enumerate(_steps(name, exercise, tuning)):
-        if place == step:
-            break
-    return reached.predictor
+    return deque(islice(_steps(name, exercise, tuning), step + 1), maxlen=1)[0].predictor

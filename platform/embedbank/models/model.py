@@ -1,7 +1,7 @@
 """A saved model. It takes rows shaped like its labels, and fetches everything else from the store."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -13,7 +13,8 @@ from embedbank.catalog import schema
 from embedbank.catalog.records import not_found, split_ref
 from embedbank.embeddings.releases import Release, open_release
 from embedbank.embeddings.versions import STATIC
-from embedbank.errors import check_columns
+from embedbank.engines import is_local, map_batches
+from embedbank.errors import InputError, check_columns
 from embedbank.joins.plan import Plan
 from embedbank.learning.splits import at_most
 from embedbank.models.design import Design
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 
 PIECE_ROWS = 200_000
 EXPLAINED_ROWS = 300
+_ASKED = "_eb_asked"
 
 
 @dataclass(frozen=True)
@@ -83,12 +85,28 @@ class Model:
         facts["notes"] += self._info["refusals"]
         return Report(self.ref, facts, self.explanation)
 
-    def predict(self, rows: Any, **reading: Unpack[ReadOptions]) -> Matrix:
+    def predict(self, rows: Any, *, engine: str = "local", **reading: Unpack[ReadOptions]) -> Matrix:
         """The probability of `classes[1]` or the value, (n,); or (n, k) probabilities in the order of `classes`.
 
         Each row sees the store as it was at the row's time, or as it is now if the rows have no time column.
         """
-        return self._predict(*self._read(rows, reading), self._recipe())
+        table, times = self._read(rows, reading)
+        if is_local(engine) or not len(times):
+            return self._predict(table, times, self._recipe())
+        timed = table.append_column(_ASKED, pa.array(times))
+        return np.concatenate(list(map_batches(partial(_predict_piece, self._store, self.ref), [timed], engine)))
+
+    def predict_table(self, rows: Any, *, engine: str = "local", **reading: Unpack[ReadOptions]) -> pa.Table:
+        """The rows with a `prediction` column. For multiclass it is the likeliest class, and `p_<class>` follow it."""
+        table = self._read(rows, reading)[0]
+        found = self.predict(table, engine=engine)
+        added = {"prediction": found}
+        if self.kind == "multiclass":
+            added = {"prediction": pa.array(self.classes).take(found.argmax(axis=1))}
+            added |= {f"p_{value}": column for value, column in zip(self.classes, found.T, strict=True)}
+        if clash := added.keys() & set(table.column_names):
+            raise InputError(f"The rows have a column {min(clash)!r} already. Rename or drop it.")
+        return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | added)
 
     def explain(self, rows: Any, *, of: Any = None, **reading: Unpack[ReadOptions]) -> "pd.DataFrame":
         """Each feature's SHAP value for each row. With `base` they add up to `margin`: log-odds, a logit or the value.
@@ -144,24 +162,22 @@ class Model:
         return held[1]
 
     def _read(self, data: Any, reading: Any) -> tuple[pa.Table, Matrix]:
-        rows = self.read(data, **reading)
-        if self.time not in rows.column_names:
-            return rows, np.full(len(rows), now())
-        zone, spelling = self._info["timezone"], reading.get("time_format")
-        times = as_timestamps(rows[self.time], column=self.time, timezone=zone, time_format=spelling)
-        return rows, nanoseconds(times, column=self.time)
-
-    def read(self, data: Any, **reading: Unpack[ReadOptions]) -> pa.Table:
-        """Rows from a file or a table, read as the model needs them."""
-        keys = list(dict.fromkeys([*self._info["ids"], *self._info["keys"]]))
-        rows = read(data, maybe_ids=keys, timezone=self._info["timezone"], **reading)
+        """The rows, and the time at which each is asked."""
+        options = {"timezone": self._info["timezone"], **reading}
+        rows = read(data, maybe_ids=list(dict.fromkeys([*self._info["ids"], *self._info["keys"]])), **options)
         if len(rows):
             check_columns([name for name in self.inputs if name != self.time], rows.column_names, "the rows")
-        return rows
+        if self.time is None or self.time not in rows.column_names:
+            return rows, np.full(len(rows), now())
+        spelling = {"timezone": options["timezone"], "time_format": options.get("time_format")}
+        times = as_timestamps(rows[self.time], column=self.time, **spelling)
+        return rows.set_column(rows.column_names.index(self.time), self.time, times), nanoseconds(
+            times, column=self.time
+        )
 
     def _design(self, rows: pa.Table, times: Matrix, recipe: Recipe) -> Design:
         if not len(times):
-            rows = bytes_table(self._sample["rows"]).slice(0, 0)
+            raise InputError("There are no rows.")
         encoded = self._statistics.encode(id_columns(rows, self._info["ids"]), times)
         return Design.beside([recipe.run(rows, times), encoded])
 
@@ -171,6 +187,12 @@ class Model:
             piece = slice(start, start + PIECE_ROWS)
             margins[piece] = self._ensemble.margins(self._design(rows.slice(start, PIECE_ROWS), times[piece], recipe))
         return to_predictions(self.kind, margins)
+
+
+def _predict_piece(store: Repository, ref: str, rows: pa.Table) -> Matrix:
+    """What a Ray worker does."""
+    model = open_model(store, ref)
+    return model._predict(rows, rows[_ASKED].to_numpy(), model._recipe())
 
 
 def open_model(store: Repository, ref: str) -> Model:

@@ -69,6 +69,8 @@ class Planner:
         for embedding in options.embeddings:
             features += self._shared(embedding)
         keys = {name for feature in features for join in feature.formula.joins.values() for name in Plan([join]).inputs}
+        shared = {join.key for one in features for join in one.formula.joins.values() if isinstance(join, Vectors)}
+        self.proposal.embedded = [name for name in self.proposal.embedded if name not in shared]
         for name in self.labels.other_columns:
             if name not in options.ignore:
                 features += self._own(name, is_key=name in keys)

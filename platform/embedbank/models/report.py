@@ -138,13 +138,12 @@ class Report:
             yield self._entity_sheet(marked)
 
     def _embedding_sheet(self) -> Sheet:
-        verdicts = {True: "worth it", False: "not worth its cost"}
         rows = [
             [
                 row["embedding"],
                 self._lift(row, "lift"),
                 self._lift(row, "lift_over_encoding"),
-                verdicts[row["worth_it"]],
+                row["verdict"],
             ]
             for row in self.embeddings
         ]

@@ -30,13 +30,13 @@ CLEAR = 2.0
 _GIVEN = (COLUMNS, REQUESTED, EMBEDDINGS)
 
 
-def probe(problem: Problem, tuning: Tuning) -> Trees:
+def probe(problem: Problem, tuning: Tuning, **options: float) -> Trees:
     """A few coarse trees: enough to rank columns, or to compare two sets of them."""
     rounds = (25 if tuning.fast else 50) // (2 if problem.outputs > 1 else 1)
-    params = {"rounds": rounds, "max_bin": 32, "max_depth": 4 if tuning.fast else 5}
+    params: dict[str, float] = {"rounds": rounds, "max_bin": 32, "max_depth": 4 if tuning.fast else 5}
     if len(problem.design.columns) > 300:
         params["colsample_bytree"] = 0.2
-    trees = next(grow_trees(problem, replace(tuning, params=params))).predictor
+    trees = next(grow_trees(problem, replace(tuning, params=params | options))).predictor
     assert isinstance(trees, Trees)
     return trees
 
@@ -92,7 +92,7 @@ class Selector:
     def _slow(self, fold: Fold) -> list[str]:
         """The columns that mostly tell the time. Under censoring, anything about a whole table is counted among them."""
         rows = self._within(fold.train)
-        if self.labels.times is None or len(rows) < 100:
+        if self.labels.times is None or len(rows) < 100 or not self.groups:
             return []
         shares = time_shares(self.design.values[rows], self.labels.times[rows])
         limits = {REQUESTED: np.inf, COLUMNS: CLOCK_SHARE, SNAPSHOTS: CLOCK_SHARE}

@@ -12,11 +12,14 @@ from embedbank.models.learners.neural import Neural
 from embedbank.models.learners.protocol import BASE, Predictor, add_parts
 from embedbank.models.learners.trees import Trees
 from embedbank.models.margins import Matrix, intercept, losses, to_means
+from embedbank.models.members import TREES
 from embedbank.models.packing import pack, unpack
 from embedbank.models.posing import Answered
 
-EVEN_PULL = 0.02
-"""The cost of uneven weights, as a share of what the best model gains over a constant. One period is weak evidence."""
+TREE_SHARE = 0.6
+"""One period is weak evidence, so weights are pulled towards the usual ones: this share for trees, the rest even."""
+PULL = 0.04
+"""The cost of straying from them, as a share of what the best model gains over a constant."""
 LEAST_WEIGHT = 0.06
 _KINDS: dict[str, Any] = {"trees": Trees, "linear": Linear, "leaves": LeafLinear, "network": Neural}
 
@@ -48,16 +51,20 @@ def stack_weights(kind: str, folds: Sequence[OutOfFold]) -> dict[str, float]:
         return total, slope
 
     constant, best = loss(np.zeros(len(names)))[0], min(loss(alone)[0] for alone in np.eye(len(names)))
-    pull = EVEN_PULL * max(min(constant - best, best), 0.01 * constant)
+    pull = PULL * max(min(constant - best, best), 0.01 * constant)
+
+    trees = np.isin(names, TREES)
+    usual = np.where(trees, TREE_SHARE / max(trees.sum(), 1), (1 - TREE_SHARE) / max((~trees).sum(), 1))
+    usual /= usual.sum()
 
     def objective(weights: Matrix) -> tuple[float, Matrix]:
-        (total, slope), uneven = loss(weights), weights - 1 / len(names)
+        (total, slope), uneven = loss(weights), weights - usual
         excess = weights.sum() - 1
         return total / pull + uneven @ uneven + 20 * excess**2, slope / pull + 2 * uneven + 40 * excess
 
-    start, bounds = np.full(len(names), 1 / len(names)), [(0, None)] * len(names)
+    bounds = [(0, None)] * len(names)
     found = minimize(
-        objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 25, "gtol": 1e-2}
+        objective, usual, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 25, "gtol": 1e-2}
     ).x
     kept = np.where(found >= LEAST_WEIGHT * found.sum(), found, 0)
     return {

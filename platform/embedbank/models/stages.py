@@ -1,14 +1,14 @@
 """Each fold's matrices. Whatever depends on labels is made here, from that fold's training labels alone."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from embedbank.errors import InputError
 from embedbank.joins.features import Pool, Vectors
 from embedbank.learning.labels import Labels
-from embedbank.learning.splits import Fold, Rows
+from embedbank.learning.splits import Fold, Rows, at_most
 from embedbank.models.design import EMBEDDINGS, Design
 from embedbank.models.folding import Layout
 from embedbank.models.planning import COLUMNS, Planner, asked_times
@@ -17,6 +17,9 @@ from embedbank.models.recipe import Feature, Recipe, id_columns
 from embedbank.models.selection import Selection
 from embedbank.models.statistics import LabelStatistics
 from embedbank.models.vectors import Trained, cutoffs, learn_vectors
+
+TRIED_ROWS = 120_000
+"""Models are compared on this many training rows, or half of all labels; half that for validation. The refit has all."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +78,14 @@ class Stager:
                 f"There is nothing to learn from. Give tables, embeddings or more columns. {reasons}".strip()
             )
         exercise = Exercise.pose(train, design, test, scored, levelled=self.selection.levelled)
+        if len(test):
+            limit = (
+                max(TRIED_ROWS, len(self.labels) // 2)
+                // (1 + self.options.fast)
+                // (1 + (fold is not self.layout.holdout))
+            )
+            tried = at_most(np.arange(len(train)), limit, self.options.seed)
+            exercise = replace(exercise, problem=exercise.problem.take(tried))
         return Stage(fold, exercise, [*joined, *self.lookups, *learned.features], statistics, learned)
 
     def _learned(self, fold: Fold) -> Trained:

@@ -58,7 +58,7 @@ class LabelStatistics:
         known = np.full(len(labels), STATIC) if labels.known is None else labels.known
         order, truth = np.argsort(known, kind="stable"), answers(labels.target)
         truth = truth[:, np.sort(np.argsort(-truth.sum(axis=0), kind="stable")[:MOST_CLASSES])]
-        surprises = (truth - trailing_means(truth, known)) / np.where(truth.std(axis=0) > 0, truth.std(axis=0), 1)
+        surprises = truth - trailing_means(truth, known)
         ids = {
             name: keys.take(order) for name, keys in id_columns(labels.rows, names).items() if not keys.type.num_fields
         }

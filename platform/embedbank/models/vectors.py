@@ -25,6 +25,8 @@ from embedbank.trainers.supervised import supervised_chain
 from embedbank.trainers.svd import svd_chain
 
 LINKS = 6
+FIRST_LINK_SHARE = 0.03
+"""The first version waits for this share of the labels."""
 POOLED_DIM = 8
 POOLED_LINKS = 3
 MOST_POOLED = 2
@@ -57,10 +59,9 @@ def cutoffs(labels: Labels, starts: Sequence[int], options: Options) -> list[int
     """When a chain takes a version: at each fold's start, and in between as labels arrive, but never needlessly."""
     assert labels.times is not None and labels.known is not None
     links = LINKS // 2 if options.fast else LINKS
-    arrived = np.quantile(labels.known, np.arange(0.5, links) / links, method="lower").astype(np.int64) + 1
-    times = np.unique(labels.times)
-    between = times[np.unique(times.searchsorted(arrived[arrived <= times[-1]]))].tolist()
-    near = np.ptp(labels.known) / (4 * links)
+    times = labels.times[labels.times > np.quantile(labels.known, FIRST_LINK_SHARE, method="lower")]
+    between = np.quantile(times, np.arange(links) / links, method="lower").tolist() if len(times) else []
+    near = np.ptp(labels.times) / (4 * links)
     return sorted({*starts, *(cut for cut in between if all(abs(cut - start) > near for start in starts))})
 
 

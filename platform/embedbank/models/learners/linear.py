@@ -8,7 +8,7 @@ import numpy as np
 
 from embedbank.learning.preprocessing import Scaler, categories
 from embedbank.models.design import Design
-from embedbank.models.learners.protocol import BASE, Problem, Step, Tuning, add_parts, by_label
+from embedbank.models.learners.protocol import BASE, MANY_ROWS, Problem, Step, Tuning, add_parts, by_label
 from embedbank.models.learners.trees import Trees, grow_trees
 from embedbank.models.margins import Matrix, losses, to_means
 from embedbank.models.packing import pack, unpack
@@ -101,7 +101,7 @@ def grow_linear(problem: Problem, tuning: Tuning) -> Iterator[Step]:
 
 def grow_leaf_linear(problem: Problem, tuning: Tuning) -> Iterator[Step]:
     """Shallow trees, then the linear model over their leaves and the original columns, under ever weaker penalties."""
-    shallow = {"rounds": max(20, LEAF_TREES // problem.outputs), "max_depth": 3 if len(problem) < 50_000 else 4}
+    shallow = {"rounds": max(20, LEAF_TREES // problem.outputs), "max_depth": 3 if len(problem) < MANY_ROWS else 4}
     fixed = tuning.params if "rounds" in tuning.params else {}
     trees = next(grow_trees(problem, replace(tuning, params=shallow | fixed))).predictor
     assert isinstance(trees, Trees)

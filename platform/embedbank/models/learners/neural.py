@@ -10,7 +10,7 @@ import pyarrow as pa
 from embedbank.embeddings.versions import to_vector_column
 from embedbank.learning.labels import Labels, Target
 from embedbank.models.design import Design
-from embedbank.models.learners.protocol import BASE, Problem, Step, Tuning, add_parts
+from embedbank.models.learners.protocol import BASE, MANY_ROWS, Problem, Step, Tuning, add_parts
 from embedbank.models.margins import Matrix
 from embedbank.models.packing import pack, unpack
 from embedbank.trainers.network import Network
@@ -18,6 +18,11 @@ from embedbank.trainers.settings import Settings
 from embedbank.trainers.supervised import fit_network
 
 VALUES, OFFSET, WEIGHT = "_eb_values", "_eb_offset", "_eb_weight"
+SHAPES: tuple[dict[str, Any], ...] = (
+    {"hidden": (128, 64), "id_dropout": 0.2},
+    {"hidden": (256,), "id_dropout": 0.5, "noise": 0.5},
+    {"hidden": (256,), "id_dropout": 0.3, "noise": 0.3},
+)
 ORDERS = 4
 EXPLAINED_ROWS = 100_000
 """How many half-revealed rows go through the network at once."""
@@ -33,12 +38,13 @@ class Neural:
     """`typical` is the row from which contributions are measured: each column's median, and IDs that are unknown."""
 
     names: list[str]
-    network: Network
+    networks: list[Network]
     typical: Matrix
 
     def _margins(self, values: Matrix, ids: dict[str, pa.Array]) -> Matrix:
-        offsets = np.zeros((len(values), self.network.heads[0].width))
-        return self.network.margins(_rows(values, ids, offsets)).reshape(offsets.shape)
+        offsets = np.zeros((len(values), self.networks[0].heads[0].width))
+        rows = _rows(values, ids, offsets)
+        return np.mean([network.margins(rows) for network in self.networks], axis=0).reshape(offsets.shape)
 
     def margins(self, design: Design) -> Matrix:
         return self._margins(design.matrix(self.names), design.ids)
@@ -47,7 +53,7 @@ class Neural:
         """Shapley values, estimated by revealing the features in a few random orders and their reverses."""
         design = design.select(self.names)
         labels = list(dict.fromkeys([*(column.label for column in design.columns), *design.ids]))
-        random, total = np.random.default_rng(0), np.zeros((len(design), len(labels), self.network.heads[0].width))
+        random, total = np.random.default_rng(0), np.zeros((len(design), len(labels), self.networks[0].heads[0].width))
         orders = [random.permutation(len(labels)) for _ in range(ORDERS // 2)]
         for rows in np.array_split(np.arange(len(design)), len(design) * len(labels) // EXPLAINED_ROWS + 1):
             for turns in [*orders, *(len(labels) - 1 - order for order in orders)]:
@@ -66,25 +72,27 @@ class Neural:
         return self._margins(values, ids).reshape(len(design), len(steps), -1)
 
     def to_bytes(self) -> bytes:
-        return pack(self.names, {"network": self.network.to_bytes(), "typical": self.typical})
+        saved = {f"network{place}": network.to_bytes() for place, network in enumerate(self.networks)}
+        return pack(self.names, {**saved, "typical": self.typical})
 
     @classmethod
     def from_bytes(cls, data: Any) -> "Neural":
         names, arrays = unpack(data)
-        return cls(names, Network.from_bytes(arrays["network"].tobytes()), arrays["typical"])
+        typical = arrays.pop("typical")
+        return cls(names, [Network.from_bytes(arrays[name].tobytes()) for name in sorted(arrays)], typical)
 
 
 def grow_network(problem: Problem, tuning: Tuning) -> Iterator[Step]:
-    """One network. It stops early by itself, on a slice of its training rows."""
+    """The mean of a few networks, or one if the rows are many. Each stops early by itself, on a slice of its rows."""
     design, ids = problem.design, list(problem.design.ids)
     rows = _rows(design.values, design.ids, problem.offsets).append_column(WEIGHT, pa.array(problem.weights))
     classes = {"binary": (0, 1), "multiclass": tuple(range(problem.outputs)), "regression": ()}[problem.kind]
     kind: Any = problem.kind
     target = Target("target", kind, classes, problem.y.astype(np.int64 if classes else np.float64), True)
-    settings = Settings(
-        dim=tuning.dim, offset=OFFSET, weight=WEIGHT, dropout=0.2, id_dropout=0.2, min_count=3, patience=3
-    )
-    network = fit_network(
-        Labels(rows, (target,), tuple(ids)), ids=ids, features=[VALUES], settings=settings, seed=tuning.seed
-    )
-    yield Step(len(network.curves["epoch"]), Neural(design.names, network, np.float32(network.inputs.scaler.median)))
+    labels, count = Labels(rows, (target,), tuple(ids)), 1 if tuning.fast or len(problem) > MANY_ROWS else len(SHAPES)
+    networks = []
+    for place, shape in enumerate(SHAPES[:count]):
+        settings = Settings(dim=tuning.dim, offset=OFFSET, weight=WEIGHT, dropout=0.2, min_count=3, patience=3, **shape)
+        seed = tuning.seed * len(SHAPES) + place
+        networks.append(fit_network(labels, ids=ids, features=[VALUES], settings=settings, seed=seed))
+    yield Step(count, Neural(design.names, networks, np.array(networks[0].inputs.scaler.median, np.float32)))

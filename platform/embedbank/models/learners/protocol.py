@@ -10,6 +10,7 @@ from embedbank.learning.splits import Rows
 from embedbank.models.design import Design
 from embedbank.models.margins import Matrix
 
+MANY_ROWS = 50_000
 BASE = ""
 """Among contributions, the label of the part that is the same for all rows."""
 
@@ -30,6 +31,11 @@ class Problem:
     @property
     def outputs(self) -> int:
         return int(self.truth.shape[1])
+
+    @property
+    def costly(self) -> bool:
+        """Whether boosting takes long enough to be worth a few short cuts."""
+        return len(self) > MANY_ROWS or self.outputs > 3
 
     @property
     def y(self) -> Matrix:

@@ -11,12 +11,12 @@ import numpy as np
 
 from embedbank.errors import InputError, require
 from embedbank.models.design import EMBEDDINGS, LEARNED, Design
-from embedbank.models.learners.protocol import BASE, Problem, Step, Tuning, by_label
+from embedbank.models.learners.protocol import BASE, MANY_ROWS, Problem, Step, Tuning, by_label
 from embedbank.models.margins import Matrix
 from embedbank.models.packing import pack, unpack
 
 ROUNDS = (10, 20, 35, 55, 80, 120, 180, 260, 380, 550, 800, 1200)
-MANY_ROWS = 50_000
+FAST_STEPS = 7
 EMBEDDING_DRAWS = 3
 """When columns are sampled, all of an embedding's dimensions together are drawn as often as this many columns."""
 
@@ -25,24 +25,24 @@ def tree_params(problem: Problem, tuning: Tuning) -> dict[str, Any]:
     """Options for a problem's size, under XGBoost's names. Few rows get shallow trees and small leaves."""
     rows, large = len(problem), len(problem) > MANY_ROWS
     curvature = 4 if problem.kind == "regression" else 1
-    rate = (0.08 if large or problem.outputs > 1 else 0.04) * (2.5 if tuning.fast else 1)
+    rate = (0.09 if problem.costly else 0.04) * (2.2 if tuning.fast else 1)
     if "rounds" in tuning.params:
         rate = float(np.clip(8 / tuning.params["rounds"], 0.03, 0.3))
     return {
         "learning_rate": rate,
-        "max_depth": 7 if large else 5 if rows > 2000 else 4,
+        "max_depth": 7 if large else 6 if rows > 8000 else 5 if rows > 2000 else 4,
         "min_child_weight": curvature * float(np.clip(rows / 1000 / problem.outputs**0.5, 1, 40)),
         "reg_lambda": float(np.clip(rows / 400, 1, 40)),
         "subsample": 0.8,
         "colsample_bytree": float(np.clip(20 / len(problem.design.columns), 0.3, 1)),
-        "max_bin": 64 if tuning.fast else 128,
+        "max_bin": 64 if tuning.fast or problem.costly else 128,
     } | tuning.params
 
 
 def grow_trees(problem: Problem, tuning: Tuning) -> Iterator[Step]:
     """The trees after ever more rounds, or after just those that the user asked for."""
     params = tree_params(problem, tuning)
-    rounds = [params.pop("rounds")] if "rounds" in params else ROUNDS
+    rounds = [params.pop("rounds")] if "rounds" in params else ROUNDS[: FAST_STEPS if tuning.fast else None]
     for count, trees in zip(rounds, BOOSTERS[tuning.booster].grow(problem, params, rounds, tuning.seed), strict=True):
         yield Step(count, trees)
 
@@ -185,7 +185,8 @@ class LightGBMTrees(Trees):
         fixed = {"objective": problem.kind, "num_class": problem.outputs, "seed": seed, "verbose": -1}
         shaped = {"num_leaves": 2 ** min(params["max_depth"], 10), "bagging_freq": 1, "min_data_in_leaf": 5}
         options = shaped | params | fixed | {"deterministic": True, "force_col_wise": True, "feature_pre_filter": False}
-        data = lightgbm.Dataset(problem.design.values, problem.y, weight=problem.weights, init_score=problem.offsets)
+        offsets = problem.offsets if problem.outputs > 1 else problem.offsets[:, 0]
+        data = lightgbm.Dataset(problem.design.values, problem.y, weight=problem.weights, init_score=offsets)
         booster, done = lightgbm.Booster(options, data), 0
         for count in rounds:
             for _ in range(count - done):

@@ -1,0 +1,86 @@
+"""The peer of `fit`: CatBoost on the IDs as categories, with generic history features. Runs in the peers' environment.
+
+For each key of each table it gets the last values, recency and age, and counts, active days and means over 1, 7, 30 and
+90 days and all time. Rounds (at most 1,000) are chosen on the last fifth of the training time, and it is then refitted.
+"""
+
+import json
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import catboost
+import numpy as np
+import pandas as pd
+
+DAY = 86_400
+STRIDE = 2**33
+WINDOWS = (1, 7, 30, 90, 10_000)
+
+
+def seconds(times: pd.Series) -> Any:
+    return times.to_numpy("datetime64[s]").astype(np.int64)
+
+
+def running(values: Any) -> Any:
+    return np.concatenate([[0], np.cumsum(values)])
+
+
+def history(table: pd.DataFrame, key: str, columns: list[str], rows: pd.DataFrame) -> Iterator[Any]:
+    """Events are sorted by key and time, so each window is a difference of running sums."""
+    codes, known = pd.factorize(table[key])
+    places = codes * STRIDE + seconds(table["time"])
+    order = np.argsort(places, kind="stable")
+    places, found = places[order], known.get_indexer(rows[key])
+    asked = np.where(found < 0, len(known), found) * STRIDE + seconds(rows["time"])
+    stop, starts = places.searchsorted(asked), [places.searchsorted(asked - days * DAY) for days in WINDOWS]
+    none = np.where(stop > starts[-1], 0, np.nan)
+    yield asked - places[stop - 1] + none
+    yield asked - places.take(starts[-1], mode="clip") + none
+    new_days = running(np.diff(places // STRIDE * STRIDE + places % STRIDE // DAY, prepend=-1) != 0)
+    for start in starts:
+        yield stop - start
+        yield np.where(stop > start, new_days[stop] - new_days.take(start + 1, mode="clip") + 1, 0)
+    for column in columns:
+        values = table[column].to_numpy(float)[order]
+        sums, counts = running(np.nan_to_num(values)), running(~np.isnan(values))
+        yield values[stop - 1] + none
+        for start in starts:
+            present = counts[stop] - counts[start]
+            yield (sums[stop] - sums[start]) / np.where(present, present, np.nan)
+
+
+def features(folder: Path, task: dict[str, Any], rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    own = rows.drop(columns=["y", "time", "known_at"])
+    categories = [name for name in own if name in task["ids"] or own[name].dtype == object]
+    made = [rows["time"].dt.hour.to_numpy(), rows["time"].dt.weekday.to_numpy()]
+    for name, about in task["tables"].items():
+        table = pd.read_parquet(folder / f"{name}.parquet")
+        columns = list(table.drop(columns=about["keys"]).select_dtypes("number"))
+        made += [column for key in about["keys"] for column in history(table, key, columns, rows)]
+    derived = pd.DataFrame({f"history{place}": column.astype(np.float32) for place, column in enumerate(made)})
+    return pd.concat([own.astype(dict.fromkeys(categories, str)), derived], axis=1), categories
+
+
+def main(folder: Path, share: float) -> None:
+    start, task = time.perf_counter(), json.loads((folder / "task.json").read_text())
+    train = pd.read_parquet(folder / "train.parquet").sample(frac=share, random_state=0).sort_values("time")
+    rows = pd.concat([train, pd.read_parquet(folder / "test.parquet")], ignore_index=True)
+    table, categories = features(folder, task, rows)
+
+    options = {"learning_rate": 0.06, "cat_features": categories, "verbose": 0, "allow_writing_files": False}
+    if task["kind"] == "multiclass":
+        options |= {"learning_rate": 0.2, "max_ctr_complexity": 1}
+    kind = catboost.CatBoostRegressor if task["kind"] == "regression" else catboost.CatBoostClassifier
+    cut, end, y = int(0.8 * len(train)), len(train), rows["y"]
+    tuned = kind(iterations=1000, early_stopping_rounds=50, **options)
+    tuned.fit(table[:cut], y[:cut], eval_set=(table[cut:end], y[cut:end]))
+    model = kind(iterations=tuned.get_best_iteration() + 1, **options).fit(table[:end], y[:end])
+    model.predict(table[end:])
+    print(json.dumps({"seconds": time.perf_counter() - start, "rounds": model.tree_count_}))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), float(sys.argv[2]))

@@ -1,0 +1,103 @@
+"""A store's embeddings inside a scikit-learn pipeline."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from embedbank.embeddings.versions import STATIC
+from embedbank.errors import InputError
+from embedbank.joins.plan import Plan
+from embedbank.joins.results import TrainingSet
+from embedbank.learning.label_sets import check_unseen
+from embedbank.learning.labels import read_labels
+from embedbank.store import Store
+from embedbank.tables.adding import names
+from embedbank.tables.reading import read
+from embedbank.tables.times import instant, nanoseconds, now
+
+
+class EmbeddingTransformer(TransformerMixin, BaseEstimator):
+    """Turns the ID columns of a DataFrame into embeddings, or into any other features of a training set.
+
+    Each row gets the version that its `time` may see; with `at` (a time, or "now") all rows are asked at once. `fit`
+    pins the releases, so a later promotion changes nothing. The columns that are not keys or the time pass through
+    first, unless `passthrough` is off. A missing vector is NaN.
+    """
+
+    def __init__(
+        self,
+        store: Store | str | os.PathLike[str],
+        features: str | Sequence[Any],
+        *,
+        time: str | None = None,
+        at: Any = None,
+        keys: Mapping[str, str] | None = None,
+        passthrough: bool = True,
+    ) -> None:
+        self.store = store
+        self.features = features
+        self.time = time
+        self.at = at
+        self.keys = keys
+        self.passthrough = passthrough
+
+    def fit(self, X: pd.DataFrame, y: Any = None) -> Self:
+        plan = Plan.resolve(self._store(), self.features, self.keys)
+        if self.time is not None and self.at is not None:
+            raise InputError("Give time, the rows' time column, or at, one time for all rows, but not both.")
+        if self.time is None and self.at is None and plan.timed:
+            raise InputError(
+                "These features change with time. Give time, the rows' time column, so that no row sees its future; "
+                "or at='now' if the rows are all of the present."
+            )
+        self.plan_ = plan.to_json()
+        self.columns_ = [name for name in _frame(X) if self.passthrough and name not in (*plan.inputs, self.time)]
+        self.feature_names_out_ = np.array(self.transform(X.head(1)).columns, dtype=object)
+        if y is not None:
+            _check_labels(plan, X, y)
+        return self
+
+    def transform(self, X: pd.DataFrame) -> pd.DataFrame:
+        check_is_fitted(self)
+        plan = Plan.from_json(self._store(), self.plan_)
+        wanted = [name for name in _frame(X) if name in (*plan.inputs, self.time)]
+        rows = read(X[wanted], ids=plan.keys, times=names(self.time))
+        if self.time is None:
+            times = np.full(len(X), now() if self.at in (None, "now") else instant(self.at))
+        else:
+            times = nanoseconds(rows[self.time], column=self.time)
+        joined = plan.run(rows, times)
+        values = {name: column for name, column in joined.features.items() if name in joined.coverage}
+        added = TrainingSet(rows.select([]), values, joined.coverage).to_pandas().set_axis(X.index)
+        return pd.concat([X[self.columns_], added], axis=1)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Any:
+        check_is_fitted(self)
+        return self.feature_names_out_
+
+    def _store(self) -> Store:
+        return self.store if isinstance(self.store, Store) else Store(self.store)
+
+
+def _frame(X: Any) -> pd.DataFrame:
+    if not isinstance(X, pd.DataFrame):
+        raise InputError(
+            f"EmbeddingTransformer finds columns by name, so it needs a DataFrame; got {type(X).__name__}."
+        )
+    return X
+
+
+def _check_labels(plan: Plan, X: pd.DataFrame, y: Any) -> None:
+    """Refuse a static embedding that learned from these very labels: every cross-validated score would be too good."""
+    for feature in plan.features:
+        versions = getattr(getattr(feature, "embedding", None), "versions", ())
+        learned = [version for version in versions if version.as_of_ns == STATIC and version.info.get("label_set")]
+        if learned and not feature.allow_leakage and np.ndim(y) == 1 and len(np.unique(y)) > 1:
+            labels = read_labels(X.assign(y=np.asarray(y)), target="y")
+            for version in learned:
+                check_unseen(version, labels, feature.key if isinstance(getattr(feature, "key", None), str) else None)
