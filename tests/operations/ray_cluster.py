@@ -1,6 +1,6 @@
 """Compare engine="ray" with the local engine on a cluster of two nodes, also when a worker is killed.
 
-    unshare -rn python -m tests.operations.ray_cluster
+    unshare -rn python -m tests.operations.ray_cluster [--quick]
 
 Ray probes outside addresses as it starts, so this runs only in a network namespace that has nothing but loopback.
 """
@@ -11,6 +11,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import contextmanager, suppress
@@ -114,16 +115,9 @@ def check_training_sets(store, labels, folder):
 
 
 def check_models(store, labels, folder):
-    fit = partial(
-        store.fit,
-        labels=labels[:600],
-        target="y",
-        time="at",
-        horizon="1d",
-        ids=["user"],
-        tables=["clicks"],
-        preset="fast",
-    )
+    fit = partial(store.fit, labels=labels[:600], target="y", time="at", horizon="1d", ids=["user"], tables=["clicks"])
+    if "--quick" in sys.argv:
+        fit = partial(fit, models="target_encoding", embedding_mode="off", preset="fast", search=2)
     rows, model = labels.drop_columns("y"), fit("local")
     expected = model.predict(rows)
     with one_worker_killed("map_batches", folder / "killed-predicting"):

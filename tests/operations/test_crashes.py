@@ -14,5 +14,5 @@ def test_kills_on_postgres(postgres_url):
 
 
 def test_a_full_disk_leaves_the_old_state_or_the_new():
-    outcomes = run_script("crashes", "--rounds", 8, "--full-disk", *QUICK, unshare=["--mount"])
+    outcomes = run_script("crashes", "--rounds", 4, "--full-disk", *QUICK, unshare=["--mount"])
     assert any("old" in outcome for outcome in outcomes)

@@ -152,9 +152,9 @@ def _size(paths: list[Path]) -> int:
 
 
 def _remove(store: Repository, paths: Iterable[Path]) -> None:
-    """A folder is moved away first, so that a crash leaves no half of it under its name."""
+    """A folder is moved away first, so that a crash leaves no half of it. There, a writer may sweep it up too."""
     for path in paths:
         if path.is_dir():
-            shutil.rmtree(path.rename(store.state / "scratch" / uuid.uuid4().hex))
+            shutil.rmtree(path.rename(store.state / "scratch" / uuid.uuid4().hex), ignore_errors=True)
         else:
             path.unlink(missing_ok=True)
