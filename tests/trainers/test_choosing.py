@@ -15,9 +15,8 @@ def test_check_advises_on_each_id_column(store):
     data = planted(1000).assign(row=range(1000), session=np.arange(1000) // 5, constant="x")
     found = {row["column"]: row for row in store.check(data, time="time")}
     advice = {column: row["advice"] for column, row in found.items()}
-    assert advice == dict(
-        user="embed", item="embed", kind="encode", y="encode", row="drop", session="drop", constant="drop"
-    )  # noqa: C408
+    expected = {"embed": ["user", "item"], "encode": ["kind", "y"], "drop": ["row", "session", "constant"]}
+    assert advice == {column: word for word, columns in expected.items() for column in columns}
     assert "unique per row" in found["row"]["reason"]
     assert (found["session"]["recurring"], found["session"]["later_coverage"]) == (1, 0)
     assert found["user"]["later_coverage"] == pytest.approx(data.user[800:].isin(data.user[:800]).mean())

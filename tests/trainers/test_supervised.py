@@ -10,7 +10,7 @@ import pytest
 import torch
 from sklearn.metrics import log_loss, roc_auc_score
 
-from embedbank.errors import InputError, LeakageError
+from embedbank.errors import InputError, LeakageError, NotFoundError
 from embedbank.learning.label_sets import check_unseen
 from embedbank.learning.labels import read_labels
 from embedbank.trainers.examples import Examples
@@ -174,6 +174,22 @@ def test_a_retrain_goes_on_as_a_backfill_would(store):
     store.train("apart", as_of=day(40), **labels)
     assert np.array_equal(store.train("apart", as_of=day(80), **labels).vectors, together.vectors)
     assert store.train("apart", seed=9, **labels).info["residual"] < 0.25
+
+
+def test_daily_links_end_as_good_as_one_fit():
+    data, later = planted(), planted(seed=1)
+    labels = read_labels(data, target="kind", ids=["user"], **TIMED)
+    chain = supervised_chain(labels, [day(n).value for n in range(1, 81)], ids=["user"])
+    single = fit_network(labels, ids=["user"])
+    assert len(chain.versions["user"]) == 80
+    assert log_loss(later.kind, chain.network.predict(rows_of(later))) < 1.05 * log_loss(
+        later.kind, single.predict(rows_of(later))
+    )
+
+
+def test_a_misspelt_feature_is_matched_against_the_labels_too(store):
+    with pytest.raises(NotFoundError, match="Did you mean 'noise'"):
+        store.train("user", labels=planted(100), target="y", key="user", features=["noyse"])
 
 
 def test_store_features_are_joined_at_each_labels_time(store):

@@ -106,6 +106,13 @@ def test_a_trainer_of_ones_own_gets_only_the_past(store, events):
     assert set(named.vectors[:, 1]) == {3}
 
 
+def test_a_trainer_can_keep_its_axes(store, events):
+    trainer = Counts()
+    trainer.rotate = False
+    version = store.train("counts", method=trainer, events="events", key="user", every="20d")
+    assert version.lookup([5]).vectors.tolist() == [[(planted(2000).user == 5).sum(), 1]]
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

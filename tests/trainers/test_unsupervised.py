@@ -38,6 +38,18 @@ def test_svd_of_weighted_counts_is_the_svd_of_the_pivot_table(store):
     assert np.allclose(pdist(version.lookup(range(80)).vectors), expected, atol=0.02 * expected.mean())
 
 
+@pytest.mark.parametrize("key", ["user", "item"])
+def test_an_svd_backfill_ends_where_a_single_fit_does(store, key):
+    data = planted(3000).astype({"user": "Int64"})
+    data.loc[::9, "user"] = None
+    store.add_events("events", data, ids=["user", "item"], time="time")
+    options = {"method": "svd", "events": "events", "key": key, "dim": 4, "min_count": 12}
+    options["context"] = ["item" if key == "user" else "user", "kind"]
+    single, chained = store.train("single", **options), store.train("chained", **options, every="10d")
+    assert set(single.keys.to_pylist()) == set(data[key].value_counts().loc[lambda counts: counts >= 12].index)
+    assert np.allclose(pdist(chained.lookup(single.keys).vectors), pdist(single.vectors), atol=0.03)
+
+
 def test_svd_never_makes_the_matrix_dense(store):
     ids = np.arange(200_000) // 2
     store.add_features("pairs", pd.DataFrame({"row": range(200_000), "a": ids, "b": np.roll(ids, 1)}), key="row")

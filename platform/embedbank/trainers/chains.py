@@ -45,7 +45,7 @@ def fit_chain(
     """Unpublished versions for the cut-offs, or `TooLittleData` if there is none.
 
     The first goes on from `start`, which the caller has checked is no later than it. Each is rotated onto the newest
-    earlier version, whether of this chain or of the release `space`, unless the trainer's `freeze` is set.
+    earlier version, whether of this chain or of the release `space`, unless the trainer has `freeze` or not `rotate`.
     """
     versions: list[Version] = []
     seen, shortage = 0, None
@@ -62,7 +62,7 @@ def fit_chain(
                 onto = space.at(link.as_of) if space else None
                 if onto is None or (versions and onto.as_of_ns < versions[-1].as_of_ns):
                     onto = previous
-                if getattr(trainer, "freeze", False):
+                if getattr(trainer, "freeze", False) or not getattr(trainer, "rotate", True):
                     onto = None
                 versions.append(linked(learned, link, previous, onto, info or {}))
                 seen = len(link)
@@ -85,19 +85,23 @@ def linked(
     if entries:
         info["label_set"] = entries
     attachments |= learned.attachments
-    common = {"as_of": data.as_of, "attachments": attachments}
+    common: dict[str, Any] = {"as_of": data.as_of, "attachments": attachments}
     version = draft(learned.keys, learned.vectors, fallback=learned.fallback, info=info, **common)
-    if previous is None or onto is None:
+    if previous is None:
         return version
-    if version.dim != onto.dim:
-        raise InputError(f"The trainer gave dimension {version.dim}, but was to go on from dimension {onto.dim}.")
-    version = align(version, onto)
+    if version.dim != previous.dim:
+        raise InputError(
+            f"The trainer gave dimension {version.dim}, but was to go on from dimension {previous.dim}. "
+            "Another dimension needs space='new'."
+        )
+    if onto is not None:
+        version = align(version, onto)
 
     new_keys, old_keys = same_type(version.keys, previous.keys)
     lost = np.flatnonzero(version.positions(old_keys) < 0)
     if not len(lost):
         return version
-    kept = (previous if previous is onto else align(previous, version)).vectors[lost]
+    kept = (previous if onto in (None, previous) else align(previous, version)).vectors[lost]
     keys, vectors = pa.concat_arrays([new_keys, old_keys.take(lost)]), np.concatenate([version.vectors, kept])
     return draft(keys, vectors, fallback=version.fallback, info=version.info, **common)
 

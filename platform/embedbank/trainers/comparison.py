@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from time import perf_counter
 from typing import Any, Literal
 
 import numpy as np
@@ -23,7 +22,7 @@ from embedbank.trainers.chains import fit_chain
 from embedbank.trainers.decomposition import reduce
 from embedbank.trainers.leaves import OBJECTIVES
 from embedbank.trainers.protocol import TooLittleData
-from embedbank.trainers.settings import LARGEST_DIM, Settings, check_range, default_dimension
+from embedbank.trainers.settings import LARGEST_DIM, Settings, check_range, checked_seed, default_dimension
 from embedbank.trainers.sources import as_names, label_data, table_data, with_features
 
 FOLDS = 5
@@ -61,6 +60,7 @@ def compare(
 
     check_choice("head", head, ("xgboost", "linear"))
     check_range("dim", dim, 1, LARGEST_DIM)
+    seed = checked_seed(seed)
     clock = {"time": time, "known_at": known_at, "horizon": horizon}
     given = read_labels(labels, target=target, ids=[column, *as_names(ids)], task=task, **clock, **options)
     if is_list(given.rows[column].type):
@@ -89,20 +89,21 @@ def compare(
 
     kind, answers = given.target.task, given.y[outer.test]
     entities = Vocabulary.fit(given.rows[column]).encode(given.rows[column])[outer.test]
-    bootstrap, rows, headlines = metrics.Bootstrap(kind, answers, entities, seed), [], {}
+    bootstrap, headlines = metrics.Bootstrap(kind, answers, entities, seed), {}
+    rows: list[dict[str, Any]] = []
     with progress.task(f"Comparing encodings of {column}", total=len(blocks)) as advance:
         for name, make in blocks.items():
-            started, block = perf_counter(), make()
+            block = make()
             constant = np.ones((len(given), 1), np.float32)
             matrix = sparse.hstack([_explicit(constant), *shared, block], format="csr")
             predictions = (_boosted if head == "xgboost" else _linear)(matrix, given, inner, outer.test)
             headlines[name] = bootstrap.headlines(predictions)
-            score = {metrics.HEADLINES[kind]: float(headlines[name][0]), "seconds": perf_counter() - started}
+            score = {metrics.HEADLINES[kind]: float(headlines[name][0])}
             rows.append({"encoding": name, "columns": block.shape[1]} | score)
             advance()
     for row in rows:
         lift = bootstrap.lift(headlines[row["encoding"]], headlines["one-hot"])
-        row |= {"lift": lift.value, "lift_low": lift.low, "lift_high": lift.high, "seconds": row.pop("seconds")}
+        row |= {"lift": lift.value, "lift_low": lift.low, "lift_high": lift.high}
     return rows
 
 
@@ -131,7 +132,8 @@ class _Contest:
         else:
             one_hot = _one_hot(self.labels, training, self.column)
             random = np.random.default_rng(self.seed)
-            return one_hot @ reduce(one_hot[self.fold.train], self.dim, random, centre=True).directions
+            seen = one_hot[self.fold.train]
+            return one_hot @ reduce(seen, self.dim, random, centre=True).directions(seen)
         cutoff = self.fold.start or (STATIC if data.known is None else now())
         [version] = fit_chain(Svd(context=tuple(context), dim=self.dim), data, [cutoff])
         return version.lookup(self.labels.rows[self.column]).vectors

@@ -1,107 +1,141 @@
 """The leading singular directions of a matrix, without ever making a sparse one dense."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from embedbank.kernels import CORES, in_parallel
+from embedbank.embeddings.versions import Matrix
+from embedbank.kernels import fast_kernel, in_parallel
 
 SPARE_DIRECTIONS = 10
+LANES = 16
+"""Subspaces are widened to a multiple of this, which costs nothing: a processor takes that many numbers at once."""
 ITERATIONS = 5
-WARM_ITERATIONS = 2
-EXACT_COLUMNS = 1024
+WARM_ITERATIONS = 1
+EXACT_SIDE = 1024
+MOST_PIECES = 8
+"""A product is summed from pieces whose number follows from the matrix, so that its bits do not depend on the cores."""
+BLOCK_ROWS = 1024
 
 
 @dataclass(frozen=True)
 class Reduced:
-    """Each row's coordinates (U times S), the (columns, dim) directions, and the share of variance that they keep."""
+    """Each row's coordinates (U times S), and the share of the variance that they keep."""
 
-    vectors: NDArray[np.float32]
-    directions: NDArray[np.float32]
+    vectors: Matrix
     explained: float
 
+    def directions(self, matrix: Any) -> Matrix:
+        """The (columns, dim) matrix that gives these coordinates to the rows of the `matrix` that was reduced."""
+        return (matrix.T @ self.vectors) / np.square(self.vectors).sum(axis=0).clip(1e-30)
 
-def reduce(
-    matrix: Any, dim: int, random: np.random.Generator, *, centre: bool, guess: NDArray[np.float32] | None = None
-) -> Reduced:
-    """Truncated SVD of a CSR or dense float32 matrix, or PCA if `centre`. Dimensions beyond its rank are 0.
 
-    A narrow dense matrix is solved exactly, and any other by subspace iteration, which a `guess` at the vectors
-    shortens.
+def reduce(matrix: Any, dim: int, random: np.random.Generator, *, centre: bool, guess: Matrix | None = None) -> Reduced:
+    """Truncated SVD of a sparse or dense float32 matrix, or PCA if `centre`. Dimensions beyond its rank are 0.
+
+    It works on the Gram matrix of the short side: exactly if that is small and dense, and otherwise by subspace
+    iteration, which a `guess` at the vectors shortens.
     """
-    rows, columns = matrix.shape
-    dense = isinstance(matrix, np.ndarray)
-    mean = np.asarray(matrix.mean(axis=0, dtype=np.float64), np.float32).ravel() * centre
-    operator = _Centred(matrix, mean)
-    if dense and columns <= EXACT_COLUMNS:
-        basis = np.eye(columns, dtype=np.float32)
-    else:
-        basis = _subspace(operator, min(dim + SPARE_DIRECTIONS, rows, columns), random, guess)
+    (rows, columns), dense = matrix.shape, isinstance(matrix, np.ndarray)
+    mean = np.asarray(matrix.mean(axis=0, dtype=np.float64), np.float32) if centre else np.zeros(columns, np.float32)
+    tall, short, ones = rows >= columns, min(rows, columns), np.ones(rows, np.float32)
+    times_gram = _gram_product(matrix, ones, mean) if tall else _gram_product(matrix.T, mean, ones)
 
-    projected = operator.times(basis)
-    squares, rotation = np.linalg.eigh(_gram(projected))
-    squares, rotation = squares[::-1][:dim], rotation[:, ::-1][:, :dim].astype(np.float32)
-    directions = basis @ rotation
-    largest = directions[np.abs(directions).argmax(axis=0), np.arange(len(squares))]
-    signs = (np.sign(largest) * (squares > 1e-10 * squares[0])).astype(np.float32)
-    padding = ((0, 0), (0, dim - len(squares)))
+    if dense and short <= EXACT_SIDE:
+        basis = np.eye(short, dtype=np.float32)
+    else:
+        basis = random.standard_normal((short, min(short, -(-(dim + SPARE_DIRECTIONS) // LANES) * LANES)), np.float32)
+        if guess is not None:
+            hint = (matrix.T @ guess - np.outer(mean, guess.sum(axis=0)) if tall else guess)[:, : basis.shape[1]]
+            basis[:, : hint.shape[1]] = hint + 1e-3 * np.abs(hint).mean() * basis[:, : hint.shape[1]]
+        for _ in range(ITERATIONS if guess is None else WARM_ITERATIONS):
+            basis = _orthonormal(times_gram(basis))
+
+    image = times_gram(basis)
+    squares, rotation = np.linalg.eigh(_inner(basis, image))
+    order = np.argsort(-squares)[: min(dim, np.count_nonzero(squares > 1e-6 * max(squares.max(), 1e-6)))]
+    squares, rotation = squares[order], rotation[:, order]
+    if tall:
+        directions = basis @ rotation.astype(np.float32)
+        vectors = matrix @ directions - mean @ directions
+    else:
+        vectors = image @ (rotation / np.sqrt(squares)).astype(np.float32)
+    vectors *= np.where(vectors.max(axis=0) < -vectors.min(axis=0), np.float32(-1), np.float32(1))
     total = np.square(matrix if dense else matrix.data).sum(dtype=np.float64) - rows * float(mean @ mean)
     explained = float(min(squares.sum() / total, 1)) if total > 0 else 0.0
-    return Reduced(np.pad(projected @ (rotation * signs), padding), np.pad(directions * signs, padding), explained)
+    return Reduced(np.pad(vectors, ((0, 0), (0, dim - len(order)))), explained)
 
 
-class _Centred:
-    """Products with `matrix - mean`, in blocks of rows that share the cores."""
+def _gram_product(matrix: Any, left: Matrix, right: Matrix) -> Callable[[Matrix], Matrix]:
+    """Multiplication by `A.T @ A`, where `A = matrix - outer(left, right)`."""
+    if isinstance(matrix, np.ndarray):
+        centred = matrix - np.outer(left, right)
+        return lambda basis: centred.T @ (centred @ basis)
+    rows = matrix.tocsr()
+    arrays = (rows.indptr.astype(np.int64), rows.indices.astype(np.int32, copy=False), rows.data, left)
+    count = int(np.clip(2 * (rows.nnz // (64 * len(right))), 1, MOST_PIECES))
+    pieces = list(pairwise([0, *np.searchsorted(rows.indptr, np.arange(1, count) * rows.nnz // count), len(left)]))
 
-    def __init__(self, matrix: Any, mean: NDArray[np.float32]) -> None:
-        self.mean, self.shape = mean, matrix.shape
-        self.work = 0 if isinstance(matrix, np.ndarray) else matrix.nnz
-        self.forward, self.backward = (self._blocks(side) for side in (matrix, matrix.T))
+    def product(basis: Matrix) -> Matrix:
+        shift = right @ basis
+        total, *others = in_parallel(lambda piece: _gram_rows(*arrays, basis, shift, *piece), pieces, rows=rows.nnz)
+        for other in others:
+            total += other
+        return total[:-1] - np.outer(right, total[-1]) if shift.any() else total[:-1]
 
-    def _blocks(self, matrix: Any) -> list[Any]:
-        if isinstance(matrix, np.ndarray):
-            return [matrix]
-        matrix = matrix.tocsr()
-        inner = np.searchsorted(matrix.indptr, np.arange(1, CORES) * (matrix.nnz // CORES))
-        return [matrix[start:stop] for start, stop in zip([0, *inner], [*inner, matrix.shape[0]], strict=True)]
-
-    def _product(self, blocks: list[Any], other: NDArray[np.float32]) -> NDArray[np.float32]:
-        other = np.ascontiguousarray(other)
-        return np.concatenate(in_parallel(lambda block: block @ other, blocks, rows=self.work))
-
-    def times(self, other: NDArray[np.float32]) -> NDArray[np.float32]:
-        product = self._product(self.forward, other)
-        return product - self.mean @ other if self.mean.any() else product
-
-    def transposed_times(self, other: NDArray[np.float32]) -> NDArray[np.float32]:
-        product = self._product(self.backward, other)
-        return product - np.outer(self.mean, other.sum(axis=0)) if self.mean.any() else product
+    return product
 
 
-def _subspace(
-    operator: _Centred, width: int, random: np.random.Generator, guess: NDArray[np.float32] | None
-) -> NDArray[np.float32]:
-    """An orthonormal basis that nearly holds the leading right singular vectors. Only the short side is normalised."""
-    rows, columns = operator.shape
-    left = random.standard_normal((rows, width), np.float32)
-    if guess is not None:
-        left[:, : guess.shape[1]] = guess[:, :width] + 1e-3 * np.abs(guess).mean() * left[:, : guess.shape[1]]
-    for _ in range(ITERATIONS if guess is None else WARM_ITERATIONS):
-        right = operator.transposed_times(left)
-        left = _orthonormal(operator.times(right)) if rows < columns else operator.times(_orthonormal(right))
-    return _orthonormal(_orthonormal(operator.transposed_times(left)))
+@fast_kernel
+def _gram_rows(
+    starts: NDArray[np.int64],
+    columns: NDArray[np.int32],
+    values: Matrix,
+    left: Matrix,
+    basis: Matrix,
+    shift: Matrix,
+    first: int,
+    last: int,
+) -> Matrix:
+    """Both halves of the product in one pass, with nothing as big as the long side. The last row is for `left`."""
+    width = basis.shape[1]
+    total, image = np.zeros((len(basis) + 1, width), np.float32), np.empty(width, np.float32)
+    for row in range(first, last):
+        for axis in range(width):
+            image[axis] = -left[row] * shift[axis]
+        for at in range(starts[row], starts[row + 1]):
+            value, source = values[at], basis[np.uint32(columns[at])]
+            for axis in range(width):
+                image[axis] += value * source[axis]
+        for at in range(starts[row], starts[row + 1]):
+            value, target = values[at], total[np.uint32(columns[at])]
+            for axis in range(width):
+                target[axis] += value * image[axis]
+        for axis in range(width):
+            total[len(basis), axis] += left[row] * image[axis]
+    return total
 
 
-def _gram(matrix: NDArray[np.float32]) -> NDArray[np.float64]:
-    wide = matrix.astype(np.float64)
-    return wide.T @ wide
+def _orthonormal(matrix: Matrix) -> Matrix:
+    """In place, a basis of the columns' span from their Gram matrix: far quicker than QR if it is tall."""
+    lengths = np.sqrt(np.diag(gram := _inner(matrix, matrix)))
+    inverse = np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > 0)
+    squares, rotation = np.linalg.eigh(gram * np.outer(inverse, inverse))
+    scale = (squares > 1e-12 * squares[-1]) / np.sqrt(squares.clip(1e-30))
+    change = rotation * scale * inverse[:, None]
+    for rows in _blocks(matrix):
+        matrix[rows] = matrix[rows] @ change
+    return matrix
 
 
-def _orthonormal(matrix: NDArray[np.float32]) -> NDArray[np.float32]:
-    """A basis of the columns' span from their Gram matrix, which is far quicker than QR for a tall matrix."""
-    lengths = np.sqrt(np.diag(gram := _gram(matrix))).clip(1e-30)
-    squares, rotation = np.linalg.eigh(gram / np.outer(lengths, lengths))
-    scale = (squares > 1e-11 * squares[-1]) / np.sqrt(squares.clip(1e-30))
-    return matrix @ (rotation * scale / lengths[:, None] * (lengths[:, None] > 1e-30)).astype(np.float32)
+def _inner(first: Matrix, second: Matrix) -> NDArray[np.float64]:
+    """`first.T @ second` in float64, without a float64 copy of either."""
+    return np.sum([first[rows].T.astype(np.float64) @ second[rows] for rows in _blocks(first)], axis=0)
+
+
+def _blocks(matrix: Matrix) -> list[slice]:
+    return [slice(first, first + BLOCK_ROWS) for first in range(0, len(matrix), BLOCK_ROWS)]

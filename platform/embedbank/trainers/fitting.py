@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from embedbank import progress
 from embedbank.errors import InputError
@@ -21,7 +22,7 @@ DECAY = 0.5
 LEAST_GAIN = 1e-3
 OPENING_STEPS = 400
 CLEAR_LOSS = 0.05
-"""Signal that lies only in how IDs combine shows late, so a new network's first steps end early only on a clear loss."""
+"""Signal that lies in how IDs combine shows late, so a new network's first steps end early only on a clear loss."""
 MOST_VALIDATION_ROWS = 50_000
 BATCHES = 24
 PRODUCTS_PER_THREAD = 15_000_000
@@ -31,17 +32,17 @@ PRODUCTS_PER_THREAD = 15_000_000
 class Lesson:
     """The examples of one fit, the newest last.
 
-    `history` counts all the labels so far, learned earlier or now. A `warm` network may already be at its best, and
-    one that has `seen` these very examples has nothing left to take from those it validates on.
+    `history` counts all the labels so far, learned earlier or now. `new` marks the examples that the network has not
+    learned from before. A `warm` network may already be at its best.
     """
 
     examples: Examples
     history: int
+    new: NDArray[np.bool_]
     warm: bool = False
-    seen: bool = False
 
     def split(self, share: float) -> tuple[Examples, Examples]:
-        """Training and validation rows. Validating on the newest keeps IDs that only tell the time from looking good."""
+        """Training and validation rows. The newest validate, so that IDs which only tell the time do not look good."""
         rows = len(self.examples)
         held = min(int(share * self.history), int(max(share, 0.2) * rows), MOST_VALIDATION_ROWS)
         return self.examples.take(np.arange(rows - held)), self.examples.take(np.arange(rows - held, rows))
@@ -56,14 +57,23 @@ class Lesson:
 def fit_epochs(network: Network, lesson: Lesson, settings: Settings, random: np.random.Generator) -> Network:
     """The network after this lesson."""
     batch_size = settings.batch_size or lesson.batch_size
-    with _threads_for(batch_size * sum(weights.size for weights in network.weights.values())):
+    with _threads_for(network, batch_size):
         return _fit(Learner(network, settings, random), lesson, batch_size)
 
 
+def fit_vectors(network: Network, lesson: Lesson, settings: Settings, random: np.random.Generator) -> Network:
+    """The network after one pass in which only the vectors learn."""
+    batch_size = settings.batch_size or lesson.batch_size
+    with _threads_for(network, batch_size):
+        learner = Learner(network, settings, random)
+        learner.train(lesson.examples, batch_size, layers=False)
+        return learner.network()
+
+
 @contextmanager
-def _threads_for(products: int) -> Iterator[None]:
+def _threads_for(network: Network, batch_size: int) -> Iterator[None]:
     """Use no more threads than a step has work for: on small matrices they only wait for one another."""
-    before = torch.get_num_threads()
+    before, products = torch.get_num_threads(), batch_size * sum(part.size for part in network.weights.values())
     torch.set_num_threads(min(before, max(1, products // PRODUCTS_PER_THREAD)))
     try:
         yield
@@ -118,10 +128,10 @@ def _fit(learner: Learner, lesson: Lesson, batch_size: int) -> Network:
                 learner.rate *= DECAY
 
     _copy(best, learner.state)
-    unlearned = validation if best_epoch else lesson.examples
-    if len(unlearned) and not lesson.seen:
+    unlearned = np.flatnonzero(lesson.new)
+    if len(unlearned := unlearned[unlearned >= (len(training) if best_epoch else 0)]):
         learner.rate = 1.0
-        learner.train(unlearned, batch_size, layers=False)
+        learner.train(lesson.examples.take(unlearned), batch_size, layers=False)
     blind = (validation if len(validation) else training).blind_loss(learner.start.heads)
     return replace(learner.network(), curves=curves, gain=1 - best_loss / blind if blind else 0.0)
 

@@ -49,10 +49,14 @@ def make_trainer(method: str, options: dict[str, Any], others: list[str]) -> Any
     try:
         return pydantic.TypeAdapter(kind).validate_python(options)
     except pydantic.ValidationError as error:
-        option = error.errors()[0]["loc"][0]
-        wanted = dict.fromkeys(one["msg"].removeprefix("Input ") for one in error.errors() if one["loc"][0] == option)
+        option = str(error.errors()[0]["loc"][0])
+        wanted = dict.fromkeys(_plainly(one["msg"]) for one in error.errors() if one["loc"][0] == option)
         given = f"; got {options[option]!r}" if option in options else ""
         raise InputError(f"Option {option} of method {method!r}: {', or '.join(wanted)}{given}.") from error
+
+
+def _plainly(message: str) -> str:
+    return message.removeprefix("Input ").replace("tuple", "list").replace("Field required", "it is needed")
 
 
 def recorded_options(trainer: Any) -> dict[str, Any]:

@@ -69,7 +69,11 @@ class Learned:
 
 @runtime_checkable
 class Trainer(Protocol):
-    """A way of learning vectors. Cut-offs, alignment, keeping old keys and publishing are done for it."""
+    """A way of learning vectors. Cut-offs, alignment, keeping old keys and publishing are done for it.
+
+    Optional attributes: `reads`, the columns besides the key that it needs from a table; `dim`, the dimension that it
+    will give; and `rotate = False` if its axes have a meaning that alignment would spoil.
+    """
 
     def fit(self, data: TrainingData, start: Version | None) -> Learned:
         """Learn vectors for `data.key`. `start` is the version to go on from, if any, and sets the dimension."""

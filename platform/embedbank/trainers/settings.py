@@ -1,6 +1,7 @@
 """The options of the supervised network, and the rule for a dimension."""
 
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Literal
 
 from embedbank.errors import InputError
@@ -24,6 +25,12 @@ def check_range(option: str, value: float | None, low: float, high: float = floa
     if value is not None and not low <= value <= high:
         bounds = f"at least {low:g}" if high == float("inf") else f"between {low:g} and {high:g}"
         raise InputError(f"{option} must be {bounds}; got {value!r}.")
+
+
+def checked_seed(seed: object) -> int:
+    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**31:
+        raise InputError(f"seed must be a whole number from 0 to 2**31 - 1; got {seed!r}.")
+    return int(seed)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,13 +1,14 @@
 """Labels and tables as the data that trainers are given."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from embedbank.catalog.records import Use
-from embedbank.errors import InputError
+from embedbank.errors import InputError, NotFoundError, suggest
+from embedbank.joins.plan import Plan
 from embedbank.learning.labels import Labels
 from embedbank.learning.preprocessing import is_list
 from embedbank.storage.repository import Repository
@@ -18,8 +19,10 @@ from embedbank.trainers.protocol import TooLittleData, TrainingData
 FEWEST_LABELS = 20
 
 
-def as_names(names: str | Sequence[str] | None) -> list[str]:
-    return [names] if isinstance(names, str) else list(names or ())
+def as_names(given: Any) -> list[Any]:
+    """One name or feature, several, or none, as a list."""
+    several = isinstance(given, Iterable) and not isinstance(given, str | dict)
+    return list(given) if several else [] if given is None else [given]
 
 
 def label_data(labels: Labels, key: str, ids: Sequence[str], features: Sequence[str], seed: int) -> TrainingData:
@@ -59,9 +62,11 @@ def with_features(store: Repository, labels: Labels, features: Sequence[Any], at
         raise InputError(f"Column {leaking.pop()!r} gives the outcome away, so it cannot be a feature.")
     if len(own) == len(features):
         return Joined(labels, own)
-    from embedbank.joins.plan import Plan
-
-    plan = Plan.resolve(store, [feature for feature in features if feature not in own])
+    try:
+        plan = Plan.resolve(store, others := [feature for feature in features if feature not in own])
+    except NotFoundError as error:
+        hints = (suggest(name, labels.other_columns) for name in others if isinstance(name, str))
+        raise NotFoundError(f"{error} Nor do the labels have such a column.{next(filter(None, hints), '')}") from error
     times = np.full(len(labels), at) if labels.times is None else labels.times
     joined = dict(plan.run(labels.rows, times).features)
     if clash := joined.keys() & set(labels.rows.column_names):

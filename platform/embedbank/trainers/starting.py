@@ -106,7 +106,7 @@ def _output_layer(
             logs = np.log(np.bincount(target.values, minlength=len(head.classes)) + 0.5)
             biases.append(logs - logs.mean() if head.task == "multiclass" else np.diff(logs))
     bias = np.concatenate(biases, dtype=np.float32)
-    return {"output": _uniform(random, len(bias), width) / 4, "bias": bias}
+    return {"output": _uniform(random, len(bias), width) / np.float32(4), "bias": bias}
 
 
 def _uniform(random: np.random.Generator, outputs: int, inputs: int) -> Floats:

@@ -25,8 +25,8 @@ FIRST_SEARCHED_DIM = 8
 SEARCH_GAIN = 2e-3
 """The share by which validation loss must fall for a doubled dimension to be worth it."""
 NO_GAIN = 0.005
-FEWEST_STEP_ROWS = 500
-"""A link with fewer new labels than this is topped up with the latest old ones."""
+LEAST_GROWTH = 0.1
+FEWEST_NEW_LABELS = 1000
 
 
 def fit_network(
@@ -50,7 +50,7 @@ def fit_network(
         random = np.random.default_rng(seed)
         network = new_network(labels, inputs, ids, shaped, random, starts or {})
         examples = Examples.of(labels, network, shaped).take(_newest_last(labels))
-        return fit_epochs(network, Lesson(examples, len(labels)), shaped, random)
+        return fit_epochs(network, Lesson(examples, len(labels), np.ones(len(labels), bool)), shaped, random)
 
     if settings.dim != "search" or starts:
         return fit(settings)
@@ -73,24 +73,40 @@ def _newest_last(labels: Labels) -> NDArray[np.int64]:
     return np.argsort(labels.times, kind="stable")
 
 
-def _continue(earlier: Network, data: TrainingData, labels: Labels, inputs: Inputs, settings: Settings) -> Network:
-    """Train on the labels after the first `data.seen`, and on the old labels of IDs that have just earned a row.
+@dataclass(frozen=True)
+class _Checkpoint:
+    """The last network whose layers were trained, and how many of the labels, from the first, it has learned from."""
 
-    A network that has found next to nothing so far gets all the labels again, each time their number has doubled.
+    network: Network
+    rows: int
+
+
+def _continue(base: _Checkpoint, data: TrainingData, labels: Labels, inputs: Inputs, settings: Settings) -> Network:
+    """Learn from the labels since the checkpoint, and from the old labels of IDs that have just earned a row.
+
+    Layers trained on a few labels at a time drift, so until there are enough only the vectors learn. All labels are
+    gone over again if none is new, and each time their number doubles while the network has found next to nothing.
     """
-    from embedbank.trainers.fitting import Lesson, fit_epochs
+    from embedbank.trainers.fitting import Lesson, fit_epochs, fit_vectors
 
-    random = data.random()
-    network = continued_network(earlier, labels, inputs, settings, random)
+    random, count = data.random(), len(labels)
+    network = continued_network(base.network, labels, inputs, settings, random)
     examples = Examples.of(labels, network, settings)
     untrained = np.concatenate([table.evidence == 0 for table in network.tables.values()])
-    rows = np.repeat(np.arange(len(labels)), examples.encoded.sizes.sum(axis=1))
-    again = earlier.gain < NO_GAIN and data.seen.bit_length() < len(labels).bit_length()
-    wanted = np.arange(len(labels)) >= (0 if again else min(data.seen, len(labels) - FEWEST_STEP_ROWS))
-    wanted[rows[untrained[examples.encoded.codes]]] = True
+    new = np.arange(count) >= base.rows
+    new[np.repeat(np.arange(count), examples.encoded.sizes.sum(axis=1))[untrained[examples.encoded.codes]]] = True
+    lost = base.network.gain < NO_GAIN and base.rows.bit_length() < count.bit_length()
     order = _newest_last(labels)
-    lesson = Lesson(examples.take(order[wanted[order]]), len(labels), warm=not again, seen=data.seen == len(labels))
-    return fit_epochs(network, lesson, settings, random)
+    if not lost and base.rows < count:
+        order = order[new[order]]
+    lesson = Lesson(examples.take(order), count, new[order], warm=not lost)
+
+    few = 0 < count - base.rows < max(LEAST_GROWTH * count, min(FEWEST_NEW_LABELS, count / 2))
+    if few and not lost and network.heads == base.network.heads:
+        return replace(fit_vectors(network, lesson, settings, random), curves=base.network.curves)
+    network = fit_epochs(network, lesson, settings, random)
+    data.memory["checkpoint"] = _Checkpoint(network, count)
+    return network
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,33 +117,33 @@ class Supervised(Settings):
         labels = known_labels(data, "supervised")
         if start is None:
             check_embeddable(labels.rows[data.key], data.key, self.min_count)
-        network = self.next_network(data, labels, start)
-        learned = _learned(network, data.key)
+        learned = _learned(self.next_network(data, labels, start), data.key)
         if self.freeze or not data.final:
             return learned
-        resumable = {"key": data.key, "rows": len(labels), "labels": fingerprint(labels)}
+        base = data.memory["checkpoint"]
+        saved = {"key": data.key, "rows": base.rows, "labels": fingerprint(labels.take(slice(0, base.rows)))}
         return replace(
-            learned, info={**learned.info, "network": resumable}, attachments={"network": network.to_bytes()}
+            learned, info={**learned.info, "network": saved}, attachments={"network": base.network.to_bytes()}
         )
 
     def next_network(self, data: TrainingData, labels: Labels, start: Version | None) -> Network:
-        """Go on from the backfill's last network, else from the one saved with `start`, else from its vectors."""
-        earlier = data.memory.get("network")
+        """Go on from the backfill's checkpoint, else from the one saved with `start`, else from its vectors."""
         saved = start.info.get("network") if start else None
-        if earlier is None and start and saved and saved["key"] == data.key and not self.freeze:
-            earlier = Network.from_bytes(start.attachment("network"))
-            old = labels.take(slice(0, saved["rows"]))
-            data = replace(data, seen=len(old) if fingerprint(old) == saved["labels"] else 0)
-
-        inputs = Inputs.fit(labels.rows, data.ids, data.features, self) if earlier else None
-        if earlier and inputs and can_continue(earlier, labels, inputs, self):
-            network = _continue(earlier, data, labels, inputs, self)
-        else:
-            starts = {data.key: start} if start else None
-            network = fit_network(
-                labels, ids=data.ids, features=data.features, settings=self, seed=data.seed, starts=starts
+        if "checkpoint" not in data.memory and start and saved and saved["key"] == data.key and not self.freeze:
+            same = fingerprint(labels.take(slice(0, saved["rows"]))) == saved["labels"]
+            data.memory["checkpoint"] = _Checkpoint(
+                Network.from_bytes(start.attachment("network")), saved["rows"] * same
             )
-        data.memory["network"] = network
+
+        if base := data.memory.get("checkpoint"):
+            inputs = Inputs.fit(labels.rows, data.ids, data.features, self)
+            if can_continue(base.network, labels, inputs, self):
+                return _continue(base, data, labels, inputs, self)
+        starts = {data.key: start} if start else None
+        network = fit_network(
+            labels, ids=data.ids, features=data.features, settings=self, seed=data.seed, starts=starts
+        )
+        data.memory["checkpoint"] = _Checkpoint(network, len(labels))
         return network
 
 
@@ -164,15 +180,11 @@ def supervised_chain(
     Every network has the tasks and classes of `labels` as a whole, so that their predictions can be put together.
     """
     trainer, chain = Supervised(**vars(settings or Settings())), Chain([], [], {column: [] for column in ids})
-    seen = 0
     for link in links(label_data(labels, ids[0], ids, features, seed), cutoffs):
         try:
-            network = trainer.next_network(
-                replace(link, seen=seen), known_labels(link, "supervised", narrow=False), None
-            )
+            network = trainer.next_network(link, known_labels(link, "supervised", narrow=False), None)
         except TooLittleData:
             continue
-        seen = len(link)
         chain.as_of.append(link.as_of)
         chain.networks.append(network)
         for column, versions in chain.versions.items():

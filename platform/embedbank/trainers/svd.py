@@ -1,7 +1,7 @@
 """`svd`: the leading components of an entity-by-context matrix, or of wide numeric columns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -21,6 +21,10 @@ from embedbank.trainers.inputs import members, owners
 from embedbank.trainers.protocol import Learned, TooLittleData, TrainingData
 from embedbank.trainers.settings import LARGEST_DIM, check_range, default_dimension
 from embedbank.trainers.sources import as_names, table_data
+
+
+def _no_values() -> Vocabulary:
+    return Vocabulary.from_json([])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,48 +51,40 @@ class Svd:
         return [*as_names(self.context), *as_names(self.columns), *as_names(self.weight)] or None
 
     def fit(self, data: TrainingData, start: Version | None) -> Learned:
-        entities = Vocabulary.fit(data.rows[data.key], min_count=self.min_count)
-        if len(entities.values) < 2:
+        keys, matrix = self._contexts(data) if self.context else self._numbers(data)
+        if len(keys) < 2:
             raise TooLittleData(f"svd needs at least two values of {data.key!r} with {self.min_count} or more rows.")
-        codes = entities.encode(data.rows[data.key])
-        matrix = (self._contexts if self.context else self._numbers)(data, codes, len(entities))
-        default = default_dimension(len(entities))
+        default = default_dimension(len(keys))
         dim = start.dim if start else self.dim or (default if self.context else min(default, matrix.shape[1]))
-        guess = start.lookup(entities.values).vectors if start and data.seen else None
+        guess = start.lookup(keys).vectors if start and data.seen else None
         reduced = reduce(matrix, dim, data.random(), centre=self.centre or not self.context, guess=guess)
-        return Learned(entities.values, reduced.vectors, info={"explained": reduced.explained})
+        return Learned(keys, reduced.vectors, info={"explained": reduced.explained})
 
-    def _contexts(self, data: TrainingData, codes: NDArray[np.int64], entities: int) -> Any:
+    def _contexts(self, data: TrainingData) -> tuple[pa.Array, Any]:
         """Counts, damped and weighted by how rare each context is, in rows of length 1."""
         from scipy import sparse
 
         if data.key in (names := as_names(self.context)):
             raise InputError(f"context must be another column than the key {data.key!r}.")
-        if len(names) == 1 and not is_list(data.rows[names[0]].type) and not data.seen:
+        counts = data.memory.setdefault("counts", _Counts())
+        counts.add(data.rows[counts.rows :], data.key, names, self.weight)
+        if len(names) == 1 and not is_list(data.rows[names[0]].type) and counts.per_key.max(initial=0) <= 1:
             check_embeddable(data.rows[data.key], data.key, self.min_count)
-        weights = checked_weights(data.rows[self.weight], self.weight) if self.weight else np.ones(len(data))
-        blocks = []
-        for name in names:
-            values, rows = members(data.rows[name]), owners(data.rows[name])
-            contexts = Vocabulary.fit(values)
-            places = (codes[rows].astype(np.int32), contexts.encode(values).astype(np.int32))
-            counts = sparse.csr_array((weights[rows].astype(np.float32), places), shape=(entities, len(contexts)))
-            blocks.append(counts[1:, 1:])
-        matrix = sparse.hstack(blocks, format="csr")
-        matrix.eliminate_zeros()
-        if not matrix.nnz:
+        blocks = list(counts.blocks.values())
+        keys, matrix = counts.keys.values, blocks[0] if len(blocks) == 1 else sparse.hstack(blocks, format="csr")
+        if self.min_count > 1:
+            kept = np.flatnonzero(counts.per_key >= self.min_count)
+            keys, matrix = keys.take(kept), matrix[kept]
+        if len(keys) and not matrix.nnz:
             raise TooLittleData(f"No row has both {data.key!r} and a context in {names}. Check those columns.")
-        if self.weighting == "tfidf":
-            rarity = np.log1p(matrix.shape[0] / np.bincount(matrix.indices, minlength=matrix.shape[1]).clip(1))
-            matrix.data = np.log1p(matrix.data) * rarity.astype(np.float32)[matrix.indices]
-            matrix.data /= np.repeat(np.sqrt(matrix.power(2).sum(axis=1)), np.diff(matrix.indptr))
-        return matrix
+        return keys, _tfidf(matrix) if self.weighting == "tfidf" and len(keys) else matrix
 
-    def _numbers(self, data: TrainingData, codes: NDArray[np.int64], entities: int) -> NDArray[np.float32]:
+    def _numbers(self, data: TrainingData) -> tuple[pa.Array, NDArray[np.float32]]:
         """Each entity's mean or newest values, filled, logged and scaled."""
         names = as_names(self.columns) or _numeric_columns(data)
         check_columns(names, data.rows.column_names, "the data")
-        values = number_matrix(data.rows, names)
+        values, keys = number_matrix(data.rows, names), Vocabulary.fit(data.rows[data.key], min_count=self.min_count)
+        codes, entities = keys.encode(data.rows[data.key]), len(keys)
         if self.aggregate == "last":
             order = np.arange(len(data)) if data.times is None else np.argsort(data.times, kind="stable")
             newest = np.zeros(entities, np.int64)
@@ -97,7 +93,50 @@ class Svd:
         else:
             merged = np.column_stack([_means(column, codes, entities) for column in values.T])
         merged = merged[UNKNOWN + 1 :]
-        return Scaler.fit(merged).transform(merged)
+        return keys.values, Scaler.fit(merged).transform(merged)
+
+
+@dataclass
+class _Counts:
+    """For each context column, how much each key has occurred with each value. A backfill adds only its new rows."""
+
+    rows: int = 0
+    keys: Vocabulary = field(default_factory=_no_values)
+    per_key: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
+    contexts: dict[str, Vocabulary] = field(default_factory=dict)
+    blocks: dict[str, Any] = field(default_factory=dict)
+
+    def add(self, rows: pa.Table, key: str, names: list[str], weight: str | None) -> None:
+        from scipy import sparse
+
+        weights = (checked_weights(rows[weight], weight) if weight else np.ones(len(rows))).astype(np.float32)
+        self.rows, self.keys = self.rows + len(rows), self.keys.extended(Vocabulary.fit(rows[key]).values)
+        codes = self.keys.encode(rows[key]).astype(np.int32)
+        per_key = np.bincount(codes, minlength=len(self.keys))[1:]
+        per_key[: len(self.per_key)] += self.per_key
+        self.per_key = per_key
+        for name in names:
+            values, owner = members(rows[name]), owners(rows[name]) if is_list(rows[name].type) else slice(None)
+            self.contexts[name] = self.contexts.get(name, _no_values()).extended(Vocabulary.fit(values).values)
+            cells = [weights[owner], codes[owner] - 1, self.contexts[name].encode(values).astype(np.int32) - 1]
+            if not (counted := (cells[0] > 0) & (cells[1] >= 0) & (cells[2] >= 0)).all():
+                cells = [part[counted] for part in cells]
+            block = sparse.csr_array(
+                (cells[0], tuple(cells[1:])), shape=(len(per_key), len(self.contexts[name].values))
+            )
+            if name in self.blocks:
+                self.blocks[name].resize(block.shape)
+                block += self.blocks[name]
+            self.blocks[name] = block
+
+
+def _tfidf(counts: Any) -> Any:
+    from scipy import sparse
+
+    rarity = np.log1p(counts.shape[0] / np.bincount(counts.indices, minlength=counts.shape[1]).clip(1))
+    values, sizes = np.log1p(counts.data) * rarity.astype(np.float32).take(counts.indices), np.diff(counts.indptr)
+    values /= np.repeat(np.sqrt(np.add.reduceat(np.square(values), counts.indptr[:-1][sizes > 0])), sizes[sizes > 0])
+    return sparse.csr_array((values, counts.indices, counts.indptr), shape=counts.shape)
 
 
 def _means(column: NDArray[np.float64], codes: NDArray[np.int64], entities: int) -> NDArray[np.float64]:
@@ -107,10 +146,10 @@ def _means(column: NDArray[np.float64], codes: NDArray[np.int64], entities: int)
 
 
 def _numeric_columns(data: TrainingData) -> list[str]:
-    def wanted(field: pa.Field) -> bool:
-        return field.name in data.features and (is_numeric(field.type) or is_vector(field.type))
+    def wanted(column: pa.Field) -> bool:
+        return column.name in data.features and (is_numeric(column.type) or is_vector(column.type))
 
-    if names := [field.name for field in data.rows.schema if wanted(field)]:
+    if names := [column.name for column in data.rows.schema if wanted(column)]:
         return names
     raise InputError("svd needs context, a column of IDs that the key occurs with, or numeric columns to reduce.")
 

@@ -63,7 +63,7 @@ def train_text(
     if name in (key, table.definition.time, KNOWN):
         raise InputError(f"The vectors' column is named after them, so {name!r} would clash. Choose another name.")
     model = str(folder.resolve()) if (folder := Path(options.model).expanduser()).is_dir() else options.model
-    origin = {"method": "text", "source": table.name, "text": columns, "model": model}
+    origin: dict[str, Any] = {"method": "text", "source": table.name, "text": columns, "model": model}
     origin |= {"batch_size": options.batch_size, "device": options.device, "lineage": _lineage(store, table)}
 
     scan = table.scan([key, *columns])
@@ -167,7 +167,7 @@ def _fit_projection(vectors: Matrix, dim: int, as_of: int) -> dict[str, Any]:
             f"dim={dim} is too many for {len(vectors):,} texts known in time, of {vectors.shape[1]} dimensions each. "
             "Lower dim, leave it out, or give a later as_of."
         )
-    directions = reduce(vectors, dim, np.random.default_rng(0), centre=True).directions
+    directions = reduce(vectors, dim, np.random.default_rng(0), centre=True).directions(vectors)
     saved = np.vstack([vectors.mean(axis=0), directions.T])
     return {"as_of": as_of, "projection": base64.b64encode(saved.tobytes()).decode()}
 

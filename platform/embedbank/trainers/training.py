@@ -21,7 +21,7 @@ from embedbank.trainers.chains import fit_chain
 from embedbank.trainers.methods import make_trainer, method_options, recorded_options
 from embedbank.trainers.protocol import Trainer, TrainingData
 from embedbank.trainers.schedule import cutoffs
-from embedbank.trainers.settings import check_range
+from embedbank.trainers.settings import checked_seed
 from embedbank.trainers.sources import as_names, label_data, table_data, with_features
 from embedbank.trainers.text import Text, train_text
 
@@ -68,9 +68,7 @@ def train(
     `init` names another embedding to start from.
     """
     check_name(name, "embedding")
-    if not isinstance(seed, int):
-        raise InputError(f"seed must be a whole number; got {seed!r}.")
-    check_range("seed", seed, 0, 2**31 - 1)
+    seed = checked_seed(seed)
     reading = {option: options.pop(option) for option in _READ_OPTIONS if option in options and labels is not None}
     trainer = _trainer(method, options)
     if sum(source is not None for source in (labels, events, table)) != 1:
