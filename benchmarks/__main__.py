@@ -24,15 +24,19 @@ def amount(value: float, unit: str) -> str:
     return f"{digits} {unit}".strip()
 
 
+def heap(size: float | None) -> str:
+    return "" if size is None else f", {amount(size / 1e9, 'GB')}"
+
+
 def row(figure: Figure) -> str:
     target = f"{figure.target:g}x" if figure.target else ""
     if figure.limit is not None:
         target = f"{'≥' if figure.higher_is_better else '≤'} {amount(figure.limit, figure.unit)}"
     cells = [
         figure.case + (f" ({figure.note})" if figure.note else ""),
-        amount(figure.ours, figure.unit),
+        amount(figure.ours, figure.unit) + heap(figure.heap),
         figure.peer or "",
-        "" if figure.theirs is None else amount(figure.theirs, figure.unit),
+        "" if figure.theirs is None else amount(figure.theirs, figure.unit) + heap(figure.their_heap),
         "" if figure.ratio is None else f"{figure.ratio:,.{0 if figure.ratio >= 20 else 2}f}x",
         target if figure.met else f"{target}, **missed**",
     ]

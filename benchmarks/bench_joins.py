@@ -50,7 +50,7 @@ def run(scale: float) -> Iterator[Figure]:
             written, _ = best_of(partial(work.load, eb.Store.create(work.folder / "store")), 1)
             seconds, ours = best_of(partial(with_embedbank, work))
             for name, peer in HAND_WRITTEN.items():
-                theirs, table = best_of(partial(peer, work))
+                theirs, table = best_of(partial(peer, work.folder))
                 check_equal(work, ours, table)
                 yield Figure(f"`training_set`, {keys} keys", seconds, peer=name, theirs=theirs, target=5)
             if keys == "integer":

@@ -10,18 +10,15 @@ import json
 import statistics
 import sys
 import tempfile
-import threading
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 import embedbank as eb
-from benchmarks.harness import Figure, best_of, in_process
+from benchmarks.harness import Figure, best_of, in_process, watch_heap
 from benchmarks.workloads import YEAR, timestamps
 
 
@@ -30,21 +27,12 @@ def random_rows(rng: np.random.Generator, rows: int, users: int) -> pa.Table:
 
 
 def stream(folder: Path) -> dict[str, float]:
-    process, heap = psutil.Process(), [0]
-
-    def watch() -> None:
-        while True:
-            memory = process.memory_info()
-            heap[0] = max(heap[0], memory.rss - memory.shared)
-            time.sleep(0.005)
-
-    threading.Thread(target=watch, daemon=True).start()
-    store = eb.Store(folder / "store")
+    heap, store = watch_heap(), eb.Store(folder / "store")
 
     def write() -> None:
         store.training_set(folder / "labels.parquet", time="time", features=["user"]).to_parquet(folder / "out.parquet")
 
-    return {"seconds": best_of(write, 1)[0], "heap": heap[0]}
+    return {"seconds": best_of(write, 1)[0], "heap": heap()}
 
 
 def streaming(scale: float, rng: np.random.Generator) -> Iterator[Figure]:

@@ -4,6 +4,7 @@ import gc
 import json
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ class Figure:
     """One measurement, beside a peer's where there is one.
 
     `target` is the least ratio to the peer that we aim for. `limit` is a bound on our own figure instead.
+    `heap` is the peak in bytes, from `watch_heap`.
     """
 
     case: str
@@ -33,6 +35,8 @@ class Figure:
     limit: float | None = None
     higher_is_better: bool = False
     note: str = ""
+    heap: float | None = None
+    their_heap: float | None = None
 
     @property
     def ratio(self) -> float | None:
@@ -58,6 +62,25 @@ def best_of(function: Callable[[], T], runs: int = 3) -> tuple[float, T]:
         result = function()
         seconds.append(time.perf_counter() - start)
     return min(seconds), result
+
+
+def watch_heap() -> Callable[[], int]:
+    """Start sampling this process's resident memory that no file backs. The function returned gives its peak."""
+    import psutil
+
+    process, peak = psutil.Process(), [0]
+
+    def sample() -> int:
+        memory = process.memory_info()
+        peak[0] = max(peak[0], memory.rss - memory.shared)
+        return peak[0]
+
+    def watch() -> None:
+        while sample():
+            time.sleep(0.005)
+
+    threading.Thread(target=watch, daemon=True).start()
+    return sample
 
 
 def in_process(module: str, *arguments: object, peers: bool = False) -> Any:

@@ -1,6 +1,7 @@
 """Simulated inputs that several suites share."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -68,7 +69,7 @@ class JoinWorkload:
     @classmethod
     def write(
         cls, folder: Path, scale: float = 1, *, keys: str = "integer", columns: int = 10, dim: int = 32,
-        versions: int = 4, skew: bool = False,
+        versions: int = 4, skew: bool = False, late: bool = False,
     ) -> "JoinWorkload":  # fmt: skip
         """At scale 1: 1M labels, 5M snapshots and 250,000 users."""
         rng = np.random.default_rng(7)
@@ -82,6 +83,9 @@ class JoinWorkload:
         asked = {"user_id": draw(labels), "time": timestamps(rng.integers(0, YEAR, labels))}
         pq.write_table(pa.table(asked), workload.labels)
         usage = {"user_id": draw(rows), "day": timestamps(distinct_seconds(rng, rows))}
+        if late:  # A third of the rows, by up to 60 days.
+            delays = rng.integers(0, 60 * DAY, rows) * (rng.random(rows) < 1 / 3)
+            usage["known"] = pc.add(usage["day"], pa.array(delays.astype("timedelta64[s]")))
         usage |= {name: rng.random(rows) for name in workload.columns}
         pq.write_table(pa.table(usage), workload.usage, use_dictionary=False)
         vectors = {
@@ -92,9 +96,19 @@ class JoinWorkload:
         pq.write_table(pa.table(vectors), workload.vectors, use_dictionary=False)
         return workload
 
-    def load(self, store: eb.Store) -> eb.Store:
-        """Write the table `usage` and the embedding `user`."""
-        store.add_features("usage", self.usage, key="user_id", time="day")
+    @property
+    def known_at(self) -> str | None:
+        return "known" if "known" in pq.read_schema(self.usage).names else None
+
+    def load(self, store: eb.Store, appends: int = 0) -> eb.Store:
+        """Write the table `usage`, its last tenth in `appends` batches, and the embedding `user`."""
+        batches = [self.usage]
+        if appends:
+            rows = pq.read_table(self.usage)
+            cuts = [0, *np.linspace(0.9 * len(rows), len(rows), appends + 1).astype(int)]
+            batches = [rows[start:stop] for start, stop in pairwise(cuts)]
+        for batch in batches:
+            store.add_features("usage", batch, key="user_id", time="day", known_at=self.known_at, mode="append")
         vectors = pq.read_table(self.vectors)
         users = len(vectors) // len(self.as_of)
         for number, as_of in enumerate(self.as_of):

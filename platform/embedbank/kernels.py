@@ -3,21 +3,26 @@
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import pairwise
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 P = ParamSpec("P")
 T = TypeVar("T")
 R = TypeVar("R")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+FEW_ROWS = 5_000
 PARALLEL_ROWS = 20_000
 """Under this many rows, starting threads costs more than it saves."""
 
 _helpers: list[Callable[..., Any]] = []
+_THREADS = "embedbank-kernel"
 _compiling = threading.Lock()
+_one_off = ContextVar("one_off", default=False)
 
 
 def inline(function: Callable[P, R]) -> Callable[P, R]:
@@ -26,7 +31,7 @@ def inline(function: Callable[P, R]) -> Callable[P, R]:
     return function
 
 
-def kernel(function: Callable[P, R], **options: Any) -> Callable[P, R]:
+def kernel(function: Callable[P, R], work: int | None = None, **options: Any) -> Callable[P, R]:
     """Compile a loop over NumPy arrays on first use, cache it on disk, and run it without the GIL."""
 
     @functools.cache
@@ -40,9 +45,29 @@ def kernel(function: Callable[P, R], **options: Any) -> Callable[P, R]:
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        if work is not None and _one_off.get() and len(cast(Any, args[work])) <= FEW_ROWS:
+            import numpy as np
+
+            with np.errstate(over="ignore"):
+                return function(*args, **kwargs)
         return compiled()(*args, **kwargs)
 
     return call
+
+
+def kernel_sized_by(argument: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """A kernel whose work is the length of one argument, so that `one_off` can tell when it is small."""
+    return lambda function: kernel(function, function.__code__.co_varnames.index(argument))
+
+
+@contextmanager
+def one_off() -> Iterator[None]:
+    """For a process that answers once and ends: a few rows take less time as plain Python than Numba takes to load."""
+    token = _one_off.set(True)
+    try:
+        yield
+    finally:
+        _one_off.reset(token)
 
 
 def fast_kernel(function: Callable[P, R]) -> Callable[P, R]:
@@ -53,10 +78,17 @@ def fast_kernel(function: Callable[P, R]) -> Callable[P, R]:
 def in_parallel(function: Callable[[T], R], items: Iterable[T], *, rows: int = PARALLEL_ROWS) -> list[R]:
     """`function` of each item, in order, on all cores unless each call has only a few `rows` to work on."""
     work = list(items)
-    if len(work) < 2 or rows < PARALLEL_ROWS:
+    if len(work) < 2 or rows < PARALLEL_ROWS or threading.current_thread().name.startswith(_THREADS):
         return [function(item) for item in work]
-    with ThreadPoolExecutor(min(CORES, len(work))) as pool:
-        return list(pool.map(function, work))
+    calls = [_pool(os.getpid()).submit(function, item) for item in work]
+    wait(calls)  # Even after a failure, since the others may be using what the caller would then clean up.
+    return [call.result() for call in calls]
+
+
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(CORES, _THREADS)
 
 
 def slices(rows: int) -> list[slice]:

@@ -1,11 +1,12 @@
-import importlib
 import math
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pytest
 
 import embedbank as eb
+from embedbank import kernels
 from tests.joins.reference import HOUR, aggregate, make_world, pooled
 
 SEEDS = range(36)
@@ -23,10 +24,13 @@ def store(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def threads_on_few_rows(request, monkeypatch):
-    """Half of the worlds are cut among threads as large inputs are."""
-    if request.node.callspec.params["seed"] % 5 < 2:
-        monkeypatch.setattr(importlib.import_module("embedbank.kernels"), "PARALLEL_ROWS", 3)
+def way_of_running(request, monkeypatch):
+    """Some worlds are cut among threads as large inputs are, and some run as plain Python as commands do."""
+    way = request.node.callspec.params["seed"] % 5
+    if way < 2:
+        monkeypatch.setattr(kernels, "PARALLEL_ROWS", 3)
+    with kernels.one_off() if way == 2 else nullcontext():
+        yield
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -6,6 +6,10 @@ import typer
 
 from embedbank.cli import data, feast, models, operations, project, serving, sharing, training
 from embedbank.errors import EmbedbankError
+from embedbank.kernels import one_off
+
+QUICK = ("add-features", "add-events", "training-set", "snapshot", "publish", "lookup", "neighbours", "export")
+"""Commands that make only a few calls to compiled loops."""
 
 app = typer.Typer(
     help="Train, version and share ID embeddings without leaking the future.",
@@ -15,6 +19,12 @@ app = typer.Typer(
 )
 for commands in (project, data, training, models, sharing, serving, feast, operations):
     app.add_typer(commands.app)
+
+
+@app.callback()
+def _start(context: typer.Context) -> None:
+    if context.invoked_subcommand in QUICK:
+        context.with_resource(one_off())
 
 
 def main(arguments: list[str] | None = None) -> None:

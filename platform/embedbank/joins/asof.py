@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from embedbank.joins.features import Columns
 from embedbank.joins.request import Answer, Request
-from embedbank.kernels import PARALLEL_ROWS, in_parallel, kernel, slices
+from embedbank.kernels import PARALLEL_ROWS, in_parallel, kernel_sized_by, slices
 from embedbank.tables.buffers import flags, frozen, nullable
 from embedbank.tables.keys import whole
 from embedbank.tables.revisions import STATIC, Table
@@ -59,7 +59,7 @@ class Match:
     expired: int
 
 
-@kernel
+@kernel_sized_by("runs")
 def _search(runs: Any, asked: Any, starts: Any, usable_from: Any, out: Any) -> None:
     """The last position of each row's run that is usable at its time, or -1.
 

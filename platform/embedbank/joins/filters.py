@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from datetime import date
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ _COMPARISONS = {
     ">=": "greater_equal",
 }
 _OPERATORS = (*_COMPARISONS, "in", "not in")
+_scalar = lru_cache(maxsize=1024, typed=True)(pa.scalar)  # Making one takes longer than a small test.
 
 
 def _plain(value: Any) -> Any:
@@ -71,7 +72,7 @@ def _test(values: pa.Array, operator: str, value: Any) -> pa.Array:
         return values.is_null(nan_is_null=True) if operator == "==" else pc.invert(values.is_null(nan_is_null=True))
     if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
         values, value = values.cast(pa.timestamp("ns")).cast(pa.int64()), instant(value)
-    return pc.call_function(_COMPARISONS[operator], [values, pa.scalar(value)])
+    return pc.call_function(_COMPARISONS[operator], [values, _scalar(value)])
 
 
 def passing(
@@ -84,4 +85,4 @@ def passing(
         floats = pa.types.is_floating(values.type)
         if values.null_count or (floats and np.isnan(values.to_numpy().min(initial=0))):
             tests.append(pc.invert(values.is_null(nan_is_null=True)))
-    return pc.fill_null(reduce(pc.and_, tests), False).to_numpy(zero_copy_only=False) if tests else None
+    return pc.fill_null(reduce(pc.and_, tests), _scalar(False)).to_numpy(zero_copy_only=False) if tests else None

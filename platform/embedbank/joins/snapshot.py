@@ -82,11 +82,17 @@ def resolve_release(store: Repository, ref: str, at: Any = None) -> Release:
     return Release(ref, names(source.by)[0], [_column_version(store, source, time)])
 
 
-def _column_version(store: Repository, source: Columns, time: int) -> Version:
-    table, by, (column,) = source.table, names(source.by), names(source.columns)
+def settled(store: Repository, table: Table, by: tuple[str, ...], time: int) -> bool:
+    """Whether this revision gives the same answers at `time` and ever after, so that they can be kept."""
 
     def last_change() -> int:
         return max(int(segment.runs(by).usable_from.max(initial=STATIC)) for segment in table.segments)
+
+    return table.definition.ttl is None and time >= store.remember((table.digest, by), last_change)
+
+
+def _column_version(store: Repository, source: Columns, time: int) -> Version:
+    table, by, (column,) = source.table, names(source.by), names(source.columns)
 
     def build() -> Version:
         keys = whole(_distinct(by, [_known_keys(table, by, time)])[0])
@@ -95,5 +101,4 @@ def _column_version(store: Repository, source: Columns, time: int) -> Version:
         info = {"method": "column", "sources": [table.ref]}
         return draft(keys.filter(usable), vectors[usable], as_of=STATIC, info=info)
 
-    settled = table.definition.ttl is None and time >= store.remember((table.digest, by), last_change)
-    return store.remember((table.digest, by, column), build) if settled else build()
+    return store.remember((table.digest, by, column), build) if settled(store, table, by, time) else build()

@@ -53,11 +53,15 @@ def _spread(firsts: Any, offsets: Any, out: Any) -> None:
 
 
 @kernel
-def _first_events(asked_starts: Any, starts: Any, bounds: Any, times: Any, out: Any) -> None:
+def _first_events(asked_starts: Any, starts: Any, asked: Any, over: int, times: Any, out: Any) -> None:
+    """The first event that is at most `over` before each row; for a negative one, the first of its key."""
     for key in range(len(starts) - 1):
         event, end = starts[key], starts[key + 1]
         for row in range(asked_starts[key], asked_starts[key + 1]):
-            while event < end and times[event] < bounds[row]:
+            bound = max(asked[row], STATIC + over) - over if over >= 0 else STATIC
+            if event + 64 < end and times[event + 64] < bound:
+                event = _first_at_least(times, event + 64, end, bound)
+            while event < end and times[event] < bound:
                 event += 1
             out[row] = event
 
@@ -108,21 +112,21 @@ class Events:
     def sweep(self, loop: Callable[..., None], *arguments: Any) -> None:
         """Run a kernel over all keys, on all cores. It first gets where its keys' rows and events start."""
 
-        def run(keys: tuple[int, int]) -> None:
-            loop(self.asked.starts[keys[0] : keys[1] + 1], self.starts[keys[0] : keys[1] + 1], *arguments)
-
-        in_parallel(run, self._shares)
+        if len(self.starts) == 2:
+            loop(self.asked.starts, self.starts, *arguments)
+        else:
+            in_parallel(lambda share: loop(*share, *arguments), self._shares)
 
     @cached_property
-    def _shares(self) -> list[tuple[int, int]]:
-        return run_ranges(self.starts + 8 * self.asked.starts)  # A row costs about as much as 8 events.
+    def _shares(self) -> list[tuple[Indices, Indices]]:
+        ranges = run_ranges(self.starts + 8 * self.asked.starts)  # A row costs about as much as 8 events.
+        return [(self.asked.starts[first : end + 1], self.starts[first : end + 1]) for first, end in ranges]
 
     def low(self, over: int | None) -> Indices:
         """For each row, the first event of its window."""
         if over not in self._lows:
-            bounds = np.full(len(self.asked.times), STATIC) if over is None else earlier_by(self.asked.times, over)
-            self._lows[over] = np.empty_like(bounds)
-            self.sweep(_first_events, bounds, self.times, self._lows[over])
+            self._lows[over] = np.empty(len(self.asked.times), np.int64)
+            self.sweep(_first_events, self.asked.times, -1 if over is None else int(over), self.times, self._lows[over])
         return self._lows[over]
 
     @property

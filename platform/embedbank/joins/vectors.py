@@ -8,11 +8,11 @@ from embedbank.embeddings.lookup import MISSING
 from embedbank.embeddings.versions import status_codes
 from embedbank.joins.features import Vectors
 from embedbank.joins.request import Answer, Request, by_version
-from embedbank.kernels import in_parallel, kernel, slices
+from embedbank.kernels import in_parallel, kernel_sized_by, slices
 from embedbank.tables.buffers import nullable
 
 
-@kernel
+@kernel_sized_by("rows")
 def _copy_rows(source: Any, positions: Any, rows: Any, out: Any) -> None:
     for at in range(len(rows)):
         vector, target = source[positions[at]], out[rows[at]]

@@ -3,12 +3,15 @@
 Arrow's own `array` and `to_numpy` import pandas, which would be a quarter of the time of a lookup command.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+
+_arrow_type = functools.cache(pa.from_numpy_dtype)
 
 
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
@@ -24,8 +27,8 @@ def _bitmap(bits: NDArray[np.bool_]) -> pa.Buffer:
 
 def nullable(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
     """A contiguous array of numbers as an Arrow one, null where not `valid`."""
-    bitmap = None if valid is None or valid.all() else _bitmap(valid)
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [bitmap, pa.py_buffer(values)])
+    bitmap = None if valid is None or np.count_nonzero(valid) == len(valid) else _bitmap(valid)
+    return pa.Array.from_buffers(_arrow_type(values.dtype), len(values), [bitmap, pa.py_buffer(values)])
 
 
 def flags(values: NDArray[np.bool_]) -> pa.Array:

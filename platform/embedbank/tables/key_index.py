@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from embedbank.kernels import kernel
+from embedbank.kernels import kernel_sized_by
 from embedbank.tables.buffers import frozen
 from embedbank.tables.keys import INTEGER, TEXT, conform
 
@@ -30,7 +30,7 @@ def _bytes(keys: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
     return frozen(starts), frozen(np.frombuffer(data or b"", np.uint8))
 
 
-@kernel
+@kernel_sized_by("found")
 def _probe(slots: Any, starts: Any, data: Any, asked_starts: Any, asked: Any, found: Any, fill: Any) -> None:
     """Find each asked key by linear probing. While the table is built, `fill` is `slots`, and takes the new keys."""
     mask = len(slots) - 1

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from embedbank.kernels import in_parallel, kernel
+from embedbank.kernels import in_parallel, kernel_sized_by
 from embedbank.storage.files import Files
 from embedbank.storage.mapped import mapped
 from embedbank.tables.arrays import is_text
@@ -45,7 +45,7 @@ class Runs:
         return positions if self.order is None else self.order.take(positions)
 
 
-@kernel
+@kernel_sized_by("values")
 def _suffix_minimum(starts: Any, values: Any) -> None:
     for run in range(len(starts) - 1):
         for at in range(starts[run + 1] - 2, starts[run] - 1, -1):

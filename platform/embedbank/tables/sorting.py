@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from embedbank.kernels import in_parallel, kernel, slices
+from embedbank.kernels import in_parallel, kernel_sized_by, slices
 from embedbank.tables.buffers import frozen
 
 Indices = NDArray[np.int64]
 _INSERTION = 24
 
 
-@kernel
+@kernel_sized_by("codes")
 def _group(codes: Any, starts: Any, order: Any) -> None:
     last = len(starts) - 2
     for code in codes:
@@ -27,7 +27,7 @@ def _group(codes: Any, starts: Any, order: Any) -> None:
         free[group] += 1
 
 
-@kernel
+@kernel_sized_by("order")
 def _sort_runs(starts: Any, order: Any, values: Any) -> None:
     longest = 0
     for run in range(len(starts) - 1):
@@ -71,8 +71,8 @@ def group(codes: NDArray[np.int32], groups: int) -> tuple[Indices, Indices]:
 
 def run_ranges(starts: Indices) -> list[tuple[int, int]]:
     """Share the runs among the cores: each range of runs holds about as many rows."""
-    cuts = np.searchsorted(starts, [piece.start for piece in slices(int(starts[-1]))[1:]]).tolist()
-    return list(pairwise([0, *cuts, len(starts) - 1]))
+    cuts = [int(starts.searchsorted(piece.start)) for piece in slices(int(starts[-1]))]
+    return list(pairwise(sorted({*cuts, len(starts) - 1})))
 
 
 def sort_runs(starts: Indices, order: Indices, values: NDArray[np.int64]) -> NDArray[np.int64]:
