@@ -42,7 +42,7 @@ CASES = [
 ]
 
 
-def outcomes(store: eb.Store, case: Case, data: Path) -> dict[str, Outcome]:
+def outcomes(store: eb.Store, case: Case, data: Path, seed: int = 0) -> dict[str, Outcome]:
     folder, clock = data / "tasks" / case.task, {"target": "y", "time": "time", "known_at": "known_at"}
     train, test = (pd.read_parquet(folder / f"{part}.parquet") for part in ("train", "test"))
     train = train.filter([case.key, "priority", *clock.values()])
@@ -50,9 +50,9 @@ def outcomes(store: eb.Store, case: Case, data: Path) -> dict[str, Outcome]:
     if case.task == "retail_churn":
         store.add_events("purchases", folder / "purchases.parquet", ids=[case.key, "stock_code"], time="time")
         method = {"method": "svd", "events": "purchases", "context": "stock_code", "dim": 16}
-    store.train("shared", key=case.key, **case.backfill, **method)
+    store.train("shared", key=case.key, seed=seed, **case.backfill, **method)
     options: dict[str, Any] = {"features": ["shared", eb.Calendar(["weekday"])], "ignore": [case.key], **clock}
-    model = store.fit("follower", train, follow=True, models=["xgboost"], preset="fast", **options)
+    model = store.fit("follower", train, follow=True, models=["xgboost"], preset="fast", seed=seed, **options)
 
     def score() -> float:
         return auc(test.y.to_numpy(), model.predict(test.drop(columns="y")))
@@ -66,10 +66,10 @@ def outcomes(store: eb.Store, case: Case, data: Path) -> dict[str, Outcome]:
     def publish(keys: Any, vectors: Any, space: Any) -> Outcome:
         return outcome(store.publish("shared", keys, vectors, as_of=case.retrained, space=space))
 
-    store.train("afresh", key=case.key, as_of=case.retrained, seed=7, **method)
+    store.train("afresh", key=case.key, as_of=case.retrained, seed=seed + 100, **method)
     before, current, afresh = score(), store.embedding("shared"), store.embedding("afresh")
     return {
-        "warm retrain": outcome(store.train("shared", as_of=case.retrained, **method)),
+        "warm retrain": outcome(store.train("shared", as_of=case.retrained, seed=seed, **method)),
         "new seed, aligned": publish(afresh.keys, afresh.vectors, "align"),
         "new seed, not aligned": publish(afresh.keys, afresh.vectors, "same"),
         "shuffled": publish(current.keys, np.random.default_rng(0).permutation(current.vectors), "same"),

@@ -8,8 +8,8 @@ the Parquet file that it reads. Replies are compared.
 """
 
 import tempfile
-import time
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -44,11 +44,11 @@ def run(scale: float) -> Iterator[Figure]:
         ours, store = best_of(publish)
         feast = stock_with_sqlite(store)
         period = datetime(2024, 1, 1, tzinfo=UTC), datetime.now(UTC)
-        feast.materialize(period[0], period[0], ["user"])
-        start = time.perf_counter()
-        feast.materialize(*period, ["user"])
+        with redirect_stdout(None):
+            feast.materialize(period[0], period[0], ["user"])  # Nothing yet, but it imports what it needs.
+            theirs, _ = best_of(lambda: feast.materialize(*period, ["user"]), runs=1)
         case = f"From publish to readable, {users:,} vectors"
-        yield Figure(case, ours, "s", "Feast's materialize", time.perf_counter() - start, target=20)
+        yield Figure(case, ours, "s", "Feast's materialize", theirs, target=20)
 
         requests = {size: rng.integers(users, size=(2000 // int(size**0.7), size)).tolist() for size in HTTP_TARGETS}
         yield from _in_python(store, feast, requests)

@@ -2,8 +2,8 @@
 
 The store holds 250,000 simulated vectors of 32 dimensions under integer keys and under UUIDs, a table of snapshots,
 and a default `preset="fast"` model of 20,000 simulated labels that reads both. Commands are whole processes with warm
-caches, the best of three. Latencies come from wrk over 3 seconds. The slow searches are exact ones for 1,000 keys,
-sent without pause over 2 connections.
+caches, the best of three. Latencies come from wrk over 3 seconds. The slow searches are exact ones for 1,000 keys and
+the slow predictions have 10,000 rows, each sent without pause over 2 connections.
 """
 
 import subprocess
@@ -53,24 +53,25 @@ def run(scale: float) -> Iterator[Figure]:
 def _requests(store: eb.Store, keys: list[int]) -> Iterator[Figure]:
     key, start = store.add_team("growth"), time.perf_counter()
     lookup, neighbours = "/v1/embeddings/user/lookup", "/v1/embeddings/user/neighbours"
+    predict = "/v1/models/churn/predict"
     with running(Api, store) as api:
         yield Figure("From `embedbank serve` to ready", time.perf_counter() - start, limit=2)
         singles, rows = [{"keys": [one]} for one in keys], [{"rows": [{"user_id": one}]} for one in keys]
+        early = load(api.url + lookup, key, singles, connections=1)
+        yield Figure("One lookup over HTTP while the server loads its models, p99", early.p99)
         for case, path, bodies in (
             ("lookup", lookup, singles),
-            ("neighbours", neighbours, singles),
-            ("prediction", "/v1/models/churn/predict", rows),
+            ("search", neighbours, singles),
+            ("prediction", predict, rows),
         ):
-            first, _ = best_of(
-                lambda path=path, body=bodies[0]: api.http(key).post(path, json=body).raise_for_status(), 1
-            )
-            yield Figure(f"The server's first {case}", first)
+            api.http(key).post(path, json=bodies[0]).raise_for_status()
             yield Figure(f"One {case} over HTTP, p99", load(api.url + path, key, bodies, connections=1).p99, limit=0.01)
-        with ThreadPoolExecutor() as pool:
-            slow = pool.submit(load, api.url + neighbours, key, [{"keys": keys, "exact": True}], connections=2)
-            beside = load(api.url + lookup, key, singles, connections=1)
-            yield Figure(
-                "One lookup over HTTP beside slow searches, p99",
-                beside.p99,
-                note=f"each takes {slow.result().p99:.2f} s",
-            )
+        for case, path, body in (
+            ("searches", neighbours, {"keys": keys, "exact": True}),
+            ("predictions", predict, {"rows": [{"user_id": one} for one in keys] * 10}),
+        ):
+            with ThreadPoolExecutor() as pool:
+                slow = pool.submit(load, api.url + path, key, [body], connections=2)
+                beside = load(api.url + lookup, key, singles, connections=1)
+                note = f"they take up to {slow.result().p99:.2f} s"
+                yield Figure(f"One lookup over HTTP beside slow {case}, p99", beside.p99, note=note)

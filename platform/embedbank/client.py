@@ -1,16 +1,15 @@
 """A store's embeddings and models over HTTP, with the calls of a local store."""
 
-import random
-import time
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
-import httpx
 import numpy as np
 import orjson
 import pyarrow as pa
+import urllib3
 from numpy.typing import NDArray
 
 from embedbank import errors
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
 
 _ARROW = "application/vnd.apache.arrow.stream"
 _RETRIED = (429, 502, 503, 504)
-_LONGEST_WAIT = 30.0
 # A batch stays inside these, which are inside a server's limits.
 _KEYS, _QUERIES, _ROWS, _NEIGHBOURS, _VALUES = 10_000, 1_000, 2_000, 100_000, 4_000_000
 
@@ -48,11 +46,18 @@ class Client:
     def __init__(self, url: str, key: str, *, timeout: float = 30.0, retries: int = 3) -> None:
         if not isinstance(key, str) or not (key := key.strip()).isascii() or not key.isprintable() or not key:
             raise errors.InputError("key must be the text that `embedbank team add` printed.")
-        if not url.startswith(("http://", "https://")):
-            raise errors.InputError(f"url must start with http:// or https://; got {url!r}.")
+        if not re.match(r"https?://[^/]", url):
+            raise errors.InputError(f"url must be one such as 'http://127.0.0.1:8000'; got {url!r}.")
+        self.url = url.rstrip("/")
         headers = {"Authorization": f"Bearer {key}", "Accept": _ARROW, "Content-Type": "application/json"}
-        self._http = httpx.Client(base_url=url, headers=headers, timeout=timeout)
-        self._retries = retries
+        retry = urllib3.Retry(
+            retries, allowed_methods=None, status_forcelist=_RETRIED, backoff_factor=0.2, raise_on_status=False
+        )
+        try:
+            self._prefix = urllib3.util.parse_url(self.url).path or ""
+        except ValueError as error:
+            raise errors.InputError(f"{url!r} is not a URL.") from error
+        self._pool = urllib3.connection_from_url(self.url, headers=headers, timeout=timeout, retries=retry, maxsize=32)
 
     def __enter__(self) -> Self:
         return self
@@ -61,19 +66,19 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        self._http.close()
+        self._pool.close()
 
     def embeddings(self) -> list[dict[str, Any]]:
         """What this team may read."""
-        return self._send("/v1/embeddings").json()["embeddings"]
+        return self._get("/v1/embeddings")["embeddings"]
 
     def embedding(self, ref: str, at: Any = None) -> "RemoteEmbedding":
         """As `Store.embedding`. The handle keeps its version, so the batches of one call never mix versions."""
         when = {} if at is None else {"at": format_instant(instant(at))}
-        return RemoteEmbedding(self, self._send(_path("embeddings", ref), query=when).json(), when)
+        return RemoteEmbedding(self, self._get(f"{_path('embeddings', ref)}?{urlencode(when)}"), when)
 
     def model(self, ref: str) -> "RemoteModel":
-        return RemoteModel(self, self._send(_path("models", ref)).json())
+        return RemoteModel(self, self._get(_path("models", ref)))
 
     def _batches(self, path: str, field: str, items: Any, size: int, rest: dict[str, Any]) -> Iterator[pa.Table]:
         """The reply to each batch of items. One that the server finds too large is halved."""
@@ -86,31 +91,22 @@ class Client:
                 if error.status != 413 or (size := min(size, len(items) - start) // 2) == 0:
                     raise
                 continue
-            yield pa.ipc.open_stream(reply.content).read_all()
+            yield pa.ipc.open_stream(reply).read_all()
             if (start := start + size) >= len(items):
                 return
 
-    def _send(self, path: str, body: bytes | None = None, query: dict[str, str] | None = None) -> httpx.Response:
-        attempt = 0
-        while True:
-            wait = 0.1 * 2**attempt
-            try:
-                reply = self._http.request("GET" if body is None else "POST", path, content=body, params=query or None)
-            except httpx.TransportError as error:
-                if attempt >= self._retries:
-                    cause = f"{type(error).__name__}: {error}"
-                    raise ServerError(
-                        f"No answer from {self._http.base_url} in {attempt + 1} tries ({cause})."
-                    ) from error
-            else:
-                if reply.is_success:
-                    return reply
-                if attempt >= self._retries or reply.status_code not in _RETRIED:
-                    raise _error(reply)
-                if (asked := reply.headers.get("Retry-After", "")).isdecimal():
-                    wait = int(asked)
-            time.sleep(min(wait, _LONGEST_WAIT) * random.uniform(1, 1.25))
-            attempt += 1
+    def _get(self, path: str) -> Any:
+        return orjson.loads(self._send(path))
+
+    def _send(self, path: str, body: bytes | None = None) -> bytes:
+        try:
+            reply = self._pool.urlopen("GET" if body is None else "POST", self._prefix + path, body, redirect=False)
+        except urllib3.exceptions.HTTPError as error:
+            cause = getattr(error, "reason", error)
+            raise ServerError(f"No answer from {self.url} ({type(cause).__name__}: {cause}).") from error
+        if reply.status != 200:
+            raise _error(reply, self.url)
+        return reply.data
 
 
 class RemoteEmbedding:
@@ -219,12 +215,12 @@ def _plain(value: Any) -> Any:
     return list(value)
 
 
-def _error(reply: httpx.Response) -> errors.EmbedbankError:
+def _error(reply: urllib3.BaseHTTPResponse, url: str) -> errors.EmbedbankError:
     """The exception that a local store would have raised, if the reply names one."""
     try:
         problem = reply.json()
         kind, detail = problem["error"], problem["detail"]
     except (ValueError, KeyError, TypeError):
-        return ServerError(f"{reply.url} answered {reply.status_code} {reply.reason_phrase}.", reply.status_code)
+        return ServerError(f"{url} answered {reply.status} {reply.reason}.", reply.status)
     known = {error.__name__: error for error in (errors.InputError, errors.NotFoundError, errors.LeakageError)}
-    return known[kind](detail) if kind in known else ServerError(detail, reply.status_code)
+    return known[kind](detail) if kind in known else ServerError(detail, reply.status)

@@ -1,5 +1,6 @@
 """A real `embedbank serve` on loopback, and the simulated store that most tests here read."""
 
+import asyncio
 import json
 import sys
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ import pandas as pd
 
 import embedbank as eb
 from embedbank.feast_registry import settings
+from embedbank.serving import limits
+from embedbank.serving.app import create_app
 from tests.servers import Server
 
 USERS = 400
@@ -37,6 +40,18 @@ class Api(Server):
     def http(self, key=None):
         headers = {"Authorization": f"Bearer {key}"} if key else {}
         return httpx.Client(base_url=self.url, headers=headers, timeout=600)
+
+
+def in_process(store, key, scenario):
+    """Run `scenario(http)` against the application in this process."""
+
+    async def run():
+        transport = httpx.ASGITransport(create_app(store, limits.Limits()))
+        headers = {"Authorization": f"Bearer {key}"}
+        async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1", headers=headers) as http:
+            await scenario(http)
+
+    asyncio.run(run())
 
 
 class FeastServer(Api):

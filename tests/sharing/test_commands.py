@@ -43,6 +43,7 @@ def test_from_a_file_to_neighbours_and_back(run, store, tmp_path):
     assert run("promote", "user@2", "--dry-run") == []
     assert [one["state"] for one in run("lineage", "user")["versions"]] == ["current", "unpromoted"]
     assert run("promote", "user@2")["version"] == 2
+    assert [(one["name"], one["version"], one["count"]) for one in run("embeddings")] == [("user", 2, 4)]
     assert len(run("export", "user", tmp_path / "user.npy")["files"]) == 2
 
 

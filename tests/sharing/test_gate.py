@@ -1,5 +1,6 @@
 """Models that keep or follow an embedding, and what may be promoted under them."""
 
+import asyncio
 import shutil
 
 import numpy as np
@@ -8,7 +9,8 @@ import pytest
 import embedbank as eb
 from benchmarks.bench_following import CASES, outcomes
 from embedbank.cli import main
-from tests.sharing.served import QUICK_FIT, USERS, build_world, churn_labels
+from embedbank.serving import live
+from tests.sharing.served import QUICK_FIT, USERS, build_world, churn_labels, in_process
 
 ROWS = [{"user_id": user} for user in range(1, 50)]
 RNG = np.random.default_rng(2)
@@ -90,6 +92,21 @@ def test_forcing_rolling_back_and_the_lineage(store, vectors, capsys):
     lineage = store.lineage("user")
     assert [one["state"] for one in lineage["versions"]] == ["released", "current", "unpromoted"]
     assert [event["action"] for event in lineage["log"]][-3:] == ["publish", "promote", "rollback"]
+
+
+def test_a_server_notices_a_model_that_was_deleted_and_fitted_again(store, original):
+    async def scenario(http):
+        store.set_owner("keeper", "growth")
+        for flipped in (False, True):
+            if flipped:
+                labels = churn_labels(original, 300).eval("churned = ~churned")
+                store.delete("model", "keeper")
+                store.fit("keeper", labels, target="churned", features=["user"], owner="growth", **QUICK_FIT)
+                await asyncio.sleep(live.STALE_SECONDS)
+            reply = await http.post("/v1/models/keeper/predict", json={"rows": ROWS})
+            assert reply.json()["predictions"] == store.model("keeper").predict(ROWS).tolist()
+
+    in_process(store, original.keys["growth"], scenario)
 
 
 def test_on_real_tickets_a_retrain_is_safe_and_a_shuffle_is_refused(tmp_path, shared):

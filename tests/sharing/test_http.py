@@ -7,7 +7,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import httpx
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -15,9 +14,8 @@ import pytest
 import embedbank as eb
 from embedbank.neighbours.embedding import Embedding
 from embedbank.serving import limits, live
-from embedbank.serving.app import create_app
 from tests.servers import running, wait_until
-from tests.sharing.served import Api
+from tests.sharing.served import Api, in_process
 
 LOOKUP, NEIGHBOURS = "/v1/embeddings/user/lookup", "/v1/embeddings/user/neighbours"
 
@@ -111,16 +109,6 @@ def test_promotions_under_load_fail_no_request_and_mix_no_versions(store):
             for reader in readers:
                 reader.result()
     assert sum(team["requests"] for team in store.teams()) == len(seen)
-
-
-def in_process(store, key, scenario):
-    async def run():
-        transport = httpx.ASGITransport(create_app(store, limits.Limits()))
-        headers = {"Authorization": f"Bearer {key}"}
-        async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1", headers=headers) as http:
-            await scenario(http)
-
-    asyncio.run(run())
 
 
 def test_stuck_searches_stall_no_lookup_and_no_other_team(world, monkeypatch):

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import embedbank as eb
-from embedbank.neighbours import exact, index
+from embedbank.neighbours import exact, features, index
 from embedbank.neighbours.approximate import ApproximateIndex
 from embedbank.neighbours.index import Index, bitmap
+from embedbank.tables.times import instant
 
 SIZE = 12_000
 
@@ -87,3 +88,18 @@ def test_the_index_is_a_cache(store, monkeypatch):
     assert (neighbours(), len(builds)) == (first, 2)
     shutil.rmtree(store.files.cache)
     assert (neighbours(), len(builds)) == (first, 3)
+
+
+def test_a_kept_filter_follows_new_rows_and_the_clock(store, monkeypatch):
+    store.publish("user", [1, 2, 3], np.eye(3), key="user_id", as_of="2024-01-01")
+    rows = {"user_id": [2, 3], "day": ["2024-01-01", "2024-01-09"], "plan": ["pro", "pro"]}
+    store.add_features("profile", rows, key="user_id", time="day")
+    user = store.embedding("user")
+
+    def pros(day):
+        monkeypatch.setattr(features, "now", lambda: instant(day))
+        return sorted(user.neighbours([1], where={"plan": "pro"}).key)
+
+    assert (pros("2024-01-05"), pros("2024-01-10")) == ([2], [2, 3])
+    store.add_features("profile", {"user_id": [2], "day": ["2024-01-02"], "plan": ["free"]}, mode="append")
+    assert pros("2024-01-10") == [3]

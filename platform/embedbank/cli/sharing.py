@@ -81,6 +81,14 @@ def publish(
 
 
 @app.command(rich_help_panel=PANEL)
+def embeddings(store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False) -> None:
+    """List the embeddings."""
+    from embedbank.lifecycle.lineage import summaries
+
+    show(summaries(open_store(store)), as_json)
+
+
+@app.command(rich_help_panel=PANEL)
 def lookup(
     ref: Ref,
     keys: Annotated[list[str], typer.Argument(help="One key or several.")],

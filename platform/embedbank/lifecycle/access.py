@@ -93,7 +93,7 @@ def set_owner(store: Repository, name: str, team: str, *, kind: Kind | None = No
 
 def owners(db: sa.Connection) -> dict[tuple[str, str], str]:
     """The owner of each kind and name that has one. A model's is the last that a fit named."""
-    found = {}
+    found: dict[tuple[str, str], str] = {}
     for kind, table in _OWNED.items():
         query = sa.select(table.c.name, table.c.owner).where(table.c.owner.is_not(None)).order_by(*table.primary_key)
         found |= {(kind, row.name): row.owner for row in db.execute(query)}

@@ -7,12 +7,14 @@ import sqlalchemy as sa
 
 from embedbank.catalog import schema
 from embedbank.catalog.records import split_ref
-from embedbank.embeddings.releases import head, list_versions, open_release
+from embedbank.embeddings.releases import head, list_embeddings, list_versions, open_release
 from embedbank.embeddings.versions import Version
 from embedbank.lifecycle.usage import read_usage
 from embedbank.storage.repository import Repository
 from embedbank.tables.times import format_instant
 
+LABELS = "labels of "
+"""How a source starts that is no table or embedding."""
 _EVENTS = 50
 
 
@@ -62,6 +64,18 @@ def lineage(store: Repository, ref: str) -> dict[str, Any]:
     }
 
 
+def summaries(store: Repository) -> list[dict[str, Any]]:
+    """Each embedding's newest released version, owner and description."""
+    releases = list_embeddings(store)
+    with store.catalog.read() as db:
+        rows = {row.name: row for row in db.execute(schema.embeddings.select())}
+    return [
+        {"name": one.name, "version": one.newest.number, "key": one.key, "dim": one.dim, "count": one.newest.rows}
+        | {"as_of": as_of_text(one.newest), "owner": rows[one.name].owner, "description": rows[one.name].description}
+        for one in releases
+    ]
+
+
 def as_of_text(version: Version) -> str | None:
     return None if version.as_of is None else format_instant(version.as_of_ns)
 
@@ -75,6 +89,14 @@ def _describe(version: Version, current: int) -> dict[str, Any]:
         "dim": version.dim,
         "space": version.space,
         "method": version.info.get("method"),
-        "sources": version.info.get("sources", []),
+        "sources": _sources(version.info),
         "residual": version.info.get("residual"),
     }
+
+
+def _sources(info: dict[str, Any]) -> list[str]:
+    """Table revisions, the versions that it started from or was rotated onto, and labels."""
+    targets = [f"{LABELS}{target}" for target in info.get("labels", {}).get("target", ())]
+    parents = [info[role] for role in ("init", "aligned_onto") if info.get(role, "draft") != "draft"]
+    model = [f"{LABELS}model {info['model']}"] if "model" in info else []
+    return list(dict.fromkeys([*info.get("sources", ()), *parents, *targets, *model]))

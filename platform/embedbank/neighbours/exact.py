@@ -1,5 +1,8 @@
 """The three metrics, and exact search under them."""
 
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -12,7 +15,6 @@ Positions = NDArray[np.int64]
 
 _BLOCK_VALUES = 1 << 24
 """Numbers that exact search copies at a time: 64 MB."""
-_TILE = 1024
 
 
 class Nearest(NamedTuple):
@@ -91,31 +93,31 @@ class ExactIndex:
         return self._space.prepare(self._space.vectors.take(self._among[start : start + self._rows], axis=0))
 
     def _search_block(self, prepared: Matrix, k: int, start: int) -> Positions:
+        import faiss
+
         block = self._block(start) if self._kept is None else self._kept
-        search = _one_by_one if len(prepared) < 8 else _by_products
-        found = search(prepared, block, k, self._space.metric == "l2")
+        metric = faiss.METRIC_L2 if self._space.metric == "l2" else faiss.METRIC_INNER_PRODUCT
+        with _products_from(8 * self._space.dim):
+            _, found = faiss.knn(prepared, block, k, metric)
         return np.where(found < 0, -1, self._among[start + found])
 
 
-def _one_by_one(queries: Matrix, vectors: Matrix, k: int, l2: bool) -> Positions:
+@functools.cache
+def _usual_threshold() -> int:
     import faiss
 
-    return faiss.knn(queries, vectors, k, faiss.METRIC_L2 if l2 else faiss.METRIC_INNER_PRODUCT)[1]
+    return faiss.cvar.distance_compute_blas_threshold
 
 
-def _by_products(queries: Matrix, vectors: Matrix, k: int, l2: bool) -> Positions:
-    """Matrix products into FAISS's heaps. FAISS turns to them only for thousands of queries; they pay from eight."""
+@contextmanager
+def _products_from(values: int) -> Iterator[None]:
+    """Have FAISS multiply matrices once the queries hold this many values. By itself it waits for thousands of
+    queries, and is three times slower until then. The setting is the process's, so a race costs only speed."""
     import faiss
 
-    halves = np.einsum("ij,ij->i", vectors, vectors) / 2 if l2 else None
-    found = []
-    for first in range(0, len(queries), _TILE):
-        some = queries[first : first + _TILE]
-        best = faiss.ResultHeap(len(some), k, keep_max=True)
-        for start in range(0, len(vectors), _TILE):
-            scores = some @ vectors[start : start + _TILE].T
-            if halves is not None:
-                scores -= halves[start : start + _TILE]
-            best.heaps.addn(scores.shape[1], faiss.swig_ptr(scores), start)
-        found.append(best.I)
-    return np.vstack(found)
+    usual = _usual_threshold()
+    faiss.cvar.distance_compute_blas_threshold = values
+    try:
+        yield
+    finally:
+        faiss.cvar.distance_compute_blas_threshold = usual

@@ -13,6 +13,7 @@ from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError, suggest
 from embedbank.joins.asof import Picked, match
 from embedbank.joins.filters import checked_filter, passing
+from embedbank.joins.snapshot import settled
 from embedbank.neighbours.derived import derived
 from embedbank.neighbours.index import bitmap
 from embedbank.neighbours.results import COLUMNS
@@ -67,7 +68,10 @@ class EntityFeatures:
         return sum(getattr(one.type, "list_size", 1) for one in features)
 
     def allowed(self, where: Mapping[str, Any], version: Version) -> bytes:
-        """The bitmap of the entities that meet every condition. One for "now" is kept for the rest of the second."""
+        """The bitmap of the entities that meet every condition.
+
+        It is kept until a table changes. If rows may yet expire or become known, one for "now" lasts out the second.
+        """
         if not isinstance(where, Mapping):
             raise InputError(f"where must map features to conditions, such as {{'plan': 'pro'}}; got {where!r:.80}.")
         tests = [
@@ -83,7 +87,9 @@ class EntityFeatures:
                     mask &= passed
             return bitmap(mask)
 
-        when = ("now", now() // SECOND) if self._at is None else self._at
+        time = now() if self._at is None else self._at
+        changing = not all(settled(self._store, table, (self._key,), time) for table, _ in tests)
+        when = changing and (("now", time // SECOND) if self._at is None else ("at", time))
         return derived(version, (repr([(table.digest, table.ref, test) for table, test in tests]), when), evaluate)
 
     @cached_property

@@ -45,8 +45,10 @@ def create_app(store: Repository, settings: limits.Limits) -> ASGIApp:
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         with resources:
             saving = asyncio.create_task(_keep_saving(meter))
+            warming = asyncio.create_task(asyncio.to_thread(predictions.warm_up, store))
             yield
             saving.cancel()
+            warming.cancel()
             _save(meter)
 
     app = _Api(

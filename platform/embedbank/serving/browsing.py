@@ -8,10 +8,9 @@ import sqlalchemy as sa
 from fastapi import Query, Response
 
 from embedbank.catalog import schema
-from embedbank.embeddings.releases import open_release
 from embedbank.lifecycle.access import Team
 from embedbank.lifecycle.diff import Diff, compare
-from embedbank.lifecycle.lineage import as_of_text, lineage
+from embedbank.lifecycle.lineage import LABELS, as_of_text, lineage, summaries
 from embedbank.neighbours.derived import derived
 from embedbank.neighbours.embedding import Embedding
 from embedbank.neighbours.projection import Projection
@@ -32,8 +31,8 @@ async def embeddings(call: Caller) -> Response:
     """The embeddings that this team may read, and the vector columns of its tables."""
     store = call.live.store
 
-    def summaries() -> list[dict[str, Any]]:
-        found = [_summary(call, Embedding(store, open_release(store, name))) for name in call.team.names("embedding")]
+    def listing() -> list[dict[str, Any]]:
+        found = [one for one in summaries(store) if call.team.may_read("embedding", one["name"])]
         for table, about in _tables(call):
             vectors = [field for field in table.schema if is_vector(field.type)]
             for field in vectors if len(table.definition.keys) == 1 else ():
@@ -41,7 +40,7 @@ async def embeddings(call: Caller) -> Response:
                 found.append({"name": f"{table.name}:{field.name}", "version": None} | shape | about)
         return found
 
-    return json_reply({"team": call.team.name, "embeddings": await call.live.work(call.team, summaries)})
+    return json_reply({"team": call.team.name, "embeddings": await call.live.work(call.team, listing)})
 
 
 @router.get("/v1/embeddings/{ref}", response_model=Description)
@@ -129,6 +128,8 @@ def _summary(call: Call, embedding: Embedding) -> dict[str, Any]:
 
 def _visible(history: dict[str, Any], team: Team) -> dict[str, Any]:
     def readable(ref: str, *kinds: str) -> bool:
+        if ref.startswith(LABELS):
+            return history["owner"] == team.name
         return any(team.may_read(kind, re.split("[@:]", ref)[0]) for kind in kinds)
 
     return {

@@ -1,18 +1,24 @@
 """The routes of models. A grant of a model lets a team predict, and shows nothing of what the model reads."""
 
+from contextlib import suppress
 from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
+import sqlalchemy as sa
 from fastapi import Path, Response
 
+from embedbank.catalog import schema
 from embedbank.catalog.records import split_ref
 from embedbank.embeddings.versions import to_vector_column
+from embedbank.errors import EmbedbankError, LeakageError, NotFoundError
+from embedbank.lifecycle.access import teams_by_key_hash
 from embedbank.models import Model, open_model
 from embedbank.serving.guard import Call
 from embedbank.serving.replies import arrow_reply, json_reply
 from embedbank.serving.routing import ALSO_ARROW, Caller, closed_router
 from embedbank.serving.schemas import PredictReply, PredictRequest
+from embedbank.storage.repository import Repository
 
 router = closed_router()
 Ref = Annotated[str, Path(max_length=512, description="`churn` or `churn@2`.", examples=["churn"])]
@@ -39,7 +45,12 @@ async def predict(call: Caller, name: Ref, body: PredictRequest) -> Response:
 
     def answer() -> Response:
         about = {"name": opened.name, "version": opened.number, "classes": opened.classes}
-        predictions = np.ascontiguousarray(opened.predict(body.rows))
+        try:
+            predictions = np.ascontiguousarray(opened.predict(body.rows))
+        except LeakageError as error:
+            raise LeakageError(f"Some rows are from before a version that {opened.ref} reads was made.") from error
+        except NotFoundError as error:
+            raise NotFoundError(f"Something that {opened.ref} reads was removed. Tell its owner.") from error
         if call.wants_arrow:
             column = predictions if predictions.ndim == 1 else to_vector_column(predictions)
             return arrow_reply(pa.table({"prediction": column}), about)
@@ -48,13 +59,25 @@ async def predict(call: Caller, name: Ref, body: PredictRequest) -> Response:
     return await call.live.work(call.team, answer)
 
 
-async def _opened(call: Call, ref: str) -> Model:
-    def load() -> Model:
-        """A version that is loaded already stays so when the catalog changes."""
-        model = open_model(call.live.store, ref)
-        return call.live.store.remember(("model", model.ref), lambda: model)
+def warm_up(store: Repository) -> None:
+    """Have each model that some team may use predict one blank row, which loads the libraries that it needs."""
+    with suppress(EmbedbankError):
+        for name in {name for team in teams_by_key_hash(store).values() for name in team.names("model")}:
+            model = _load(store, name)
+            model.predict([{column: None for column in model.inputs if column != model.time}])
 
-    return await call.open(ref, load, variant="model")
+
+async def _opened(call: Call, ref: str) -> Model:
+    return await call.open(ref, lambda: _load(call.live.store, ref), variant="model")
+
+
+def _load(store: Repository, ref: str) -> Model:
+    """A version that is loaded stays so when the catalog changes, unless its name was deleted and used again."""
+    with store.catalog.read() as db:
+        models = schema.models.c
+        since = db.scalar(sa.select(sa.func.min(models.created_at)).where(models.name == split_ref(ref)[0]))
+    model = open_model(store, ref)
+    return store.remember(("model", model.ref, since), lambda: model)
 
 
 def _about(model: Model) -> dict[str, Any]:

@@ -37,7 +37,7 @@ class NeighboursRequest(_Request):
     metric: Metric = "cosine"
     at: At = None
     where: dict[Name, Any] | None = Field(
-        None, max_length=20, description='Features that neighbours must have: {"plan": "pro", "minutes": {">": 60}}.'
+        None, max_length=20, description='Features that neighbours must have: `{"plan": "pro", "age": {">": 60}}`.'
     )
     show: list[Name] = Field([], max_length=limits.FEATURES, description="Features to give with each neighbour.")
     exact: bool = Field(False, description="Compare with every vector, however many there are.")

@@ -4,6 +4,9 @@ import { $, el, table } from "./dom.js";
 const spec = await (await fetch("openapi.json")).json();
 const resolve = (schema) => (schema.$ref ? spec.components.schemas[schema.$ref.split("/").pop()] : schema);
 
+/** Text in which backticks mark code. */
+const prose = (text = "", tag = "span") => el(tag, {}, ...text.split("`").map((part, at) => (at % 2 ? el("code", {}, part) : part)));
+
 function typeOf(schema) {
   if (schema.$ref) return schema.$ref.split("/").pop();
   if (schema.enum) return schema.enum.join(" | ");
@@ -17,23 +20,23 @@ function fields(title, content) {
   const rows = Object.entries(schema.properties).map(([name, field]) => [
     el("code", {}, name),
     typeOf(field),
-    schema.required?.includes(name) ? "required" : JSON.stringify(field.default ?? null),
-    field.description ?? "",
+    title === "reply" ? "" : schema.required?.includes(name) ? "required" : JSON.stringify(field.default ?? null),
+    prose(field.description),
   ]);
-  return [table([title, "type", "default", ""], rows)];
+  return [table([title, "type", title === "reply" ? "" : "default", ""], rows)];
 }
 
-$("docs").append(el("h1", {}, spec.info.title), el("p", {}, spec.info.description));
+$("docs").append(el("h1", {}, spec.info.title), prose(spec.info.description, "p"));
 for (const [path, methods] of Object.entries(spec.paths)) {
   for (const [method, operation] of Object.entries(methods)) {
-    const query = (operation.parameters ?? []).map((one) => [el("code", {}, one.name), one.in, one.description ?? ""]);
+    const query = (operation.parameters ?? []).map((one) => [el("code", {}, one.name), one.in, "", prose(one.description)]);
     $("docs").append(
       el(
         "section",
         { className: "card" },
         el("h2", {}, el("code", {}, `${method.toUpperCase()} ${path}`)),
-        el("p", {}, operation.description ?? ""),
-        query.length ? table(["parameter", "in", ""], query) : null,
+        prose(operation.description, "p"),
+        query.length ? table(["parameter", "in", "", ""], query) : null,
         ...fields("request", operation.requestBody?.content),
         ...fields("reply", operation.responses["200"].content),
       ),
