@@ -48,6 +48,7 @@ SAVED_AS = {
     "tabs": PLAIN.replace(",", "\t"),
     "padded": PLAIN.replace(",", " | "),
     "title and empty rows": "Usage report,,,\nExported,2024-02-01,,\n\n" + PLAIN + ",,,\n \n",
+    "comments": "# Usage, by day\n# Exported, by, hand, today\n" + PLAIN,
     "Excel's hint": "sep=;\n" + PLAIN.replace(",", ";"),
     "trailing separators": PLAIN.replace("\n", ",\n"),
     "header case": PLAIN.replace("user_id,at", "User ID , AT"),
@@ -127,6 +128,7 @@ def test_ids_keep_every_digit(saved, cells, expected):
         (["0", "1", "2", "3+"] * 5, ["0", "1", "2", "3+"] * 5),
         (['"[0.5, 1]"', "[]", ""], [[0.5, 1], [], None]),
         (["", ""], [None, None]),
+        (["NA", "None"], ["NA", "None"]),
     ],
 )
 def test_other_columns(saved, cells, expected):
@@ -202,6 +204,23 @@ def test_a_cut_off_archive_is_refused(saved):
             read(saved(packed[:cut], "a.csv.gz"), types={"at": "text"})
 
 
+def test_a_later_file_is_read_like_the_first(saved):
+    first = read(saved("id,version,n\nA1,beta,1\n"), ids=["id"])
+    later = read(saved("id,Version,N\n7.0,1.10,2\n"), ids=["id"], like=first.schema)
+    assert later.to_pylist() == [{"id": "7.0", "version": "1.10", "n": 2}]
+
+
+def test_data_is_not_taken_for_the_header(saved):
+    assert read(saved("# a, b, c\na,b,\n1,2,x\n3,4,y\n")).to_pydict() == {
+        "a": [1, 3],
+        "b": [2, 4],
+        "column_3": ["x", "y"],
+    }
+    assert read(saved("Sales\nland,2023,2024\nFR,1,2\n")).column_names == ["land", "2023", "2024"]
+    with pytest.raises(InputError, match="line 2: the header has 2 cells"):
+        read(saved("a,b\n1,2,3\n4,5,6\n"))
+
+
 def test_an_entity_called_total_is_kept(saved):
     assert read(saved("firm,staff\nBP,5\nShell,6\nTotal,7\n"))["firm"].to_pylist() == ["BP", "Shell", "Total"]
 
@@ -229,12 +248,16 @@ def test_a_glob_is_one_table(saved, tmp_path):
 
 
 def test_json_lines(saved):
-    rows = [{"id": 2**64 + 1, "at": "2024-01-02T00:00:00.000000900Z", "v": [0.5]}, {"id": "007", "late": 2**53 + 1}]
+    rows = [
+        {"id": 2**64 + 1, "at": "2024-01-02T00:00:00.000000900Z", "v": [0.5]},
+        {"id": "007", "seen": ["007", 7], "late": 2**53 + 1},
+    ]
     table = read(saved("\ufeff" + "\r\n".join(map(json.dumps, rows)), "a.jsonl"), ids=["id"], times=["at"])
     assert table["at"][0].value % 1000 == 900
     assert table.drop_columns("at").to_pydict() == {
         "id": [str(2**64 + 1), "007"],
         "v": [[0.5], None],
+        "seen": [None, ["007", "7"]],
         "late": [None, 2**53 + 1],
     }
     with pytest.raises(InputError, match="a.jsonl must hold one JSON object a line"):

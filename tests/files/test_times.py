@@ -68,6 +68,7 @@ def test_other_numbers_as_times():
 def test_nanoseconds_survive():
     late = pd.Timestamp(D2 + 900)
     assert instant(late) == instant(format_instant(D2 + 900)) == D2 + 900
+    assert parsed(["02/01/2024 .000000900", ""], time_format="%d/%m/%Y .%n") == [D2 + 900, None]
     assert parsed([late, pd.NaT, date(2024, 1, 2)]) == [D2 + 900, None, D2]
 
 

@@ -1,6 +1,7 @@
 """Python, NumPy and pandas columns as Arrow arrays, with no value changed on the way."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import date
 from typing import Any
 
@@ -41,12 +42,11 @@ def _iso(value: Any) -> Any:
 
 def _mixed(values: list[Any], where: str, error: Exception) -> pa.Array:
     """Identifiers that no one Arrow type holds (integers beside text, or beyond 64 bits) become text."""
-    others = [value for value in values if not isinstance(value, str | int | np.integer)]
-    try:
-        if pa.array(others, from_pandas=True).null_count == len(others):
-            return pa.array([str(v) if isinstance(v, int | np.integer) else v for v in values], from_pandas=True)
-    except _REFUSALS:
-        pass
+    with suppress(*_REFUSALS):
+        return pa.array(values, from_pandas=True)  # It was only the container that Arrow lacked, such as a sparse one.
+    whole = [isinstance(value, int | np.integer) and not isinstance(value, bool) for value in values]
+    with suppress(*_REFUSALS):
+        return pa.array([str(v) if w else v for v, w in zip(values, whole, strict=True)], pa.string(), from_pandas=True)
     row = first_refused(lambda part: pa.array(part, from_pandas=True), values)
     raise InputError(
         f"In {where}, row {row + 1}: {values[row]!r:.80} does not fit the column's other values ({error}). "
@@ -72,13 +72,15 @@ def is_text(kind: pa.DataType) -> bool:
 
 
 def plain(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """The column in the types that the rest of embedbank handles: no dictionaries, views or decimals."""
+    """The column in the types that the rest of embedbank handles: no dictionaries, views, UUIDs or decimals."""
     kind = values.type
     if pa.types.is_dictionary(kind):
         inner = pa.large_string() if pa.types.is_string_view(kind.value_type) else kind.value_type
         return plain(values.cast(pa.dictionary(kind.index_type, inner)).cast(inner))
     if pa.types.is_string_view(kind):
         return values.cast(pa.large_string())
+    if kind == pa.uuid():
+        return pa.array([value and str(value) for value in values.to_pylist()], pa.string())
     if pa.types.is_decimal(kind):
         return values.cast(pa.int64() if kind.scale == 0 else pa.float64())
     if isinstance(kind, pa.ListType | pa.LargeListType) and pa.types.is_string_view(kind.value_type):

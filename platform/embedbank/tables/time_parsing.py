@@ -41,11 +41,13 @@ def parse_column(values: Any, where: str, timezone: str | None, time_format: str
     values = plain(as_array(values, where, times=True))
     if isinstance(values, pa.ChunkedArray):
         values = values.combine_chunks()
+    if is_text(values.type) and pc.min(pc.binary_length(values)).as_py() == 0:
+        values = pc.if_else(pc.equal(values, ""), None, values)
     if values.null_count == len(values):
         return pa.nulls(len(values), TIMESTAMP)
     if pa.types.is_temporal(values.type):
         candidates: list[Reading] = [partial(_typed, timezone=timezone)]
-    elif time_format in UNITS and not is_text(values.type):
+    elif time_format in UNITS and (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
         candidates = [partial(_counted, unit=time_format, timezone=timezone)]
     elif is_text(values.type) or (pa.types.is_integer(values.type) and time_format):
         values = values if is_text(values.type) else values.cast(pa.string())
@@ -109,7 +111,7 @@ def order_of(reading: Reading) -> str | None:
 
 
 def not_a_time(value: object, time_format: str | None) -> str:
-    if isinstance(value, int | float) or re.fullmatch(r"-?[\d.]+", str(value)):
+    if type(value) in (int, float) or re.fullmatch(r"-?[\d.]+", str(value)):
         return (
             f"{value!r} is a number, not a time. Give time_format: 's', 'ms', 'us' or 'ns' for a count since 1970, "
             "'excel' for a spreadsheet's day number, or a format such as '%Y%m%d'."
@@ -167,7 +169,7 @@ def _formatted(text: pa.Array, time_format: str, timezone: str | None) -> pa.Arr
     with calculator().cursor() as db:
         db.register("texts", pa.table({"text": encoded.dictionary}))
         try:
-            query = "SELECT epoch_us(try_strptime(trim(text), ?)) FROM texts"
+            query = "SELECT try(epoch_ns(try_strptime(trim(text), ?))) FROM texts"
             counts = db.execute(query, [time_format]).to_arrow_table()[0].combine_chunks()
         except duckdb.Error as error:
             raise InputError(
@@ -176,7 +178,7 @@ def _formatted(text: pa.Array, time_format: str, timezone: str | None) -> pa.Arr
     if counts.null_count:
         raise ValueError
     zoned = "%z" in time_format.lower()
-    return _typed(counts.view(pa.timestamp("us", "UTC" if zoned else None)), timezone).take(encoded.indices)
+    return _typed(counts.view(TIMESTAMP if zoned else _NAIVE), timezone).take(encoded.indices)
 
 
 def _spelled(text: pa.Array, order: str, timezone: str | None, certain: bool) -> pa.Array:

@@ -20,14 +20,17 @@ def read(
     maybe_ids: Sequence[str] = (),
     times: Sequence[str] = (),
     timezone: str | None = None,
+    like: pa.Schema | None = None,
     **options: Unpack[ReadOptions],
 ) -> pa.Table:
     """All of `data` as one table.
 
     The columns in `ids` and `times` must exist. Times come back as timestamp[ns, UTC]. IDs in text files, those in
     `maybe_ids` too, come back as int64 if every one is a plain integer, else as text; other sources keep their types.
+    `like` is the schema of earlier data that this goes with: its columns are spelled as there, and in text files its
+    text columns stay text even if this file holds only digits.
     """
-    tables = list(_tables(data, Request(ids, maybe_ids, times, timezone, options), whole=True))
+    tables = list(_tables(data, Request(ids, maybe_ids, times, timezone, options, like), whole=True))
     return tables[0] if len(tables) == 1 else pa.concat_tables(tables)
 
 
@@ -38,10 +41,11 @@ def read_batches(
     maybe_ids: Sequence[str] = (),
     times: Sequence[str] = (),
     timezone: str | None = None,
+    like: pa.Schema | None = None,
     **options: Unpack[ReadOptions],
 ) -> Iterator[pa.Table]:
     """What `read` gives, in bounded memory: at least one table, and all with one schema."""
-    for table in _tables(data, Request(ids, maybe_ids, times, timezone, options), whole=False):
+    for table in _tables(data, Request(ids, maybe_ids, times, timezone, options, like), whole=False):
         for start in range(0, max(len(table), 1), BATCH_ROWS):
             yield table.slice(start, BATCH_ROWS)
 

@@ -183,7 +183,7 @@ class JsonLines:
         with self._errors(), connect() as db:
             query = "DESCRIBE FROM read_json(?, records = true, sample_size = -1, map_inference_threshold = -1)"
             described = db.execute(query, [str(self.path)]).fetchall()
-        self.types = {name: kind if kind.endswith(("]", ")")) else "VARCHAR" for name, kind, *_ in described}
+        self.types = {name: _json_type(kind) for name, kind, *_ in described}
         self.names = list(self.types)
 
     def batches(self) -> Iterator[list[pa.Array]]:
@@ -198,6 +198,14 @@ class JsonLines:
         except (duckdb.Error, OSError) as error:
             cause = str(error).splitlines()[0].replace(str(self.path), self.holder)
             raise InputError(f"{self.holder} must hold one JSON object a line. {cause}") from error
+
+
+def _json_type(guessed: str) -> str:
+    """Of DuckDB's guesses only objects and lists of numbers or booleans stand: a list of IDs is not one of dates."""
+    item, bracket, depth = guessed.partition("[")
+    if guessed.startswith("STRUCT") or (bracket and item in ("BIGINT", "DOUBLE", "BOOLEAN")):
+        return guessed
+    return f"VARCHAR{bracket}{depth}"
 
 
 def _fetch(query: str, **parameters: object) -> Iterator[list[pa.Array]]:

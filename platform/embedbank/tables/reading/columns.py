@@ -22,6 +22,7 @@ _MARKERS = pa.array(
 )
 _SAMPLE = 64
 _MOST_STRAYS = 3
+_CODE = re.compile(r"[0-9]+$|9999-")  # no mistake: 007, or the date that stands for "no end"
 # What a number, a boolean, a list or a time may start like. A column of other text needs no closer look.
 _TYPED = re.compile(
     r"(?i)[^\w]*\d+(?!\d| - [a-z])|[^\w]*inf|\[|(true|false)$"
@@ -45,13 +46,14 @@ class Column:
         self.name = name
         self.request = request
         self.candidates = candidates(name, request)
-        self.declared = request.is_time(name) or request.is_id(name) or name in request.types
+        self.declared = request.is_time(name) or request.is_id(name) or name in request.types or request.was_text(name)
         self.restart()
 
     def restart(self) -> None:
         self.settled = True  # every batch so far was converted by the present reading
         self._rows = 0
         self._values = 0
+        self._markers = 0
         self.total = 0.0
         self._doubts: dict[Candidate, str | None] = {}  # rivals that read a value differently, with the refusal
         self._strays: Counter[str] | None = None if self.declared else Counter()
@@ -62,8 +64,9 @@ class Column:
     def convert(self, cells: pa.Array, place: Place) -> pa.Array:
         text = self._cleaned(cells)
         bare = _without(text, _MARKERS) if values.might_hold_markers(text) else text
-        first_values = self.empty
+        first_values = self._values == 0
         self._values += len(bare) - bare.null_count
+        self._markers += bare.null_count - text.null_count
         sample = bare[:4096].drop_null()[:_SAMPLE] if bare[:4096].null_count < 4096 else bare.drop_null()[:_SAMPLE]
         if (
             first_values
@@ -119,6 +122,8 @@ class Column:
             self.candidates = [c for c in self.candidates if c.kind != best.kind or c.convention in agreed]
         elif best.kind == "id" and best.convention and not agreed:
             self.candidates.pop(0)
+        elif self._markers and not self._values and self.candidates[-1].kind == "text":
+            del self.candidates[:-1]  # With no number beside it, NA may well be Namibia.
         self.settled &= self.candidates[0] is best
 
     def finish(self) -> None:
@@ -131,7 +136,7 @@ class Column:
 
     @property
     def empty(self) -> bool:
-        return self._values == 0
+        return self._values + self._markers == 0
 
     def _cleaned(self, cells: pa.Array) -> pa.Array:
         text = _without(pc.utf8_trim_whitespace(cells), pa.array([""])) if values.might_be_padded(cells) else cells
@@ -191,7 +196,7 @@ class Column:
                 f"{self._at(place, position)}: {value!r:.80} is not a {self._majority.kind} like the other values. "
                 f"Correct it, list it in null_values, or give types={{{self.name!r}: 'text'}}."
             )
-        if len(self._strays) > _MOST_STRAYS or any(value.isdigit() or value[:4] == "9999" for value in self._strays):
+        if len(self._strays) > _MOST_STRAYS or any(_CODE.match(value) for value in self._strays):
             self._strays = None
 
 

@@ -35,18 +35,12 @@ def query_tables(url: str, request: Request, *, whole: bool) -> Iterator[pa.Tabl
                 names = list(result.keys())
                 while (rows := result.fetchmany(_FETCH_ROWS)) or not spool.schemas:
                     columns = zip(names, zip(*rows, strict=True) if rows else [()] * len(names), strict=True)
-                    arrays = [as_array(_storable(values), f"column {name!r}") for name, values in columns]
+                    arrays = [as_array(values, f"column {name!r}") for name, values in columns]
                     spool.add(conform(pa.table(arrays, names), request, "the query's result"))
             yield from spool.drain()
     except (sqlalchemy.exc.SQLAlchemyError, ImportError, pa.ArrowException) as error:
         cause = str(getattr(error, "orig", error)).strip()
         raise InputError(f"{holder} could not answer the query: {cause}") from error
-
-
-def _storable(values: tuple[object, ...]) -> list[object]:
-    from uuid import UUID
-
-    return [str(value) if isinstance(value, UUID) else value for value in values]
 
 
 def select(sql: str, tables: Mapping[str, pa.Table]) -> pa.Table:

@@ -1,10 +1,13 @@
 """Finding the header among the first rows of a sheet or a delimited file."""
 
+import re
 from collections.abc import Sequence
 from statistics import median_low
 
 from embedbank.errors import InputError
 from embedbank.tables.reading.options import Request
+
+_NUMBER = re.compile(r" *-?\d[\d.,]* *")
 
 
 def rows_to_search(request: Request) -> int:
@@ -19,12 +22,19 @@ def header_position(rows: Sequence[Sequence[str]], request: Request, holder: str
         raise InputError(f"{holder} is empty. It needs a header row at least.")
     if given is not None:
         return next(position for position in range(given, len(rows)) if filled[position])
-    most = max(map(len, filled))
-    wide = [position for position, cells in enumerate(filled) if len(cells) > most / 2]
-    width = median_low(filled[position][-1] for position in wide)
-    spanning = [position for position in wide if filled[position][-1] >= width]
-    named = (position for position, row in enumerate(rows) if len(filled[position]) > 1 and request.is_header(row))
-    return next(named, spanning[0])
+    named = [position for position, row in enumerate(rows) if request.is_header(row)]
+    if named:
+        return max(named, key=lambda position: len(filled[position]) > 1)  # a title may be a column's name
+    shown = [p for p, cells in enumerate(filled) if cells and not rows[p][0].startswith("# ")]
+    most = max((len(filled[position]) for position in shown), default=0)
+    wide = [position for position in shown if len(filled[position]) > most / 2] or [0]
+    width = median_low(max(filled[position], default=0) for position in wide)
+    first = next(position for position in wide if max(filled[position], default=0) >= width)
+    # A row with numbers, right below one that could name some of them, is data under a short header.
+    numbers = [_NUMBER.fullmatch(rows[first][cell]) is not None for cell in filled[first]]
+    if first - 1 in shown and (all(numbers) or (any(numbers) and len(filled[first - 1]) > 1)):
+        return first - 1
+    return first
 
 
 def column_names(header: Sequence[str]) -> list[str]:

@@ -4,7 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypedDict
 
+import pyarrow as pa
+
 from embedbank.errors import InputError, check_choice, check_columns, suggest
+from embedbank.tables.arrays import is_text
 
 TYPES = ("text", "integer", "float", "boolean", "time")
 
@@ -33,6 +36,7 @@ class Request:
     times: Sequence[str]
     timezone: str | None
     options: ReadOptions
+    like: pa.Schema | None = None
     types_optional: bool = False  # `types` serves several sources, so a source may lack its columns
 
     def __post_init__(self) -> None:
@@ -45,6 +49,9 @@ class Request:
         for column, kind in self.types.items():
             check_choice(f"The type of {column!r}", kind, TYPES)
         check_choice("decimal", self.options.get("decimal") or ".", (".", ","))
+        skip_rows = self.options.get("skip_rows") or 0
+        if not isinstance(skip_rows, int) or skip_rows < 0:
+            raise InputError(f"skip_rows must be a whole number from 0; got {skip_rows!r}.")
         time_format = self.options.get("time_format")
         if time_format is not None and "%" not in time_format:
             check_choice("A time_format without %", time_format, ("s", "ms", "us", "ns", "excel"))
@@ -55,8 +62,8 @@ class Request:
 
     @property
     def null_values(self) -> list[str]:
-        given = self.options.get("null_values") or []
-        return [given] if isinstance(given, str) else [str(value) for value in given]
+        given = self.options.get("null_values")
+        return [] if given is None else list(map(str, [given] if isinstance(given, str | int | float) else given))
 
     def is_time(self, column: str) -> bool:
         return column in self.times or self.types.get(column) == "time"
@@ -64,22 +71,25 @@ class Request:
     def is_id(self, column: str) -> bool:
         return column in self.ids or column in self.maybe_ids
 
+    def was_text(self, column: str) -> bool:
+        return self.like is not None and column in self.like.names and is_text(self.like.field(column).type)
+
     def is_header(self, cells: Sequence[str]) -> bool:
         wanted = {_folded(name) for name in (*self.ids, *self.times)}
         return bool(wanted) and wanted <= set(map(_folded, cells))
 
     def names(self, found: list[str], holder: str) -> list[str]:
-        """The columns' names, with wanted ones that differ only in letter case or padding spelled as wanted."""
+        """The columns' names, with wanted ones that differ only in letter case, spaces or `_` spelled as wanted."""
         if len(set(found)) < len(found):
             twice = next(name for name in found if found.count(name) > 1)
             raise InputError(f"There are two columns named {twice!r} in {holder}. Rename or drop one.")
         required = [*self.ids, *self.times, *(() if self.types_optional else self.types)]
-        absent = {_folded(name): name for name in (*required, *self.maybe_ids) if name not in found}
-        if absent:
-            found = [name if name in required else absent.pop(_folded(name), name) for name in found]
+        wanted = [*required, *self.maybe_ids, *(self.like.names if self.like else ())]
+        if absent := {_folded(name): name for name in wanted if name not in found}:
+            found = [name if name in wanted else absent.pop(_folded(name), name) for name in found]
             check_columns(required, found, holder)
         return found
 
 
 def _folded(name: str) -> str:
-    return "_".join(str(name).casefold().split())
+    return "".join(str(name).casefold().replace("_", " ").split())

@@ -43,6 +43,8 @@ def candidates(name: str, request: Request) -> list[Candidate]:
             return [Candidate(values.padded_integers, "number"), *integers]
         case "float":
             return [*plain_floats, *floats, Candidate(partial(pc.cast, target_type=pa.float64()), "other")]
+    if request.was_text(name):
+        return [Candidate(values.text_ids, "text") if request.is_id(name) else text]
     if request.is_id(name):
         return [
             Candidate(values.integer_ids, "id"),
