@@ -1,11 +1,10 @@
 """Reading a CSV file of simulated events: an ID, a time, six numbers and a category.
 
 Each reader gives a typed table with its times parsed, from a warm page cache; the best of three runs counts. embedbank
-also judges every value before it settles a column's type. Memory is the peak of a fresh process that streams the file.
+also judges every value before it settles a column's type. The heap is that of a fresh process that streams the file.
 """
 
 import json
-import re
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -16,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from benchmarks.harness import Figure, best_of, in_process
+from benchmarks.harness import Figure, best_of, in_process, watch_heap
 from embedbank.tables.reading import read, read_batches
 
 DAY_FIRST = "%d/%m/%Y %H:%M"
@@ -66,11 +65,12 @@ def run(scale: float) -> Iterator[Figure]:
         yield from compare("CSV with ISO times", write_events(path, rows, "%Y-%m-%d %H:%M:%S"), None)
         for repeats in (3, 10):
             write_events(path, rows, "%Y-%m-%d %H:%M:%S", repeats)
-            case = f"Peak memory streaming a CSV of {path.stat().st_size / 1e6:,.0f} MB"
+            case = f"Peak heap streaming a CSV of {path.stat().st_size / 1e6:,.0f} MB"
             yield Figure(case, in_process("benchmarks.bench_files", path), unit="MB")
 
 
 if __name__ == "__main__":
+    peak = watch_heap()
     for _ in read_batches(sys.argv[1], ids=["user_id"], times=["time"]):
         pass
-    print(json.dumps(int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024))
+    print(json.dumps(peak() / 1e6))

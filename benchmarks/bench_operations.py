@@ -1,11 +1,10 @@
 """What an entity costs, for sizing a deployment: one version of simulated 32-dimension vectors with integer keys.
 
-Each step runs in a fresh process, at two sizes to show how it grows. Memory is the process's peak, less what it held
-before the step; it counts the pages of mapped files. Files are in the page cache, so a slow disk adds to the times.
+Each step runs in a fresh process, at two sizes to show how it grows. Memory is the peak of the heap, less what it held
+before the step. Files are in the page cache, so a slow disk adds to the times.
 """
 
 import json
-import re
 import sys
 import tempfile
 import time
@@ -15,13 +14,9 @@ from pathlib import Path
 import numpy as np
 
 import embedbank as eb
-from benchmarks.harness import Figure, in_process
+from benchmarks.harness import Figure, in_process, watch_heap
 
 DIM = 32
-
-
-def memory(field: str) -> int:
-    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
 def measure(step: str, folder: Path, entities: int) -> tuple[float, int]:
@@ -35,9 +30,10 @@ def measure(step: str, folder: Path, entities: int) -> tuple[float, int]:
         "verify": store.verify,
         "backup": lambda: store.backup(folder / "backup"),
     }[step]
-    before, start = memory("VmRSS"), time.perf_counter()
+    peak = watch_heap()
+    before, start = peak(), time.perf_counter()
     call()
-    return time.perf_counter() - start, memory("VmHWM") - before
+    return time.perf_counter() - start, peak() - before
 
 
 def run(scale: float) -> Iterator[Figure]:
