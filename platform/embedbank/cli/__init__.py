@@ -1,5 +1,7 @@
 """The `embedbank` command. Each command opens a store, calls one method and prints the result."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -28,6 +30,9 @@ def _start(context: typer.Context) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if arguments is None:  # The process is ours. Looking for cycles among fresh imports is a fifth of a short run.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="embedbank")
     except EmbedbankError as error:

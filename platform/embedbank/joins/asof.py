@@ -103,33 +103,46 @@ def earlier_by(times: NDArray[np.int64], length: int) -> NDArray[np.int64]:
 
 def match(table: Table, by: tuple[str, ...], keys: list[pa.Array], times: NDArray[np.int64]) -> Match:
     """For each key and time, the row with the newest time among those known by then."""
-    ttl, count = table.definition.ttl, len(times)
+    ttl, all_runs = table.definition.ttl, [segment.runs(by) for segment in table.segments]
     if table.definition.time is None:
-        times = np.zeros(count, np.int64)
-    winner, rows = np.full(count, -1, np.int32), np.zeros(count, np.int64)
-    newest, known = np.full((2, count), STATIC) if len(table.segments) > 1 else (rows, rows)
-    for number, segment in enumerate(table.segments):
-        runs = segment.runs(by)
+        times = np.zeros(len(times), np.int64)
+    if len(all_runs) == 1 and (runs := all_runs[0]).starts[-1]:
         positions = _positions(runs, keys, times)
-        if len(table.segments) > 1:
-            hits = np.flatnonzero(positions >= 0)
-            at, since = runs.times.take(positions[hits]), runs.known.take(positions[hits])
-            wins = (at > newest[hits]) | ((at == newest[hits]) & (since >= known[hits]))
-            hits = hits[wins]
-            winner[hits], rows[hits], newest[hits], known[hits] = (
-                number,
-                runs.rows(positions[hits]),
-                at[wins],
-                since[wins],
-            )
-        elif runs.starts[-1]:
-            winner, rows = (positions >= 0).astype(np.int32) - 1, runs.rows(positions)
-            newest = rows if ttl is None else runs.times.take(positions)
+        winner, rows = (positions >= 0).astype(np.int32) - 1, runs.rows(positions)
+        newest = times if ttl is None else runs.times.take(positions)
+    else:
+        winner, rows, newest = _best_of(all_runs, keys, times)
     found = matched = winner >= 0
     if ttl is not None:
         found = matched & (newest >= earlier_by(times, ttl))
     expired = int(np.count_nonzero(matched) - np.count_nonzero(found))
     return Match(_pick(table.segments, winner, rows, found), found, expired)
+
+
+def _best_of(all_runs: list[Runs], keys: list[pa.Array], times: Indices) -> tuple[NDArray[np.int32], Indices, Indices]:
+    """Each label's best segment or -1, its row there, and that row's time.
+
+    The last added segment goes first and keeps its ties. A segment is asked only about the labels whose answer it
+    could improve, which are few where rows are appended in order of time.
+    """
+    winner, rows = np.full(len(times), -1, np.int32), np.zeros(len(times), np.int64)
+    newest, known = np.full((2, len(times)), STATIC)
+    for number, runs in reversed(list(enumerate(all_runs))):
+        asking = np.flatnonzero((times >= runs.first_time) & (newest <= runs.last_time))
+        if not len(asking) or not runs.starts[-1]:
+            continue
+        own_keys = keys if len(asking) == len(times) else [column.take(nullable(asking)) for column in keys]
+        positions = _positions(runs, own_keys, times.take(asking))
+        asking, positions = asking[positions >= 0], positions[positions >= 0]
+        at, best = runs.times.take(positions), newest.take(asking)
+        wins = at > best
+        if runs.late:
+            since = runs.known.take(positions)
+            wins |= (at == best) & (since > known.take(asking))
+            known[asking[wins]] = since[wins]
+        won = asking[wins]
+        winner[won], rows[won], newest[won] = number, runs.rows(positions[wins]), at[wins]
+    return winner, rows, newest
 
 
 def _pick(segments: Sequence[Segment], winner: NDArray[np.int32], rows: Indices, found: NDArray[np.bool_]) -> Picked:

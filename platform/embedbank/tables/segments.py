@@ -35,6 +35,7 @@ class Runs:
         self.late = "known" in arrays
         self.known: Indices = frozen(arrays["known"]) if self.late else self.times
         self.usable_from: Indices = frozen(arrays["usable_from"]) if self.late else self.times
+        self.first_time, self.last_time = arrays["span"].tolist()
         self.order: Indices | None = arrays.get("order")
 
     def find(self, keys: list[pa.Array], count: int) -> Positions:
@@ -67,7 +68,7 @@ def _arrange(rows: pa.Table, definition: Definition, by: tuple[str, ...]) -> dic
         known = nanoseconds(rows[definition.known_column], column=definition.known_column)
         sort_runs(starts, order, known)
     times = sort_runs(starts, order, nanoseconds(rows[definition.time_column], column=definition.time_column))
-    arrays.update(runs=starts, times=times)
+    arrays.update(runs=starts, times=times, span=np.array([times.min(), times.max()] if len(times) else [0, 0]))
     if ROW not in rows.column_names or by != definition.sort_key:
         arrays["order"] = order
     if known is not None:
@@ -143,4 +144,4 @@ class Segment:
 
     def _variant(self, by: tuple[str, ...]) -> str:
         definition = self._definition
-        return json.dumps(["runs", by, definition.sort_key, definition.time_column, definition.known_column])
+        return json.dumps(["runs of", by, definition.sort_key, definition.time_column, definition.known_column])
