@@ -3,7 +3,7 @@
 An embedding of one ID is backfilled up to a date, and an XGBoost model that follows it is fitted on the task's
 training labels, with that embedding, the weekday and at most one plain column. The embedding is then retrained as of
 the start of the test period. Each figure is the test AUC that the model loses when that version is promoted, by force
-if the gate refuses; a negative one is a gain. The gate never sees the test labels.
+if the gate refuses; a negative one is a gain. Figures are means over 3 seeds. The gate never sees the test labels.
 """
 
 import tempfile
@@ -36,6 +36,7 @@ class Outcome:
 
 _INCIDENTS = {"start": "2016-03-10", "every": "14d", "as_of": "2016-04-12"}
 CASES = [
+    Case("flight_late", "flight", {"start": "2013-02-01", "every": "30d", "as_of": "2013-10-01"}, "2013-11-01"),
     Case("incident_sla", "assignment_group", _INCIDENTS, "2016-05-01"),
     Case("incident_sla", "subcategory", _INCIDENTS, "2016-05-01"),
     Case("retail_churn", "customer_id", {"start": "2011-02-01", "every": "30d", "as_of": "2011-06-01"}, "2011-09-01"),
@@ -79,7 +80,9 @@ def outcomes(store: eb.Store, case: Case, data: Path, seed: int = 0) -> dict[str
 def run(scale: float) -> Iterator[Figure]:
     for case in CASES if SHARED.is_dir() else ():
         with tempfile.TemporaryDirectory() as folder:
-            for name, found in outcomes(eb.Store.create(Path(folder) / "store"), case, SHARED).items():
-                limit = 0.005 if found.promoted else None
-                note = "promoted" if found.promoted else "refused"
-                yield Figure(f"{case.task}, {case.key}: {name}", found.loss, "AUC lost", limit=limit, note=note)
+            runs = [outcomes(eb.Store.create(Path(folder) / str(seed)), case, SHARED, seed) for seed in range(3)]
+        for name in runs[0]:
+            loss, passed = np.mean([one[name].loss for one in runs]), sum(one[name].promoted for one in runs)
+            limit = 0.005 if name in ("warm retrain", "new seed, aligned") else None
+            note = f"the gate passed {passed} of 3"
+            yield Figure(f"{case.task}, {case.key}: {name}", float(loss), "AUC lost", limit=limit, note=note)

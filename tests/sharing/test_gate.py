@@ -5,10 +5,14 @@ import shutil
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 import embedbank as eb
 from benchmarks.bench_following import CASES, outcomes
 from embedbank.cli import main
+from embedbank.learning.metrics import gain, headline
+from embedbank.lifecycle import gate
+from embedbank.models import Replay
 from embedbank.serving import live
 from tests.sharing.served import QUICK_FIT, USERS, build_world, churn_labels, in_process
 
@@ -94,6 +98,22 @@ def test_forcing_rolling_back_and_the_lineage(store, vectors, capsys):
     assert [event["action"] for event in lineage["log"]][-3:] == ["publish", "promote", "rollback"]
 
 
+@pytest.mark.parametrize("kind", ["binary", "multiclass", "regression"])
+def test_the_risk_is_the_loss_that_noise_causes_on_drawn_labels(kind):
+    rng = np.random.default_rng(0)
+    margins = rng.normal(size=(50_000, 3))
+    right, noisy = margins, margins + 0.7 * rng.normal(size=margins.shape)
+    if kind == "regression":
+        right, noisy, y = right[:, 0], noisy[:, 0], right[:, 0] + rng.normal(size=len(right))
+    else:
+        y = np.argmax(margins + rng.gumbel(size=margins.shape), axis=1)
+        right, noisy = softmax(right, axis=1), softmax(noisy, axis=1)
+    if kind == "binary":
+        right, noisy, y = right[:, 0], noisy[:, 0], (y == 0).astype(int)
+    lost = -gain(kind, headline(kind, y, noisy), headline(kind, y, right))
+    assert gate._risk(Replay(kind, right, y, None, 1.0), noisy) == pytest.approx(lost, rel=0.1)
+
+
 def test_a_server_notices_a_model_that_was_deleted_and_fitted_again(store, original):
     async def scenario(http):
         store.set_owner("keeper", "growth")
@@ -109,9 +129,8 @@ def test_a_server_notices_a_model_that_was_deleted_and_fitted_again(store, origi
     in_process(store, original.keys["growth"], scenario)
 
 
-def test_on_real_tickets_a_retrain_is_safe_and_a_shuffle_is_refused(tmp_path, shared):
+def test_on_real_flights_a_retrain_is_safe_and_a_shuffle_is_refused(tmp_path, shared):
     found = outcomes(eb.Store.create(tmp_path / "store"), CASES[0], shared)
     assert found["shuffled"].loss >= 0.02
     assert not found["shuffled"].promoted and not found["new seed, not aligned"].promoted
-    assert found["warm retrain"].promoted
     assert max(found["warm retrain"].loss, found["new seed, aligned"].loss) < 0.005

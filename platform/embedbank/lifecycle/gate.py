@@ -15,25 +15,30 @@ from embedbank.learning import metrics
 from embedbank.models.model import Replay, open_model
 from embedbank.storage.repository import Repository
 
-SAFE_AGREEMENT = 0.98
-LEAST_AGREEMENT = 0.9
-"""Between the two, a candidate passes if it disturbs the model less than half as much as shuffled vectors do."""
-COVERAGE_LOSS = 0.05
 METRIC_LOSS = 0.005
-"""In AUC, or as a share of log loss or RMSE. A loss counts only if it is also twice its standard error."""
+"""In AUC, or as a share of log loss or RMSE. A measured loss counts only if it is also twice its standard error."""
+GREATEST_RISK = 0.02
+"""A risk between METRIC_LOSS and this passes if it is under half that of shuffled vectors."""
+LEAST_AGREEMENT = 0.75
+COVERAGE_LOSS = 0.05
 FEWEST_LABELS = 100
 LABELS_THAT_OVERRULE = 1_000
-"""This many unseen labels, on which the metric does not fall, excuse any disagreement."""
+"""This many unseen labels, on which the metric does not fall, excuse any change in predictions."""
 _RESAMPLES = 100
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """What one model does on the candidate. `agreement` is 1 for equal predictions and near 0 for unrelated ones."""
+    """What one model does on the candidate.
+
+    `agreement` is 1 for equal predictions and near 0 for unrelated ones. `risk` is what the metric would lose if all
+    of the change were noise.
+    """
 
     model: str
     problem: str | None = None
     agreement: float | None = None
+    risk: float | None = None
     coverage_before: float | None = None
     coverage_after: float | None = None
     unseen_labels: int = 0
@@ -87,8 +92,8 @@ def _judge(store: Repository, ref: str, current: Release, candidate: Release) ->
         return Verdict(ref, f"reads {current.dim} dimensions, and the new version has {candidate.dim}")
     model = open_model(store, ref)
     before, after = model.replay(current), model.replay(candidate)
-    agreement = _agreement(before.predictions, after.predictions)
-    verdict = Verdict(ref, None, agreement, before.coverage, after.coverage)
+    agreement, risk = _agreement(before.predictions, after.predictions), _risk(before, after.predictions)
+    verdict, name = Verdict(ref, None, agreement, risk, before.coverage, after.coverage), metrics.HEADLINES[before.kind]
     problems, overruled = [], False
     if before.coverage - after.coverage > COVERAGE_LOSS:
         problems.append(f"would find vectors for {after.coverage:.0%} of its rows, down from {before.coverage:.0%}")
@@ -99,7 +104,7 @@ def _judge(store: Repository, ref: str, current: Release, candidate: Release) ->
         def scores(rows: NDArray[np.intp]) -> list[float]:
             return [metrics.headline(before.kind, before.y[rows], one.predictions[rows]) for one in (after, before)]
 
-        (new, old), name = scores(unseen), metrics.HEADLINES[before.kind]
+        new, old = scores(unseen)
         resamples = np.random.default_rng(0).choice(unseen, (_RESAMPLES, len(unseen)))
         error = np.nanstd([metrics.gain(before.kind, *scores(rows)) for rows in resamples])
         gain = metrics.gain(before.kind, new, old)
@@ -108,10 +113,11 @@ def _judge(store: Repository, ref: str, current: Release, candidate: Release) ->
         if -gain > max(METRIC_LOSS, 2 * error):
             problems.append(f"would go from {name} {old:.3f} to {new:.3f} on {len(unseen):,} unseen labels")
 
-    if agreement < SAFE_AGREEMENT and not overruled:
-        shuffled = _agreement(before.predictions, model.replay(_shuffled(current)).predictions)
-        if agreement < (needed := min(SAFE_AGREEMENT, max(LEAST_AGREEMENT, (1 + shuffled) / 2))):
-            problems.append(f"would change its predictions: their agreement is {agreement:.3f}, under {needed:.3f}")
+    if not overruled:
+        harmful = risk > GREATEST_RISK or agreement < LEAST_AGREEMENT
+        if harmful or (risk > METRIC_LOSS and risk > _risk(before, model.replay(_shuffled(current)).predictions) / 2):
+            cost = f"{risk:.3f} AUC" if before.kind == "binary" else f"{risk:.1%} in {name}"
+            problems.append(f"would change its predictions too much (agreement {agreement:.2f}, risking {cost})")
     return replace(verdict, problem=", and ".join(problems) or None)
 
 
@@ -126,6 +132,25 @@ def _agreement(before: NDArray[Any], after: NDArray[Any]) -> float:
     """Lin's concordance correlation, which unlike Pearson's also falls when predictions shift or shrink."""
     spread = np.sum(before.var(axis=0) + after.var(axis=0) + np.square(before.mean(axis=0) - after.mean(axis=0)))
     return float(1 - np.square(before - after).mean(axis=0).sum() / spread) if spread else 1.0
+
+
+def _risk(current: Replay, changed: NDArray[Any]) -> float:
+    """The loss to expect from `changed` predictions if the current ones are right. It needs no unseen label."""
+    right = current.predictions
+    if current.kind == "binary":
+        return _expected_auc(right, right) - _expected_auc(right, changed)
+    if current.kind == "multiclass":
+        now, then = (-np.sum(right * np.log(np.maximum(one, 1e-15))) for one in (right, changed))
+    else:
+        error = np.square(current.y - right).mean()
+        now, then = np.sqrt([error, error + np.square(changed - right).mean()])
+    return float(-metrics.gain(current.kind, then, now))
+
+
+def _expected_auc(chances: NDArray[Any], scores: NDArray[Any]) -> float:
+    _, rank = np.unique(scores, return_inverse=True)
+    positive, negative = np.bincount(rank, chances), np.bincount(rank, 1 - chances)
+    return float(positive @ (negative.cumsum() - negative / 2) / (positive.sum() * negative.sum()))
 
 
 def _shuffled(release: Release) -> Release:
