@@ -138,3 +138,8 @@ def test_opening_and_creating_say_what_is_there(store, tmp_path):
     with pytest.raises(eb.ConflictError, match="a store already"):
         eb.Store.create(store.root)
     assert eb.Store.create(store.root, exist_ok=True).table("f").rows == 3
+
+
+def test_text_stays_text_when_an_appended_file_holds_only_digits(store, tmp_path):
+    (tmp_path / "more.csv").write_text("user,t,x,note\n3,2024-01-02,1,1.10\n")
+    assert store.add_features("f", tmp_path / "more.csv", mode="append").scan().rows["note"][-1].as_py() == "1.10"

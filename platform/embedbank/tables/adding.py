@@ -10,7 +10,7 @@ from embedbank.errors import InputError
 from embedbank.storage.repository import Repository
 from embedbank.tables.definition import Definition
 from embedbank.tables.reading import ReadOptions, read_batches
-from embedbank.tables.revisions import Table, revision_row
+from embedbank.tables.revisions import Table, find_table, revision_row
 from embedbank.tables.times import duration
 from embedbank.tables.writing import Mode, write
 
@@ -79,8 +79,14 @@ def _add(
     description: str | None,
     reading: ReadOptions,
 ) -> Table:
+    onto = find_table(store, name) if mode == "append" else None
     batches = read_batches(
-        data, ids=definition.keys, times=definition.given_times, timezone=definition.timezone, **reading
+        data,
+        ids=definition.keys,
+        times=definition.given_times,
+        timezone=definition.timezone,
+        like=onto and onto.schema,
+        **reading,
     )
     return write(store, name, definition, batches, mode=mode, owner=owner, description=description)
 
