@@ -2,8 +2,8 @@
 
 Five public tasks: flight delays, three about support tickets, and shop churn. `fit` gets the training labels, the ID
 columns and the table names, with its defaults, and is scored on a later test period. Scores are the mean of three
-seeds; "without embeddings" is one seed of `embedding_mode="off"`. The peer is the best of four published with each task:
-XGBoost with target encoding and CatBoost, each with and without history features.
+seeds; "without embeddings" is one seed of `embedding_mode="off"`. The peer is the best of four published with each
+task: XGBoost with target encoding and CatBoost, each with and without history features.
 """
 
 from collections.abc import Iterator

@@ -1,8 +1,8 @@
 """Model speed.
 
-The same five tasks, from Parquet files to test predictions, one run each after a small warm-up that loads the libraries.
-The peer is CatBoost with history features from running sums in NumPy; it chooses at most 1,000 rounds on the last fifth of
-the training time, stopping early, and is refitted. embedbank's time also covers its hold-out, baseline and report.
+The same five tasks, from Parquet files to test predictions, one run each after a warm-up that loads the libraries.
+The peer is CatBoost with history features from running sums in NumPy. It chooses at most 1,000 rounds on the last
+fifth of the training time, stopping early, and is refitted. embedbank's time also covers its hold-out and report.
 """
 
 from collections.abc import Iterator

@@ -78,12 +78,13 @@ def test_a_long_horizon_falls_back_to_grouped_validation_and_says_so(store):
 @pytest.mark.parametrize("booster", ["xgboost", "lightgbm"])
 @pytest.mark.parametrize("kind", ["binary", "multiclass", "regression"])
 def test_every_model_learns_every_kind_and_its_explanation_adds_up(store, kind, booster):
-    labels = worlds.only_ids(900, 40).drop(columns="time")
+    labels = worlds.only_ids(900, 32).assign(user_id=lambda rows: rows["user_id"] % (8 + 24 * (rows.index % 4 == 0)))
+    labels = labels.drop(columns="time")
     signal = labels["noise"] + (labels["user_id"] % 2)
     kinds = {"binary": signal > 0.5, "multiclass": pd.qcut(signal, 3, ["a", "b", "c"]).astype(str)}
     labels["y"] = kinds.get(kind, 1e-6 * signal + 3e-5)
     ceiling = {"multiclass": 0.85, "regression": 0.7e-6}.get(kind)
-    alone = ["xgboost", "network", "linear", "gbdt_lr"] if booster == "xgboost" else ["gbdt_lr"]
+    alone = ["id_trees", "gbdt_lr", *["xgboost", "network", "linear"] * (booster == "xgboost")]
     for name in alone:
         options = {"models": [name], "booster": booster, "folds": 2, **QUICK}
         model = store.fit("m", labels, target="y", ids=["user_id"], **options)
@@ -158,3 +159,17 @@ def test_bad_input_is_named_and_nothing_is_saved(store, change, options, message
     with pytest.raises(eb.EmbedbankError, match=message):
         store.fit("m", (change or pd.DataFrame)(worlds.plain()), target="y", **options)
     assert store.models() == []
+
+
+def test_a_table_that_goes_on_recording_outcomes_sets_the_level(store):
+    """Jobs get slower after the labels end, which only the table of finished jobs shows."""
+    random = np.random.default_rng(0)
+    jobs = pd.DataFrame({"time": worlds.moments(random, 6000, 150), "team": random.integers(5, size=6000)})
+    day = (jobs["time"] - worlds.START).dt.days
+    jobs["y"] = np.where(day < 100, 2 + day / 50, 9) + jobs["team"] + random.normal(size=6000)
+    jobs["known"] = jobs["time"] + pd.to_timedelta(random.exponential(4, 6000), "D")
+    store.add_events("finished", jobs[["team", "known"]].assign(hours=jobs["y"]), ids=["team"], time="known")
+    labels = jobs[jobs["known"] < worlds.START + pd.Timedelta("100D")]
+    model = store.fit("m", labels, target="y", time="time", known_at="known", ids="team", tables="finished", **QUICK)
+    assert model.predict(jobs[day > 140]).mean() == pytest.approx(11, abs=1.5)
+    assert "finished: recent level of hours" in model.explain(jobs.tail(1))

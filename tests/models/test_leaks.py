@@ -28,10 +28,12 @@ def random_labels(users, rows=2400):
 def test_random_labels_score_one_half_in_the_report_and_later(store, users, options):
     labels = random_labels(users, 3000)
     labels = labels if "time" in options else labels.drop(columns="time")
-    model = store.fit("noise", labels[:2000], target="y", ids=["user_id"], params={"rounds": 20}, **options)
+    model = store.fit(
+        "noise", labels[:2000], target="y", ids=["user_id"], params={"rounds": 20}, holdout=0.4, **options
+    )
     assert model.embeddings
     assert {"network", "gbdt_lr", "stack"} <= {row["model"] for row in model.report.rows}
-    assert [row["auc"] for row in model.report.rows] == pytest.approx([0.5] * 7, abs=0.08)
+    assert [row["auc"] for row in model.report.rows] == pytest.approx([0.5] * len(model.report.rows), abs=0.08)
     assert roc_auc_score(labels["y"][2000:], model.predict(labels[2000:])) == pytest.approx(0.5, abs=0.05)
 
 

@@ -68,7 +68,10 @@ def fit(
     folds: Annotated[int | None, _option("How many, unless the split is by time.", panel="Choosing")] = None,
     model: Annotated[
         list[str] | None,
-        _option("baseline, target_encoding, xgboost, network, linear, gbdt_lr or stack; repeatable.", panel="Choosing"),
+        _option(
+            "baseline, target_encoding, xgboost, id_trees, network, linear, gbdt_lr or stack; repeatable.",
+            panel="Choosing",
+        ),
     ] = None,
     booster: Annotated[str | None, _option("xgboost or lightgbm.", panel="Choosing")] = None,
     param: Annotated[

@@ -1,7 +1,8 @@
 """From a contest to the facts of its report: scores, lifts with their intervals, curves and warnings."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from embedbank.models.contest import Contest
 from embedbank.models.design import EMBEDDINGS, LEARNED, TARGET_ENCODING, Design
 from embedbank.models.drift import group_means, ranks
 from embedbank.models.learners.protocol import Problem
+from embedbank.models.learners.trees import side_by_side
 from embedbank.models.margins import Matrix, to_predictions
 from embedbank.models.members import pooled_losses
 from embedbank.models.options import Options
@@ -113,17 +115,21 @@ class Assessor:
         plain, encoded = (
             self._strongest(problem, names, PROBE_COLUMNS // min(shrink, 2)) for names in (plain, encoded)
         )
-        found: dict[tuple[str | None, bool], Matrix] = {}
-        for label in [None, *labels]:
-            for codes in (False, True):
-                names = plain + encoded * codes + [column.name for column in columns if column.label == label]
-                if codes and not encoded:
-                    found[label, codes] = found[label, False]
-                    continue
-                trees = probe(problem.using(names), tuning, colsample_bytree=1, subsample=1) if names else None
-                answered = exercise.answer(trees) if trees else exercise.no_answer()
-                found[label, codes] = to_predictions(self.kind, exercise.levelled(answered))
-        return found
+
+        def margins(variant: tuple[str | None, bool], threads: int | None) -> Matrix:
+            label, with_encoding = variant
+            names = plain + encoded * with_encoding + [column.name for column in columns if column.label == label]
+            if not names:
+                return exercise.levelled(exercise.no_answer())
+            trees = probe(problem.using(names), replace(tuning, threads=threads), colsample_bytree=1, subsample=1)
+            return exercise.levelled(exercise.answer(trees))
+
+        variants = list(product([None, *labels], [False, True] if encoded else [False]))
+        probed = side_by_side(margins, variants, problem)
+        level = probed[0].mean(axis=0)  # All get one level: a lucky guess at a drifting level is no lift.
+        predicted = (to_predictions(self.kind, one - one.mean(axis=0) + level) for one in probed)
+        found = dict(zip(variants, predicted, strict=True))
+        return {(label, True): found[label, False] for label in [None, *labels]} | found
 
     def _strongest(self, problem: Problem, names: list[str], count: int) -> list[str]:
         if len(names) <= count:

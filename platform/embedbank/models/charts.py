@@ -12,6 +12,7 @@ COLOURS = {
     "baseline": "#8a8f98",
     "target_encoding": "#e69f00",
     "xgboost": "#0072b2",
+    "id_trees": "#7b5cd6",
     "network": "#cc79a7",
     "linear": "#009e73",
     "gbdt_lr": "#56b4e9",
@@ -126,7 +127,6 @@ def swarm(explanation: Explanation) -> str:
                 if np.isnan(datum)
                 else f"rgb({30 + 200 * shade:.0f},{120 - 70 * shade:.0f},{230 - 150 * shade:.0f})"
             )
-            parts.append(
-                f'<circle cx="{x(min(max(value, low), high))}" cy="{middle + shift:.0f}" r="2" fill="{colour}" opacity=".6"/>'
-            )
+            across, up = x(min(max(value, low), high)), round(middle + shift)
+            parts.append(f'<circle cx="{across}" cy="{up}" r="2" fill="{colour}" opacity=".6"/>')
     return _svg("SHAP values of the strongest features", 1040, bottom + 24, parts)

@@ -7,6 +7,7 @@ from functools import partial
 from embedbank import progress
 from embedbank.engines import run_tasks
 from embedbank.models.learners.protocol import Tuning
+from embedbank.models.learners.trees import side_by_side
 from embedbank.models.margins import Matrix
 from embedbank.models.members import TREES, Lineup, Run, best_step, fit_member, line_up, pooled_losses, run_member
 from embedbank.models.options import Options
@@ -34,7 +35,12 @@ class Round:
     @property
     def weight(self) -> float:
         """A fold says more the more rows it scores, and the nearer its training rows are to all of them."""
-        return float(len(self.exercise.problem) * len(self.exercise.scored) ** 0.5)
+        return float(len(self.exercise.problem) * len(self.exercise.settled) ** 0.5)
+
+    def out_of_fold(self, steps: dict[str, int]) -> OutOfFold:
+        rows = self.exercise.settled
+        margins = {name: self.runs[name].at(step).scored[rows] for name, step in steps.items()}
+        return OutOfFold(self.exercise.scored_truth[rows], margins, self.weight)
 
     def margins(self, choice: Choice) -> dict[str, Matrix]:
         """Each model's margins for the scored rows, under choices that were made without them."""
@@ -45,19 +51,24 @@ class Round:
 
 
 def _play(exercise: Exercise, tunings: dict[str, Tuning], reach: dict[str, int]) -> dict[str, Run]:
-    runs = {}
+    def run(name: str, threads: int | None = None) -> Run:
+        found = run_member(name, exercise, replace(tunings[name], threads=threads), reach.get(name, 0))
+        advance()
+        return found
+
+    trees = [name for name in reversed(tunings) if name in (*TREES, "id_trees")]
     with progress.task("Fitting models", total=len(tunings)) as advance:
-        for name, tuning in tunings.items():
-            runs[name] = run_member(name, exercise, tuning, reach.get(name, 0))
-            advance()
-    return runs
+        runs = dict(zip(trees, side_by_side(run, trees, exercise.problem), strict=True))
+        return {name: runs.get(name) or run(name) for name in tunings}
 
 
 class Contest:
     """Validation is played at once. A hold-out, played after it, informs the refit but never its own score."""
 
-    def __init__(self, validation: Sequence[Exercise], final: Exercise, options: Options) -> None:
-        self.lineup: Lineup = line_up(options, final.problem.design)
+    def __init__(
+        self, validation: Sequence[Exercise], final: Exercise, options: Options, *, blind_to_ids: bool
+    ) -> None:
+        self.lineup: Lineup = line_up(options, final.problem.design, blind_to_ids=blind_to_ids)
         # The three tree models differ little, so where they are slow only the best of them goes into the stack.
         self._one_tree = options.fast or final.problem.costly
         self.tunings = dict.fromkeys(self.lineup.members, options.tuning)
@@ -85,14 +96,7 @@ class Contest:
             return Choice(steps, best, {best: 1.0})
         if self._one_tree and (trees := [name for name in eligible if name in TREES]):
             eligible = [min(trees, key=losses.__getitem__), *(name for name in eligible if name not in TREES)]
-        folds = [
-            OutOfFold(
-                one.exercise.scored_truth,
-                {name: one.runs[name].at(steps[name]).scored for name in eligible},
-                one.weight,
-            )
-            for one in rounds
-        ]
+        folds = [one.out_of_fold({name: steps[name] for name in eligible}) for one in rounds]
         return Choice(steps, "stack", stack_weights(rounds[0].exercise.kind, folds))
 
     def validation_margins(self) -> list[dict[str, Matrix]]:
@@ -111,4 +115,6 @@ class Contest:
                 advance()
         answered = combine({name: exercise.answer(member) for name, member in members.items()}, choice.weights)
         weights = {name: weight * exercise.scale for name, weight in choice.weights.items()}
+        if exercise.tracker:
+            members["level"], weights["level"] = exercise.tracker, 1.0
         return choice, Ensemble(members, weights, exercise.level(answered))

@@ -10,7 +10,9 @@ import pyarrow as pa
 from embedbank.learning.splits import Rows
 from embedbank.models.margins import Matrix
 
-TARGET_ENCODING, FREQUENCY = "target encoding", "frequency"
+TARGET_ENCODING, FREQUENCY, LEVEL = "target encoding", "frequency", "level"
+CODES = "codes"
+"""The group of columns that hold category numbers, not amounts."""
 LEARNED, EMBEDDINGS = "learned embeddings", "embeddings"
 """Groups: the vectors that a fit learns from its own labels, and all other vectors."""
 

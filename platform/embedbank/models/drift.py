@@ -22,6 +22,7 @@ LATEST_SHARE = 0.3
 LATEST_ROWS = 20_000
 TRAILING_SHARE = 0.05
 FEWEST_TRAILING_ROWS = 300
+SETTLED_SHARE = 0.99
 CENSORED_WAIT = 0.05
 """Labels are censored if the waits for them differ by more than this share of their span."""
 
@@ -76,6 +77,18 @@ def censored(labels: Labels) -> bool:
         return False
     quick, slow = np.quantile(labels.known - labels.times, [0.05, 0.95])
     return bool(slow - quick > CENSORED_WAIT * np.ptp(labels.times))
+
+
+def settled(train: Labels, test: Labels) -> Rows:
+    """The scored rows that had time for slow outcomes too, or else the earliest third. Choices are made on these.
+
+    The others are all quick, so they would favour a model that predicts too little difference.
+    """
+    if test.times is None or test.known is None or not len(test) or not censored(train):
+        return np.arange(len(test))
+    enough = np.quantile(test.known - test.times, SETTLED_SHARE)
+    rows = np.flatnonzero(test.times <= max(test.known.max() - enough, np.quantile(test.times, 1 / 3)))
+    return rows if np.ptp(test.y[rows]) else np.arange(len(test))
 
 
 def ranks(values: Matrix) -> Matrix:

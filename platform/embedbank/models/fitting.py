@@ -69,8 +69,8 @@ def fit(
     `<name>_<column>`. `embeddings` are shared ones, whose versions the model keeps unless it is to `follow` them.
 
     `holdout` is a start time, a share, or False; timed labels hold out their last fifth. `models` picks from baseline,
-    target_encoding, xgboost, network, linear, gbdt_lr and stack. `params` fixes options of the trees, and `search`
-    tunes them: give a number of trials, a time such as "60s", or a grid. docs/models.md has the rest.
+    target_encoding, xgboost, id_trees, network, linear, gbdt_lr and stack. `params` fixes options of the trees, and
+    `search` tunes them: give a number of trials, a time such as "60s", or a grid. docs/models.md has the rest.
     """
     options = Options(
         name=check_name(name, "model"),
@@ -96,8 +96,17 @@ def fit(
     roles: dict[str, Any] = {"time": time, "known_at": known_at, "horizon": horizon, "ids": names(ids), "task": task}
     read = read_labels(labels, target=target, timezone=timezone, **roles, **reading)
     check_columns(options.ignore, read.rows.column_names, "the labels")
-    fitted = _fit(store, read, options)
+    with _one_blas_thread():
+        fitted = _fit(store, read, options)
     return open_model(store, save_model(store, fitted, follow=follow, owner=owner, description=description))
+
+
+def _one_blas_thread() -> Any:
+    """The products here are thin, and BLAS threads that spin after each one take the cores from the trees."""
+    import scipy.linalg  # noqa: F401  It has a BLAS of its own, which must be loaded to be limited.
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(1, "blas")
 
 
 def _listed(features: Any) -> list[Any]:
@@ -120,7 +129,8 @@ class _Study:
         with progress.task("Preparing folds"):
             stages = list(Stager(planner, layout, selection))
         exercises = [stage.exercise for stage in stages]
-        contest = Contest(exercises[: len(layout.validation)], exercises[-1], planner.options)
+        blind = layout.split == "group" != planner.options.split
+        contest = Contest(exercises[: len(layout.validation)], exercises[-1], planner.options, blind_to_ids=blind)
         if layout.holdout:
             contest.play_holdout(exercises[len(layout.validation)])
         return cls(layout, selection, stages, contest)

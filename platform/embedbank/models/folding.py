@@ -24,6 +24,8 @@ VALIDATION_SHARES = (0.25, 0.15)
 LEAST_AFTER_PURGE = 0.25
 """If purging leaves a smaller share of the rows than this to train on, validation is by entity."""
 FALLBACK_FOLDS = 3
+FALLBACK_SHARE = 0.45
+"""Those folds still look ahead where they can: they score this last share of the rows, and train on earlier ones."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,7 @@ def _holdout(labels: Labels, split: str, options: Options) -> Fold | None:
 
 
 def _validated(labels: Labels, rows: Rows, split: str, options: Options) -> Layout | None:
-    count, notes = options.folds, []
+    notes = []
     if split == "time":
         assert labels.times is not None
         for share in VALIDATION_SHARES:
@@ -109,11 +111,16 @@ def _validated(labels: Labels, rows: Rows, split: str, options: Options) -> Layo
             if fold.usable(labels) and len(fold.train) >= LEAST_AFTER_PURGE * len(rows):
                 return Layout(split, [fold])
         many = labels.ids and len(np.unique(entities(labels)[rows])) >= 10 * FALLBACK_FOLDS
-        count, split = FALLBACK_FOLDS, "group" if many else "stratified"
+        split = "group" if many else "stratified"
         notes = [f"Purging left too few rows to validate in time, so choices were made on {split} folds."]
-    elif not labels.static:
+        folds = _shuffled(labels, rows, split, FALLBACK_FOLDS, options.seed)
+        late = labels.times >= start_of_last(labels.times[rows], FALLBACK_SHARE)
+        forward = [Fold(fold.train[~late[fold.train]], fold.test[late[fold.test]]) for fold in folds]
+        usable = [tried for tried in (forward, folds) if all(fold.usable(labels) for fold in tried)]
+        return Layout(split, usable[0], notes=notes) if usable else None
+    if not labels.static:
         notes = [f"With split={split!r} models train on rows later than those they score, which can flatter them."]
-    folds = _shuffled(labels, rows, split, count, options.seed)
+    folds = _shuffled(labels, rows, split, options.folds, options.seed)
     return Layout(split, folds, notes=notes) if all(fold.usable(labels) for fold in folds) else None
 
 

@@ -29,6 +29,7 @@ Length = str | None
 ACTIVITY, RECENCY, AVERAGES, MIX = "activity", "recency", "averages", "category mix"
 PAIRS, BACKLOG, WHOLE_TABLE, TRENDS = "ID pairs", "backlog", "whole table", "trends"
 CYCLES = "cycles"
+HISTORY = (ACTIVITY, RECENCY, AVERAGES, MIX, PAIRS, BACKLOG, WHOLE_TABLE, TRENDS, CYCLES)
 
 LENGTHS = ("5m", "1h", "3h", "1d", "7d", "30d", "90d", "365d")
 _FIRST_TO_GO = ("5m", "365d", "90d", "3h")

@@ -9,11 +9,12 @@ import numpy as np
 
 from embedbank.errors import InputError
 from embedbank.models.design import EMBEDDINGS, LEARNED, TARGET_ENCODING, Design
+from embedbank.models.history import HISTORY
+from embedbank.models.learners.coded import common_values, grow_coded_trees
 from embedbank.models.learners.linear import grow_leaf_linear, grow_linear
 from embedbank.models.learners.neural import grow_network
 from embedbank.models.learners.protocol import Predictor, Problem, Step, Tuning
 from embedbank.models.learners.trees import grow_trees
-from embedbank.models.margins import shape_losses
 from embedbank.models.options import FAST_MODELS, MODELS, Options
 from embedbank.models.posing import Answered, Exercise
 
@@ -34,6 +35,7 @@ MEMBERS = {
     "baseline": Member(grow_trees, (TARGET_ENCODING, LEARNED, EMBEDDINGS), 2),
     "target_encoding": Member(grow_trees, (LEARNED, EMBEDDINGS), 2),
     "xgboost": Member(grow_trees, (), 2),
+    "id_trees": Member(grow_coded_trees, (TARGET_ENCODING, LEARNED, EMBEDDINGS, *HISTORY), 2),
     "network": Member(grow_network, (TARGET_ENCODING, LEARNED), 1),
     "linear": Member(grow_linear, (TARGET_ENCODING, LEARNED), 1),
     "gbdt_lr": Member(grow_leaf_linear, (LEARNED,), 1),
@@ -51,20 +53,23 @@ class Lineup:
     twins: dict[str, str]
 
 
-def line_up(options: Options, design: Design) -> Lineup:
+def line_up(options: Options, design: Design, *, blind_to_ids: bool) -> Lineup:
+    """If validation has only new entities, though later rows will not, it cannot vouch for models that rest on IDs."""
     asked = [name for name in options.models if name != "stack"]
     stacked = "stack" in options.models or not options.models
     if "network" in asked and not design.ids:
         raise InputError("The network needs an ID column whose values recur. Name one in ids, or leave the model out.")
     if stacked and len(asked) < 2:
-        usual = [name for name in (FAST_MODELS if options.fast else MODELS)[:-1] if name != "network" or design.ids]
-        asked += [name for name in usual if name != "network" or options.embedding_mode != "off"]
+        able = {"network": design.ids and options.embedding_mode != "off", "id_trees": common_values(design)}
+        asked += [name for name in (FAST_MODELS if options.fast else MODELS)[:-1] if able.get(name, True)]
     groups = {column.group for column in design.columns}
     twins = {} if TARGET_ENCODING in groups else {"target_encoding": "baseline"}
     if not groups & {LEARNED, EMBEDDINGS}:
         twins["xgboost"] = twins.get("target_encoding", "target_encoding")
     compared = {"baseline", *asked, *(["target_encoding"] if TARGET_ENCODING in groups else [])}
     eligible = list(dict.fromkeys(twins.get(name, name) for name in asked))
+    if blind_to_ids and not options.models:
+        eligible = [name for name in eligible if name not in ("network", "id_trees")]
     shown = {name: twin for name, twin in twins.items() if name in options.models}
     members = [name for name in MEMBERS if name in compared and name not in twins]
     return Lineup(members, eligible, stacked and len(eligible) > 1, shown)
@@ -97,7 +102,7 @@ def run_member(name: str, exercise: Exercise, tuning: Tuning, reach: int = 0) ->
     run, stale = Run(), 0
     for step in _steps(name, exercise, tuning):
         answered = exercise.answer(step.predictor)
-        loss = float(shape_losses(exercise.kind, exercise.scored_truth, answered.scored).mean())
+        loss = float(exercise.choice_losses(answered).mean())
         stale = 0 if loss < min(run.losses, default=np.inf) * (1 - TOLERANCE) else stale + 1
         run.settings.append(step.setting)
         run.losses.append(loss)

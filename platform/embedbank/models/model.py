@@ -67,7 +67,8 @@ class Model:
 
     def __repr__(self) -> str:
         summary = self._info["summary"]
-        return f"<Model {self.ref}: {summary['chosen']}, {summary['scored_on']} {summary['metric']} {summary['score']:.4f}>"
+        score = f"{summary['scored_on']} {summary['metric']} {summary['score']:.4f}"
+        return f"<Model {self.ref}: {summary['chosen']}, {score}>"
 
     @property
     def ref(self) -> str:
@@ -164,7 +165,8 @@ class Model:
     def _read(self, data: Any, reading: Any) -> tuple[pa.Table, Matrix]:
         """The rows, and the time at which each is asked."""
         options = {"timezone": self._info["timezone"], **reading}
-        rows = read(data, maybe_ids=list(dict.fromkeys([*self._info["ids"], *self._info["keys"]])), **options)
+        texts = pa.schema([(name, pa.string()) for name in self._info["texts"]])
+        rows = read(data, maybe_ids=self._info["keys"], like=texts, **options)
         if len(rows):
             check_columns([name for name in self.inputs if name != self.time], rows.column_names, "the rows")
         if self.time is None or self.time not in rows.column_names:

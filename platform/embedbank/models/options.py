@@ -11,8 +11,8 @@ from embedbank.models.learners.trees import BOOSTERS
 from embedbank.tables.times import duration
 from embedbank.trainers.settings import check_range
 
-MODELS = ("baseline", "target_encoding", "xgboost", "network", "linear", "gbdt_lr", "stack")
-FAST_MODELS = ("baseline", "target_encoding", "xgboost", "linear", "stack")
+MODELS = ("baseline", "target_encoding", "xgboost", "id_trees", "network", "linear", "gbdt_lr", "stack")
+FAST_MODELS = ("baseline", "target_encoding", "xgboost", "id_trees", "linear", "stack")
 TREE_OPTIONS = {
     "rounds": (1, 100_000),
     "learning_rate": (1e-4, 1),

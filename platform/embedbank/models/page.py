@@ -75,7 +75,7 @@ def _score_charts(report: "Report") -> Iterator[str]:
 def _training_charts(report: "Report") -> Iterator[str]:
     training, epochs = report.facts["curves"]["training"], report.facts["curves"]["embedding"]
     loss = "validation RMSE" if report.metric == "rmse" else "validation log loss"
-    trees = {name: training[name] for name in TREES if name in training}
+    trees = {name: training[name] for name in (*TREES, "id_trees") if name in training}
     yield charts.lines("Trees", trees, "rounds", loss, log_x=True)
     linear = {name: training[name] for name in ("linear", "gbdt_lr") if name in training}
     yield charts.lines("Linear models", linear, "ridge penalty", loss, log_x=True)
@@ -91,16 +91,16 @@ def _explained(report: "Report") -> str:
     ]
     return (
         f"These explain the saved model on {len(report.explanation.values):,} of its latest labels, in "
-        f"{_UNITS[report.facts['kind']]}. Its margin is a constant plus {'; '.join(parts)}. Each contribution is the "
-        "same weighted sum, and an embedding's dimensions count as one. Red dots are high values of a feature and blue "
-        "ones low; grey ones are gaps, categories or vectors."
+        f"{_UNITS[report.facts['kind']]}. Its margin is the overall level plus {'; '.join(parts)}. Each contribution "
+        "is the same weighted sum, and an embedding's dimensions count as one. Red dots are high values of a feature "
+        "and blue ones low; grey ones are gaps, categories or vectors."
     )
 
 
 def _choices(report: "Report") -> Iterator[str]:
     facts = report.facts
     if facts["levelled"]:
-        yield "Each period's overall level was taken out in training, and features that mostly tell the time were left out."
+        yield "Each period's level was taken out in training, and so were features that mostly tell the time."
     if facts["dropped_groups"]:
         yield f"Validation dropped these groups of features: {', '.join(facts['dropped_groups'])}."
     searched = f", the best of {len(report.trials)} trials" if report.trials else ""

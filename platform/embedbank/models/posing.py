@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from embedbank.learning.labels import Labels
-from embedbank.models.design import Design
-from embedbank.models.drift import latest_known, period_offsets, recency_weights
+from embedbank.learning.splits import Rows
+from embedbank.models.design import LEVEL, Design
+from embedbank.models.drift import latest_known, period_offsets, recency_weights, settled
 from embedbank.models.learners.protocol import Predictor, Problem
-from embedbank.models.margins import Matrix, answers, intercept
+from embedbank.models.margins import Matrix, answers, intercept, shape_losses
+from embedbank.models.tracking import Tracker
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Exercise:
     latest_truth: Matrix
     scored: Design
     scored_truth: Matrix
+    settled: Rows
+    tracker: Tracker | None
 
     @classmethod
     def pose(cls, train: Labels, design: Design, test: Labels, scored: Design, *, levelled: bool) -> "Exercise":
@@ -37,9 +41,20 @@ class Exercise:
         centre, scale = (truth.mean(), float(truth.std()) or 1.0) if kind == "regression" else (0, 1.0)
         scaled = (truth - centre) / scale if kind == "regression" else truth
         weights = np.ones(len(train)) if times is None else recency_weights(times)
-        problem = Problem(kind, design, scaled, period_offsets(kind, scaled, times), weights)
+        problem = Problem(kind, design.without([LEVEL]), scaled, period_offsets(kind, scaled, times), weights)
         latest = latest_known(train.known, len(train))
-        return cls(problem, scale, design.take(latest), truth[latest], scored, answers(test.target))
+        tracked = [column.name for column in design.columns if column.group == LEVEL]
+        tracker = Tracker(tracked, kind, float(truth[latest].mean())) if tracked else None
+        return cls(
+            problem,
+            scale,
+            design.take(latest),
+            truth[latest],
+            scored,
+            answers(test.target),
+            settled(train, test),
+            tracker,
+        )
 
     @property
     def kind(self) -> str:
@@ -55,9 +70,12 @@ class Exercise:
         """That of a model with no columns."""
         return Answered(np.zeros(self.scored_truth.shape), np.zeros(self.latest_truth.shape))
 
+    def choice_losses(self, answered: Answered) -> Matrix:
+        return shape_losses(self.kind, self.scored_truth[self.settled], answered.scored[self.settled])
+
     def level(self, answered: Answered) -> Matrix:
         return intercept(self.kind, self.latest_truth, answered.latest)
 
     def levelled(self, answered: Answered) -> Matrix:
         """The scored rows' margins as a saved model would give them."""
-        return answered.scored + self.level(answered)
+        return answered.scored + self.level(answered) + (self.tracker.margins(self.scored) if self.tracker else 0)

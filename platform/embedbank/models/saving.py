@@ -21,6 +21,7 @@ from embedbank.models.recipe import Recipe
 from embedbank.models.stacking import Ensemble
 from embedbank.models.stages import Stage
 from embedbank.storage.repository import Repository
+from embedbank.tables.arrays import is_text
 from embedbank.tables.times import now
 
 SAMPLE_ROWS = 5000
@@ -104,7 +105,8 @@ def save_model(store: Repository, fitted: Fitted, *, follow: bool, owner: str | 
                 "time": labels.time,
                 "timezone": fitted.options.timezone,
                 "ids": ids,
-                "keys": [*plan.keys, *(tree[1] for tree in recipe.trees if isinstance(tree, list) and tree[0] == "is")],
+                "keys": list(dict.fromkeys([*ids, *plan.keys])),
+                "texts": [column for column in inputs if is_text(labels.rows[column].type)],
                 "inputs": inputs,
                 "follows": following,
                 "embeddings": published,

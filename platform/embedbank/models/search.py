@@ -31,7 +31,7 @@ class Searched:
 
 
 def search_trees(member: str, folds: Sequence[Exercise], options: Options) -> Searched:
-    """A grid is tried whole. A number of trials or a time budget starts with the defaults, so it cannot lose to them."""
+    """A grid is tried whole. A number of trials or a time budget starts with the defaults."""
     optuna, wanted = require("optuna", "search"), options.search
     grid = dict(wanted) if isinstance(wanted, Mapping) else None
     count = prod(map(len, grid.values())) if grid is not None else wanted if isinstance(wanted, int) else None

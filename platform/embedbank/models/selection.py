@@ -13,7 +13,7 @@ from embedbank.models.folding import Layout
 from embedbank.models.history import WHOLE_TABLE
 from embedbank.models.learners.protocol import Problem, Tuning
 from embedbank.models.learners.trees import Trees, grow_trees
-from embedbank.models.margins import Matrix, losses, shape_losses, to_means
+from embedbank.models.margins import Matrix, losses, to_means
 from embedbank.models.planning import COLUMNS, REQUESTED, SNAPSHOTS, asked_times
 from embedbank.models.posing import Exercise
 from embedbank.models.recipe import Feature, Recipe
@@ -90,7 +90,7 @@ class Selector:
         return selection
 
     def _slow(self, fold: Fold) -> list[str]:
-        """The columns that mostly tell the time. Under censoring, anything about a whole table is counted among them."""
+        """The columns that mostly tell the time. Under censoring, anything about a whole table counts as one."""
         rows = self._within(fold.train)
         if self.labels.times is None or len(rows) < 100 or not self.groups:
             return []
@@ -126,10 +126,9 @@ class Selector:
         for fold, names in kept.items():
             exercise = self._exercise(fold, names, selection)
             answered = exercise.answer(probe(exercise.problem, self.tuning)) if names else exercise.no_answer()
-            margins = exercise.levelled(answered)
-            kind, truth = exercise.kind, exercise.scored_truth
+            means = to_means(exercise.kind, exercise.levelled(answered))
             found.append(
-                losses(kind, truth, to_means(kind, margins)) if with_level else shape_losses(kind, truth, margins)
+                losses(exercise.kind, exercise.scored_truth, means) if with_level else exercise.choice_losses(answered)
             )
         return np.concatenate(found)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from embedbank.models.design import Design
+from embedbank.models.learners.coded import CodedTrees
 from embedbank.models.learners.linear import LeafLinear, Linear
 from embedbank.models.learners.neural import Neural
 from embedbank.models.learners.protocol import BASE, Predictor, add_parts
@@ -15,13 +16,22 @@ from embedbank.models.margins import Matrix, intercept, losses, to_means
 from embedbank.models.members import TREES
 from embedbank.models.packing import pack, unpack
 from embedbank.models.posing import Answered
+from embedbank.models.tracking import Tracker
 
-TREE_SHARE = 0.6
-"""One period is weak evidence, so weights are pulled towards the usual ones: this share for trees, the rest even."""
-PULL = 0.04
+USUAL = {"trees": 0.45, "id_trees": 0.22, "network": 0.15, "linear": 0.1, "gbdt_lr": 0.1}
+"""One period is weak evidence, so weights are pulled towards these. The three tree models split their share."""
+PULL = 0.08
 """The cost of straying from them, as a share of what the best model gains over a constant."""
+SCALE_PULL = 1.5
 LEAST_WEIGHT = 0.06
-_KINDS: dict[str, Any] = {"trees": Trees, "linear": Linear, "leaves": LeafLinear, "network": Neural}
+_KINDS: dict[str, Any] = {
+    "trees": Trees,
+    "linear": Linear,
+    "leaves": LeafLinear,
+    "coded": CodedTrees,
+    "network": Neural,
+    "level": Tracker,
+}
 
 
 @dataclass(frozen=True)
@@ -34,7 +44,7 @@ class OutOfFold:
 
 
 def stack_weights(kind: str, folds: Sequence[OutOfFold]) -> dict[str, float]:
-    """Weights of at least 0 that sum to about 1. Each fold's level is left free, as it is set apart."""
+    """Weights of at least 0. They sum to over 1 if the models are too timid. Each fold's level is left free."""
     from scipy.optimize import minimize
 
     names = list(folds[0].margins)
@@ -51,16 +61,15 @@ def stack_weights(kind: str, folds: Sequence[OutOfFold]) -> dict[str, float]:
         return total, slope
 
     constant, best = loss(np.zeros(len(names)))[0], min(loss(alone)[0] for alone in np.eye(len(names)))
-    pull = PULL * max(min(constant - best, best), 0.01 * constant)
+    pull = PULL * min(max(constant - best, 0.05 * constant), best + 1e-6 * constant)
 
-    trees = np.isin(names, TREES)
-    usual = np.where(trees, TREE_SHARE / max(trees.sum(), 1), (1 - TREE_SHARE) / max((~trees).sum(), 1))
+    usual = np.array([USUAL["trees"] / np.isin(names, TREES).sum() if name in TREES else USUAL[name] for name in names])
     usual /= usual.sum()
 
     def objective(weights: Matrix) -> tuple[float, Matrix]:
-        (total, slope), uneven = loss(weights), weights - usual
-        excess = weights.sum() - 1
-        return total / pull + uneven @ uneven + 20 * excess**2, slope / pull + 2 * uneven + 40 * excess
+        (total, slope), uneven, excess = loss(weights), weights - usual * weights.sum(), weights.sum() - 1
+        cost, cost_slope = uneven @ uneven + SCALE_PULL * excess**2, uneven - uneven @ usual + SCALE_PULL * excess
+        return total / pull + cost, slope / pull + 2 * cost_slope
 
     bounds = [(0, None)] * len(names)
     found = minimize(

@@ -10,16 +10,18 @@ from embedbank.joins.features import Pool, Vectors
 from embedbank.learning.labels import Labels
 from embedbank.learning.splits import Fold, Rows, at_most
 from embedbank.models.design import EMBEDDINGS, Design
+from embedbank.models.drift import censored
 from embedbank.models.folding import Layout
 from embedbank.models.planning import COLUMNS, Planner, asked_times
 from embedbank.models.posing import Exercise
 from embedbank.models.recipe import Feature, Recipe, id_columns
 from embedbank.models.selection import Selection
 from embedbank.models.statistics import LabelStatistics
+from embedbank.models.tracking import level_features
 from embedbank.models.vectors import Trained, cutoffs, learn_vectors
 
 TRIED_ROWS = 120_000
-"""Models are compared on this many training rows, or half of all labels; half that for validation. The refit has all."""
+"""Models are compared on this many training rows or half of all labels, and validated on half as many."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,12 +52,20 @@ class Stager:
         ]
         self.lookups = [feature for feature in features if _is_lookup(feature)]
         self.joined = [feature for feature in features if not _is_lookup(feature)]
+        self.tracked = self._tracked()
         self.times = asked_times(self.labels)
-        self.design = Recipe.of(self.joined).run(self.labels.rows, self.times)
+        self.design = Recipe.of([*self.joined, *self.tracked]).run(self.labels.rows, self.times)
         self._chain: Trained | None = None
 
     def __iter__(self) -> Iterator[Stage]:
         return map(self._stage, self.layout.folds)
+
+    def _tracked(self) -> list[Feature]:
+        """Censored labels may not learn from whole tables, but can take their level from one."""
+        if self.labels.times is None or not censored(self.labels):
+            return []
+        chosen_on = self.labels.take((self.layout.holdout or self.layout.folds[-1]).train)
+        return level_features(self.proposal.histories, chosen_on, int(np.ptp(self.labels.times)))
 
     def _frozen(self, fold: Fold) -> bool:
         return self.options.embedding_mode == "frozen" and fold.start is not None
@@ -63,6 +73,7 @@ class Stager:
     def _stage(self, fold: Fold) -> Stage:
         train, test, kept = self.labels.take(fold.train), self.labels.take(fold.test), set(self.selection.kept[fold])
         joined = [one for one in self.joined if one.column.name in kept or one.column.group == EMBEDDINGS]
+        joined += self.tracked
         learned, statistics = self._learned(fold), LabelStatistics.fit(train, self.proposal.coded)
         lookups = Recipe.of([*self.lookups, *learned.features])
         common = self.design.select([feature.column.name for feature in joined])
@@ -89,7 +100,7 @@ class Stager:
         return Stage(fold, exercise, [*joined, *self.lookups, *learned.features], statistics, learned)
 
     def _learned(self, fold: Fold) -> Trained:
-        """Folds cut by time share one chain: each version knows only labels from before it, and one starts each fold."""
+        """Folds cut by time share one chain: a version knows only earlier labels, and one starts each fold."""
         if fold.start is None:
             train = self.labels.take(fold.train)
             return self._learn(fold.train, None if train.static else cutoffs(train, [], self.options) or [0])

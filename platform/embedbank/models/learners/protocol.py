@@ -50,13 +50,14 @@ class Problem:
 
 @dataclass(frozen=True)
 class Tuning:
-    """`params` are the tree options that the user or a search has fixed."""
+    """`params` are the tree options that the user or a search has fixed. Without `threads`, trees use all cores."""
 
     booster: str = "xgboost"
     params: dict[str, Any] = field(default_factory=dict)
     fast: bool = False
     dim: Any = None
     seed: int = 0
+    threads: int | None = None
 
 
 class Predictor(Protocol):

@@ -3,17 +3,21 @@
 import json
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
 from embedbank.errors import InputError, require
-from embedbank.models.design import EMBEDDINGS, LEARNED, Design
+from embedbank.kernels import CORES, in_parallel
+from embedbank.models.design import CODES, EMBEDDINGS, LEARNED, Design
 from embedbank.models.learners.protocol import BASE, MANY_ROWS, Problem, Step, Tuning, by_label
 from embedbank.models.margins import Matrix
 from embedbank.models.packing import pack, unpack
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 ROUNDS = (10, 20, 35, 55, 80, 120, 180, 260, 380, 550, 800, 1200)
 FAST_STEPS = 7
@@ -28,15 +32,26 @@ def tree_params(problem: Problem, tuning: Tuning) -> dict[str, Any]:
     rate = (0.09 if problem.costly else 0.04) * (2.2 if tuning.fast else 1)
     if "rounds" in tuning.params:
         rate = float(np.clip(8 / tuning.params["rounds"], 0.03, 0.3))
-    return {
-        "learning_rate": rate,
-        "max_depth": 7 if large else 6 if rows > 8000 else 5 if rows > 2000 else 4,
-        "min_child_weight": curvature * float(np.clip(rows / 1000 / problem.outputs**0.5, 1, 40)),
-        "reg_lambda": float(np.clip(rows / 400, 1, 40)),
-        "subsample": 0.8,
-        "colsample_bytree": float(np.clip(20 / len(problem.design.columns), 0.3, 1)),
-        "max_bin": 64 if tuning.fast or problem.costly else 128,
-    } | tuning.params
+    return (
+        {
+            "learning_rate": rate,
+            "max_depth": 7 if large else 6 if rows > 8000 else 5 if rows > 2000 else 4,
+            "min_child_weight": curvature * float(np.clip(rows / 1000 / problem.outputs**0.5, 1, 40)),
+            "reg_lambda": float(np.clip(rows / 400, 1, 40)),
+            "subsample": 0.8,
+            "colsample_bytree": float(np.clip(20 / len(problem.design.columns), 0.3, 1)),
+            "max_bin": 64 if tuning.fast or problem.costly else 128,
+        }
+        | ({"n_jobs": tuning.threads} if tuning.threads else {})
+        | tuning.params
+    )
+
+
+def side_by_side(function: Callable[[T, int | None], R], items: Sequence[T], problem: Problem) -> list[R]:
+    """Several fits of trees, each given its number of threads. Small ones gain little from more than one."""
+    if problem.costly or len(items) < 2:
+        return [function(item, None) for item in items]
+    return in_parallel(lambda item: function(item, max(1, CORES // len(items))), items)
 
 
 def grow_trees(problem: Problem, tuning: Tuning) -> Iterator[Step]:
@@ -100,6 +115,10 @@ class Trees(ABC):
         return kind(saved["names"], saved["outputs"], kind._load(arrays["booster"].tobytes()))
 
 
+def _types(design: Design) -> dict[str, Any]:
+    return {"feature_types": ["c" if c.group == CODES else "q" for c in design.columns], "enable_categorical": True}
+
+
 class XGBoostTrees(Trees):
     library = "xgboost"
     OBJECTIVES: ClassVar = {
@@ -114,7 +133,9 @@ class XGBoostTrees(Trees):
 
         design = problem.design
         widths = Counter(column.label for column in design.columns if column.group in (LEARNED, EMBEDDINGS))
-        data = xgboost.QuantileDMatrix(design.values, max_bin=params["max_bin"])
+        data = xgboost.QuantileDMatrix(
+            design.values, max_bin=params["max_bin"], nthread=params.get("n_jobs"), **_types(design)
+        )
         data.set_info(
             label=problem.y,
             weight=problem.weights,
@@ -139,7 +160,8 @@ class XGBoostTrees(Trees):
     def _data(self, design: Design) -> Any:
         import xgboost
 
-        return xgboost.DMatrix(design.matrix(self.names), base_margin=self._no_offsets(design))
+        design = design.select(self.names)
+        return xgboost.DMatrix(design.values, base_margin=self._no_offsets(design), **_types(design))
 
     def margins(self, design: Design) -> Matrix:
         values, offsets = design.matrix(self.names), self._no_offsets(design)
@@ -186,7 +208,10 @@ class LightGBMTrees(Trees):
         shaped = {"num_leaves": 2 ** min(params["max_depth"], 10), "bagging_freq": 1, "min_data_in_leaf": 5}
         options = shaped | params | fixed | {"deterministic": True, "force_col_wise": True, "feature_pre_filter": False}
         offsets = problem.offsets if problem.outputs > 1 else problem.offsets[:, 0]
-        data = lightgbm.Dataset(problem.design.values, problem.y, weight=problem.weights, init_score=offsets)
+        codes = [place for place, column in enumerate(problem.design.columns) if column.group == CODES]
+        data = lightgbm.Dataset(
+            problem.design.values, problem.y, weight=problem.weights, init_score=offsets, categorical_feature=codes
+        )
         booster, done = lightgbm.Booster(options, data), 0
         for count in rounds:
             for _ in range(count - done):
