@@ -49,6 +49,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     >>> suggest("minuts", ["minutes", "cost"])
     " Did you mean 'minutes'?"
     """
+    word = str(word)
     folded = {choice.casefold(): choice for choice in choices}
     nearest = difflib.get_close_matches(word.casefold(), folded)
     nearest.sort(
@@ -78,4 +79,6 @@ def require(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise EmbedbankError(f"This needs {module}, which is not installed. Install embedbank[{extra}].") from error
+        raise EmbedbankError(
+            f"This needs {module}, which is not installed. Add embedbank's {extra!r} extra."
+        ) from error

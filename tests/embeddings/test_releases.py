@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 
 import embedbank as eb
 from embedbank.embeddings.publishing import commit
@@ -96,6 +97,12 @@ def test_a_refused_version_is_kept_unpromoted(store, monkeypatch):
         store.promote("user@2")
     store.promote("user@2", force=True)
     assert released(store) == [1, 2]
+
+
+def test_the_weights_of_a_torch_embedding_can_be_published_as_they_are(store):
+    layer = torch.nn.Embedding(3, 2)
+    version = store.publish("item", torch.arange(3), layer.weight, key="item")
+    assert version.lookup([2]).vectors.tolist() == layer.weight[2:].tolist()
 
 
 def test_published_vectors_cannot_be_changed_afterwards(store):

@@ -301,3 +301,12 @@ def test_the_public_files_agree_with_pandas(shared):
     assert ours["number"].equals(theirs["number"])
 
     assert len(read(shared / "raw" / "online_retail.parquet", ids=["CustomerID"], times=["InvoiceDate"])) == 541_909
+
+
+def test_json_keys_that_differ_in_case_are_refused_not_dropped(tmp_path):
+    path = tmp_path / "rows.jsonl"
+    path.write_text('{"cost": 1, "cost_1": 3}\n')
+    assert read(path).to_pylist() == [{"cost": 1, "cost_1": 3}]
+    path.write_text('{"cost": 1}\n{"Cost": 2}\n')
+    with pytest.raises(InputError, match="more than one letter case"):
+        read(path)

@@ -42,7 +42,7 @@ def split_ref(ref: str) -> tuple[str, int | None]:
     >>> split_ref("user@3"), split_ref("user")
     (('user', 3), ('user', None))
     """
-    match = re.fullmatch(r"([^@\0]+)(?:@v?([0-9]{1,9}))?", ref) if isinstance(ref, str) else None
+    match = re.fullmatch(r"([^@]+)(?:@v?([0-9]{1,9}))?", ref) if isinstance(ref, str) and ref.isprintable() else None
     if match is None:
         raise InputError(f"{ref!r} is not a reference. Write a name, or a name and a number such as 'user@3'.")
     return match[1], int(match[2]) if match[2] else None

@@ -46,6 +46,8 @@ def publish(
     current = current_release(store, check_name(name, "embedding"))
     if (key := key or (current.key if current else None)) is None:
         raise InputError(f"The first version of {name!r} needs key=, the ID column that its keys belong to.")
+    if not isinstance(key, str):
+        raise InputError(f"An embedding's key is the name of one column; got {key!r}. Join composite IDs into one.")
     as_of = now() if as_of is None else instant(as_of)
     if current is not None and space != "new":
         keys = _like(as_keys(keys, key), current)

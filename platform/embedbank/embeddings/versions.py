@@ -183,7 +183,7 @@ def draft(
         row = int(np.argmin(np.isfinite(matrix).all(axis=1)))
         what = "NaN" if np.isnan(matrix[row]).any() else "inf, or a number too large for float32"
         raise InputError(f"The vector of key {keys[row].as_py()!r} holds {what}. Vectors must be finite.")
-    unknown = np.array(total / max(1, len(keys)) if fallback is None else fallback, np.float32)
+    unknown = _as_float32(total / max(1, len(keys)) if fallback is None else fallback).copy()
     if unknown.shape != matrix.shape[1:] or not np.isfinite(unknown).all():
         raise InputError(f"The fallback must be {matrix.shape[1]} finite numbers, like the other vectors.")
     return Version(
@@ -200,6 +200,8 @@ def _as_matrix(vectors: Any, keys: pa.Array) -> Matrix:
     if isinstance(vectors, pa.Array | pa.ChunkedArray):
         fixed = pa.types.is_fixed_size_list(vectors.type)
         vectors = to_matrix(vectors) if fixed else vectors.to_numpy(zero_copy_only=False)
+    elif hasattr(vectors, "detach"):  # A torch tensor, such as an nn.Embedding's weight.
+        vectors = vectors.detach().cpu().float().numpy()
     elif hasattr(vectors, "to_numpy"):
         vectors = vectors.to_numpy()
     if not hasattr(vectors, "__len__") or len(vectors) != len(keys):
@@ -210,14 +212,20 @@ def _as_matrix(vectors: Any, keys: pa.Array) -> Matrix:
         usual = int(np.bincount(sizes[sizes > 0], minlength=1).argmax())
         if (odd := np.flatnonzero((sizes != usual) | (sizes == 0))).size:
             size = sizes[odd[0]]
-            problem = f"has {size} numbers, where the others have dimension {usual}" if size else "is empty"
+            problem = f"has {size} numbers, where the others have dimension {usual}" if size else "is empty, or no list"
             raise InputError(f"The vector of key {keys[odd[0]].as_py()!r} {problem}.")
         vectors = list(vectors)
-    try:
-        with np.errstate(over="ignore"):
-            matrix = np.asarray(vectors).astype(np.float32, copy=False)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"Vectors must hold numbers: {error}.") from error
+    matrix = _as_float32(vectors)
     if matrix.ndim != 2 or not 0 < matrix.shape[1] <= MAX_DIM:
         raise InputError(f"Vectors must have the shape (keys, 1 to {MAX_DIM} dimensions); got {matrix.shape}.")
     return matrix
+
+
+def _as_float32(numbers: Any) -> Matrix:
+    try:
+        if np.iscomplexobj(array := np.asarray(numbers)):
+            raise TypeError("these are complex")
+        with np.errstate(over="ignore"):
+            return array.astype(np.float32, copy=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Vectors must hold numbers: {error}.") from error

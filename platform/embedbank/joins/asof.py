@@ -30,6 +30,8 @@ def _take(values: pa.Array, rows: pa.Array) -> pa.Array:
 
 
 def _masked(values: pa.Array, null: pa.Array) -> pa.Array:
+    if values.null_count == len(values):
+        return values
     return pa.StructArray.from_arrays([values], ["values"], mask=null).flatten()[0]
 
 

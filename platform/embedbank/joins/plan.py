@@ -58,7 +58,8 @@ class Plan:
         full_names: bool = False,
     ) -> "Plan":
         resolver = Resolver(store, keys, full_names)
-        plan = cls([resolver.resolve(one) for one in ([features] if isinstance(features, str | Feature) else features)])
+        asked = features if isinstance(features, Iterable) and not isinstance(features, str | Mapping) else [features]
+        plan = cls([resolver.resolve(one) for one in asked])
         if repeated := [name for name, count in Counter(plan.outputs).items() if count > 1]:
             raise InputError(
                 f"Two features would be named {repeated[0]!r}. Ask for it once, pass full_names=True to put the "

@@ -151,6 +151,8 @@ class Resolver:
 
     def _events(self, feature: Window | History) -> dict[str, Any]:
         table = self._table(feature.table)
+        if feature.by is None:
+            raise InputError(f"Say whose events in {table.name!r} you mean with by=, or by=() for everyone's.")
         if table.definition.time is None:
             raise InputError(f"Table {table.name!r} is static, so it has no history. Add it with time=.")
         over, where = _length("over", feature.over), checked_filter(feature.where, table)

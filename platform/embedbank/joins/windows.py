@@ -127,7 +127,9 @@ class _Windows:
         """A small number for each event's value, or without a column for its day, and a bound on those numbers."""
         if column is not None:
             values = self._once(self._column, events, column)
-            encoded = (pc.add(values, 0.0) if pa.types.is_floating(values.type) else values).dictionary_encode()
+            if pa.types.is_floating(values.type):
+                values = nullable(as_floats(values) + 0.0)  # So that -0.0 is 0.0.
+            encoded = values.dictionary_encode()
             return frozen(encoded.indices.to_numpy()), len(encoded.dictionary)
         zone = self._timeline.table.definition.timezone or "UTC"
         clocks = local_clocks(events.times, zone).view(pa.int64()).to_numpy()

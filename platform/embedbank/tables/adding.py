@@ -1,6 +1,6 @@
 """The verbs that put users' data into tables."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from types import EllipsisType
 from typing import Any, Literal, Unpack
@@ -17,7 +17,9 @@ from embedbank.tables.writing import Mode, write
 
 def names(columns: str | Sequence[str] | None) -> tuple[str, ...]:
     """One column name or several, as a tuple."""
-    return (columns,) if isinstance(columns, str) else tuple(columns or ())
+    if columns is None:
+        return ()
+    return tuple(columns) if isinstance(columns, Iterable) and not isinstance(columns, str) else (columns,)
 
 
 def add_features(

@@ -103,7 +103,9 @@ def fitted(rows: pa.Table, schema: pa.Schema, definition: Definition, name: str)
 
 
 def _spell(kind: pa.DataType) -> str:
-    return "text" if kind == TEXT else str(kind)
+    return {TEXT: "text", pa.null(): "untyped (it had no values, and no `types=`, when the table was made)"}.get(
+        kind, str(kind)
+    )
 
 
 def with_hidden_times(rows: pa.Table, definition: Definition) -> pa.Table:

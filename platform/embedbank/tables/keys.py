@@ -64,6 +64,8 @@ def conform(keys: pa.Array, kind: pa.DataType) -> pa.Array:
 def _to_arrow(values: Any, column: str) -> pa.Array:
     if hasattr(values, "to_arrow"):
         return whole(values.to_arrow())
+    if hasattr(values, "detach"):
+        values = values.cpu().numpy()
     if isinstance(values, str | numbers.Number):
         values = [values]
     elif isinstance(values, np.ndarray) and values.ndim != 1:

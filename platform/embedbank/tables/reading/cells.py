@@ -183,6 +183,7 @@ class JsonLines:
         with self._errors(), connect() as db:
             query = "DESCRIBE FROM read_json(?, records = true, sample_size = -1, map_inference_threshold = -1)"
             described = db.execute(query, [str(self.path)]).fetchall()
+            self._check_case(db, [name for name, *_ in described])
         self.types = {name: _json_type(kind) for name, kind, *_ in described}
         self.names = list(self.types)
 
@@ -190,6 +191,16 @@ class JsonLines:
         with self._errors():
             query = "FROM read_json($path, records = true, format = 'auto', columns = $columns)"
             yield from _fetch(query, path=str(self.path), columns=self.types)
+
+    def _check_case(self, db: duckdb.DuckDBPyConnection, names: list[str]) -> None:
+        """DuckDB renames the second of two keys that differ in letter case to `name_1`, and then finds no values."""
+        folded = {name.lower() for name in names}
+        if suspects := {name for name in names if name.endswith("_1") and name[:-2].lower() in folded}:
+            query = "SELECT DISTINCT unnest(json_keys(json)) FROM read_json_objects(?, format = 'auto')"
+            if renamed := suspects - {key for (key,) in db.execute(query, [str(self.path)]).fetchall()}:
+                raise InputError(
+                    f"{self.holder} spells the key {min(renamed)[:-2]!r} in more than one letter case. Use one spelling."
+                )
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
