@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --system-certs --compile-bytecode --python $(BIN)/python -c requirements.lock
-EXTRAS := dev,lightgbm,postgres,ray,redis,search,text
+EXTRAS := dev,lightgbm,postgres,ray,redis,text
 
 .PHONY: install demo test lint bench lock
 
