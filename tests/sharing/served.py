@@ -10,6 +10,7 @@ from urllib.request import urlopen
 import httpx
 import numpy as np
 import pandas as pd
+import psutil
 
 import embedbank as eb
 from embedbank.feast_registry import settings
@@ -64,6 +65,14 @@ class FeastServer(Api):
 
     def ready(self):
         return super().ready("/health")
+
+    def stop(self):
+        """Asked politely, it can take minutes to go."""
+        if self.process is not None and self.process.poll() is None:
+            workers = psutil.Process(self.process.pid).children(recursive=True)
+            for process in (self.process, *workers):
+                process.kill()
+            self.process.wait()
 
 
 def stock_with_sqlite(store):
