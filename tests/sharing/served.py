@@ -67,7 +67,7 @@ class FeastServer(Api):
         return super().ready("/health")
 
     def stop(self):
-        """Asked politely, it can take minutes to go."""
+        """After an interrupt it can linger, and a test has nothing for it to finish."""
         if self.process is not None and self.process.poll() is None:
             workers = psutil.Process(self.process.pid).children(recursive=True)
             for process in (self.process, *workers):
