@@ -1,7 +1,7 @@
 """The trainers' peers, each run in a process of its own: `python -m benchmarks.trainer_peers NAME FILE ARGUMENT`."""
 
+import contextlib
 import json
-import os
 import sys
 import tempfile
 import time
@@ -117,9 +117,7 @@ def tabular(path: str, epochs: str) -> dict[str, Any]:
     )
     clock = Clock()
     clock.started = time.perf_counter()
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)  # it writes logs beside itself
-        model.fit(training, validation, callbacks=[clock])
+    model.fit(training, validation, callbacks=[clock])
     return {"curve": curve}
 
 
@@ -140,4 +138,5 @@ def gensim(path: str, workers: str) -> dict[str, Any]:
 
 if __name__ == "__main__":
     peer = {"textbook": textbook, "tabular": tabular, "gensim": gensim}[sys.argv[1]]
-    print(json.dumps(peer(*sys.argv[2:])))
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):  # pytorch-tabular leaves files behind
+        print(json.dumps(peer(*sys.argv[2:])))

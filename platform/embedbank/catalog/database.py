@@ -21,7 +21,14 @@ WAIT_SECONDS = 120
 _MIGRATION_LOCK = 0x656D6264
 _migrating = threading.Lock()  # Alembic keeps its context in module globals.
 _engines: weakref.WeakSet[sa.Engine] = weakref.WeakSet()
-os.register_at_fork(after_in_child=lambda: [engine.dispose(close=False) for engine in _engines])
+
+
+def _leave_connections_to_the_parent() -> None:
+    for engine in _engines:
+        engine.dispose(close=False)
+
+
+os.register_at_fork(after_in_child=_leave_connections_to_the_parent)
 
 
 def _to_json(value: Any) -> str:

@@ -89,7 +89,7 @@ class Resolver:
                 raise InputError(f"{name!r} is an embedding, which has no column {column!r}. Ask for {holder!r}.")
             return open_release(self._store, holder)
         if holder == name and holder not in self._tables and find_table(self._store, holder) is None:
-            known = [one.name for one in (*list_tables(self._store), *list_embeddings(self._store))]
+            known = [one.name for one in list_tables(self._store)] + [one.name for one in list_embeddings(self._store)]
             hint = suggest(name, known) or f" The store has: {', '.join(known[:30]) or 'none'}."
             raise NotFoundError(f"There is no table or embedding {name!r}.{hint}")
         return Columns(self._table(holder), None if column in ("", "*") else (column,))
@@ -171,6 +171,7 @@ class Resolver:
         check_choice("The agg of a History", feature.agg, ("mean", "sum"))
         source, half_life = self.vector_source(feature.embedding), _length("half_life", feature.half_life)
         history = replace(feature, embedding=source, half_life=half_life, **self._events(feature))
+        column: str | None
         if isinstance(source, Release):
             label, column = _label(source), feature.column or source.key
         else:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -163,7 +163,7 @@ class Timeline:
             firsts, starts = _cut_runs(runs.find(distinct, len(since)), runs.starts, runs.times, since, until)
             _spread(firsts, starts, positions := np.empty(starts[-1], np.int64))
             sources = [runs.times, runs.known] if runs.late else [runs.times]
-            event_times, *known = in_parallel(lambda column, at=positions: column.take(at), sources, rows=starts[-1])
+            event_times, *known = in_parallel(partial(np.take, indices=positions), sources, rows=starts[-1])
             parts.append((segment, nullable(runs.rows(positions))))
             cuts.append(Events(self.asked, starts, event_times, known[0] if known else _NONE))
         used = [at for at, cut in enumerate(cuts) if len(cut.times)] or [0]

@@ -55,7 +55,7 @@ def training_set(
     plan = Plan.resolve(store, features, keys, full_names)
     if allow_leakage:
         plan = Plan([replace(f, allow_leakage=True) if hasattr(f, "allow_leakage") else f for f in plan.features])
-    asked = {"time": time, "at": None if time else now() if at is None else instant(at, timezone)}
+    asked: dict[str, Any] = {"time": time, "at": None if time else now() if at is None else instant(at, timezone)}
     batches = partial(read_batches, labels, ids=plan.keys, times=names(time), timezone=timezone, **reading)
     head, rest = _first_rows(batches(), EAGER_ROWS)
     if time is None and at is None and plan.timed:

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +17,7 @@ from embedbank.tables.key_index import KeyIndex
 from embedbank.tables.keys import whole
 
 Scaling = Literal["standard", "robust"]
-Column = pa.Array | pa.ChunkedArray
+Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 UNKNOWN = 0
 """The code of a null, and of any value that a vocabulary does not hold."""

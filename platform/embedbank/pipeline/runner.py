@@ -84,6 +84,7 @@ class _Runner:
         self._label_rows = cache(self._read_labels)
 
     def run(self) -> Run:
+        spec: Any
         for name, spec in self._pipeline.tables.items():
             self._step("table", name, spec, self._table)
         for name, spec in self._pipeline.embeddings.items():

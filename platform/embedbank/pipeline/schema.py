@@ -90,12 +90,9 @@ def _options_of(verb: Callable[..., Any]) -> dict[str, Any]:
     return {one.name: (one.annotation, None) for one in parameters if one.kind is one.KEYWORD_ONLY}
 
 
-Embedding: Any = create_model(
-    "Embedding",
-    __base__=Strict,
-    __cls_kwargs__={"extra": "allow"},  # The method's own options, which `loading` checks by name.
-    **_options_of(train) | {"method": (str, "supervised"), "labels": (str | None, None)},
-)
+_TRAINING: dict[str, Any] = _options_of(train) | {"method": (str, "supervised"), "labels": (str | None, None)}
+# Further fields are the method's own options, which `loading` checks by name.
+Embedding: Any = create_model("Embedding", __base__=Strict, __cls_kwargs__={"extra": "allow"}, **_TRAINING)
 Model: Any = create_model("Model", __base__=Strict, labels=(str, ...), report=(str | None, None), **_options_of(fit))
 
 

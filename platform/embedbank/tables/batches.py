@@ -157,7 +157,7 @@ class Digest:
             self._update((*path, "items"), values.flatten())
         elif kind == TEXT:
             offsets = np.frombuffer(values.buffers()[1], np.int64, len(values) + 1, values.offset * 8)
-            self._streams[*path, "sizes"].update(np.diff(offsets))
+            self._streams[*path, "sizes"].update(np.diff(offsets).data)
             stream.update(values.buffers()[2][offsets[0] : offsets[-1]])
         elif pa.types.is_boolean(kind):
             stream.update(values.to_numpy(zero_copy_only=False))

@@ -46,10 +46,10 @@ def _probe(slots: Any, starts: Any, data: Any, asked_starts: Any, asked: Any, fo
         while slots[slot] >= 0:
             start, end = starts[slots[slot]], starts[slots[slot] + 1]
             if end - start == size:
-                differs = 0
+                differs = False
                 for at in range(size):
-                    differs |= np.int64(data[start + at] ^ asked[first + at])
-                if differs == 0:
+                    differs |= data[start + at] != asked[first + at]
+                if not differs:
                     break
             slot = (slot + 1) & mask
         found[row] = slots[slot]

@@ -199,7 +199,7 @@ class JsonLines:
             query = "SELECT DISTINCT unnest(json_keys(json)) FROM read_json_objects(?, format = 'auto')"
             if renamed := suspects - {key for (key,) in db.execute(query, [str(self.path)]).fetchall()}:
                 raise InputError(
-                    f"{self.holder} spells the key {min(renamed)[:-2]!r} in more than one letter case. Use one spelling."
+                    f"{self.holder} spells the key {min(renamed)[:-2]!r} in more than one letter case. Use just one."
                 )
 
     @contextmanager
