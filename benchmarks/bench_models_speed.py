@@ -15,7 +15,6 @@ PEER = "CatBoost + history"
 
 
 def run(scale: float) -> Iterator[Figure]:
-    model_tasks.fit_and_score("retail_churn", 0.2, preset="fast")
     totals = {"peer": 0.0, "fast": 0.0, "default": 0.0}
     for name, task in TASKS.items():
         theirs = in_process("benchmarks.models_peer", SHARED / "tasks" / name, min(scale, 1), peers=True)["seconds"]

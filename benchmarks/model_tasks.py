@@ -4,6 +4,7 @@ import json
 import tempfile
 import time
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import pandas as pd
@@ -36,7 +37,19 @@ def bound(name: str, auc_slack: float, share: float) -> float:
     return score - auc_slack if TASKS[name]["metric"] == "auc" else score * (1 + share)
 
 
+@cache
 def fit_and_score(name: str, scale: float, **options: Any) -> Result:
+    """Each fit runs once in a process, however many suites report it."""
+    _warm_up()
+    return _measure(name, scale, **options)
+
+
+@cache
+def _warm_up() -> None:
+    _measure("retail_churn", 0.2, preset="fast")
+
+
+def _measure(name: str, scale: float, **options: Any) -> Result:
     """The time runs from an empty store, through adding the tables and the fit, to the test predictions."""
     task, folder = TASKS[name], SHARED / "tasks" / name
     with tempfile.TemporaryDirectory() as path:

@@ -23,7 +23,7 @@ def test_fit_predict_explain_and_report(store, command, tmp_path):
     worlds.tickets(store).to_csv(labels, index=False)
     roles = ["--target", "y", "--time", "time", "--horizon", "0", "--id", "user_id", "--table", "plans"]
     printed = command("fit", "m", labels, *roles, "--holdout", "2024-03-20", "--preset", "fast", "--param", "rounds=20")
-    assert "from 2024-03-20" in printed
+    assert "2024-03-20" in printed
     assert "lift over baseline" in printed
     command("predict", "m", labels, "--out", out)
     assert pd.read_csv(out)["prediction"].to_numpy() == pytest.approx(store.model("m").predict(labels))

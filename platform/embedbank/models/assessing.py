@@ -28,6 +28,7 @@ PROBE_COLUMNS = 20
 NEARLY_PERFECT_AUC = 0.99
 NEARLY_PERFECT_R2 = 0.93
 CURVE_POINTS = 100
+FEWEST_ENTITY_ROWS = 30
 
 
 class Assessor:
@@ -82,7 +83,7 @@ class Assessor:
         return [
             {"model": name, "entities": side, "rows": int(rows.sum()), **self._scores(self.y[rows], found[rows])}
             for side, rows in sides.items()
-            if rows.sum() > 1 and np.ptp(self.y[rows])
+            if rows.sum() >= FEWEST_ENTITY_ROWS and np.ptp(self.y[rows])
             for name, found in self.predictions.items()
         ]
 
@@ -157,9 +158,8 @@ class Assessor:
             runs = [one.runs[name] for one in rounds]
             losses = np.array(pooled_losses(runs, [one.weight for one in rounds]))
             losses = np.sqrt(2 * losses) if self.kind == "regression" else losses
-            charts["training"][name] = list(
-                zip(max((run.settings for run in runs), key=len), losses.tolist(), strict=True)
-            )
+            longest = max(runs, key=lambda run: len(run.settings))
+            charts["training"][name] = list(zip(longest.settings, losses.tolist(), strict=True))
         return charts
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from embedbank.models.drift import ranks
 from embedbank.models.explaining import Explanation
+from embedbank.models.margins import Matrix
 
 COLOURS = {
     "baseline": "#8a8f98",
@@ -29,11 +30,11 @@ SHAP_ROW = 24
 def ticks(low: float, high: float) -> list[float]:
     """A few round numbers between two others.
 
-    >>> ticks(0, 1)
-    [0.0, 0.25, 0.5, 0.75, 1.0]
+    >>> ticks(0, 2)
+    [0.0, 0.5, 1.0, 1.5, 2.0]
     """
-    size = 10.0 ** np.floor(np.log10((high - low) / 4))
-    step = next(size * factor for factor in (1, 2, 2.5, 5, 10) if size * factor >= (high - low) / 4.5)
+    size = 10.0 ** np.floor(np.log10((high - low) / 6))
+    step = next(size * factor for factor in (1, 2, 2.5, 5, 10) if size * factor >= (high - low) / 6)
     return [float(step * count) for count in range(int(np.ceil(low / step)), int(np.floor(high / step)) + 1)]
 
 
@@ -41,7 +42,7 @@ def _scale(low: float, high: float, start: float, stop: float) -> Callable[[floa
     return lambda value: round(start + (value - low) / (high - low) * (stop - start), 1)
 
 
-def _extent(values: Sequence[float]) -> tuple[float, float]:
+def _extent(values: Sequence[float] | Matrix) -> tuple[float, float]:
     low, high = float(np.min(values)), float(np.max(values))
     room = 0.04 * (high - low) or 0.04 * abs(high) or 1.0
     return low - room, high + room

@@ -16,8 +16,8 @@ from embedbank.models.margins import Matrix, to_margins
 Times = NDArray[np.int64]
 
 PERIODS = 12
-HALF_LIFE = 0.45
-"""As a share of the labels' span."""
+HALF_LIFE, CENSORED_HALF_LIFE = 2.0, 0.45
+"""As multiples of the labels' span. Where outcomes are slow, early rows saw a history that was still filling up."""
 LATEST_SHARE = 0.3
 LATEST_ROWS = 20_000
 TRAILING_SHARE = 0.05
@@ -58,8 +58,9 @@ def trailing_means(truth: Matrix, known: Times) -> Matrix:
     return (sums[stop] - sums[first]) / (stop - first)[:, None]
 
 
-def recency_weights(times: Times) -> Matrix:
-    weights = 0.5 ** ((times.max() - times) / (HALF_LIFE * max(int(np.ptp(times)), 1)))
+def recency_weights(times: Times, *, slow_outcomes: bool) -> Matrix:
+    half_life = (CENSORED_HALF_LIFE if slow_outcomes else HALF_LIFE) * max(int(np.ptp(times)), 1)
+    weights = 0.5 ** ((times.max() - times) / half_life)
     return weights / weights.mean()
 
 

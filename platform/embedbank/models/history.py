@@ -15,7 +15,7 @@ from embedbank.joins.features import Window
 from embedbank.joins.plan import Plan
 from embedbank.joins.resolving import Resolver
 from embedbank.learning.labels import Labels
-from embedbank.learning.preprocessing import Vocabulary, is_numeric
+from embedbank.learning.preprocessing import Vocabulary, is_numeric, numbers
 from embedbank.learning.splits import at_most
 from embedbank.models.formulas import NOW, Formula
 from embedbank.models.recipe import Feature
@@ -63,6 +63,7 @@ class TableHistory:
 
         self.numbers: list[str] = []
         self.shares: list[tuple[str, Any]] = []
+        self.highs: dict[str, float] = {}
         self.other_ids: list[str] = []
         for name in others:
             self._classify(name, scan.rows[name].take(at_most(np.arange(self.size), 50_000)))
@@ -72,6 +73,11 @@ class TableHistory:
         is_id = name in self.table.definition.keys
         if not is_id and (is_numeric(values.type) or pa.types.is_boolean(values.type)):
             self.numbers.append(name)
+            present = (amounts := numbers(values, name))[np.isfinite(amounts)]
+            if len(present) and np.ptp(present) and len(self.highs) < MOST_SHARES:
+                low, high = np.quantile(present, [0.25, 0.75])
+                if present.std() > high - low > 0:  # A long tail, whose mean a few events decide.
+                    self.highs[name] = float(high)
         elif is_id or is_text(values.type):
             vocabulary = Vocabulary.fit(values)
             if len(vocabulary) <= MOST_CATEGORIES:
@@ -192,6 +198,8 @@ class TableHistory:
                 if key:
                     above = self._above_table(key, over, mean, self.window((), "mean", over, column))
                     yield self.feature(f"{column} above the table's", key, AVERAGES, above, over)
+                if column in self.highs:
+                    yield self._high_share(key, column, over)
                 if key and len(self.keys) <= 3:
                     total = self.window(key, "sum", over, column)
                     yield self.feature(f"{column} a day", key, AVERAGES, total / self._days(over), over)
@@ -203,6 +211,12 @@ class TableHistory:
             if key and column in self._own_numbers:
                 unusual = Formula(column) - self.window(key, "mean", None, column)
                 yield self.feature(f"the row's {column} above usual", key, AVERAGES, unusual)
+
+    def _high_share(self, key: Key, column: str, over: Length) -> Feature:
+        """The share of events in the column's top quarter, drawn towards a quarter while they are few."""
+        high = self.window(key, "count", over, None, {column: {">": self.highs[column]}})
+        share = (high + PRIOR_EVENTS / 4) / (self.count(key, over) + PRIOR_EVENTS)
+        return self.feature(f"share of high {column}", key, AVERAGES, share, over)
 
     def _mix(self, key: Key) -> Iterator[Feature]:
         recent = next((over for over in self.lengths[key] if over and duration(over) >= 7 * DAY), None)

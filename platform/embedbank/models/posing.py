@@ -7,7 +7,7 @@ import numpy as np
 from embedbank.learning.labels import Labels
 from embedbank.learning.splits import Rows
 from embedbank.models.design import LEVEL, Design
-from embedbank.models.drift import latest_known, period_offsets, recency_weights, settled
+from embedbank.models.drift import censored, latest_known, period_offsets, recency_weights, settled
 from embedbank.models.learners.protocol import Predictor, Problem
 from embedbank.models.margins import Matrix, answers, intercept, shape_losses
 from embedbank.models.tracking import Tracker
@@ -40,7 +40,7 @@ class Exercise:
         kind, truth, times = train.target.task, answers(train.target), train.times if levelled else None
         centre, scale = (truth.mean(), float(truth.std()) or 1.0) if kind == "regression" else (0, 1.0)
         scaled = (truth - centre) / scale if kind == "regression" else truth
-        weights = np.ones(len(train)) if times is None else recency_weights(times)
+        weights = np.ones(len(train)) if times is None else recency_weights(times, slow_outcomes=censored(train))
         problem = Problem(kind, design.without([LEVEL]), scaled, period_offsets(kind, scaled, times), weights)
         latest = latest_known(train.known, len(train))
         tracked = [column.name for column in design.columns if column.group == LEVEL]

@@ -99,9 +99,10 @@ class Report:
             where = f"{facts['scored']:,} validation rows ({facts['split']} split), which also guided the choices"
         shares = ", ".join(f"{name} {weight:.2f}" for name, weight in self.weights.items())
         return (
-            f"{self.chosen} scores {self.name_of(self.metric)} {self.score:.4f} for {facts['target']} on {where}. "
+            f"The chosen model, {self.chosen}, predicts {facts['target']!r} with {self.name_of(self.metric)} "
+            f"{self.score:.4f} on {where}. "
             f"It was then refitted on all {facts['labels']:,} labels"
-            + (f": {shares}." if self.chosen == "stack" else ".")
+            + (f", with the weights {shares}." if self.chosen == "stack" else ".")
         )
 
     def _lift(self, row: dict[str, Any], name: str) -> str:

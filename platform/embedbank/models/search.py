@@ -11,7 +11,6 @@ from typing import Any
 
 from embedbank import progress
 from embedbank.engines import run_tasks
-from embedbank.errors import require
 from embedbank.models.learners.protocol import Tuning
 from embedbank.models.members import pooled_losses, run_member
 from embedbank.models.options import Options
@@ -32,7 +31,9 @@ class Searched:
 
 def search_trees(member: str, folds: Sequence[Exercise], options: Options) -> Searched:
     """A grid is tried whole. A number of trials or a time budget starts with the defaults."""
-    optuna, wanted = require("optuna", "search"), options.search
+    import optuna
+
+    wanted = options.search
     grid = dict(wanted) if isinstance(wanted, Mapping) else None
     count = prod(map(len, grid.values())) if grid is not None else wanted if isinstance(wanted, int) else None
     deadline = time.monotonic() + duration(wanted) / SECOND if count is None else float("inf")

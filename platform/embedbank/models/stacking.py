@@ -82,10 +82,9 @@ def stack_weights(kind: str, folds: Sequence[OutOfFold]) -> dict[str, float]:
 
 
 def combine(answers: dict[str, Answered], weights: dict[str, float]) -> Answered:
-    return Answered(
-        np.sum([weight * answers[name].scored for name, weight in weights.items()], axis=0, dtype=np.float64),
-        np.sum([weight * answers[name].latest for name, weight in weights.items()], axis=0, dtype=np.float64),
-    )
+    shares, parts = np.array(list(weights.values())), [answers[name] for name in weights]
+    scored, latest = np.stack([part.scored for part in parts], -1), np.stack([part.latest for part in parts], -1)
+    return Answered(scored @ shares, latest @ shares)
 
 
 @dataclass(frozen=True, eq=False)

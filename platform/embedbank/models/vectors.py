@@ -82,7 +82,8 @@ def learn_vectors(
     if labels.known is not None:
         levels = to_margins(labels.target.task, _softened(labels, trailing_means(answers(labels.target), labels.known)))
         columns[offset := OFFSET] = to_vector_column(levels.astype(np.float32))
-    settings = Settings(dim=options.dim, offset=offset, **({"epochs": 12, "patience": 2} if options.fast else {}))
+    settings = Settings(dim=options.dim, offset=offset)
+    settings = replace(settings, epochs=12, patience=2) if options.fast else settings
     chain = supervised_chain(
         labels.with_columns(columns), cuts or [STATIC], ids=ids, features=inputs, settings=settings, seed=options.seed
     )

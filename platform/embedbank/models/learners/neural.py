@@ -23,6 +23,7 @@ SHAPES: tuple[dict[str, Any], ...] = (
     {"hidden": (256,), "id_dropout": 0.5, "noise": 0.5},
     {"hidden": (256,), "id_dropout": 0.3, "noise": 0.3},
 )
+LARGE_SHAPE: dict[str, Any] = {"hidden": (256, 128), "id_dropout": 0.5}
 ORDERS = 4
 EXPLAINED_ROWS = 100_000
 """How many half-revealed rows go through the network at once."""
@@ -89,10 +90,10 @@ def grow_network(problem: Problem, tuning: Tuning) -> Iterator[Step]:
     classes = {"binary": (0, 1), "multiclass": tuple(range(problem.outputs)), "regression": ()}[problem.kind]
     kind: Any = problem.kind
     target = Target("target", kind, classes, problem.y.astype(np.int64 if classes else np.float64), True)
-    labels, count = Labels(rows, (target,), tuple(ids)), 1 if tuning.fast or len(problem) > MANY_ROWS else len(SHAPES)
-    networks = []
-    for place, shape in enumerate(SHAPES[:count]):
+    labels, networks = Labels(rows, (target,), tuple(ids)), []
+    shapes = [LARGE_SHAPE] if len(problem) > MANY_ROWS else SHAPES[: 1 if tuning.fast else None]
+    for place, shape in enumerate(shapes):
         settings = Settings(dim=tuning.dim, offset=OFFSET, weight=WEIGHT, dropout=0.2, min_count=3, patience=3, **shape)
         seed = tuning.seed * len(SHAPES) + place
         networks.append(fit_network(labels, ids=ids, features=[VALUES], settings=settings, seed=seed))
-    yield Step(count, Neural(design.names, networks, np.array(networks[0].inputs.scaler.median, np.float32)))
+    yield Step(len(networks), Neural(design.names, networks, np.array(networks[0].inputs.scaler.median, np.float32)))

@@ -35,9 +35,9 @@ def tree_params(problem: Problem, tuning: Tuning) -> dict[str, Any]:
     return (
         {
             "learning_rate": rate,
-            "max_depth": 7 if large else 6 if rows > 8000 else 5 if rows > 2000 else 4,
+            "max_depth": 8 if large else 6 if rows > 8000 else 5 if rows > 2000 else 4,
             "min_child_weight": curvature * float(np.clip(rows / 1000 / problem.outputs**0.5, 1, 40)),
-            "reg_lambda": float(np.clip(rows / 400, 1, 40)),
+            "reg_lambda": float(np.clip(rows / 400, 1, 200)),
             "subsample": 0.8,
             "colsample_bytree": float(np.clip(20 / len(problem.design.columns), 0.3, 1)),
             "max_bin": 64 if tuning.fast or problem.costly else 128,
