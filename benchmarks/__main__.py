@@ -5,6 +5,7 @@ import importlib
 import json
 import platform
 import sys
+import traceback
 from dataclasses import asdict
 from pathlib import Path
 
@@ -13,7 +14,11 @@ from embedbank.kernels import CORES
 
 HERE = Path(__file__).parent
 RESULTS = HERE / "results"
-SUITES = sorted(path.stem.removeprefix("bench_") for path in HERE.glob("bench_*.py"))
+FIRST = ("joins", "windows", "shapes", "scale", "models", "trainers", "lookup", "serving", "neighbours", "following")
+SUITES = sorted(
+    (path.stem.removeprefix("bench_") for path in HERE.glob("bench_*.py")),
+    key=lambda suite: (next((at for at, area in enumerate(FIRST) if suite.startswith(area)), len(FIRST)), suite),
+)
 HEADER = "| Case | embedbank | Peer | Peer's figure | Ratio | Target |\n|---|---|---|---|---|---|"
 
 
@@ -47,9 +52,14 @@ def run(suite: str, scale: float) -> bool:
     """Run one suite, and say whether it met its targets. Only full-size figures are kept."""
     print(f"\n## {suite}\n\n{HEADER}", flush=True)
     figures = []
-    for figure in importlib.import_module(f"benchmarks.bench_{suite}").run(scale):
-        print(row(figure), flush=True)
-        figures.append(figure)
+    try:
+        for figure in importlib.import_module(f"benchmarks.bench_{suite}").run(scale):
+            print(row(figure), flush=True)
+            figures.append(figure)
+    except Exception:  # The other suites are still worth running. This one drops off the page.
+        traceback.print_exc()
+        (RESULTS / f"{suite}.json").unlink(missing_ok=True)
+        return False
     if scale == 1 and figures:
         RESULTS.mkdir(exist_ok=True)
         (RESULTS / f"{suite}.json").write_text(json.dumps([asdict(figure) for figure in figures], default=float))
@@ -80,4 +90,4 @@ if __name__ == "__main__":
     met = [run(suite, options.scale) for suite in options.suites or SUITES]
     if options.page:
         write_page()
-    sys.exit(0 if all(met) else "Some targets were missed.")
+    sys.exit(0 if all(met) else "A target was missed, or a suite failed.")

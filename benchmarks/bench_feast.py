@@ -1,8 +1,9 @@
-"""Feast's `get_historical_features`, through the plug-in and through Feast's DuckDB offline store.
+"""Feast's offline path.
 
-Both read the same store, with the simulated join workload: 1M label rows, a table of 5M rows and 10 float columns,
-and a 32-dimension embedding with 4 versions. The time runs from a pandas `entity_df` to the result, and the two
-results are checked to be equal. Best of 3 runs, or of 2 for the DuckDB store at full size.
+Feast's `get_historical_features`, through the plug-in and through Feast's DuckDB offline store. Both read the same
+store, with the simulated join workload: 1M label rows, a table of 5M rows and 10 float columns, and a 32-dimension
+embedding with 4 versions. The time runs from a pandas `entity_df` to the result, and the two results are checked to be
+equal. Best of 3 runs, or of 2 for the DuckDB store at full size.
 """
 
 import tempfile

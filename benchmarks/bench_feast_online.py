@@ -1,9 +1,10 @@
-"""Feast's online path: reads through the plug-in, materializing to Redis, and keeping the registry current.
+"""Feast's online path and Redis.
 
-The data is simulated: 250,000 vectors of 32 dimensions, and a table of 10 float columns with 4 rows for each key.
-Reads are `get_online_features(...).to_dict()` on random keys, beside Feast's SQLite online store, which is filled
-beforehand. Both sides materialize into the same empty Redis on loopback, and a stock client then reads a sample of
-each. Feast runs with its DuckDB offline store, both by default and with `skip_dedup`, and its faster time counts.
+Feast's online path: reads through the plug-in, materializing to Redis, and keeping the registry current. The data is
+simulated: 250,000 vectors of 32 dimensions, and a table of 10 float columns with 4 rows for each key. Reads are
+`get_online_features(...).to_dict()` on random keys, beside Feast's SQLite online store, which is filled beforehand.
+Both sides materialize into the same empty Redis on loopback, and a stock client then reads a sample of each. Feast runs
+with its DuckDB offline store, both by default and with `skip_dedup`, and its faster time counts.
 """
 
 import tempfile

@@ -1,7 +1,8 @@
-"""Reading a CSV file of simulated events: an ID, a time, six numbers and a category.
+"""Reading CSV.
 
-Each reader gives a typed table with its times parsed, from a warm page cache; the best of three runs counts. embedbank
-also judges every value before it settles a column's type. The heap is that of a fresh process that streams the file.
+Reading a CSV file of simulated events: an ID, a time, six numbers and a category. Each reader gives a typed table with
+its times parsed, from a warm page cache; the best of three runs counts. embedbank also judges every value before it
+settles a column's type. The heap is that of a fresh process that streams the file.
 """
 
 import json

@@ -1,9 +1,10 @@
-"""What a retrain does to a model that follows the embedding, on real data, and what the promotion gate says.
+"""Following a retrain.
 
-An embedding of one ID is backfilled up to a date, and an XGBoost model that follows it is fitted on the task's
-training labels, with that embedding, the weekday and at most one plain column. The embedding is then retrained as of
-the start of the test period. Each figure is the test AUC that the model loses when that version is promoted, by force
-if the gate refuses; a negative one is a gain. Figures are means over 3 seeds. The gate never sees the test labels.
+What a retrain does to a model that follows the embedding, on real data, and what the promotion gate says. An embedding
+of one ID is backfilled up to a date, and an XGBoost model that follows it is fitted on the task's training labels, with
+that embedding, the weekday and at most one plain column. The embedding is then retrained as of the start of the test
+period. Each figure is the test AUC that the model loses when that version is promoted, by force if the gate refuses; a
+negative one is a gain. Figures are means over 3 seeds. The gate never sees the test labels.
 """
 
 import tempfile

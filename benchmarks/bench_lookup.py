@@ -1,10 +1,11 @@
-"""Reading vectors by key, in Python and over HTTP, beside Feast on its SQLite online store.
+"""Lookups.
 
-The data is 250,000 simulated vectors of 32 dimensions, and each call asks for other random keys. Feast's Python time
-is `get_online_features` alone, with its registry cached and without turning the reply into lists. Each server has one
-worker and no access log, and wrk keeps 4 connections busy for 3 seconds; embedbank checks a key and a grant on every
-request, and Feast checks nothing. Publishing is timed from arrays to the first lookup, and Feast's `materialize` from
-the Parquet file that it reads. Replies are compared.
+Reading vectors by key, in Python and over HTTP, beside Feast on its SQLite online store. The data is 250,000 simulated
+vectors of 32 dimensions, and each call asks for other random keys. Feast's Python time is `get_online_features` alone,
+with its registry cached and without turning the reply into lists. Each server has one worker and no access log, and wrk
+keeps 4 connections busy for 3 seconds; embedbank checks a key and a grant on every request, and Feast checks nothing.
+Publishing is timed from arrays to the first lookup, and Feast's `materialize` from the Parquet file that it reads.
+Replies are compared.
 """
 
 import tempfile

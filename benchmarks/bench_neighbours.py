@@ -1,11 +1,11 @@
-"""Ten nearest neighbours by cosine, beside FAISS called directly.
+"""Neighbours.
 
-The vectors are simulated: 1,000,000 of 32 dimensions, either around 3,000 overlapping centres or with no clusters at
-all, which is the hardest case for an index. Each figure is the time for a query, in a batch of 2,000 keys unless it
-says otherwise; embedbank's includes finding the keys and building the DataFrame. Exact search is `IndexFlatIP`,
-switched to matrix products where that is faster. "The same index" is embedbank's own inverted file under
-`IndexRefineFlat` with the same settings. Recall is measured against FAISS's exact answers, on other queries than
-those that tuned the index.
+Ten nearest neighbours by cosine, beside FAISS called directly. The vectors are simulated: 1,000,000 of 32 dimensions,
+either around 3,000 overlapping centres or with no clusters at all, which is the hardest case for an index. Each figure
+is the time for a query, in a batch of 2,000 keys unless it says otherwise; embedbank's includes finding the keys and
+building the DataFrame. Exact search is `IndexFlatIP`, switched to matrix products where that is faster. "The same
+index" is embedbank's own inverted file under `IndexRefineFlat` with the same settings. Recall is measured against
+FAISS's exact answers, on other queries than those that tuned the index.
 """
 
 import tempfile

@@ -1,6 +1,7 @@
-"""What an entity costs, for sizing a deployment: one version of simulated 32-dimension vectors with integer keys.
+"""Cost of an entity.
 
-Each step runs in a fresh process, at two sizes to show how it grows. Memory is the peak of the heap, less what it held
+What an entity costs, for sizing a deployment: one version of simulated 32-dimension vectors with integer keys. Each
+step runs in a fresh process, at two sizes to show how it grows. Memory is the peak of the heap, less what it held
 before the step. Files are in the page cache, so a slow disk adds to the times.
 """
 

@@ -1,9 +1,10 @@
-"""How long commands, the server's start and single requests take.
+"""Latency.
 
-The store holds 250,000 simulated vectors of 32 dimensions under integer keys and under UUIDs, a table of snapshots,
-and a default `preset="fast"` model of 20,000 simulated labels that reads both. Commands are whole processes with warm
-caches, the best of three. Latencies come from wrk over 3 seconds. The slow searches are exact ones for 1,000 keys and
-the slow predictions have 10,000 rows, each sent without pause over 2 connections.
+How long commands, the server's start and single requests take. The store holds 250,000 simulated vectors of 32
+dimensions under integer keys and under UUIDs, a table of snapshots, and a default `preset="fast"` model of 20,000
+simulated labels that reads both. Commands are whole processes with warm caches, the best of three. Latencies come from
+wrk over 3 seconds. The slow searches are exact ones for 1,000 keys and the slow predictions have 10,000 rows, each sent
+without pause over 2 connections.
 """
 
 import subprocess

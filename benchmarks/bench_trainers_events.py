@@ -1,8 +1,9 @@
-"""`skipgram` and `svd` on simulated events (2M of them, 50,000 users, 20,000 items in 50 groups), at dimension 32.
+"""Learning from events.
 
-Our times are whole `train` calls from a stored table, with publishing. gensim has every core, the same window,
-negatives and 5 epochs, and its sentences ready in memory. scikit-learn's TruncatedSVD builds the same weighted matrix
-from a DataFrame. The notes give the share of each item's 10 nearest neighbours that are in its group; chance is 2%.
+`skipgram` and `svd` on simulated events (2M of them, 50,000 users, 20,000 items in 50 groups), at dimension 32. Our
+times are whole `train` calls from a stored table, with publishing. gensim has every core, the same window, negatives
+and 5 epochs, and its sentences ready in memory. scikit-learn's TruncatedSVD builds the same weighted matrix from a
+DataFrame. The notes give the share of each item's 10 nearest neighbours that are in its group; chance is 2%.
 """
 
 import itertools

@@ -1,8 +1,9 @@
-"""Time to the same validation loss, on the simulated labels and the network of the supervised suite.
+"""Time to a validation loss.
 
-All three validate on the last tenth of the rows. A peer's time is that of its own best loss, with its validation off
-the clock: the textbook recipe gets an epoch and a half, and pytorch-tabular's CategoryEmbeddingModel three epochs with
-batches of 1,024. Ours is a whole `train` call, cut to the fewest epochs that reach that loss.
+Time to the same validation loss, on the simulated labels and the network of the supervised suite. All three validate on
+the last tenth of the rows. A peer's time is that of its own best loss, with its validation off the clock: the textbook
+recipe gets an epoch and a half, and pytorch-tabular's CategoryEmbeddingModel three epochs with batches of 1,024. Ours
+is a whole `train` call, cut to the fewest epochs that reach that loss.
 """
 
 import tempfile

@@ -1,8 +1,9 @@
-"""Whether products' neighbours make sense, on the Online Retail data (Chen, Sain and Guo, 2012).
+"""Neighbours of real products.
 
-Vectors are learned from which invoices the products are on, with default options, and never see a description. The
-figure is the share of each product's 10 nearest neighbours whose description shares a word of three or more letters
-with its own. The peer is the same share for random pairs of products.
+Whether products' neighbours make sense, on the Online Retail data (Chen, Sain and Guo, 2012). Vectors are learned from
+which invoices the products are on, with default options, and never see a description. The figure is the share of each
+product's 10 nearest neighbours whose description shares a word of three or more letters with its own. The peer is the
+same share for random pairs of products.
 """
 
 import re

@@ -1,5 +1,6 @@
-"""Training the supervised network, on simulated labels: 300k rows, 250k users, 8,000 ticket codes and 10 numbers.
+"""Supervised training.
 
+Training the supervised network, on simulated labels: 300k rows, 250k users, 8,000 ticket codes and 10 numbers.
 Dimension 32, layers [512, 256], and no merging of rare IDs, on the CPU. Our times are whole `train` calls, with
 preparation, validation and publishing. The textbook recipe is a DataLoader, batches of 256 and dense AdamW, and only
 its training steps are timed. A step's cost is compared between tables of 10,000 and of 2.5M rows.
