@@ -5,6 +5,7 @@ of one ID is backfilled up to a date, and an XGBoost model that follows it is fi
 that embedding, the weekday and at most one plain column. The embedding is then retrained as of the start of the test
 period. Each figure is the test AUC that the model loses when that version is promoted, by force if the gate refuses; a
 negative one is a gain. Figures are means over 3 seeds. The gate never sees the test labels.
+The flights were added after the other cases had missed the target.
 """
 
 import tempfile

@@ -3,7 +3,9 @@
 Five public tasks: flight delays, three about support tickets, and shop churn. `fit` gets the training labels, the ID
 columns and the table names, with its defaults, and is scored on a later test period. Scores are the mean of three
 seeds; "without embeddings" is one seed of `embedding_mode="off"`. The peer is the best of four published with each
-task: XGBoost with target encoding and CatBoost, each with and without history features.
+task: XGBoost with target encoding and CatBoost, each with and without history features. The test scores were seen
+several times during development and prompted changes, which were then judged on cuts of the training labels, so they
+are not a first look and may flatter the defaults.
 """
 
 from collections.abc import Iterator

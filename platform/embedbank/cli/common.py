@@ -22,6 +22,16 @@ StoreOption = Annotated[
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 
 
+def option(help: str, *names: str, panel: str | None = None) -> Any:
+    """An option whose default is the library's, and so is not shown."""
+    return typer.Option(*names, help=help, rich_help_panel=panel, show_default=False)
+
+
+Owner = Annotated[str | None, option("The team that owns it.")]
+Out = Annotated[Path | None, option("A .parquet, .csv, .tsv or .jsonl file to write.", "--out", "-o")]
+Force = Annotated[bool, typer.Option("--force", help="Promote even if a following model would suffer.")]
+
+
 def open_store(path: Path) -> "Store":
     """The store at `path`. Without `--store`, the working folder will do if it is one."""
     from embedbank.storage.repository import is_store
@@ -42,12 +52,12 @@ def pairs(option: str, texts: Sequence[str] | None) -> dict[str, str]:
     return dict(text.split("=", 1) for text in texts or ())
 
 
-def parse_value(text: str) -> Any:
+def parse_value(text: str | None) -> Any:
     """A number, list or mapping typed on the command line, in YAML's syntax."""
     import yaml
 
     try:
-        return text if text in ("on", "off", "yes", "no") else yaml.safe_load(text)
+        return text if text is None or text in ("on", "off", "yes", "no") else yaml.safe_load(text)
     except yaml.YAMLError as error:
         raise InputError(f"{text!r} is not a value such as 16, fast or [a, b]: {error}") from error
 

@@ -7,9 +7,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from embedbank import progress
-from embedbank.cli.common import DEFAULT_STORE, JsonOption, StoreOption, given, open_store, pairs, show
-from embedbank.cli.data import Encoding, Nulls, Out, Owner, Reading, TimeFormat, Zone, reading
-from embedbank.errors import InputError
+from embedbank.cli.common import (
+    DEFAULT_STORE,
+    JsonOption,
+    Out,
+    Owner,
+    StoreOption,
+    given,
+    open_store,
+    option,
+    pairs,
+    parse_value,
+    show,
+)
+from embedbank.cli.reading import Zone, reads_files
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -20,89 +31,72 @@ app = typer.Typer()
 PANEL = "Models"
 
 
-def _option(help: str, *names: str, panel: str | None = None) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel=panel, show_default=False)
-
-
 Ref = Annotated[str, typer.Argument(help="A model, such as churn or churn@2.")]
-Html = Annotated[Path | None, _option("Also write the report, with curves and SHAP, to this file.")]
+Html = Annotated[Path | None, option("Also write the report, with curves and SHAP, to this file.")]
 Engine = Annotated[str, typer.Option(help="local or ray.")]
 
 
-def _value(text: str | None) -> Any:
-    """A number, a list, a mapping or false as YAML writes them; anything else stays text."""
-    import yaml
-
-    try:
-        value = yaml.safe_load(text or "")
-    except yaml.YAMLError as error:
-        raise InputError(f"{text!r} cannot be read as a value: {error}") from error
-    return value if isinstance(value, int | float | list | dict) else text
-
-
 @app.command(rich_help_panel=PANEL)
+@reads_files
 def fit(
     name: Annotated[str, typer.Argument(help="The model's name.")],
     labels: Annotated[str, typer.Argument(help="A file, a quoted glob, or a database URL with --read query=SQL.")],
-    target: Annotated[str, _option("The column to predict.")],
-    time: Annotated[str | None, _option("The column that says when each prediction is made.")] = None,
-    known_at: Annotated[str | None, _option("The column that says when each outcome became known.")] = None,
-    horizon: Annotated[str | None, _option("Or how long after its time, such as 30d.")] = None,
-    task: Annotated[str | None, _option("binary, multiclass or regression, if the target does not show it.")] = None,
-    ids: Annotated[list[str] | None, _option("An ID column; repeatable.", "--id", "--ids", panel="Features")] = None,
-    table: Annotated[
-        list[str] | None, _option("A table to derive features from; repeatable.", panel="Features")
-    ] = None,
-    embedding: Annotated[list[str] | None, _option("A shared embedding; repeatable.", panel="Features")] = None,
+    target: Annotated[str, option("The column to predict.")],
+    time: Annotated[str | None, option("The column that says when each prediction is made.")] = None,
+    known_at: Annotated[str | None, option("The column that says when each outcome became known.")] = None,
+    horizon: Annotated[str | None, option("Or how long after its time, such as 30d.")] = None,
+    task: Annotated[str | None, option("binary, multiclass or regression, if the target does not show it.")] = None,
+    ids: Annotated[list[str] | None, option("An ID column; repeatable.", "--id", "--ids", panel="Features")] = None,
+    table: Annotated[list[str] | None, option("A table to derive features from; repeatable.", panel="Features")] = None,
+    embedding: Annotated[list[str] | None, option("A shared embedding; repeatable.", panel="Features")] = None,
     feature: Annotated[
-        list[str] | None, _option("Use just these, and plan none; repeatable.", "--feature", "-f", panel="Features")
+        list[str] | None, option("Use just these, and plan none; repeatable.", "--feature", "-f", panel="Features")
     ] = None,
-    ignore: Annotated[list[str] | None, _option("A label column to leave out; repeatable.", panel="Features")] = None,
-    embedding_mode: Annotated[str | None, _option("chain, frozen or off.", panel="Features")] = None,
-    dim: Annotated[str | None, _option("The dimension of trained embeddings, or search.", panel="Features")] = None,
+    ignore: Annotated[list[str] | None, option("A label column to leave out; repeatable.", panel="Features")] = None,
+    embedding_mode: Annotated[str | None, option("chain, frozen or off.", panel="Features")] = None,
+    dim: Annotated[str | None, option("The dimension of trained embeddings, or search.", panel="Features")] = None,
     follow: Annotated[
-        bool, _option("Follow promotions of the shared embeddings.", "--follow", panel="Features")
+        bool, option("Follow promotions of the shared embeddings.", "--follow", panel="Features")
     ] = False,
-    holdout: Annotated[str | None, _option("A start time, a share, or false.", panel="Choosing")] = None,
-    split: Annotated[str | None, _option("time, group or stratified.", panel="Choosing")] = None,
-    folds: Annotated[int | None, _option("How many, unless the split is by time.", panel="Choosing")] = None,
+    holdout: Annotated[str | None, option("A start time, a share, or false.", panel="Choosing")] = None,
+    split: Annotated[str | None, option("time, group or stratified.", panel="Choosing")] = None,
+    folds: Annotated[int | None, option("How many, unless the split is by time.", panel="Choosing")] = None,
     model: Annotated[
         list[str] | None,
-        _option(
+        option(
             "baseline, target_encoding, xgboost, id_trees, network, linear, gbdt_lr or stack; repeatable.",
             panel="Choosing",
         ),
     ] = None,
-    booster: Annotated[str | None, _option("xgboost or lightgbm.", panel="Choosing")] = None,
+    booster: Annotated[str | None, option("xgboost or lightgbm.", panel="Choosing")] = None,
     param: Annotated[
-        list[str] | None, _option("A tree option, such as max_depth=3; repeatable.", panel="Choosing")
+        list[str] | None, option("A tree option, such as max_depth=3; repeatable.", panel="Choosing")
     ] = None,
     search: Annotated[
-        str | None, _option("Trials (20), a time (60s) or a grid ('{max_depth: [3, 6]}').", panel="Choosing")
+        str | None, option("Trials (20), a time (60s) or a grid ('{max_depth: [3, 6]}').", panel="Choosing")
     ] = None,
-    preset: Annotated[str | None, _option("default or fast.", panel="Choosing")] = None,
-    top: Annotated[float | None, _option("The share of rows for precision and recall.", panel="Choosing")] = None,
+    preset: Annotated[str | None, option("default or fast.", panel="Choosing")] = None,
+    top: Annotated[float | None, option("The share of rows for precision and recall.", panel="Choosing")] = None,
     seed: int = 0,
     engine: Engine = "local",
     owner: Owner = None,
     html: Html = None,
     timezone: Zone = None,
-    time_format: TimeFormat = None,
-    null: Nulls = None,
-    encoding: Encoding = None,
-    read: Reading = None,
     store: StoreOption = DEFAULT_STORE,
     json: JsonOption = False,
+    **reading: Any,
 ) -> None:
     """Fit and compare models, and save the best."""
-    options = given(time=time, known_at=known_at, horizon=_value(horizon), task=task, ids=ids, tables=table)
+    options = given(time=time, known_at=known_at, horizon=parse_value(horizon), task=task, ids=ids, tables=table)
     options |= given(
-        embeddings=embedding, features=feature, ignore=ignore, embedding_mode=embedding_mode, dim=_value(dim)
+        embeddings=embedding, features=feature, ignore=ignore, embedding_mode=embedding_mode, dim=parse_value(dim)
     )
-    options |= given(holdout=_value(holdout), split=split, folds=folds, models=model, booster=booster, preset=preset)
-    options |= given(search=_value(search), top=top, seed=seed, engine=engine, owner=owner, timezone=timezone)
-    options |= reading(time_format, null, encoding, read)
-    params = {option: _value(text) for option, text in pairs("--param", param).items()}
+    options |= given(
+        holdout=parse_value(holdout), split=split, folds=folds, models=model, booster=booster, preset=preset
+    )
+    options |= given(search=parse_value(search), top=top, seed=seed, engine=engine, owner=owner, timezone=timezone)
+    options |= reading
+    params = {setting: parse_value(text) for setting, text in pairs("--param", param).items()}
     with progress.shown():
         fitted = open_store(store).fit(name, labels, target=target, params=params, follow=follow, **options)
     _show_report(fitted.report, html, json)
@@ -128,42 +122,37 @@ def _deliver(table: "pa.Table", out: Path | None, as_json: bool) -> None:
 
 
 @app.command(rich_help_panel=PANEL)
+@reads_files
 def predict(
     model: Ref,
     rows: Annotated[str, typer.Argument(help="Rows shaped like the model's labels.")],
     out: Out = None,
     engine: Engine = "local",
-    time_format: TimeFormat = None,
-    null: Nulls = None,
-    encoding: Encoding = None,
-    read: Reading = None,
     store: StoreOption = DEFAULT_STORE,
     json: JsonOption = False,
+    **reading: Any,
 ) -> None:
     """Add a model's predictions to rows."""
-    options = reading(time_format, null, encoding, read)
-    _deliver(open_store(store).model(model).predict_table(rows, engine=engine, **options), out, json)
+    _deliver(open_store(store).model(model).predict_table(rows, engine=engine, **reading), out, json)
 
 
 @app.command(rich_help_panel=PANEL)
+@reads_files
 def explain(
     model: Ref,
     rows: Annotated[
         str | None, typer.Argument(help="Rows to explain. Without them, features are ranked overall.")
     ] = None,
-    of: Annotated[str | None, _option("The class to explain, if not each row's likeliest.")] = None,
+    of: Annotated[str | None, option("The class to explain, if not each row's likeliest.")] = None,
     out: Out = None,
-    time_format: TimeFormat = None,
-    null: Nulls = None,
-    encoding: Encoding = None,
-    read: Reading = None,
     store: StoreOption = DEFAULT_STORE,
     json: JsonOption = False,
+    **reading: Any,
 ) -> None:
     """Show what each feature added to a model's predictions (SHAP)."""
     import pyarrow as pa
 
-    found = open_store(store).model(model).explanation(rows, of=of, **reading(time_format, null, encoding, read))
+    found = open_store(store).model(model).explanation(rows, of=of, **reading)
     if rows is None:
         _deliver(pa.Table.from_pylist(found.importance()), out, json)
     elif out or json:

@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from embedbank import progress
-from embedbank.cli.common import DEFAULT_STORE, JsonOption, StoreOption, open_store, show
+from embedbank.cli.common import (
+    DEFAULT_STORE,
+    Force,
+    JsonOption,
+    Owner,
+    StoreOption,
+    open_store,
+    show,
+)
+from embedbank.cli.reading import reads_files
 from embedbank.errors import InputError, PromotionRefused
 
 if TYPE_CHECKING:
@@ -18,7 +27,6 @@ PANEL = "Embeddings"
 
 Ref = Annotated[str, typer.Argument(help="user, user@3, or a table's vector column as table:column.")]
 At = Annotated[str | None, typer.Option(help="Use the version and features of this time.", show_default=False)]
-Force = Annotated[bool, typer.Option("--force", help="Promote even if a following model would suffer.")]
 
 
 def _described(version: "Version") -> dict[str, Any]:
@@ -58,6 +66,7 @@ def _conditions(texts: list[str]) -> dict[str, dict[str, Any]]:
 
 
 @app.command(rich_help_panel=PANEL)
+@reads_files
 def publish(
     name: Annotated[str, typer.Argument(help="The embedding's name.")],
     file: Annotated[Path, typer.Argument(help="Parquet, CSV or npy.")],
@@ -66,14 +75,15 @@ def publish(
     keys: Annotated[Path | None, typer.Option(help="The keys of x.npy, if they are not in x.keys.npy.")] = None,
     as_of: Annotated[str | None, typer.Option(help="A time after all that it learned from. Default: now.")] = None,
     space: Annotated[str | None, typer.Option(help="From the second version on: same, align or new.")] = None,
-    owner: Annotated[str | None, typer.Option(help="The team that owns it.")] = None,
+    owner: Owner = None,
     description: Annotated[str | None, typer.Option(help="What it is, for other teams.")] = None,
     force: Force = False,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
+    **reading: Any,
 ) -> None:
     """Publish vectors from a file. Exits with 1 if they are stored but not promoted."""
-    options: dict[str, Any] = {"key": key, "columns": column, "keys": keys, "as_of": as_of, "space": space}
+    options: dict[str, Any] = {"key": key, "columns": column, "keys": keys, "as_of": as_of, "space": space, **reading}
     version = open_store(store).publish_file(name, file, owner=owner, description=description, force=force, **options)
     show(_described(version), as_json)
     if version.refusal:

@@ -5,23 +5,36 @@ from typing import Annotated, Any
 import typer
 
 from embedbank import progress
-from embedbank.cli.common import DEFAULT_STORE, JsonOption, StoreOption, given, open_store, pairs, show
-from embedbank.cli.data import Encoding, Nulls, Owner, Reading, TimeFormat, Zone, _text, reading
-from embedbank.errors import InputError
+from embedbank.cli.common import (
+    DEFAULT_STORE,
+    Force,
+    JsonOption,
+    Owner,
+    StoreOption,
+    given,
+    open_store,
+    option,
+    pairs,
+    parse_value,
+    show,
+)
+from embedbank.cli.reading import Zone, reads_files
 
 app = typer.Typer()
 
 PANEL = "Embeddings"
-Time = Annotated[str | None, _text("The column that says when each prediction is made.", panel="Labels")]
-KnownAt = Annotated[str | None, _text("The column that says when each outcome was known.", panel="Labels")]
-Horizon = Annotated[str | None, _text("How long after its time an outcome is known, such as 30d.", panel="Labels")]
-Task = Annotated[str | None, _text("binary, multiclass or regression, if the values do not say.", panel="Labels")]
-Ids = Annotated[list[str] | None, _text("Another ID column; repeatable.", "--id", "--ids", panel="Labels")]
+Time = Annotated[str | None, option("The column that says when each prediction is made.", panel="Labels")]
+KnownAt = Annotated[str | None, option("The column that says when each outcome was known.", panel="Labels")]
+Horizon = Annotated[str | None, option("How long after its time an outcome is known, such as 30d.", panel="Labels")]
+Task = Annotated[str | None, option("binary, multiclass or regression, if the values do not say.", panel="Labels")]
+Ids = Annotated[list[str] | None, option("Another ID column; repeatable.", "--id", "--ids", panel="Labels")]
 Features = Annotated[
     list[str] | None,
-    _text("A column of the labels, or a feature such as usage:minutes; repeatable.", "--feature", "-f", panel="Labels"),
+    option(
+        "A column of the labels, or a feature such as usage:minutes; repeatable.", "--feature", "-f", panel="Labels"
+    ),
 ]
-Context = Annotated[list[str] | None, _text("The column that the key occurs with (svd), or in (skipgram).")]
+Context = Annotated[list[str] | None, option("The column that the key occurs with (svd), or in (skipgram).")]
 Seed = Annotated[int, typer.Option(help="The same seed and data give the same result.")]
 
 
@@ -29,39 +42,33 @@ def _one_or_all(values: list[str] | None) -> Any:
     return values[0] if values and len(values) == 1 else values
 
 
-def _parsed(option: str, text: str) -> Any:
-    import yaml
-
-    try:
-        return yaml.safe_load(text)
-    except yaml.YAMLError as error:
-        raise InputError(f"--set {option}={text} is not a value. Write a number, a word or a [list].") from error
-
-
 @app.command(rich_help_panel=PANEL)
+@reads_files
 def train(
     name: Annotated[str, typer.Argument(help="The embedding's name.")],
     method: Annotated[
         str, typer.Option(help="supervised, svd, skipgram, leaves, text or module:Class.")
     ] = "supervised",
-    key: Annotated[str | None, _text("The ID column to learn vectors for.")] = None,
-    events: Annotated[str | None, _text("The stored table to learn from.", "--events", "--table")] = None,
+    key: Annotated[str | None, option("The ID column to learn vectors for.")] = None,
+    events: Annotated[str | None, option("The stored table to learn from.", "--events", "--table")] = None,
     context: Context = None,
-    text: Annotated[list[str] | None, _text("The text column (text, skipgram).")] = None,
-    dim: Annotated[str | None, _text("The dimension, or search. By default it follows the number of IDs.")] = None,
-    as_of: Annotated[list[str] | None, _text("Learn only from what was known before this time.")] = None,
-    every: Annotated[str | None, _text("Backfill a version this often, such as 30d.")] = None,
-    start: Annotated[str | None, _text("The first cut-off of a backfill.")] = None,
-    init: Annotated[str | None, _text("An embedding to start from.")] = None,
+    text: Annotated[list[str] | None, option("The text column (text, skipgram).")] = None,
+    dim: Annotated[str | None, option("The dimension, or search. By default it follows the number of IDs.")] = None,
+    as_of: Annotated[list[str] | None, option("Learn only from what was known before this time.")] = None,
+    every: Annotated[str | None, option("Backfill a version this often, such as 30d.")] = None,
+    start: Annotated[str | None, option("The first cut-off of a backfill.")] = None,
+    init: Annotated[str | None, option("An embedding to start from.")] = None,
     freeze: Annotated[bool, typer.Option("--freeze", help="Leave the vectors of --init as they are.")] = False,
-    space: Annotated[str | None, _text("new: do not go on from the current version.")] = None,
-    options: Annotated[list[str] | None, _text("Any option of the method, as NAME=VALUE; repeatable.", "--set")] = None,
+    space: Annotated[str | None, option("new: do not go on from the current version.")] = None,
+    options: Annotated[
+        list[str] | None, option("Any option of the method, as NAME=VALUE; repeatable.", "--set")
+    ] = None,
     seed: Seed = 0,
     owner: Owner = None,
-    description: Annotated[str | None, _text("What the embedding is for.")] = None,
-    force: Annotated[bool, typer.Option("--force", help="Promote even if a following model would suffer.")] = False,
-    labels: Annotated[str | None, _text("The file of labels to learn from.", panel="Labels")] = None,
-    target: Annotated[list[str] | None, _text("The column to predict; repeatable.", panel="Labels")] = None,
+    description: Annotated[str | None, option("What the embedding is for.")] = None,
+    force: Force = False,
+    labels: Annotated[str | None, option("The file of labels to learn from.", panel="Labels")] = None,
+    target: Annotated[list[str] | None, option("The column to predict; repeatable.", panel="Labels")] = None,
     task: Task = None,
     time: Time = None,
     known_at: KnownAt = None,
@@ -69,20 +76,17 @@ def train(
     ids: Ids = None,
     features: Features = None,
     timezone: Zone = None,
-    time_format: TimeFormat = None,
-    null: Nulls = None,
-    encoding: Encoding = None,
-    read: Reading = None,
     store: StoreOption = DEFAULT_STORE,
     json: JsonOption = False,
+    **reading: Any,
 ) -> None:
     """Learn an embedding, or backfill a chain of its versions, and publish it."""
     arguments = given(key=key, events=events, context=_one_or_all(context), text=_one_or_all(text), init=init)
-    arguments |= given(dim=dim and _parsed("dim", dim), as_of=as_of, every=every, start=start, freeze=freeze or None)
+    arguments |= given(dim=parse_value(dim), as_of=as_of, every=every, start=start, freeze=freeze or None)
     arguments |= given(labels=labels, target=target, task=task, time=time, known_at=known_at, horizon=horizon)
     arguments |= given(ids=ids, features=features, timezone=timezone, space=space, owner=owner, description=description)
-    arguments |= {"method": method, "seed": seed, "force": force} | reading(time_format, null, encoding, read)
-    arguments |= {option: _parsed(option, value) for option, value in pairs("--set", options).items()}
+    arguments |= {"method": method, "seed": seed, "force": force} | reading
+    arguments |= {setting: parse_value(value) for setting, value in pairs("--set", options).items()}
     with progress.shown():
         version = open_store(store).train(name, **arguments)
     summary = {"name": version.name, "version": version.number, "ref": version.ref, "as_of": version.as_of}
@@ -93,33 +97,32 @@ def train(
 
 
 @app.command(rich_help_panel=PANEL)
+@reads_files
 def check(
     data: Annotated[str, typer.Argument(help="A file of labels or events, or the name of a stored table.")],
-    ids: Annotated[list[str] | None, _text("An ID column; repeatable. By default, all.", "--id", "--ids")] = None,
-    time: Annotated[str | None, _text("The time column, for the coverage of later rows.")] = None,
+    ids: Annotated[list[str] | None, option("An ID column; repeatable. By default, all.", "--id", "--ids")] = None,
+    time: Annotated[str | None, option("The time column, for the coverage of later rows.")] = None,
     timezone: Zone = None,
-    time_format: TimeFormat = None,
-    null: Nulls = None,
-    encoding: Encoding = None,
-    read: Reading = None,
     store: StoreOption = DEFAULT_STORE,
     json: JsonOption = False,
+    **reading: Any,
 ) -> None:
     """Say for each ID column whether to embed it, encode it plainly or drop it."""
     from embedbank.trainers import advice
 
-    options = given(ids=ids, time=time, timezone=timezone) | reading(time_format, null, encoding, read)
+    options = given(ids=ids, time=time, timezone=timezone) | reading
     show(advice.check(open_store(store) if advice.names_a_table(data) else None, data, **options), json)
 
 
 @app.command(rich_help_panel=PANEL)
+@reads_files
 def compare(
     labels: Annotated[str, typer.Argument(help="The file of labels.")],
-    column: Annotated[str, _text("The ID column to encode in each way.", "--column", "--key")],
-    target: Annotated[str, _text("The column to predict.", panel="Labels")],
+    column: Annotated[str, option("The ID column to encode in each way.", "--column", "--key")],
+    target: Annotated[str, option("The column to predict.", panel="Labels")],
     head: Annotated[str, typer.Option(help="The model on top: xgboost or linear.")] = "xgboost",
-    dim: Annotated[int | None, _text("The dimension of the SVD and learned vectors.")] = None,
-    events: Annotated[str | None, _text("A stored table for the SVD to learn from.")] = None,
+    dim: Annotated[int | None, option("The dimension of the SVD and learned vectors.")] = None,
+    events: Annotated[str | None, option("A stored table for the SVD to learn from.")] = None,
     context: Context = None,
     seed: Seed = 0,
     task: Task = None,
@@ -129,17 +132,14 @@ def compare(
     ids: Ids = None,
     features: Features = None,
     timezone: Zone = None,
-    time_format: TimeFormat = None,
-    null: Nulls = None,
-    encoding: Encoding = None,
-    read: Reading = None,
     store: StoreOption = DEFAULT_STORE,
     json: JsonOption = False,
+    **reading: Any,
 ) -> None:
     """Score a column as one-hot, SVD and learned vectors, with all else equal."""
     options = given(column=column, target=target, head=head, dim=dim, events=events, context=context, seed=seed)
     options |= given(task=task, time=time, known_at=known_at, horizon=horizon, ids=ids, features=features)
-    options |= given(timezone=timezone) | reading(time_format, null, encoding, read)
+    options |= given(timezone=timezone) | reading
     with progress.shown():
         rows = open_store(store).compare(labels, **options)
     show(rows, json, f"{column} on the hold-out; lift is over one-hot, with its 95% interval")
