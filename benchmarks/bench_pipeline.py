@@ -5,13 +5,13 @@ is simulated. The incidents are the real log, when it is in `../shared/data/raw`
 """
 
 import json
-import os
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
+
+import psutil
 
 from benchmarks.harness import PROJECT, SHARED, Figure
 
@@ -24,13 +24,15 @@ class Finished(NamedTuple):
 
 def embedbank(*words: object) -> Finished:
     start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "embedbank", *map(str, words)], stdout=subprocess.PIPE, text=True)
-    with process.stdout:
-        printed = process.stdout.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    assert process.returncode == 0, words
-    return Finished(time.perf_counter() - start, usage.ru_maxrss * 1024, printed)
+    with tempfile.TemporaryFile("w+") as printed:
+        process, memory = psutil.Popen([sys.executable, "-m", "embedbank", *map(str, words)], stdout=printed), 0
+        # Sampled, because the kernel's own peak for a child starts from its parent's size.
+        while process.poll() is None:
+            memory = max(memory, process.memory_info().rss)
+            time.sleep(0.005)
+        assert process.returncode == 0, words
+        printed.seek(0)
+        return Finished(time.perf_counter() - start, memory, printed.read())
 
 
 def run(scale: float) -> Iterator[Figure]:

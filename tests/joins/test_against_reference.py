@@ -7,6 +7,7 @@ import pytest
 
 import embedbank as eb
 from embedbank import kernels
+from embedbank.joins import asof
 from tests.joins.reference import HOUR, aggregate, make_world, pooled
 
 SEEDS = range(36)
@@ -29,6 +30,7 @@ def way_of_running(request, monkeypatch):
     way = request.node.callspec.params["seed"] % 5
     if way < 2:
         monkeypatch.setattr(kernels, "PARALLEL_ROWS", 3)
+        monkeypatch.setattr(asof, "_PIECE_ROWS", 7)
     with kernels.one_off() if way == 2 else nullcontext():
         yield
 

@@ -19,6 +19,8 @@ from embedbank.tables.segments import Runs, Segment
 from embedbank.tables.sorting import Indices, group
 
 _LANES = 64
+_PIECE_ROWS = 1 << 17
+"""Segments are compared for this many labels at a time, whose arrays stay in the processor's cache."""
 
 
 def _take(values: pa.Array, rows: pa.Array) -> pa.Array:
@@ -113,7 +115,9 @@ def match(table: Table, by: tuple[str, ...], keys: list[pa.Array], times: NDArra
         winner, rows = (positions >= 0).astype(np.int32) - 1, runs.rows(positions)
         newest = times if ttl is None else runs.times.take(positions)
     else:
-        winner, rows, newest = _best_of(all_runs, keys, times)
+        pieces = [slice(start, start + _PIECE_ROWS) for start in range(0, max(len(times), 1), _PIECE_ROWS)]
+        best = in_parallel(lambda piece: _best_of(all_runs, [column[piece] for column in keys], times[piece]), pieces)
+        winner, rows, newest = map(np.concatenate, zip(*best, strict=True))
     found = matched = winner >= 0
     if ttl is not None:
         found = matched & (newest >= earlier_by(times, ttl))
