@@ -90,3 +90,11 @@ def test_real_tickets_go_from_the_csv_to_a_second_model_a_second_team_and_stock_
     theirs = stock.get_historical_features(asked, ["caller:caller"]).to_arrow().to_pylist()
     assert len(found) > 30
     assert {row["caller_id"]: row["caller"] for row in theirs if row["caller_id"] in found} == found
+
+    last = eb.Columns("closed_incidents", ["closed", "log_hours"], by="caller_id")
+    ours = store.training_set(asked, time="event_timestamp", features=[last]).to_pandas()
+    events = store.table("closed_incidents").scan(["caller_id", "closed"]).rows.to_pandas()
+    untied = ours.merge(events.drop_duplicates(keep=False)).set_index("caller_id")  # Feast breaks ties its own way.
+    theirs = stock.get_historical_features(asked, ["closed_incidents:log_hours"]).to_df().set_index("caller_id")
+    assert len(untied) > 10
+    pd.testing.assert_series_equal(theirs.log_hours[untied.index], untied.log_hours)
