@@ -4,6 +4,7 @@ import argparse
 import importlib
 import json
 import platform
+import re
 import sys
 import traceback
 from dataclasses import asdict
@@ -56,9 +57,8 @@ def run(suite: str, scale: float) -> bool:
         for figure in importlib.import_module(f"benchmarks.bench_{suite}").run(scale):
             print(row(figure), flush=True)
             figures.append(figure)
-    except Exception:  # The other suites are still worth running. This one drops off the page.
+    except Exception:  # The other suites are still worth running.
         traceback.print_exc()
-        (RESULTS / f"{suite}.json").unlink(missing_ok=True)
         return False
     if scale == 1 and figures:
         RESULTS.mkdir(exist_ok=True)
@@ -67,6 +67,9 @@ def run(suite: str, scale: float) -> bool:
 
 
 def write_page() -> None:
+    """A suite that was not run here keeps the section that it has."""
+    page = PROJECT / "docs" / "figures.md"
+    sections = re.split(r"\n\n(?=## )", page.read_text().strip())
     parts = [
         "# Figures",
         f"`make bench` measures these and writes this page; `make bench SUITES=joins` runs one suite. Each peer runs "
@@ -78,7 +81,9 @@ def write_page() -> None:
             title, _, method = importlib.import_module(f"benchmarks.bench_{suite}").__doc__.strip().partition("\n")
             rows = [row(Figure(**figure)) for figure in json.loads(kept.read_text())]
             parts += [f"## {title.rstrip('.')}", f"Suite `{suite}`. {method.strip()}", "\n".join([HEADER, *rows])]
-    (PROJECT / "docs" / "figures.md").write_text("\n\n".join(parts) + "\n")
+        else:
+            parts += [section for section in sections if f"Suite `{suite}`." in section]
+    page.write_text("\n\n".join(parts) + "\n")
 
 
 if __name__ == "__main__":
