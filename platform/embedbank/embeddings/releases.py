@@ -114,14 +114,6 @@ def open_release(store: Repository, ref: str) -> Release:
         return load_release(store, db, head(db, name), None if number is None else [number], pinned=number is not None)
 
 
-def release_by_id(store: Repository, id: int) -> Release:
-    with store.catalog.read() as db:
-        row = db.execute(sa.select(schema.releases).where(schema.releases.c.id == id)).first()
-        if row is None:
-            raise NotFoundError(f"There is no release {id}.")
-        return load_release(store, db, head(db, row.name), row.versions, id=id)
-
-
 def list_versions(store: Repository, name: str) -> list[Version]:
     """All versions of an embedding, promoted or not, by number."""
     columns = schema.versions.c

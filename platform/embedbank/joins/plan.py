@@ -58,8 +58,7 @@ class Plan:
         full_names: bool = False,
     ) -> "Plan":
         resolver = Resolver(store, keys, full_names)
-        asked = features if isinstance(features, Iterable) and not isinstance(features, str | Mapping) else [features]
-        plan = cls([resolver.resolve(one) for one in asked])
+        plan = cls([resolver.resolve(one) for one in ([None] if features is None else names(features))])
         if repeated := [name for name, count in Counter(plan.outputs).items() if count > 1]:
             raise InputError(
                 f"Two features would be named {repeated[0]!r}. Ask for it once, pass full_names=True to put the "
@@ -108,8 +107,10 @@ class Plan:
         """What the plan reads, for `record_uses`. Nothing `follows`; a model sets that where it does."""
         read: dict[int, set[str]] = {id(table): set(table.definition.given_times) for table in self.tables}
         for feature in self._with_sources():
-            for option in ("by", "columns", "column", "weight", "where") if hasattr(feature, "table") else ():
+            for option in ("by", "columns", "column", "weight") if hasattr(feature, "table") else ():
                 read[id(feature.table)].update(names(getattr(feature, option, None)))
+            if where := getattr(feature, "where", None):
+                read[id(feature.table)].update(where)
         tables = [Use("table", t.name, (t.revision,), tuple(sorted(read[id(t)]))) for t in self.tables if t.revision]
         return tables + [Use("embedding", one.name, one.numbers) for one in self.releases if all(one.numbers)]
 

@@ -1,6 +1,6 @@
 """The verbs that put users' data into tables."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from types import EllipsisType
 from typing import Any, Literal, Unpack
@@ -15,11 +15,11 @@ from embedbank.tables.times import duration
 from embedbank.tables.writing import Mode, write
 
 
-def names(columns: str | Sequence[str] | None) -> tuple[str, ...]:
-    """One column name or several, as a tuple."""
-    if columns is None:
+def names(given: Any) -> tuple[Any, ...]:
+    """One name or feature, several, or none, as a tuple."""
+    if given is None:
         return ()
-    return tuple(columns) if isinstance(columns, Iterable) and not isinstance(columns, str) else (columns,)
+    return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else (given,)
 
 
 def add_features(

@@ -12,6 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from embedbank.errors import InputError
+from embedbank.tables.keys import whole
 
 TIMESTAMP = pa.timestamp("ns", "UTC")
 SECOND = 10**9
@@ -115,8 +116,7 @@ def as_timestamps(values: Any, *, column: str, timezone: str | None = None, time
     the later of its two instants, and one that it skips as the instant of the jump, so that a row is never seen
     before it can have happened. `time_format` is a strptime format, or the unit of numbers: s, ms, us, ns or excel.
     """
-    if isinstance(values, pa.ChunkedArray):
-        values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+    values = whole(values)
     if isinstance(values, pa.Array) and values.type == TIMESTAMP:
         return values
 

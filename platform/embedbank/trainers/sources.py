@@ -1,6 +1,6 @@
 """Labels and tables as the data that trainers are given."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from embedbank.joins.plan import Plan
 from embedbank.learning.labels import Labels
 from embedbank.learning.preprocessing import is_list
 from embedbank.storage.repository import Repository
+from embedbank.tables.adding import names
 from embedbank.tables.keys import as_keys
 from embedbank.tables.revisions import Table
 from embedbank.trainers.protocol import TooLittleData, TrainingData
@@ -20,9 +21,7 @@ FEWEST_LABELS = 20
 
 
 def as_names(given: Any) -> list[Any]:
-    """One name or feature, several, or none, as a list."""
-    several = isinstance(given, Iterable) and not isinstance(given, str | dict)
-    return list(given) if several else [] if given is None else [given]
+    return list(names(given))
 
 
 def label_data(labels: Labels, key: str, ids: Sequence[str], features: Sequence[str], seed: int) -> TrainingData:
