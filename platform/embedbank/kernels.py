@@ -3,8 +3,9 @@
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import pairwise
@@ -83,6 +84,28 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T], *, rows: int = P
     calls = [_pool(os.getpid()).submit(function, item) for item in work]
     wait(calls)  # Even after a failure, since the others may be using what the caller would then clean up.
     return [call.result() for call in calls]
+
+
+def ahead(function: Callable[[T], R], items: Iterable[T], threads: int = CORES) -> Generator[R, None, None]:
+    """`function` of each item, in order, computed a few items before it is asked for, on threads of its own."""
+    with ThreadPoolExecutor(threads) as pool:
+        calls = deque[Future[R]]()
+        for item in items:
+            calls.append(pool.submit(function, item))
+            if len(calls) > threads:
+                yield calls.popleft().result()
+        while calls:
+            yield calls.popleft().result()
+
+
+def prefetched(items: Iterable[T]) -> Generator[T, None, None]:
+    """The same items, each one made on another thread while the one before it is used."""
+    source = iter(items)
+    with ThreadPoolExecutor(1) as pool:
+        call = pool.submit(next, source, None)
+        while (item := call.result()) is not None:
+            call = pool.submit(next, source, None)
+            yield item
 
 
 @functools.cache

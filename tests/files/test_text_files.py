@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from embedbank.errors import InputError
-from embedbank.tables.reading import cells, read, read_batches, spool
+from embedbank.tables.reading import delimited, read, read_batches, spool
 
 PLAIN = "user_id,at,cost,city\n007,2024-01-02 09:30,1234.5,Zürich\n7,2024-01-13 15:00,,NA\n"
 EXPECTED = {
@@ -35,7 +35,7 @@ def saved(tmp_path):
 @pytest.fixture
 def small_batches(monkeypatch):
     """Files of a few thousand rows then take the path of big ones: many batches, spilled to disk."""
-    monkeypatch.setattr(cells, "BATCH_ROWS", 2048)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES_A_COLUMN", 8192)
     monkeypatch.setattr(spool, "BYTES_IN_MEMORY", 1)
     monkeypatch.setattr(spool, "BATCH_ROWS", 1)
 

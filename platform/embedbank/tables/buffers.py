@@ -1,6 +1,6 @@
 """Between NumPy and Arrow by sharing buffers.
 
-Arrow's own `array` and `to_numpy` import pandas, which would be a quarter of the time of a lookup command.
+Arrow's own `array`, `scalar` and `to_numpy` import pandas, which would be a third of the time of a short command.
 """
 
 import functools
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 _arrow_type = functools.cache(pa.from_numpy_dtype)
 
@@ -33,6 +33,16 @@ def nullable(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa
 
 def flags(values: NDArray[np.bool_]) -> pa.Array:
     return pa.Array.from_buffers(pa.bool_(), len(values), [None, _bitmap(values)])
+
+
+def to_numbers(values: pa.Array, dtype: DTypeLike) -> NDArray[Any]:
+    """A view of an array's numbers, or of its times as integers. Those of nulls are arbitrary."""
+    return np.frombuffer(values.buffers()[1] or b"", dtype, len(values), values.offset * np.dtype(dtype).itemsize)
+
+
+def to_flags(values: pa.Array) -> NDArray[np.bool_]:
+    """Booleans without nulls, such as those of `is_null`."""
+    return to_numbers(values.cast(pa.uint8()), np.bool_)
 
 
 def text_array(texts: Sequence[str] | NDArray[np.object_]) -> pa.Array:

@@ -12,14 +12,16 @@ import pyarrow.compute as pc
 from embedbank.errors import InputError
 from embedbank.tables import time_parsing
 from embedbank.tables.arrays import first_refused
+from embedbank.tables.buffers import text_array
 from embedbank.tables.reading import values
 from embedbank.tables.reading.options import Request
 from embedbank.tables.reading.readings import Candidate, candidates
 
 # These mean "no value" among numbers and times. In a column of text they stay: NA is also Namibia.
-_MARKERS = pa.array(
+_MARKERS = text_array(
     ["NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "Null", "None", "\\N", "-", "?"]
 )
+_EMPTY = text_array([""])
 _SAMPLE = 64
 _MOST_STRAYS = 3
 _CODE = re.compile(r"[0-9]+$|9999-")  # no mistake: 007, or the date that stands for "no end"
@@ -47,6 +49,7 @@ class Column:
         self.request = request
         self.candidates = candidates(name, request)
         self.declared = request.is_time(name) or request.is_id(name) or name in request.types or request.was_text(name)
+        self._clean = not request.null_values  # no cell so far had to be trimmed or taken for null
         self.restart()
 
     def restart(self) -> None:
@@ -62,8 +65,17 @@ class Column:
         self._majority: Candidate | None = None
 
     def convert(self, cells: pa.Array, place: Place) -> pa.Array:
-        text = self._cleaned(cells)
-        bare = _without(text, _MARKERS) if values.might_hold_markers(text) else text
+        if cells.type != pa.string():  # Lists and objects come with their type.
+            self._values += len(cells)
+            return cells
+        # Space and markers fail as numbers and times, so a column that has had none need not be searched for them.
+        hopeful = self._clean and self._values and self.candidates[0].kind in ("number", "time", "id")
+        result = _attempt(self.candidates[0], cells) if hopeful else None
+        text = bare = cells
+        if result is None:
+            text = self._cleaned(cells)
+            bare = _without(text, _MARKERS) if values.might_hold_markers(text) else text
+            self._clean &= bare is cells
         first_values = self._values == 0
         self._values += len(bare) - bare.null_count
         self._markers += bare.null_count - text.null_count
@@ -77,15 +89,14 @@ class Column:
             del self.candidates[:-1]
             self._strays = None
         refused = []
-        while self.candidates:
-            best = self.candidates[0]
-            result = _attempt(best, text if best.kind == "text" else bare, sample)
-            if result is not None:
-                break
-            refused.append(self.candidates.pop(0))
-            self.settled = self._rows == 0
-        else:
-            self._refuse(refused, bare, place)
+        while result is None:
+            if not self.candidates:
+                self._refuse(refused, bare, place)
+            result = _attempt(self.candidates[0], text if self.candidates[0].kind == "text" else bare, sample)
+            if result is None:
+                refused.append(self.candidates.pop(0))
+                self.settled = self._rows == 0
+        best = self.candidates[0]
         self._rows += len(cells)
         if best.kind == "text":
             self._count_strays(bare, sample, place)
@@ -95,15 +106,10 @@ class Column:
             self.total += pc.sum(result).as_py() or 0
         return result
 
-    def keep(self, nested: pa.Array) -> pa.Array:
-        """Lists and objects come with their type."""
-        self._values += len(nested)
-        return nested
-
     def adds_up_to(self, cell: pa.Array) -> bool:
         """Whether the one value in `cell` is the total of the numbers so far."""
         best = self.candidates[0]
-        number = _attempt(best, cell, cell) if best.kind == "number" and cell.type == pa.string() else None
+        number = _attempt(best, cell) if best.kind == "number" and cell.type == pa.string() else None
         return number is not None and self.total != 0 and math.isclose(number[0].as_py() or 0, self.total, rel_tol=1e-4)
 
     @property
@@ -139,8 +145,8 @@ class Column:
         return self._values + self._markers == 0
 
     def _cleaned(self, cells: pa.Array) -> pa.Array:
-        text = _without(pc.utf8_trim_whitespace(cells), pa.array([""])) if values.might_be_padded(cells) else cells
-        return _without(text, pa.array(self.request.null_values)) if self.request.null_values else text
+        text = _without(pc.utf8_trim_whitespace(cells), _EMPTY) if values.might_be_padded(cells) else cells
+        return _without(text, text_array(self.request.null_values)) if self.request.null_values else text
 
     def _at(self, place: Place, position: int) -> str:
         return f"{place.holder}, column {self.name!r}, row {place.first_row + position}"
@@ -166,8 +172,9 @@ class Column:
             if other is None:
                 self.candidates.remove(rival)
                 continue
-            position = pc.not_equal(result, other.cast(result.type, safe=False)).index(True).as_py()
-            if position >= 0 and rival not in self._doubts:
+            differs = pc.not_equal(result, other.cast(result.type, safe=False))
+            if differs.true_count and rival not in self._doubts:
+                position = differs.index(True).as_py()
                 value, one, two = text[position].as_py(), result[position], other[position]
                 problem = (
                     time_parsing.ambiguous(value, one, two)
@@ -211,9 +218,10 @@ def _misfits(candidate: Candidate, text: pa.Array) -> list[int]:
     return found
 
 
-def _attempt(candidate: Candidate, text: pa.Array, sample: pa.Array) -> pa.Array | None:
+def _attempt(candidate: Candidate, text: pa.Array, sample: pa.Array | None = None) -> pa.Array | None:
     try:
-        candidate.read(sample)  # most readings fail here, and cheaply
+        if sample is not None:
+            candidate.read(sample)  # most readings fail here, and cheaply
         return candidate.read(text)
     except ValueError:
         return None
@@ -221,4 +229,4 @@ def _attempt(candidate: Candidate, text: pa.Array, sample: pa.Array) -> pa.Array
 
 def _without(text: pa.Array, markers: pa.Array) -> pa.Array:
     marked = pc.is_in(text, markers)
-    return pc.if_else(marked, None, text) if marked.true_count else text
+    return pc.if_else(marked, pa.NA, text) if marked.true_count else text

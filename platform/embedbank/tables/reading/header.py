@@ -37,6 +37,14 @@ def header_position(rows: Sequence[Sequence[str]], request: Request, holder: str
     return first
 
 
+def could_be_one_column(lines: Sequence[str], rows: Sequence[Sequence[str]], request: Request) -> bool:
+    """Whether what looks like a header under a title looks just as much like the first of cells such as `Doe, Jane`."""
+    if len(rows[0]) != 1 or request.options.get("skip_rows") is not None or request.is_header(rows[1]):
+        return False
+    digits = [[any(map(str.isdigit, cell)) for cell in row] for row in rows[1:3]]
+    return not lines[0].startswith("# ") and digits[0] == digits[-1] and (", " in lines[1] or not any(digits[0]))
+
+
 def column_names(header: Sequence[str]) -> list[str]:
     return [" ".join(cell.split()) or unnamed(position) for position, cell in enumerate(header)]
 

@@ -3,24 +3,37 @@
 import re
 import tempfile
 import zipfile
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from pathlib import Path
+from typing import Protocol
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from embedbank.errors import InputError, suggest
-from embedbank.tables.reading.cells import Delimited, JsonLines, Reread, Source, TextFile
+from embedbank.kernels import in_parallel
 from embedbank.tables.reading.columns import Column, Place
+from embedbank.tables.reading.delimited import Delimited
 from embedbank.tables.reading.header import unnamed
 from embedbank.tables.reading.options import Request
 from embedbank.tables.reading.sources import format_of, is_data
 from embedbank.tables.reading.spool import Spool
+from embedbank.tables.reading.text_file import TextFile
 from embedbank.tables.reading.typed import check_same_columns, parquet_tables
 from embedbank.tables.reading.workbooks import Sheet
 
 _TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt|合计|总计):?")
+
+
+class Source(Protocol):
+    """A table of text cells. `holder` is its name in messages."""
+
+    holder: str
+    names: list[str]
+    decimal_comma: bool
+
+    def batches(self) -> Generator[list[pa.Array], None, None]: ...
 
 
 def text_tables(paths: list[Path], request: Request, *, whole: bool) -> Iterator[pa.Table]:
@@ -59,38 +72,31 @@ def _convert(sources: list[Source], columns: dict[str, Column], spool: Spool) ->
     """One pass over the sources. False if late values changed a column's type, so that another is needed."""
     for column in columns.values():
         column.restart()
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:
 
-        def add(cells: dict[str, pa.Array], place: Place) -> None:
-            def convert(name: str) -> pa.Array:
-                is_text = cells[name].type == pa.string()
-                return columns[name].convert(cells[name], place) if is_text else columns[name].keep(cells[name])
+    def add(cells: dict[str, pa.Array], place: Place) -> None:
+        converted = in_parallel(lambda name: columns[name].convert(cells[name], place), columns)
+        if all(column.settled for column in columns.values()):
+            spool.add(_without_empty_rows(pa.table(converted, list(columns))))
 
-            table = pa.table(list(pool.map(convert, columns)), list(columns))
-            if all(column.settled for column in columns.values()):
-                spool.add(_without_empty_rows(table))
-
-        try:
-            for source in sources:
-                row = 1
-                for column in columns.values():
-                    column.total = 0
-                for batch in source.batches():
-                    cells, rows = dict(zip(source.names, batch, strict=True)), len(batch[0])
-                    body = rows - _ends_like_a_total(batch)
-                    add({name: cells[name][:body] for name in cells}, Place(source.holder, row, source.decimal_comma))
-                    if body < rows and not any(columns[name].adds_up_to(cells[name][body:]) for name in cells):
-                        last = Place(source.holder, row + body, source.decimal_comma)
-                        add({name: cells[name][body:] for name in cells}, last)
-                    row += rows
-        except Reread:
-            return False
-        proven = {column.convention for column in columns.values()}
+    for source in sources:
+        row = 1
         for column in columns.values():
-            column.adopt(proven)
-        settled = all(column.settled for column in columns.values())
-        if settled and not spool.schemas:
-            add({name: pa.array([], pa.string()) for name in columns}, Place(sources[0].holder, 1))
+            column.total = 0
+        with closing(source.batches()) as batches:
+            for batch in batches:
+                cells, rows = dict(zip(source.names, batch, strict=True)), len(batch[0])
+                body = rows - _ends_like_a_total(batch)
+                add({name: cells[name][:body] for name in cells}, Place(source.holder, row, source.decimal_comma))
+                if body < rows and not any(columns[name].adds_up_to(cells[name][body:]) for name in cells):
+                    last = Place(source.holder, row + body, source.decimal_comma)
+                    add({name: cells[name][body:] for name in cells}, last)
+                row += rows
+    proven = {column.convention for column in columns.values()}
+    for column in columns.values():
+        column.adopt(proven)
+    settled = all(column.settled for column in columns.values())
+    if settled and not spool.schemas:
+        add({name: pa.nulls(0, pa.string()) for name in columns}, Place(sources[0].holder, 1))
     return settled
 
 
@@ -124,6 +130,8 @@ def _source(file: TextFile) -> Source:
         case "workbook":
             return Sheet(file.path, file.holder, file.request)
         case "json":
+            from embedbank.tables.reading.json_lines import JsonLines
+
             return JsonLines(file)
         case "parquet":
             raise InputError(f"{file.holder} is Parquet and the other files are not. Read them separately.")

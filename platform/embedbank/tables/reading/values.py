@@ -4,6 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embedbank.tables.buffers import flags, text_array, to_numbers
+
 _CURRENCY = "[$€£¥₹]"
 _SPACES = r"\pZ'’"  # noqa: RUF001
 _LONGEST_EXACT = 15  # digits that a double always keeps
@@ -44,12 +46,12 @@ def padded_integers(text: pa.Array) -> pa.Array:
 def floats(text: pa.Array) -> pa.Array:
     _refuse_codes(text)
     numbers = text.cast(pa.float64())
-    sizes = np.abs(numbers.to_numpy(zero_copy_only=False))
-    if np.count_nonzero(sizes < 10**_LONGEST_EXACT) + numbers.null_count == len(numbers):
+    view = to_numbers(numbers, np.float64)
+    if -(10**_LONGEST_EXACT) < view.min(initial=0) <= view.max(initial=0) < 10**_LONGEST_EXACT:
         return numbers
     if _any_match(text, r"^-?\d{19,}$"):
         raise ValueError
-    return pc.if_else(pc.is_nan(numbers), None, numbers)
+    return pc.if_else(pc.is_nan(numbers), pa.NA, numbers)
 
 
 def formatted(text: pa.Array, decimal: str, kind: pa.DataType) -> pa.Array:
@@ -70,16 +72,16 @@ def formatted(text: pa.Array, decimal: str, kind: pa.DataType) -> pa.Array:
 
 def booleans(text: pa.Array, declared: bool = False) -> pa.Array:
     words = _ANSWERS if declared else _TRUTH
-    positions = pc.index_in(pc.ascii_lower(text), pa.array(list(words)))
+    positions = pc.index_in(pc.ascii_lower(text), text_array(list(words)))
     if positions.null_count > text.null_count:
         raise ValueError
-    return pa.array(list(words.values())).take(positions)
+    return flags(np.array(list(words.values()))).take(positions)
 
 
 def integer_ids(text: pa.Array) -> pa.Array:
     """Only text that the integer gives back exactly: 7, but neither 007 nor +7."""
-    numbers = text.cast(pa.int64())
-    if not numbers.cast(text.type).equals(text):
+    numbers = integers(text)
+    if (_bytes(text) < ord("0")).any() and not numbers.cast(text.type).equals(text):
         raise ValueError
     return numbers
 
@@ -130,10 +132,9 @@ def _bytes(text: pa.Array) -> np.ndarray:
 def _refuse_codes(text: pa.Array) -> None:
     """007 and 0x1F are codes, although Arrow would take them for numbers."""
     offsets, data = _offsets(text), _bytes(text)
-    if len(data) == 0:
+    if len(data) < 2:
         return
-    zeros = np.flatnonzero(data.take(offsets[:-1], mode="clip") == ord("0"))
-    starts = offsets.take(zeros)
-    following = data.take(starts[offsets.take(zeros + 1) - starts > 1] + 1)
-    if ((following != ord(".")) & (following | 32 != ord("e"))).any():
+    starts = offsets[:-1].astype(np.intp)
+    first, second = data.take(starts, mode="clip"), data[1:].take(starts, mode="clip")
+    if ((first == ord("0")) & (second != ord(".")) & (second | 32 != ord("e")) & (np.diff(offsets) > 1)).any():
         raise ValueError

@@ -1,6 +1,6 @@
 """A sheet of a workbook as text cells, read by calamine."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from datetime import date, time
 from pathlib import Path
 from typing import Any
@@ -33,7 +33,7 @@ class Sheet:
         above = header_position(tops[name], request, self.holder)
         self.names, self._rows = column_names(tops[name][above]), sheets[name][above + 1 :]
 
-    def batches(self) -> Iterator[list[pa.Array]]:
+    def batches(self) -> Generator[list[pa.Array], None, None]:
         if self._rows:
             yield [pa.array(map(_text, cells), pa.string()) for cells in zip(*self._rows, strict=True)]
 

@@ -1,0 +1,147 @@
+"""Delimited text as batches of text cells.
+
+Arrow splits blocks of the file on all cores. It forgives wrong quotes, and does not say where a row is short, so from
+the first block that is not strictly regular, Python's `csv` takes the rest: it mends what it can and names the line.
+"""
+
+import csv
+import re
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from itertools import islice
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from embedbank.errors import InputError
+from embedbank.kernels import ahead
+from embedbank.tables.reading.header import column_names, could_be_one_column, header_position, rows_to_search
+from embedbank.tables.reading.text_file import TextFile
+
+BLOCK_BYTES_A_COLUMN = 1 << 19
+_LARGEST_BLOCK = 1 << 25
+_LONGEST_LINE = 1 << 23
+_MENDED_ROWS = 1 << 14
+
+
+class Delimited:
+    def __init__(self, file: TextFile) -> None:
+        self.file, self.holder = file, file.holder
+        with file.lines() as text:
+            lines = list(islice(text, rows_to_search(file.request)))
+        self.separator = self._separator(lines)
+        self.decimal_comma = self.separator == ";" and not file.request.options.get("decimal")
+        reader = _rows(lines, self.separator)
+        ends, rows = [], []
+        for row in reader:
+            ends.append(reader.line_num)
+            rows.append([] if re.fullmatch("sep=.?", "".join(row)) else row)
+        above = header_position(rows, file.request, self.holder)
+        if above == 1 and self.separator == "," and could_be_one_column(lines, rows, file.request):
+            raise InputError(
+                f"{self.holder} could be one column {rows[0][0]!r:.80} whose cells hold commas, or a table under that "
+                "title. Give separator=';' for the first, or skip_rows=1 for the second."
+            )
+        self.names = column_names(rows[above])
+        self._header_bytes = len("".join(lines[: ends[above]]).encode())
+
+    def batches(self) -> Generator[list[pa.Array], None, None]:
+        with self.file.utf8() as stream, closing(ahead(self._split, self._blocks(stream))) as blocks:
+            done = self._header_bytes
+            for block in blocks:
+                if block is None:
+                    break
+                size, table = block
+                done += size
+                yield from (batch.columns for batch in table.to_batches() if len(batch))
+            else:
+                return
+        rows = self._mended_rows(done)
+        while batch := list(islice(rows, _MENDED_ROWS)):
+            yield [pa.array(cells, pa.string()) for cells in zip(*batch, strict=True)]
+
+    def _separator(self, lines: list[str]) -> str:
+        """The separator that splits the most rows into the same number of cells."""
+        if given := self.file.request.options.get("separator"):
+            given = "\t" if given in ("\\t", "tab") else given
+            if len(given) != 1:
+                raise InputError(f"separator must be one character; got {given!r}.")
+            return given
+
+        def agreement(separator: str) -> tuple[int, int]:
+            widths = [len(row) for row in _rows(lines, separator) if len(row) > 1]
+            return max(((widths.count(width), width) for width in set(widths)), default=(0, 0))
+
+        best = max(",\t;|", key=agreement)
+        # A lone column whose cells hold commas here and there has none in its header.
+        return best if 2 * agreement(best)[0] > sum(bool(line.strip()) for line in lines[:3]) else ","
+
+    def _blocks(self, stream: IO[bytes]) -> Iterator[bytes | None]:
+        """The text below the header, cut after lines that leave no quote open. None where there is no such line."""
+        stream.read(self._header_bytes)
+        while block := stream.read(min(BLOCK_BYTES_A_COLUMN * len(self.names), _LARGEST_BLOCK)):
+            pieces, room = [block], _LONGEST_LINE
+            quotes = block.count(b'"') if b'"' in block else 0
+            while (quotes % 2 or not pieces[-1].endswith(b"\n")) and (line := stream.readline(room)):
+                pieces.append(line)
+                quotes, room = quotes + line.count(b'"'), room - len(line)
+            yield b"".join(pieces) if room else None
+
+    def _split(self, block: bytes | None) -> tuple[int, pa.Table] | None:
+        """The size of a block and its cells, if it is regular."""
+        if block is None or not self.separator.isascii() or not _quotes_are_regular(block, self.separator):
+            return None
+        names = [str(position) for position in range(len(self.names))]
+        try:
+            return len(block), pyarrow.csv.read_csv(
+                pa.BufferReader(block),
+                pyarrow.csv.ReadOptions(use_threads=False, block_size=len(block) + 1, column_names=names),
+                pyarrow.csv.ParseOptions(delimiter=self.separator, newlines_in_values=b'"' in block),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+
+    def _mended_rows(self, start: int) -> Iterator[list[str]]:
+        """The rows from byte `start` on, or an error that says which line cannot be one."""
+        width, above, mark = len(self.names), 0, re.escape(self.separator)
+        padded = re.compile(rf'(?<![^{mark}]) *("(?:[^"]|"")*+") *(?=[{mark}\r\n]|$)')  # a quoted cell amid spaces
+        with self.file.lines() as text:
+            while start > 0:
+                start, above = start - len(next(text).encode()), above + 1
+            lines = (padded.sub(r"\1", line) if '" ' in line else line for line in text)
+            rows, line = _rows(lines, self.separator, strict=True), above
+            try:
+                for row in rows:
+                    if len(row) == width:
+                        yield row
+                    elif len(row) > width and not "".join(row[width:]).strip():
+                        yield row[:width]
+                    elif "".join(row).strip("\x1a \t"):
+                        shown = self.separator.join(row)
+                        raise csv.Error(f"the header has {width} cells, but {shown!r:.80} has {len(row)}")
+                    line = above + rows.line_num
+            except csv.Error as error:
+                raise InputError(
+                    f"{self.holder}, line {line + 1}: {error}. Correct the line or its quotes, or give separator."
+                ) from error
+
+
+def _rows(lines: Iterable[str], separator: str, *, strict: bool = False) -> Any:
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_LINE))
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _quotes_are_regular(block: bytes, separator: str) -> bool:
+    """Whether quotes only open cells, close them, or come doubled inside them."""
+    if b'"' not in block:
+        return True
+    data, borders = np.frombuffer(block, np.uint8), np.zeros(256, bool)
+    borders[list(f'{separator}\r\n"'.encode())] = True
+    quotes = np.flatnonzero(data == ord('"'))
+    before, after = data.take(quotes[::2] - 1, mode="clip"), data.take(quotes[1::2] + 1, mode="clip")
+    return len(before) == len(after) and bool(borders.take(before).all() and borders.take(after).all())

@@ -1,0 +1,60 @@
+"""A file of text, whatever its compression and encoding, as UTF-8."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+
+from embedbank.errors import InputError
+from embedbank.tables.reading.options import Request
+
+_OPENERS: dict[str, Any] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": lambda path: pa.input_stream(path, compression="zstd"),
+}
+
+
+@dataclass
+class TextFile:
+    """`holder` is the file's name in messages, and `scratch` a folder that lasts as long as the reading."""
+
+    path: Path
+    holder: str
+    request: Request
+    scratch: Path
+
+    @contextmanager
+    def utf8(self) -> Iterator[IO[bytes]]:
+        """The text as bytes, without a byte order mark."""
+        encoding = self.request.options.get("encoding")
+        opener = _OPENERS.get(self.path.suffix.lower(), lambda path: path.open("rb"))
+        try:
+            with opener(self.path) as raw:
+                recoded = pa.transcoding_input_stream(pa.input_stream(raw), encoding, "utf-8") if encoding else raw
+                stream = io.BufferedReader(recoded)
+                if stream.peek().startswith(codecs.BOM_UTF8):
+                    stream.read(len(codecs.BOM_UTF8))
+                yield stream
+        except UnicodeError as error:
+            raise InputError(
+                f"{self.holder} is not {encoding or 'utf-8'} text ({error}). "
+                "Give its encoding, such as encoding='cp1252', 'gbk' or 'utf-16'."
+            ) from error
+        except (OSError, EOFError, LookupError, lzma.LZMAError, zlib.error) as error:
+            raise InputError(f"{self.holder} cannot be read: {error}.") from error
+
+    @contextmanager
+    def lines(self) -> Iterator[IO[str]]:
+        with self.utf8() as stream, io.TextIOWrapper(stream, encoding="utf-8", newline="") as text:
+            yield text
