@@ -48,12 +48,13 @@ def align(version: Version, onto: Version) -> Version:
             "Give space='new'."
         )
     rotation = procrustes(source, target)
-    measured = {"aligned_onto": onto.ref, "shared_keys": len(source), "residual": residual(source @ rotation, target)}
+    measured = {"shared_keys": len(source), "residual": residual(source @ rotation, target)}
     return draft(
         version.keys,
         version.vectors @ rotation,
         as_of=version.as_of_ns,
         fallback=version.fallback @ rotation,
-        info=version.info | measured,
+        info=version.info | ({"aligned_onto": onto.ref} if onto.number else {}) | measured,
         attachments={name: version.attachment(name) for name in version.attachments},
+        copy=False,
     )

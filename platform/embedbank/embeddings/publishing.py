@@ -51,7 +51,7 @@ def publish(
     as_of = now() if as_of is None else instant(as_of)
     if current is not None and space != "new":
         keys = _like(as_keys(keys, key), current)
-    version = draft(keys, vectors, as_of=as_of, fallback=fallback, info={"method": "published"})
+    version = draft(keys, vectors, as_of=as_of, fallback=fallback, info={"method": "published"}, copy=False)
     if not version.rows:
         raise InputError(f"There are no keys to publish as {name!r}.")
     if current is not None and space == "align":

@@ -8,19 +8,17 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import xxhash
 from numpy.typing import NDArray
 
 from embedbank.embeddings.lookup import Lookup, Matrix
 from embedbank.errors import InputError, NotFoundError
 from embedbank.storage.files import Files
-from embedbank.storage.mapped import mapped
-from embedbank.tables.buffers import flags, frozen, nullable
+from embedbank.storage.mapped import made, mapped, put_table, read_parquet
+from embedbank.tables.buffers import flags, frozen, nullable, to_flags, to_numbers
 from embedbank.tables.key_index import KeyIndex, Positions
 from embedbank.tables.keys import as_keys, whole
 from embedbank.tables.revisions import STATIC
-from embedbank.tables.segments import write_parquet
 from embedbank.tables.times import TIMESTAMP, format_instant, to_datetime
 
 MAX_DIM = 8192
@@ -42,8 +40,10 @@ def to_matrix(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
     """A column of fixed-size lists as a matrix, with NaN for nulls."""
     lists = whole(column)
     dim = lists.type.list_size
-    matrix = lists.values.slice(lists.offset * dim, len(lists) * dim).to_numpy(zero_copy_only=False).reshape(-1, dim)
-    if lists.null_count and not np.isnan(matrix[null := lists.is_null().to_numpy(zero_copy_only=False)]).all():
+    values = lists.values.slice(lists.offset * dim, len(lists) * dim)
+    shared = values.type == pa.float32() and not values.null_count
+    matrix = (frozen(to_numbers(values, np.float32)) if shared else values.to_numpy(zero_copy_only=False)).reshape(-1, dim)
+    if lists.null_count and not np.isnan(matrix[null := to_flags(lists.is_null())]).all():
         matrix = np.where(null[:, None], np.nan, matrix)
     return matrix
 
@@ -54,13 +54,21 @@ class Contents:
     def __init__(self, arrays: Mapping[str, Any]) -> None:
         self.arrays = arrays
         self.keys: pa.Array = whole(arrays["keys"]["key"])
-        self.matrix: Matrix = frozen(arrays["matrix"])
         self.index = KeyIndex.from_arrays(arrays)
+
+    @cached_property
+    def matrix(self) -> Matrix:
+        return frozen(made(self.arrays["matrix"]))
+
+    @property
+    def vectors(self) -> Matrix:
+        pieces = self.arrays["matrix"]
+        return frozen(pieces[0]) if isinstance(pieces, list) else self.matrix[:NO_VECTOR]
 
     @staticmethod
     def arrange(keys: pa.Array, vectors: Matrix, fallback: Matrix) -> dict[str, Any]:
-        matrix = np.concatenate([vectors, np.full_like(fallback, np.nan)[None], fallback[None]])
-        return {"keys": pa.table({"key": keys}), "matrix": matrix, **KeyIndex.build([keys]).to_arrays()}
+        pieces = [np.ascontiguousarray(vectors), np.stack([np.full_like(fallback, np.nan), fallback])]
+        return {"keys": pa.table({"key": keys}), "matrix": pieces, **KeyIndex.build([keys]).to_arrays()}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -104,7 +112,7 @@ class Version:
 
     @property
     def vectors(self) -> Matrix:
-        return self.contents.matrix[:NO_VECTOR]
+        return self.contents.vectors
 
     @cached_property
     def contents(self) -> Contents:
@@ -130,7 +138,7 @@ class Version:
         """Each key's row in `contents.matrix`, which has one for unknown keys and one for nulls."""
         positions = self.contents.index.find([keys])
         if keys.null_count:
-            positions[keys.is_null().to_numpy(zero_copy_only=False)] = NO_VECTOR
+            positions[to_flags(keys.is_null())] = NO_VECTOR
         return positions
 
     def lookup(self, keys: Any) -> Lookup:
@@ -139,12 +147,9 @@ class Version:
 
     def stored(self, files: Files) -> "Version":
         """This draft with its files durable in the store, and its cache ready."""
-        as_of = np.full(self.rows, 0 if self.as_of is None else self.as_of_ns)
-        table = pa.table(
-            {"key": self.keys, "vector": to_vector_column(self.vectors), "as_of": pa.array(as_of, TIMESTAMP)}
-        )
-        file = files.put(lambda path: write_parquet(table, path), ".parquet")
-        mapped(files, file, self._variant, lambda: self.contents.arrays)
+        as_of = nullable(np.full(self.rows, 0 if self.as_of is None else self.as_of_ns)).view(TIMESTAMP)
+        table = pa.table({"key": self.keys, "vector": to_vector_column(self.vectors), "as_of": as_of})
+        file = put_table(files, table, {self._variant: self.contents.arrays})
         attachments = {name: files.put_bytes(self.attachment(name), ".bin") for name in self.attachments}
         return replace(self, file=file, files=files, attachments=attachments, held=[])
 
@@ -153,11 +158,8 @@ class Version:
         return f"vectors {xxhash.xxh3_64_hexdigest(self.fallback.tobytes())}"
 
     def _read(self) -> dict[str, Any]:
-        import pyarrow.parquet as pq
-
         assert self.files is not None and self.file is not None
-        with pq.ParquetFile(self.files.checked(self.file)) as file:
-            table = file.read(["key", "vector"])
+        table = read_parquet(self.files.checked(self.file), ["key", "vector"])
         return Contents.arrange(whole(table["key"]), to_matrix(table["vector"]), self.fallback)
 
 
@@ -169,16 +171,16 @@ def draft(
     fallback: Any = None,
     info: dict[str, Any] | None = None,
     attachments: dict[str, bytes] | None = None,
+    copy: bool = True,
 ) -> Version:
-    """Check keys and vectors, and hold them as an unpublished version. The fallback defaults to the mean vector."""
+    """Check keys and vectors, and hold them as an unpublished version. The fallback defaults to the mean vector.
+
+    Without `copy`, the vectors must stay as they are while the draft is in use.
+    """
     keys = as_keys(keys, "key")
     if keys.null_count:
         raise InputError(f"{keys.null_count:,} of the keys are null. Drop those rows: a null key matches nothing.")
     matrix = _as_matrix(vectors, keys)
-    if len(pc.unique(keys)) < len(keys):
-        counts = pc.value_counts(keys)
-        key, count = counts.filter(pc.greater(counts.field("counts"), 1))[0].as_py().values()
-        raise InputError(f"Key {key!r} is repeated: it has {count} vectors. Give each key one.")
     if not np.isfinite(total := matrix.sum(axis=0, dtype=np.float64)).all():
         row = int(np.argmin(np.isfinite(matrix).all(axis=1)))
         what = "NaN" if np.isnan(matrix[row]).any() else "inf, or a number too large for float32"
@@ -186,14 +188,24 @@ def draft(
     unknown = _as_float32(total / max(1, len(keys)) if fallback is None else fallback).copy()
     if unknown.shape != matrix.shape[1:] or not np.isfinite(unknown).all():
         raise InputError(f"The fallback must be {matrix.shape[1]} finite numbers, like the other vectors.")
+    arrays = Contents.arrange(keys, matrix, unknown)
+    contents = Contents(arrays | {"matrix": made(arrays["matrix"])} if copy else arrays)
+    _check_distinct(keys, contents.index)
     return Version(
         as_of_ns=as_of,
         rows=len(keys),
         fallback=unknown,
         info=dict(info or {}),
         attachments=dict(attachments or {}),
-        held=[Contents(Contents.arrange(keys, matrix, unknown))],
+        held=[contents],
     )
+
+
+def _check_distinct(keys: pa.Array, index: KeyIndex) -> None:
+    positions = index.find([keys])
+    if (repeats := np.flatnonzero(positions != np.arange(len(keys), dtype=np.int32))).size:
+        count = np.count_nonzero(positions == positions[repeats[0]])
+        raise InputError(f"Key {keys[repeats[0]].as_py()!r} is repeated: it has {count} vectors. Give each key one.")
 
 
 def _as_matrix(vectors: Any, keys: pa.Array) -> Matrix:

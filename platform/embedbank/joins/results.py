@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from embedbank.embeddings.versions import to_matrix
 from embedbank.errors import InputError, check_columns
+from embedbank.storage.mapped import parquet_options
 from embedbank.tables.definition import is_vector
 from embedbank.tables.export import replacing, write_table
-from embedbank.tables.segments import parquet_options
 
 if TYPE_CHECKING:
     import pandas as pd

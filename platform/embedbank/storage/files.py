@@ -10,6 +10,7 @@ from pathlib import Path
 import xxhash
 
 from embedbank.errors import DamagedError
+from embedbank.kernels import ahead
 from embedbank.storage.disk import checksum, flush, locked, writing_to
 
 MANIFEST = "manifest.json"
@@ -51,23 +52,32 @@ class Files:
 
     def cached(self, source: str, variant: str, build: Callable[[Path], object]) -> Path:
         """The folder `cache/<source>/<hash of variant>`, which `build` fills unless it is there and whole."""
-        folder = self.cache / source / xxhash.xxh3_64_hexdigest(variant.encode())
-        if self.cache_is_whole(folder):
-            return folder
+        if not self.cache_is_whole(folder := self._cache_folder(source, variant)):
+            self.build_cache(lambda: source, variant, build)
+        return folder
+
+    def build_cache(self, source: Callable[[], str], variant: str, build: Callable[[Path], object]) -> None:
+        """`source` is called last, so that a cache can be built while its file is being written and has no name."""
+
+        def seal(path: Path) -> tuple[str, tuple[int, str]]:
+            flush(path)
+            return path.name, (path.stat().st_mtime_ns, checksum(path))
+
         with self.scratch() as scratch:
             (built := scratch / "built").mkdir()
             build(built)
-            manifest = {path.name: [path.stat().st_mtime_ns, checksum(path)] for path in built.iterdir()}
-            (built / MANIFEST).write_text(json.dumps(manifest))
-            for path in built.iterdir():
-                flush(path)
+            (built / MANIFEST).write_text(json.dumps(dict(ahead(seal, built.iterdir()))))
+            flush(built / MANIFEST)
+            folder = self._cache_folder(source(), variant)
             folder.parent.mkdir(parents=True, exist_ok=True)
             with locked(folder.parent):
                 if not self.cache_is_whole(folder):
                     with suppress(FileNotFoundError):
                         folder.rename(scratch / "damaged")
                     built.rename(folder)
-        return folder
+
+    def _cache_folder(self, source: str, variant: str) -> Path:
+        return self.cache / source / xxhash.xxh3_64_hexdigest(variant.encode())
 
     @staticmethod
     def cache_is_whole(folder: Path, *, thorough: bool = False) -> bool:

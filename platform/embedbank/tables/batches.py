@@ -10,6 +10,7 @@ import xxhash
 
 from embedbank.errors import ConflictError, InputError, check_columns
 from embedbank.tables.arrays import plain
+from embedbank.tables.buffers import nullable, to_flags, to_numbers
 from embedbank.tables.definition import HIDDEN, Definition
 from embedbank.tables.keys import TEXT, as_keys, conform, whole
 from embedbank.tables.times import TIMESTAMP, as_timestamps, nanoseconds
@@ -111,12 +112,12 @@ def _spell(kind: pa.DataType) -> str:
 def with_hidden_times(rows: pa.Table, definition: Definition) -> pa.Table:
     """Typed rows with the time columns that segments store. Every row must have a time at which it is known."""
     if definition.time is None:
-        return rows.append_column(definition.time_column, pa.array(np.zeros(len(rows), np.int64), TIMESTAMP))
+        return rows.append_column(definition.time_column, nullable(np.zeros(len(rows), np.int64)).view(TIMESTAMP))
     times = nanoseconds(rows[definition.time], column=definition.time)
     if definition.delay:
         if len(times) and int(times.max()) + definition.delay >= 2**63:
             raise InputError(f"Column {definition.time!r} plus the delay passes the year 2262, the last one supported.")
-        delayed = pa.array(times + definition.delay, TIMESTAMP)
+        delayed = nullable(times + definition.delay).view(TIMESTAMP)
         if definition.known_at is None:
             return rows.append_column(definition.known_column, delayed)
         filled = pc.coalesce(rows[definition.known_at], delayed)
@@ -147,20 +148,20 @@ class Digest:
         return xxhash.xxh3_128_hexdigest(repr(streams).encode())
 
     def _update(self, path: tuple[str, ...], values: pa.Array) -> None:
-        self._streams[*path, "nulls"].update(values.is_null().to_numpy(zero_copy_only=False))
+        self._streams[*path, "nulls"].update(to_flags(values.is_null()))
         values, kind = values.drop_null(), values.type
         stream = self._streams[*path, "values"]
         if not len(values):
             return
         if is_list(kind):
-            stream.update(pc.list_value_length(values).to_numpy().astype(np.int64))
+            stream.update(to_numbers(pc.list_value_length(values).cast(pa.int64()), np.int64))
             self._update((*path, "items"), values.flatten())
         elif kind == TEXT:
             offsets = np.frombuffer(values.buffers()[1], np.int64, len(values) + 1, values.offset * 8)
             self._streams[*path, "sizes"].update(np.diff(offsets).data)
             stream.update(values.buffers()[2][offsets[0] : offsets[-1]])
         elif pa.types.is_boolean(kind):
-            stream.update(values.to_numpy(zero_copy_only=False))
+            stream.update(to_flags(values))
         elif pa.types.is_primitive(kind):
             stream.update(values.buffers()[1].slice(values.offset * kind.byte_width, len(values) * kind.byte_width))
         else:

@@ -2,24 +2,27 @@
 
 import json
 from collections.abc import Mapping
-from functools import cached_property
-from pathlib import Path
+from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from embedbank.kernels import in_parallel, kernel_sized_by
 from embedbank.storage.files import Files
-from embedbank.storage.mapped import mapped
-from embedbank.tables.arrays import is_text
-from embedbank.tables.buffers import frozen
+from embedbank.storage.mapped import Parts, mapped, put_table, read_parquet
+from embedbank.tables.buffers import frozen, nullable, to_numbers
 from embedbank.tables.definition import ROW, Definition
 from embedbank.tables.key_index import KeyIndex, Positions
 from embedbank.tables.keys import as_keys, whole
 from embedbank.tables.sorting import Indices, group, sort_runs
 from embedbank.tables.times import nanoseconds
+
+_GROUP_BYTES = 32 << 20
+_MOST_GROUPS = 16
 
 
 class Runs:
@@ -61,16 +64,16 @@ def _arrange(rows: pa.Table, definition: Definition, by: tuple[str, ...]) -> dic
     else:
         arrays, groups, codes = {}, 1, np.zeros(len(rows), np.int32)
     order, starts = group(codes, groups)
-    if ROW in rows.column_names and by != definition.sort_key:
-        sort_runs(starts, order, rows[ROW].to_numpy().astype(np.int64))
-    known = None
+    times, known = nanoseconds(rows[definition.time_column], column=definition.time_column), None
     if definition.known_column:
         known = nanoseconds(rows[definition.known_column], column=definition.known_column)
-        sort_runs(starts, order, known)
-    times = sort_runs(starts, order, nanoseconds(rows[definition.time_column], column=definition.time_column))
-    arrays.update(runs=starts, times=times, span=np.array([times.min(), times.max()] if len(times) else [0, 0]))
     if ROW not in rows.column_names or by != definition.sort_key:
-        arrays["order"] = order
+        if ROW in rows.column_names:
+            sort_runs(starts, order, to_numbers(whole(rows[ROW]), np.int32).astype(np.int64))
+        if known is not None:
+            sort_runs(starts, order, known)
+        arrays["order"], times = order, sort_runs(starts, order, times)
+    arrays.update(runs=starts, times=times, span=np.array([times.min(), times.max()] if len(times) else [0, 0]))
     if known is not None:
         # The answer at t is a run's last row that is visible by t. The least visibility of a row and those after it
         # never falls along the run, so one binary search finds that row, however late the others arrive.
@@ -80,16 +83,15 @@ def _arrange(rows: pa.Table, definition: Definition, by: tuple[str, ...]) -> dic
     return arrays
 
 
-def parquet_options(table: pa.Table) -> dict[str, Any]:
-    """Dictionaries only for text: on numbers they take longer than they are worth."""
-    text = [field.name for field in table.schema if is_text(field.type) or pa.types.is_dictionary(field.type)]
-    return {"use_dictionary": text, "compression": "snappy"}
+def _runs_variant(definition: Definition, by: tuple[str, ...]) -> str:
+    return json.dumps(["runs of", by, definition.sort_key, definition.time_column, definition.known_column])
 
 
-def write_parquet(table: pa.Table, path: Path) -> None:
-    import pyarrow.parquet as pq
-
-    pq.write_table(table, path, **parquet_options(table))
+def _column_groups(schema: pa.Schema, size: int) -> dict[str, list[str]]:
+    """A large segment's columns are cached in several files, each of which is made by itself."""
+    count = max(1, min(size // _GROUP_BYTES, len(schema), _MOST_GROUPS))
+    cuts = [len(schema) * group // count for group in range(count + 1)]
+    return {f"columns{start:06}": schema.names[start:stop] for start, stop in pairwise(cuts)}
 
 
 class Segment:
@@ -101,17 +103,22 @@ class Segment:
         self._runs: dict[tuple[str, ...], Runs] = {}
 
     @classmethod
-    def write(cls, files: Files, rows: pa.Table, definition: Definition) -> "Segment":
-        """Sort rows that are in the order added, store them, and cache what joins need while it is at hand."""
+    def write(cls, files: Files, pieces: list[pa.Table], definition: Definition) -> "Segment":
+        """Sort rows that are in the order added, store them, and cache what joins need while it is at hand.
+
+        `pieces` is emptied, so that each sorted column can take the memory of the one before.
+        """
+        rows = pa.concat_tables(pieces)
         arrays = _arrange(rows, definition, definition.sort_key)
-        order = pa.array(arrays.pop("order"))
-        columns = in_parallel(lambda column: whole(column.take(order)), rows.columns, rows=len(rows))
-        table = pa.table([*columns, order.cast(pa.int32())], names=[*rows.column_names, ROW])
-        file = files.put(lambda path: write_parquet(table, path), ".parquet")
-        segment = cls(files, file, len(table), table.nbytes, definition)
-        mapped(files, file, "columns", lambda: {"columns": table})
-        mapped(files, file, segment._variant(definition.sort_key), lambda: arrays)
-        return segment
+        order, columns = nullable(arrays.pop("order")), dict(zip(rows.column_names, rows.columns, strict=True))
+        names = list(columns)
+        pieces.clear()
+        del rows
+        ordered = in_parallel(lambda name: pc.take(whole(columns.pop(name)), order, boundscheck=False), names, rows=len(order))
+        table = pa.table([*ordered, order.cast(pa.int32())], names=[*names, ROW])
+        groups = {part: table.select(names) for part, names in _column_groups(table.schema, table.nbytes).items()}
+        file = put_table(files, table, {"columns": groups, _runs_variant(definition, definition.sort_key): arrays})
+        return cls(files, file, len(table), table.nbytes, definition)
 
     def to_json(self) -> dict[str, Any]:
         return {"file": self.file, "rows": self.rows, "size": self.size}
@@ -120,18 +127,21 @@ class Segment:
     def columns(self) -> pa.Table:
         """All stored columns, hidden ones too, each in one piece."""
 
-        def read() -> dict[str, pa.Table]:
+        def groups() -> Parts:
             import pyarrow.parquet as pq
 
-            with pq.ParquetFile(self._files.checked(self.file)) as file:
-                return {"columns": file.read().combine_chunks()}
+            path = self._files.checked(self.file)
+            grouped = _column_groups(pq.read_schema(path), self.size)
+            return {part: partial(read_parquet, path, names) for part, names in grouped.items()}
 
-        return mapped(self._files, self.file, "columns", read)["columns"]
+        tables = [table for _, table in sorted(mapped(self._files, self.file, "columns", groups).items())]
+        fields = [field for table in tables for field in table.schema]
+        return pa.table([column for table in tables for column in table.columns], schema=pa.schema(fields))
 
     def runs(self, by: tuple[str, ...]) -> Runs:
         """The rows arranged by these columns. The first use of other columns than the sort key indexes them."""
         if by not in self._runs:
-            variant = self._variant(by)
+            variant = _runs_variant(self._definition, by)
             arrays = mapped(self._files, self.file, variant, lambda: _arrange(self.columns, self._definition, by))
             self._runs[by] = Runs(arrays)
         return self._runs[by]
@@ -139,9 +149,9 @@ class Segment:
     def added_order(self) -> NDArray[np.int32]:
         """The row numbers in the order in which the rows were added."""
         order = np.empty(self.rows, np.int32)
-        order[self.columns[ROW].to_numpy()] = np.arange(self.rows, dtype=np.int32)
+        order[to_numbers(whole(self.columns[ROW]), np.int32)] = np.arange(self.rows, dtype=np.int32)
         return order
 
-    def _variant(self, by: tuple[str, ...]) -> str:
-        definition = self._definition
-        return json.dumps(["runs of", by, definition.sort_key, definition.time_column, definition.known_column])
+    def as_added(self) -> pa.Table:
+        """The rows as they were given to `write`."""
+        return self.columns.drop_columns(ROW).take(nullable(self.added_order()))

@@ -12,6 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from embedbank.errors import InputError
+from embedbank.tables.buffers import to_numbers
 from embedbank.tables.keys import whole
 
 TIMESTAMP = pa.timestamp("ns", "UTC")
@@ -80,7 +81,7 @@ def duration(value: Any) -> int:
     if not 0 <= length <= 36_525 * DAY:
         raise InputError(
             "A duration must be from 0 to 100 years, with a unit (w, d, h, m, s, ms, us or ns), "
-            f"such as '30d' or '1h30m'; got {value!r}."
+            f"such as '30d' or '1h30m'; got {value!r}. Months and years have no fixed length: give their days."
         )
     return int(length)
 
@@ -134,6 +135,4 @@ def nanoseconds(values: Any, *, column: str) -> NDArray[np.int64]:
             f"Column {column!r} has no time in {times.null_count:,} of {len(times):,} rows, first in row {first}. "
             "Fill those times in or drop the rows."
         )
-    if len(times) == 0:
-        return np.empty(0, np.int64)
-    return np.frombuffer(times.buffers()[1], np.int64, len(times), times.offset * 8)
+    return to_numbers(times, np.int64)

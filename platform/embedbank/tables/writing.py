@@ -14,7 +14,7 @@ from embedbank.catalog.records import check_name, claim_name, log_event, next_nu
 from embedbank.errors import ConflictError, check_choice
 from embedbank.storage.repository import Repository
 from embedbank.tables.batches import Digest, fitted, typed, with_hidden_times
-from embedbank.tables.definition import ROW, Definition
+from embedbank.tables.definition import Definition
 from embedbank.tables.revisions import Table, revision_row, table_from_row
 from embedbank.tables.segments import Segment
 from embedbank.tables.times import format_duration, now
@@ -50,8 +50,7 @@ class _Incoming:
         self.empty = not self._written and not any(len(rows) for rows in self._held)
 
     def _write_held(self) -> None:
-        rows, self._held = pa.concat_tables(self._held), []
-        self._written.append(Segment.write(self._store.files, rows, self.definition))
+        self._written.append(Segment.write(self._store.files, self._held, self.definition))
 
     @cached_property
     def table(self) -> Table:
@@ -157,7 +156,7 @@ def _merge_tail(store: Repository, table: Table) -> tuple[list[str], Segment] | 
     for first in range(len(table.segments) - MERGE_AT + 1):
         tail = table.segments[first:]
         if 2 * tail[0].rows <= sum(part.rows for part in tail) and sum(part.size for part in tail) <= SEGMENT_BYTES:
-            rows = pa.concat_tables(part.columns.drop_columns(ROW).take(part.added_order()) for part in tail)
+            rows = [part.as_added() for part in tail]
             return [part.file for part in tail], Segment.write(store.files, rows, table.definition)
     return None
 
