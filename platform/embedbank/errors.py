@@ -52,9 +52,8 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     word = str(word)
     folded = {choice.casefold(): choice for choice in choices}
     nearest = difflib.get_close_matches(word.casefold(), folded)
-    nearest.sort(
-        key=lambda choice: sorted(choice) != sorted(word.casefold())
-    )  # Swapped letters are the likeliest slip.
+    # Swapped letters are the likeliest slip.
+    nearest.sort(key=lambda choice: sorted(choice) != sorted(word.casefold()))
     return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
 
 
@@ -71,6 +70,8 @@ def check_columns(wanted: Iterable[str], present: Iterable[str], holder: str) ->
     for column in wanted:
         if column not in names:
             hint = suggest(str(column), names) or f" Its columns are: {', '.join(names[:30])}."
+            if {part.strip() for part in str(column).split(",")} <= set(names):
+                hint = " Give each column by itself: in a list, or on the command line by repeating the option."
             raise InputError(f"There is no column {column!r} in {holder}.{hint}")
 
 

@@ -9,14 +9,15 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import pairwise
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
 R = TypeVar("R")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-FEW_ROWS = 5_000
+FEW_ROWS = 20_000
+"""A loop over this many rows takes less time as plain Python than Numba takes to load."""
 PARALLEL_ROWS = 20_000
 """Under this many rows, starting threads costs more than it saves."""
 
@@ -32,7 +33,7 @@ def inline(function: Callable[P, R]) -> Callable[P, R]:
     return function
 
 
-def kernel(function: Callable[P, R], work: int | None = None, **options: Any) -> Callable[P, R]:
+def kernel(function: Callable[P, R], is_small: Callable[..., bool] | None = None, **options: Any) -> Callable[P, R]:
     """Compile a loop over NumPy arrays on first use, cache it on disk, and run it without the GIL."""
 
     @functools.cache
@@ -46,24 +47,30 @@ def kernel(function: Callable[P, R], work: int | None = None, **options: Any) ->
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        if work is not None and _one_off.get() and len(cast(Any, args[work])) <= FEW_ROWS:
+        if is_small and _one_off.get() and is_small(args):
             import numpy as np
 
             with np.errstate(over="ignore"):
                 return function(*args, **kwargs)
+        _one_off.set(False)  # Once Numba is loaded, compiled loops are always quicker.
         return compiled()(*args, **kwargs)
 
     return call
 
 
-def kernel_sized_by(argument: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """A kernel whose work is the length of one argument, so that `one_off` can tell when it is small."""
-    return lambda function: kernel(function, function.__code__.co_varnames.index(argument))
+def kernel_sized_by(argument: str, few: int = FEW_ROWS) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """A kernel whose work grows with the size of one array. Under `one_off`, up to `few` items run uncompiled."""
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        position = function.__code__.co_varnames.index(argument)
+        return kernel(function, lambda args: args[position].size <= few)
+
+    return decorate
 
 
 @contextmanager
 def one_off() -> Iterator[None]:
-    """For a process that answers once and ends: a few rows take less time as plain Python than Numba takes to load."""
+    """For a process that answers once and ends: while its loops are small, they run without Numba."""
     token = _one_off.set(True)
     try:
         yield

@@ -1,26 +1,59 @@
 """The store: one object, opened from a folder, with every verb."""
 
+import importlib
 import json
 import os
 import shutil
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
 from embedbank import feast_registry
 from embedbank.catalog.database import parse_url
 from embedbank.embeddings import publishing, releases
 from embedbank.errors import ConflictError, EmbedbankError
 from embedbank.joins import saved, snapshot, training_set
-from embedbank.lifecycle import access, diff, gate, gc, lineage, materialize, removal, teams, verify
+from embedbank.lifecycle import access, gc, removal, teams, verify
 from embedbank.lifecycle import backup as backups
-from embedbank.models import fit, list_models, open_model
 from embedbank.neighbours import vector_files
 from embedbank.neighbours.embedding import open_embedding
 from embedbank.storage.disk import writing_to
 from embedbank.storage.repository import SETTINGS, STATE, Repository, is_store
 from embedbank.tables import adding, revisions
-from embedbank.trainers import advice, comparison, text, training
+
+
+@dataclass(frozen=True)
+class _LazyMethod:
+    module: str
+    function: str
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        return getattr(importlib.import_module(self.module), self.function).__get__(instance, owner)
+
+
+class _LazyModule:
+    """Stands for a module in the body of `Store`, so that a short command does not wait for models and trainers."""
+
+    def __init__(self, name: str) -> None:
+        self._name = f"embedbank.{name}"
+
+    def __getattr__(self, function: str) -> _LazyMethod:
+        if function.startswith("_"):
+            raise AttributeError(function)
+        return _LazyMethod(self._name, function)
+
+
+if TYPE_CHECKING:
+    from embedbank import models
+    from embedbank.lifecycle import diff, gate, lineage, materialize
+    from embedbank.trainers import advice, comparison, training
+else:
+    models = _LazyModule("models")
+    diff, gate, lineage, materialize = (
+        _LazyModule(f"lifecycle.{name}") for name in ("diff", "gate", "lineage", "materialize")
+    )
+    advice, comparison, training = (_LazyModule(f"trainers.{name}") for name in ("advice", "comparison", "training"))
 
 
 class Store(Repository):
@@ -97,9 +130,9 @@ class Store(Repository):
     rollback = publishing.rollback
 
     # Models
-    fit = fit
-    model = open_model
-    models = list_models
+    fit = models.fit
+    model = models.open_model
+    models = models.list_models
 
     # Teams
     add_team = teams.add_team
@@ -119,10 +152,14 @@ class Store(Repository):
     gc = gc.gc
 
     def after_write(self) -> None:
+        from embedbank.trainers import text
+
         text.refresh(self)
         feast_registry.sync(self)
 
     def check_promotion(self, current: releases.Release, candidate: releases.Release) -> None:
+        from embedbank.lifecycle import gate
+
         gate.check(self, current, candidate)
 
     def foreign_table(self, name: str) -> revisions.Table | None:

@@ -188,3 +188,11 @@ def test_many_labels_stream_to_the_same_table(shop, tmp_path, monkeypatch):
 def test_a_wrong_feature_is_explained(shop, feature, message):
     with pytest.raises(eb.EmbedbankError, match=message):
         values(shop, feature)
+
+
+def test_categorical_labels_stay_categorical_in_pandas(shop):
+    sizes = pd.Categorical(["s", None, "l"], ["s", "m", "l"], ordered=True)
+    labels = pd.DataFrame(LABELS | {"size": sizes}, index=[9, 8, 7]).astype({"user_id": "category"})
+    frame = shop.training_set(labels, time="time", features=["usage:minutes"]).to_pandas()
+    pd.testing.assert_frame_equal(frame[["user_id", "size"]], labels[["user_id", "size"]].reset_index(drop=True))
+    assert frame["minutes"].tolist() == [1, 3, pd.NA]

@@ -143,3 +143,35 @@ def test_opening_and_creating_say_what_is_there(store, tmp_path):
 def test_text_stays_text_when_an_appended_file_holds_only_digits(store, tmp_path):
     (tmp_path / "more.csv").write_text("user,t,x,note\n3,2024-01-02,1,1.10\n")
     assert store.add_features("f", tmp_path / "more.csv", mode="append").scan().rows["note"][-1].as_py() == "1.10"
+
+
+def test_a_column_without_values_takes_the_type_of_its_first_ones(store):
+    batches = [
+        {"user": [1], "a": [None], "b": [None]},
+        {"user": [2], "a": ["x"], "b": [None]},
+        {"user": [3], "a": [None], "b": [None]},
+        {"user": [4], "a": [None], "b": [0.5]},
+    ]
+    for batch in batches * 2:  # The second round is recognised, although the types have changed.
+        table = store.add_features("gaps", batch, key="user", mode="append")
+    assert table.ref == "gaps@4"
+    found = store.online({"user": [1, 2, 3, 4]}, ["gaps:*"]).to_arrow()
+    assert found.to_pydict() == {"user": [1, 2, 3, 4], "a": [None, "x", None, None], "b": [None, None, None, 0.5]}
+    assert store.table("gaps@1").scan().rows.schema.field("a").type == pa.null()
+
+
+@pytest.mark.parametrize("kind", [pa.timestamp("s"), pa.date64()])
+def test_types_that_parquet_lacks_come_back(store, kind):
+    for user in range(6):
+        store.add_features("odd", {"user": [user], "x": pa.array([0], kind)}, key="user", mode="append")
+    assert store.online({"user": [0, 5]}, ["odd:x"]).features["x"] == pa.array([0, 0], kind)
+
+
+def test_a_cache_in_several_files_holds_the_same_columns(store, monkeypatch):
+    monkeypatch.setattr(importlib.import_module("embedbank.tables.segments"), "_GROUP_BYTES", 100_000)
+    rows = pa.table({"user": np.arange(20_000)[::-1], **{name: np.random.rand(20_000) for name in ("z", "a.b", "a")}})
+    store.add_features("wide", rows, key="user")
+    for _ in range(2):
+        assert eb.Store(store.root).table("wide").scan().rows == rows
+        assert len(list(store.files.cache.glob("*/*/columns*"))) > 2
+        shutil.rmtree(store.files.cache)

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import sys
+from typing import Annotated
 
 import typer
 
@@ -23,8 +24,19 @@ for commands in (project, data, training, models, sharing, serving, feast, opera
     app.add_typer(commands.app)
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"embedbank {version('embedbank')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _start(context: typer.Context) -> None:
+def _start(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
     if context.invoked_subcommand in QUICK:
         context.with_resource(one_off())
 
@@ -33,6 +45,9 @@ def main(arguments: list[str] | None = None) -> None:
     if arguments is None:  # The process is ours. Looking for cycles among fresh imports is a fifth of a short run.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+        arguments = sys.argv[1:]
+    if arguments[:1] == ["--store"]:  # It is an option of each command, but people also put it first.
+        arguments = [*arguments[2:], *arguments[:2]]
     try:
         app(arguments, prog_name="embedbank")
     except EmbedbankError as error:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from embedbank.errors import InputError
+from embedbank.errors import InputError, NotFoundError
 
 if TYPE_CHECKING:
     from embedbank.store import Store
@@ -37,7 +37,12 @@ def open_store(path: Path) -> "Store":
     from embedbank.storage.repository import is_store
     from embedbank.store import Store
 
-    return Store(Path() if path == DEFAULT_STORE and not path.exists() and is_store(Path()) else path)
+    if path == DEFAULT_STORE and not path.exists() and not is_store(path := Path()):
+        raise NotFoundError(
+            f"There is no store here or in ./{DEFAULT_STORE}. Name one with --store DIR or EMBEDBANK_STORE, "
+            "or make one with `embedbank init DIR`."
+        )
+    return Store(path)
 
 
 def given(**options: Any) -> dict[str, Any]:

@@ -42,7 +42,9 @@ def to_matrix(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
     dim = lists.type.list_size
     values = lists.values.slice(lists.offset * dim, len(lists) * dim)
     shared = values.type == pa.float32() and not values.null_count
-    matrix = (frozen(to_numbers(values, np.float32)) if shared else values.to_numpy(zero_copy_only=False)).reshape(-1, dim)
+    matrix = (frozen(to_numbers(values, np.float32)) if shared else values.to_numpy(zero_copy_only=False)).reshape(
+        -1, dim
+    )
     if lists.null_count and not np.isnan(matrix[null := to_flags(lists.is_null())]).all():
         matrix = np.where(null[:, None], np.nan, matrix)
     return matrix

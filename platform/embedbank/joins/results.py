@@ -12,15 +12,14 @@ from numpy.typing import NDArray
 
 from embedbank.embeddings.versions import to_matrix
 from embedbank.errors import InputError, check_columns
-from embedbank.storage.mapped import parquet_options
 from embedbank.tables.definition import is_vector
-from embedbank.tables.export import replacing, write_table
+from embedbank.tables.export import write_parquet, write_table
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Coverage = dict[str, dict[str, int]]
-MANIFEST_KEY = b"embedbank"
+MANIFEST_KEY = "embedbank"
 
 
 class TrainingSet:
@@ -33,6 +32,7 @@ class TrainingSet:
     def __init__(self, rows: pa.Table, features: dict[str, pa.Array], coverage: Coverage) -> None:
         self.rows, self.features, self.coverage = rows, features, coverage
         self.manifest: dict[str, Any] = {}
+        self.categoricals: dict[str, Any] = {}  # pandas' own form of the label columns that were categorical
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -43,7 +43,8 @@ class TrainingSet:
             f"  {name:{width}}  " + ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
             for name, counts in self.coverage.items()
         ]
-        return "\n".join([f"<TrainingSet: {len(self):,} rows, {len(self.coverage)} features>", *lines])
+        features = f"{len(lines)} feature{'s' * (len(lines) != 1)}"
+        return "\n".join([f"<TrainingSet: {len(self):,} rows, {features}>", *lines])
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
         return self.to_arrow().__arrow_c_stream__(requested_schema)
@@ -63,7 +64,8 @@ class TrainingSet:
                 names = [f"{name}_{dimension}" for dimension in range(column.type.list_size)]
                 frames.append(pd.DataFrame(to_matrix(column).copy(), columns=names, copy=False))
             else:
-                frames.append(pd.DataFrame({name: _series(column)}, copy=False))
+                values = self.categoricals[name].copy() if name in self.categoricals else _series(column)
+                frames.append(pd.DataFrame({name: values}, copy=False))
         frame = pd.concat(frames, axis=1, copy=False)
         if frame.columns.has_duplicates:
             name = frame.columns[frame.columns.duplicated()][0]
@@ -85,19 +87,7 @@ class TrainingSet:
 
     def to_parquet(self, path: str | os.PathLike[str]) -> None:
         """Write Parquet, whole or not at all, with the manifest in its metadata."""
-        import pyarrow.parquet as pq
-
-        pieces = self._pieces()
-        first = next(pieces)
-        with (
-            replacing(Path(path).expanduser()) as target,
-            pq.ParquetWriter(target, first.schema, **parquet_options(first)) as writer,
-        ):
-            writer.write_table(first)
-            del first
-            for piece in pieces:
-                writer.write_table(piece)
-            writer.add_key_value_metadata({MANIFEST_KEY: json.dumps(self.manifest | {"coverage": self.coverage})})
+        write_parquet(self._pieces(), Path(path).expanduser(), self._metadata)
 
     def to_file(self, path: str | os.PathLike[str]) -> None:
         """Write Parquet, JSON Lines, or CSV or TSV that is safe to open in a spreadsheet, as the suffix says."""
@@ -105,6 +95,9 @@ class TrainingSet:
             self.to_parquet(path)
         else:
             write_table(self._pieces(), path)
+
+    def _metadata(self) -> dict[str, str]:
+        return {MANIFEST_KEY: json.dumps(self.manifest | {"coverage": self.coverage})}
 
     def _pieces(self) -> Iterator[pa.Table]:
         yield self.to_arrow()

@@ -10,6 +10,7 @@ from embedbank.catalog import schema
 from embedbank.catalog.records import check_name, log_event, next_number, not_found, record_uses, split_ref
 from embedbank.joins.plan import Plan
 from embedbank.joins.results import TrainingSet
+from embedbank.storage.mapped import read_parquet
 from embedbank.storage.repository import Repository
 from embedbank.tables.keys import whole
 from embedbank.tables.times import nanoseconds, now
@@ -41,12 +42,9 @@ def saved_training_set(store: Repository, ref: str, *, rebuild: bool = False) ->
     With `rebuild`, its labels are joined again to the revisions and versions in its manifest, which gives the same
     table whatever was appended, replaced or promoted since.
     """
-    import pyarrow.parquet as pq
-
     row = _row(store, ref)
     manifest = row.manifest
-    with pq.ParquetFile(store.files.checked(row.files[0])) as file:
-        stored = file.read(manifest["labels"] if rebuild else None).replace_schema_metadata()
+    stored = read_parquet(store.files.checked(row.files[0]), manifest["labels"] if rebuild else None)
     rows = stored.select(manifest["labels"])
     if rebuild:
         plan = Plan.from_json(store, manifest["plan"], current_tables=False)

@@ -20,6 +20,7 @@ from embedbank.storage.repository import Repository
 from embedbank.tables.adding import names
 from embedbank.tables.arrays import is_text
 from embedbank.tables.reading import ReadOptions, read, read_batches
+from embedbank.tables.reading.typed import categoricals
 from embedbank.tables.times import instant, now
 
 EAGER_ROWS = 4_000_000
@@ -67,6 +68,8 @@ def training_set(
         result: TrainingSet = _Deferred(join, engine, batches, chain([head], rest), sample.nbytes / len(sample))
     else:
         result = join(head) if local else _joined(map_batches(join, [head], engine))
+    if not reading:  # The options may change values.
+        result.categoricals = {name: values for name, values in categoricals(labels).items() if name != time}
     if all(all(release.numbers) for release in plan.releases) or save:
         result.manifest = {**asked, "labels": head.column_names, "plan": plan.to_json()}
     if save is not None:
@@ -149,7 +152,7 @@ class _Deferred(TrainingSet):
         self._join, self._engine, self._batches, self._started = join, engine, batches, [started]
         self._piece_rows = max(1, int(PIECE_BYTES / row_bytes))
         self._streamed: _Totals | None = None
-        self.manifest = {}
+        self.manifest, self.categoricals = {}, {}
 
     def _labels(self) -> Iterator[pa.Table]:
         if self._started:

@@ -1,5 +1,6 @@
 """Arrays and tables derived from a stored file, memory-mapped so that processes share one copy."""
 
+import base64
 import functools
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -57,12 +58,18 @@ def put_table(files: Files, table: pa.Table, caches: Mapping[str, Parts]) -> str
 
 
 def read_parquet(path: Path, columns: list[str] | None = None) -> pa.Table:
-    """These columns of a file that embedbank wrote, each in one piece."""
+    """These columns of a file that embedbank wrote, each in one piece.
+
+    They get back the types that Parquet lacks, such as times in seconds.
+    """
     import pyarrow.parquet as pq
 
     with pq.ParquetFile(path, memory_map=True) as file:
         table = file.read(columns)
-    return (table if columns is None else table.select(columns)).combine_chunks()
+        written = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(file.metadata.metadata[b"ARROW:schema"])))
+    wanted = pa.schema(written if columns is None else map(written.field, columns))
+    table = table.select(wanted.names).replace_schema_metadata()
+    return (table if table.schema == wanted else table.cast(wanted)).combine_chunks()
 
 
 def parquet_options(table: pa.Table) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Making incoming rows fit a table: their types, their times, and a digest of their content."""
 
 from collections import defaultdict
-from collections.abc import Hashable
 
 import numpy as np
 import pyarrow as pa
@@ -103,10 +102,14 @@ def fitted(rows: pa.Table, schema: pa.Schema, definition: Definition, name: str)
     return pa.table(columns)
 
 
+def with_new_types(schema: pa.Schema, rows: pa.Table) -> pa.Schema:
+    """A table's schema, where columns that have had no value, and so no type, take their type in `rows`."""
+    untyped = {field.name for field in schema if field.type == pa.null()} & set(rows.column_names)
+    return pa.schema(rows.field(field.name) if field.name in untyped else field for field in schema)
+
+
 def _spell(kind: pa.DataType) -> str:
-    return {TEXT: "text", pa.null(): "untyped (it had no values, and no `types=`, when the table was made)"}.get(
-        kind, str(kind)
-    )
+    return "text" if kind == TEXT else str(kind)
 
 
 def with_hidden_times(rows: pa.Table, definition: Definition) -> pa.Table:
@@ -134,18 +137,25 @@ class Digest:
     """A hash of rows that depends on their values and order, not on how they are cut up or laid out."""
 
     def __init__(self) -> None:
-        self._streams: dict[Hashable, xxhash.xxh3_128] = defaultdict(xxhash.xxh3_128)
+        self._streams: dict[tuple[str, ...], xxhash.xxh3_128] = defaultdict(xxhash.xxh3_128)
+        self._types: dict[str, str] = {}
+        self._filled: set[str] = set()
 
     def update(self, rows: pa.Table) -> None:
         for name, column in zip(rows.column_names, rows.columns, strict=True):
-            self._streams[name, str(column.type)].update(b"")
+            self._types[name] = str(column.type)
+            if column.null_count < len(column):
+                self._filled.add(name)
             for chunk in column.chunks:
                 if len(chunk):
                     self._update((name,), chunk)
 
-    def hex(self) -> str:
-        streams = sorted((repr(path), stream.hexdigest()) for path, stream in self._streams.items())
-        return xxhash.xxh3_128_hexdigest(repr(streams).encode())
+    def hex(self, *, all_types: bool = True) -> str:
+        """Without `all_types`, a column that holds only nulls counts as one that has no type."""
+        types = {name: kind if all_types or name in self._filled else "null" for name, kind in self._types.items()}
+        streams = self._streams | {typed: xxhash.xxh3_128() for typed in types.items()}
+        parts = sorted((repr(path), stream.hexdigest()) for path, stream in streams.items())
+        return xxhash.xxh3_128_hexdigest(repr(parts).encode())
 
     def _update(self, path: tuple[str, ...], values: pa.Array) -> None:
         self._streams[*path, "nulls"].update(to_flags(values.is_null()))

@@ -2,21 +2,21 @@
 
 import os
 import secrets
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
-import orjson
 import pyarrow as pa
 
 from embedbank.errors import InputError
-from embedbank.tables.arrays import is_text, plain
+from embedbank.kernels import ahead
+from embedbank.storage.mapped import parquet_options
+from embedbank.tables.buffers import text_array
+from embedbank.tables.spelling import delimited_lines, json_lines
 
 SUFFIXES = (".parquet", ".csv", ".tsv", ".jsonl")
-_BATCH_ROWS = 1 << 16
-# A spreadsheet runs a cell that starts like a formula. A signed number is only a number.
-_FORMULA = r"^\s*[=+\-@\t\r]"
-_NUMBER = r"^[-+]?\d+(\.\d+)?$"
+_BATCH_BYTES = 2 << 20
 
 
 def write_table(table: pa.Table | Iterable[pa.Table], path: str | os.PathLike[str]) -> None:
@@ -29,18 +29,39 @@ def write_table(table: pa.Table | Iterable[pa.Table], path: str | os.PathLike[st
     if suffix not in SUFFIXES:
         raise InputError(f"The name of {target} must end in one of {', '.join(SUFFIXES)}.")
     tables = [table] if isinstance(table, pa.Table) else table
+    if suffix == ".parquet":
+        write_parquet(tables, target)
+        return
     with replacing(target) as partial, partial.open("wb") as file:
+        _write_text(tables, file, {".csv": ",", ".tsv": "\t"}.get(suffix))
+
+
+def write_parquet(tables: Iterable[pa.Table], target: Path, metadata: Callable[[], Mapping[str, str]] = dict) -> None:
+    """`metadata` is called after the last table is written."""
+    import pyarrow.parquet as pq
+
+    with replacing(target) as partial, ExitStack() as stack:
         writer = None
-        for part in tables:
-            if suffix == ".jsonl":
-                for batch in part.to_batches(_BATCH_ROWS):
-                    file.writelines(_json(row) + b"\n" for row in _readable_times(batch).to_pylist())
-                continue
-            part = part if suffix == ".parquet" else _for_spreadsheets(part)
-            writer = writer or _writer(file, part.schema, suffix)
-            writer.write_table(part)
+        for table in tables:
+            writer = writer or stack.enter_context(pq.ParquetWriter(partial, table.schema, **parquet_options(table)))
+            writer.write_table(table)
         if writer:
-            writer.close()
+            writer.add_key_value_metadata(metadata())
+
+
+def _write_text(tables: Iterable[pa.Table], file: BinaryIO, separator: str | None) -> None:
+    """Delimited text, or without a `separator` JSON Lines."""
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for position, table in enumerate(tables):
+            if separator and position == 0:
+                yield pa.record_batch([text_array([name]) for name in table.column_names], table.column_names)
+            yield from table.to_batches(max(1, _BATCH_BYTES * len(table) // max(1, table.nbytes)))
+
+    def lines(batch: pa.RecordBatch) -> pa.Buffer:
+        return delimited_lines(batch.columns, separator) if separator else json_lines(batch.columns, batch.schema.names)
+
+    file.writelines(ahead(lines, filter(len, batches())))
 
 
 @contextmanager
@@ -56,47 +77,3 @@ def replacing(target: Path) -> Iterator[Path]:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"{target} cannot be written: {error.strerror or error}.") from error
-
-
-def _writer(file: object, schema: pa.Schema, suffix: str) -> "pa.ipc.RecordBatchFileWriter":
-    import pyarrow.csv
-    import pyarrow.parquet
-
-    if suffix == ".parquet":
-        return pyarrow.parquet.ParquetWriter(file, schema)
-    options = pyarrow.csv.WriteOptions(delimiter="\t" if suffix == ".tsv" else ",")
-    return pyarrow.csv.CSVWriter(file, schema, write_options=options)
-
-
-def _for_spreadsheets(table: pa.Table) -> pa.Table:
-    columns = []
-    for column in map(plain, _readable_times(table).columns):
-        if pa.types.is_nested(column.type):
-            column = pa.array([None if v is None else _json(v) for v in column.to_pylist()], pa.string())
-        columns.append(_defused(column) if is_text(column.type) else column)
-    return pa.table(columns, _defused(pa.array(table.column_names, pa.string())).to_pylist())
-
-
-def _defused(text: pa.Array) -> pa.Array:
-    import pyarrow.compute as pc
-
-    risky = pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER))
-    return pc.if_else(risky, pc.utf8_replace_slice(text, 0, 0, "'"), text) if pc.any(risky).as_py() else text
-
-
-def _readable_times(table: pa.Table) -> pa.Table:
-    """Times as ISO text with no more digits than they need."""
-    import pyarrow.compute as pc
-
-    for position, field in enumerate(table.schema):
-        if pa.types.is_timestamp(field.type):
-            text = table[position].cast(pa.timestamp(field.type.unit)).cast(pa.string())
-            text = pc.replace_substring_regex(
-                text, r" ([\d:]+)(?:(\.\d*[1-9])0*|\.0+)?$", r"T\1\2" + "Z" * bool(field.type.tz)
-            )
-            table = table.set_column(position, field.name, text)
-    return table
-
-
-def _json(value: object) -> bytes:
-    return orjson.dumps(value, default=str)

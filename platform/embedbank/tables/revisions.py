@@ -8,14 +8,18 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
 from embedbank.catalog import schema
 from embedbank.catalog.records import not_found, split_ref
 from embedbank.errors import NotFoundError, check_columns
+from embedbank.kernels import in_parallel
 from embedbank.storage.repository import Repository
+from embedbank.tables.buffers import nullable, to_numbers
 from embedbank.tables.definition import Definition
+from embedbank.tables.keys import whole
 from embedbank.tables.segments import Segment
 from embedbank.tables.times import nanoseconds
 
@@ -25,7 +29,7 @@ STATIC = int(np.iinfo(np.int64).min)
 
 @dataclass(frozen=True)
 class Scan:
-    """Rows in the order added, each with its time and the time from which it is visible."""
+    """Rows in the order added, each with its time and the time from which it is visible. The two may be one array."""
 
     rows: pa.Table
     times: NDArray[np.int64]
@@ -67,22 +71,27 @@ class Table:
         names = self.schema.names if columns is None else list(dict.fromkeys(columns))
         self.check_columns(names)
         parts = [self._scan(segment, names, known_before) for segment in self.segments]
+        if len(parts) == 1:
+            return parts[0]
         return Scan(
-            pa.concat_tables(part.rows for part in parts) if names else pa.table({}),
+            pa.concat_tables(part.rows for part in parts),
             np.concatenate([part.times for part in parts]),
             np.concatenate([part.known for part in parts]),
         )
 
     def _scan(self, segment: Segment, names: list[str], known_before: int | None) -> Scan:
         definition, stored, order = self.definition, segment.columns, segment.added_order()
-        if definition.time is None:
-            return Scan(stored.select(names).take(order), *np.full((2, len(order)), STATIC))
-        times = known = nanoseconds(stored[definition.time], column=definition.time)
+        clocks = []  # the times, and when rows are known if that differs
+        if definition.time:
+            clocks.append(nanoseconds(stored[definition.time], column=definition.time))
         if definition.known_column:
-            known = np.maximum(times, nanoseconds(stored[definition.known_column], column=definition.known_column))
-        if known_before is not None:
-            order = order[known[order] < known_before]
-        return Scan(stored.select(names).take(order), times[order], known[order])
+            clocks.append(np.maximum(clocks[0], nanoseconds(stored[definition.known_column], column="known_at")))
+        if clocks and known_before is not None and (late := clocks[-1] >= known_before).any():
+            order = order[~late.take(order)]
+        wanted, rows = [*(whole(stored[name]) for name in names), *map(nullable, clocks)], nullable(order)
+        taken = in_parallel(lambda column: pc.take(column, rows, boundscheck=False), wanted, rows=len(order))
+        clocks = [to_numbers(clock, np.int64) for clock in taken[len(names) :]] or [np.full(len(order), STATIC)]
+        return Scan(pa.table(taken[: len(names)], names), clocks[0], clocks[-1])
 
     def to_json(self) -> dict[str, Any]:
         """The content of the revision, as the catalog keeps it."""

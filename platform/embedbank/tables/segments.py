@@ -114,7 +114,9 @@ class Segment:
         names = list(columns)
         pieces.clear()
         del rows
-        ordered = in_parallel(lambda name: pc.take(whole(columns.pop(name)), order, boundscheck=False), names, rows=len(order))
+        ordered = in_parallel(
+            lambda name: pc.take(whole(columns.pop(name)), order, boundscheck=False), names, rows=len(order)
+        )
         table = pa.table([*ordered, order.cast(pa.int32())], names=[*names, ROW])
         groups = {part: table.select(names) for part, names in _column_groups(table.schema, table.nbytes).items()}
         file = put_table(files, table, {"columns": groups, _runs_variant(definition, definition.sort_key): arrays})

@@ -13,13 +13,15 @@ from embedbank.catalog import schema
 from embedbank.catalog.records import check_name, claim_name, log_event, next_number, upsert_named
 from embedbank.errors import ConflictError, check_choice
 from embedbank.storage.repository import Repository
-from embedbank.tables.batches import Digest, fitted, typed, with_hidden_times
+from embedbank.tables.batches import Digest, fitted, typed, with_hidden_times, with_new_types
 from embedbank.tables.definition import Definition
 from embedbank.tables.revisions import Table, revision_row, table_from_row
 from embedbank.tables.segments import Segment
 from embedbank.tables.times import format_duration, now
 
 Mode = Literal["append", "replace"] | None
+Rewritten = dict[tuple[str, ...], Segment]
+"""New segments, by the files of those that each stands for."""
 
 SEGMENT_BYTES = 768 << 20
 """Rows are sorted in memory, in pieces of about this size, so a write of any size needs a few times this much."""
@@ -35,10 +37,11 @@ class _Incoming:
         self._store, self._name, self.definition = store, name, definition
         self._written: list[Segment] = []
         self._held: list[pa.Table] = []
-        self.schema, digest, size = onto.schema if onto else None, Digest(), 0
+        self.onto, self.schema, digest, size = onto, onto.schema if onto else None, Digest(), 0
         for batch in _cut(batches):
             rows = typed(batch, definition)
-            self.schema = rows.schema if self.schema is None else self.schema
+            if not (self._held or self._written):
+                self.schema = with_new_types(onto.schema, rows) if onto else rows.schema
             rows = fitted(rows, self.schema, definition, name)
             digest.update(rows)
             if self._held and size + rows.nbytes > SEGMENT_BYTES:
@@ -46,7 +49,8 @@ class _Incoming:
                 size = 0
             self._held.append(with_hidden_times(rows, definition))
             size += rows.nbytes
-        self.batch = digest.hex()
+        self.batch = digest.hex(all_types=False)  # so that it stays the same when an empty column gets a type
+        self.aliases = {self.batch, digest.hex()}  # A catalog may know it by either.
         self.empty = not self._written and not any(len(rows) for rows in self._held)
 
     def _write_held(self) -> None:
@@ -104,12 +108,12 @@ def write(
             is_new = _is_new(store, db, name, incoming, mode)
         if not is_new and before is not None and owner is None and description is None:
             return before
-        merged = _merge_tail(store, onto) if onto is not None and is_new else None
+        rewritten = _rewritten(store, onto, incoming.schema) if onto is not None and is_new else {}
         if is_new:
             _ = incoming.table
         with store.catalog.write() as db:
             if _is_new(store, db, name, incoming, mode):
-                _commit(store, db, incoming, mode, merged)
+                _commit(store, db, incoming, mode, rewritten)
             row = revision_row(db, name)
             assert row is not None
             upsert_named(db, schema.tables, name, revision=row.number, owner=owner, description=description)
@@ -123,26 +127,27 @@ def _is_new(store: Repository, db: sa.Connection, name: str, incoming: _Incoming
     current, revisions = table_from_row(store, row), schema.revisions.c
     if mode == "replace":
         _check_uses(db, current, incoming)
-        return (row.base, row.batch, current.definition) != (row.number, incoming.batch, incoming.definition)
+        alike = (row.base, current.definition, current.schema) == (row.number, incoming.definition, incoming.schema)
+        return not (alike and row.batch in incoming.aliases)
     _check_same_definition(current, incoming.definition)
-    seen = (revisions.name == name) & (revisions.number >= row.base) & (revisions.batch == incoming.batch)
+    seen = (revisions.name == name) & (revisions.number >= row.base) & revisions.batch.in_(incoming.aliases)
     if db.scalar(sa.select(sa.exists().where(seen))):
         return False
     if mode is None:
         raise ConflictError(f"Table {name!r} exists and holds other rows. Give mode='append' or mode='replace'.")
     if incoming.schema != current.schema:
-        raise ConflictError(f"Table {name!r} got other columns while these rows were being written. Append them again.")
+        if incoming.onto is None or incoming.onto.revision != current.revision:
+            raise ConflictError(f"Table {name!r} changed while these rows were being written. Append them again.")
+        _check_uses(db, current, incoming)
     return not incoming.empty
 
 
-def _commit(
-    store: Repository, db: sa.Connection, incoming: _Incoming, mode: Mode, merged: tuple[list[str], Segment] | None
-) -> None:
+def _commit(store: Repository, db: sa.Connection, incoming: _Incoming, mode: Mode, rewritten: Rewritten) -> None:
     table = incoming.table
     claim_name(db, table.name, "table")
     base = number = next_number(db, schema.revisions, table.name)
     if mode == "append" and (row := revision_row(db, table.name)) is not None:
-        kept = _with_merged([segment for segment in table_from_row(store, row).segments if segment.rows], merged)
+        kept = _substituted([segment for segment in table_from_row(store, row).segments if segment.rows], rewritten)
         table = replace(table, segments=(*kept, *table.segments), digest=_chain(row.digest, incoming.batch))
         base = row.base
     fields = {"base": base, "batch": incoming.batch, "digest": table.digest, "content": table.to_json()}
@@ -151,24 +156,30 @@ def _commit(
     log_event(db, mode or "create", f"{table.name}@{number}", rows=incoming.table.rows)
 
 
-def _merge_tail(store: Repository, table: Table) -> tuple[list[str], Segment] | None:
-    """Merge the newest segments once they outweigh the one before, so that n appends leave about log n of them."""
+def _rewritten(store: Repository, table: Table, types: pa.Schema) -> Rewritten:
+    """What an append writes again: every segment if a column gets its first type, and otherwise the newest ones,
+    merged, once they outweigh the one before. So n appends leave about log n segments."""
+
+    def rewrite(parts: Sequence[Segment]) -> Rewritten:
+        pieces = [part.as_added() for part in parts]
+        pieces = [rows.cast(pa.unify_schemas([rows.schema, types])) for rows in pieces]
+        return {tuple(part.file for part in parts): Segment.write(store.files, pieces, table.definition)}
+
+    if types != table.schema:
+        return {files: new for segment in table.segments for files, new in rewrite([segment]).items()}
     for first in range(len(table.segments) - MERGE_AT + 1):
         tail = table.segments[first:]
         if 2 * tail[0].rows <= sum(part.rows for part in tail) and sum(part.size for part in tail) <= SEGMENT_BYTES:
-            rows = [part.as_added() for part in tail]
-            return [part.file for part in tail], Segment.write(store.files, rows, table.definition)
-    return None
+            return rewrite(tail)
+    return {}
 
 
-def _with_merged(segments: list[Segment], merged: tuple[list[str], Segment] | None) -> Sequence[Segment]:
-    """The segments with the merged one in place of its parts, unless another writer changed those meanwhile."""
-    if merged is not None:
-        parts, whole = merged
-        files = [segment.file for segment in segments]
-        for first in range(len(files)):
-            if files[first : first + len(parts)] == parts:
-                return [*segments[:first], whole, *segments[first + len(parts) :]]
+def _substituted(segments: list[Segment], rewritten: Rewritten) -> list[Segment]:
+    """The segments with the rewritten ones in place of their parts, unless another writer changed those meanwhile."""
+    for parts, new in rewritten.items():
+        for first in range(len(segments)):
+            if tuple(segment.file for segment in segments[first : first + len(parts)]) == parts:
+                segments[first : first + len(parts)] = [new]
     return segments
 
 
@@ -185,7 +196,7 @@ def _check_same_definition(table: Table, definition: Definition) -> None:
 
 
 def _check_uses(db: sa.Connection, current: Table, incoming: _Incoming) -> None:
-    """Refuse a replace that would break a model, since models read the current revision."""
+    """Refuse a write that would break a model, since models read the current revision."""
     uses = schema.uses.c
     readers = sa.select(schema.uses).where(uses.kind == "table", uses.name == current.name, uses.follows)
     old, new, types = current.definition, incoming.definition, incoming.schema
@@ -203,7 +214,7 @@ def _check_uses(db: sa.Connection, current: Table, incoming: _Incoming) -> None:
                 problem = f"turn column {column!r} from {was} into {kind}"
         if problem:
             raise ConflictError(
-                f"Replacing table {current.name!r} would {problem}, which {use.user_kind} "
+                f"This write to table {current.name!r} would {problem}, which {use.user_kind} "
                 f"{use.user_name}@{use.user_number} reads. Keep that as it is, use another table name, "
                 "or delete the model first."
             )

@@ -39,6 +39,14 @@ def from_memory(data: Any, request: Request) -> pa.Table:
     )
 
 
+def categoricals(data: Any) -> dict[str, Any]:
+    """Copies of a pandas table's categorical columns, of which reading keeps only the values."""
+    if (pandas := sys.modules.get("pandas")) and isinstance(data, pandas.DataFrame):
+        kinds = data.dtypes.items()
+        return {str(name): data[name].array.copy() for name, kind in kinds if isinstance(kind, pandas.CategoricalDtype)}
+    return {}
+
+
 def _from_columns(columns: list[tuple[Any, Any]], request: Request) -> pa.Table:
     names = [str(name) for name, _ in columns]
     arrays = [as_array(values, f"column {name!r}", times=name in request.times) for name, values in columns]
@@ -94,7 +102,7 @@ def parquet_tables(paths: list[Path], request: Request, *, whole: bool) -> Itera
             check_same_columns(schemas[0].names, schemas[-1].names, str(paths[0]), str(path))
         schema = pa.unify_schemas(schemas, promote_options="permissive") if schemas else None
         for path in paths:
-            with pq.ParquetFile(path) as file:
+            with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
                 small = whole or file.metadata.num_rows <= BATCH_ROWS
                 for part in [file.read()] if small else file.iter_batches(BATCH_ROWS):
                     table = _prepared(part if small else pa.Table.from_batches([part]), path, request)
