@@ -26,6 +26,14 @@ def test_check_advises_on_each_id_column(store):
     assert store.check("events") == [found["user"], found["item"]]
 
 
+def test_check_finds_ids_that_pandas_made_floats(store):
+    data = planted(1000)[["user", "x"]]
+    data.loc[::4, "user"] = np.nan
+    [row] = store.check(data)
+    assert (row["column"], row["advice"]) == ("user", "embed")
+    assert "25% of the rows have none" in row["reason"]
+
+
 @pytest.mark.parametrize(
     ("target", "metric", "options"),
     [
@@ -49,7 +57,7 @@ def test_compare_scores_each_encoding_on_one_holdout(store, target, metric, opti
 
 def test_compare_finds_nothing_in_random_labels(store):
     data = planted(4000, users=1000).assign(y=np.random.default_rng(3).integers(2, size=4000))
-    rows = store.compare(data, column="user", target="y", time="time", horizon=0)
+    rows = store.compare(data.assign(leak=data.y), column="user", target="y", time="time", horizon=0, ignore="leak")
     assert all(abs(row["auc"] - 0.5) < 0.06 for row in rows)
 
 

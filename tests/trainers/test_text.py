@@ -39,7 +39,7 @@ def encoder():
 
 def test_the_vectors_are_the_models_own_and_recover_topics(store, encoder):
     add(store, TICKETS)
-    version = store.train("meaning", **TRAIN)
+    version = store.train("meaning", **TRAIN | {"method": None, "batch_size": 5})
     assert np.allclose(version.lookup(range(32)).vectors, encoder.encode(TEXTS), atol=1e-5)
     assert purity(version) > 0.85
     assert set(store.embedding("meaning").neighbours([1], k=3).key % 4) == {1}
@@ -77,7 +77,7 @@ def test_a_model_in_a_folder_and_one_that_is_gone(store, encoder, tmp_path):
     add(store, TICKETS[:4])
     assert store.train("meaning", **TRAIN, model=str(tmp_path / "model")).dim == 384
     (tmp_path / "model").rename(tmp_path / "moved")
-    eb.trainers.text._encoder.cache_clear()
+    eb.trainers.text_encoder._encoder.cache_clear()
     with pytest.warns(UserWarning, match="'meaning' has no vectors for it yet"):
         add(store, TICKETS[4:6], "append")
     (tmp_path / "moved").rename(tmp_path / "model")

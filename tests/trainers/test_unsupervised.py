@@ -9,6 +9,7 @@ from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler
 
 from embedbank.errors import InputError
+from embedbank.trainers.counting import count_matrix
 from embedbank.trainers.decomposition import reduce
 from tests.trainers.planted import day, planted, purity
 
@@ -36,6 +37,30 @@ def test_svd_of_weighted_counts_is_the_svd_of_the_pivot_table(store):
     left, values, _ = np.linalg.svd(data.pivot_table("quantity", "item", "user", "sum", fill_value=0))
     expected = pdist(left[:, :3] * values[:3])
     assert np.allclose(pdist(version.lookup(range(80)).vectors), expected, atol=0.02 * expected.mean())
+
+
+@pytest.mark.parametrize("rows", [0, 50, 50_000])
+def test_counting_agrees_with_a_dense_sum(rows):
+    random = np.random.default_rng(0)
+    entities = (40 * random.random(rows) ** 6).astype(np.int32)  # most are unknown, and the last have no rows
+    cells, weights = random.integers(30, size=(rows, 3)), random.random(rows, np.float32)
+    expected = np.zeros((46, 30))
+    np.add.at(expected, (entities[:, None], cells), weights[:, None])
+    counted = count_matrix(entities, cells, weights, (45, 29))
+    assert np.allclose(counted.toarray(), expected[1:, 1:])
+    assert counted.nnz == np.count_nonzero(expected[1:, 1:])
+
+
+def test_a_return_cancels_its_purchase(store):
+    kept = planted(1000).assign(quantity=2.0)
+    returned = planted(300, seed=1).assign(quantity=3.0)
+    never_bought = kept[:3].assign(user=1000, quantity=[-1, -5, None])
+    rows = pd.concat([kept, returned, returned.assign(quantity=-3.0), never_bought])
+    for name, data in {"kept": kept, "with_returns": rows}.items():
+        store.add_events(name, data, ids=["user", "item"], time="time")
+    options = {"key": "item", "context": "user", "weight": "quantity", "dim": 80}
+    plain, netted = store.train("a", events="kept", **options), store.train("b", events="with_returns", **options)
+    assert np.allclose(pdist(netted.lookup(plain.keys).vectors), pdist(plain.vectors), atol=1e-3)
 
 
 @pytest.mark.parametrize("key", ["user", "item"])
@@ -102,3 +127,9 @@ def test_data_with_nothing_to_learn_is_refused(store, options, message):
     store.add_events("events", planted(300).assign(row=range(300)), ids=["user", "item"], time="time")
     with pytest.raises(InputError, match=message):
         store.train("vectors", events="events", **options)
+
+
+@pytest.mark.parametrize("events", ["events.parquet", planted(10)], ids=["file", "frame"])
+def test_events_must_be_stored_first(store, events):
+    with pytest.raises(InputError, match="add_events first"):
+        store.train("item", events=events, key="item", context="user")

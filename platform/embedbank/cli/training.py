@@ -47,8 +47,8 @@ def _one_or_all(values: list[str] | None) -> Any:
 def train(
     name: Annotated[str, typer.Argument(help="The embedding's name.")],
     method: Annotated[
-        str, typer.Option(help="supervised, svd, skipgram, leaves, text or module:Class.")
-    ] = "supervised",
+        str | None, option("supervised, svd, skipgram, leaves, text or module:Class. By default it follows the data.")
+    ] = None,
     key: Annotated[str | None, option("The ID column to learn vectors for.")] = None,
     events: Annotated[str | None, option("The stored table to learn from.", "--events", "--table")] = None,
     context: Context = None,
@@ -131,6 +131,7 @@ def compare(
     horizon: Horizon = None,
     ids: Ids = None,
     features: Features = None,
+    ignore: Annotated[list[str] | None, option("A column that is no feature; repeatable.", panel="Labels")] = None,
     timezone: Zone = None,
     store: StoreOption = DEFAULT_STORE,
     json: JsonOption = False,
@@ -139,7 +140,7 @@ def compare(
     """Score a column as one-hot, SVD and learned vectors, with all else equal."""
     options = given(column=column, target=target, head=head, dim=dim, events=events, context=context, seed=seed)
     options |= given(task=task, time=time, known_at=known_at, horizon=horizon, ids=ids, features=features)
-    options |= given(timezone=timezone) | reading
+    options |= given(ignore=ignore, timezone=timezone) | reading
     with progress.shown():
         rows = open_store(store).compare(labels, **options)
     show(rows, json, f"{column} on the hold-out; lift is over one-hot, with its 95% interval")

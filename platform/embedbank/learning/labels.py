@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from embedbank.errors import InputError, check_choice, check_columns
 from embedbank.learning.preprocessing import decoded, is_list, is_numeric, numbers
+from embedbank.tables.adding import names
 from embedbank.tables.keys import as_keys
 from embedbank.tables.reading import read
 from embedbank.tables.times import duration, format_instant, nanoseconds
@@ -112,11 +113,11 @@ def read_labels(
     **options: Any,
 ) -> Labels:
     """Read labels from a file or a table, and refuse those that cannot be learned from without a leak."""
-    names = [target] if isinstance(target, str) else list(target)
-    _check_roles(names, time, known_at, horizon, ids)
+    predicted = list(names(target))
+    _check_roles(predicted, time, known_at, horizon, ids)
     clocks = list(dict.fromkeys(column for column in (time, known_at) if column))
     rows = read(data, ids=tuple(ids), times=tuple(clocks), timezone=timezone, **options)
-    check_columns(names, rows.column_names, "the labels")
+    check_columns(predicted, rows.column_names, "the labels")
     if not rows.num_rows:
         raise InputError("The labels have no rows. Check the file or the query that makes them.")
     for column in ids:
@@ -124,9 +125,9 @@ def read_labels(
             rows = rows.set_column(rows.column_names.index(column), column, as_keys(rows[column], column))
     rows = rows.combine_chunks()
 
-    tasks = task if isinstance(task, dict) else dict.fromkeys(names, task)
-    check_columns(tasks, names, "the targets")
-    targets = tuple(_target(rows[name], name, tasks.get(name)) for name in names)
+    tasks = task if isinstance(task, dict) else dict.fromkeys(predicted, task)
+    check_columns(tasks, predicted, "the targets")
+    targets = tuple(_target(rows[name], name, tasks.get(name)) for name in predicted)
     if time is None:
         return Labels(rows, targets, tuple(ids))
 

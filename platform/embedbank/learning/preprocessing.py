@@ -1,5 +1,6 @@
 """Columns as numbers that a model can take. Everything here is fitted on training rows and then only applied."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -176,9 +177,17 @@ class Vocabulary:
     def fit(cls, column: Column, *, min_count: int = 1, limit: int | None = None) -> "Vocabulary":
         """The values seen at least `min_count` times, most frequent first, and at most `limit` of them."""
         counted = pc.value_counts(categories(column).drop_null())
-        counts = counted.field("counts").to_numpy()
-        order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts >= min_count)]
-        return cls(counted.field("values").take(order[:limit]))
+        return cls(counted.field("values").take(_by_frequency(counted.field("counts").to_numpy(), min_count)[:limit]))
+
+    @classmethod
+    def coding(cls, column: Column, *, min_count: int = 1) -> tuple["Vocabulary", NDArray[np.int32]]:
+        """What `fit` gives, and the column's codes in it, for one pass of hashing."""
+        coded = categories(column).dictionary_encode()
+        places = (coded.indices.fill_null(len(coded.dictionary)) if coded.null_count else coded.indices).to_numpy()
+        order = _by_frequency(np.bincount(places)[: len(coded.dictionary)], min_count)
+        codes = np.full(len(coded.dictionary) + 1, UNKNOWN, np.int32)
+        codes[order] = np.arange(1, len(order) + 1)
+        return cls(coded.dictionary.take(order)), codes.take(places)
 
     def __len__(self) -> int:
         """The number of codes, the unknown one included."""
@@ -205,6 +214,20 @@ class Vocabulary:
     @classmethod
     def from_json(cls, values: list[Any]) -> "Vocabulary":
         return cls(categories(pa.array(values)))
+
+
+def _by_frequency(counts: NDArray[np.int64], min_count: int) -> NDArray[np.intp]:
+    return np.argsort(-counts, kind="stable")[: np.count_nonzero(counts >= min_count)]
+
+
+def one_hot(codes: NDArray[Any], sizes: Sequence[int]) -> Any:
+    """A sparse matrix with a 1 for each of the (n, columns) codes. A code of -1 takes the last column of its block."""
+    from scipy.sparse import csr_matrix
+
+    widths = np.array(sizes, np.int32)
+    columns = (codes % widths + (np.cumsum(widths) - widths).astype(np.int32)).ravel()
+    starts = np.arange(len(codes) + 1) * len(sizes)
+    return csr_matrix((np.ones(len(columns), np.float32), columns, starts), (len(codes), int(widths.sum())))
 
 
 def same_type(first: pa.Array, second: pa.Array) -> list[pa.Array]:

@@ -14,6 +14,7 @@ from embedbank.errors import EmbedbankError, InputError, suggest
 from embedbank.joins.features import from_mapping
 from embedbank.pipeline.schema import SECTIONS, Pipeline
 from embedbank.tables.times import duration
+from embedbank.trainers.methods import default_method
 from embedbank.trainers.training import option_names
 
 Place = tuple[str | int, ...]
@@ -138,8 +139,10 @@ class Document:
                     from_mapping(feature)
         elif field == "method":
             option_names(value)
-        elif field in (spec.model_extra or ()) and field not in (options := option_names(spec.method)):
-            raise InputError(_unknown("field", field, options))
+        elif field in (spec.model_extra or ()):
+            options = option_names(spec.method or default_method(spec.given()))
+            if field not in options:
+                raise InputError(_unknown("field", field, options))
 
 
 def _unknown(what: str, name: object, known: Iterable[str]) -> str:

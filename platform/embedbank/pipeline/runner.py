@@ -176,7 +176,7 @@ class _Runner:
         options = self._roles(spec) if spec.labels else spec.given()
         if "ids" in options:
             options["ids"] = [column for column in names(options["ids"]) if column != spec.key]
-        if options_changed and spec.method != "text":  # New data continues a space; a new recipe starts one.
+        if options_changed:  # New data continues a space; a new recipe starts one.
             options.setdefault("space", "new")
         version = self._store.train(name, **options)
         release = current_release(self._store, name)

@@ -90,7 +90,7 @@ def _options_of(verb: Callable[..., Any]) -> dict[str, Any]:
     return {one.name: (one.annotation, None) for one in parameters if one.kind is one.KEYWORD_ONLY}
 
 
-_TRAINING: dict[str, Any] = _options_of(train) | {"method": (str, "supervised"), "labels": (str | None, None)}
+_TRAINING: dict[str, Any] = _options_of(train) | {"method": (str | None, None), "labels": (str | None, None)}
 # Further fields are the method's own options, which `loading` checks by name.
 Embedding: Any = create_model("Embedding", __base__=Strict, __cls_kwargs__={"extra": "allow"}, **_TRAINING)
 Model: Any = create_model("Model", __base__=Strict, labels=(str, ...), report=(str | None, None), **_options_of(fit))

@@ -11,15 +11,15 @@ from numpy.typing import NDArray
 
 from embedbank.errors import InputError
 from embedbank.learning.labels import Labels
-from embedbank.learning.preprocessing import UNKNOWN, Vocabulary, categories
+from embedbank.learning.preprocessing import UNKNOWN, Vocabulary, categories, is_numeric
 from embedbank.storage.repository import Repository
+from embedbank.tables.adding import names
 from embedbank.tables.arrays import is_text
 from embedbank.tables.reading import read
 from embedbank.tables.revisions import open_table
 from embedbank.tables.times import nanoseconds
 from embedbank.trainers.inputs import members, owners
 from embedbank.trainers.protocol import TooLittleData
-from embedbank.trainers.sources import as_names
 
 LATER_SHARE = 0.2
 LEAST_COVERAGE = 0.1
@@ -44,11 +44,9 @@ class Advice:
 
 
 def advise(values: pa.ChunkedArray, column: str, times: NDArray[np.int64] | None) -> Advice:
-    ids = members(values)
-    vocabulary = Vocabulary.fit(ids)
-    codes, distinct = vocabulary.encode(ids), len(vocabulary.values)
-    counts = np.bincount(codes, minlength=len(vocabulary))
-    counts[UNKNOWN] = 0
+    vocabulary, codes = Vocabulary.coding(members(values))
+    counts, distinct = np.bincount(codes, minlength=len(vocabulary)), len(vocabulary.values)
+    absent, counts[UNKNOWN] = counts[UNKNOWN] / max(1, len(codes)), 0
     recurring = coverage = float(counts[counts > 1].sum() / max(1, len(codes)))
     if times is not None and len(codes) and times.min() < times.max():
         times = times[owners(values)]
@@ -67,8 +65,12 @@ def advise(values: pa.ChunkedArray, column: str, times: NDArray[np.int64] | None
         advice, reason = "drop", f"Only {coverage:.0%} of later rows have an ID seen before, so most get no vector."
     elif distinct <= FEW_VALUES:
         advice, reason = "encode", f"With {distinct} values, one-hot or plain categories lose nothing."
+    elif times is None:
+        advice, reason = "embed", f"{distinct:,} values recur. Give time to learn whether later rows bring new ones."
     else:
         advice, reason = "embed", f"{distinct:,} values recur, and cover {coverage:.0%} of later rows."
+    if absent >= 0.01:
+        reason += f" {absent:.0%} of the rows have none."
     return Advice(column, advice, distinct, per_id, recurring, coverage, reason)
 
 
@@ -104,22 +106,23 @@ def check(
     """For each ID column: how often it recurs, how many later rows it covers, and whether to embed, encode or drop it.
 
     `data` is the name of a table in the store, a file, or a table in memory, and `options` say how to read a file.
-    `ids` default to a stored table's keys, and otherwise to every text and integer column.
+    `ids` default to a stored table's keys, and otherwise to every column of text or whole numbers.
     """
-    names = as_names(ids)
+    columns = names(ids)
     if store is not None and names_a_table(data):
         table = open_table(store, data)
-        names = names or list(table.definition.keys)
-        scan = table.scan(names)
+        columns = columns or table.definition.keys
+        scan = table.scan(columns)
         rows, times = scan.rows, scan.times if table.definition.time else None
     else:
-        rows = read(data, ids=names, times=as_names(time), **options)
+        rows = read(data, ids=columns, times=names(time), **options)
         times = nanoseconds(rows[time], column=time) if time else None
-        names = names or [name for name in rows.column_names if _may_be_id(members(rows[name][:0]).type)]
-    if not names:
+        columns = columns or tuple(name for name in rows.column_names if _may_be_id(members(rows[name])))
+    if not columns:
         raise InputError("The data has no text or integer column. Name the ID columns in ids.")
-    return [asdict(advise(rows[name], name, times)) for name in names]
+    return [asdict(advise(rows[name], name, times)) for name in columns]
 
 
-def _may_be_id(kind: pa.DataType) -> bool:
-    return bool(is_text(kind) or pa.types.is_integer(kind))
+def _may_be_id(values: pa.Array) -> bool:
+    """pandas turns integer IDs into floats as soon as one is missing."""
+    return is_text(values.type) or (is_numeric(values.type) and pa.types.is_integer(categories(values).type))

@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 
 from embedbank import progress
 from embedbank.embeddings.versions import STATIC
-from embedbank.errors import InputError, check_choice
+from embedbank.errors import InputError, check_choice, check_columns
 from embedbank.learning import metrics
 from embedbank.learning.labels import Labels, Task, read_labels
-from embedbank.learning.preprocessing import Scaler, Vocabulary, is_list, is_quantity, number_matrix
+from embedbank.learning.preprocessing import Scaler, Vocabulary, is_list, is_quantity, number_matrix, one_hot
 from embedbank.learning.splits import Fold, start_of_last, stratified_folds, time_fold
 from embedbank.storage.repository import Repository
+from embedbank.tables.adding import names
 from embedbank.tables.revisions import open_table
 from embedbank.tables.times import now
 from embedbank.trainers.advice import check_embeddable
@@ -23,7 +24,7 @@ from embedbank.trainers.decomposition import reduce
 from embedbank.trainers.leaves import OBJECTIVES
 from embedbank.trainers.protocol import TooLittleData
 from embedbank.trainers.settings import LARGEST_DIM, Settings, check_range, checked_seed, default_dimension
-from embedbank.trainers.sources import as_names, label_data, table_data, with_features
+from embedbank.trainers.sources import label_data, table_data, with_features
 
 FOLDS = 5
 ROUNDS = 500
@@ -42,6 +43,7 @@ def compare(
     horizon: Any = None,
     ids: str | Sequence[str] = (),
     features: Sequence[Any] | None = None,
+    ignore: str | Sequence[str] = (),
     events: str | None = None,
     context: str | Sequence[str] = (),
     dim: int | None = None,
@@ -53,8 +55,8 @@ def compare(
 
     The hold-out is the last fifth of the time, purged, or a stratified fifth of static labels. A fifth of the rest,
     cut the same way, tunes the head; everything is fitted on what remains. `features` default to the labels' other
-    columns. SVD relates `column` to `context`: by default the other IDs of `events`, or the labels' other categories.
-    `lift` is the gain over one-hot, in AUC or as a share of the loss, with its 95% interval.
+    columns, less `ignore`. SVD relates `column` to `context`: by default the other IDs of `events`, or the labels'
+    other categories. `lift` is the gain over one-hot, in AUC or as a share of the loss, with its 95% interval.
     """
     from scipy import sparse
 
@@ -62,10 +64,12 @@ def compare(
     check_range("dim", dim, 1, LARGEST_DIM)
     seed = checked_seed(seed)
     clock = {"time": time, "known_at": known_at, "horizon": horizon}
-    given = read_labels(labels, target=target, ids=[column, *as_names(ids)], task=task, **clock, **options)
+    given = read_labels(labels, target=target, ids=[column, *names(ids)], task=task, **clock, **options)
     if is_list(given.rows[column].type):
         raise InputError(f"Column {column!r} holds lists, and compare takes a column with one ID in each row.")
-    joined = with_features(store, given, given.other_columns if features is None else as_names(features), now())
+    check_columns(names(ignore), given.rows.column_names, "the labels")
+    wanted = given.other_columns if features is None else names(features)
+    joined = with_features(store, given, [one for one in wanted if one not in names(ignore)], now())
     given = joined.labels
     others = [name for name in dict.fromkeys([*given.ids, *joined.features]) if name != column]
     outer = _split(given, np.arange(len(given)), seed)
@@ -83,12 +87,12 @@ def compare(
     blocks: dict[str, Callable[[], Any]] = {
         "none": lambda: sparse.csr_array((len(given), 0), dtype=np.float32),
         "one-hot": lambda: _one_hot(given, training, column),
-        "svd": lambda: _explicit(contest.svd(events, as_names(context), coded)),
+        "svd": lambda: _explicit(contest.svd(events, names(context), coded)),
         "supervised": lambda: _explicit(contest.supervised(others)),
     }
 
     kind, answers = given.target.task, given.y[outer.test]
-    entities = Vocabulary.fit(given.rows[column]).encode(given.rows[column])[outer.test]
+    entities = Vocabulary.coding(given.rows[column])[1][outer.test]
     bootstrap, headlines = metrics.Bootstrap(kind, answers, entities, seed), {}
     rows: list[dict[str, Any]] = []
     with progress.task(f"Comparing encodings of {column}", total=len(blocks)) as advance:
@@ -118,7 +122,7 @@ class _Contest:
     dim: int
     seed: int
 
-    def svd(self, events: str | None, context: list[str], coded: list[str]) -> NDArray[np.float32]:
+    def svd(self, events: str | None, context: Sequence[str], coded: list[str]) -> NDArray[np.float32]:
         from embedbank.trainers.svd import Svd
 
         training = self.labels.take(self.fold.train)
@@ -130,10 +134,10 @@ class _Contest:
         elif context := context or coded:
             data = label_data(training, self.column, (), (), self.seed)
         else:
-            one_hot = _one_hot(self.labels, training, self.column)
+            flags = _one_hot(self.labels, training, self.column)
             random = np.random.default_rng(self.seed)
-            seen = one_hot[self.fold.train]
-            return one_hot @ reduce(seen, self.dim, random, centre=True).directions(seen)
+            seen = flags[self.fold.train]
+            return flags @ reduce(seen, self.dim, random, centre=True).directions(seen)
         cutoff = self.fold.start or (STATIC if data.known is None else now())
         [version] = fit_chain(Svd(context=tuple(context), dim=self.dim), data, [cutoff])
         return version.lookup(self.labels.rows[self.column]).vectors
@@ -161,11 +165,8 @@ def _split(labels: Labels, rows: NDArray[np.int64], seed: int) -> Fold:
 
 
 def _one_hot(labels: Labels, training: Labels, column: str) -> Any:
-    from scipy import sparse
-
     vocabulary = Vocabulary.fit(training.rows[column], min_count=2)
-    places = (np.arange(len(labels), dtype=np.int32), vocabulary.encode(labels.rows[column]).astype(np.int32))
-    return sparse.csr_array((np.ones(len(labels), np.float32), places), shape=(len(labels), len(vocabulary)))
+    return one_hot(vocabulary.encode(labels.rows[column])[:, None], [len(vocabulary)])
 
 
 def _explicit(values: NDArray[np.float32]) -> Any:

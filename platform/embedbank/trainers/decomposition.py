@@ -1,5 +1,6 @@
 """The leading singular directions of a matrix, without ever making a sparse one dense."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
@@ -19,7 +20,7 @@ WARM_ITERATIONS = 1
 EXACT_SIDE = 1024
 MOST_PIECES = 8
 """A product is summed from pieces whose number follows from the matrix, so that its bits do not depend on the cores."""
-BLOCK_ROWS = 1024
+BLOCK_ROWS = 2048
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,21 @@ def reduce(matrix: Any, dim: int, random: np.random.Generator, *, centre: bool, 
     It works on the Gram matrix of the short side: exactly if that is small and dense, and otherwise by subspace
     iteration, which a `guess` at the vectors shortens.
     """
+    # BLAS's threads spin between calls, on the cores that the sparse products need.
+    with _libraries().limit(limits=None if isinstance(matrix, np.ndarray) else 1, user_api="blas"):
+        return _reduce(matrix, dim, random, centre, guess)
+
+
+@functools.cache
+def _libraries() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def _reduce(matrix: Any, dim: int, random: np.random.Generator, centre: bool, guess: Matrix | None) -> Reduced:
     (rows, columns), dense = matrix.shape, isinstance(matrix, np.ndarray)
-    mean = np.asarray(matrix.mean(axis=0, dtype=np.float64), np.float32) if centre else np.zeros(columns, np.float32)
+    mean = np.asarray(matrix.mean(axis=0, dtype=np.float64) if centre else np.zeros(columns), np.float32).ravel()
     tall, short, ones = rows >= columns, min(rows, columns), np.ones(rows, np.float32)
     times_gram = _gram_product(matrix, ones, mean) if tall else _gram_product(matrix.T, mean, ones)
 
@@ -127,14 +141,18 @@ def _orthonormal(matrix: Matrix) -> Matrix:
     squares, rotation = np.linalg.eigh(gram * np.outer(inverse, inverse))
     scale = (squares > 1e-12 * squares[-1]) / np.sqrt(squares.clip(1e-30))
     change = rotation * scale * inverse[:, None]
-    for rows in _blocks(matrix):
-        matrix[rows] = matrix[rows] @ change
+    in_parallel(lambda rows: np.matmul(matrix[rows], change, out=matrix[rows]), _blocks(matrix), rows=matrix.size)
     return matrix
 
 
 def _inner(first: Matrix, second: Matrix) -> NDArray[np.float64]:
     """`first.T @ second` in float64, without a float64 copy of either."""
-    return np.sum([first[rows].T.astype(np.float64) @ second[rows] for rows in _blocks(first)], axis=0)
+
+    def part(rows: slice) -> NDArray[np.float64]:
+        wide = first[rows].astype(np.float64)
+        return wide.T @ (wide if second is first else second[rows])
+
+    return np.sum(in_parallel(part, _blocks(first), rows=first.size), axis=0)
 
 
 def _blocks(matrix: Matrix) -> list[slice]:

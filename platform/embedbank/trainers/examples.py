@@ -1,7 +1,6 @@
 """What the supervised network is trained on: encoded rows, with each target's answers and weights."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -76,13 +75,11 @@ def _row_weights(labels: Labels, column: str | None) -> NDArray[np.float64]:
     if column is None:
         return np.ones(len(labels))
     check_columns([column], labels.rows.column_names, "the labels")
-    return checked_weights(labels.rows[column], column)
-
-
-def checked_weights(column: Any, name: str) -> NDArray[np.float64]:
-    weights = numbers(column, name)
+    weights = numbers(labels.rows[column], column)
     if bad := np.count_nonzero(~(np.isfinite(weights) & (weights >= 0))):
-        raise InputError(f"Column {name!r} is the weight, but is negative or null in {bad:,} rows. Drop or fill them.")
+        raise InputError(
+            f"Column {column!r} is the weight, but is negative or null in {bad:,} rows. Drop or fill them."
+        )
     return weights
 
 

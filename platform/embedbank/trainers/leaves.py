@@ -12,12 +12,16 @@ from embedbank.errors import InputError
 from embedbank.learning.labels import Labels
 from embedbank.learning.preprocessing import Vocabulary, is_list, is_quantity, number_matrix
 from embedbank.trainers.advice import check_embeddable
+from embedbank.trainers.counting import count_matrix
 from embedbank.trainers.decomposition import reduce
 from embedbank.trainers.protocol import Learned, TrainingData
 from embedbank.trainers.settings import LARGEST_DIM, check_range, default_dimension
 from embedbank.trainers.sources import known_labels
 
 MOST_CATEGORIES = 1000
+MOST_ROWS = 250_000
+"""Trees are grown on a sample of this many labels: a few hundred leaves are no better placed by more."""
+BLOCK = 2**16
 REGROWTH = 2
 """A backfill grows new trees once it has this many times the labels that the last ones were grown on."""
 OBJECTIVES = {"binary": "binary:logistic", "multiclass": "multi:softprob", "regression": "reg:squarederror"}
@@ -30,6 +34,15 @@ class _Forest:
     vocabularies: dict[str, Vocabulary]
     rows: int
     losses: list[float]
+    nodes: int
+    """The most that a tree can have."""
+
+    def leaves(self, rows: pa.Table) -> NDArray[Any]:
+        """For each row and tree, its leaf's number among all the forest's nodes, from 1."""
+        matrix = _matrix(rows, self.numeric, self.vocabularies)
+        found = self.booster.predict(matrix, pred_leaf=True).reshape(len(rows), -1)
+        kind = np.min_scalar_type(found.shape[1] * self.nodes)
+        return found.astype(kind) + (1 + np.arange(found.shape[1]) * self.nodes).astype(kind)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,8 +63,6 @@ class Leaves:
         check_range("min_count", self.min_count, 1)
 
     def fit(self, data: TrainingData, start: Version | None) -> Learned:
-        from scipy import sparse
-
         labels = known_labels(data, "leaves")
         if len(labels.targets) > 1 or is_list(labels.rows[data.key].type):
             raise InputError("leaves takes one target, and one key in each row. supervised takes several of both.")
@@ -60,18 +71,14 @@ class Leaves:
         forest, leaves = data.memory.get("forest"), data.memory.get("leaves", [])
         if forest is None or len(labels) >= REGROWTH * forest.rows:
             forest, leaves = self._grow(data, labels), []
-        fresh = _matrix(labels.rows.slice(sum(map(len, leaves))), forest.numeric, forest.vocabularies)
-        leaves = [*leaves, forest.booster.predict(fresh, pred_leaf=True).reshape(fresh.num_row(), -1).astype(np.int16)]
+        done = sum(map(len, leaves))
+        leaves = [*leaves, *(forest.leaves(labels.rows.slice(at, BLOCK)) for at in range(done, len(labels), BLOCK))]
         data.memory.update(forest=forest, leaves=leaves)
 
-        nodes, per_tree = np.concatenate(leaves), 2 ** (self.depth + 1)
-        (rows, trees), entities = nodes.shape, Vocabulary.fit(labels.rows[data.key], min_count=self.min_count)
-        columns = (nodes + np.arange(trees, dtype=np.int32) * per_tree).ravel()
-        ones = np.full(nodes.size, trees**-0.5, np.float32)
-        one_hot = sparse.csr_array((ones, columns, np.arange(rows + 1) * trees), shape=(rows, trees * per_tree))
-        codes = entities.encode(labels.rows[data.key])
-        shares = (1 / np.bincount(codes)[codes]).astype(np.float32)
-        means = sparse.csr_array((shares, (codes, np.arange(rows))), shape=(len(entities), rows))[1:] @ one_hot
+        entities, codes = Vocabulary.coding(labels.rows[data.key], min_count=self.min_count)
+        nodes = np.concatenate(leaves)
+        shares = (nodes.shape[1] ** -0.5 / np.bincount(codes)[codes]).astype(np.float32)
+        means = count_matrix(codes, nodes, shares, (len(entities.values), nodes.shape[1] * forest.nodes))
 
         dim = start.dim if start else self.dim or default_dimension(len(entities))
         guess = start.lookup(entities.values).vectors if start and data.seen else None
@@ -82,7 +89,8 @@ class Leaves:
     def _grow(self, data: TrainingData, labels: Labels) -> _Forest:
         import xgboost
 
-        rows, target = labels.rows, labels.target
+        sample = _sample(labels, data.random())
+        rows, target = labels.rows.take(sample), labels.target
         named = dict.fromkeys([*data.ids, *(data.features or labels.other_columns)])
         names = [name for name in named if name != data.key and not is_list(rows[name].type)]
         if not names:
@@ -93,7 +101,7 @@ class Leaves:
             for name in names
             if name not in numeric
         }
-        matrix = _matrix(rows, numeric, vocabularies, target.values)
+        matrix = _matrix(rows, numeric, vocabularies, target.values[sample])
         parameters = {"objective": OBJECTIVES[target.task], "max_depth": self.depth, "eta": self.learning_rate}
         parameters |= {"seed": data.seed, "colsample_bynode": 0.8, "max_bin": 64}
         if target.task == "multiclass":
@@ -102,7 +110,17 @@ class Leaves:
         booster = xgboost.train(
             parameters, matrix, self.trees, evals=[(matrix, "train")], evals_result=history, verbose_eval=False
         )
-        return _Forest(booster, numeric, vocabularies, len(labels), next(iter(history["train"].values())))
+        [losses] = history["train"].values()
+        return _Forest(booster, numeric, vocabularies, len(labels), losses, 2 ** (self.depth + 1))
+
+
+def _sample(labels: Labels, random: np.random.Generator) -> NDArray[np.intp]:
+    """All the rows, or about `MOST_ROWS` of them. Only common classes are thinned."""
+    if len(labels) <= MOST_ROWS:
+        return np.arange(len(labels))
+    classes = np.zeros(len(labels), np.int64) if labels.target.task == "regression" else labels.y
+    counts = np.bincount(classes)
+    return np.flatnonzero(random.random(len(labels)) * counts[classes] < MOST_ROWS / len(counts))
 
 
 def _matrix(
@@ -111,7 +129,9 @@ def _matrix(
     import xgboost
 
     quantities = number_matrix(rows, numeric)
-    quantities[~(np.abs(quantities) < np.finfo(np.float32).max)] = np.nan
-    values = np.column_stack([quantities, *(known.encode(rows[name]) for name, known in vocabularies.items())])
+    codes = [known.encode(rows[name])[None] for name, known in vocabularies.items()]
+    with np.errstate(over="ignore"):
+        values = np.concatenate([quantities.T, *codes], dtype=np.float32).T
+    values[np.isinf(values)] = np.nan
     kinds = ["q"] * quantities.shape[1] + ["c"] * len(vocabularies)
-    return xgboost.DMatrix(values.astype(np.float32), answers, feature_types=kinds, enable_categorical=True)
+    return xgboost.DMatrix(values, answers, feature_types=kinds, enable_categorical=True)

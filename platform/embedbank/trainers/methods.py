@@ -4,6 +4,7 @@ import dataclasses
 import importlib
 import inspect
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from embedbank.errors import InputError, check_choice, suggest
@@ -15,6 +16,11 @@ METHODS = {
     "leaves": "embedbank.trainers.leaves:Leaves",
     "text": "embedbank.trainers.text:Text",
 }
+
+
+def default_method(options: Mapping[str, Any]) -> str:
+    """The method that suits a train's data."""
+    return "supervised" if options.get("labels") is not None else "text" if options.get("text") else "svd"
 
 
 def trainer_class(method: str) -> type:

@@ -11,11 +11,12 @@ from embedbank import progress
 from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError
 from embedbank.learning.preprocessing import UNKNOWN, Vocabulary, decoded, is_list
+from embedbank.tables.adding import names
+from embedbank.trainers.counting import grouped
 from embedbank.trainers.inputs import members, owners
 from embedbank.trainers.protocol import Learned, TooLittleData, TrainingData
 from embedbank.trainers.settings import LARGEST_DIM, check_range, default_dimension
-from embedbank.trainers.skipgram_kernel import group_order, skipgram_epoch
-from embedbank.trainers.sources import as_names
+from embedbank.trainers.skipgram_kernel import skipgram_epoch
 
 NOISE_POWER = 0.75
 ENOUGH_TOKENS = 1_000_000
@@ -62,8 +63,8 @@ class Skipgram:
             raise InputError("skipgram takes context (whose events make a sequence) or text (words), not both.")
 
     @property
-    def reads(self) -> list[str]:
-        return as_names(self.context or self.text)
+    def reads(self) -> tuple[str, ...]:
+        return names(self.context or self.text)
 
     def fit(self, data: TrainingData, start: Version | None) -> Learned:
         read = self._sequences(data)
@@ -120,7 +121,7 @@ class Skipgram:
         order = np.arange(len(rows))
         if data.times is not None and np.any(data.times[1:] < data.times[:-1]):
             order = np.argsort(data.times[rows], kind="stable")
-        order = order[group_order(groups[order] + 1)]
+        order = order[grouped(groups[order] + 1, groups.max(initial=0) + 2)[0]]
         return _Sequences(tokens.take(order), groups[order].astype(np.int64), rows[order])
 
     def _starting_vectors(

@@ -3,24 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from embedbank.kernels import fast_kernel, inline, kernel
+from embedbank.kernels import fast_kernel, inline
 
 STEPS = 1024
 LARGEST_SCORE = 8.0
-
-
-@kernel
-def group_order(groups: NDArray[np.int32]) -> NDArray[np.int64]:
-    """A stable counting sort: the positions of group 0, then those of group 1, and so on."""
-    places = np.zeros(groups.max() + 2 if len(groups) else 1, np.int64)
-    for group in groups:
-        places[group + 1] += 1
-    places = np.cumsum(places)
-    order = np.empty(len(groups), np.int64)
-    for position, group in enumerate(groups):
-        order[places[group]] = position
-        places[group] += 1
-    return order
 
 
 @inline

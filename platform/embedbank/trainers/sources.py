@@ -12,16 +12,11 @@ from embedbank.joins.plan import Plan
 from embedbank.learning.labels import Labels
 from embedbank.learning.preprocessing import is_list
 from embedbank.storage.repository import Repository
-from embedbank.tables.adding import names
 from embedbank.tables.keys import as_keys
 from embedbank.tables.revisions import Table
 from embedbank.trainers.protocol import TooLittleData, TrainingData
 
 FEWEST_LABELS = 20
-
-
-def as_names(given: Any) -> list[Any]:
-    return list(names(given))
 
 
 def label_data(labels: Labels, key: str, ids: Sequence[str], features: Sequence[str], seed: int) -> TrainingData:

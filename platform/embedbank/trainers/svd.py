@@ -10,21 +10,21 @@ from numpy.typing import NDArray
 
 from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError, check_columns
-from embedbank.learning.preprocessing import UNKNOWN, Scaler, Vocabulary, is_list, is_numeric, number_matrix
+from embedbank.kernels import in_parallel, kernel
+from embedbank.learning.preprocessing import UNKNOWN, Scaler, Vocabulary, is_list, is_numeric, number_matrix, numbers
+from embedbank.tables.adding import names
 from embedbank.tables.definition import is_vector
 from embedbank.tables.revisions import Table
 from embedbank.trainers.advice import check_embeddable
 from embedbank.trainers.chains import fit_chain
+from embedbank.trainers.counting import count_matrix
 from embedbank.trainers.decomposition import reduce
-from embedbank.trainers.examples import checked_weights
 from embedbank.trainers.inputs import members, owners
 from embedbank.trainers.protocol import Learned, TooLittleData, TrainingData
 from embedbank.trainers.settings import LARGEST_DIM, check_range, default_dimension
-from embedbank.trainers.sources import as_names, table_data
+from embedbank.trainers.sources import table_data
 
-
-def _no_values() -> Vocabulary:
-    return Vocabulary.from_json([])
+LARGEST_WEIGHT = 1e15
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +48,7 @@ class Svd:
 
     @property
     def reads(self) -> list[str] | None:
-        return [*as_names(self.context), *as_names(self.columns), *as_names(self.weight)] or None
+        return [*names(self.context), *names(self.columns), *names(self.weight)] or None
 
     def fit(self, data: TrainingData, start: Version | None) -> Learned:
         keys, matrix = self._contexts(data) if self.context else self._numbers(data)
@@ -64,27 +64,34 @@ class Svd:
         """Counts, damped and weighted by how rare each context is, in rows of length 1."""
         from scipy import sparse
 
-        if data.key in (names := as_names(self.context)):
+        if data.key in (contexts := tuple(dict.fromkeys(names(self.context)))):
             raise InputError(f"context must be another column than the key {data.key!r}.")
+        if is_list(data.rows[data.key].type):
+            raise InputError(f"Column {data.key!r} holds lists, and svd takes one key in each row. Use skipgram.")
         counts = data.memory.setdefault("counts", _Counts())
-        counts.add(data.rows[counts.rows :], data.key, names, self.weight)
-        if len(names) == 1 and not is_list(data.rows[names[0]].type) and counts.per_key.max(initial=0) <= 1:
+        counts.add(data.rows[counts.rows :], data.key, contexts, self.weight)
+        if len(contexts) == 1 and not is_list(data.rows[contexts[0]].type) and counts.per_key.max(initial=0) <= 1:
             check_embeddable(data.rows[data.key], data.key, self.min_count)
         blocks = list(counts.blocks.values())
-        keys, matrix = counts.keys.values, blocks[0] if len(blocks) == 1 else sparse.hstack(blocks, format="csr")
+        keys, matrix = (
+            counts.vocabularies[data.key].values,
+            blocks[0] if len(blocks) == 1 else sparse.hstack(blocks, format="csr"),
+        )
+        if self.weight:  # A return cancels its purchase, and what is left of it counts for nothing.
+            matrix = matrix.maximum(0)
         if self.min_count > 1:
             kept = np.flatnonzero(counts.per_key >= self.min_count)
             keys, matrix = keys.take(kept), matrix[kept]
         if len(keys) and not matrix.nnz:
-            raise TooLittleData(f"No row has both {data.key!r} and a context in {names}. Check those columns.")
+            raise TooLittleData(f"No row has both {data.key!r} and a context in {list(contexts)}. Check those columns.")
         return keys, _tfidf(matrix) if self.weighting == "tfidf" and len(keys) else matrix
 
     def _numbers(self, data: TrainingData) -> tuple[pa.Array, NDArray[np.float32]]:
         """Each entity's mean or newest values, filled, logged and scaled."""
-        names = as_names(self.columns) or _numeric_columns(data)
-        check_columns(names, data.rows.column_names, "the data")
-        values, keys = number_matrix(data.rows, names), Vocabulary.fit(data.rows[data.key], min_count=self.min_count)
-        codes, entities = keys.encode(data.rows[data.key]), len(keys)
+        columns = list(names(self.columns)) or _numeric_columns(data)
+        check_columns(columns, data.rows.column_names, "the data")
+        keys, codes = Vocabulary.coding(data.rows[data.key], min_count=self.min_count)
+        values, entities = number_matrix(data.rows, columns), len(keys)
         if self.aggregate == "last":
             order = np.arange(len(data)) if data.times is None else np.argsort(data.times, kind="stable")
             newest = np.zeros(entities, np.int64)
@@ -101,45 +108,63 @@ class _Counts:
     """For each context column, how much each key has occurred with each value. A backfill adds only its new rows."""
 
     rows: int = 0
-    keys: Vocabulary = field(default_factory=_no_values)
     per_key: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
-    contexts: dict[str, Vocabulary] = field(default_factory=dict)
+    vocabularies: dict[str, Vocabulary] = field(default_factory=dict)
     blocks: dict[str, Any] = field(default_factory=dict)
 
-    def add(self, rows: pa.Table, key: str, names: list[str], weight: str | None) -> None:
-        from scipy import sparse
-
-        weights = (checked_weights(rows[weight], weight) if weight else np.ones(len(rows))).astype(np.float32)
-        self.rows, self.keys = self.rows + len(rows), self.keys.extended(Vocabulary.fit(rows[key]).values)
-        codes = self.keys.encode(rows[key]).astype(np.int32)
-        per_key = np.bincount(codes, minlength=len(self.keys))[1:]
+    def add(self, rows: pa.Table, key: str, contexts: Sequence[str], weight: str | None) -> None:
+        weights = _weights(rows, weight)
+        columns = [key, *contexts]
+        codes, *cells = in_parallel(lambda name: self._encode(name, members(rows[name])), columns, rows=len(rows))
+        per_key = np.bincount(codes, minlength=len(self.vocabularies[key]))[1:]
         per_key[: len(self.per_key)] += self.per_key
-        self.per_key = per_key
-        for name in names:
-            values, owner = members(rows[name]), owners(rows[name]) if is_list(rows[name].type) else slice(None)
-            self.contexts[name] = self.contexts.get(name, _no_values()).extended(Vocabulary.fit(values).values)
-            cells = [weights[owner], codes[owner] - 1, self.contexts[name].encode(values).astype(np.int32) - 1]
-            if not (counted := (cells[0] > 0) & (cells[1] >= 0) & (cells[2] >= 0)).all():
-                cells = [part[counted] for part in cells]
-            block = sparse.csr_array(
-                (cells[0], tuple(cells[1:])), shape=(len(per_key), len(self.contexts[name].values))
-            )
+        self.rows, self.per_key = self.rows + len(rows), per_key
+        for name, found in zip(contexts, cells, strict=True):
+            owner = owners(rows[name]) if is_list(rows[name].type) else slice(None)
+            shape = (len(per_key), len(self.vocabularies[name].values))
+            block = count_matrix(codes[owner], found[:, None], weights[owner], shape)
             if name in self.blocks:
-                self.blocks[name].resize(block.shape)
+                self.blocks[name].resize(shape)
                 block += self.blocks[name]
             self.blocks[name] = block
+
+    def _encode(self, name: str, values: pa.Array) -> NDArray[np.int32]:
+        """The values' codes, after the column's vocabulary has taken in the new ones."""
+        found, codes = Vocabulary.coding(values)
+        known = self.vocabularies[name] = self.vocabularies.get(name, Vocabulary.from_json([])).extended(found.values)
+        return np.append(UNKNOWN, known.encode(found.values)).astype(np.int32).take(codes) if self.rows else codes
+
+
+def _weights(rows: pa.Table, column: str | None) -> NDArray[np.float32]:
+    if column is None:
+        return np.broadcast_to(np.float32(1), len(rows))
+    weights = numbers(rows[column], column)
+    if huge := np.count_nonzero(np.abs(weights) > LARGEST_WEIGHT):
+        raise InputError(f"Column {column!r} is the weight, but is infinite or huge in {huge:,} rows. Correct them.")
+    return np.nan_to_num(weights).astype(np.float32)
 
 
 def _tfidf(counts: Any) -> Any:
     from scipy import sparse
 
     rarity = np.log1p(counts.shape[0] / np.bincount(counts.indices, minlength=counts.shape[1]).clip(1))
-    values, sizes = np.log1p(counts.data) * rarity.astype(np.float32).take(counts.indices), np.diff(counts.indptr)
-    values /= np.repeat(np.sqrt(np.add.reduceat(np.square(values), counts.indptr[:-1][sizes > 0])), sizes[sizes > 0])
+    values = np.log1p(counts.data)
+    _weigh_rows(counts.indptr, counts.indices, values, rarity.astype(np.float32))
     return sparse.csr_array((values, counts.indices, counts.indptr), shape=counts.shape)
 
 
-def _means(column: NDArray[np.float64], codes: NDArray[np.int64], entities: int) -> NDArray[np.float64]:
+@kernel
+def _weigh_rows(starts: Any, columns: Any, values: Any, rarity: Any) -> None:
+    """In place, each value times its column's rarity, in rows of length 1."""
+    for row in range(len(starts) - 1):
+        part, square = values[starts[row] : starts[row + 1]], 0.0
+        for at in range(len(part)):
+            part[at] *= rarity[columns[starts[row] + at]]
+            square += np.float64(part[at]) ** 2
+        part /= np.float32(np.sqrt(square))
+
+
+def _means(column: NDArray[np.float64], codes: NDArray[np.int32], entities: int) -> NDArray[np.float64]:
     present = np.isfinite(column)
     sums, counts = (np.bincount(codes, weights, entities) for weights in (np.where(present, column, 0), present))
     return np.divide(sums, counts, out=np.full(entities, np.nan), where=counts > 0)
@@ -149,8 +174,8 @@ def _numeric_columns(data: TrainingData) -> list[str]:
     def wanted(column: pa.Field) -> bool:
         return column.name in data.features and (is_numeric(column.type) or is_vector(column.type))
 
-    if names := [column.name for column in data.rows.schema if wanted(column)]:
-        return names
+    if found := [column.name for column in data.rows.schema if wanted(column)]:
+        return found
     raise InputError("svd needs context, a column of IDs that the key occurs with, or numeric columns to reduce.")
 
 

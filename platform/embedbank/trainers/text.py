@@ -1,7 +1,6 @@
 """`text`: a pretrained encoder's vectors for a table's text, kept as a derived table that follows its source."""
 
 import base64
-import functools
 import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from embedbank import progress
 from embedbank.embeddings.versions import Matrix, Version, to_vector_column
-from embedbank.errors import ConflictError, EmbedbankError, InputError, require
+from embedbank.errors import ConflictError, EmbedbankError, InputError
 from embedbank.joins.snapshot import resolve_release
 from embedbank.storage.disk import locked
 from embedbank.storage.repository import Repository
+from embedbank.tables.adding import names
 from embedbank.tables.batches import TIMESTAMP
 from embedbank.tables.definition import Definition
 from embedbank.tables.keys import TEXT, whole
@@ -25,10 +24,9 @@ from embedbank.tables.revisions import STATIC, Table, find_table, list_tables, o
 from embedbank.tables.writing import write
 from embedbank.trainers.decomposition import reduce
 from embedbank.trainers.settings import LARGEST_DIM, check_range
-from embedbank.trainers.sources import as_names
+from embedbank.trainers.text_encoder import encode
 
 KNOWN = "known_at"
-TEXTS_AT_ONCE = 2048
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +57,7 @@ def train_text(
         raise ConflictError(f"Table {name!r} exists and does not hold text vectors. Choose another name.")
     if key is None and len(table.definition.keys) > 1:
         raise InputError(f"Give key, the ID that each text belongs to: one of {', '.join(table.definition.keys)}.")
-    key, columns = key or table.definition.keys[0], as_names(options.text)
+    key, columns = key or table.definition.keys[0], list(names(options.text))
     if name in (key, table.definition.time, KNOWN):
         raise InputError(f"The vectors' column is named after them, so {name!r} would clash. Choose another name.")
     model = str(folder.resolve()) if (folder := Path(options.model).expanduser()).is_dir() else options.model
@@ -173,31 +171,4 @@ def _fit_projection(vectors: Matrix, dim: int, as_of: int) -> dict[str, Any]:
 
 
 def _encode(texts: pa.Array, origin: dict[str, Any]) -> Matrix:
-    """Vectors of length 1, and NaN for a null. Each distinct text is encoded once."""
-    encoder, coded = _encoder(origin["model"], origin["device"]), texts.dictionary_encode()
-    order = np.argsort(pc.binary_length(coded.dictionary).to_numpy(), kind="stable")
-    vectors = np.full((len(order) + 1, encoder.get_embedding_dimension()), np.nan, np.float32)
-    with progress.task("Encoding text", total=len(order)) as advance:
-        for first in range(0, len(order), TEXTS_AT_ONCE):
-            part = order[first : first + TEXTS_AT_ONCE]
-            vectors[part] = encoder.encode(
-                coded.dictionary.take(part).to_pylist(),
-                batch_size=origin["batch_size"],
-                normalize_embeddings=True,
-                show_progress_bar=False,
-            )
-            advance(len(part))
-    return vectors[coded.indices.fill_null(-1).to_numpy()]
-
-
-@functools.lru_cache(maxsize=2)
-def _encoder(model: str, device: str) -> Any:
-    library = require("sentence_transformers", "text")
-    from embedbank.trainers.learner import choose_device
-
-    try:
-        return library.SentenceTransformer(model, device=str(choose_device(device)))
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"The text model {model!r} cannot be loaded. Give a sentence-transformers name or a folder. {error}"
-        ) from error
+    return encode(texts, origin["model"], origin["device"], origin["batch_size"])

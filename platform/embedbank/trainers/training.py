@@ -14,15 +14,17 @@ from embedbank.joins.snapshot import resolve_release
 from embedbank.learning.label_sets import fingerprint
 from embedbank.learning.labels import Task, read_labels
 from embedbank.storage.repository import Repository
+from embedbank.tables.adding import names
 from embedbank.tables.reading import ReadOptions
 from embedbank.tables.revisions import open_table
 from embedbank.tables.times import format_instant
+from embedbank.trainers.advice import names_a_table
 from embedbank.trainers.chains import fit_chain
-from embedbank.trainers.methods import make_trainer, method_options, recorded_options
+from embedbank.trainers.methods import default_method, make_trainer, method_options, recorded_options
 from embedbank.trainers.protocol import Trainer, TrainingData
 from embedbank.trainers.schedule import cutoffs
 from embedbank.trainers.settings import checked_seed
-from embedbank.trainers.sources import as_names, label_data, table_data, with_features
+from embedbank.trainers.sources import label_data, table_data, with_features
 from embedbank.trainers.text import Text, train_text
 
 _READ_OPTIONS = list(ReadOptions.__annotations__)
@@ -32,7 +34,7 @@ def train(
     store: Repository,
     name: str,
     *,
-    method: str | Trainer = "supervised",
+    method: str | Trainer | None = None,
     key: str | None = None,
     labels: Any = None,
     events: str | None = None,
@@ -59,9 +61,10 @@ def train(
     """Learn vectors for the ID column `key`, publish them as `name`, and return the newest version.
 
     `method` is "supervised" or "leaves", which learn from `labels`; "svd", "skipgram" or "text", which read a stored
-    table named by `events` or `table`; or your own `Trainer`. `options` are the method's, such as `dim`, and those for
-    reading a labels file. `ids` and `features` are further inputs of a model of the labels: their own columns, or
-    anything that `training_set` takes.
+    table named by `events` or `table`; or your own `Trainer`. The default is "supervised" for labels, "text" with the
+    option `text`, and otherwise "svd". `options` are the method's, such as `dim`, and those for reading a labels file.
+    `ids` and `features` are further inputs of a model of the labels: their own columns, or anything that
+    `training_set` takes.
 
     A version learns only from what was known before its `as_of`, by default now. `every="30d"` backfills a chain of
     them, from `start`. A retrain goes on from the current version and stays in its space, unless `space="new"`.
@@ -70,12 +73,12 @@ def train(
     check_name(name, "embedding")
     seed = checked_seed(seed)
     reading = {option: options.pop(option) for option in _READ_OPTIONS if option in options and labels is not None}
-    trainer = _trainer(method, options)
     if sum(source is not None for source in (labels, events, table)) != 1:
         raise InputError("Give one source to learn from: labels (with target), or a stored table as events or table.")
-    stored = events or table
+    method = default_method({"labels": labels, **options}) if method is None else method
+    trainer, stored = _trainer(method, options), table if events is None else events
     if stored is not None:
-        if not isinstance(stored, str):
+        if not names_a_table(stored):
             raise InputError("events and table take the name of a stored table. Add the data with add_events first.")
         _refuse(
             "a stored table", target=target, time=time, known_at=known_at, horizon=horizon, ids=ids, features=features
@@ -97,13 +100,13 @@ def train(
         times, read = cutoffs(data.known, **schedule), [source.ref]
         info: dict[str, Any] = {"digest": source.digest}
     else:
-        columns, clock = [key, *as_names(ids)], {"time": time, "known_at": known_at, "horizon": horizon}
+        columns, clock = [key, *names(ids)], {"time": time, "known_at": known_at, "horizon": horizon}
         given = read_labels(labels, target=target or (), ids=columns, task=task, timezone=timezone, **clock, **reading)
         times = cutoffs(given.known, **schedule)
-        joined = with_features(store, given, as_names(features), times[-1] - 1)
+        joined = with_features(store, given, names(features), times[-1] - 1)
         data = label_data(joined.labels, key, columns, joined.features, seed)
         read = [f"{use.name}@{max(use.numbers)}" for use in joined.uses if use.numbers]
-        described = {"target": as_names(target), "ids": list(data.ids), "features": joined.features}
+        described = {"target": list(names(target)), "ids": list(data.ids), "features": joined.features}
         info = {"labels": described | {"fingerprint": fingerprint(given.known_before(times[-1]))}}
 
     first = _first_cutoff(data, times)
