@@ -74,7 +74,8 @@ def _convert(sources: list[Source], columns: dict[str, Column], spool: Spool) ->
         column.restart()
 
     def add(cells: dict[str, pa.Array], place: Place) -> None:
-        converted = in_parallel(lambda name: columns[name].convert(cells[name], place), columns)
+        work = sum(map(len, cells.values())) // 8
+        converted = in_parallel(lambda name: columns[name].convert(cells[name], place), columns, rows=work)
         if all(column.settled for column in columns.values()):
             spool.add(_without_empty_rows(pa.table(converted, list(columns))))
 
