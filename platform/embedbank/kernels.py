@@ -68,6 +68,21 @@ def kernel_sized_by(argument: str, few: int = FEW_ROWS, **options: Any) -> Calla
     return decorate
 
 
+def array_kernel(function: Callable[P, R]) -> Callable[P, R]:
+    """A kernel in NumPy's whole-array operations, whose first argument has an item for each row.
+
+    Compiling it gains only on a few rows, where each operation costs more to call than to do. So many rows, and any
+    under `one_off`, never wait for Numba to load.
+    """
+    compiled = kernel(function)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> R:
+        return (compiled if len(args[0]) < FEW_ROWS // 10 and not _one_off.get() else function)(*args, **kwargs)
+
+    return call
+
+
 @contextmanager
 def one_off() -> Iterator[None]:
     """For a process that answers once and ends: while its loops are small, they run without Numba."""
@@ -123,5 +138,6 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 def slices(rows: int) -> list[slice]:
     """Cut `rows` rows into one even piece for each core, or leave them whole if they are few."""
-    pieces = max(1, min(CORES, rows // PARALLEL_ROWS))
+    if (pieces := min(CORES, rows // PARALLEL_ROWS)) < 2:
+        return [slice(0, rows)]
     return [slice(start, stop) for start, stop in pairwise(rows * piece // pieces for piece in range(pieces + 1))]

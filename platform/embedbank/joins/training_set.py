@@ -16,6 +16,7 @@ from embedbank.errors import InputError
 from embedbank.joins.plan import Plan
 from embedbank.joins.results import Coverage, TrainingSet
 from embedbank.joins.saved import ask, save_training_set
+from embedbank.kernels import ahead
 from embedbank.storage.repository import Repository
 from embedbank.tables.adding import names
 from embedbank.tables.arrays import is_text
@@ -25,7 +26,7 @@ from embedbank.tables.times import instant, now
 
 EAGER_ROWS = 4_000_000
 """More labels than this are joined when the result is used, so that `to_parquet` can stream them."""
-PIECE_BYTES = 256 << 20
+PIECE_BYTES = 128 << 20
 _DATE = r"^\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}($|[T ])"
 
 
@@ -188,8 +189,9 @@ class _Deferred(TrainingSet):
             return
         step, totals = self._piece_rows, _Totals()
         labels = (batch.slice(start, step) for batch in self._labels() for start in range(0, len(batch), step))
+        local = is_local(self._engine)  # The next piece is then joined while this one is written.
         with progress.task("Joining") as advance:
-            for piece in map_batches(self._join, labels, self._engine):
+            for piece in ahead(self._join, labels, 1) if local else map_batches(self._join, labels, self._engine):
                 totals.add(piece)
                 yield piece.to_arrow()
                 advance(len(piece))

@@ -17,7 +17,7 @@ _arrow_type = functools.cache(pa.from_numpy_dtype)
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
     """A read-only view, as mapped arrays are. Kernels are compiled anew for each mix of writable arguments."""
     view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 

@@ -63,22 +63,24 @@ def _arrange(rows: pa.Table, definition: Definition, by: tuple[str, ...]) -> dic
         arrays, groups = index.to_arrays(), len(index)
     else:
         arrays, groups, codes = {}, 1, np.zeros(len(rows), np.int32)
-    order, starts = group(codes, groups)
     times, known = nanoseconds(rows[definition.time_column], column=definition.time_column), None
     if definition.known_column:
         known = nanoseconds(rows[definition.known_column], column=definition.known_column)
-    if ROW not in rows.column_names or by != definition.sort_key:
+    if ROW in rows.column_names and by == definition.sort_key:  # in order already, with null keys last
+        starts = codes[: np.count_nonzero(codes >= 0)].searchsorted(np.arange(groups + 1, dtype=np.int32))
+    else:
+        order, starts = group(codes, groups)
         if ROW in rows.column_names:
             sort_runs(starts, order, to_numbers(whole(rows[ROW]), np.int32).astype(np.int64))
         if known is not None:
             sort_runs(starts, order, known)
         arrays["order"], times = order, sort_runs(starts, order, times)
+        known = None if known is None else known.take(order)
     arrays.update(runs=starts, times=times, span=np.array([times.min(), times.max()] if len(times) else [0, 0]))
     if known is not None:
         # The answer at t is a run's last row that is visible by t. The least visibility of a row and those after it
         # never falls along the run, so one binary search finds that row, however late the others arrive.
-        arrays["known"] = known.take(order)
-        arrays["usable_from"] = np.maximum(times, arrays["known"])
+        arrays.update(known=known, usable_from=np.maximum(times, known))
         _suffix_minimum(starts, arrays["usable_from"])
     return arrays
 
@@ -114,9 +116,14 @@ class Segment:
         names = list(columns)
         pieces.clear()
         del rows
-        ordered = in_parallel(
-            lambda name: pc.take(whole(columns.pop(name)), order, boundscheck=False), names, rows=len(order)
-        )
+
+        def in_order(name: str) -> pa.Array:
+            column = columns.pop(name)
+            if name == definition.time_column:
+                return nullable(arrays["times"]).view(column.type)
+            return pc.take(whole(column), order, boundscheck=False)
+
+        ordered = in_parallel(in_order, names, rows=len(order))
         table = pa.table([*ordered, order.cast(pa.int32())], names=[*names, ROW])
         groups = {part: table.select(names) for part, names in _column_groups(table.schema, table.nbytes).items()}
         file = put_table(files, table, {"columns": groups, _runs_variant(definition, definition.sort_key): arrays})

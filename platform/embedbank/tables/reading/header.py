@@ -22,9 +22,9 @@ def header_position(rows: Sequence[Sequence[str]], request: Request, holder: str
         raise InputError(f"{holder} is empty. It needs a header row at least.")
     if given is not None:
         return next(position for position in range(given, len(rows)) if filled[position])
-    named = [position for position, row in enumerate(rows) if request.is_header(row)]
-    if named:
-        return max(named, key=lambda position: len(filled[position]) > 1)  # a title may be a column's name
+    for position in sorted(range(len(rows)), key=lambda row: len(filled[row]) < 2):  # A title may be a column's name.
+        if request.is_header(rows[position]):
+            return position
     shown = [p for p, cells in enumerate(filled) if cells and not rows[p][0].startswith("# ")]
     most = max((len(filled[position]) for position in shown), default=0)
     wide = [position for position in shown if len(filled[position]) > most / 2] or [0]
