@@ -3,7 +3,8 @@
 Simulated: 1M label rows; a table of 5M rows, 10 float columns and 250,000 users; a 32-dimension embedding with 4
 versions. Each run goes from the labels' Parquet file to an Arrow table, and embedbank's opens the store anew. The
 hand-written peers read Parquet that is already sorted for them. Feast uses its `duckdb` store on embedbank's own
-views. Best of 3 runs (Feast: 1), with the results checked to be equal.
+views. Best of 3 runs (Feast: 1), with the results checked to be equal. The one-time write is one run; the suite
+`writing` has more of it.
 """
 
 import tempfile
@@ -18,11 +19,17 @@ import embedbank as eb
 from benchmarks.harness import Figure, best_of
 from benchmarks.join_peers import HAND_WRITTEN, check_equal
 from benchmarks.workloads import JoinWorkload
+from benchmarks.write_peers import with_polars
 
 
 def with_embedbank(work: JoinWorkload) -> pa.Table:
     store = eb.Store(work.folder / "store")
     return store.training_set(work.labels, time="time", features=["usage:*", "user"]).to_arrow()
+
+
+def stored_by_hand(work: JoinWorkload) -> None:
+    for source in (work.usage, work.vectors):
+        with_polars(source, source.with_suffix(".sorted"))
 
 
 def against_feast(work: JoinWorkload, ours: pa.Table) -> float:
@@ -56,4 +63,6 @@ def run(scale: float) -> Iterator[Figure]:
             if keys == "integer":
                 theirs = against_feast(work, ours)
                 yield Figure(f"`training_set`, {keys} keys", seconds, peer="Feast `duckdb`", theirs=theirs, target=25)
-            yield Figure(f"Writing the table and versions once, {keys} keys", written)
+            theirs, _ = best_of(partial(stored_by_hand, work), 1)
+            case = f"Writing the table and versions once, {keys} keys"
+            yield Figure(case, written, peer="Polars, sorting both files", theirs=theirs, target=2)

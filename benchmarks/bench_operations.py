@@ -1,55 +1,88 @@
-"""Cost of an entity.
+"""Upkeep, and the cost of an entity.
 
-What an entity costs, for sizing a deployment: one version of simulated 32-dimension vectors with integer keys. Each
-step runs in a fresh process, at two sizes to show how it grows. Memory is the peak of the heap, less what it held
-before the step. Files are in the page cache, so a slow disk adds to the times.
+A store with one version of simulated 32-dimension vectors with integer keys; `gc` runs after it is deleted.
+The plain equivalents hash every file and cache, copy and flush the files, or remove a copy of them. They keep no
+catalog and check nothing, so they have no target. Each step runs in a process of its own (best of 2; `gc`: 1), with the
+peak of resident memory that no file backs; commands are timed whole. Files are in the page cache, so a slow disk adds
+to the times. The suite `writing` times `publish`.
 """
 
-import json
-import sys
+import hashlib
+import shutil
 import tempfile
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
-import numpy as np
+import xxhash
 
 import embedbank as eb
-from benchmarks.harness import Figure, in_process, watch_heap
+from benchmarks.bench_writing import vectors_of
+from benchmarks.contests import beside, command, contend, emptied
+from benchmarks.harness import Figure
+from benchmarks.write_peers import flushed
 
-DIM = 32
+
+def files_in(*folders: Path) -> list[Path]:
+    return [path for folder in folders for path in folder.rglob("*") if path.is_file()]
 
 
-def measure(step: str, folder: Path, entities: int) -> tuple[float, int]:
-    store = eb.Store.create(folder / "store", exist_ok=True)
-    if step == "publish":
-        rng = np.random.default_rng(0)
-        keys, vectors = rng.permutation(entities) * 1009, rng.standard_normal((entities, DIM), np.float32)
-        eb.Store.create(folder / "warm-up").publish("user", keys[:999], vectors[:999], key="user_id")
-    call = {
-        "publish": lambda: store.publish("user", keys, vectors, key="user_id"),
-        "verify": store.verify,
-        "backup": lambda: store.backup(folder / "backup"),
-    }[step]
-    peak = watch_heap()
-    before, start = peak(), time.perf_counter()
-    call()
-    return time.perf_counter() - start, peak() - before
+def size_of(*folders: Path) -> int:
+    return sum(path.stat().st_size for path in files_in(*folders))
+
+
+def verify(folder: str, ours: bool) -> Callable[[], int]:
+    """Gives the number of stored files that are whole."""
+    store = eb.Store(Path(folder) / "store")
+
+    def is_whole(path: Path) -> bool:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest() == path.stem
+
+    if ours:
+        return lambda: (found := store.verify()).files - len(found.problems)
+    return lambda: sum(map(is_whole, files_in(store.files.folder, store.files.cache)))
+
+
+def backup(folder: str, ours: bool) -> Callable[[], int]:
+    """Gives the bytes copied."""
+    store, target = eb.Store(Path(folder) / "store"), emptied(Path(folder) / "backup")
+    if ours:
+        return lambda: store.backup(target).bytes
+    return lambda: sum(flushed(Path(shutil.copy(path, target))).stat().st_size for path in files_in(store.files.folder))
+
+
+def gc(folder: str, ours: bool) -> Callable[[], int]:
+    """Gives the bytes freed."""
+    store = eb.Store(Path(folder) / "store")
+    if ours:
+        return lambda: store.gc(older_than=0).freed_bytes
+    gone = Path(folder) / "gone"
+    return lambda: (size_of(gone), shutil.rmtree(gone))[0]
+
+
+def timed(step: Callable[..., Callable[[], int]], folder: Path, entities: int, runs: int) -> Figure:
+    theirs, ours = (contend("plain equivalent", step, folder, own, runs=runs) for own in (False, True))
+    return beside(f"`{step.__name__}`, {entities:,} entities", ours, theirs, target=None)
 
 
 def run(scale: float) -> Iterator[Figure]:
-    for entities in (int(500_000 * scale), int(5_000_000 * scale)):
-        with tempfile.TemporaryDirectory() as folder:
-            for step in ("publish", "verify", "backup"):
-                seconds, peak = in_process("benchmarks.bench_operations", step, folder, entities)
-                yield Figure(f"{step}, {entities:,} entities", seconds)
-                if step == "publish":
-                    yield Figure(f"Memory to publish, {entities:,} entities", peak / entities, unit="bytes each")
-            store = eb.Store(Path(folder) / "store")
-            for name, part in (("Stored file", store.files.folder), ("Mapped cache", store.files.cache)):
-                size = sum(file.stat().st_size for file in part.rglob("*") if file.is_file())
-                yield Figure(f"{name}, {entities:,} entities", size / entities, unit="bytes each")
-
-
-if __name__ == "__main__":
-    print(json.dumps(measure(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]))))
+    for size in (5e3, 5e5, 5e6):
+        with tempfile.TemporaryDirectory() as name:
+            folder, entities = Path(name), max(1000, int(size * scale))
+            store = eb.Store.create(folder / "store")
+            store.publish("user", *vectors_of(entities).columns, key="user_id")
+            parts = {"Stored file": store.files.folder, "Mapped cache": store.files.cache}
+            for step, words in ((verify, []), (backup, [folder / "backup"])):
+                yield timed(step, folder, entities, runs=2)
+                words = ["embedbank", step.__name__, *words, "--store", store.root]
+                whole = command("embedbank", words, lambda: None, partial(emptied, folder / "backup"))
+                yield Figure(f"`embedbank {step.__name__}`, {entities:,} entities", whole.seconds, heap=whole.heap)
+            for what, part in parts.items() if size > 5e3 else ():
+                yield Figure(f"{what}, {entities:,} entities", size_of(part) / entities, unit="bytes each")
+            for part in parts.values():
+                shutil.copytree(part, folder / "gone" / part.name)
+            for path in files_in(folder / "gone"):
+                flushed(path)
+            store.delete("embedding", "user")
+            yield timed(gc, folder, entities, runs=1)

@@ -2,31 +2,28 @@
 
 Simulated variations on the suite `joins`, beside the faster of its pandas and Polars versions (Polars alone for late
 rows, and for text keys, where it is the faster). Each contender has a process of its own: the figures are the best of 3
-runs (1 at ten times the size), imports aside, and the peak of resident memory that no file backs. Checksums of the
-results must agree. The command is timed whole, imports included, from Parquet to Parquet, beside the peer
-as a script.
+runs (1 at ten times the size), imports aside, and the peak of resident memory that no file backs. The results must
+agree. The command is timed whole, imports included, from Parquet to Parquet, beside the peer as a script. A set that is
+saved stands beside the peer's join written to Parquet and flushed, and reading it beside Polars reading that file.
 """
 
+import functools
 import importlib
-import json
 import shutil
-import subprocess
-import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
 import pyarrow.parquet as pq
-import xxhash
 
 import embedbank as eb
 from benchmarks import join_peers
-from benchmarks.harness import PROJECT, Figure, best_of, in_process, watch_heap
+from benchmarks.contests import Result, beside, command, contend
+from benchmarks.harness import Figure
 from benchmarks.workloads import JoinWorkload
+from benchmarks.write_peers import flushed
 
 SHAPES: dict[str, dict[str, Any]] = {
     "10,000 labels": {"scale": 0.01},
@@ -43,44 +40,47 @@ SHAPES: dict[str, dict[str, Any]] = {
 }
 
 
-def checksum(work: JoinWorkload, table: pa.Table) -> str:
-    digest = xxhash.xxh3_64()
-    for name in work.columns:
-        digest.update(np.nan_to_num(table[name].to_numpy(), nan=-1))
-    for chunk in table["user"].chunks:
-        digest.update(chunk.flatten().to_numpy())
-    return digest.hexdigest()
-
-
-def contend(who: str, folder: Path, runs: int) -> dict[str, Any]:
-    """One contender's measurements, in this process."""
-    work = JoinWorkload(folder, join_peers.feature_columns(folder), [])
-    if who == "embedbank":
-        store = eb.Store(folder / "store")
-        join = partial(store.training_set, work.labels, time="time", features=["usage:*", "user"])
-    else:
-        join = partial(getattr(join_peers, f"with_{who.lower()}"), folder)
-    for module in {"embedbank": ["numba", "pandas"], "Polars": ["polars"]}.get(who, ["pandas"]):
+@functools.cache
+def opened(folder: str) -> eb.Store:
+    for module in ("numba", "pandas"):
         importlib.import_module(module)
-    heap = watch_heap()
-    seconds, table = best_of(lambda: pa.table(join()), runs)
-    return {"who": who, "seconds": seconds, "heap": heap(), "checksum": checksum(work, table)}
+    return eb.Store(Path(folder) / "store")
 
 
-def beside(case: str, ours: dict[str, Any], theirs: dict[str, Any]) -> Figure:
-    assert ours["checksum"] == theirs["checksum"], case
-    peer = {"peer": theirs["who"], "theirs": theirs["seconds"], "their_heap": theirs["heap"]}
-    return Figure(case, ours["seconds"], heap=ours["heap"], target=2, **peer)
+def with_embedbank(folder: str, form: str = "arrow") -> Callable[[], Any]:
+    store = opened(folder)
+    join = partial(store.training_set, f"{folder}/labels.parquet", time="time", features=["usage:*", "user"])
+    return {
+        "arrow": lambda: join().to_arrow(),
+        "pandas": lambda: join().to_pandas(),
+        "save": lambda: join(save="set"),
+        "saved": lambda: store.saved_training_set("set"),
+    }[form]
 
 
-def command(case: str, work: JoinWorkload, peer: str) -> Figure:
-    ours = ["-m", "embedbank", "training-set", work.labels, "--time", "time", "-f", "usage:*", "-f", "user"]
-    ours += ["--store", work.folder / "store", "--out", work.folder / "ours.parquet"]
-    theirs = ["-m", "benchmarks.join_peers", peer.lower(), work.folder]
-    run = partial(subprocess.run, cwd=PROJECT, check=True, stdout=subprocess.DEVNULL)
-    seconds = [best_of(partial(run, [sys.executable, *words]), 2)[0] for words in (ours, theirs)]
-    assert len({checksum(work, pq.read_table(work.folder / f"{name}.parquet")) for name in ("ours", "theirs")}) == 1
-    return Figure(f"`embedbank training-set`, {case}", seconds[0], peer=f"{peer} script", theirs=seconds[1], target=2)
+def with_peer(folder: str, peer: str, form: str = "arrow") -> Callable[[], Any]:
+    library, saved = importlib.import_module(peer.lower()), Path(folder) / "set.parquet"
+    join = partial(getattr(join_peers, f"with_{peer.lower()}"), Path(folder))
+    if form == "save":
+        return lambda: pq.write_table(join(), saved, use_dictionary=False) or flushed(saved)
+    return partial(library.read_parquet, saved) if form == "saved" else join
+
+
+def commands(case: str, work: JoinWorkload, peer: str) -> Figure:
+    out = work.folder / "ours.parquet"
+    words = ["embedbank", "training-set", work.labels, "--time", "time", "-f", "usage:*", "-f", "user"]
+    ours = command("embedbank", [*words, "--store", work.folder / "store", "--out", out], lambda: out)
+    words = ["benchmarks.join_peers", peer.lower(), work.folder]
+    theirs = command(f"{peer} script", words, lambda: work.folder / "theirs.parquet")
+    return beside(f"`embedbank training-set`, {case}", ours, theirs)
+
+
+def other_forms(case: str, folder: Path, best: Result) -> Iterator[Figure]:
+    ours = partial(contend, "embedbank", with_embedbank, folder)
+    yield beside(f"{case}, on to pandas (the peer stops at Arrow)", ours("pandas"), best)
+    for form, peer, what in (("save", best.who, "saved in the store"), ("saved", "Polars", "reading the saved set")):
+        theirs = contend(peer, with_peer, folder, peer, form, runs=2)
+        yield beside(f"{case}, {what}", ours(form, runs=2), theirs)
 
 
 def run(scale: float) -> Iterator[Figure]:
@@ -91,18 +91,18 @@ def run(scale: float) -> Iterator[Figure]:
             store = work.load(eb.Store.create(work.folder / "store"), shape.get("appends", 0))
             runs = 1 if shape["scale"] > 1 else 3
             peers = ["Polars"] if shape.keys() & {"late", "keys"} else ["Polars", "pandas"]
-            theirs = min((in_process(__name__, peer, folder, runs) for peer in peers), key=lambda one: one["seconds"])
-            yield beside(case, in_process(__name__, "embedbank", folder, runs), theirs)
+            results = [contend(peer, with_peer, folder, peer, runs=runs) for peer in peers]
+            yield beside(case, contend("embedbank", with_embedbank, folder, runs=runs), *results)
+            best = min(results, key=lambda result: result.seconds)
             if not options and "appends" not in shape:
-                yield command(case, work, theirs["who"])
+                yield commands(case, work, best.who)
+                yield from other_forms(case, work.folder, best)
             if shape == {"scale": 1}:
                 shutil.rmtree(store.files.cache)
+                cold = contend("embedbank", with_embedbank, folder, runs=1)
+                yield beside(f"{case}, first call after the cache is deleted", cold, best)
                 yield beside(
-                    f"{case}, first call after the cache is deleted",
-                    in_process(__name__, "embedbank", folder, 1),
-                    theirs,
+                    "The same, beside the peer's first call",
+                    cold,
+                    contend(best.who, with_peer, folder, best.who, runs=1),
                 )
-
-
-if __name__ == "__main__":
-    print(json.dumps(contend(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]))))

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 import pyarrow.parquet as pq
 
 import embedbank as eb
@@ -41,6 +42,24 @@ def skewed(rng: np.random.Generator, users: int, rows: int) -> np.ndarray:
 def distinct_seconds(rng: np.random.Generator, rows: int) -> np.ndarray:
     """Rising times within about a year, no two alike, so that no peer has a tie to break."""
     return np.cumsum(rng.integers(1, max(2, 2 * YEAR // rows), rows))
+
+
+def write_events(path: Path, rows: int, repeats: int = 1, *, time_format: str | None = None, numbers: int = 6) -> Path:
+    """A CSV file of events: an ID, a time, a category and numbers."""
+    rng = np.random.default_rng(0)
+    times = pa.array(np.sort(rng.integers(1_700_000_000, 1_710_000_000, rows)), pa.timestamp("s"))
+    columns = {
+        "user_id": rng.integers(0, 250_000, rows),
+        "time": pc.strftime(times, time_format) if time_format else times,
+        "plan": pa.array(["free", "basic", "pro"]).take(rng.integers(0, 3, rows)),
+        **{f"x{column}": rng.normal(size=rows).round(4) for column in range(numbers)},
+    }
+    pyarrow.csv.write_csv(pa.table(columns), path, pyarrow.csv.WriteOptions(quoting_style="none"))
+    if repeats > 1:
+        body = path.read_bytes().partition(b"\n")[2]
+        with path.open("ab") as file:
+            file.writelines([body] * (repeats - 1))
+    return path
 
 
 @dataclass(frozen=True)
