@@ -4,7 +4,7 @@ A store with one version of simulated 32-dimension vectors with integer keys; `g
 The plain equivalents hash every file and cache, copy and flush the files, or remove a copy of them. They keep no
 catalog and check nothing, so they have no target. Each step runs in a process of its own (best of 2; `gc`: 1), with the
 peak of resident memory that no file backs; commands are timed whole. Files are in the page cache, so a slow disk adds
-to the times. The suite `writing` times `publish`.
+to the times. The memory to publish is beside the vectors themselves; the suite `writing` times it.
 """
 
 import hashlib
@@ -19,7 +19,7 @@ import xxhash
 import embedbank as eb
 from benchmarks.bench_writing import vectors_of
 from benchmarks.contests import beside, command, contend, emptied
-from benchmarks.harness import Figure
+from benchmarks.harness import Figure, watch_heap
 from benchmarks.write_peers import flushed
 
 
@@ -29,6 +29,14 @@ def files_in(*folders: Path) -> list[Path]:
 
 def size_of(*folders: Path) -> int:
     return sum(path.stat().st_size for path in files_in(*folders))
+
+
+def publish(folder: str, entities: int) -> Callable[[], int]:
+    """Gives the peak of the heap, less what it held before."""
+    store, vectors, peak = eb.Store.create(Path(folder) / "store"), vectors_of(entities), watch_heap()
+    eb.Store.create(Path(folder) / "warm-up").publish("user", *vectors[:999].columns, key="user_id")
+    before = peak()
+    return lambda: store.publish("user", *vectors.columns, key="user_id") and peak() - before
 
 
 def verify(folder: str, ours: bool) -> Callable[[], int]:
@@ -70,16 +78,17 @@ def run(scale: float) -> Iterator[Figure]:
     for size in (5e3, 5e5, 5e6):
         with tempfile.TemporaryDirectory() as name:
             folder, entities = Path(name), max(1000, int(size * scale))
-            store = eb.Store.create(folder / "store")
-            store.publish("user", *vectors_of(entities).columns, key="user_id")
+            memory = contend("embedbank", publish, folder, entities, runs=1).fingerprint
+            store = eb.Store(folder / "store")
             parts = {"Stored file": store.files.folder, "Mapped cache": store.files.cache}
             for step, words in ((verify, []), (backup, [folder / "backup"])):
                 yield timed(step, folder, entities, runs=2)
                 words = ["embedbank", step.__name__, *words, "--store", store.root]
                 whole = command("embedbank", words, lambda: None, partial(emptied, folder / "backup"))
                 yield Figure(f"`embedbank {step.__name__}`, {entities:,} entities", whole.seconds, heap=whole.heap)
-            for what, part in parts.items() if size > 5e3 else ():
-                yield Figure(f"{what}, {entities:,} entities", size_of(part) / entities, unit="bytes each")
+            costs = {"Memory to publish": memory} | {what: size_of(part) for what, part in parts.items()}
+            for what, cost in costs.items() if size > 5e3 else ():
+                yield Figure(f"{what}, {entities:,} entities", cost / entities, unit="bytes each")
             for part in parts.values():
                 shutil.copytree(part, folder / "gone" / part.name)
             for path in files_in(folder / "gone"):

@@ -11,7 +11,18 @@ from embedbank.cli import data, feast, models, operations, project, serving, sha
 from embedbank.errors import EmbedbankError
 from embedbank.kernels import one_off
 
-QUICK = ("add-features", "add-events", "training-set", "snapshot", "publish", "lookup", "neighbours", "export")
+QUICK = (
+    "add-features",
+    "add-events",
+    "training-set",
+    "snapshot",
+    "saved",
+    "publish",
+    "lookup",
+    "neighbours",
+    "export",
+    "verify",
+)
 """Commands that make only a few calls to compiled loops."""
 
 app = typer.Typer(
@@ -42,14 +53,14 @@ def _start(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    words = sys.argv[1:] if arguments is None else arguments
+    if words[:1] == ["--store"]:  # It is an option of each command, but people also put it first.
+        words = [*words[2:], *words[:2]]
     if arguments is None:  # The process is ours. Looking for cycles among fresh imports is a fifth of a short run.
-        gc.set_threshold(100_000)
+        gc.set_threshold(1_000_000 if words and words[0] in QUICK else 100_000)
         atexit.register(gc.freeze)
-        arguments = sys.argv[1:]
-    if arguments[:1] == ["--store"]:  # It is an option of each command, but people also put it first.
-        arguments = [*arguments[2:], *arguments[:2]]
     try:
-        app(arguments, prog_name="embedbank")
+        app(words, prog_name="embedbank")
     except EmbedbankError as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(1)

@@ -13,6 +13,7 @@ from embedbank.embeddings.alignment import align
 from embedbank.embeddings.releases import Release, find_head, head, load_release
 from embedbank.embeddings.versions import Version, draft
 from embedbank.errors import ConflictError, InputError, PromotionRefused, check_choice
+from embedbank.kernels import ahead
 from embedbank.storage.repository import Repository
 from embedbank.tables.keys import as_keys, conform
 from embedbank.tables.times import instant, now
@@ -98,7 +99,7 @@ def commit(
                     store.check_promotion(current, candidate)
             except PromotionRefused as error:
                 refusal = str(error)
-            stored = stored or [version.stored(store.files) for version in drafts]
+            stored = stored or list(ahead(lambda version: version.stored(store.files), drafts))
             with store.catalog.write() as db:
                 if _verdict_holds(db, name, current):
                     added = record(

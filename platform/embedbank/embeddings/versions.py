@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 from embedbank.embeddings.lookup import Lookup, Matrix
 from embedbank.errors import InputError, NotFoundError
 from embedbank.storage.files import Files
-from embedbank.storage.mapped import made, mapped, put_table, read_parquet
+from embedbank.storage.mapped import made, mapped
 from embedbank.tables.buffers import flags, frozen, nullable, to_flags, to_numbers
 from embedbank.tables.key_index import KeyIndex, Positions
 from embedbank.tables.keys import as_keys, whole
+from embedbank.tables.parquet import put_table, read_parquet
 from embedbank.tables.revisions import STATIC
 from embedbank.tables.times import TIMESTAMP, format_instant, to_datetime
 

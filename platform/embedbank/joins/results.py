@@ -82,7 +82,7 @@ class TrainingSet:
         table = self.to_arrow()
         names = [name for name in self.features if name in self.coverage] if columns is None else columns
         check_columns(names, table.column_names, "the training set")
-        blocks = [_numbers(name, table[name]) for name in names]
+        blocks = [_as_matrix(name, table[name]) for name in names]
         return np.concatenate([np.empty((len(table), 0), np.float32), *blocks], axis=1)
 
     def to_parquet(self, path: str | os.PathLike[str]) -> None:
@@ -114,7 +114,7 @@ def _series(column: pa.ChunkedArray) -> Any:
     return series if pa.types.is_large_string(kind) else series.copy()  # Arrow's views are read-only.
 
 
-def _numbers(name: str, column: pa.ChunkedArray) -> NDArray[Any]:
+def _as_matrix(name: str, column: pa.ChunkedArray) -> NDArray[Any]:
     kind, types = column.type, pa.types
     if is_vector(kind):
         return to_matrix(column)

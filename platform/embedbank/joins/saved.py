@@ -10,9 +10,9 @@ from embedbank.catalog import schema
 from embedbank.catalog.records import check_name, log_event, next_number, not_found, record_uses, split_ref
 from embedbank.joins.plan import Plan
 from embedbank.joins.results import TrainingSet
-from embedbank.storage.mapped import read_parquet
 from embedbank.storage.repository import Repository
 from embedbank.tables.keys import whole
+from embedbank.tables.parquet import read_parquet
 from embedbank.tables.times import nanoseconds, now
 
 

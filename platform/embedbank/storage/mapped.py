@@ -1,6 +1,5 @@
 """Arrays and tables derived from a stored file, memory-mapped so that processes share one copy."""
 
-import base64
 import functools
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -39,44 +38,20 @@ def made(part: Any) -> Any:
     return part() if callable(part) else np.concatenate(part) if isinstance(part, list) else part
 
 
-def put_table(files: Files, table: pa.Table, caches: Mapping[str, Parts]) -> str:
-    """Store a table as Parquet and, on other threads meanwhile, the caches of that file by their variants."""
-    import pyarrow.parquet as pq
-
-    def put() -> str:
-        return files.put(lambda path: pq.write_table(table, path, **parquet_options(table)), ".parquet")
-
-    if table.nbytes < SMALL_BYTES:
-        return put()
+def put_with_caches(files: Files, write: Callable[[Path], object], suffix: str, caches: Mapping[str, Parts]) -> str:
+    """`files.put`, while other threads build the new file's caches, which are given by their variants."""
     with ThreadPoolExecutor(1 + len(caches)) as pool:
-        name = pool.submit(put)
-        saves = {variant: functools.partial(_save, parts) for variant, parts in caches.items()}
-        for cache in [pool.submit(files.build_cache, name.result, *save) for save in saves.items()]:
+        name = pool.submit(files.put, write, suffix)
+        builds = [
+            pool.submit(files.build_cache, name.result, variant, functools.partial(_save, parts))
+            for variant, parts in caches.items()
+        ]
+        for build in builds:
             with suppress(CatalogError):
-                cache.result()
-        return name.result()
-
-
-def read_parquet(path: Path, columns: list[str] | None = None) -> pa.Table:
-    """These columns of a file that embedbank wrote, each in one piece.
-
-    They get back the types that Parquet lacks, such as times in seconds.
-    """
-    import pyarrow.parquet as pq
-
-    with pq.ParquetFile(path, memory_map=True) as file:
-        table = file.read(columns)
-        written = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(file.metadata.metadata[b"ARROW:schema"])))
-    wanted = pa.schema(written if columns is None else map(written.field, columns))
-    table = table.select(wanted.names).replace_schema_metadata()
-    return (table if table.schema == wanted else table.cast(wanted)).combine_chunks()
-
-
-def parquet_options(table: pa.Table) -> dict[str, Any]:
-    """Dictionaries only for text: on numbers they take longer than they are worth."""
-    kinds = (pa.types.is_string, pa.types.is_large_string, pa.types.is_dictionary)
-    text = [field.name for field in table.schema if any(is_kind(field.type) for is_kind in kinds)]
-    return {"use_dictionary": text, "compression": "snappy"}
+                build.result()
+    if caches and isinstance(name.exception(), CatalogError):  # The caches may have taken the last of the disk.
+        return files.put(write, suffix)
+    return name.result()
 
 
 def _save(parts: Parts, folder: Path) -> None:

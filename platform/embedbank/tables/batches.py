@@ -8,15 +8,11 @@ import pyarrow.compute as pc
 import xxhash
 
 from embedbank.errors import ConflictError, InputError, check_columns
-from embedbank.tables.arrays import plain
+from embedbank.tables.arrays import is_list, plain
 from embedbank.tables.buffers import nullable, to_flags, to_numbers
 from embedbank.tables.definition import HIDDEN, Definition
 from embedbank.tables.keys import TEXT, as_keys, conform, whole
 from embedbank.tables.times import TIMESTAMP, as_timestamps, nanoseconds
-
-
-def is_list(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
 
 
 def _stored(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -158,20 +154,20 @@ class Digest:
         return xxhash.xxh3_128_hexdigest(repr(parts).encode())
 
     def _update(self, path: tuple[str, ...], values: pa.Array) -> None:
-        self._streams[*path, "nulls"].update(to_flags(values.is_null()))
+        self._streams[*path, "nulls"].update(to_flags(values.is_null()).data)
         values, kind = values.drop_null(), values.type
         stream = self._streams[*path, "values"]
         if not len(values):
             return
         if is_list(kind):
-            stream.update(to_numbers(pc.list_value_length(values).cast(pa.int64()), np.int64))
+            stream.update(to_numbers(pc.list_value_length(values).cast(pa.int64()), np.int64).data)
             self._update((*path, "items"), values.flatten())
         elif kind == TEXT:
             offsets = np.frombuffer(values.buffers()[1], np.int64, len(values) + 1, values.offset * 8)
             self._streams[*path, "sizes"].update(np.diff(offsets).data)
             stream.update(values.buffers()[2][offsets[0] : offsets[-1]])
         elif pa.types.is_boolean(kind):
-            stream.update(to_flags(values))
+            stream.update(to_flags(values).data)
         elif pa.types.is_primitive(kind):
             stream.update(values.buffers()[1].slice(values.offset * kind.byte_width, len(values) * kind.byte_width))
         else:

@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from embedbank.errors import InputError
 from embedbank.kernels import ahead
-from embedbank.storage.mapped import parquet_options
 from embedbank.tables.buffers import text_array
+from embedbank.tables.parquet import parquet_options
 from embedbank.tables.spelling import delimited_lines, json_lines
 
 SUFFIXES = (".parquet", ".csv", ".tsv", ".jsonl")

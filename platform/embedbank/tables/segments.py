@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 
 from embedbank.kernels import in_parallel, kernel_sized_by
 from embedbank.storage.files import Files
-from embedbank.storage.mapped import Parts, mapped, put_table, read_parquet
+from embedbank.storage.mapped import Parts, mapped
 from embedbank.tables.buffers import frozen, nullable, to_numbers
 from embedbank.tables.definition import ROW, Definition
 from embedbank.tables.key_index import KeyIndex, Positions
 from embedbank.tables.keys import as_keys, whole
+from embedbank.tables.parquet import put_table, read_parquet
 from embedbank.tables.sorting import Indices, group, sort_runs
 from embedbank.tables.times import nanoseconds
 

@@ -88,7 +88,7 @@ class Column:
             self.settled &= self._rows == 0 or len(self.candidates) == 1
             del self.candidates[:-1]
             self._strays = None
-        refused = []
+        refused: list[Candidate] = []
         while result is None:
             if not self.candidates:
                 self._refuse(refused, bare, place)

@@ -1,0 +1,40 @@
+"""Parquet as embedbank writes it."""
+
+import base64
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from embedbank.storage.files import Files
+from embedbank.storage.mapped import SMALL_BYTES, Parts, put_with_caches
+from embedbank.tables.arrays import is_text
+
+
+def parquet_options(table: pa.Table) -> dict[str, Any]:
+    """Dictionaries only for text: on numbers they take longer than they are worth."""
+    text = [field.name for field in table.schema if is_text(field.type) or pa.types.is_dictionary(field.type)]
+    return {"use_dictionary": text, "compression": "snappy"}
+
+
+def put_table(files: Files, table: pa.Table, caches: Mapping[str, Parts]) -> str:
+    """Store a table, with the caches of its file by their variants, and return the file's name."""
+    import pyarrow.parquet as pq
+
+    def write(path: Path) -> None:
+        pq.write_table(table, path, **parquet_options(table))
+
+    return put_with_caches(files, write, ".parquet", caches if table.nbytes >= SMALL_BYTES else {})
+
+
+def read_parquet(path: Path, columns: list[str] | None = None) -> pa.Table:
+    """These columns, each in one piece, and in its own type even if Parquet lacks that, as it does times in seconds."""
+    import pyarrow.parquet as pq
+
+    with pq.ParquetFile(path, memory_map=True) as file:
+        table = file.read(columns)
+        written = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(file.metadata.metadata[b"ARROW:schema"])))
+    wanted = pa.schema(written if columns is None else map(written.field, columns))
+    table = table.select(wanted.names).replace_schema_metadata()
+    return (table if table.schema == wanted else table.cast(wanted)).combine_chunks()
