@@ -175,7 +175,8 @@ class RemoteEmbedding:
             sent = orjson.loads(part.schema.metadata[b"embedbank"])["queries"]
             parts.append(part if field == "keys" else part.set_column(0, "query", [part["query"].to_numpy() + done]))
             done += sent
-        return to_frame(pa.concat_tables(parts))
+        rows = pa.concat_tables(parts)
+        return to_frame(dict(zip(rows.column_names, rows.columns, strict=True)))
 
 
 class RemoteModel:

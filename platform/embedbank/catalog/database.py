@@ -5,7 +5,7 @@ import threading
 import uuid
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -77,8 +77,7 @@ class Catalog:
         except sa.exc.DBAPIError as error:
             if isinstance(error, sa.exc.IntegrityError | sa.exc.ProgrammingError):
                 raise
-            cause = str(error.orig).partition("\n")[0]
-            raise CatalogError(f"The catalog at {self.engine.url} cannot be used: {cause}") from error
+            raise self._unusable(error.orig) from error
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
@@ -89,8 +88,12 @@ class Catalog:
 
     def generation(self) -> int:
         """A number that grows with every write, so that a reader can tell when to look again."""
-        with self.read() as db:
-            return db.exec_driver_sql("SELECT generation FROM meta").scalar_one()
+        try:  # Every online read asks, and the driver's own connection answers in a third of the time.
+            with closing(self.engine.raw_connection()) as db:
+                (cursor := db.cursor()).execute("SELECT generation FROM meta")
+                return cursor.fetchall()[0][0]
+        except self.engine.dialect.loaded_dbapi.Error as error:
+            raise self._unusable(error) from error
 
     def open(self, root: Path) -> sa.Row[Any]:
         """Create or migrate the catalog if it needs that, and return its `meta` row."""
@@ -104,6 +107,10 @@ class Catalog:
                 "Upgrade embedbank to open it."
             )
         return row
+
+    def _unusable(self, error: BaseException | None) -> CatalogError:
+        cause = str(error).partition("\n")[0]
+        return CatalogError(f"The catalog at {self.engine.url} cannot be used: {cause}")
 
     @contextmanager
     def _transaction(self) -> Iterator[sa.Connection]:

@@ -1,5 +1,6 @@
 """A release: the versions of one space, in order of `as_of`. An embedding's name points to one."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +17,7 @@ from embedbank.errors import NotFoundError
 from embedbank.storage.repository import Repository
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Release:
     """One without an `id` exists only in memory. A `pinned` one stands for a single version asked for by number."""
 
@@ -25,6 +26,10 @@ class Release:
     versions: Sequence[Version]
     id: int | None = None
     pinned: bool = False
+
+    def __repr__(self) -> str:
+        versions = f"{len(self.versions)} versions up to {self.newest.ref}" if self.versions[1:] else self.newest.ref
+        return f"<Release {self.name}: {versions}, by {self.key}, {self.dim} dimensions>"
 
     @property
     def newest(self) -> Version:
@@ -39,16 +44,16 @@ class Release:
         return tuple(version.number for version in self.versions)
 
     @cached_property
-    def _as_of(self) -> NDArray[np.int64]:
-        return np.array([version.as_of_ns for version in self.versions], np.int64)
+    def _as_of(self) -> list[int]:
+        return [version.as_of_ns for version in self.versions]
 
     def visible(self, times: Any) -> NDArray[np.int32]:
         """The position of the newest version that each time may see, or -1 before the first."""
-        return (self._as_of.searchsorted(times, side="right") - 1).astype(np.int32)
+        return np.subtract(np.array(self._as_of).searchsorted(times, side="right"), 1, dtype=np.int32)
 
     def at(self, time: int) -> Version | None:
-        position = int(self.visible(time))
-        return self.versions[position] if position >= 0 else None
+        count = bisect_right(self._as_of, time)
+        return self.versions[count - 1] if count else None
 
 
 def version_from_row(store: Repository, row: sa.Row[Any], *, promoted: bool) -> Version:

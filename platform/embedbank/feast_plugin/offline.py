@@ -13,7 +13,8 @@ from feast.infra.offline_stores.offline_utils import infer_event_timestamp_from_
 
 from embedbank.errors import InputError, check_columns
 from embedbank.feast_plugin.pushing import append
-from embedbank.feast_plugin.reading import can_join, key_columns, keys_for, open_view, store_of
+from embedbank.feast_plugin.reading import can_join, key_columns_of, open_view, store_of
+from embedbank.joins.views import keys_for
 from embedbank.tables.reading import read
 from embedbank.tables.times import nanoseconds, to_datetime
 
@@ -49,11 +50,11 @@ class EmbedbankOfflineStore(DuckDBOfflineStore):
         taken = set(rows.column_names)
 
         def join(view: FeatureView, outputs: dict[str, str]) -> Callable[[], dict[str, pa.Array]]:
-            check_columns(key_columns(view).values(), rows.column_names, "entity_df")
+            check_columns(key_columns_of(view).values(), rows.column_names, "entity_df")
             if not can_join(view):
                 return lambda: _stock_join(config, view, outputs, rows, time, registry, filter_by_created_timestamp)
             source = open_view(store, view, known_when_created=filter_by_created_timestamp)
-            keys = keys_for(view, rows, len(rows))
+            keys = keys_for(key_columns_of(view), rows, len(rows))
             return lambda: {outputs[name]: data for name, data in source.read([*outputs], keys, times).features.items()}
 
         for view in feature_views:
@@ -91,7 +92,7 @@ def _stock_join(
     filter_by_created_timestamp: bool,
 ) -> dict[str, pa.Array]:
     """Join a view that only Feast can read, such as one over S3 or Delta, and put its rows back in order."""
-    keys = rows.select(list(key_columns(view).values()))
+    keys = rows.select(list(key_columns_of(view).values()))
     asked = keys.to_pandas().assign(event_timestamp=rows[time].to_pandas(), _eb_position=range(len(rows)))
     refs = [f"{view.projection.name_to_use()}:{name}" for name in outputs]
     job = DuckDBOfflineStore.get_historical_features(

@@ -1,6 +1,6 @@
 """`get_online_features` as the offline join at now, so that nothing has to be materialized."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable
 from datetime import datetime
 from typing import Any
 
@@ -14,10 +14,12 @@ from feast.repo_config import FeastConfigBaseModel
 from feast.type_map import feast_value_type_to_python_type
 
 from embedbank.errors import InputError
-from embedbank.feast_plugin.reading import key_columns, keys_for, open_view, own_ref, store_of
+from embedbank.feast_plugin.reading import key_columns_of, open_view, own_ref, store_of
 from embedbank.feast_plugin.response import Column, ColumnarResponse
 from embedbank.feast_registry import values
-from embedbank.joins.views import EmbeddingView, Found, TableView
+from embedbank.joins.current import until_next_write
+from embedbank.joins.views import Found, keys_for
+from embedbank.store import Store
 from embedbank.tables.keys import INTEGER, TEXT, as_keys, conform
 from embedbank.tables.times import now, to_datetime
 
@@ -30,12 +32,51 @@ Grouped = list[tuple[FeatureView, list[str]]]
 """How Feast hands over a request: each view, with the features asked of it."""
 
 
+class _Part:
+    """What a request asks of one view. The store's own views, unlike a user's, have a `ref`."""
+
+    def __init__(self, view: FeatureView, features: list[str]) -> None:
+        self.view, self.features = view, features
+        self.ref, self.keys = own_ref(view), key_columns_of(view)
+
+    def read(self, store: Store, kept: dict[Hashable, Any], keys: dict[str, pa.Array], time: int) -> Found:
+        """A user's view is checked against its files each time."""
+        if (source := kept.get(key := (_Part, self.view.name))) is None:
+            source = open_view(store, self.view, known_when_created=False)
+            if self.ref is not None:
+                kept[key] = source
+        return source.latest(self.features, keys, time)
+
+    def columns(self, result: Found, prefix: str = "") -> list[Column]:
+        columns = {name: Column(prefix + name, data, result) for name, data in result.features.items()}
+        for feature in self.view.features if self.ref is None else ():
+            column, declared = columns.get(feature.name), feature.dtype.to_value_type()
+            if column and declared.value != values.feast_type(column.data.type):
+                column.to = declared
+        return list(columns.values())
+
+
+class _Shape:
+    """A request without its keys' values."""
+
+    def __init__(self, grouped: Grouped, types: dict[str, Any]) -> None:
+        self.grouped, self.types = grouped, types
+        self.parts = [_Part(view, features) for view, features in grouped]
+        self.keys = {column for part in self.parts for column in part.keys.values()}
+
+    def read(self, store: Store, keys: dict[str, pa.Array], full_names: bool) -> list[Column]:
+        kept, time, count, columns = until_next_write(store), now(), len(next(iter(keys.values()), ())), []
+        for part in self.parts:
+            found = part.read(store, kept, keys_for(part.keys, keys, count), time)
+            columns += part.columns(found, f"{part.view.projection.name_to_use()}__" if full_names else "")
+        return columns
+
+
 class EmbedbankOnlineStore(OnlineStore):
     """Keeps no data. A row past its TTL is not found, where Feast's own stores return it marked as too old."""
 
     def __init__(self) -> None:
-        self._opened: tuple[int, dict[str, TableView | EmbeddingView]] = (-1, {})
-        self._shapes: dict[int, tuple[Grouped, set[str], dict[str, Any]]] = {}
+        self._shapes: dict[int, _Shape] = {}
 
     def get_online_features(
         self,
@@ -53,23 +94,21 @@ class EmbedbankOnlineStore(OnlineStore):
             registry.refresh(project)
             context = utils._get_cached_request_context(registry, project, features, full_feature_names)
         _, on_demand, _, key_types, _, grouped, *_ = context
-        wanted, types = self._shape(grouped)
-        keys = None if on_demand or include_feature_view_version_metadata else _plain_keys(entity_rows, wanted)
+        shape = self._shape(grouped)
+        keys = None if on_demand or include_feature_view_version_metadata else _plain_keys(entity_rows, shape.keys)
         if not keys:
             options = (full_feature_names, include_feature_view_version_metadata)
             return super().get_online_features(config, features, entity_rows, registry, project, *options)
         columns = [Column(name, _echoed(column, key_types[name].value)) for name, column in keys.items()]
-        columns += self._columns(config, grouped, keys, full_feature_names)
-        return ColumnarResponse(columns, types)
+        return ColumnarResponse(columns + shape.read(store_of(config), keys, full_feature_names), shape.types)
 
-    def _shape(self, grouped: Grouped) -> tuple[set[str], dict[str, Any]]:
-        """A request's key columns and feature types. Feast hands over the same list until its registry changes."""
+    def _shape(self, grouped: Grouped) -> _Shape:
+        """Feast hands over the same list until its registry changes. A shape holds its list, so the id stays its."""
         if (shape := self._shapes.get(id(grouped))) is None:
             if len(self._shapes) > 256:
                 self._shapes.clear()
-            wanted = {column for view, _ in grouped for column in key_columns(view).values()}
-            shape = self._shapes[id(grouped)] = grouped, wanted, self._build_feature_types(grouped)
-        return shape[1:]
+            shape = self._shapes[id(grouped)] = _Shape(grouped, self._build_feature_types(grouped))
+        return shape
 
     def _read_features_per_fv(
         self,
@@ -82,9 +121,9 @@ class EmbedbankOnlineStore(OnlineStore):
         include_feature_view_version_metadata: bool,
     ) -> None:
         keys = {name: _from_values(column, name) for name, column in join_key_values.items()}
-        if absent := {column for view, _ in grouped_refs for column in key_columns(view).values()} - keys.keys():
+        if absent := (shape := self._shape(grouped_refs)).keys - keys.keys():
             raise KeyError(f"Missing join key values for keys: {sorted(absent)}.")  # As Feast's own stores do.
-        for column in self._columns(config, grouped_refs, keys, full_feature_names):
+        for column in shape.read(store_of(config), keys, full_feature_names):
             column.add_to(online_features_response)
         for view, _ in grouped_refs if include_feature_view_version_metadata else ():
             name, version = view.projection.name_alias or view.name, view.current_version_number or 0
@@ -100,9 +139,9 @@ class EmbedbankOnlineStore(OnlineStore):
         rows = [dict(zip(key.join_keys, key.entity_values, strict=True)) for key in entity_keys]
         keys = {key.name: _from_values([row[key.name] for row in rows], key.name) for key in table.entity_columns}
         names = requested_features or [feature.name for feature in table.features]
-        (view,) = self._views(config, [table])
-        result = view.latest(names, keys, now())
-        encoded = zip(*(column.encoded().to_pylist() for column in _columns_of(table, result)), strict=True)
+        store, part = store_of(config), _Part(table, names)
+        result = part.read(store, until_next_write(store), keys, now())
+        encoded = zip(*(column.encoded().to_pylist() for column in part.columns(result)), strict=True)
         return [
             (to_datetime(time), dict(zip(names, map(Value.FromString, row), strict=True))) if found else (None, None)
             for found, time, row in zip(result.found, result.times(), encoded, strict=True)
@@ -119,39 +158,6 @@ class EmbedbankOnlineStore(OnlineStore):
 
     def teardown(self, *arguments: Any, **options: Any) -> None:
         """The store's data is not Feast's to remove."""
-
-    def _columns(
-        self,
-        config: RepoConfig,
-        grouped: Grouped,
-        keys: dict[str, pa.Array],
-        full_names: bool,
-    ) -> Iterator[Column]:
-        time, count = now(), len(next(iter(keys.values()), ()))
-        for (view, names), opened in zip(grouped, self._views(config, [view for view, _ in grouped]), strict=True):
-            result = opened.latest(names, keys_for(view, keys, count), time)
-            prefix = f"{view.projection.name_to_use()}__" if full_names else ""
-            yield from _columns_of(view, result, prefix)
-
-    def _views(self, config: RepoConfig, views: list[FeatureView]) -> list[TableView | EmbeddingView]:
-        """The store's own views stay open until the next write. A user's is checked against its files each time."""
-        store = store_of(config)
-        generation, opened = self._opened
-        if (current := store.catalog.generation()) != generation:
-            self._opened = current, (opened := {})
-        for view in views:
-            if view.name not in opened and own_ref(view) is not None:
-                opened[view.name] = open_view(store, view, known_when_created=False)
-        return [opened.get(view.name) or open_view(store, view, known_when_created=False) for view in views]
-
-
-def _columns_of(view: FeatureView, result: Found, prefix: str = "") -> list[Column]:
-    columns = {name: Column(prefix + name, data, result) for name, data in result.features.items()}
-    for feature in view.features if own_ref(view) is None else ():
-        column, declared = columns.get(feature.name), feature.dtype.to_value_type()
-        if column and declared.value != values.feast_type(column.data.type):
-            column.to = declared
-    return list(columns.values())
 
 
 def _plain_keys(entity_rows: Any, wanted: set[str]) -> dict[str, pa.Array] | None:

@@ -1,17 +1,15 @@
 """From Feast's objects to the store's own."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
 from feast import FeatureView, RepoConfig
 
 from embedbank.embeddings.releases import open_release
 from embedbank.errors import InputError
 from embedbank.feast_registry import foreign, settings, views
 from embedbank.feast_registry.messages import message
-from embedbank.joins.views import EmbeddingView, TableView
+from embedbank.joins.views import EmbeddingView, TableView, key_columns
 from embedbank.store import Store
 from embedbank.tables.revisions import open_table
 
@@ -41,16 +39,8 @@ def can_join(view: FeatureView) -> bool:
     return isinstance(view, FeatureView) and (own_ref(view) is not None or foreign.obstacle(spec_of(view)) is None)
 
 
-def key_columns(view: FeatureView) -> dict[str, str]:
-    """For each of a view's keys, the column of the request that holds it."""
-    names = [column.name for column in view.entity_columns if column.name != foreign.NO_ENTITY]
-    return {name: view.projection.join_key_map.get(name, name) for name in names}
-
-
-def keys_for(view: FeatureView, columns: Mapping[str, Any], count: int) -> dict[str, Any]:
-    """A request's key columns under the view's names for them."""
-    keys = {name: columns[column] for name, column in key_columns(view).items()}
-    return keys or {foreign.NO_ENTITY: pa.repeat("", count)}
+def key_columns_of(view: FeatureView) -> dict[str, str]:
+    return key_columns((column.name for column in view.entity_columns), view.projection.join_key_map)
 
 
 def open_view(store: Store, view: FeatureView, *, known_when_created: bool) -> TableView | EmbeddingView:
@@ -62,7 +52,7 @@ def open_view(store: Store, view: FeatureView, *, known_when_created: bool) -> T
         return TableView(table, table.definition.keys)
     if view.tags[views.KIND_TAG] == "embedding":
         return EmbeddingView(open_release(store, ref))
-    table, by = open_table(store, ref), tuple(key_columns(view))
+    table, by = open_table(store, ref), tuple(key_columns_of(view))
     if table.definition.kind == "features" and by != table.definition.keys:
         raise InputError(f"Table {ref!r} has other keys now. Call refresh_registry(), and give its new keys.")
     return TableView(table, by)

@@ -1,8 +1,10 @@
 """The as-of join: find each label's row number first, then gather each column once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
@@ -18,15 +20,18 @@ from embedbank.tables.revisions import STATIC, Table
 from embedbank.tables.segments import Runs, Segment
 from embedbank.tables.sorting import Indices, group
 
+_UNCHECKED = pc.TakeOptions(boundscheck=False)
 _LANES = 64
+_FEW_ROWS = 1000
 _PIECE_ROWS = 1 << 17
 """Segments are compared for this many labels at a time, whose arrays stay in the processor's cache."""
+_structs: WeakKeyDictionary[Segment, Callable[..., pa.StructArray]] = WeakKeyDictionary()
 
 
 def _take(values: pa.Array, rows: pa.Array) -> pa.Array:
     """Arrow's take is five times slower when it meets nulls, so numbers and their validity are taken apart."""
     if not (values.null_count and len(rows) >= PARALLEL_ROWS and pa.types.is_primitive(values.type)):
-        return pc.take(values, rows, boundscheck=False)
+        return pc.call_function("take", [values, rows], _UNCHECKED)
     bare = pa.Array.from_buffers(values.type, len(values), [None, values.buffers()[1]], offset=values.offset)
     return _masked(_take(bare, rows), pc.invert(_take(values.is_valid(), rows)))
 
@@ -37,7 +42,18 @@ def _masked(values: pa.Array, null: pa.Array) -> pa.Array:
     return pa.StructArray.from_arrays([values], ["values"], mask=null).flatten()[0]
 
 
-@dataclass(frozen=True)
+def _side_by_side(segment: Segment, names: tuple[str, ...]) -> pa.StructArray:
+    """Some of a segment's columns as one array, without a copy."""
+
+    def make(names: tuple[str, ...], table: pa.Table) -> pa.StructArray:
+        return pa.StructArray.from_arrays([whole(table[name]) for name in names], names)
+
+    if (structs := _structs.get(segment)) is None:
+        structs = _structs[segment] = lru_cache(64)(partial(make, table=segment.columns))
+    return structs(names)
+
+
+@dataclass(slots=True)
 class Picked:
     """Rows of a table: some of each segment, then `order` over all of them together, then blanked where `null`."""
 
@@ -46,15 +62,27 @@ class Picked:
     null: pa.Array | None = None
 
     def column(self, name: str) -> pa.Array:
+        return self._gather(lambda segment: whole(segment.columns[name]))
+
+    def columns(self, names: Sequence[str]) -> list[pa.Array]:
+        """Many rows are gathered a column at a time on all cores, and a few rows of all columns in one go."""
+        rows = sum(len(taken) for _, taken in self.parts)
+        if rows <= _FEW_ROWS and len(names) > 1:
+            return self._gather(lambda segment: _side_by_side(segment, tuple(names))).flatten()
+        for segment, _ in self.parts:
+            _ = segment.columns  # Mapped once, before the threads start.
+        return in_parallel(self.column, names, rows=rows)
+
+    def _gather(self, source: Callable[[Segment], pa.Array]) -> pa.Array:
         if self.null is not None and not self.null.false_count:
-            return pa.nulls(len(self.null), self.parts[0][0].columns[name].type)
-        taken = [_take(whole(segment.columns[name]), rows) for segment, rows in self.parts]
+            return pa.nulls(len(self.null), source(self.parts[0][0]).type)
+        taken = [_take(source(segment), rows) for segment, rows in self.parts]
         values = taken[0] if len(taken) == 1 else pa.concat_arrays(taken)
         values = values if self.order is None else _take(values, self.order)
         return values if self.null is None else _masked(values, self.null)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Match:
     """The row that each label gets, and whether it has one that is still alive, or one past its TTL."""
 
@@ -89,14 +117,15 @@ def _search(runs: Any, asked: Any, starts: Any, usable_from: Any, out: Any) -> N
 
 
 def _positions(runs: Runs, keys: list[pa.Array], times: NDArray[np.int64]) -> Indices:
-    positions = np.full(len(times), -1)
+    """For runs that hold any rows."""
+    positions = np.empty(len(times), np.int64)
 
     def search(rows: slice) -> None:
-        found = runs.find([column[rows] for column in keys], len(times[rows]))
-        _search(found, frozen(times[rows]), runs.starts, runs.usable_from, positions[rows])
+        asked = frozen(times[rows])
+        found = runs.find(keys if len(asked) == len(times) else [column[rows] for column in keys], len(asked))
+        _search(found, asked, runs.starts, runs.usable_from, positions[rows])
 
-    if runs.starts[-1]:
-        in_parallel(search, slices(len(times)))
+    in_parallel(search, slices(len(times)))
     return positions
 
 
@@ -112,16 +141,15 @@ def match(table: Table, by: tuple[str, ...], keys: list[pa.Array], times: NDArra
         times = np.zeros(len(times), np.int64)
     if len(all_runs) == 1 and (runs := all_runs[0]).starts[-1]:
         positions = _positions(runs, keys, times)
-        winner, rows = (positions >= 0).astype(np.int32) - 1, runs.rows(positions)
+        winner, rows, matched = None, runs.rows(positions), positions >= 0
         newest = times if ttl is None else runs.times.take(positions)
     else:
         pieces = [slice(start, start + _PIECE_ROWS) for start in range(0, max(len(times), 1), _PIECE_ROWS)]
         best = in_parallel(lambda piece: _best_of(all_runs, [column[piece] for column in keys], times[piece]), pieces)
         winner, rows, newest = map(np.concatenate, zip(*best, strict=True))
-    found = matched = winner >= 0
-    if ttl is not None:
-        found = matched & (newest >= earlier_by(times, ttl))
-    expired = int(np.count_nonzero(matched) - np.count_nonzero(found))
+        matched = winner >= 0
+    found = matched if ttl is None else matched & (newest >= earlier_by(times, ttl))
+    expired = 0 if ttl is None else int(np.count_nonzero(matched) - np.count_nonzero(found))
     return Match(_pick(table.segments, winner, rows, found), found, expired)
 
 
@@ -151,11 +179,11 @@ def _best_of(all_runs: list[Runs], keys: list[pa.Array], times: Indices) -> tupl
     return winner, rows, newest
 
 
-def _pick(segments: Sequence[Segment], winner: NDArray[np.int32], rows: Indices, found: NDArray[np.bool_]) -> Picked:
+def _pick(segments: Sequence[Segment], winner: Any, rows: Indices, found: NDArray[np.bool_]) -> Picked:
     """Labels that found nothing take the first row, and are blanked afterwards."""
-    null = None if found.all() else flags(~found)
+    null = None if np.count_nonzero(found) == len(found) else flags(~found)
     if len(segments) == 1:
-        return Picked([(segments[0], nullable(rows * found))], null=null)
+        return Picked([(segments[0], nullable(rows if null is None else rows * found))], null=null)
     order, starts = group(winner, len(segments))
     place = np.empty_like(order)
     place[order] = np.arange(len(order))
@@ -169,9 +197,7 @@ def join_columns(features: Sequence[Columns], request: Request, answer: Answer) 
     first: Any = features[0]
     matched = match(first.table, first.by, request.keys(first.key), request.times)
     wanted = [(feature.prefix + column, column) for feature in features for column in feature.columns or ()]
-    for segment, _ in matched.picked.parts:
-        _ = segment.columns  # Mapped once, before the threads start.
-    values = in_parallel(matched.picked.column, [column for _, column in wanted], rows=len(request))
+    values = matched.picked.columns([column for _, column in wanted])
     found = int(np.count_nonzero(matched.found))
     for (name, _), column in zip(wanted, values, strict=True):
         answer.add(name, column, found=found, expired=matched.expired)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,24 +15,38 @@ from embedbank.embeddings.releases import Release, head, load_release
 from embedbank.errors import InputError, check_columns
 from embedbank.joins.asof import join_columns
 from embedbank.joins.calendar import join_calendar
+from embedbank.joins.current import until_next_write
 from embedbank.joins.features import KINDS, Calendar, Columns, Feature, History, Pool, Vectors, Window
 from embedbank.joins.pooling import join_history, join_pool
 from embedbank.joins.request import Answer, Request, check_leakage
 from embedbank.joins.resolving import Nanoseconds, Resolver
 from embedbank.joins.results import TrainingSet
 from embedbank.joins.vectors import join_vectors
-from embedbank.joins.windows import join_windows
+from embedbank.joins.windows import Windows
 from embedbank.storage.repository import Repository
 from embedbank.tables.adding import names
 from embedbank.tables.revisions import STATIC, Table, open_table
 
-_TOGETHER: dict[type, Callable[..., None]] = {Columns: join_columns, Window: join_windows}
+Step = Callable[[Request, Answer], None]
 _ALONE: dict[type, Callable[..., None]] = {
     Vectors: join_vectors,
     History: join_history,
     Pool: join_pool,
     Calendar: join_calendar,
 }
+
+
+def _step(features: list[Any]) -> Step:
+    kind = type(features[0])
+    if kind is Window:
+        return Windows(features)
+    return partial(join_columns, features) if kind is Columns else partial(_ALONE[kind], features[0])
+
+
+def _is_plain(feature: Any) -> bool:
+    if isinstance(feature, Feature):
+        return all(value is None or isinstance(value, str | bool) for value in vars(feature).values())
+    return isinstance(feature, str)
 
 
 def outputs(feature: Feature) -> list[str]:
@@ -57,13 +71,20 @@ class Plan:
         keys: Mapping[str, str] | None = None,
         full_names: bool = False,
     ) -> "Plan":
+        """Where the features are plain values, asking again before the next write gives the same plan."""
+        asked, kept = (None,) if features is None else names(features), until_next_write(store)
+        key = (cls, asked, repr(keys), full_names) if all(map(_is_plain, asked)) else None
+        if key in kept:
+            return kept[key]
         resolver = Resolver(store, keys, full_names)
-        plan = cls([resolver.resolve(one) for one in ([None] if features is None else names(features))])
+        plan = cls([resolver.resolve(one) for one in asked])
         if repeated := [name for name, count in Counter(plan.outputs).items() if count > 1]:
             raise InputError(
                 f"Two features would be named {repeated[0]!r}. Ask for it once, pass full_names=True to put the "
                 "table's name before each column, or give the feature a name= or prefix=."
             )
+        if key and plan.in_catalog:
+            kept[key] = plan
         return plan
 
     @cached_property
@@ -92,6 +113,11 @@ class Plan:
     def releases(self) -> list[Release]:
         sources = (getattr(feature, "embedding", None) for feature in self.features)
         return list(dict.fromkeys(source for source in sources if isinstance(source, Release)))
+
+    @property
+    def in_catalog(self) -> bool:
+        """Whether only a write can change its tables. A view declared to Feast changes with its files."""
+        return all(table.revision for table in self.tables)
 
     @property
     def timed(self) -> bool:
@@ -128,16 +154,19 @@ class Plan:
         )
 
     @cached_property
-    def _steps(self) -> list[tuple[Callable[..., None], Any]]:
+    def _steps(self) -> list[Step]:
         """Features in the order asked, with those that can share their work in one step."""
-        steps: dict[Any, tuple[Callable[..., None], Any]] = {}
-        for feature in self.features:
-            if (kind := type(feature)) in _TOGETHER:
-                shared = (kind, feature.table, feature.by, feature.key)
-                steps.setdefault(shared, (_TOGETHER[kind], []))[1].append(feature)
-            else:
-                steps[len(steps)] = (_ALONE[kind], feature)
-        return list(steps.values())
+        groups: dict[Any, list[Any]] = {}
+        for at, one in enumerate(self.features):
+            shared = (type(one), one.table, one.by, one.key) if isinstance(one, Columns | Window) else at
+            groups.setdefault(shared, []).append(one)
+        return [_step(group) for group in groups.values()]
+
+    @cached_property
+    def _guarded(self) -> list[Release]:
+        """The releases that must not meet rows from before their time."""
+        sources = (one.embedding for one in self.features if not getattr(one, "allow_leakage", True))
+        return list(dict.fromkeys(source for source in sources if isinstance(source, Release)))
 
     def run(self, rows: pa.Table, times: NDArray[np.int64]) -> TrainingSet:
         """The features of these rows, each asked at its time."""
@@ -147,11 +176,11 @@ class Plan:
                 f"The rows have a column {min(clashes)!r}, and so has a requested feature. Rename or drop the column, "
                 "pass full_names=True, or give the feature a name= or prefix=."
             )
+        for release in self._guarded:
+            check_leakage(release, times)
         request, answer = Request(rows, times), Answer()
-        for join, feature in self._steps:
-            if isinstance(getattr(feature, "embedding", None), Release) and not feature.allow_leakage:
-                check_leakage(feature.embedding, times)
-            join(feature, request, answer)
+        for step in self._steps:
+            step(request, answer)
         return TrainingSet(rows, {name: answer.columns[name] for name in self.outputs}, answer.coverage)
 
     def to_json(self) -> dict[str, Any]:

@@ -1,12 +1,12 @@
 """Pooling an embedding over an entity's earlier events, or over a list of IDs."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from embedbank.embeddings.lookup import FOUND, MISSING, Matrix
 from embedbank.embeddings.releases import Release
@@ -16,13 +16,12 @@ from embedbank.joins import sweeps
 from embedbank.joins.asof import match
 from embedbank.joins.features import Columns, History, Pool
 from embedbank.joins.request import Answer, Request, by_version
-from embedbank.joins.timeline import Asked, Events, Timeline
-from embedbank.joins.windows import as_floats, sweep_arguments
-from embedbank.tables.batches import is_list
+from embedbank.joins.series import as_floats
+from embedbank.joins.timeline import Asked, Events, Sweep, Timeline
+from embedbank.tables.arrays import is_list
 from embedbank.tables.buffers import frozen, nullable
 from embedbank.tables.key_index import Positions
 from embedbank.tables.keys import as_keys, whole
-from embedbank.tables.sorting import Indices
 
 
 class _Pools:
@@ -32,17 +31,17 @@ class _Pools:
         self._feature = feature
         self._vectors, self._filled = np.empty((count, dim), np.float32), np.zeros(count, np.bool_)
 
-    def fill(self, rows: Indices, events: Events, positions: Positions, matrix: Matrix, weights: Any = None) -> None:
+    def fill(self, asked: Asked, events: Events, positions: Positions, matrix: Matrix, weights: Any = None) -> None:
         """Pool `matrix[positions]` over the events of these label rows, skipping negative positions."""
         over, half_life = getattr(self._feature, "over", None), getattr(self._feature, "half_life", None)
         weights = np.ones(len(positions)) if weights is None else weights
         if len(usable := np.flatnonzero(positions >= 0)) < len(positions):
             events, positions, weights = events.only(usable), positions.take(usable), weights.take(usable)
-        own_rows, *bounds = sweep_arguments(events, over)
         rate, mean = math.log(2) / half_life if half_life else 0.0, self._feature.agg == "mean"
-        inputs = (events.asked.times, events.times, frozen(weights), positions, frozen(matrix), rate, mean)
+        inputs = (asked.times, events.times, frozen(weights), positions, frozen(matrix), rate, mean)
         outputs = (np.zeros(len(positions), np.int8), self._filled, self._vectors)
-        events.sweep(sweeps.pool, rows.take(own_rows), *bounds, *inputs, *outputs)
+        sweep = Sweep(asked, events)
+        sweep.run(sweeps.pool, asked.rows, *sweep.windows(over), *inputs, *outputs)
 
     def add_to(self, answer: Answer) -> None:
         self._vectors[~self._filled] = np.nan
@@ -66,7 +65,8 @@ def join_history(feature: Any, request: Request, answer: Answer) -> None:
         if versioned and version is None:
             continue
         own_keys = keys if len(rows) == len(request) else [column.take(nullable(rows)) for column in keys]
-        timeline = Timeline(feature.table, feature.by, own_keys, request.times.take(rows), feature.over)
+        asked = Asked.sort(own_keys, request.times.take(rows))
+        timeline = Timeline(feature.table, feature.by, asked.keys, *asked.spans(feature.over))
         events = timeline.matching(feature.where, feature.weight)
         if version is not None:
             events, ids = _exploded(events, timeline.column(feature.column, events), feature.column)
@@ -78,7 +78,7 @@ def join_history(feature: Any, request: Request, answer: Answer) -> None:
             raise InputError(
                 f"Column {feature.weight!r} holds inf, which cannot be a weight. Filter it out with where."
             )
-        pools.fill(rows, events, positions, matrix, weights)
+        pools.fill(replace(asked, rows=rows.take(asked.rows)), events, positions, matrix, weights)
     pools.add_to(answer)
 
 
@@ -105,13 +105,8 @@ def join_pool(feature: Pool, request: Request, answer: Answer) -> None:
     pools = _Pools(feature, len(request), feature.embedding.dim)
     for version, rows in by_version(feature.embedding, request.times):
         if version is not None:
-            events, ids = _exploded(_one_event_each(len(rows)), lists.take(nullable(rows)), feature.column)
-            pools.fill(rows, events, version.matrix_rows(ids), version.contents.matrix)
+            # Each row is a key of its own, with one event just before it.
+            starts, zeros = np.arange(len(rows) + 1), np.zeros(len(rows), np.int64)
+            events, ids = _exploded(Events(starts, zeros), lists.take(nullable(rows)), feature.column)
+            pools.fill(Asked(rows, zeros + 1, starts, []), events, version.matrix_rows(ids), version.contents.matrix)
     pools.add_to(answer)
-
-
-def _one_event_each(count: int) -> Events:
-    """Rows that each are a key of their own, with one event just before them."""
-    starts: NDArray[np.int64] = np.arange(count + 1)
-    asked = Asked(starts[:-1], np.ones(count, np.int64), starts, count)
-    return Events(asked, starts, np.zeros(count, np.int64), np.empty(0, np.int64))

@@ -4,7 +4,7 @@ A resolved feature is the same dataclass with nothing left to default: its table
 `Release`, its names tuples, and its durations nanoseconds.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from typing import Any, get_args
 
@@ -15,6 +15,7 @@ from embedbank.catalog.records import split_ref
 from embedbank.embeddings.releases import Release, find_head, list_embeddings, open_release
 from embedbank.errors import InputError, NotFoundError, check_choice, suggest
 from embedbank.joins.calendar import holidays_of, local_clocks
+from embedbank.joins.current import until_next_write
 from embedbank.joins.features import (
     Aggregate,
     Calendar,
@@ -40,8 +41,8 @@ class Resolver:
 
     def __init__(self, store: Repository, keys: Mapping[str, str] | None = None, full_names: bool = False) -> None:
         self._store, self._keys, self._full_names = store, keys or {}, full_names
-        self._tables: dict[str, Table] = {}
-        self._sources: dict[str, Release | Columns] = {}
+        self._shared = until_next_write(store)
+        self._opened: dict[Hashable, Any] = {}
 
     def resolve(self, feature: Any) -> Feature:
         match feature:
@@ -75,24 +76,23 @@ class Resolver:
 
     def source(self, ref: str) -> Release | Columns:
         """What text stands for: an embedding, or one or all columns of a table."""
-        if ref not in self._sources:
-            self._sources[ref] = self._find(ref)
-        return self._sources[ref]
-
-    def _find(self, ref: str) -> Release | Columns:
         holder, _, column = ref.partition(":")
-        name, _ = split_ref(holder)
-        with self._store.catalog.read() as db:
-            is_embedding = holder not in self._tables and find_head(db, name) is not None
-        if is_embedding:
-            if column not in ("", "*", name):
+        if release := self._once(_find_release, holder):
+            if column not in ("", "*", name := release.name):
                 raise InputError(f"{name!r} is an embedding, which has no column {column!r}. Ask for {holder!r}.")
-            return open_release(self._store, holder)
-        if holder == name and holder not in self._tables and find_table(self._store, holder) is None:
+            return release
+        if "@" not in holder and self._once(find_table, holder) is None:
             known = [one.name for one in list_tables(self._store)] + [one.name for one in list_embeddings(self._store)]
-            hint = suggest(name, known) or f" The store has: {', '.join(known[:30]) or 'none'}."
-            raise NotFoundError(f"There is no table or embedding {name!r}.{hint}")
+            hint = suggest(holder, known) or f" The store has: {', '.join(known[:30]) or 'none'}."
+            raise NotFoundError(f"There is no table or embedding {holder!r}.{hint}")
         return Columns(self._table(holder), None if column in ("", "*") else (column,))
+
+    def _once(self, find: Callable[[Repository, str], Any], ref: str) -> Any:
+        if (key := (find, ref)) not in self._opened:
+            found = self._opened[key] = self._shared[key] if key in self._shared else find(self._store, ref)
+            if find is not find_table or (found and found.revision):
+                self._shared[key] = found
+        return self._opened[key]
 
     def vector_source(self, ref: Any) -> Release | Columns:
         """An embedding, or the vector column that text such as "tickets:text" or a table's bare name stands for."""
@@ -116,9 +116,7 @@ class Resolver:
     def _table(self, table: Any) -> Table:
         if isinstance(table, Table):
             return table
-        if table not in self._tables:
-            self._tables[table] = open_table(self._store, table)
-        return self._tables[table]
+        return self._once(find_table, table) or open_table(self._store, table)
 
     def _matched(self, table: Table, by: Any, key: Any) -> dict[str, Any]:
         """A table, the columns of it to match on, and the label columns that they are matched with."""
@@ -181,6 +179,12 @@ class Resolver:
         if history.weight is not None:
             _check_type(history.table, history.weight, "sum")
         return replace(history, column=column, name=history.name or _default_name(history, label, history.agg))
+
+
+def _find_release(store: Repository, ref: str) -> Release | None:
+    with store.catalog.read() as db:
+        exists = find_head(db, split_ref(ref)[0]) is not None
+    return open_release(store, ref) if exists else None
 
 
 def _parse_mapping(text: str) -> Any:

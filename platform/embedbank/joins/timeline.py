@@ -1,13 +1,12 @@
 """Label rows and their keys' events side by side, both in order of time: the ground that windows and pools sweep."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from embedbank.joins.asof import Picked, earlier_by
 from embedbank.joins.filters import passing
@@ -17,7 +16,9 @@ from embedbank.tables.key_index import KeyIndex
 from embedbank.tables.revisions import STATIC, Table
 from embedbank.tables.sorting import Indices, group, run_ranges, sort_runs
 
-_NONE = np.empty(0, np.int64)
+NONE = np.empty(0, np.int64)
+ALL = -1
+"""The length of a window over all history."""
 
 
 @inline
@@ -53,17 +54,18 @@ def _spread(firsts: Any, offsets: Any, out: Any) -> None:
 
 
 @kernel
-def _first_events(asked_starts: Any, starts: Any, asked: Any, over: int, times: Any, out: Any) -> None:
-    """The first event that is at most `over` before each row; for a negative one, the first of its key."""
+def _first_events(asked_starts: Any, starts: Any, asked: Any, overs: Any, times: Any, out: Any) -> None:
+    """The first event that is at most each of `overs` before each row; for a negative one, the first of its key."""
     for key in range(len(starts) - 1):
-        event, end = starts[key], starts[key + 1]
-        for row in range(asked_starts[key], asked_starts[key + 1]):
-            bound = max(asked[row], STATIC + over) - over if over >= 0 else STATIC
-            if event + 64 < end and times[event + 64] < bound:
-                event = _first_at_least(times, event + 64, end, bound)
-            while event < end and times[event] < bound:
-                event += 1
-            out[row] = event
+        for at, over in enumerate(overs):
+            event, end = starts[key], starts[key + 1]
+            for row in range(asked_starts[key], asked_starts[key + 1]):
+                bound = max(asked[row], STATIC + over) - over if over >= 0 else STATIC
+                if event + 64 < end and times[event + 64] < bound:
+                    event = _first_at_least(times, event + 64, end, bound)
+                while event < end and times[event] < bound:
+                    event += 1
+                out[at, row] = event
 
 
 @kernel
@@ -80,24 +82,43 @@ def _first_rows(asked_starts: Any, starts: Any, asked: Any, times: Any, known: A
 
 @dataclass(frozen=True)
 class Asked:
-    """Label rows by key and time: their numbers, their times, and where each key's start. Null keys are left out."""
+    """Label rows by key and time: their numbers, their times, where each key's start, and those keys.
+
+    Rows with a null key may be left out.
+    """
 
     rows: Indices
     times: Indices
     starts: Indices
-    count: int
+    keys: list[pa.Array]
+
+    @classmethod
+    def sort(cls, keys: list[pa.Array], times: Indices) -> "Asked":
+        if len(times) == 1:
+            return cls(np.zeros(1, np.int64), times.copy(), np.arange(2), keys)
+        if keys:
+            index, codes = KeyIndex.encode(keys, sort=keys[0].type == pa.int64())
+            order, starts = group(codes, len(index))
+        else:
+            order, starts = np.arange(len(times)), np.unique([0, len(times)])
+        order = order[: starts[-1]]
+        ordered, firsts = sort_runs(starts, order, times), nullable(order.take(starts[:-1]))
+        return cls(order, ordered, starts, [column.take(firsts) for column in keys])
+
+    def spans(self, reach: int | None) -> tuple[Indices, Indices]:
+        """For each key, the times `[since, until)` of the events that its rows see when they look `reach` back."""
+        first, last = self.times.take(self.starts[:-1]), self.times.take(self.starts[1:] - 1)
+        return np.full_like(first, STATIC) if reach is None else earlier_by(first, reach), last
 
 
 @dataclass(frozen=True, eq=False)
 class Events:
     """Events by key and time. `known` is empty where none is late. `kept` says which of the timeline's they are."""
 
-    asked: Asked
     starts: Indices
     times: Indices
-    known: Indices
+    known: Indices = field(default_factory=lambda: NONE)
     kept: Indices | None = None
-    _lows: dict[int | None, Indices] = field(default_factory=dict)
 
     @property
     def late(self) -> bool:
@@ -105,102 +126,77 @@ class Events:
 
     def only(self, events: Indices) -> "Events":
         """These events, whose numbers never fall. One that is named twice counts twice."""
-        known = self.known.take(events) if self.late else _NONE
+        known = self.known.take(events) if self.late else NONE
         kept = events if self.kept is None else self.kept.take(events)
-        return Events(self.asked, events.searchsorted(self.starts), self.times.take(events), known, kept)
+        return Events(events.searchsorted(self.starts), self.times.take(events), known, kept)
 
-    def sweep(self, loop: Callable[..., None], *arguments: Any) -> None:
+
+@dataclass(eq=False)
+class Sweep:
+    """Rows and events of the same keys, for kernels to walk together."""
+
+    asked: Asked
+    events: Events
+
+    def run(self, loop: Callable[..., None], *arguments: Any) -> None:
         """Run a kernel over all keys, on all cores. It first gets where its keys' rows and events start."""
-
-        if len(self.starts) == 2:
-            loop(self.asked.starts, self.starts, *arguments)
+        rows, events = self.asked.starts, self.events.starts
+        if len(events) == 2:
+            loop(rows, events, *arguments)
         else:
-            in_parallel(lambda share: loop(*share, *arguments), self._shares)
+            ranges = run_ranges(events + 8 * rows)  # A row costs about as much as 8 events.
+            shares = [slice(first, end + 1) for first, end in ranges]
+            in_parallel(lambda share: loop(rows[share], events[share], *arguments), shares)
 
-    @cached_property
-    def _shares(self) -> list[tuple[Indices, Indices]]:
-        ranges = run_ranges(self.starts + 8 * self.asked.starts)  # A row costs about as much as 8 events.
-        return [(self.asked.starts[first : end + 1], self.starts[first : end + 1]) for first, end in ranges]
+    def bounds(self, overs: Indices) -> Indices:
+        """For each length and row, the first event of the window. 0 gives its end, and `ALL` its key's first event."""
+        bounds = np.empty((len(overs), len(self.asked.times)), np.int64)
+        self.run(_first_events, self.asked.times, overs, self.events.times, bounds)
+        return bounds
 
-    def low(self, over: int | None) -> Indices:
-        """For each row, the first event of its window."""
-        if over not in self._lows:
-            self._lows[over] = np.empty(len(self.asked.times), np.int64)
-            self.sweep(_first_events, self.asked.times, -1 if over is None else int(over), self.times, self._lows[over])
-        return self._lows[over]
-
-    @property
-    def high(self) -> Indices:
-        """For each row, the first event that is not before it."""
-        return self.low(0)
-
-    @cached_property
-    def arrivals(self) -> tuple[Indices, Indices]:
-        """The events in the order in which rows come to see them, and where each row's new ones start.
-
-        Where none is late that is their own order, and the first array is empty.
-        """
-        if not self.late:
-            return _NONE, np.concatenate([self.starts[:1], self.high])
-        first_rows = np.empty(len(self.times), np.int32)
-        self.sweep(_first_rows, self.asked.times, self.times, self.known, first_rows)
-        return group(first_rows, len(self.asked.times))
+    def windows(self, over: int | None) -> tuple[Indices, ...]:
+        """Each row's `low` and `high` bound; the events in the order in which rows come to see them, which is left
+        empty where none is late; and where each row's new ones start."""
+        low, high = self.bounds(np.array([over or ALL, 0]))
+        if not self.events.late:
+            return low, high, NONE, np.concatenate([self.events.starts[:1], high])
+        first_rows = np.empty(len(self.events.times), np.int32)
+        self.run(_first_rows, self.asked.times, self.events.times, self.events.known, first_rows)
+        return low, high, *group(first_rows, len(self.asked.times))
 
 
 class Timeline:
-    """The events of a table that some rows can see, no further than `reach` back. The rest is never touched."""
+    """The events of some keys of a table, each key's in its own span of time. The rest is never touched."""
 
-    def __init__(
-        self, table: Table, by: tuple[str, ...], keys: list[pa.Array], times: NDArray[np.int64], reach: int | None
-    ) -> None:
-        self.table = table
-        self.asked, distinct = _sort_asked(keys, times)
-        until, since = self.asked.times.take(self.asked.starts[1:] - 1), self.asked.times.take(self.asked.starts[:-1])
-        since = np.full_like(since, STATIC) if reach is None else earlier_by(since, reach)
+    def __init__(self, table: Table, by: tuple[str, ...], keys: list[pa.Array], since: Indices, until: Indices) -> None:
         parts, cuts = [], []
         for segment in table.segments:
             runs = segment.runs(by)
-            firsts, starts = _cut_runs(runs.find(distinct, len(since)), runs.starts, runs.times, since, until)
+            firsts, starts = _cut_runs(runs.find(keys, len(since)), runs.starts, runs.times, since, until)
             _spread(firsts, starts, positions := np.empty(starts[-1], np.int64))
             sources = [runs.times, runs.known] if runs.late else [runs.times]
-            event_times, *known = in_parallel(partial(np.take, indices=positions), sources, rows=starts[-1])
             parts.append((segment, nullable(runs.rows(positions))))
-            cuts.append(Events(self.asked, starts, event_times, known[0] if known else _NONE))
+            cuts.append(Events(starts, *in_parallel(methodcaller("take", positions), sources, rows=len(positions))))
         used = [at for at, cut in enumerate(cuts) if len(cut.times)] or [0]
         self.events, order = (cuts[used[0]], None) if len(used) == 1 else _merge([cuts[at] for at in used])
         self._picked = Picked([parts[at] for at in used], order)
         self._columns: dict[str, pa.Array] = {}
 
-    def load(self, names: set[str]) -> None:
-        """Gather several columns at once, on all cores."""
-        new = list(names - self._columns.keys())
-        self._columns.update(zip(new, in_parallel(self._picked.column, new, rows=len(self.events.times)), strict=True))
+    def load(self, names: Sequence[str]) -> None:
+        """Gather several columns at once."""
+        self._columns.update(zip(names, self._picked.columns(names), strict=True))
 
     def column(self, name: str, events: Events | None = None) -> pa.Array:
         """A column's values for some of the events, or for all."""
         if name not in self._columns:
-            self.load({name})
+            self.load([name])
         values = self._columns[name]
         return values if events is None or events.kept is None else values.take(nullable(events.kept))
 
     def matching(self, where: Mapping[str, Any] | None, filled: str | None) -> Events:
         """The events that pass a filter and have a value in the column `filled`."""
         mask = passing(where or {}, filled, self.column)
-        return self.events if mask is None else self.events.only(np.flatnonzero(mask))
-
-
-def _sort_asked(keys: list[pa.Array], times: NDArray[np.int64]) -> tuple[Asked, list[pa.Array]]:
-    """The rows in order, and their distinct keys."""
-    if len(times) == 1:
-        return Asked(np.zeros(1, np.int64), times.copy(), np.arange(2), 1), keys
-    if keys:
-        index, codes = KeyIndex.encode(keys, sort=keys[0].type == pa.int64())
-        order, starts = group(codes, len(index))
-    else:
-        order, starts = np.arange(len(times)), np.unique([0, len(times)])
-    order = order[: starts[-1]]
-    asked = Asked(order, sort_runs(starts, order, times), starts, len(times))
-    return asked, [column.take(nullable(order.take(starts[:-1]))) for column in keys]
+        return self.events if mask is None else self.events.only(mask.nonzero()[0])
 
 
 def _merge(cuts: list[Events]) -> tuple[Events, pa.Array]:
@@ -211,4 +207,4 @@ def _merge(cuts: list[Events]) -> tuple[Events, pa.Array]:
     if len(known):
         sort_runs(starts, order, known)
     times = sort_runs(starts, order, np.concatenate([cut.times for cut in cuts]))
-    return Events(cuts[0].asked, starts, times, known.take(order) if len(known) else _NONE), nullable(order)
+    return Events(starts, times, known.take(order) if len(known) else NONE), nullable(order)

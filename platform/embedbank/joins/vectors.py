@@ -12,7 +12,7 @@ from embedbank.kernels import in_parallel, kernel_sized_by, slices
 from embedbank.tables.buffers import nullable
 
 
-@kernel_sized_by("rows")
+@kernel_sized_by("out", few=1_000_000)
 def _copy_rows(source: Any, positions: Any, rows: Any, out: Any) -> None:
     for at in range(len(rows)):
         vector, target = source[positions[at]], out[rows[at]]

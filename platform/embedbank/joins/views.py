@@ -1,7 +1,8 @@
 """What a Feast view gives for keys at times. Feast has no fallback vectors, so an unknown key gives null."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,17 +11,17 @@ from numpy.typing import NDArray
 
 from embedbank.embeddings.releases import Release
 from embedbank.embeddings.versions import to_vector_column
+from embedbank.feast_registry.foreign import NO_ENTITY
 from embedbank.joins.asof import match
 from embedbank.joins.features import Vectors
 from embedbank.joins.request import Answer, Request
 from embedbank.joins.vectors import join_vectors
-from embedbank.kernels import in_parallel
 from embedbank.tables.keys import as_keys, whole
 from embedbank.tables.revisions import STATIC, Table
 from embedbank.tables.times import nanoseconds
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Found:
     """The features of each row asked, whether it has any, and a function for their times (0 where there is none)."""
 
@@ -34,13 +35,16 @@ class TableView:
     table: Table
     by: tuple[str, ...]
 
+    @cached_property
+    def _columns(self) -> set[str]:
+        return set(self.table.schema.names)
+
     def read(self, features: Sequence[str], keys: Mapping[str, Any], times: NDArray[np.int64]) -> Found:
         time = self.table.definition.time_column
-        self.table.check_columns([name for name in features if name != time])
+        if not self._columns.issuperset(features):
+            self.table.check_columns([name for name in features if name != time])
         matched = match(self.table, self.by, [as_keys(keys[name], name) for name in self.by], times)
-        for segment, _ in matched.picked.parts:
-            _ = segment.columns
-        columns = in_parallel(matched.picked.column, features, rows=len(times))
+        columns = matched.picked.columns(features)
         return Found(
             dict(zip(features, columns, strict=True)),
             matched.found,
@@ -83,12 +87,23 @@ class EmbeddingView:
             return self.read(features, keys, np.full(len(asked), time))
         positions = version.matrix_rows(asked)
         found = positions >= 0
-        vectors = to_vector_column(version.contents.matrix.take(positions, axis=0), ~found)
+        missing = None if np.count_nonzero(found) == len(found) else ~found
+        vectors = to_vector_column(version.contents.matrix.take(positions, axis=0), missing)
         return Found(dict.fromkeys(features, vectors), found, lambda: found * _shown(version.as_of_ns))
 
     def keys(self, time: int) -> dict[str, pa.Array]:
         version = self.release.at(time)
         return {self.release.key: version.keys if version else self.release.newest.keys[:0]}
+
+
+def key_columns(keys: Iterable[str], renamed: Mapping[str, str]) -> dict[str, str]:
+    """For each of a view's keys, the column of a request that holds it."""
+    return {name: renamed.get(name, name) for name in keys if name != NO_ENTITY}
+
+
+def keys_for(columns: Mapping[str, str], request: Mapping[str, Any], count: int) -> dict[str, Any]:
+    """A request's `key_columns` under the view's names for them. A view of no entity has one blank key."""
+    return {name: request[column] for name, column in columns.items()} or {NO_ENTITY: pa.repeat("", count)}
 
 
 def _shown(as_of: int) -> int:

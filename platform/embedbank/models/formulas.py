@@ -1,16 +1,21 @@
 """Arithmetic on label columns and joined columns, written with operators and kept as JSON."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from embedbank.embeddings.versions import to_matrix
 from embedbank.errors import InputError
 from embedbank.learning.preprocessing import categories, number_matrix, numbers
 from embedbank.models.margins import Matrix
+from embedbank.tables.definition import is_vector
 
+_PLAIN = {pa.float64().id, pa.int64().id}
+Compiled = Callable[[list[Any]], Any]
 _OPERATIONS: dict[str, Callable[..., Matrix]] = {
     "+": np.add,
     "-": np.subtract,
@@ -56,49 +61,67 @@ NOW = Formula(["now"])
 """The row's time, in seconds."""
 
 
-def columns_read(tree: Any) -> list[str]:
-    if not isinstance(tree, list):
-        return [tree] if isinstance(tree, str) else []
-    arguments = tree[1:2] if tree[0] in ("is", "dimension") else tree[1:]
-    return [name for argument in arguments for name in columns_read(argument)]
+class Formulas:
+    """Trees made ready to run on any rows. Each column is converted once, however many formulas read it."""
 
+    def __init__(self, trees: Sequence[Any]) -> None:
+        self._conversions: dict[tuple[Callable[[Any, str], Any], str], int] = {}
+        self._functions = [self._compile(tree) for tree in trees]
 
-class Evaluator:
-    """Works out formulas on one set of rows, converting each column once."""
+    @property
+    def inputs(self) -> list[str]:
+        return list(dict.fromkeys(name for _, name in self._conversions))
 
-    def __init__(self, columns: dict[str, Any], times: Matrix) -> None:
-        self._columns, self._times = columns, times
-        self._converted: dict[tuple[str, str], Any] = {}
+    def run(self, columns: Mapping[str, Any], times: Matrix) -> Matrix:
+        """A float32 row for each formula, with NaN for what is not finite."""
+        given = [times / 1e9, *(convert(columns[name], name) for convert, name in self._conversions)]
+        values = np.empty((len(self._functions), len(times)), np.float32)
+        with np.errstate(all="ignore"):
+            for place, function in enumerate(self._functions):
+                values[place] = function(given)
+        values[np.isinf(values)] = np.nan
+        return values
 
-    def __call__(self, tree: Any) -> Any:
+    def _converted(self, convert: Callable[[Any, str], Any], name: str) -> Compiled:
+        return itemgetter(self._conversions.setdefault((convert, name), len(self._conversions) + 1))
+
+    def _compile(self, tree: Any) -> Compiled:
         match tree:
             case str():
-                return self._once(_numbers, tree)
+                return self._converted(_numbers, tree)
             case ["now"]:
-                return self._times / 1e9
+                return itemgetter(0)
             case ["is", name, value]:
-                codes, places = self._once(_spelt, name)
-                return codes == places.get(value, -2)
+                spelt = self._converted(_spelt, name)
+                return lambda given: _is(*spelt(given), value)
             case ["dimension", name, place, width]:
-                vectors = self._once(_vectors, name)
-                if vectors.shape[1] != width:
-                    raise InputError(
-                        f"{name!r} has {vectors.shape[1]} dimensions, but the model was fitted on {width}. "
-                        "Roll the embedding back, or fit the model again."
-                    )
-                return vectors[:, place]
-            case [operation, *arguments]:
-                return _OPERATIONS[operation](*map(self, arguments))
-        return tree
+                vectors = self._converted(_vectors, name)
+                return lambda given: _dimension(vectors(given), name, place, width)
+            case [operation, only]:
+                function, argument = _OPERATIONS[operation], self._compile(only)
+                return lambda given: function(argument(given))
+            case [operation, first, second]:
+                function, left, right = _OPERATIONS[operation], self._compile(first), self._compile(second)
+                return lambda given: function(left(given), right(given))
+        constant = np.array(tree, np.float64)
+        return lambda _: constant
 
-    def _once(self, convert: Callable[[Any, str], Any], name: str) -> Any:
-        if (key := (convert.__name__, name)) not in self._converted:
-            self._converted[key] = convert(self._columns[name], name)
-        return self._converted[key]
+
+def _is(codes: Matrix, places: dict[str, int], value: str) -> Matrix:
+    return codes == places.get(value, -2)
+
+
+def _dimension(vectors: Matrix, name: str, place: int, width: int) -> Matrix:
+    if vectors.shape[1] != width:
+        raise InputError(
+            f"{name!r} has {vectors.shape[1]} dimensions, but the model was fitted on {width}. "
+            "Roll the embedding back, or fit the model again."
+        )
+    return vectors[:, place]
 
 
 def _numbers(column: Any, name: str) -> Matrix:
-    if isinstance(column, pa.Array) and column.type in (pa.float64(), pa.int64()):
+    if isinstance(column, pa.Array) and column.type.id in _PLAIN:
         return np.asarray(column.to_numpy(zero_copy_only=False), np.float64)
     return numbers(column, name)
 
@@ -110,6 +133,8 @@ def _vectors(column: Any, name: str) -> Matrix:
             column = column.cast(pa.list_(pa.float32(), width))
         except pa.ArrowException as error:
             raise InputError(f"Column {name!r} must hold vectors of one length: {error}.") from error
+    if is_vector(column.type):
+        return to_matrix(column)
     return number_matrix(pa.table({name: column}), [name])
 
 

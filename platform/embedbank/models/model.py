@@ -153,9 +153,9 @@ class Model:
         return unpack(self._part("sample"))[1]
 
     def _recipe(self) -> Recipe:
-        """On the tables as they are now. A view declared to Feast can change without a write, so it is opened anew."""
+        """On the tables as they are now."""
         generation, held = self._store.catalog.generation(), self._resolved
-        if held is None or held[0] != generation or not all(table.revision for table in held[1].plan.tables):
+        if held is None or held[0] != generation or not held[1].plan.in_catalog:
             plan = Plan.from_json(self._store, self._info["recipe"]["plan"])
             for name in self.follows:
                 plan = plan.with_release(open_release(self._store, name))

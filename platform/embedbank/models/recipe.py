@@ -11,7 +11,7 @@ import pyarrow as pa
 from embedbank.joins.plan import Plan
 from embedbank.learning.preprocessing import decoded, is_list
 from embedbank.models.design import Column, Design
-from embedbank.models.formulas import Evaluator, Formula, columns_read
+from embedbank.models.formulas import Formula, Formulas
 from embedbank.models.margins import Matrix
 from embedbank.tables.keys import as_keys
 
@@ -57,7 +57,7 @@ class Recipe:
     def inputs(self) -> list[str]:
         """The label columns that it reads."""
         joined = set(self.plan.outputs)
-        read = [name for tree in self.trees for name in columns_read(tree) if name not in joined]
+        read = [name for name in self._formulas.inputs if name not in joined]
         return list(dict.fromkeys([*self.plan.inputs, *read]))
 
     def run(self, rows: pa.Table, times: Matrix) -> Design:
@@ -70,13 +70,11 @@ class Recipe:
 
     def _values(self, rows: pa.Table, times: Matrix) -> Matrix:
         given = dict(zip(rows.column_names, rows.columns, strict=True))
-        evaluate = Evaluator(given | self.plan.run(rows, times).features, times)
-        values = np.empty((len(self.trees), len(times)), np.float32)
-        with np.errstate(all="ignore"):
-            for place, tree in enumerate(self.trees):
-                values[place] = evaluate(tree)
-        values[np.isinf(values)] = np.nan
-        return values
+        return self._formulas.run(given | self.plan.run(rows, times).features, times)
+
+    @cached_property
+    def _formulas(self) -> Formulas:
+        return Formulas(self.trees)
 
     def to_json(self) -> dict[str, Any]:
         return {"columns": list(map(asdict, self.columns)), "formulas": self.trees, "plan": self.plan.to_json()}

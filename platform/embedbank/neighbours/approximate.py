@@ -5,6 +5,7 @@ How many lists to probe and how many candidates to rank is measured against exac
 
 import json
 import math
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embedbank.neighbours.exact import ExactIndex, Matrix, Nearest, Positions, Space
+
+Search = Callable[[Matrix, int, Positions], Nearest]
+"""Takes queries, k, and the position of each query that is itself stored."""
 
 RECALL = 0.95
 """The least share of the true neighbours that a search finds."""
@@ -62,17 +66,18 @@ class ApproximateIndex:
         effort = json.loads((folder / "effort.json").read_text())
         return cls(space, faiss.read_index(str(folder / "codes.faiss")), effort and Effort(**effort))
 
-    def search(self, queries: Matrix, k: int, effort: Effort, allowed: NDArray[np.uint8] | None = None) -> Nearest:
+    def searcher(self, effort: Effort, allowed: NDArray[np.uint8] | None = None) -> Search:
         """`allowed` has one bit for each position, the lowest bit first."""
         import faiss
 
-        parameters = faiss.SearchParametersIVF()
-        parameters.nprobe = effort.probes
-        if allowed is not None:
-            selector = faiss.IDSelectorBitmap(allowed)
-            parameters.sel = selector
-        _, candidates = self.codes.search(self._space.prepare(queries), effort.candidates, params=parameters)
-        return self._space.best(queries, candidates, k)
+        space, only = self._space, {} if allowed is None else {"sel": faiss.IDSelectorBitmap(allowed)}
+        parameters = faiss.SearchParametersIVF(nprobe=effort.probes, **only)
+
+        def search(queries: Matrix, k: int, own: Positions) -> Nearest:
+            _, candidates = self.codes.search(space.prepare(queries), effort.candidates, params=parameters)
+            return space.best(queries, candidates, k, own)
+
+        return search
 
     def tune(self, k: int, allowed: NDArray[np.uint8] | None = None) -> Effort | None:
         """The least effort that reaches RECALL, by four standard errors, with a sample of the entities as queries."""
@@ -83,13 +88,12 @@ class ApproximateIndex:
             asked, queries = asked[queries.any(axis=1)], queries[queries.any(axis=1)]
         if len(asked) < _SAMPLE // 10:
             return None
-        among = None if allowed is None else np.flatnonzero(np.unpackbits(allowed, bitorder="little"))
-        truth = without(ExactIndex(space, among).search(queries, k + 1), asked)
+        truth = ExactIndex(space, set_bits(allowed)).search(queries, k, asked)
         for share in _PROBED if allowed is None else _PROBED[1:]:
             probes = self._probes(queries, truth.positions, share)
             for widening in _WIDENINGS:
                 effort = Effort(probes, math.ceil((k + 1) * widening), recall=0)
-                recalls = self._recalls(without(self.search(queries, k + 1, effort, allowed), asked), truth)
+                recalls = self._recalls(self.searcher(effort, allowed)(queries, k, asked), truth)
                 if recalls.mean() - 4 * recalls.std() / math.sqrt(len(recalls)) >= RECALL:
                     return replace(effort, recall=round(float(recalls.mean()), 4))
         return None
@@ -111,12 +115,8 @@ class ApproximateIndex:
         return (close & (found.positions >= 0)).mean(axis=1)
 
 
-def without(found: Nearest, own: Positions) -> Nearest:
-    """Drop one neighbour of each query: the query itself, or else the last."""
-    keep = found.positions != own[:, None]
-    keep[:, -1] &= ~keep.all(axis=1)
-    shape = (len(own), keep.shape[1] - 1)
-    return Nearest(found.positions[keep].reshape(shape), found.scores[keep].reshape(shape))
+def set_bits(bitmap: NDArray[np.uint8] | None) -> Positions | None:
+    return None if bitmap is None else np.flatnonzero(np.unpackbits(bitmap, bitorder="little"))
 
 
 def _encode(space: Space) -> Any:

@@ -19,26 +19,36 @@ from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError, LeakageError, NotFoundError, check_choice
 from embedbank.joins.snapshot import resolve_release
 from embedbank.neighbours.derived import derived
-from embedbank.neighbours.exact import Matrix, Metric, Positions
+from embedbank.neighbours.exact import METRICS, NOBODY, Matrix, Metric, Positions
 from embedbank.neighbours.features import EntityFeatures
 from embedbank.neighbours.index import Index
 from embedbank.neighbours.results import COLUMNS, as_queries, check_count, to_frame
 from embedbank.neighbours.vector_files import write_vectors
 from embedbank.storage.repository import Repository
-from embedbank.tables.buffers import nullable
-from embedbank.tables.keys import as_keys
+from embedbank.tables.buffers import nullable, to_numbers
+from embedbank.tables.keys import INTEGER, as_keys
 from embedbank.tables.times import format_instant, instant, now
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Neighbours:
-    """The rows of all queries one after another, and how many each query has."""
+    """The rows of all queries one after another, in NumPy or Arrow columns, and which ranks each query has."""
 
-    rows: pa.Table
-    counts: NDArray[np.intp]
+    columns: dict[str, Any]
+    filled: NDArray[np.bool_]
+
+    @property
+    def rows(self) -> pa.Table:
+        arrays = [nullable(one) if isinstance(one, np.ndarray) else one for one in self.columns.values()]
+        return pa.Table.from_arrays(arrays, list(self.columns))
+
+
+def _keys_at(version: Version, positions: Positions) -> Any:
+    keys = version.keys
+    return to_numbers(keys, np.int64).take(positions) if keys.type == INTEGER else keys.take(nullable(positions))
 
 
 def open_embedding(store: Repository, ref: str, at: Any = None) -> "Embedding":
@@ -125,7 +135,7 @@ class Embedding:
         The score is a similarity, or for "l2" a distance. `where={"plan": "pro", "minutes": {">": 60}}` filters by
         features, and `show=["plan"]` adds them as columns. Large tables are searched approximately unless `exact`.
         """
-        return to_frame(self.nearest(keys=keys, k=k, metric=metric, where=where, show=show, exact=exact).rows)
+        return to_frame(self.nearest(keys=keys, k=k, metric=metric, where=where, show=show, exact=exact).columns)
 
     def search(
         self,
@@ -138,7 +148,7 @@ class Embedding:
         exact: bool = False,
     ) -> "pd.DataFrame":
         """As `neighbours`, for one vector or a matrix of them. `query` is the vector's position."""
-        return to_frame(self.nearest(vectors=vectors, k=k, metric=metric, where=where, show=show, exact=exact).rows)
+        return to_frame(self.nearest(vectors=vectors, k=k, metric=metric, where=where, show=show, exact=exact).columns)
 
     def nearest(
         self,
@@ -152,36 +162,35 @@ class Embedding:
         exact: bool = False,
         features: EntityFeatures | None = None,
     ) -> Neighbours:
-        """What `neighbours` and `search` return, as Arrow. `features` may narrow the tables that can be named."""
+        """What `neighbours` and `search` return, without pandas. `features` may narrow the tables that can be named."""
         version, k, index = self.require_version(), check_count("k", k), self.index(metric)
         if (keys is None) == (vectors is None):
             raise InputError("Give either keys or vectors to find the neighbours of.")
-        own = None if keys is None else self.positions(keys)
-        queries = as_queries(vectors, self.dim) if own is None else version.vectors.take(own, axis=0)
+        own = NOBODY if keys is None else self.positions(keys)
+        queries = as_queries(vectors, self.dim) if keys is None else version.contents.matrix.take(own, axis=0)
         features = features or EntityFeatures(self._store, self.key, self._at)
         allowed = features.allowed(where, version) if where else None
         found = index.search(queries, k, own=own, allowed=allowed, exact=exact)
 
-        real = found.positions >= 0
-        query, rank = np.divmod(np.flatnonzero(real), real.shape[1] or 1)
-        neighbours = version.keys.take(nullable(found.positions[real]))
-        asked = nullable(query) if own is None else version.keys.take(nullable(own[query]))
-        shown = features.values(show, neighbours)
-        columns = [asked, nullable(rank + 1), neighbours, nullable(found.scores[real]), *shown.values()]
-        return Neighbours(pa.Table.from_arrays(columns, [*COLUMNS, *shown]), real.sum(axis=1))
+        filled = found.positions >= 0
+        (query, rank), positions = filled.nonzero(), found.positions[filled]
+        asked = query.copy() if keys is None else _keys_at(version, own.take(query))
+        columns = dict(zip(COLUMNS, (asked, rank + 1, _keys_at(version, positions), found.scores[filled]), strict=True))
+        shown = features.values(show, version.keys.take(nullable(positions))) if show else {}
+        return Neighbours(columns | shown, filled)
 
     def positions(self, keys: Any) -> Positions:
         """Each key's row in `vectors`. A key that the version lacks is an error."""
         asked = as_keys(keys, self.key)
-        positions = self.require_version().positions(asked)
-        if len(positions) and positions.min() < 0:
+        positions = self.require_version().contents.index.find([asked])
+        if np.count_nonzero(positions < 0):
             key = asked[int(positions.argmin())].as_py()
             raise NotFoundError(f"The key {key!r:.200} is unknown to {self.ref}, so it has no neighbours.")
         return positions.astype(np.int64)
 
     def index(self, metric: Metric = "cosine") -> Index:
         """The search index, which is built on first use and then kept in the store's cache."""
-        check_choice("metric", metric, ("cosine", "dot", "l2"))
+        check_choice("metric", metric, METRICS)
         version = self.require_version()
 
         def make() -> Index:

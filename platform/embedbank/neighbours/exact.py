@@ -3,18 +3,26 @@
 import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from embedbank.embeddings.lookup import Matrix
+from embedbank.kernels import in_parallel, inline, kernel_sized_by, slices
+from embedbank.tables.buffers import frozen
 
 Metric = Literal["cosine", "dot", "l2"]
+METRICS = get_args(Metric)
+_COSINE, _DOT, _L2 = range(3)
 Positions = NDArray[np.int64]
+NOBODY: Positions = np.empty(0, np.int64)
+"""The own positions of queries that are no stored entities."""
 
 _BLOCK_VALUES = 1 << 24
 """Numbers that exact search copies at a time: 64 MB."""
+_FEW_QUERIES = 8
+"""Up to this many are quicker to compare with the stored vectors where they lie than with copies."""
 
 
 class Nearest(NamedTuple):
@@ -24,25 +32,66 @@ class Nearest(NamedTuple):
     scores: Matrix
 
 
-def inverse_norms(vectors: Matrix) -> NDArray[np.float64]:
-    """What scales each row to length 1, or 0 for a zero row. In float64, where no float32 overflows when squared."""
-    norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
-    return np.divide(1.0, norms, out=norms, where=norms > 0)
-
-
 def unit(vectors: Matrix) -> Matrix:
-    """A copy with each row scaled to length 1. Zero rows stay zero."""
-    return np.multiply(vectors, inverse_norms(vectors)[:, None], out=np.empty_like(vectors), casting="same_kind")
+    """A copy with each row scaled to length 1. Zero rows stay zero. In float64, no float32 overflows when squared."""
+    scales = (np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64) + 1e-300) ** -0.5
+    return np.multiply(vectors, scales[:, None], out=np.empty_like(vectors))
+
+
+@inline
+def _distance(metric: int, query: Any, vector: Any) -> float:
+    """Lower is nearer. A cosine is still to be divided by the query's length."""
+    product = square = 0.0
+    for at in range(len(query)):
+        asked, held = np.float64(query[at]), np.float64(vector[at])
+        product += asked * held
+        square += (held - asked) ** 2 if metric == _L2 else held * held
+    return square if metric == _L2 else -product / np.sqrt(square + 1e-300) if metric == _COSINE else -product
+
+
+@inline
+def _sort(distances: Any, found: Any, count: int) -> None:
+    """Shell's sort, in place: NumPy's would spend longer on its arrays than on a query's few candidates."""
+    gap = count
+    while gap > 1:
+        gap = 1 if gap < 64 else gap // 3 | 1
+        for at in range(gap, count):
+            distance, position, hole = distances[at], found[at], at
+            while hole >= gap and distances[hole - gap] > distance:
+                distances[hole], found[hole] = distances[hole - gap], found[hole - gap]
+                hole -= gap
+            distances[hole], found[hole] = distance, position
+
+
+@kernel_sized_by("candidates", few=500, fastmath={"reassoc", "contract"})
+def _rank(metric: int, vectors: Any, queries: Any, own: Any, candidates: Any, positions: Any, scores: Any) -> None:
+    """Keep each query's nearest candidates but its `own`. Those in the running are cut to k whenever room runs out."""
+    k, count = positions.shape[1], candidates.shape[1]
+    distances, found = np.empty(2 * k + 64, np.float64), np.empty(2 * k + 64, np.int64)
+    for row in range(len(queries)):
+        query, held, worst = queries[row], 0, np.inf
+        for at in range(count):
+            position = candidates[row, at]
+            if position >= 0 and not (len(own) and position == own[row]):
+                distances[held], found[held] = _distance(metric, query, vectors[position]), position
+                held += distances[held] < worst
+            if held == len(found) or at == count - 1:
+                _sort(distances, found, held)
+                held, worst = min(held, k), distances[k - 1]
+        length = -_distance(_COSINE, query, query)
+        for place in range(k):
+            distance = distances[place] if place < held else 0.0
+            score = np.sqrt(distance) if metric == _L2 else 0.0 - distance
+            positions[row, place] = found[place] if place < held else -1
+            scores[row, place] = min(score / length, 1.0) if metric == _COSINE and length else score
 
 
 class Space:
     """Stored vectors under one metric. They are never changed, and never copied whole."""
 
     def __init__(self, vectors: Matrix, metric: Metric) -> None:
-        self.vectors = np.ascontiguousarray(vectors)
-        self.metric = metric
+        self.vectors, self.metric = frozen(vectors), metric
         self.size, self.dim = vectors.shape
-        self._scale = inverse_norms(self.vectors) if metric == "cosine" else None
         # FAISS expands |a - b|^2 into products, which loses the difference when vectors lie far from the origin.
         self._centre = self.vectors[:: max(1, self.size // 1000)].mean(axis=0) if metric == "l2" else None
 
@@ -52,25 +101,16 @@ class Space:
             return unit(vectors)
         return vectors if self._centre is None else vectors - self._centre
 
-    def best(self, queries: Matrix, candidates: Positions, k: int) -> Nearest:
+    def best(self, queries: Matrix, candidates: Positions, k: int, own: Positions = NOBODY) -> Nearest:
         """The best `k` of each query's candidates, by their exact scores."""
-        import faiss
+        positions, scores = np.empty((len(queries), k), np.int64), np.empty((len(queries), k), np.float32)
+        metric, queries, width = METRICS.index(self.metric), frozen(queries), candidates.shape[1]
 
-        scores = np.empty(candidates.shape, dtype=np.float32)
-        queries = unit(queries) if self.metric == "cosine" else queries
-        score = faiss.fvec_L2sqr_by_idx if self.metric == "l2" else faiss.fvec_inner_products_by_idx
-        pointers = map(faiss.swig_ptr, (scores, queries, self.vectors, candidates))
-        score(*pointers, self.dim, *candidates.shape)
-        if self._scale is not None:
-            np.multiply(scores, self._scale[candidates], out=scores, where=candidates >= 0, casting="same_kind")
-        order = np.argsort(scores if self.metric == "l2" else -scores, axis=1)[:, :k]
-        order += np.arange(0, candidates.size, candidates.shape[1])[:, None]
-        scores = scores.take(order)
-        if self.metric == "l2":
-            np.sqrt(scores, out=scores)
-        elif self.metric == "cosine":
-            np.minimum(scores, 1, out=scores)
-        return Nearest(candidates.take(order), scores)
+        def rank(part: slice) -> None:
+            _rank(metric, self.vectors, queries[part], own[part], candidates[part], positions[part], scores[part])
+
+        in_parallel(rank, [slice(p.start // width, p.stop // width) for p in slices(candidates.size)])
+        return Nearest(positions, scores)
 
 
 class ExactIndex:
@@ -82,15 +122,24 @@ class ExactIndex:
         self._rows = max(1, _BLOCK_VALUES // space.dim)
         self._kept = self._block(0) if len(self._among) <= self._rows else None
 
-    def search(self, queries: Matrix, k: int) -> Nearest:
-        if not len(self._among):
-            return Nearest(np.full((len(queries), k), -1), np.zeros((len(queries), k), dtype=np.float32))
-        prepared = self._space.prepare(queries)
-        candidates = [self._search_block(prepared, k, start) for start in range(0, len(self._among), self._rows)]
-        return self._space.best(queries, np.hstack(candidates), k)
+    def search(self, queries: Matrix, k: int, own: Positions = NOBODY) -> Nearest:
+        """The `k` nearest of each query, other than its `own` position."""
+        space, among, wanted = self._space, self._among, k + bool(len(own))
+        if self._kept is None and len(queries) <= _FEW_QUERIES:
+
+            def scan(part: slice) -> Positions:
+                return np.vstack([space.best(query[None], among[None, part], wanted).positions for query in queries])
+
+            candidates = in_parallel(scan, slices(len(among)))
+        else:
+            prepared = space.prepare(queries)
+            candidates = [self._search_block(prepared, wanted, start) for start in range(0, len(among), self._rows)]
+        return space.best(queries, np.hstack(candidates or [np.full((len(queries), 1), -1)]), k, own)
 
     def _block(self, start: int) -> Matrix:
-        return self._space.prepare(self._space.vectors.take(self._among[start : start + self._rows], axis=0))
+        vectors, part = self._space.vectors, slice(start, start + self._rows)
+        everyone = len(self._among) == len(vectors)
+        return self._space.prepare(vectors[part] if everyone else vectors.take(self._among[part], axis=0))
 
     def _search_block(self, prepared: Matrix, k: int, start: int) -> Positions:
         import faiss

@@ -12,6 +12,7 @@ import pyarrow as pa
 from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError, suggest
 from embedbank.joins.asof import Picked, match
+from embedbank.joins.current import until_next_write
 from embedbank.joins.filters import checked_filter, passing
 from embedbank.joins.snapshot import settled
 from embedbank.neighbours.derived import derived
@@ -94,7 +95,9 @@ class EntityFeatures:
 
     @cached_property
     def _all(self) -> list[_Feature]:
-        return [one for table in list_tables(self._store) if self._visible(table.name) for one in self._of(table)]
+        if (key := (EntityFeatures, self._key)) not in (kept := until_next_write(self._store)):
+            kept[key] = [one for table in list_tables(self._store) for one in self._of(table)]
+        return [one for one in kept[key] if self._visible(one.table.name)]
 
     def _of(self, table: Table | None) -> list[_Feature]:
         if table is None or table.definition.kind != "features" or table.definition.keys != (self._key,):
@@ -104,7 +107,8 @@ class EntityFeatures:
     def _resolve(self, name: str) -> list[_Feature]:
         table, colon, column = str(name).partition(":")
         if colon:
-            offered = self._of(find_table(self._store, table)) if self._visible(table) else []
+            offered = [feature for feature in self._all if feature.table.name == table]
+            offered = offered or self._of(find_table(self._store, table) if self._visible(table) else None)
             found = [feature for feature in offered if column in ("*", feature.column)]
         elif len(found := [feature for feature in self._all if feature.column == name]) > 1:
             raise InputError(f"Several tables have {name!r}. Write {' or '.join(repr(one.ref) for one in found)}.")

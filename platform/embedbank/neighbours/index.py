@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embedbank import progress
-from embedbank.neighbours.approximate import TUNED_K, ApproximateIndex, without
-from embedbank.neighbours.exact import ExactIndex, Matrix, Metric, Nearest, Positions, Space
+from embedbank.neighbours.approximate import TUNED_K, ApproximateIndex, Search, set_bits
+from embedbank.neighbours.exact import NOBODY, ExactIndex, Matrix, Metric, Nearest, Positions, Space
 
 EXACT_LIMIT = 50_000
 """Up to this many entities, after filtering, every search is exact."""
@@ -19,7 +19,6 @@ _CANDIDATES = 1 << 18
 """Neighbours sought at a time, which bounds the memory of a large batch."""
 
 Cache = Callable[[str, Callable[[Path], None]], Path]
-Search = Callable[[Matrix, int], Nearest]
 
 
 class Index:
@@ -58,7 +57,7 @@ class Index:
         queries: Matrix,
         k: int,
         *,
-        own: Positions | None = None,
+        own: Positions = NOBODY,
         allowed: bytes | None = None,
         exact: bool = False,
     ) -> Nearest:
@@ -66,35 +65,32 @@ class Index:
         k = min(k, self._space.size)
         tuned_k = TUNED_K if k <= TUNED_K else 1 << (k - 1).bit_length()
         method = self._method(allowed, None if exact or k > _APPROXIMATE_K else tuned_k)
-        wanted = k if own is None else k + 1
-        step = max(1, _CANDIDATES // wanted)
-        parts = [method(queries[start : start + step], wanted) for start in range(0, len(queries), step)]
-        if not parts:
-            return Nearest(np.empty((0, k), dtype=np.int64), np.empty((0, k), dtype=np.float32))
-        found = parts[0] if len(parts) == 1 else Nearest(*map(np.vstack, zip(*parts, strict=True)))
-        return found if own is None else without(found, own)
+        if not len(queries) or not k:
+            return Nearest(np.empty((len(queries), k), np.int64), np.empty((len(queries), k), np.float32))
+        if len(queries) <= (step := max(1, _CANDIDATES // k)):
+            return method(queries, k, own)
+        parts = [method(queries[at : at + step], k, own[at : at + step]) for at in range(0, len(queries), step)]
+        return Nearest(*map(np.vstack, zip(*parts, strict=True)))
 
     def _choose(self, allowed: bytes | None, tuned_k: int | None) -> Search:
         bits = None if allowed is None else np.frombuffer(allowed, dtype=np.uint8)
         size = self._space.size if bits is None else int(np.bitwise_count(bits).sum())
         if tuned_k is None or size <= EXACT_LIMIT:
-            return self._exact(bits).search
+            return ExactIndex(self._space, set_bits(bits)).search
         index = self.approximate
         effort = index.effort if bits is None and tuned_k == TUNED_K else index.tune(tuned_k, bits)
         if effort is None:
-            return self._exact(bits).search
+            return ExactIndex(self._space, set_bits(bits)).search
+        approximately = index.searcher(effort, bits)
 
-        def search(queries: Matrix, k: int) -> Nearest:
-            found = index.search(queries, k, effort, bits)
-            short = found.positions[:, -1] < 0
-            if short.any():
-                found.positions[short], found.scores[short] = self._method(allowed, None)(queries[short], k)
+        def search(queries: Matrix, k: int, own: Positions) -> Nearest:
+            found = approximately(queries, k, own)
+            if len(short := (found.positions[:, -1] < 0).nonzero()[0]):
+                exactly, theirs = self._method(allowed, None), own[short] if len(own) else own
+                found.positions[short], found.scores[short] = exactly(queries[short], k, theirs)
             return found
 
         return search
-
-    def _exact(self, bits: NDArray[np.uint8] | None) -> ExactIndex:
-        return ExactIndex(self._space, None if bits is None else np.flatnonzero(np.unpackbits(bits, bitorder="little")))
 
 
 def bitmap(mask: NDArray[np.bool_]) -> bytes:

@@ -1,5 +1,7 @@
 """Queries and results of a search, in the forms that a store and a client share."""
 
+from collections.abc import Mapping
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -38,14 +40,28 @@ def check_count(option: str, value: object) -> int:
     return int(value)
 
 
-def to_frame(table: pa.Table) -> "pd.DataFrame":
-    """Integer features stay exact beside nulls. Arrow's own conversion takes longer than a search does."""
+def to_frame(columns: Mapping[str, Any]) -> "pd.DataFrame":
+    """Of NumPy or Arrow columns: those of COLUMNS, then any features. Integers stay exact beside nulls.
+
+    The first four are put together from blocks, as Arrow does it, since pandas' constructor outlasts a search.
+    """
+    import pandas as pd
+    from pandas.core.internals import BlockManager, blocks
+
+    arrays = [one if isinstance(one := columns[name], np.ndarray) else np.array(one) for name in COLUMNS]
+    parts = tuple(blocks.new_block_2d(array[None], blocks.BlockPlacement(at)) for at, array in enumerate(arrays))
+    axes = [_header().view(), pd.RangeIndex(len(arrays[0]))]
+    frame = pd.DataFrame._from_mgr(BlockManager(parts, axes, verify_integrity=False), axes)
+    shown = {
+        name: column.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get if column.null_count else None)
+        for name, column in columns.items()
+        if name not in COLUMNS
+    }
+    return pd.concat([frame, pd.DataFrame(shown)], axis=1) if shown else frame
+
+
+@cache
+def _header() -> "pd.Index":
     import pandas as pd
 
-    def values(name: str) -> Any:
-        column = table[name]
-        if name in COLUMNS:
-            return np.array(column)
-        return column.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get if column.null_count else None)
-
-    return pd.DataFrame({name: values(name) for name in table.column_names}, copy=False)
+    return pd.Index(COLUMNS)

@@ -95,9 +95,9 @@ def check_reply_size(values: int) -> None:
 
 def _nested(found: Neighbours) -> list[list[dict[str, Any]]]:
     rows = found.rows
-    items = [{"key": k, "score": s} for k, s in zip(rows["key"].to_pylist(), rows["score"].to_numpy(), strict=True)]
+    items = [{"key": k, "score": s} for k, s in zip(rows["key"].to_pylist(), found.columns["score"], strict=True)]
     if rows.num_columns > len(COLUMNS):
         for item, features in zip(items, rows.drop_columns(list(COLUMNS)).to_pylist(), strict=True):
             item["features"] = features
     remaining = iter(items)
-    return [list(islice(remaining, count)) for count in found.counts.tolist()]
+    return [list(islice(remaining, count)) for count in found.filled.sum(axis=1).tolist()]

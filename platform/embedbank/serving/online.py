@@ -13,9 +13,9 @@ from fastapi import Response
 from embedbank.embeddings.releases import open_release
 from embedbank.embeddings.versions import to_matrix
 from embedbank.errors import InputError, NotFoundError, check_columns
-from embedbank.feast_registry import foreign, views
+from embedbank.feast_registry import views
 from embedbank.feast_registry.declared import Projection, feature_service
-from embedbank.joins.views import EmbeddingView, Found, TableView
+from embedbank.joins.views import EmbeddingView, Found, TableView, key_columns, keys_for
 from embedbank.serving.embeddings import check_reply_size
 from embedbank.serving.guard import Call
 from embedbank.serving.replies import json_reply
@@ -61,7 +61,7 @@ async def online_features(call: Caller, body: OnlineRequest) -> Response:
             check_columns(one.features, types, f"the view {one.view!r}")
             width += sum(getattr(types[name], "list_size", 1) + 2 for name in one.features)
             check_reply_size(count * width)
-            found = view.source.latest(one.features, _keys_for(one, view.layout, keys, count), time)
+            found = view.source.latest(one.features, _typed_keys(one, view.layout, keys, count), time)
             for name, result in _results(found).items():
                 if (output := f"{one.alias or one.view}__{name}" if body.full_feature_names else name) in results:
                     raise InputError(f"Two features would be named {output!r}. Set full_feature_names.")
@@ -107,18 +107,15 @@ def _open(store: Repository, kind: str, name: str, view: str) -> _Opened:
     raise NotFoundError(f"There is no view {view!r}.")
 
 
-def _keys_for(asked: Projection, layout: views.View, keys: dict[str, pa.Array], count: int) -> dict[str, pa.Array]:
+def _typed_keys(asked: Projection, layout: views.View, keys: dict[str, pa.Array], count: int) -> dict[str, pa.Array]:
     """The request's keys under the view's names. As Feast does, the reply repeats them in the view's types."""
-    own = {}
-    for key in layout.keys:
-        if key.name == foreign.NO_ENTITY:
-            own[key.name] = pa.repeat("", count)
-            continue
-        column = asked.join_key_map.get(key.name, key.name)
-        check_columns([column], keys, "entities")
-        own[key.name] = conform(keys[column], key.type)
-        if own[key.name].null_count == keys[column].null_count:
-            keys[column] = own[key.name]
+    columns = key_columns((key.name for key in layout.keys), asked.join_key_map)
+    check_columns(columns.values(), keys, "entities")
+    own = keys_for(columns, keys, count)
+    for key in layout.keys if columns else ():
+        own[key.name] = conform(own[key.name], key.type)
+        if own[key.name].null_count == keys[columns[key.name]].null_count:
+            keys[columns[key.name]] = own[key.name]
     return own
 
 

@@ -9,55 +9,76 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from embedbank.kernels import kernel_sized_by
-from embedbank.tables.buffers import frozen
+from embedbank.tables.buffers import frozen, nullable, to_flags, to_numbers
 from embedbank.tables.keys import INTEGER, TEXT, conform
 
 Positions = NDArray[np.int32]
 _DENSE, _HASHED_INTEGERS, _HASHED_TEXT = range(3)
-
-
-def _integers(keys: pa.Array) -> NDArray[np.int64]:
-    """The values of an int64 array; those of nulls are arbitrary."""
-    return np.frombuffer(keys.buffers()[1] or b"", np.int64, len(keys), keys.offset * 8)
+_BLOCK = 128
 
 
 def _bytes(keys: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
     """Where each key's bytes start, and all the bytes."""
     if keys.type == INTEGER or not len(keys):
-        return frozen(np.arange(0, 8 * len(keys) + 1, 8)), frozen(_integers(keys).view(np.uint8))
+        return frozen(np.arange(0, 8 * len(keys) + 1, 8)), frozen(to_numbers(keys, np.int64).view(np.uint8))
     _, offsets, data = keys.buffers()
-    starts = np.frombuffer(offsets, np.int64, len(keys) + 1, keys.offset * 8)
-    return frozen(starts), frozen(np.frombuffer(data or b"", np.uint8))
+    starts = np.frombuffer(memoryview(offsets).toreadonly(), np.int64, len(keys) + 1, keys.offset * 8)
+    return starts, np.frombuffer(memoryview(data or b"").toreadonly(), np.uint8)
 
 
-@kernel_sized_by("found")
-def _probe(slots: Any, starts: Any, data: Any, asked_starts: Any, asked: Any, found: Any, fill: Any) -> None:
-    """Find each asked key by linear probing. While the table is built, `fill` is `slots`, and takes the new keys."""
-    mask = len(slots) - 1
-    for row in range(len(found)):
-        state = np.uint64(0xCBF29CE484222325)
-        for at in range(asked_starts[row], asked_starts[row + 1]):
-            state = (state ^ np.uint64(asked[at])) * np.uint64(0x100000001B3)
-        state = (state ^ (state >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
-        found[row] = np.int64(state >> np.uint64(33)) & mask
-    for row in range(len(found)):
-        first, slot = asked_starts[row], np.int64(found[row])
-        size = asked_starts[row + 1] - first
-        while slots[slot] >= 0:
-            start, end = starts[slots[slot]], starts[slots[slot] + 1]
-            if end - start == size:
-                differs = False
-                for at in range(size):
-                    differs |= data[start + at] != asked[first + at]
-                if not differs:
-                    break
-            slot = (slot + 1) & mask
-        found[row] = slots[slot]
-        if len(fill) and found[row] < 0:
-            fill[slot] = row
+@kernel_sized_by("asked", few=40_000)
+def _probe(slots: Any, starts: Any, data: Any, asked_starts: Any, asked: Any, found: Any, fill: Any) -> int:
+    """Find each asked key by linear probing. While the table is built, `fill` is `slots`, and takes the new keys.
+
+    The first guesses of a block of keys are read ahead, so that their cache misses overlap. What that read is returned
+    only to keep the compiler from dropping it.
+    """
+    mask, read_ahead = len(slots) - 1, 0
+    for block in range(0, len(found), _BLOCK):
+        end = min(block + _BLOCK, len(found))
+        for row in range(block, end):
+            state = np.uint64(0xCBF29CE484222325)
+            for at in range(np.uint64(asked_starts[row]), np.uint64(asked_starts[row + 1])):
+                state = (state ^ np.uint64(asked[at])) * np.uint64(0x100000001B3)
+            state = (state ^ (state >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+            found[row] = np.int64(state >> np.uint64(33)) & mask
+        for row in range(block, end if len(data) else block):
+            guess = max(slots[found[row]], 0)
+            read_ahead |= data[min(starts[guess], len(data) - 1)] | data[starts[guess + 1] - 1]
+        for row in range(block, end):
+            first, slot = np.uint64(asked_starts[row]), np.int64(found[row])
+            size = asked_starts[row + 1] - asked_starts[row]
+            while slots[slot] >= 0:
+                start = starts[slots[slot]]
+                if starts[slots[slot] + 1] - start == size:
+                    differs = False
+                    for at in range(np.uint64(size)):
+                        differs |= data[np.uint64(start) + np.uint64(at)] != asked[first + np.uint64(at)]
+                    if not differs:
+                        break
+                slot = (slot + 1) & mask
+            found[row] = slots[slot]
+            if len(fill) and found[row] < 0:
+                fill[slot] = row
+    return read_ahead
 
 
 _NO_FILL = np.empty(0, np.int32)
+
+
+def _close_range(values: NDArray[np.int64]) -> range | None:
+    """From the least to the greatest, if an array over all of that is small enough to index by."""
+    low, high = (int(values.min()), int(values.max())) if len(values) else (0, 0)
+    return range(low, high + 1) if high - low < 8 * len(values) + 100_000 else None
+
+
+def _sorted_distinct(keys: pa.Array) -> pa.Array:
+    keys = keys.drop_null() if keys.null_count else keys
+    if keys.type != INTEGER or not (close := _close_range(values := to_numbers(keys, np.int64))):
+        return pc.unique(keys).sort()
+    seen = np.zeros(len(close), np.bool_)
+    seen[values - close.start if close.start else values] = True
+    return nullable(seen.nonzero()[0] + close.start)
 
 
 class _Level:
@@ -72,10 +93,9 @@ class _Level:
     def build(cls, keys: pa.Array) -> Self:
         size = len(keys)
         if keys.type == INTEGER:
-            values = _integers(keys)
-            low, high = (int(values.min()), int(values.max())) if size else (0, 0)
-            if high - low < 8 * size + 100_000:
-                slots = np.full(high - low + 2, -1, np.int32)
+            values = to_numbers(keys, np.int64)
+            if close := _close_range(values):
+                low, slots = close.start, np.full(len(close) + 1, -1, np.int32)
                 slots[values - low] = np.arange(size, dtype=np.int32)
                 return cls(np.array([_DENSE, size, low]), slots, np.empty(0, np.int64), np.empty(0, np.uint8))
         starts, data = _bytes(keys)
@@ -88,19 +108,19 @@ class _Level:
         slots = self.arrays["slots"]
         if self.layout == _DENSE:
             # As unsigned numbers, keys below the range are above it too. The last slot is empty.
-            distance = (_integers(keys) - self.low).view(np.uint64)
+            distance = (to_numbers(keys, np.int64) - self.low).view(np.uint64)
             found = slots.take(np.minimum(distance, len(slots) - 1, out=distance).view(np.int64))
         else:
             found = np.empty(len(keys), np.int32)
             _probe(slots, self.arrays["starts"], self.arrays["data"], *_bytes(keys), found, _NO_FILL)
         if keys.null_count:
-            found[keys.is_null().to_numpy(zero_copy_only=False)] = -1
+            found[to_flags(keys.is_null())] = -1
         return found
 
 
 def _pair(left: Positions, right: Positions, right_size: int) -> pa.Array:
     """Two columns' positions as one integer key."""
-    return pa.array(left.astype(np.int64) * right_size + right, mask=(left < 0) | (right < 0))
+    return nullable(left.astype(np.int64) * right_size + right, (left | right) >= 0)
 
 
 class KeyIndex:
@@ -123,8 +143,7 @@ class KeyIndex:
         levels: list[_Level] = []
 
         def add(keys: pa.Array) -> Positions:
-            distinct = pc.unique(keys).drop_null()
-            levels.append(_Level.build(distinct.sort() if sort else distinct))
+            levels.append(_Level.build(_sorted_distinct(keys) if sort else pc.unique(keys).drop_null()))
             return levels[-1].find(keys)
 
         positions = add(columns[0])
@@ -136,8 +155,9 @@ class KeyIndex:
     def find(self, columns: Sequence[pa.Array]) -> Positions:
         """The position of each row's key, or -1."""
         positions = self._levels[0].find(columns[0])
-        for column, level, pairs in zip(columns[1:], self._levels[1::2], self._levels[2::2], strict=True):
-            positions = pairs.find(_pair(positions, level.find(column), level.size))
+        for at in range(1, len(columns)):
+            level, pairs = self._levels[2 * at - 1 : 2 * at + 1]
+            positions = pairs.find(_pair(positions, level.find(columns[at]), level.size))
         return positions
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:

@@ -11,6 +11,7 @@ from embedbank.errors import InputError
 
 INTEGER = pa.int64()
 TEXT = pa.large_string()
+_ARROW = pa.Array | pa.ChunkedArray
 
 
 def whole(values: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -26,7 +27,7 @@ def as_keys(values: Any, column: str) -> pa.Array:
     >>> as_keys([7.0, None], "user_id").to_pylist()
     [7, None]
     """
-    keys = whole(values) if isinstance(values, pa.Array | pa.ChunkedArray) else _to_arrow(values, column)
+    keys = whole(values) if isinstance(values, _ARROW) else _to_arrow(values, column)
     kind = keys.type
     if kind in (INTEGER, TEXT):
         return keys
@@ -71,7 +72,8 @@ def _to_arrow(values: Any, column: str) -> pa.Array:
     elif isinstance(values, np.ndarray) and values.ndim != 1:
         raise InputError(f"The keys of {column!r} must be one-dimensional; got shape {values.shape}.")
     try:
-        return whole(pa.array(values, from_pandas=True))
+        text = isinstance(values, list) and values and isinstance(values[0], str)
+        return whole(pa.array(values, TEXT if text else None, from_pandas=True))
     except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
         pass
     try:
