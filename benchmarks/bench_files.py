@@ -1,10 +1,10 @@
 """Reading and exporting files.
 
 Simulated events: an ID, a time, six numbers and a category. Each reader gives a typed table with its times parsed, from
-a warm page cache; embedbank also judges every value before it settles a column's type. An export is a training set's
-`to_file`. Each contender has a process of its own; the figures are the best of 3 runs (2 at the largest size) and the
-peak of resident memory that no file backs, beside the fastest of Polars, DuckDB and, for workbooks, pandas with
-calamine. The tables, and the exports read back, must agree.
+a warm page cache; embedbank also judges every value before it settles a column's type. The peer is the faster of Polars
+and DuckDB, or for workbooks pandas with calamine. An export is a training set's `to_file`. Each contender has a process
+of its own; the figures are the best of 3 runs (2 at 10M rows, 1 streaming) and the peak of resident memory that no file
+backs. The tables, and the exports read back, must agree.
 """
 
 import gzip
@@ -26,12 +26,12 @@ from embedbank.tables.reading import read, read_batches
 DAY_FIRST = "%d/%m/%Y %H:%M"
 WANTED = {"ids": ["user_id"], "times": ["time"]}
 READS: list[tuple[str, str, tuple[float, ...], dict[str, Any]]] = [
-    ("CSV with ISO times", ".csv", (1e4, 2e6, 2e7), {}),
+    ("CSV with ISO times", ".csv", (1e4, 2e5, 2e6), {}),
     ("CSV with day-first times", ".csv", (2e6,), {"time_format": DAY_FIRST}),
     ("CSV with 200 columns", ".csv", (1e5,), {"numbers": 197}),
     ("CSV with quotes and gzip", ".csv.gz", (5e5,), {}),
     ("Parquet", ".parquet", (1e4, 1e6, 1e7), {}),
-    ("JSON Lines", ".jsonl", (1e4, 2e5, 2e6), {}),
+    ("JSON Lines", ".jsonl", (1e4, 1e5, 1e6), {}),
     ("A workbook", ".xlsx", (5e2, 5e3, 5e4), {}),
 ]
 EXPORTS = {".csv": (1e4, 2e5, 2e6), ".jsonl": (2e5,), ".parquet": (2e6,)}
@@ -113,17 +113,20 @@ def reading(folder: Path, scale: float) -> Iterator[Figure]:
                 for who, reader in (readers | {"embedbank": with_embedbank}).items()
             )
             yield from (beside(case, ours, peer) for peer in peers) if usual_csv else [beside(case, ours, *peers)]
-            if len(sizes) > 1 and suffix == ".csv" and size >= 2e6:
-                result = contend("embedbank", streamed, path, runs=1)
-                assert result.fingerprint == rows
-                yield Figure(
-                    f"Streaming that CSV of {path.stat().st_size / 1e6:,.0f} MB", result.seconds, heap=result.heap
-                )
+
+
+def streaming(folder: Path, scale: float) -> Iterator[Figure]:
+    for repeats in (3, 10):
+        path = write_events(folder / "events.csv", rows := max(50, int(2e6 * scale)), repeats)
+        result = contend("embedbank", streamed, path, runs=1)
+        assert result.fingerprint == rows * repeats
+        yield Figure(f"Streaming a CSV of {path.stat().st_size / 1e6:,.0f} MB", result.seconds, heap=result.heap)
 
 
 def run(scale: float) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as name:
         yield from reading(folder := Path(name), scale)
+        yield from streaming(folder, scale)
         for suffix, sizes in EXPORTS.items():
             for size in sizes:
                 source, target = (

@@ -1,11 +1,11 @@
 """Writing tables and versions.
 
-Simulated. Tables have a key, a time and 10 float columns (from CSV: the events of the suite `files`); their peer is the
-faster of Polars and DuckDB sorting the same file by key and time into Parquet, and flushing it. embedbank also checks
-and digests the rows, and writes the index and the uncompressed copy that joins use. No tool appends or publishes with
-those guarantees, so there the plain equivalent, one flushed Parquet file for each call, shows their price and has no
-target. Each contender has a process of its own; the figures are the best of 2 runs and the peak of resident memory that
-no file backs. Commands are timed whole. What was written is read back, and must agree.
+Simulated. Tables have a key, a time and 10 float columns (from CSV: the events of the suite `files`). Their peer sorts
+the same file by key and time into Parquet, and flushes it: Polars, or for CSV DuckDB if that is faster. embedbank also
+checks and digests the rows, writes the index and the uncompressed copy that joins use, commits, and updates Feast's
+registry. For appends and versions the plain equivalent, one flushed Parquet file for each call, shows the price of all
+that and has no target. Each contender has a process of its own; the figures are the best of 2 runs (appends: 1) and the
+peak of resident memory that no file backs. Commands are timed whole. What was written is read back, and must agree.
 """
 
 import tempfile
@@ -114,7 +114,11 @@ def publish(folder: str, rows: int, shape: dict[str, Any], ours: bool) -> Callab
 
 
 def adding(case: str, folder: Path, source: Path) -> Figure:
-    peers = [contend(peer, sort, folder, source, peer, runs=2) for peer in SORTERS]
+    peers = [
+        contend(peer, sort, folder, source, peer, runs=2)
+        for peer in SORTERS
+        if source.suffix == ".csv" or peer == "Polars"
+    ]
     return beside(case, contend("embedbank", add, folder, source, runs=2), *peers)
 
 
@@ -136,7 +140,7 @@ def tables(folder: Path, scale: float) -> Iterator[Figure]:
         if size == 1e6 and not shape:
             theirs, ours = (contend("plain Parquet files", append, folder, source, 200, own, runs=1) for own in (0, 1))
             yield beside(f"The same in 200 appends of {rows // 200:,} rows", ours, theirs, target=None)
-    for size in (1e4, 5e5, 5e6):
+    for size in (1e4, 2e5, 2e6):
         source = write_events(folder / "events.csv", rows := max(50, int(size * scale)))
         yield (figure := adding(f"`add_events` from CSV, {rows:,} rows", folder, source))
         ours = our_command(folder, stored_rows, "add-events", "table", source, "--id", "user_id", "--time", "time")

@@ -92,7 +92,7 @@ def _terms(name: str, column: pa.Array) -> np.ndarray:
     else:
         encoded = column.cast(pa.large_string()).dictionary_encode()
         values = _hashes(encoded.dictionary.to_pylist())[encoded.indices.to_numpy()]
-    return values.reshape(len(column), -1).astype(np.uint64) @ (_hashes(names) | 1)
+    return np.einsum("rc,c->r", values.reshape(len(column), -1).astype(np.uint64), _hashes(names) | 1)
 
 
 def _hashes(texts: list[str]) -> np.ndarray:

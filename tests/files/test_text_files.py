@@ -310,3 +310,11 @@ def test_json_keys_that_differ_in_case_are_refused_not_dropped(tmp_path):
     path.write_text('{"cost": 1}\n{"Cost": 2}\n')
     with pytest.raises(InputError, match="more than one letter case"):
         read(path)
+
+
+@pytest.mark.parametrize(
+    ("first", "last"), [({}, {"x": 5}), ({"x": None}, {"x": ["a"]}), ({"x": [1]}, {"x": [0.5]}), ({"x": 1}, {"x": 0.5})]
+)
+def test_the_last_json_object_counts_too(saved, first, last):
+    rows = [{"id": 1} | first] * 5000 + [{"id": 2} | last]
+    assert read(saved("\n".join(map(json.dumps, rows)), "a.jsonl")).to_pylist()[-1] == rows[-1]

@@ -1,7 +1,9 @@
 """JSON Lines as batches of text cells, read by DuckDB."""
 
+import re
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -15,6 +17,7 @@ from embedbank.tables.duck import connect
 from embedbank.tables.reading.text_file import TextFile
 
 _BATCH_ROWS = 1 << 17
+_SAMPLE_ROWS = 2048
 
 
 class JsonLines:
@@ -29,10 +32,12 @@ class JsonLines:
         if self.path.stat().st_size == 0:
             raise InputError(f"{self.holder} is empty.")
         with self._errors(), connect() as db:
-            query = "DESCRIBE FROM read_json(?, records = true, sample_size = -1, map_inference_threshold = -1)"
-            described = db.execute(query, [str(self.path)]).fetchall()
-            self._check_case(db, [name for name, *_ in described])
-        self.types = {name: _json_type(kind) for name, kind, *_ in described}
+            keys = self._keys(db)
+            guessed = self._guess(db, _SAMPLE_ROWS)
+            # Guessing uses one core, so all rows are asked only if the first ones leave something open.
+            if guessed.keys() != keys or any(re.search(r"JSON|STRUCT|\[", kind) for kind in guessed.values()):
+                guessed = self._guess(db, -1)
+        self.types = {name: _json_type(kind) for name, kind in guessed.items()}
         self.names = list(self.types)
 
     def batches(self) -> Generator[list[pa.Array], None, None]:
@@ -43,15 +48,18 @@ class JsonLines:
             with closing(prefetched(reader)) as batches:
                 yield from (batch.columns for batch in batches)
 
-    def _check_case(self, db: duckdb.DuckDBPyConnection, names: list[str]) -> None:
-        """DuckDB renames the second of two keys that differ in letter case to `name_1`, and then finds no values."""
-        folded = {name.lower() for name in names}
-        if suspects := {name for name in names if name.endswith("_1") and name[:-2].lower() in folded}:
-            query = "SELECT DISTINCT unnest(json_keys(json)) FROM read_json_objects(?, format = 'auto')"
-            if renamed := suspects - {key for (key,) in db.execute(query, [str(self.path)]).fetchall()}:
-                raise InputError(
-                    f"{self.holder} spells the key {min(renamed)[:-2]!r} in more than one letter case. Use just one."
-                )
+    def _guess(self, db: duckdb.DuckDBPyConnection, rows: int) -> dict[str, str]:
+        query = "DESCRIBE FROM read_json(?, records = true, sample_size = ?, map_inference_threshold = -1)"
+        return {name: kind for name, kind, *_ in db.execute(query, [str(self.path), rows]).fetchall()}
+
+    def _keys(self, db: duckdb.DuckDBPyConnection) -> set[str]:
+        """The keys of all objects. Of two that differ only in letter case, DuckDB would read just one."""
+        query = """SELECT DISTINCT unnest(keys)
+            FROM (SELECT DISTINCT json_keys(json) AS keys FROM read_json_objects(?, format = 'auto'))"""
+        keys = {key for (key,) in db.execute(query, [str(self.path)]).fetchall()}
+        if twice := [key for key, count in Counter(map(str.lower, keys)).items() if count > 1]:
+            raise InputError(f"{self.holder} spells the key {min(twice)!r} in more than one letter case. Use just one.")
+        return keys
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
