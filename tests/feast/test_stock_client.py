@@ -61,6 +61,14 @@ def test_versions_keep_their_bits_and_their_names(store):
     assert found == {"user_v1": [np.float32([0.1, 1e-8]).tolist()], "user_v2": [[1, 1]], "user": [[1, 1]]}
 
 
+@pytest.mark.parametrize("client", [stock, plugged])
+def test_a_key_has_no_vector_from_when_a_version_drops_it_until_one_brings_it_back(store, client):
+    for number, keys in ((1, [1, 2]), (3, [2, 3]), (5, [1, 3])):
+        store.publish("user", keys, [[number], [number]], key="user_id", as_of=day(number), space="same")
+    found = history(client(store.root), asked([1, 1, 1, 2, 2], [2, 4, 6, 4, 6]), ["user:user"])
+    assert found == {"user": [[1], None, [5], [3], None]}
+
+
 def test_an_open_client_sees_each_write_at_once(store):
     client = stock(fill(store).root)
     store.add_features("usage", usage([1], [7], [70.0]), mode="append")

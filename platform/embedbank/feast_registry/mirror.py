@@ -17,6 +17,7 @@ import sqlalchemy as sa
 
 from embedbank.errors import DamagedError, EmbedbankError
 from embedbank.feast_registry import database, settings, views
+from embedbank.feast_registry.dropped import dropped_file
 from embedbank.feast_registry.views import Entry, View
 from embedbank.storage.disk import locked, writing_to
 from embedbank.storage.repository import FEAST_SETTINGS, SETTINGS, Repository
@@ -146,9 +147,10 @@ def _prepare(store: Repository, entry: Entry, *, afresh: bool) -> list[View]:
     if afresh or not folder.exists():
         with store.files.scratch() as scratch:
             (links := scratch / "links").mkdir()
-            for position, file in enumerate(files):
-                source = store.files.path(file)
-                os.link(source if source.exists() else store.files.checked(file), links / f"{position:05}.parquet")
+            paths = [path if (path := store.files.path(file)).exists() else store.files.checked(file) for file in files]
+            paths += filter(None, (dropped_file(store.files, old, new) for old, new in entry.successions))
+            for position, path in enumerate(paths):
+                os.link(path, links / f"{position:05}.parquet")
             with suppress(FileNotFoundError):
                 folder.rename(scratch / "old")
             links.rename(folder)

@@ -106,10 +106,8 @@ def write_files(store: Repository) -> None:
             if not (store.root / name).exists():
                 _replace(store, store.root / name, text)
         given = load(path := store.root / FEAST_SETTINGS)
-        if HOME in given and (given[HOME], registry_options(given).get("path")) != (
-            str(store.root),
-            registry_url(store),
-        ):
+        places = (given.get(HOME), registry_options(given).get("path"))
+        if HOME in given and places != (str(store.root), registry_url(store)):
             text = _with_value(path.read_text("utf-8"), [HOME], str(store.root))
             _replace(store, path, _with_value(text, ["registry", "path"], registry_url(store)))
     write_stock(store)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from embedbank.tables.batches import is_list
+from embedbank.tables.arrays import is_list
 from embedbank.tables.keys import whole
 
 BYTES, STRING, INT32, INT64, DOUBLE, FLOAT, BOOL, TIME = range(1, 9)

@@ -1,6 +1,7 @@
 """The feature views that the catalog calls for, and the Feast objects that describe them."""
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,8 +14,8 @@ from embedbank.embeddings.releases import find_head
 from embedbank.feast_registry import database, values
 from embedbank.feast_registry.messages import FILE_SOURCE, PUSH_SOURCE, message, pairs, time_of
 from embedbank.storage.repository import Repository
-from embedbank.tables.batches import TIMESTAMP
 from embedbank.tables.revisions import Table
+from embedbank.tables.times import TIMESTAMP
 
 KIND_TAG, REF_TAG, MARK_TAG = "embedbank", "embedbank_ref", "embedbank_mark"
 
@@ -33,6 +34,8 @@ class Entry:
     key: str = ""
     key_type: str = ""
     dim: int = 0
+    successions: tuple[tuple[str, str], ...] = ()
+    """The files of each version of a release and of the one after it."""
 
 
 @dataclass(frozen=True)
@@ -100,15 +103,17 @@ def entries(store: Repository, name: str) -> dict[str, Entry]:
         if (head := find_head(db, name)) is None:
             return {}
         kept = {row.number: row for row in db.execute(_VERSIONS.where(schema.versions.c.name == name))}
-    # Readers take a folder's types from its first file, and integer keys can be read as text.
-    released = sorted(
-        (kept[number] for number in head.versions if number in kept), key=lambda row: row.key_type == "int64"
-    )
+    released = [kept[number] for number in head.versions if number in kept]
     found, key, about = {}, head.key, (head.owner or "", head.description or "")
     for number, rows in [(None, released), *((number, [row]) for number, row in kept.items())]:
-        view, files = view_name(name, number), tuple(row.file for row in rows)
-        folder = _folder(view, (files, key, about))
-        found[view] = Entry("embedding", name, number, folder, *about, files, key, rows[0].key_type, rows[0].dim)
+        successions = tuple(pairwise(row.file for row in rows))
+        # Readers take a folder's types from its first file, and integer keys can be read as text.
+        first, *others = sorted(rows, key=lambda row: row.key_type == "int64")
+        view, files = view_name(name, number), tuple(row.file for row in (first, *others))
+        folder = _folder(view, (files, key, about, *successions))
+        found[view] = Entry(
+            "embedding", name, number, folder, *about, files, key, first.key_type, first.dim, successions
+        )
     return found
 
 
