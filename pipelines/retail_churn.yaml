@@ -60,3 +60,11 @@ models:
     embeddings: [customer]
     holdout: 2011-09-01
     report: reports/lapse.html
+
+training_sets:
+  # For a model of your own: what each customer is like, and what they have bought lately.
+  tastes:
+    labels: lapsed
+    features:
+      - customer
+      - {history: purchases, by: customer_id, embedding: product, half_life: 30d, name: recent_products}

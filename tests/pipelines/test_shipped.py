@@ -57,6 +57,7 @@ def test_trees_leaves_and_a_linear_model_all_diagnose_well(store):
 def test_retail_customers_lapse_predictably(store, shared):
     run = eb.run(PIPELINES / "retail_churn.yaml", store, data=shared / "raw", overrides=quick("lapse"))
     assert run.models["lapse"].report.score > 0.7
+    assert (store.saved_training_set("tastes").to_pandas().recent_products_status == "found").mean() > 0.9
 
 
 def test_real_tickets_go_from_the_csv_to_a_second_model_a_second_team_and_stock_feast(store, shared, tmp_path, request):

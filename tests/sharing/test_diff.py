@@ -47,3 +47,12 @@ def test_another_dimension_and_no_shared_keys(after):
     assert (wider.overlap, wider.raw_drift, wider.drift < 1e-6) == (1, None, True)
     apart = after(VECTORS, [f"u{key}" for key in range(300)])
     assert (apart.shared, apart.gained, apart.lost, apart.overlap) == (0, 300, 300, None)
+
+
+def test_a_diff_prints_as_sentences(store):
+    store.publish("user", [1, 2, 3], np.eye(3), key="user_id", as_of="2025-01-01")
+    store.publish("user", [1, 2, 4], np.eye(3), space="same")
+    assert str(store.diff("user@1", "user@2")).splitlines()[:2] == [
+        "user@1 to user@2: 2 keys shared, 1 gained, 1 lost.",
+        "100% of neighbours stay. Drift is 0.000 after alignment, and 0.000 as stored.",
+    ]

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -69,3 +69,16 @@ def restore(
     from embedbank.store import Store
 
     show({"store": Store.restore(backup, folder, catalog=catalog).root}, as_json, "Restored")
+
+
+@app.command(rich_help_panel=PANEL)
+def delete(
+    kind: Annotated[str, typer.Argument(help="table, embedding, model or training-set.")],
+    ref: Annotated[str, typer.Argument(help="Its name; or name@number for an earlier model or training set.")],
+    store: StoreOption = DEFAULT_STORE,
+    json: JsonOption = False,
+) -> None:
+    """Delete something that nothing else reads. The next gc frees its files."""
+    chosen: Any = kind.replace("-", "_")
+    open_store(store).delete(chosen, ref)
+    show({"deleted": ref, "kind": chosen}, json)

@@ -57,21 +57,8 @@ def run(
     from embedbank.store import Store
 
     overrides = {name: parse_value(text) for name, text in pairs("--set", settings).items()}
-    is_new = store != DEFAULT_STORE and not (store.exists() and any(store.iterdir()))
+    is_new = store != DEFAULT_STORE and not (store.is_dir() and any(store.iterdir()))
     _run(file, Store.create(store) if is_new else open_store(store), store, json, data=data, overrides=overrides)
-
-
-@app.command(rich_help_panel="Operations")
-def delete(
-    kind: Annotated[str, typer.Argument(help="table, embedding, model or training-set.")],
-    ref: Annotated[str, typer.Argument(help="Its name; or name@number for an earlier model or training set.")],
-    store: StoreOption = DEFAULT_STORE,
-    json: JsonOption = False,
-) -> None:
-    """Delete something that nothing else reads. The next gc frees its files."""
-    chosen: Any = kind.replace("-", "_")
-    open_store(store).delete(chosen, ref)
-    show({"deleted": ref, "kind": chosen}, json)
 
 
 def _with_template(folder: Path, name: str, catalog: str | None = None) -> tuple["Store", Path]:

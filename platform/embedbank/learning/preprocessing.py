@@ -10,12 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from embedbank.embeddings.versions import to_matrix
 from embedbank.errors import InputError
-from embedbank.tables import batches
+from embedbank.tables import arrays
 from embedbank.tables.arrays import is_text, plain
 from embedbank.tables.definition import is_vector
 from embedbank.tables.key_index import KeyIndex
-from embedbank.tables.keys import whole
+from embedbank.tables.keys import INTEGER, TEXT, whole
 
 Scaling = Literal["standard", "robust"]
 Column: TypeAlias = pa.Array | pa.ChunkedArray
@@ -26,8 +27,6 @@ LONG_TAIL_SKEW = 2.0
 CLIP = 6.0
 """Scaled values stay within this many spreads of the centre, so that one wild value cannot swamp a row."""
 BLOCK_VALUES = 2**16
-INDEXED_FROM = 1000
-"""A vocabulary of this many values keeps an index, where a smaller one is hashed anew on each call."""
 FIT_ROWS = 50_000
 """Medians and spreads come from an even sample of about this many rows."""
 
@@ -43,7 +42,7 @@ def is_numeric(kind: pa.DataType) -> bool:
 
 def is_list(kind: pa.DataType) -> bool:
     """Whether each row holds a list of IDs."""
-    return batches.is_list(kind) and not is_vector(kind)
+    return arrays.is_list(kind) and not is_vector(kind)
 
 
 def is_quantity(kind: pa.DataType) -> bool:
@@ -73,13 +72,7 @@ def number_matrix(rows: pa.Table, names: list[str]) -> NDArray[np.float64]:
     blocks = [np.empty((0, rows.num_rows))]
     for name in names:
         values = decoded(rows[name])
-        if is_vector(values.type):
-            block = np.full((len(values), values.type.list_size), np.nan)
-            present = values.is_valid().to_numpy(zero_copy_only=False)
-            block[present] = numbers(values.flatten(), name).reshape(-1, block.shape[1])
-            blocks.append(block.T)
-        else:
-            blocks.append(numbers(values, name)[None])
+        blocks.append(to_matrix(values).T if is_vector(values.type) else numbers(values, name)[None])
     return np.concatenate(blocks).T
 
 
@@ -156,15 +149,17 @@ def _logged(values: NDArray[Any], unit: float | NDArray[np.float64]) -> NDArray[
 
 def categories(column: Column) -> pa.Array:
     """A column as int64 or text, the two types that vocabularies hold. Whole floats are integers; NaN is null."""
+    if column.type in (INTEGER, TEXT):
+        return whole(column)
     values = decoded(column)
     if pa.types.is_floating(values.type):
         values = pc.if_else(pc.is_nan(values), None, values)
     if is_numeric(values.type) or pa.types.is_null(values.type):
         try:
-            return values.cast(pa.int64())
+            return values.cast(INTEGER)
         except pa.ArrowInvalid:
             pass
-    return values.cast(pa.large_string())
+    return values.cast(TEXT)
 
 
 @dataclass(frozen=True)
@@ -195,8 +190,8 @@ class Vocabulary:
 
     def encode(self, column: Column) -> NDArray[np.int64]:
         asked, held = same_type(categories(column), self.values)
-        if held is self.values and len(held) >= INDEXED_FROM:
-            return self._index.find([asked]).astype(np.int64) + 1
+        if held is self.values:
+            return np.add(self._index.find([asked]), 1, dtype=np.int64)
         return np.asarray(pc.index_in(asked, held).fill_null(-1).to_numpy(), dtype=np.int64) + 1
 
     @cached_property
@@ -234,5 +229,5 @@ def same_type(first: pa.Array, second: pa.Array) -> list[pa.Array]:
     """Both as text if one is text and the other is integers, so that 7 meets "7"."""
     if first.type == second.type:
         return [first, second]
-    common = second.type if not len(first) else first.type if not len(second) else pa.large_string()
+    common = second.type if not len(first) else first.type if not len(second) else TEXT
     return [values if values.type == common else values.cast(common) for values in (first, second)]

@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 
 from embedbank.embeddings.alignment import MAX_ANCHORS, procrustes, residual
 from embedbank.embeddings.versions import Version
-from embedbank.neighbours.approximate import without
+from embedbank.kernels import in_parallel
 from embedbank.neighbours.embedding import open_embedding
 from embedbank.neighbours.exact import ExactIndex, Matrix, Positions, Space, unit
 from embedbank.neighbours.results import check_count
 from embedbank.storage.repository import Repository
 
 _SAMPLE = 500
-_BLOCK = 1 << 15
+_BLOCK_VALUES = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,17 @@ class Diff:
     moved: list[dict[str, Any]] = field(default_factory=list)
     """The `key` and `drift` of the entities that moved most."""
 
+    def __str__(self) -> str:
+        counts = f"{self.old} to {self.new}: {self.shared:,} keys shared, {self.gained:,} gained, {self.lost:,} lost."
+        if self.overlap is None:
+            return counts
+        stored = "" if self.raw_drift is None else f", and {self.raw_drift:.3f} as stored"
+        moved = ", ".join(f"{one['key']} ({one['drift']:.3f})" for one in self.moved[:3])
+        return (
+            f"{counts}\n{self.overlap:.0%} of neighbours stay. Drift is {self.drift:.3f} after alignment{stored}.\n"
+            f"Moved most: {moved}."
+        )
+
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
@@ -60,41 +71,49 @@ def compare(old: Version, new: Version, *, k: int = 10, top: int = 10) -> Diff:
     if not counts.shared:
         return counts
 
-    dim = max(old.dim, new.dim)
+    dim, anchors = max(old.dim, new.dim), slice(None, None, -(-counts.shared // MAX_ANCHORS))
+    before, after = in_parallel(lambda side: _gather(*side, dim), [(old, in_old), (new, in_new)], rows=len(in_new))
+    # The best rotation depends only on this product, for which float32 will do.
+    rotation = procrustes(np.eye(dim), after[anchors].T @ before[anchors])
+    rotated = after @ rotation
+    fit = residual(rotated[anchors], before[anchors])
 
-    def pair(rows: slice) -> tuple[Matrix, Matrix]:
-        return _widened(old.vectors[in_old[rows]], dim), _widened(new.vectors[in_new[rows]], dim)
+    def measure(rows: slice) -> NDArray[np.float32]:
+        """Each row's drift, rotated and as stored. It leaves `before` and `rotated` with rows of length 1."""
+        before[rows], rotated[rows] = unit(before[rows]), unit(rotated[rows])
+        return np.array([_drift(before[rows], other) for other in (rotated[rows], unit(after[rows]))])
 
-    target, source = pair(slice(None, None, -(-counts.shared // MAX_ANCHORS)))
-    rotation = procrustes(source, target)
-    blocks = (pair(slice(start, start + _BLOCK)) for start in range(0, counts.shared, _BLOCK))
-    drifts = np.concatenate([_drift(before, after @ rotation) for before, after in blocks])
-    most = np.argsort(-drifts)[:top]
+    step = max(1, _BLOCK_VALUES // dim)
+    drifts, raw = np.hstack(in_parallel(measure, [slice(at, at + step) for at in range(0, counts.shared, step)]))
+    most = np.argpartition(-drifts, range(min(top, len(drifts))))[:top]
     keys = new.keys.take(in_new[most]).to_pylist()
     return replace(
         counts,
-        overlap=_overlap(old.vectors[in_old], new.vectors[in_new], k),
+        overlap=_overlap(before, rotated, k),
         drift=float(drifts.mean()),
-        raw_drift=float(_drift(target, source).mean()) if old.dim == new.dim else None,
-        residual=residual(source @ rotation, target),
+        raw_drift=float(raw.mean()) if old.dim == new.dim else None,
+        residual=fit,
         moved=[{"key": key, "drift": drift} for key, drift in zip(keys, drifts[most].tolist(), strict=True)],
     )
 
 
-def _widened(vectors: Matrix, dim: int) -> Matrix:
+def _gather(version: Version, rows: NDArray[np.int64], dim: int) -> Matrix:
+    vectors = version.vectors.take(rows, axis=0)
     return vectors if vectors.shape[1] == dim else np.pad(vectors, ((0, 0), (0, dim - vectors.shape[1])))
 
 
 def _drift(before: Matrix, after: Matrix) -> NDArray[np.float32]:
-    return np.square(unit(before) - unit(after)).sum(axis=1) / 2
+    """The cosine distance of vectors of length 1."""
+    change = before - after
+    return np.einsum("nd,nd->n", change, change) / 2
 
 
 def _overlap(old: Matrix, new: Matrix, k: int) -> float | None:
-    """For a sample of rows, how many new neighbours were at least as near as the k-th old one, so that ties agree."""
+    """For a sample of unit rows, how many new neighbours were as near as the k-th old one, so that ties agree."""
     if not (k := min(k, len(old) - 1)):
         return None
     asked: Positions = np.random.default_rng(0).choice(len(old), min(_SAMPLE, len(old)), replace=False)
-    spaces = Space(old, "cosine"), Space(new, "cosine")
-    before, after = (without(ExactIndex(space).search(space.vectors[asked], k + 1), asked) for space in spaces)
+    spaces = Space(old, "dot"), Space(new, "dot")
+    before, after = (ExactIndex(space).search(space.vectors[asked], k, asked) for space in spaces)
     as_they_were = spaces[0].best(old[asked], after.positions, k)
     return float((as_they_were.scores >= before.scores[:, -1:] - 1e-6).mean())

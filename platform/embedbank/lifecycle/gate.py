@@ -24,7 +24,6 @@ COVERAGE_LOSS = 0.05
 FEWEST_LABELS = 100
 LABELS_THAT_OVERRULE = 1_000
 """This many unseen labels, on which the metric does not fall, excuse any change in predictions."""
-_RESAMPLES = 100
 
 
 @dataclass(frozen=True)
@@ -100,14 +99,10 @@ def _judge(store: Repository, ref: str, current: Release, candidate: Release) ->
 
     unseen = np.flatnonzero(_unseen(current.newest, before) & _unseen(candidate.newest, before))
     if len(unseen) >= FEWEST_LABELS and len(np.unique(before.y[unseen])) > 1:
-
-        def scores(rows: NDArray[np.intp]) -> list[float]:
-            return [metrics.headline(before.kind, before.y[rows], one.predictions[rows]) for one in (after, before)]
-
-        new, old = scores(unseen)
-        resamples = np.random.default_rng(0).choice(unseen, (_RESAMPLES, len(unseen)))
-        error = np.nanstd([metrics.gain(before.kind, *scores(rows)) for rows in resamples])
-        gain = metrics.gain(before.kind, new, old)
+        bootstrap = metrics.Bootstrap(before.kind, before.y[unseen], unseen)
+        scores = [bootstrap.headlines(one.predictions[unseen]) for one in (after, before)]
+        gains, (new, old) = metrics.gain(before.kind, *scores), (float(drawn[0]) for drawn in scores)
+        gain, error = gains[0], np.nanstd(gains[1:])
         verdict = replace(verdict, unseen_labels=len(unseen), metric=name, metric_before=old, metric_after=new)
         overruled = gain >= 0 and len(unseen) >= LABELS_THAT_OVERRULE
         if -gain > max(METRIC_LOSS, 2 * error):

@@ -9,18 +9,22 @@ from numpy.typing import NDArray
 from embedbank.kernels import in_parallel, kernel, slices
 
 
-@kernel
 def grouped(groups: NDArray[np.int32], count: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """A stable counting sort: the positions of group 0, then those of group 1 and so on; and where each group ends."""
-    places = np.zeros(count + 1, np.int64)
+    order, places = np.empty(len(groups), np.int64), np.zeros(count + 1, np.int64)
+    _sort(groups, order, places)
+    return order, places[:-1]
+
+
+@kernel
+def _sort(groups: Any, order: Any, places: Any) -> None:
     for group in groups:
         places[group + 1] += 1
-    places = np.cumsum(places)
-    order = np.empty(len(groups), np.int64)
+    for group in range(1, len(places)):
+        places[group] += places[group - 1]
     for position, group in enumerate(groups):
         order[places[group]] = position
         places[group] += 1
-    return order, places
 
 
 def count_matrix(
@@ -38,18 +42,26 @@ def count_matrix(
 
     order, ends = grouped(entities, shape[0] + 1)
     cuts = np.searchsorted(ends, [piece.start for piece in slices(len(entities))]).clip(max=shape[0])
-    pieces = [ends[first : last + 1] for first, last in pairwise([*cuts, shape[0]])]
-    parts = in_parallel(lambda piece: _add_up(order, piece, cells, weights, shape[1]), pieces)
-    sizes, columns, values = map(np.concatenate, zip(*parts, strict=True))
+
+    def part(piece: NDArray[np.int64]) -> tuple[Any, Any, Any]:
+        most = min((piece[-1] - piece[0]) * cells.shape[1], (len(piece) - 1) * shape[1]) + 1
+        sizes, columns, values = (
+            np.empty(len(piece) - 1, np.int64),
+            np.empty(most, np.int32),
+            np.empty(most, np.float32),
+        )
+        used = _add_up(order, piece, cells, weights, shape[1], sizes, columns, values)
+        return sizes, columns[:used], values[:used]
+
+    parts = in_parallel(part, [ends[first : last + 1] for first, last in pairwise([*cuts, shape[0]])])
+    sizes, columns, values = in_parallel(np.concatenate, zip(*parts, strict=True), rows=len(entities))
     starts = np.append(0, sizes.cumsum()).astype(np.int32 if len(values) < 2**31 else np.int64)
     return sparse.csr_array((values, columns, starts), shape=shape)
 
 
 @kernel
-def _add_up(order: Any, ends: Any, cells: Any, weights: Any, width: int) -> tuple[Any, Any, Any]:
-    """For the entities between these ends: how many columns each has, which they are, and their sums."""
-    most = min((ends[-1] - ends[0]) * cells.shape[1], (len(ends) - 1) * width) + 1
-    sizes, columns, values = np.empty(len(ends) - 1, np.int64), np.empty(most, np.int32), np.empty(most, np.float32)
+def _add_up(order: Any, ends: Any, cells: Any, weights: Any, width: int, sizes: Any, columns: Any, values: Any) -> int:
+    """For the entities between these ends, fill in how many columns each has, which they are, and their sums."""
     sums, seen, used = np.zeros(width + 1), np.zeros(width + 1, np.bool_), 0
     seen[0] = True
     for entity in range(len(sizes)):
@@ -66,4 +78,4 @@ def _add_up(order: Any, ends: Any, cells: Any, weights: Any, width: int) -> tupl
             cell = columns[at] + 1
             values[at], sums[cell], seen[cell] = sums[cell], 0, False
         sizes[entity] = used - first
-    return sizes, columns[:used], values[:used]
+    return used

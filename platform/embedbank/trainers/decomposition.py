@@ -62,7 +62,8 @@ def _reduce(matrix: Any, dim: int, random: np.random.Generator, centre: bool, gu
     if dense and short <= EXACT_SIDE:
         basis = np.eye(short, dtype=np.float32)
     else:
-        basis = random.standard_normal((short, min(short, -(-(dim + SPARE_DIRECTIONS) // LANES) * LANES)), np.float32)
+        basis = _aligned_zeros(short, min(short, -(-(dim + SPARE_DIRECTIONS) // LANES) * LANES))
+        random.standard_normal(dtype=np.float32, out=basis)
         if guess is not None:
             hint = (matrix.T @ guess - np.outer(mean, guess.sum(axis=0)) if tall else guess)[:, : basis.shape[1]]
             basis[:, : hint.shape[1]] = hint + 1e-3 * np.abs(hint).mean() * basis[:, : hint.shape[1]]
@@ -79,7 +80,8 @@ def _reduce(matrix: Any, dim: int, random: np.random.Generator, centre: bool, gu
     else:
         vectors = image @ (rotation / np.sqrt(squares)).astype(np.float32)
     vectors *= np.where(vectors.max(axis=0) < -vectors.min(axis=0), np.float32(-1), np.float32(1))
-    total = np.square(matrix if dense else matrix.data).sum(dtype=np.float64) - rows * float(mean @ mean)
+    values = matrix.ravel() if dense else matrix.data
+    total = np.einsum("i,i->", values, values, dtype=np.float64) - rows * float(mean @ mean)
     explained = float(min(squares.sum() / total, 1)) if total > 0 else 0.0
     return Reduced(np.pad(vectors, ((0, 0), (0, dim - len(order)))), explained)
 
@@ -91,17 +93,30 @@ def _gram_product(matrix: Any, left: Matrix, right: Matrix) -> Callable[[Matrix]
         return lambda basis: centred.T @ (centred @ basis)
     rows = matrix.tocsr()
     arrays = (rows.indptr.astype(np.int64), rows.indices.astype(np.int32, copy=False), rows.data, left)
-    count = int(np.clip(2 * (rows.nnz // (64 * len(right))), 1, MOST_PIECES))
+    count = int(np.clip(2 * (rows.nnz // (64 * len(right))), 2, MOST_PIECES))
     pieces = list(pairwise([0, *np.searchsorted(rows.indptr, np.arange(1, count) * rows.nnz // count), len(left)]))
 
     def product(basis: Matrix) -> Matrix:
         shift = right @ basis
-        total, *others = in_parallel(lambda piece: _gram_rows(*arrays, basis, shift, *piece), pieces, rows=rows.nnz)
+
+        def part(piece: tuple[int, int]) -> Matrix:
+            _gram_rows(*arrays, basis, shift, *piece, total := _aligned_zeros(len(basis) + 1, basis.shape[1]))
+            return total
+
+        total, *others = in_parallel(part, pieces, rows=rows.nnz)
         for other in others:
             total += other
-        return total[:-1] - np.outer(right, total[-1]) if shift.any() else total[:-1]
+        if shift.any():
+            total[:-1] -= np.outer(right, total[-1])
+        return total[:-1]
 
     return product
+
+
+def _aligned_zeros(rows: int, width: int) -> Matrix:
+    """Rows are read in random order, so each should span as few cache lines as it can."""
+    flat = np.zeros(rows * width + LANES, np.float32)
+    return flat[-flat.ctypes.data // flat.itemsize % LANES :][: rows * width].reshape(rows, width)
 
 
 @fast_kernel
@@ -114,10 +129,11 @@ def _gram_rows(
     shift: Matrix,
     first: int,
     last: int,
-) -> Matrix:
+    total: Matrix,
+) -> None:
     """Both halves of the product in one pass, with nothing as big as the long side. The last row is for `left`."""
     width = basis.shape[1]
-    total, image = np.zeros((len(basis) + 1, width), np.float32), np.empty(width, np.float32)
+    image = np.empty(width, np.float32)
     for row in range(first, last):
         for axis in range(width):
             image[axis] = -left[row] * shift[axis]
@@ -131,7 +147,6 @@ def _gram_rows(
                 target[axis] += value * image[axis]
         for axis in range(width):
             total[len(basis), axis] += left[row] * image[axis]
-    return total
 
 
 def _orthonormal(matrix: Matrix) -> Matrix:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -83,7 +84,7 @@ class Inputs:
         grown = {name: old.extended(self.vocabularies[name].values) for name, old in earlier.vocabularies.items()}
         return Inputs(grown, self.numeric, replace(self.scaler, flagged=earlier.scaler.flagged))
 
-    @property
+    @cached_property
     def starts(self) -> NDArray[np.int64]:
         """Where each column's codes begin. That first code is the column's unknown."""
         return np.cumsum([0, *map(len, self.vocabularies.values())])[:-1]
@@ -93,9 +94,9 @@ class Inputs:
         sizes = np.ones((rows.num_rows, len(self.vocabularies)), np.int64)
         columns = []
         for index, ((name, vocabulary), start) in enumerate(zip(self.vocabularies.items(), self.starts, strict=True)):
-            codes = vocabulary.encode(members(rows[name]))
-            if is_list(rows[name].type):
-                lengths = pc.list_value_length(rows[name]).fill_null(0).to_numpy()
+            codes = vocabulary.encode(members(column := rows[name]))
+            if is_list(column.type):
+                lengths = pc.list_value_length(column).fill_null(0).to_numpy()
                 codes = np.insert(codes, np.cumsum(lengths)[lengths == 0], 0)  # an empty list is one unknown ID
                 sizes[:, index] = np.maximum(lengths, 1)
             columns.append(codes + start)

@@ -1,6 +1,7 @@
 """The methods by name, and their options."""
 
 import dataclasses
+import functools
 import importlib
 import inspect
 import re
@@ -53,12 +54,19 @@ def make_trainer(method: str, options: dict[str, Any], others: list[str]) -> Any
     if method not in METHODS:
         return kind(**options)
     try:
-        return pydantic.TypeAdapter(kind).validate_python(options)
+        return _adapter(kind).validate_python(options)
     except pydantic.ValidationError as error:
         option = str(error.errors()[0]["loc"][0])
         wanted = dict.fromkeys(_plainly(one["msg"]) for one in error.errors() if one["loc"][0] == option)
         given = f"; got {options[option]!r}" if option in options else ""
         raise InputError(f"Option {option} of method {method!r}: {', or '.join(wanted)}{given}.") from error
+
+
+@functools.cache
+def _adapter(kind: type) -> Any:
+    import pydantic
+
+    return pydantic.TypeAdapter(kind)
 
 
 def _plainly(message: str) -> str:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError, check_columns
-from embedbank.kernels import in_parallel, kernel
+from embedbank.kernels import fast_kernel, in_parallel
 from embedbank.learning.preprocessing import UNKNOWN, Scaler, Vocabulary, is_list, is_numeric, number_matrix, numbers
 from embedbank.tables.adding import names
 from embedbank.tables.definition import is_vector
@@ -147,21 +147,25 @@ def _weights(rows: pa.Table, column: str | None) -> NDArray[np.float32]:
 def _tfidf(counts: Any) -> Any:
     from scipy import sparse
 
-    rarity = np.log1p(counts.shape[0] / np.bincount(counts.indices, minlength=counts.shape[1]).clip(1))
     values = np.log1p(counts.data)
-    _weigh_rows(counts.indptr, counts.indices, values, rarity.astype(np.float32))
+    _weigh_rows(counts.indptr, counts.indices, values, counts.shape[1])
     return sparse.csr_array((values, counts.indices, counts.indptr), shape=counts.shape)
 
 
-@kernel
-def _weigh_rows(starts: Any, columns: Any, values: Any, rarity: Any) -> None:
+@fast_kernel
+def _weigh_rows(starts: Any, columns: Any, values: Any, width: int) -> None:
     """In place, each value times its column's rarity, in rows of length 1."""
+    occurrences = np.zeros(width, np.int32)
+    for column in columns:
+        occurrences[np.uint32(column)] += 1
+    rarity = np.log1p((len(starts) - 1) / np.maximum(occurrences, 1)).astype(np.float32)
     for row in range(len(starts) - 1):
-        part, square = values[starts[row] : starts[row + 1]], 0.0
+        part, places, square = values[starts[row] : starts[row + 1]], columns[starts[row] : starts[row + 1]], 0.0
         for at in range(len(part)):
-            part[at] *= rarity[columns[starts[row] + at]]
+            part[at] *= rarity[np.uint32(places[at])]
             square += np.float64(part[at]) ** 2
-        part /= np.float32(np.sqrt(square))
+        for at in range(len(part)):
+            part[at] /= np.float32(np.sqrt(square))
 
 
 def _means(column: NDArray[np.float64], codes: NDArray[np.int32], entities: int) -> NDArray[np.float64]:

@@ -17,10 +17,10 @@ from embedbank.joins.snapshot import resolve_release
 from embedbank.storage.disk import locked
 from embedbank.storage.repository import Repository
 from embedbank.tables.adding import names
-from embedbank.tables.batches import TIMESTAMP
 from embedbank.tables.definition import Definition
 from embedbank.tables.keys import TEXT, whole
 from embedbank.tables.revisions import STATIC, Table, find_table, list_tables, open_table, revision_row
+from embedbank.tables.times import TIMESTAMP
 from embedbank.tables.writing import write
 from embedbank.trainers.decomposition import reduce
 from embedbank.trainers.settings import LARGEST_DIM, check_range
