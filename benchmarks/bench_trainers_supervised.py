@@ -1,24 +1,25 @@
 """Supervised training.
 
-Training the supervised network, on simulated labels: 300k rows, 250k users, 8,000 ticket codes and 10 numbers.
-Dimension 32, layers [512, 256], and no merging of rare IDs, on the CPU. Our times are whole `train` calls, with
-preparation, validation and publishing. The textbook recipe is a DataLoader, batches of 256 and dense AdamW, and only
-its training steps are timed. A step's cost is compared between tables of 10,000 and of 2.5M rows.
+Time to a peer's best validation loss, on simulated labels with 5 users for every 6 rows, a ticket code and 10 numbers.
+All have dimension 32, layers [512, 256] and no merging of rare IDs, run on the CPU, and validate on the last tenth of
+the rows. A peer's time is that at which it reached its own best loss, with its validation off the clock. Ours is a
+whole `train` call, with preparation, validation and publishing, cut to the fewest epochs that reach that loss; if none
+does, it is not cut. Tuned PyTorch has sparse gradients, SparseAdam, and batches of up to 1,024 sliced from tensors. The
+textbook recipe has a DataLoader, batches of 256 and dense AdamW. pytorch-tabular's CategoryEmbeddingModel gets three
+epochs. A command is a new process, beside the peer's script up to its best loss, and shows each one's peak heap.
+A step's cost is compared between tables of 10,000 and of 2.5M rows.
 """
 
-import itertools
-import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-import embedbank as eb
-from benchmarks.harness import Figure, best_of, in_process
-from benchmarks.trainer_peers import DIM, HIDDEN, IDS, VALIDATION
+from benchmarks.harness import Figure, best_of
+from benchmarks.trainer_peers import DIM, HIDDEN, IDS, NUMERIC, VALIDATION
+from benchmarks.trainer_races import peer, side_by_side, spread_times, timed, track
 from embedbank.embeddings.versions import Version
 from embedbank.learning.labels import read_labels
 from embedbank.trainers.examples import Examples
@@ -27,9 +28,9 @@ from embedbank.trainers.learner import Learner
 from embedbank.trainers.settings import Settings
 from embedbank.trainers.starting import new_network
 
-NUMERIC = [f"x{index}" for index in range(10)]
 NETWORK: dict[str, Any] = {"dim": DIM, "hidden": HIDDEN, "min_count": 1, "device": "cpu"}
-DAYS = 160
+ROLES: dict[str, Any] = {"target": "y", "time": "time", "horizon": 0, "features": NUMERIC}
+PEERS = {"tuned": "tuned PyTorch", "textbook": "textbook PyTorch", "tabular": "pytorch-tabular"}
 
 
 def simulated(rows: int, users: int, tickets: int) -> pd.DataFrame:
@@ -40,25 +41,39 @@ def simulated(rows: int, users: int, tickets: int) -> pd.DataFrame:
     x = random.normal(size=(rows, len(NUMERIC)))
     margin = 0.5 * random.normal(size=users)[user] + random.normal(size=tickets)[ticket] - 1.5
     margin += 0.6 * x[:, 0] - 0.4 * x[:, 1] + 0.5 * x[:, 2] * x[:, 3] + 0.5 * np.abs(x[:, 4])
-    times = pd.Timestamp("2024-01-01", tz="UTC") + pd.to_timedelta(np.arange(rows) * DAYS * 86_400 // rows, "s")
     y = (random.random(rows) < 1 / (1 + np.exp(-margin))).astype(np.int64)
-    return pd.DataFrame(x, columns=NUMERIC).assign(user=user, ticket=ticket, time=times, y=y)
+    return pd.DataFrame(x, columns=NUMERIC).assign(user=user, ticket=ticket, time=spread_times(rows), y=y)
 
 
-def workload(scale: float) -> pd.DataFrame:
-    return simulated(int(300_000 * scale), int(250_000 * scale), max(50, int(8000 * scale)))
+def _losses(version: Version) -> Any:
+    return np.array(version.info["curves"]["validation"])
 
 
-class Trainings:
-    """Trains under a new name each time, so that no call starts from another's result."""
-
-    def __init__(self, folder: str, labels: pd.DataFrame) -> None:
-        self.store, self.labels, self.names = eb.Store.create(Path(folder, "store")), labels, itertools.count()
-        self(labels=labels[:2000], ids=IDS, key="ticket", every="12h", epochs=1)  # loads the libraries
-
-    def __call__(self, **options: Any) -> Version:
-        usual = {"labels": self.labels, "target": "y", "time": "time", "horizon": 0, "key": "user", "ids": IDS}
-        return self.store.train(f"user{next(self.names)}", **usual | {"features": NUMERIC} | NETWORK | options)
+def _race(rows: int, jobs: list[str], *, chain: bool) -> Iterator[Figure]:
+    labels, case = simulated(rows, rows * 5 // 6, max(50, rows * 2 // 75)), f"{rows:,} labels"
+    options = {"labels": labels, "key": "user", "ids": IDS} | ROLES | NETWORK
+    with track(labels) as on:
+        whole, version = timed(lambda: on.train(**options))
+        ours, cut = _losses(version), dict[int, float]()
+        for job in jobs:
+            other = peer(PEERS[job], job, on.path, peers=job == "tabular")
+            seconds, loss, *_ = min(curve := other.result["curve"], key=lambda point: point[1])
+            epochs = int(np.argmax(ours <= loss)) + 1 if ours.min() <= loss else len(ours)
+            if epochs not in cut:
+                cut[epochs] = timed(lambda epochs=epochs: on.train(**options, epochs=epochs))[0]  # type: ignore[misc]
+            note = f"its best loss is {loss:.4f}, and ours {ours.min():.4f}"
+            if job == "tuned":
+                command = on.train_command(**options | {"labels": on.path, "epochs": epochs})
+                best = replace(other, seconds=seconds, whole=other.whole - other.seconds + seconds)
+                yield from side_by_side(case, cut[epochs], command, best, note)
+            else:
+                yield Figure(case, cut[epochs], "s", other.name, seconds, target=5, note=note)
+            if job == "textbook":
+                rate, theirs = len(ours) * rows * (1 - VALIDATION) / whole, curve[-1][2] / curve[-1][0]
+                note = f"{len(ours)} epochs in {whole:.1f} s"
+                yield Figure(f"{case}, rows trained", rate, "rows/s", other.name, theirs, 10, None, True, note)
+        if chain:
+            yield on.chain(case, whole, lambda newest: f"loss {_losses(newest).min():.4f}", **options)
 
 
 def _step_seconds(vocabulary: int, rows: int) -> float:
@@ -70,27 +85,8 @@ def _step_seconds(vocabulary: int, rows: int) -> float:
 
 
 def run(scale: float) -> Iterator[Figure]:
-    labels = workload(scale)
-    with tempfile.TemporaryDirectory() as folder:
-        labels.to_parquet(path := Path(folder, "labels.parquet"))
-        train = Trainings(folder, labels)
-        single, version = best_of(train, 1)
-        epochs = len(version.info["curves"]["epoch"])
-        peer = in_process("benchmarks.trainer_peers", "textbook", path, 150)
-        yield Figure(
-            "supervised, rows trained",
-            epochs * len(labels) * (1 - VALIDATION) / single,
-            "rows/s",
-            "textbook PyTorch",
-            peer["rows"] / peer["curve"][-1][0],
-            target=10,
-            higher_is_better=True,
-            note=f"{epochs} epochs in {single:.1f} s",
-        )
-        chain, version = best_of(lambda: train(every=f"{DAYS // 8}d"), 1)
-        yield Figure(
-            "a chain of 8 versions", chain / single, "single fits", limit=3, note=f"{version.number} in {chain:.1f} s"
-        )
+    for rows, jobs in ((3000, ["tuned"]), (30_000, ["tuned"]), (300_000, list(PEERS))):
+        yield from _race(max(2000, int(rows * scale)), jobs, chain=rows == 300_000)
     rows = max(4096, int(80_000 * scale))
     small, large = (_step_seconds(int(vocabulary * scale), rows) for vocabulary in (10_000, 2_500_000))
     note = f"{large * 1000:.1f} ms against {small * 1000:.1f} ms"
