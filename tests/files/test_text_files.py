@@ -318,3 +318,10 @@ def test_json_keys_that_differ_in_case_are_refused_not_dropped(tmp_path):
 def test_the_last_json_object_counts_too(saved, first, last):
     rows = [{"id": 1} | first] * 5000 + [{"id": 2} | last]
     assert read(saved("\n".join(map(json.dumps, rows)), "a.jsonl")).to_pylist()[-1] == rows[-1]
+
+
+@pytest.mark.usefixtures("small_batches")
+@pytest.mark.parametrize("late", ["NaN", "NA", " 1.234 "])
+def test_a_late_gap_or_space_settles_no_ambiguity(saved, late):
+    with pytest.raises(InputError, match="could be 1.234 or 1234"):
+        read(saved("x;y\n" + "1.234;a\n" * 5000 + f"{late};a\n"))

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from embedbank.joins.features import Columns
 from embedbank.joins.request import Answer, Request
-from embedbank.kernels import PARALLEL_ROWS, in_parallel, kernel_sized_by, slices
+from embedbank.kernels import PARALLEL_ROWS, array_kernel, in_parallel, slices
 from embedbank.tables.buffers import flags, frozen, nullable
 from embedbank.tables.keys import whole
 from embedbank.tables.revisions import STATIC, Table
@@ -21,7 +21,7 @@ from embedbank.tables.segments import Runs, Segment
 from embedbank.tables.sorting import Indices, group
 
 _UNCHECKED = pc.TakeOptions(boundscheck=False)
-_LANES = 64
+_LANES = 1 << 14
 _FEW_ROWS = 1000
 _PIECE_ROWS = 1 << 17
 """Segments are compared for this many labels at a time, whose arrays stay in the processor's cache."""
@@ -91,29 +91,24 @@ class Match:
     expired: int
 
 
-@kernel_sized_by("runs")
+@array_kernel
 def _search(runs: Any, asked: Any, starts: Any, usable_from: Any, out: Any) -> None:
     """The last position of each row's run that is usable at its time, or -1.
 
     Rows are searched side by side, a step at a time, so that their cache misses overlap.
     """
-    low, size = np.empty(_LANES, np.int64), np.empty(_LANES, np.int64)
     for block in range(0, len(runs), _LANES):
-        lanes, longest = min(_LANES, len(runs) - block), 0
-        for lane in range(lanes):
-            run = runs[block + lane]
-            low[lane] = starts[run] if run >= 0 else 0
-            size[lane] = starts[run + 1] - starts[run] if run >= 0 else 1
-            longest = max(longest, size[lane])
+        run, times = runs[block : block + _LANES], asked[block : block + _LANES]
+        known = run >= 0
+        low = starts.take(run * known)
+        size = (starts.take(run + 1) - low) * known
+        longest = size.max()
         while longest > 1:
-            for lane in range(lanes):
-                half = size[lane] >> 1
-                low[lane] += half * (usable_from[low[lane] + half] <= asked[block + lane])
-                size[lane] -= half
+            half = size >> 1
+            low += half * (usable_from.take(low + half) <= times)
+            size -= half
             longest -= longest >> 1
-        for lane in range(lanes):
-            usable = (runs[block + lane] >= 0) & (usable_from[low[lane]] <= asked[block + lane])
-            out[block + lane] = (low[lane] + 1) * usable - 1
+        out[block : block + _LANES] = (low + 1) * (known & (usable_from.take(low) <= times)) - 1
 
 
 def _positions(runs: Runs, keys: list[pa.Array], times: NDArray[np.int64]) -> Indices:

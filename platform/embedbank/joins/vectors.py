@@ -1,23 +1,26 @@
 """Joining an embedding: each row's vector from the version that its time may see."""
 
-from typing import Any
-
 import numpy as np
 
-from embedbank.embeddings.lookup import MISSING
+from embedbank.embeddings.lookup import MISSING, Matrix
 from embedbank.embeddings.versions import status_codes
 from embedbank.joins.features import Vectors
 from embedbank.joins.request import Answer, Request, by_version
-from embedbank.kernels import in_parallel, kernel_sized_by, slices
+from embedbank.kernels import in_parallel, slices
 from embedbank.tables.buffers import nullable
+from embedbank.tables.key_index import Positions
+from embedbank.tables.sorting import Indices
+
+_BLOCK_BYTES = 1 << 19
 
 
-@kernel_sized_by("out", few=1_000_000)
-def _copy_rows(source: Any, positions: Any, rows: Any, out: Any) -> None:
-    for at in range(len(rows)):
-        vector, target = source[positions[at]], out[rows[at]]
-        for dimension in range(len(vector)):
-            target[dimension] = vector[dimension]
+def _copy_rows(source: Matrix, positions: Positions, rows: Indices, out: Matrix) -> None:
+    """`out[rows] = source[positions]`, in blocks that stay in the processor's cache, and each vector as one item."""
+    size = source.shape[1] * source.itemsize
+    target, step = out.view(f"V{size}")[:, 0], max(1, _BLOCK_BYTES // size)
+    for start in range(0, len(rows), step):
+        block = slice(start, start + step)
+        target[rows[block]] = source.take(positions[block], axis=0).view(target.dtype)[:, 0]
 
 
 def join_vectors(feature: Vectors, request: Request, answer: Answer) -> None:

@@ -72,8 +72,8 @@ class Column:
         hopeful = self._clean and self._values and self.candidates[0].kind in ("number", "time", "id")
         result = _attempt(self.candidates[0], cells) if hopeful else None
         text = bare = cells
-        if result is None:
-            text = self._cleaned(cells)
+        if result is None or result.null_count > cells.null_count:  # NaN passes for a float.
+            result, text = None, self._cleaned(cells)
             bare = _without(text, _MARKERS) if values.might_hold_markers(text) else text
             self._clean &= bare is cells
         first_values = self._values == 0
