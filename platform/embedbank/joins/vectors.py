@@ -11,7 +11,7 @@ from embedbank.tables.buffers import nullable
 from embedbank.tables.key_index import Positions
 from embedbank.tables.sorting import Indices
 
-_BLOCK_BYTES = 1 << 19
+_BLOCK_BYTES = 1 << 21
 
 
 def _copy_rows(source: Matrix, positions: Positions, rows: Indices, out: Matrix) -> None:

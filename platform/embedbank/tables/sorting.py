@@ -64,6 +64,10 @@ def _sort_runs(starts: Any, order: Any, values: Any) -> None:
 
 def group(codes: NDArray[np.int32], groups: int) -> tuple[Indices, Indices]:
     """The rows in stable order of their code, with code -1 last, and where each of the `groups` runs starts."""
+    if groups < 256:  # NumPy sorts bytes by counting too, and spares a join the loading of Numba.
+        small = codes.astype(np.uint8)
+        order = small.argsort(kind="stable")
+        return order, small.take(order).searchsorted(np.arange(groups + 1, dtype=np.uint8))
     starts, order = np.zeros(groups + 2, np.int64), np.empty(len(codes), np.int64)
     _group(frozen(codes), starts, order)
     return order, starts[:-1]
