@@ -3,13 +3,17 @@
 import doctest
 import importlib
 import re
+import shlex
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import typer
+from typer.testing import CliRunner
 
 import embedbank as eb
 from embedbank.cli import app
+from embedbank.pipeline import telecom
 
 PROJECT = Path(__file__).parents[1]
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
@@ -20,12 +24,28 @@ def examples(page):
     return re.findall(r"(?ms)(?<!<!-- not run -->\n)^```python\n(.*?)^```", page.read_text())
 
 
+def commands(page):
+    blocks = "".join(re.findall(r"(?ms)^```(?:sh|console)\n(.*?)^```", page.read_text())).replace("\\\n", "")
+    return [shlex.split(line, comments=True) for line in re.findall(r"(?m)^(?:\$ )?embedbank (.*)", blocks)]
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.stem)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
     for example in examples(page):
         exec(compile(example, str(page), "exec"), names)
+    for words in commands(page) if page.stem == "tutorial" else ():
+        assert CliRunner().invoke(app, words, catch_exceptions=False).exit_code == 0, words
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.stem)
+def test_the_commands_shown_exist_and_take_their_options(page):
+    for words in commands(page):
+        command = typer.main.get_command(app)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        command.make_context(command.name, words)
 
 
 @pytest.mark.parametrize(
@@ -48,10 +68,19 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_command_and_public_name_is_in_its_reference():
-    commands = typer.main.get_command(app).commands
-    assert [name for name in commands if f"`{name}" not in (PROJECT / "docs" / "command-line.md").read_text()] == []
+    verbs = typer.main.get_command(app).commands
+    assert [name for name in verbs if f"`{name}" not in (PROJECT / "docs" / "command-line.md").read_text()] == []
     hooks = vars(eb.Store.__mro__[1])
     names = [*eb.__all__, *(name for name in vars(eb.Store) if not name.startswith("_") and name not in hooks)]
     reference = (PROJECT / "docs" / "python.md").read_text()
     assert [name for name in names if not re.search(rf"[`.]{name}\b", reference)] == []
     assert all(hasattr(eb, name) for name in eb.__all__)
+
+
+def test_the_readme_example_runs_on_the_files_that_it_names(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    telecom.write(tmp_path, size="small", seed=0)
+    pd.read_parquet("tickets.parquet").query("user_id < 1500").to_csv("tickets.csv", index=False)
+    pd.read_parquet("labels.parquet").query("user_id < 1500").to_csv("labels.csv", index=False)
+    exec(re.search(r"(?ms)^```python\n(.*?)^```", PAGES[0].read_text())[1], {})
+    assert [row["model"] for row in eb.Store("my_store").models()] == ["churn"]

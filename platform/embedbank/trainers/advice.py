@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from embedbank.errors import InputError
 from embedbank.learning.labels import Labels
-from embedbank.learning.preprocessing import UNKNOWN, Vocabulary, categories, is_numeric
+from embedbank.learning.preprocessing import UNKNOWN, Vocabulary, categories
 from embedbank.storage.repository import Repository
 from embedbank.tables.adding import names
 from embedbank.tables.arrays import is_text
@@ -106,7 +106,7 @@ def check(
     """For each ID column: how often it recurs, how many later rows it covers, and whether to embed, encode or drop it.
 
     `data` is the name of a table in the store, a file, or a table in memory, and `options` say how to read a file.
-    `ids` default to a stored table's keys, and otherwise to every column of text or whole numbers.
+    `ids` default to a stored table's keys, and otherwise to every column of text or integers.
     """
     columns = names(ids)
     if store is not None and names_a_table(data):
@@ -125,4 +125,6 @@ def check(
 
 def _may_be_id(values: pa.Array) -> bool:
     """pandas turns integer IDs into floats as soon as one is missing."""
-    return is_text(values.type) or (is_numeric(values.type) and pa.types.is_integer(categories(values).type))
+    if pa.types.is_floating(values.type):
+        return bool((whole := categories(values)).null_count and pa.types.is_integer(whole.type))
+    return bool(is_text(values.type) or pa.types.is_integer(values.type))

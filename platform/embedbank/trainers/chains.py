@@ -30,7 +30,7 @@ def links(data: TrainingData, cutoffs: Sequence[int]) -> Iterator[TrainingData]:
     ends = np.searchsorted(np.asarray(data.known), ordered).tolist()
     for cutoff, before, end in zip(ordered, [0, *ends], ends, strict=False):
         if end > before:
-            yield replace(data.take(slice(0, end)), as_of=cutoff, final=end == ends[-1])
+            yield replace(data.take(slice(0, end)), as_of=cutoff, final=data.final and end == ends[-1])
 
 
 def fit_chain(

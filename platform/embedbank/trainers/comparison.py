@@ -1,6 +1,6 @@
 """`compare`: one ID column as one-hot, SVD and learned vectors, with the split, other features and head held equal."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from embedbank import progress
 from embedbank.embeddings.versions import STATIC
 from embedbank.errors import InputError, check_choice, check_columns
+from embedbank.kernels import CORES, in_parallel
 from embedbank.learning import metrics
 from embedbank.learning.labels import Labels, Task, read_labels
 from embedbank.learning.preprocessing import Scaler, Vocabulary, is_list, is_quantity, number_matrix, one_hot
@@ -21,13 +22,15 @@ from embedbank.tables.times import now
 from embedbank.trainers.advice import check_embeddable
 from embedbank.trainers.chains import fit_chain
 from embedbank.trainers.decomposition import reduce
-from embedbank.trainers.leaves import OBJECTIVES
+from embedbank.trainers.leaves import objective
 from embedbank.trainers.protocol import TooLittleData
 from embedbank.trainers.settings import LARGEST_DIM, Settings, check_range, checked_seed, default_dimension
 from embedbank.trainers.sources import label_data, table_data, with_features
 
 FOLDS = 5
 ROUNDS = 500
+HEAD_THREADS = max(1, CORES // 4)
+"""The four heads are fitted side by side, which uses the cores better than XGBoost's own threads do."""
 PENALTIES = (0.3, 3, 30, 300)
 
 
@@ -80,34 +83,39 @@ def compare(
     coded = [name for name in others if name in given.ids or not is_quantity(given.rows[name].type)]
     coded = [name for name in coded if not is_list(given.rows[name].type)]
     quantities = number_matrix(given.rows, [n for n in others if n not in coded and is_quantity(given.rows[n].type)])
-    shared = [_explicit(Scaler.fit(quantities[inner.train]).transform(quantities))]
+    scaled = Scaler.fit(quantities[inner.train]).transform(quantities)
+    shared = [_explicit(np.ones((len(given), 1), np.float32)), _explicit(scaled)]
     shared += [_one_hot(given, training, name) for name in coded]
     size = dim or default_dimension(len(Vocabulary.fit(training.rows[column])))
     contest = _Contest(store, given, inner, column, size, seed)
-    blocks: dict[str, Callable[[], Any]] = {
-        "none": lambda: sparse.csr_array((len(given), 0), dtype=np.float32),
-        "one-hot": lambda: _one_hot(given, training, column),
-        "svd": lambda: _explicit(contest.svd(events, names(context), coded)),
-        "supervised": lambda: _explicit(contest.supervised(others)),
-    }
+    with progress.task(f"Comparing encodings of {column}"):
+        blocks = {
+            "none": sparse.csr_array((len(given), 0), dtype=np.float32),
+            "one-hot": _one_hot(given, training, column),
+            "svd": _explicit(contest.svd(events, names(context), coded)),
+            "supervised": _explicit(contest.supervised(others)),
+        }
 
-    kind, answers = given.target.task, given.y[outer.test]
-    entities = Vocabulary.coding(given.rows[column])[1][outer.test]
-    bootstrap, headlines = metrics.Bootstrap(kind, answers, entities, seed), {}
-    rows: list[dict[str, Any]] = []
-    with progress.task(f"Comparing encodings of {column}", total=len(blocks)) as advance:
-        for name, make in blocks.items():
-            block = make()
-            constant = np.ones((len(given), 1), np.float32)
-            matrix = sparse.hstack([_explicit(constant), *shared, block], format="csr")
-            predictions = (_boosted if head == "xgboost" else _linear)(matrix, given, inner, outer.test)
-            headlines[name] = bootstrap.headlines(predictions)
-            score = {metrics.HEADLINES[kind]: float(headlines[name][0])}
-            rows.append({"encoding": name, "columns": block.shape[1]} | score)
-            advance()
-    for row in rows:
-        lift = bootstrap.lift(headlines[row["encoding"]], headlines["one-hot"])
-        row |= {"lift": lift.value, "lift_low": lift.low, "lift_high": lift.high}
+        def predict(block: Any) -> NDArray[Any]:
+            matrix = sparse.hstack([*shared, block], format="csr")
+            return (_boosted if head == "xgboost" else _linear)(matrix, given, inner, outer.test)
+
+        # The slowest first, so that the cores finish together.
+        predictions = in_parallel(predict, reversed(blocks.values()))[::-1]
+    return _scores(given.take(outer.test), column, blocks, predictions, seed)
+
+
+def _scores(
+    scored: Labels, column: str, blocks: dict[str, Any], predictions: list[NDArray[Any]], seed: int
+) -> list[dict[str, Any]]:
+    kind = scored.target.task
+    bootstrap = metrics.Bootstrap(kind, scored.y, Vocabulary.coding(scored.rows[column])[1], seed)
+    headlines = dict(zip(blocks, map(bootstrap.headlines, predictions), strict=True))
+    rows = []
+    for name, drawn in headlines.items():
+        lift = bootstrap.lift(drawn, headlines["one-hot"])
+        row = {"encoding": name, "columns": blocks[name].shape[1], metrics.HEADLINES[kind]: float(drawn[0])}
+        rows.append(row | {"lift": lift.value, "lift_low": lift.low, "lift_high": lift.high})
     return rows
 
 
@@ -181,10 +189,10 @@ def _explicit(values: NDArray[np.float32]) -> Any:
 def _boosted(matrix: Any, labels: Labels, fold: Fold, scored: NDArray[np.int64]) -> NDArray[Any]:
     import xgboost
 
-    parameters = {"objective": OBJECTIVES[labels.target.task], "eta": 0.1, "max_depth": 5, "max_bin": 64}
-    if labels.target.task == "multiclass":
-        parameters["num_class"] = len(labels.target.classes)
-    training, validation = (xgboost.DMatrix(matrix[rows], labels.y[rows]) for rows in (fold.train, fold.test))
+    parameters = objective(labels.target) | {"eta": 0.1, "max_depth": 5, "max_bin": 64, "nthread": HEAD_THREADS}
+    training, validation = (
+        xgboost.DMatrix(matrix[rows], labels.y[rows], nthread=HEAD_THREADS) for rows in (fold.train, fold.test)
+    )
     booster = xgboost.train(
         parameters, training, ROUNDS, evals=[(validation, "validation")], early_stopping_rounds=20, verbose_eval=False
     )

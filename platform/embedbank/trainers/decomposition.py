@@ -16,7 +16,7 @@ SPARE_DIRECTIONS = 10
 LANES = 16
 """Subspaces are widened to a multiple of this, which costs nothing: a processor takes that many numbers at once."""
 ITERATIONS = 5
-WARM_ITERATIONS = 1
+BRIEF_ITERATIONS = 1
 EXACT_SIDE = 1024
 MOST_PIECES = 8
 """A product is summed from pieces whose number follows from the matrix, so that its bits do not depend on the cores."""
@@ -35,15 +35,23 @@ class Reduced:
         return (matrix.T @ self.vectors) / np.square(self.vectors).sum(axis=0).clip(1e-30)
 
 
-def reduce(matrix: Any, dim: int, random: np.random.Generator, *, centre: bool, guess: Matrix | None = None) -> Reduced:
+def reduce(
+    matrix: Any,
+    dim: int,
+    random: np.random.Generator,
+    *,
+    centre: bool,
+    guess: Matrix | None = None,
+    brief: bool = False,
+) -> Reduced:
     """Truncated SVD of a sparse or dense float32 matrix, or PCA if `centre`. Dimensions beyond its rank are 0.
 
     It works on the Gram matrix of the short side: exactly if that is small and dense, and otherwise by subspace
-    iteration, which a `guess` at the vectors shortens.
+    iteration, which starts from any `guess` at the vectors. With a good guess it can be `brief`.
     """
     # BLAS's threads spin between calls, on the cores that the sparse products need.
     with _libraries().limit(limits=None if isinstance(matrix, np.ndarray) else 1, user_api="blas"):
-        return _reduce(matrix, dim, random, centre, guess)
+        return _reduce(matrix, dim, random, centre, guess, BRIEF_ITERATIONS if brief else ITERATIONS)
 
 
 @functools.cache
@@ -53,7 +61,9 @@ def _libraries() -> Any:
     return ThreadpoolController()
 
 
-def _reduce(matrix: Any, dim: int, random: np.random.Generator, centre: bool, guess: Matrix | None) -> Reduced:
+def _reduce(
+    matrix: Any, dim: int, random: np.random.Generator, centre: bool, guess: Matrix | None, iterations: int
+) -> Reduced:
     (rows, columns), dense = matrix.shape, isinstance(matrix, np.ndarray)
     mean = np.asarray(matrix.mean(axis=0, dtype=np.float64) if centre else np.zeros(columns), np.float32).ravel()
     tall, short, ones = rows >= columns, min(rows, columns), np.ones(rows, np.float32)
@@ -67,7 +77,7 @@ def _reduce(matrix: Any, dim: int, random: np.random.Generator, centre: bool, gu
         if guess is not None:
             hint = (matrix.T @ guess - np.outer(mean, guess.sum(axis=0)) if tall else guess)[:, : basis.shape[1]]
             basis[:, : hint.shape[1]] = hint + 1e-3 * np.abs(hint).mean() * basis[:, : hint.shape[1]]
-        for _ in range(ITERATIONS if guess is None else WARM_ITERATIONS):
+        for _ in range(iterations):
             basis = _orthonormal(times_gram(basis))
 
     image = times_gram(basis)

@@ -1,6 +1,6 @@
 """`leaves`: where a boosted forest sends an entity's rows, as a dense vector."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,22 +9,22 @@ from numpy.typing import NDArray
 
 from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError
-from embedbank.learning.labels import Labels
+from embedbank.learning.labels import Labels, Target
 from embedbank.learning.preprocessing import Vocabulary, is_list, is_quantity, number_matrix
 from embedbank.trainers.advice import check_embeddable
 from embedbank.trainers.counting import count_matrix
-from embedbank.trainers.decomposition import reduce
 from embedbank.trainers.protocol import Learned, TrainingData
 from embedbank.trainers.settings import LARGEST_DIM, check_range, default_dimension
 from embedbank.trainers.sources import known_labels
+from embedbank.trainers.svd import components
 
 MOST_CATEGORIES = 1000
-MOST_ROWS = 250_000
-"""Trees are grown on a sample of this many labels: a few hundred leaves are no better placed by more."""
+ROWS_PER_LEAF = 4096
+"""Trees are grown on a sample of the labels, since a leaf is no better placed by more than this many."""
 BLOCK = 2**16
 REGROWTH = 2
 """A backfill grows new trees once it has this many times the labels that the last ones were grown on."""
-OBJECTIVES = {"binary": "binary:logistic", "multiclass": "multi:softprob", "regression": "reg:squarederror"}
+_OBJECTIVES = {"binary": "binary:logistic", "multiclass": "multi:softprob", "regression": "reg:squarederror"}
 
 
 @dataclass(frozen=True)
@@ -81,15 +81,14 @@ class Leaves:
         means = count_matrix(codes, nodes, shares, (len(entities.values), nodes.shape[1] * forest.nodes))
 
         dim = start.dim if start else self.dim or default_dimension(len(entities))
-        guess = start.lookup(entities.values).vectors if start and data.seen else None
-        reduced = reduce(means, dim, data.random(), centre=True, guess=guess)
+        learned = components(entities.values, means, dim, data, start, centre=True)
         curves = {"epoch": list(range(1, self.trees + 1)), "train": forest.losses}
-        return Learned(entities.values, reduced.vectors, info={"explained": reduced.explained, "curves": curves})
+        return replace(learned, info={**learned.info, "curves": curves})
 
     def _grow(self, data: TrainingData, labels: Labels) -> _Forest:
         import xgboost
 
-        sample = _sample(labels, data.random())
+        sample = _sample(labels, ROWS_PER_LEAF << self.depth, data.random())
         rows, target = labels.rows.take(sample), labels.target
         named = dict.fromkeys([*data.ids, *(data.features or labels.other_columns)])
         names = [name for name in named if name != data.key and not is_list(rows[name].type)]
@@ -102,10 +101,8 @@ class Leaves:
             if name not in numeric
         }
         matrix = _matrix(rows, numeric, vocabularies, target.values[sample])
-        parameters = {"objective": OBJECTIVES[target.task], "max_depth": self.depth, "eta": self.learning_rate}
+        parameters = objective(target) | {"max_depth": self.depth, "eta": self.learning_rate}
         parameters |= {"seed": data.seed, "colsample_bynode": 0.8, "max_bin": 64}
-        if target.task == "multiclass":
-            parameters["num_class"] = len(target.classes)
         history: dict[str, dict[str, Any]] = {}
         booster = xgboost.train(
             parameters, matrix, self.trees, evals=[(matrix, "train")], evals_result=history, verbose_eval=False
@@ -114,13 +111,19 @@ class Leaves:
         return _Forest(booster, numeric, vocabularies, len(labels), losses, 2 ** (self.depth + 1))
 
 
-def _sample(labels: Labels, random: np.random.Generator) -> NDArray[np.intp]:
-    """All the rows, or about `MOST_ROWS` of them. Only common classes are thinned."""
-    if len(labels) <= MOST_ROWS:
+def objective(target: Target) -> dict[str, Any]:
+    """XGBoost's parameters for this target."""
+    classes = {"num_class": len(target.classes)} if target.task == "multiclass" else {}
+    return {"objective": _OBJECTIVES[target.task], **classes}
+
+
+def _sample(labels: Labels, most: int, random: np.random.Generator) -> NDArray[np.intp]:
+    """All the rows, or about `most` of them. Only common classes are thinned."""
+    if len(labels) <= most:
         return np.arange(len(labels))
     classes = np.zeros(len(labels), np.int64) if labels.target.task == "regression" else labels.y
     counts = np.bincount(classes)
-    return np.flatnonzero(random.random(len(labels)) * counts[classes] < MOST_ROWS / len(counts))
+    return np.flatnonzero(random.random(len(labels)) * counts[classes] < most / len(counts))
 
 
 def _matrix(

@@ -1,7 +1,7 @@
 """`svd`: the leading components of an entity-by-context matrix, or of wide numeric columns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -56,9 +56,7 @@ class Svd:
             raise TooLittleData(f"svd needs at least two values of {data.key!r} with {self.min_count} or more rows.")
         default = default_dimension(len(keys))
         dim = start.dim if start else self.dim or (default if self.context else min(default, matrix.shape[1]))
-        guess = start.lookup(keys).vectors if start and data.seen else None
-        reduced = reduce(matrix, dim, data.random(), centre=self.centre or not self.context, guess=guess)
-        return Learned(keys, reduced.vectors, info={"explained": reduced.explained})
+        return components(keys, matrix, dim, data, start, centre=self.centre or not self.context)
 
     def _contexts(self, data: TrainingData) -> tuple[pa.Array, Any]:
         """Counts, damped and weighted by how rare each context is, in rows of length 1."""
@@ -135,6 +133,15 @@ class _Counts:
         return np.append(UNKNOWN, known.encode(found.values)).astype(np.int32).take(codes) if self.rows else codes
 
 
+def components(
+    keys: pa.Array, matrix: Any, dim: int, data: TrainingData, start: Version | None, *, centre: bool
+) -> Learned:
+    """The keys' rows, reduced. A backfill's links only adjust the one before, but the last is the one that stays."""
+    guess = start.lookup(keys).vectors if start else None
+    reduced = reduce(matrix, dim, data.random(), centre=centre, guess=guess, brief=data.seen > 0 and not data.final)
+    return Learned(keys, reduced.vectors, info={"explained": reduced.explained})
+
+
 def _weights(rows: pa.Table, column: str | None) -> NDArray[np.float32]:
     if column is None:
         return np.broadcast_to(np.float32(1), len(rows))
@@ -186,7 +193,9 @@ def _numeric_columns(data: TrainingData) -> list[str]:
 def svd_chain(table: Table, cutoffs: Sequence[int], *, key: str, seed: int = 0, **options: Any) -> list[Version]:
     """Aligned versions in memory, one for each cut-off that has enough rows before it. `options` are `Svd`'s."""
     trainer = Svd(**options)
+    # With no link final, the rows that a model scores get vectors made like those that it was fitted on.
+    data = replace(table_data(table, key, trainer.reads, seed), final=False)
     try:
-        return fit_chain(trainer, table_data(table, key, trainer.reads, seed), cutoffs, info={"method": "svd"})
+        return fit_chain(trainer, data, cutoffs, info={"method": "svd"})
     except TooLittleData:
         return []

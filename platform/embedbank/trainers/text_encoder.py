@@ -58,7 +58,7 @@ def _encoder(model: str, device: str) -> Any:
         ) from error
     for layer in encoder.modules() if torch.backends.mkldnn.is_available() else ():
         if type(layer) is torch.nn.Linear and layer.weight.is_cpu and layer.weight.dtype == torch.float32:
-            layer.forward = _through_onednn(layer)  # type: ignore[method-assign]
+            layer.forward = _through_onednn(layer)  # type: ignore[assignment]
     return encoder
 
 
