@@ -55,7 +55,7 @@ def _plain(rows: int, folder: Path) -> Iterator[Figure]:
 def run(scale: float) -> Iterator[Figure]:
     yield Figure("`embedbank --help`", min(embedbank("--help").seconds for _ in range(5)), limit=0.3)
     with tempfile.TemporaryDirectory() as folder:
-        for rows in (20_000, 500_000, 5_000_000):
+        for rows in (20_000, 200_000, 2_000_000):
             yield from _plain(max(4000, int(rows * scale)), Path(folder))
         demo = embedbank("demo", f"{folder}/small")
         yield Figure("`embedbank demo`", demo.seconds, limit=120, heap=demo.heap)

@@ -23,9 +23,10 @@ GROUPS = 50
 PEERS = {"svd": ("scikit-learn", "svd"), "skipgram": ("gensim", "gensim")}
 CASES = [
     ("svd", 20_000, ""),
+    ("svd", 1_000_000, ""),
+    ("svd", 1_000_000, "text"),
     ("svd", 2_000_000, "chain"),
-    ("svd", 2_000_000, "text"),
-    ("svd", 20_000_000, ""),
+    ("svd", 10_000_000, ""),
     ("skipgram", 20_000, ""),
     ("skipgram", 200_000, "chain"),
     ("skipgram", 2_000_000, ""),

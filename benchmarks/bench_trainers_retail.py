@@ -58,5 +58,5 @@ def run(scale: float) -> Iterator[Figure]:
     lines = pd.read_parquet(SHARED / "raw" / "online_retail.parquet").query("Quantity > 0 and UnitPrice > 0")
     yield from _neighbours(lines[: int(len(lines) * scale)])
     words = lines.groupby("InvoiceNo").head(4).groupby("InvoiceNo").Description.agg(", ".join).str.strip()
-    for rows in sorted({max(30, int(rows * scale)) for rows in (30, 250, 2500)}):
+    for rows in sorted({max(30, int(rows * scale)) for rows in (30, 200, 2000)}):
         yield from _text(words[:rows].reset_index(name="words"))

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from benchmarks.harness import Figure, best_of
 from benchmarks.trainer_peers import DIM, HIDDEN, IDS, NUMERIC, VALIDATION
@@ -45,7 +46,7 @@ def simulated(rows: int, users: int, tickets: int) -> pd.DataFrame:
     return pd.DataFrame(x, columns=NUMERIC).assign(user=user, ticket=ticket, time=spread_times(rows), y=y)
 
 
-def _losses(version: Version) -> Any:
+def _losses(version: Version) -> NDArray[np.float64]:
     return np.array(version.info["curves"]["validation"])
 
 
@@ -69,9 +70,16 @@ def _race(rows: int, jobs: list[str], *, chain: bool) -> Iterator[Figure]:
             else:
                 yield Figure(case, cut[epochs], "s", other.name, seconds, target=5, note=note)
             if job == "textbook":
-                rate, theirs = len(ours) * rows * (1 - VALIDATION) / whole, curve[-1][2] / curve[-1][0]
-                note = f"{len(ours)} epochs in {whole:.1f} s"
-                yield Figure(f"{case}, rows trained", rate, "rows/s", other.name, theirs, 10, None, True, note)
+                yield Figure(
+                    f"{case}, rows trained",
+                    len(ours) * rows * (1 - VALIDATION) / whole,
+                    "rows/s",
+                    other.name,
+                    curve[-1][2] / curve[-1][0],
+                    target=10,
+                    higher_is_better=True,
+                    note=f"{len(ours)} epochs in {whole:.1f} s",
+                )
         if chain:
             yield on.chain(case, whole, lambda newest: f"loss {_losses(newest).min():.4f}", **options)
 

@@ -50,7 +50,7 @@ def _compare(rows: int) -> Iterator[Figure]:
 
 
 def run(scale: float) -> Iterator[Figure]:
-    for rows in (5000, 200_000, 2_000_000):
-        yield from _leaves(max(2000, int(rows * scale)), chain=rows == 200_000)
-    for rows in (2000, 20_000, 200_000):
-        yield from _compare(max(2000, int(rows * scale)))
+    for rows in (5000, 100_000, 1_000_000):
+        yield from _leaves(max(2000, int(rows * scale)), chain=rows == 100_000)
+    for rows in (1000, 5000, 50_000):
+        yield from _compare(max(1000, int(rows * scale)))

@@ -100,7 +100,10 @@ def _split(rows: pd.DataFrame, share: float = VALIDATION) -> tuple[pd.DataFrame,
 
 
 def _network(rows: pd.DataFrame, hidden: tuple[int, ...], *, tuned: bool) -> dict[str, Any]:
-    """The textbook recipe, or a `tuned` one. It validates five times an epoch, off the clock, until three are worse."""
+    """The textbook recipe, or a `tuned` one.
+
+    It validates five times an epoch, off the clock, until three in a row are worse or one is worse by a tenth.
+    """
     import torch
     from torch import nn
 
@@ -158,7 +161,7 @@ def _network(rows: pd.DataFrame, hidden: tuple[int, ...], *, tuned: bool) -> dic
             if not (stale := len(curve) - 1 - np.argmin([point[1] for point in curve])):
                 vectors = tables[0].weight.detach().numpy().copy()
             started += time.perf_counter() - paused
-            if stale == 3:
+            if stale == 3 or curve[-1][1] > 1.1 * curve[-1 - stale][1]:
                 break
     return {"curve": curve, "keys": vocabularies[0], "vectors": vectors[1:]}
 

@@ -46,7 +46,7 @@ def peer(name: str, job: str, path: Path, *, peers: bool = False) -> Peer:
 
 
 def timed(job: Callable[[], T]) -> tuple[float, T]:
-    """As for the peers: one run, and two more if it was quick. A first run that loads libraries counts as quick."""
+    """As for the peers: one run, and two more if it was quick. A run that loaded libraries is repeated too."""
     loaded = len(sys.modules)
     seconds, result = best_of(job, 1)
     again = seconds < QUICK or len(sys.modules) > loaded + 50

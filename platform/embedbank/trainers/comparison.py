@@ -100,8 +100,7 @@ def compare(
             matrix = sparse.hstack([*shared, block], format="csr")
             return (_boosted if head == "xgboost" else _linear)(matrix, given, inner, outer.test)
 
-        # The slowest first, so that the cores finish together.
-        predictions = in_parallel(predict, reversed(blocks.values()))[::-1]
+        predictions = in_parallel(predict, blocks.values())
     return _scores(given.take(outer.test), column, blocks, predictions, seed)
 
 

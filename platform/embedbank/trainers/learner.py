@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from embedbank.errors import InputError
+from embedbank.trainers import onednn
 from embedbank.trainers.examples import Examples
 from embedbank.trainers.network import NORM_EPSILON, Network
 from embedbank.trainers.settings import Settings
@@ -185,7 +186,7 @@ class Learner:
         values, weights = torch.cat([values, numbers], dim=1), self._weights()
         for layer in range(len(self.running) // 2):
             values = functional.batch_norm(
-                functional.linear(values, weights[f"linear{layer}"]),
+                onednn.linear(values, weights[f"linear{layer}"]),
                 self.running[f"mean{layer}"],
                 self.running[f"variance{layer}"],
                 weights[f"gain{layer}"],

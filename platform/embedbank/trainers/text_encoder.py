@@ -1,7 +1,6 @@
 """A pretrained sentence-transformers model, run with as little wasted work as its results allow."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,6 @@ from embedbank.embeddings.lookup import Matrix
 from embedbank.errors import InputError, require
 
 TEXTS_AT_ONCE = 2048
-USUAL_TOKENS = 1024
 
 
 def encode(texts: pa.Array, model: str, device: str, batch_size: int) -> Matrix:
@@ -48,6 +46,7 @@ def _encoder(model: str, device: str) -> Any:
     library = require("sentence_transformers", "text")
     import torch
 
+    from embedbank.trainers import onednn
     from embedbank.trainers.learner import choose_device
 
     try:
@@ -56,15 +55,7 @@ def _encoder(model: str, device: str) -> Any:
         raise InputError(
             f"The text model {model!r} cannot be loaded. Give a sentence-transformers name or a folder. {error}"
         ) from error
-    for layer in encoder.modules() if torch.backends.mkldnn.is_available() else ():
-        if type(layer) is torch.nn.Linear and layer.weight.is_cpu and layer.weight.dtype == torch.float32:
-            layer.forward = _through_onednn(layer)  # type: ignore[assignment]
+    for layer in encoder.modules():
+        if type(layer) is torch.nn.Linear and onednn.suits(layer.weight):
+            layer.forward = onednn.fixed(layer)  # type: ignore[assignment]
     return encoder
-
-
-def _through_onednn(layer: Any) -> Callable[[Any], Any]:
-    """The same float32 product as PyTorch's compiler emits it. On AMD processors it has twice the default's speed."""
-    import torch
-
-    weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), USUAL_TOKENS)
-    return lambda values: torch.ops.mkldnn._linear_pointwise(values, weight, layer.bias, "none", [], "")
