@@ -126,7 +126,7 @@ class Assessor:
             return exercise.levelled(exercise.answer(trees))
 
         variants = list(product([None, *labels], [False, True] if encoded else [False]))
-        probed = side_by_side(margins, variants, problem)
+        probed = side_by_side(margins, variants, len(problem))
         level = probed[0].mean(axis=0)  # All get one level: a lucky guess at a drifting level is no lift.
         predicted = (to_predictions(self.kind, one - one.mean(axis=0) + level) for one in probed)
         found = dict(zip(variants, predicted, strict=True))

@@ -1,12 +1,13 @@
 """Fitting every model on every fold, choosing among them, and refitting the choice."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeVar
 
 from embedbank import progress
 from embedbank.engines import run_tasks
-from embedbank.models.learners.protocol import Tuning
+from embedbank.models.learners.protocol import Predictor, Tuning
 from embedbank.models.learners.trees import side_by_side
 from embedbank.models.margins import Matrix
 from embedbank.models.members import TREES, Lineup, Run, best_step, fit_member, line_up, pooled_losses, run_member
@@ -14,6 +15,10 @@ from embedbank.models.options import Options
 from embedbank.models.posing import Exercise
 from embedbank.models.search import Searched, search_trees
 from embedbank.models.stacking import Ensemble, OutOfFold, combine, stack_weights
+
+T = TypeVar("T")
+
+SLOWEST_FIRST = ("network", "xgboost", "target_encoding", "baseline", "id_trees", "gbdt_lr", "linear")
 
 
 @dataclass(frozen=True)
@@ -50,25 +55,32 @@ class Round:
         return {name: self.exercise.levelled(answered) for name, answered in answers.items()}
 
 
-def _play(exercise: Exercise, tunings: dict[str, Tuning], reach: dict[str, int]) -> dict[str, Run]:
-    def run(name: str, threads: int | None = None) -> Run:
-        found = run_member(name, exercise, replace(tunings[name], threads=threads), reach.get(name, 0))
-        advance()
-        return found
+def _each(work: Callable[[str, Tuning], T], tunings: dict[str, Tuning], exercise: Exercise, title: str) -> dict[str, T]:
+    """Work on every member, starting with the slowest."""
 
-    trees = [name for name in reversed(tunings) if name in (*TREES, "id_trees")]
-    with progress.task("Fitting models", total=len(tunings)) as advance:
-        runs = dict(zip(trees, side_by_side(run, trees, exercise.problem), strict=True))
-        return {name: runs.get(name) or run(name) for name in tunings}
+    def one(name: str, threads: int | None) -> T:
+        done = work(name, replace(tunings[name], threads=threads))
+        advance()
+        return done
+
+    names = sorted(tunings, key=SLOWEST_FIRST.index)
+    with progress.task(title, total=len(names)) as advance:
+        found = dict(zip(names, side_by_side(one, names, len(exercise.problem)), strict=True))
+    return {name: found[name] for name in tunings}
+
+
+def _play(exercise: Exercise, tunings: dict[str, Tuning], reach: dict[str, int]) -> dict[str, Run]:
+    def run(name: str, tuning: Tuning) -> Run:
+        return run_member(name, exercise, tuning, reach.get(name, 0))
+
+    return _each(run, tunings, exercise, "Fitting models")
 
 
 class Contest:
     """Validation is played at once. A hold-out, played after it, informs the refit but never its own score."""
 
-    def __init__(
-        self, validation: Sequence[Exercise], final: Exercise, options: Options, *, blind_to_ids: bool
-    ) -> None:
-        self.lineup: Lineup = line_up(options, final.problem.design, blind_to_ids=blind_to_ids)
+    def __init__(self, validation: Sequence[Exercise], final: Exercise, options: Options) -> None:
+        self.lineup: Lineup = line_up(options, final.problem.design, validation[0].problem.echoing)
         # The three tree models differ little, so where they are slow only the best of them goes into the stack.
         self._one_tree = options.fast or final.problem.costly
         self.tunings = dict.fromkeys(self.lineup.members, options.tuning)
@@ -107,12 +119,12 @@ class Contest:
     def refit(self, exercise: Exercise) -> tuple[Choice, Ensemble]:
         """Trees that now have far more rows than they were tried on get a step more."""
         choice = self.choose([*self.validation, self.holdout]) if self.holdout else self.choice
-        members, tried = {}, len((self.holdout or self.validation[0]).exercise.problem)
-        with progress.task("Refitting on all labels", total=len(choice.weights)) as advance:
-            for name in choice.weights:
-                step = choice.steps[name] + (name in TREES and len(exercise.problem) > 1.6 * tried)
-                members[name] = fit_member(name, exercise, self.tunings[name], step)
-                advance()
+        grown = len(exercise.problem) > 1.6 * len((self.holdout or self.validation[0]).exercise.problem)
+
+        def fit(name: str, tuning: Tuning) -> Predictor:
+            return fit_member(name, exercise, tuning, choice.steps[name] + (name in TREES and grown))
+
+        members = _each(fit, {name: self.tunings[name] for name in choice.weights}, exercise, "Refitting on all labels")
         answered = combine({name: exercise.answer(member) for name, member in members.items()}, choice.weights)
         weights = {name: weight * exercise.scale for name, weight in choice.weights.items()}
         if exercise.tracker:

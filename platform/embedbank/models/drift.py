@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embedbank.learning.labels import Labels
-from embedbank.learning.splits import Rows, at_most, start_of_last
-from embedbank.models.margins import Matrix, to_margins
+from embedbank.learning.splits import Rows, at_most, entities, start_of_last
+from embedbank.models.margins import Matrix, answers, to_margins
 
 Times = NDArray[np.int64]
 
@@ -25,6 +25,8 @@ FEWEST_TRAILING_ROWS = 300
 SETTLED_SHARE = 0.99
 CENSORED_WAIT = 0.05
 """Labels are censored if the waits for them differ by more than this share of their span."""
+OVERLAPPING_SHARE = 1 / 3
+ECHO_CORRELATION = 0.5
 
 
 def periods(times: Times, count: int = PERIODS) -> Rows:
@@ -78,6 +80,19 @@ def censored(labels: Labels) -> bool:
         return False
     quick, slow = np.quantile(labels.known - labels.times, [0.05, 0.95])
     return bool(slow - quick > CENSORED_WAIT * np.ptp(labels.times))
+
+
+def echoes(labels: Labels) -> bool:
+    """Whether entities are often labelled again while their last outcome is open, and mostly with the same result."""
+    if labels.times is None or labels.known is None or not labels.ids:
+        return False
+    order, truth = np.lexsort((labels.times, entity := entities(labels))), answers(labels.target)
+    before, after = order[:-1], order[1:]
+    overlap = (entity[before] == entity[after]) & (labels.known[before] > labels.times[after])
+    if overlap.sum() < OVERLAPPING_SHARE * len(labels):
+        return False
+    correlation = 1 - ((truth[before] - truth[after])[overlap] ** 2).mean() / (2 * truth.var(axis=0).mean() or 1)
+    return bool(correlation > ECHO_CORRELATION)
 
 
 def settled(train: Labels, test: Labels) -> Rows:

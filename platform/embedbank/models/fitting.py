@@ -129,8 +129,7 @@ class _Study:
         with progress.task("Preparing folds"):
             stages = list(Stager(planner, layout, selection))
         exercises = [stage.exercise for stage in stages]
-        blind = layout.split == "group" != planner.options.split
-        contest = Contest(exercises[: len(layout.validation)], exercises[-1], planner.options, blind_to_ids=blind)
+        contest = Contest(exercises[: len(layout.validation)], exercises[-1], planner.options)
         if layout.holdout:
             contest.play_holdout(exercises[len(layout.validation)])
         return cls(layout, selection, stages, contest)

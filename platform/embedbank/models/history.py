@@ -5,7 +5,7 @@ means also as their distance from the whole table's mean over the same window.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,14 @@ from embedbank.joins.features import Window
 from embedbank.joins.plan import Plan
 from embedbank.joins.resolving import Resolver
 from embedbank.learning.labels import Labels
-from embedbank.learning.preprocessing import Vocabulary, is_numeric, numbers
+from embedbank.learning.preprocessing import Vocabulary, is_numeric, number_matrix, numbers
 from embedbank.learning.splits import at_most
 from embedbank.models.formulas import NOW, Formula
 from embedbank.models.recipe import Feature
 from embedbank.tables.arrays import is_text
 from embedbank.tables.revisions import Table
 from embedbank.tables.times import DAY, SECOND, duration
+from embedbank.trainers.advice import advise
 
 Key = tuple[str, ...]
 Length = str | None
@@ -40,6 +41,8 @@ MOST_SHARES = 8
 MOST_AVERAGES = 400
 """Past this many columns times keys times lengths, averages take only the shortest length and all history."""
 MOST_PAIRED_KEYS = 8
+MOST_COMPARED, MOST_RELATED = 30, 3
+RELATED_CORRELATION = 0.7
 PRIOR_EVENTS = 5
 A_DAY = DAY / SECOND
 
@@ -65,8 +68,16 @@ class TableHistory:
         self.shares: list[tuple[str, Any]] = []
         self.highs: dict[str, float] = {}
         self.other_ids: list[str] = []
+        sample = at_most(np.arange(self.size), 50_000)
         for name in others:
-            self._classify(name, scan.rows[name].take(at_most(np.arange(self.size), 50_000)))
+            self._classify(name, scan.rows[name].take(sample))
+        self.lasting_ids = [
+            name
+            for name in self.other_ids
+            if advise(scan.rows[name].take(sample), name, scan.times[sample]).advice != "drop"
+        ]
+        """Those that later events still name: a product does, and an invoice does not."""
+        self.related = _related(scan.rows.select(self.numbers[:MOST_COMPARED]).take(sample))
         self.lengths = {key: self._useful_lengths(key) for key in [(), *keys]}
 
     def _classify(self, name: str, values: pa.ChunkedArray) -> None:
@@ -211,6 +222,9 @@ class TableHistory:
             if key and column in self._own_numbers:
                 unusual = Formula(column) - self.window(key, "mean", None, column)
                 yield self.feature(f"the row's {column} above usual", key, AVERAGES, unusual)
+        for (column, other, slope), over in product(self.related, lengths):
+            rest = self.window(key, "mean", over, column) - self.window(key, "mean", over, other) * slope
+            yield self.feature(f"{column} beyond what {other} explains", key, AVERAGES, rest, over)
 
     def _high_share(self, key: Key, column: str, over: Length) -> Feature:
         """The share of events in the column's top quarter, drawn towards a quarter while they are few."""
@@ -235,6 +249,20 @@ class TableHistory:
             together = self.count(first + second) + 0.5
             for key, other in ((first, second), (second, first)):
                 yield self.feature(f"share with this {other[0]}", key, PAIRS, together / (self.count(key) + 1))
+
+
+def _related(events: pa.Table) -> list[tuple[str, str, float]]:
+    """The columns that go most closely with an earlier one, and the slope. Trees cannot find the gap between such."""
+    names, values = events.column_names, number_matrix(events, events.column_names).T
+    found = []
+    for other, column in combinations(range(len(names)), 2):
+        pair = values[[column, other]]
+        pair = pair[:, np.isfinite(pair).all(axis=0)]
+        if pair.size and np.ptp(pair, axis=1).all():
+            (own, shared), (_, others) = np.cov(pair)
+            if RELATED_CORRELATION < (correlation := abs(shared) / np.sqrt(own * others)) < 0.999:
+                found.append((correlation, (names[column], names[other], float(shared / others))))
+    return [relation for _, relation in sorted(found, reverse=True)[:MOST_RELATED]]
 
 
 def backlog_features(one: TableHistory, other: TableHistory) -> Iterator[Feature]:

@@ -53,14 +53,15 @@ class Lineup:
     twins: dict[str, str]
 
 
-def line_up(options: Options, design: Design, *, blind_to_ids: bool) -> Lineup:
-    """If validation has only new entities, though later rows will not, it cannot vouch for models that rest on IDs."""
+def line_up(options: Options, design: Design, echoing: str | None) -> Lineup:
+    """The models that rest on IDs play unasked only if they have another than the `echoing` one."""
     asked = [name for name in options.models if name != "stack"]
     stacked = "stack" in options.models or not options.models
     if "network" in asked and not design.ids:
         raise InputError("The network needs an ID column whose values recur. Name one in ids, or leave the model out.")
     if stacked and len(asked) < 2:
-        able = {"network": design.ids and options.embedding_mode != "off", "id_trees": common_values(design)}
+        ids = design.ids.keys() - {echoing}
+        able = {"network": ids and options.embedding_mode != "off", "id_trees": ids & common_values(design).keys()}
         asked += [name for name in (FAST_MODELS if options.fast else MODELS)[:-1] if able.get(name, True)]
     groups = {column.group for column in design.columns}
     twins = {} if TARGET_ENCODING in groups else {"target_encoding": "baseline"}
@@ -68,8 +69,6 @@ def line_up(options: Options, design: Design, *, blind_to_ids: bool) -> Lineup:
         twins["xgboost"] = twins.get("target_encoding", "target_encoding")
     compared = {"baseline", *asked, *(["target_encoding"] if TARGET_ENCODING in groups else [])}
     eligible = list(dict.fromkeys(twins.get(name, name) for name in asked))
-    if blind_to_ids and not options.models:
-        eligible = [name for name in eligible if name not in ("network", "id_trees")]
     shown = {name: twin for name, twin in twins.items() if name in options.models}
     members = [name for name in MEMBERS if name in compared and name not in twins]
     return Lineup(members, eligible, stacked and len(eligible) > 1, shown)

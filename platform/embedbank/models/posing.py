@@ -7,7 +7,7 @@ import numpy as np
 from embedbank.learning.labels import Labels
 from embedbank.learning.splits import Rows
 from embedbank.models.design import LEVEL, Design
-from embedbank.models.drift import censored, latest_known, period_offsets, recency_weights, settled
+from embedbank.models.drift import censored, echoes, latest_known, period_offsets, recency_weights, settled
 from embedbank.models.learners.protocol import Predictor, Problem
 from embedbank.models.margins import Matrix, answers, intercept, shape_losses
 from embedbank.models.tracking import Tracker
@@ -41,7 +41,8 @@ class Exercise:
         centre, scale = (truth.mean(), float(truth.std()) or 1.0) if kind == "regression" else (0, 1.0)
         scaled = (truth - centre) / scale if kind == "regression" else truth
         weights = np.ones(len(train)) if times is None else recency_weights(times, slow_outcomes=censored(train))
-        problem = Problem(kind, design.without([LEVEL]), scaled, period_offsets(kind, scaled, times), weights)
+        offsets, echoing = period_offsets(kind, scaled, times), train.ids[0] if echoes(train) else None
+        problem = Problem(kind, design.without([LEVEL]), scaled, offsets, weights, echoing)
         latest = latest_known(train.known, len(train))
         tracked = [column.name for column in design.columns if column.group == LEVEL]
         tracker = Tracker(tracked, kind, float(truth[latest].mean())) if tracked else None

@@ -12,8 +12,8 @@ from embedbank.models.drift import censored, time_shares
 from embedbank.models.folding import Layout
 from embedbank.models.history import WHOLE_TABLE
 from embedbank.models.learners.protocol import Problem, Tuning
-from embedbank.models.learners.trees import Trees, grow_trees
-from embedbank.models.margins import Matrix, losses, to_means
+from embedbank.models.learners.trees import Trees, grow_trees, side_by_side
+from embedbank.models.margins import Matrix
 from embedbank.models.planning import COLUMNS, REQUESTED, SNAPSHOTS, asked_times
 from embedbank.models.posing import Exercise
 from embedbank.models.recipe import Feature, Recipe
@@ -25,8 +25,6 @@ KEPT = 90
 SLOW_SHARE = 0.2
 CLOCK_SHARE = 0.8
 """How much of a column the period may explain: of one derived here, and of one that the user supplied."""
-CLEAR = 2.0
-"""How many standard errors a change must gain to be taken."""
 _GIVEN = (COLUMNS, REQUESTED, EMBEDDINGS)
 
 
@@ -41,10 +39,10 @@ def probe(problem: Problem, tuning: Tuning, **options: float) -> Trees:
     return trees
 
 
-def clearly_better(new: Matrix, old: Matrix, by: float = 0.002) -> bool:
-    """Whether one set of row losses is below another, beyond chance and by at least this share."""
+def clearly_better(new: Matrix, old: Matrix, by: float, errors: float) -> bool:
+    """Whether one set of row losses is below another by at least this share, and by so many standard errors."""
     gains = old - new
-    return bool(gains.mean() > max(CLEAR * gains.std() / np.sqrt(len(gains)), by * old.mean()))
+    return bool(gains.mean() > max(errors * gains.std() / np.sqrt(len(gains)), by * old.mean()))
 
 
 @dataclass
@@ -76,8 +74,8 @@ class Selector:
         if layout.split == "time" and slow and not self.censored:
             plain = replace(selection, levelled=False)
             with_slow = self._screened(first, [*screened[first], *slow], plain)
-            new, old = self._losses({first: with_slow}, plain, True), self._losses(screened, selection, True)
-            if clearly_better(new, old, by=0.01):
+            new, old = self._losses({first: with_slow}, plain), self._losses(screened, selection)
+            if clearly_better(new, old, by=0.002, errors=0.5):
                 selection, names, screened, slow = plain, list(self.groups), {first: with_slow}, []
         if clocks := [name for name in slow if self.groups[name] in (COLUMNS, SNAPSHOTS)]:
             selection.notes.append(f"Left out because they mostly tell the time: {', '.join(clocks)}.")
@@ -121,24 +119,29 @@ class Selector:
         weakest = set(sorted(derived, key=lambda name: -gains[name])[limit:])
         return [name for name in names if name not in weakest]
 
-    def _losses(self, kept: dict[Fold, list[str]], selection: Selection, with_level: bool = False) -> Matrix:
-        found = []
+    def _losses(self, kept: dict[Fold, list[str]], selection: Selection, threads: int | None = None) -> Matrix:
+        found, tuning = [], replace(self.tuning, threads=threads)
         for fold, names in kept.items():
             exercise = self._exercise(fold, names, selection)
-            answered = exercise.answer(probe(exercise.problem, self.tuning)) if names else exercise.no_answer()
-            means = to_means(exercise.kind, exercise.levelled(answered))
-            found.append(
-                losses(exercise.kind, exercise.scored_truth, means) if with_level else exercise.choice_losses(answered)
-            )
+            answered = exercise.answer(probe(exercise.problem, tuning)) if names else exercise.no_answer()
+            found.append(exercise.choice_losses(answered))
         return np.concatenate(found)
 
     def _drop_groups(self, screened: dict[Fold, list[str]], selection: Selection) -> None:
-        """Try each group's absence in turn."""
-        present = dict.fromkeys(self.groups[name] for names in screened.values() for name in names)
-        groups = [group for group in present if group not in _GIVEN]
-        best = self._losses(screened, selection) if groups else np.empty(0)
-        for group in groups:
-            rest = {fold: [name for name in names if self.groups[name] != group] for fold, names in screened.items()}
-            if all(rest.values()) and clearly_better(new := self._losses(rest, selection), best, by=0.005):
-                screened, best = rest, new
-                selection.dropped_groups.append(group)
+        """Drop the first group whose absence clearly helps, then try the later ones without it, and so on."""
+
+        def without(group: str | None) -> dict[Fold, list[str]]:
+            gone = {group, *selection.dropped_groups}
+            return {fold: [name for name in names if self.groups[name] not in gone] for fold, names in screened.items()}
+
+        def losses(group: str | None, threads: int | None) -> Matrix:
+            return self._losses(without(group), selection, threads)
+
+        groups = list(dict.fromkeys(self.groups[name] for names in screened.values() for name in names))
+        while groups := [group for group in groups if group not in _GIVEN and all(without(group).values())]:
+            best, *tried = side_by_side(losses, [None, *groups], len(self.rows))
+            better = [place for place, new in enumerate(tried) if clearly_better(new, best, by=0.005, errors=2)]
+            if not better:
+                return
+            selection.dropped_groups.append(groups[better[0]])
+            groups = groups[better[0] + 1 :]

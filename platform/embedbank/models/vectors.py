@@ -106,7 +106,7 @@ def poolable(histories: Sequence[TableHistory]) -> Iterator[tuple[TableHistory, 
     """Event tables with an entity, and another ID column that says what each of its events was about."""
     for history in histories:
         singles = [key[0] for key in history.keys if len(key) == 1]
-        for column in [*history.other_ids, *(singles[1:] if len(singles) == 2 else ())][:MOST_POOLED]:
+        for column in [*history.lasting_ids, *(singles[1:] if len(singles) == 2 else ())][:MOST_POOLED]:
             yield history, singles[0], column
 
 

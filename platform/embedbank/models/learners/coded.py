@@ -1,6 +1,6 @@
-"""Trees that split on the common values of ID columns directly, as categories.
+"""Trees on the ID columns themselves: on the means of their values and pairs, or on a lone column's common values.
 
-Label statistics start empty and history drifts, whereas these splits learn from every row and mean the same next month.
+Label statistics start empty and history drifts, whereas these trees learn from every row and mean the same next month.
 """
 
 from collections.abc import Iterator
@@ -11,7 +11,8 @@ import numpy as np
 
 from embedbank.learning.preprocessing import Vocabulary
 from embedbank.models.design import CODES, Column, Design
-from embedbank.models.learners.protocol import Predictor, Problem, Step, Tuning
+from embedbank.models.learners.cells import CellMeans, Grid
+from embedbank.models.learners.protocol import Predictor, Problem, Step, Tuning, plain_ids
 from embedbank.models.learners.trees import Trees, grow_trees
 from embedbank.models.margins import Matrix
 from embedbank.models.packing import pack, unpack
@@ -22,43 +23,57 @@ MOST_VALUES = 200
 
 def common_values(design: Design) -> dict[str, Vocabulary]:
     """For each ID column that has any, the values with enough rows to split on."""
-    plain = {name: keys for name, keys in design.ids.items() if not keys.type.num_fields}
-    found = {name: Vocabulary.fit(keys, min_count=FEWEST_ROWS, limit=MOST_VALUES) for name, keys in plain.items()}
+    found = {
+        name: Vocabulary.fit(keys, min_count=FEWEST_ROWS, limit=MOST_VALUES) for name, keys in plain_ids(design).items()
+    }
     return {name: vocabulary for name, vocabulary in found.items() if len(vocabulary.values)}
 
 
-def _with_codes(design: Design, vocabularies: dict[str, Vocabulary]) -> Design:
+def _codes(design: Design, vocabularies: dict[str, Vocabulary]) -> Design:
     codes = [vocabulary.encode(design.ids[name])[:, None] for name, vocabulary in vocabularies.items()]
     columns = [Column(f"_eb_code {name}", name, CODES) for name in vocabularies]
-    return Design.beside([design, Design(np.hstack([design.values[:, :0], *codes]), columns)])
+    return Design(np.hstack([design.values[:, :0], *codes]), columns)
 
 
 @dataclass(frozen=True, eq=False)
 class CodedTrees:
+    """The trees read the columns in `names`, and then either `means` or a code from each of the `vocabularies`."""
+
     names: list[str]
     trees: Predictor
     vocabularies: dict[str, Vocabulary]
+    means: CellMeans | None
+
+    def _design(self, design: Design) -> Design:
+        added = self.means.encode(design) if self.means else _codes(design, self.vocabularies)
+        return Design.beside([design.select(self.names), added])
 
     def margins(self, design: Design) -> Matrix:
-        return self.trees.margins(_with_codes(design.select(self.names), self.vocabularies))
+        return self.trees.margins(self._design(design))
 
     def contributions(self, design: Design) -> dict[str, Matrix]:
-        return self.trees.contributions(_with_codes(design.select(self.names), self.vocabularies))
+        return self.trees.contributions(self._design(design))
 
     def to_bytes(self) -> bytes:
         values = {name: vocabulary.to_json() for name, vocabulary in self.vocabularies.items()}
-        return pack({"names": self.names, "values": values}, {"trees": self.trees.to_bytes()})
+        means = {"means": self.means.to_bytes()} if self.means else {}
+        return pack({"names": self.names, "values": values}, {"trees": self.trees.to_bytes(), **means})
 
     @classmethod
     def from_bytes(cls, data: Any) -> "CodedTrees":
         saved, arrays = unpack(data)
         vocabularies = {name: Vocabulary.from_json(values) for name, values in saved["values"].items()}
-        return cls(saved["names"], Trees.from_bytes(arrays["trees"]), vocabularies)
+        means = CellMeans.from_bytes(arrays["means"]) if "means" in arrays else None
+        return cls(saved["names"], Trees.from_bytes(arrays["trees"]), vocabularies, means)
 
 
 def grow_coded_trees(problem: Problem, tuning: Tuning) -> Iterator[Step]:
-    vocabularies = common_values(problem.design)
-    params = {"max_cat_threshold": 16, "colsample_bytree": 0.5} | tuning.params
-    coded = replace(problem, design=_with_codes(problem.design, vocabularies))
-    for step in grow_trees(coded, replace(tuning, params=params)):
-        yield Step(step.setting, CodedTrees(problem.design.names, step.predictor, vocabularies))
+    problem = problem.without_echo()
+    design, vocabularies, means = problem.design, {}, None
+    if (grid := Grid.fit(design)).has_pairs:
+        means, added = CellMeans.fit(grid, problem, tuning.seed)
+    else:
+        added = _codes(design, vocabularies := common_values(design))
+        tuning = replace(tuning, params={"max_cat_threshold": 16, "colsample_bytree": 0.5} | tuning.params)
+    for step in grow_trees(replace(problem, design=Design.beside([design, added])), tuning):
+        yield Step(step.setting, CodedTrees(design.names, step.predictor, vocabularies, means))

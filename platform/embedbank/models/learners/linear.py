@@ -1,14 +1,14 @@
 """A linear model with a ridge penalty over scaled columns and one-hot IDs; and GBDT+LR, which adds one-hot leaves."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from embedbank.learning.preprocessing import Scaler, categories
+from embedbank.learning.preprocessing import Scaler, categories, one_hot
 from embedbank.models.design import Design
-from embedbank.models.learners.protocol import BASE, MANY_ROWS, Problem, Step, Tuning, add_parts, by_label
+from embedbank.models.learners.protocol import BASE, MANY_ROWS, Problem, Step, Tuning, add_parts, by_label, plain_ids
 from embedbank.models.learners.trees import Trees, grow_trees
 from embedbank.models.margins import Matrix, losses, to_means
 from embedbank.models.packing import pack, unpack
@@ -109,27 +109,17 @@ def grow_leaf_linear(problem: Problem, tuning: Tuning) -> Iterator[Step]:
         yield Step(penalty, LeafLinear(trees.with_leaf_values(values), linear))
 
 
-def _one_hot(codes: Matrix, sizes: Sequence[int]) -> Any:
-    """A sparse matrix with a 1 for each code. A code of -1 takes the last column of its block."""
-    from scipy.sparse import csr_matrix
-
-    widths = np.array(sizes, np.int32)
-    columns = (codes % widths + (np.cumsum(widths) - widths).astype(np.int32)).ravel()
-    starts = np.arange(len(codes) + 1) * len(sizes)
-    return csr_matrix((np.ones(len(columns), np.float32), columns, starts), (len(codes), int(widths.sum())))
-
-
 def _ridge_path(problem: Problem, leaves: Matrix, tuning: Tuning) -> Iterator[tuple[float, Linear, list[Matrix]]]:
     """For each penalty, the model and each tree's leaf values. Each solution starts from the one before."""
     design, outputs = problem.design, problem.outputs
     scaler = Scaler.fit(design.values)
     dense = scaler.transform(design.values)
     dense -= (centre := dense.mean(axis=0, dtype=np.float64).astype(np.float32))
-    coded = {name: KeyIndex.encode([categories(keys)]) for name, keys in design.ids.items() if not keys.type.num_fields}
+    coded = {name: KeyIndex.encode([categories(keys)]) for name, keys in plain_ids(design).items()}
     sizes = [len(index) + 1 for index, _ in coded.values()]
-    ids = _one_hot(np.column_stack([leaves[:, :0], *(codes for _, codes in coded.values())]), sizes)
+    ids = one_hot(np.column_stack([leaves[:, :0], *(codes for _, codes in coded.values())]), sizes)
     leaf_counts = leaves.max(axis=0) + 1
-    by_output = [_one_hot(leaves[:, output::outputs], leaf_counts[output::outputs]) for output in range(outputs)]
+    by_output = [one_hot(leaves[:, output::outputs], leaf_counts[output::outputs]) for output in range(outputs)]
 
     ridge = _Ridge(problem, dense, ids, by_output)
     for penalty in PENALTIES[:: 2 if tuning.fast else 1]:

@@ -19,11 +19,10 @@ from embedbank.trainers.supervised import fit_network
 
 VALUES, OFFSET, WEIGHT = "_eb_values", "_eb_offset", "_eb_weight"
 SHAPES: tuple[dict[str, Any], ...] = (
-    {"hidden": (128, 64), "id_dropout": 0.2},
     {"hidden": (256,), "id_dropout": 0.5, "noise": 0.5},
-    {"hidden": (256,), "id_dropout": 0.3, "noise": 0.3},
+    {"hidden": (128, 64), "id_dropout": 0.2},
+    {"hidden": (256,), "id_dropout": 0.2, "noise": 0.8},
 )
-LARGE_SHAPE: dict[str, Any] = {"hidden": (256, 128), "id_dropout": 0.5}
 ORDERS = 4
 EXPLAINED_ROWS = 100_000
 """How many half-revealed rows go through the network at once."""
@@ -85,14 +84,13 @@ class Neural:
 
 def grow_network(problem: Problem, tuning: Tuning) -> Iterator[Step]:
     """The mean of a few networks, or one if the rows are many. Each stops early by itself, on a slice of its rows."""
-    design, ids = problem.design, list(problem.design.ids)
+    design, ids = problem.without_echo().design, list(problem.design.ids)
     rows = _rows(design.values, design.ids, problem.offsets).append_column(WEIGHT, pa.array(problem.weights))
     classes = {"binary": (0, 1), "multiclass": tuple(range(problem.outputs)), "regression": ()}[problem.kind]
     kind: Any = problem.kind
     target = Target("target", kind, classes, problem.y.astype(np.int64 if classes else np.float64), True)
     labels, networks = Labels(rows, (target,), tuple(ids)), []
-    shapes = [LARGE_SHAPE] if len(problem) > MANY_ROWS else SHAPES[: 1 if tuning.fast else None]
-    for place, shape in enumerate(shapes):
+    for place, shape in enumerate(SHAPES[: 1 if tuning.fast or len(problem) > MANY_ROWS else None]):
         settings = Settings(dim=tuning.dim, offset=OFFSET, weight=WEIGHT, dropout=0.2, min_count=3, patience=3, **shape)
         seed = tuning.seed * len(SHAPES) + place
         networks.append(fit_network(labels, ids=ids, features=[VALUES], settings=settings, seed=seed))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
+import pyarrow as pa
 
 from embedbank.learning.splits import Rows
 from embedbank.models.design import Design
@@ -17,13 +18,17 @@ BASE = ""
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Training rows. A learner predicts what remains of `truth` after the margins in `offsets`."""
+    """Training rows. A learner predicts what remains of `truth` after the margins in `offsets`.
+
+    `echoing` is an ID column whose labels overlap in time, so that its rows partly repeat one outcome.
+    """
 
     kind: str
     design: Design
     truth: Matrix
     offsets: Matrix
     weights: Matrix
+    echoing: str | None = None
 
     def __len__(self) -> int:
         return len(self.truth)
@@ -42,7 +47,15 @@ class Problem:
         return self.truth.argmax(axis=1) if self.kind == "multiclass" else self.truth[:, 0]
 
     def take(self, rows: Rows) -> "Problem":
-        return Problem(self.kind, self.design.take(rows), self.truth[rows], self.offsets[rows], self.weights[rows])
+        parts = (self.design.take(rows), self.truth[rows], self.offsets[rows], self.weights[rows])
+        return Problem(self.kind, *parts, self.echoing)
+
+    def without_echo(self) -> "Problem":
+        """For a learner that would take the repeats for evidence, and trust what it knows of an entity too much."""
+        if self.echoing not in self.design.ids:
+            return self
+        blank = {self.echoing: pa.nulls(len(self), self.design.ids[self.echoing].type)}
+        return replace(self, design=replace(self.design, ids=self.design.ids | blank))
 
     def using(self, names: Sequence[str]) -> "Problem":
         return replace(self, design=self.design.select(names))
@@ -81,6 +94,11 @@ class Step:
 
     setting: float
     predictor: Predictor
+
+
+def plain_ids(design: Design) -> dict[str, pa.Array]:
+    """The ID columns that hold one ID a row, not a list."""
+    return {name: keys for name, keys in design.ids.items() if not keys.type.num_fields}
 
 
 def add_parts(total: dict[str, Matrix], parts: dict[str, Matrix], weight: Any = 1.0) -> dict[str, Matrix]:

@@ -40,16 +40,16 @@ def tree_params(problem: Problem, tuning: Tuning) -> dict[str, Any]:
             "reg_lambda": float(np.clip(rows / 400, 1, 200)),
             "subsample": 0.8,
             "colsample_bytree": float(np.clip(20 / len(problem.design.columns), 0.3, 1)),
-            "max_bin": 64 if tuning.fast or problem.costly else 128,
+            "max_bin": 64,
         }
         | ({"n_jobs": tuning.threads} if tuning.threads else {})
         | tuning.params
     )
 
 
-def side_by_side(function: Callable[[T, int | None], R], items: Sequence[T], problem: Problem) -> list[R]:
-    """Several fits of trees, each given its number of threads. Small ones gain little from more than one."""
-    if problem.costly or len(items) < 2:
+def side_by_side(function: Callable[[T, int | None], R], items: Sequence[T], rows: int) -> list[R]:
+    """Several fits, each given its number of threads. Small ones gain little from more than one."""
+    if rows > MANY_ROWS or len(items) < 2:
         return [function(item, None) for item in items]
     return in_parallel(lambda item: function(item, max(1, CORES // len(items))), items)
 
