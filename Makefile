@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --system-certs --compile-bytecode --python $(BIN)/python -c requirements.lock
+# An editable install leaves this out, and commands start slower wherever Python may not write bytecode itself.
+COMPILE := $(BIN)/python -m compileall -q platform benchmarks
 EXTRAS := dev,lightgbm,postgres,ray,redis,text
 
 .PHONY: install demo test lint bench lock
@@ -21,6 +23,7 @@ lint: .venv/.developing
 	$(BIN)/lint-imports
 
 bench: .venv/.developing .venv-peers/.installed
+	$(COMPILE)
 	$(BIN)/python -m benchmarks --page $(SUITES)
 
 # Pins what .venv holds now. To move on, upgrade there, run `make test`, then this.
@@ -35,6 +38,7 @@ lock: .venv/.developing
 
 .venv/.installed: .venv/.ready pyproject.toml
 	$(INSTALL) -e .
+	$(COMPILE)
 	touch $@
 
 .venv/.developing: .venv/.installed

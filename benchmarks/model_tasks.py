@@ -1,28 +1,41 @@
-"""The public prediction tasks, and one fit on each."""
+"""The public prediction tasks, and fits on them by embedbank and by its peer, each in a process of its own."""
 
 import json
+import os
+import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
 from functools import cache
+from pathlib import Path
+from queue import SimpleQueue
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import embedbank as eb
-from benchmarks.harness import SHARED
+from benchmarks.harness import SHARED, in_process, watch_heap
 from embedbank.learning.metrics import headline
 
 TASKS = {
     folder.name: json.loads((folder / "task.json").read_text()) for folder in sorted((SHARED / "tasks").glob("*/"))
 }
+PEER = "CatBoost + history"
+_KEPT = tempfile.TemporaryDirectory()
 
 
 @dataclass(frozen=True)
 class Result:
+    """`seconds` runs from the Parquet files to the test predictions. `path` holds the store, or the peer's model."""
+
     score: float
     seconds: float
-    one_row: float
+    heap: float
+    path: str
+    one_row: float = 0.0
+    imports: float = 0.0
 
 
 def best_peer(name: str) -> tuple[str, float]:
@@ -37,39 +50,72 @@ def bound(name: str, auc_slack: float, share: float) -> float:
     return score - auc_slack if TASKS[name]["metric"] == "auc" else score * (1 + share)
 
 
-@cache
-def fit_and_score(name: str, scale: float, **options: Any) -> Result:
-    """Each fit runs once in a process, however many suites report it."""
-    _warm_up()
-    return _measure(name, scale, **options)
+def labels(name: str, part: str, share: float = 1) -> pd.DataFrame:
+    rows = pd.read_parquet(SHARED / "tasks" / name / f"{part}.parquet")
+    return rows if share >= 1 else rows.sample(frac=share, random_state=0)
 
 
-@cache
-def _warm_up() -> None:
-    _measure("retail_churn", 0.2, preset="fast")
-
-
-def _measure(name: str, scale: float, **options: Any) -> Result:
-    """The time runs from an empty store, through adding the tables and the fit, to the test predictions."""
+def fit_task(store: eb.Store, name: str, share: float, **options: Any) -> tuple[eb.Model, pd.DataFrame]:
+    """Add the task's tables and fit on this share of its training labels. Returns the model and the test labels."""
     task, folder = TASKS[name], SHARED / "tasks" / name
-    with tempfile.TemporaryDirectory() as path:
-        store, start = eb.Store.create(path), time.perf_counter()
-        for table, about in task["tables"].items():
-            if about["kind"] == "events":
-                store.add_events(table, folder / f"{table}.parquet", ids=about["keys"], time=about["time"])
-            else:
-                store.add_features(table, folder / f"{table}.parquet", key=about["keys"], time=about["time"])
-        train, test = (pd.read_parquet(folder / f"{part}.parquet") for part in ("train", "test"))
-        train = train if scale >= 1 else train.sample(frac=scale, random_state=0)
-        roles = {role: task[role] for role in ("target", "time", "known_at", "ids")}
-        model = store.fit(name, train, **roles, tables=list(task["tables"]), **options)
-        predictions = model.predict(rows := test.drop(columns="y"))
-        seconds = time.perf_counter() - start
+    for table, about in task["tables"].items():
+        if about["kind"] == "events":
+            store.add_events(table, folder / f"{table}.parquet", ids=about["keys"], time=about["time"])
+        else:
+            store.add_features(table, folder / f"{table}.parquet", key=about["keys"], time=about["time"])
+    roles = {role: task[role] for role in ("target", "time", "known_at", "ids")}
+    model = store.fit(name, labels(name, "train", share), **roles, tables=list(task["tables"]), **options)
+    return model, labels(name, "test")
 
-        waits = []
-        for row in rows.sample(30, random_state=0).to_dict("records"):
-            start = time.perf_counter()
-            model.predict([row])
-            waits.append(time.perf_counter() - start)
+
+@cache
+def timed_fit(name: str, share: float, preset: str) -> Result:
+    """Each runs once, however many suites report it."""
+    return _fit(name, share, {"preset": preset})
+
+
+@cache
+def peer_fit(name: str, share: float) -> Result:
+    path = Path(tempfile.mkdtemp(dir=_KEPT.name)) / "model.cbm"
+    start = time.perf_counter()
+    found = in_process("benchmarks.models_peer", "fit", SHARED / "tasks" / name, path, min(share, 1), peers=True)
+    return Result(**found, path=str(path), imports=time.perf_counter() - start - found["seconds"])
+
+
+def scores(fits: list[tuple[str, dict[str, Any]]], share: float) -> list[float]:
+    """The test scores of fits that are not timed, so that each can have a core to itself."""
+    free: SimpleQueue[int] = SimpleQueue()
+    for core in os.sched_getaffinity(0):
+        free.put(core)
+
+    def score(fit: tuple[str, dict[str, Any]]) -> float:
+        os.sched_setaffinity(0, {core := free.get()})  # This thread's, which the process that it starts inherits.
+        try:
+            return _fit(fit[0], share, fit[1]).score
+        finally:
+            free.put(core)
+
+    with ThreadPoolExecutor(free.qsize()) as pool:
+        return list(pool.map(score, fits))
+
+
+def _fit(name: str, share: float, options: dict[str, Any]) -> Result:
+    return Result(**in_process(__name__, name, share, tempfile.mkdtemp(dir=_KEPT.name), json.dumps(options)))
+
+
+def _measure(name: str, share: float, path: str, options: dict[str, Any]) -> Result:
+    fit_task(eb.Store.create(_KEPT.name), "retail_churn", 0.1, preset="fast")
+    heap, start = watch_heap(), time.perf_counter()
+    model, test = fit_task(eb.Store.create(path), name, share, **options)
+    predictions = model.predict(rows := test.drop(columns="y"))
+    seconds, waits = time.perf_counter() - start, []
+    for row in rows.sample(100, random_state=0).to_dict("records"):
+        start = time.perf_counter()
+        model.predict([row])
+        waits.append(time.perf_counter() - start)
     y = test["y"].map(model.classes.index) if model.classes else test["y"]
-    return Result(headline(model.kind, y.to_numpy(), predictions), seconds, sorted(waits)[len(waits) // 2])
+    return Result(headline(model.kind, y.to_numpy(), predictions), seconds, heap(), path, float(np.median(waits)))
+
+
+if __name__ == "__main__":
+    print(json.dumps(asdict(_measure(sys.argv[1], float(sys.argv[2]), sys.argv[3], json.loads(sys.argv[4])))))

@@ -11,9 +11,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import catboost
+import catboost.utils
 import numpy as np
 import pandas as pd
+
+from benchmarks.harness import watch_heap
 
 DAY = 86_400
 STRIDE = 2**33
@@ -53,7 +55,7 @@ def history(table: pd.DataFrame, key: str, columns: list[str], rows: pd.DataFram
 
 
 def features(folder: Path, task: dict[str, Any], rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    own = rows.drop(columns=["y", "time", "known_at"])
+    own = rows.drop(columns=["y", "time", "known_at"], errors="ignore")
     categories = [name for name in own if name in task["ids"] or own[name].dtype == object]
     made = [rows["time"].dt.hour.to_numpy(), rows["time"].dt.weekday.to_numpy()]
     for name, about in task["tables"].items():
@@ -64,9 +66,9 @@ def features(folder: Path, task: dict[str, Any], rows: pd.DataFrame) -> tuple[pd
     return pd.concat([own.astype(dict.fromkeys(categories, str)), derived], axis=1), categories
 
 
-def main(folder: Path, share: float) -> None:
-    start, task = time.perf_counter(), json.loads((folder / "task.json").read_text())
-    train = pd.read_parquet(folder / "train.parquet").sample(frac=share, random_state=0).sort_values("time")
+def fit(folder: Path, saved: str, share: str) -> dict[str, float]:
+    heap, start, task = watch_heap(), time.perf_counter(), json.loads((folder / "task.json").read_text())
+    train = pd.read_parquet(folder / "train.parquet").sample(frac=float(share), random_state=0).sort_values("time")
     rows = pd.concat([train, pd.read_parquet(folder / "test.parquet")], ignore_index=True)
     table, categories = features(folder, task, rows)
 
@@ -78,9 +80,27 @@ def main(folder: Path, share: float) -> None:
     tuned = kind(iterations=1000, early_stopping_rounds=50, **options)
     tuned.fit(table[:cut], y[:cut], eval_set=(table[cut:end], y[cut:end]))
     model = kind(iterations=tuned.get_best_iteration() + 1, **options).fit(table[:end], y[:end])
-    model.predict(table[end:])
-    print(json.dumps({"seconds": time.perf_counter() - start, "rounds": model.tree_count_}))
+    margins = model.predict(table[end:], prediction_type="RawFormulaVal")
+    seconds = time.perf_counter() - start
+
+    model.save_model(saved)
+    auc = catboost.utils.eval_metric(y[end:].to_numpy(), margins, "AUC")[0] if task["kind"] == "binary" else None
+    return {"score": auc, "seconds": seconds, "heap": heap()}
+
+
+def apply(verb: str, folder: Path, saved: str, rows: str, out: str) -> dict[str, float]:
+    """Predict or explain as a scoring script would. `seconds` leaves out loading the model and writing the result."""
+    heap, task = watch_heap(), json.loads((folder / "task.json").read_text())
+    model = catboost.CatBoost().load_model(saved)
+    start = time.perf_counter()
+    table, categories = features(folder, task, pd.read_parquet(rows))
+    pool = catboost.Pool(table, cat_features=categories)
+    found = model.predict(pool) if verb == "predict" else model.get_feature_importance(pool, type="ShapValues")
+    seconds = time.perf_counter() - start
+    pd.DataFrame(found).rename(columns=str).to_parquet(out)
+    return {"seconds": seconds, "heap": heap()}
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), float(sys.argv[2]))
+    verb, folder, *others = sys.argv[1:]
+    print(json.dumps(fit(Path(folder), *others) if verb == "fit" else apply(verb, Path(folder), *others)))
