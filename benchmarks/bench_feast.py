@@ -2,42 +2,45 @@
 
 Feast's `get_historical_features`, through the plug-in and through Feast's DuckDB offline store. Both read the same
 store, with the simulated join workload: 1M label rows, a table of 5M rows and 10 float columns, and a 32-dimension
-embedding with 4 versions. The time runs from a pandas `entity_df` to the result, and the two results are checked to be
-equal. Best of 3 runs, or of 2 for the DuckDB store at full size.
+embedding with 4 versions. The time runs from a pandas `entity_df` with some or all of the labels to the result, and the
+two results must be equal. Each contender has a process of its own, and memory is the most that it has added so far to
+the part which no file backs, Feast's imports included. Best of 2 runs after a first; the DuckDB store runs once on all.
 """
 
 import tempfile
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from feast import FeatureStore
 
 import embedbank as eb
-from benchmarks.harness import Figure, best_of
-from benchmarks.join_peers import check_equal
+from benchmarks.calls import Calls, agreed, measure
+from benchmarks.contests import fingerprint
+from benchmarks.harness import Figure
 from benchmarks.workloads import JoinWorkload
 from embedbank.feast_registry.settings import stock_path
+
+
+def with_feast(folder: str, features: list[str], stock: str | None) -> Iterator[Calls]:
+    from feast import FeatureStore
+
+    client = FeatureStore(f"{folder}/store", fs_yaml_file=stock and Path(stock))
+    labels = pd.read_parquet(f"{folder}/labels.parquet").rename(columns={"time": "event_timestamp"})
+    for share, form in ((1000, "to_arrow"), (10, "to_arrow"), (1, "to_arrow"), (1, "to_df")):
+
+        def ask(rows: pd.DataFrame, form: str = form) -> Any:
+            return getattr(client.get_historical_features(rows, features), form)()
+
+        rows = labels[: len(labels) // share]
+        yield Calls(f"{len(rows):,} rows, {form}()", ask, [rows] * (1 if stock and share == 1 else 3), fingerprint)
 
 
 def run(scale: float) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as folder:
         work, store = JoinWorkload.write(Path(folder), scale), eb.Store.create(Path(folder) / "store")
         work.load(store)
-        ours, theirs = FeatureStore(str(store.root)), FeatureStore(str(store.root), fs_yaml_file=stock_path(store))
-        labels = pd.read_parquet(work.labels).rename(columns={"time": "event_timestamp"})
         features = [*(f"usage:{column}" for column in work.columns), "user:user"]
-
-        def ask(client: FeatureStore, rows: pd.DataFrame, form: str) -> Any:
-            return getattr(client.get_historical_features(rows, features), form)()
-
-        order = [("user_id", "ascending"), ("event_timestamp", "ascending")]
-        for rows, form in ((labels[:1000], "to_arrow"), (labels, "to_arrow"), (labels, "to_df")):
-            mine, found = best_of(partial(ask, ours, rows, form))
-            other, expected = best_of(partial(ask, theirs, rows, form), runs=3 if len(rows) <= 1000 else 2)
-            if form == "to_arrow":
-                check_equal(work, found.sort_by(order), expected.sort_by(order))
-            del found, expected
-            yield Figure(f"{len(rows):,} rows, {form}()", mine, "s", "Feast on DuckDB", other, target=8)
+        ours, theirs = (measure(with_feast, folder, features, stock) for stock in (None, stock_path(store)))
+        for case in ours:
+            yield agreed(case, ours[case], "Feast on DuckDB", theirs[case], 8)

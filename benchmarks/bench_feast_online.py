@@ -1,91 +1,125 @@
 """Feast's online path and Redis.
 
-Feast's online path: reads through the plug-in, materializing to Redis, and keeping the registry current. The data is
-simulated: 250,000 vectors of 32 dimensions, and a table of 10 float columns with 4 rows for each key. Reads are
-`get_online_features(...).to_dict()` on random keys, beside Feast's SQLite online store, which is filled beforehand.
-Both sides materialize into the same empty Redis on loopback, and a stock client then reads a sample of each. Feast runs
-with its DuckDB offline store, both by default and with `skip_dedup`, and its faster time counts.
+Online features, materializing to Redis, and keeping the registry current. The data is simulated: vectors of 32
+dimensions, and a table of 10 float columns with 4 rows for each key. Reads ask for other random keys on each call,
+through the plug-in's `get_online_features(...).to_dict()` and through `store.online(...).to_arrow()`, beside Feast on
+its SQLite online store, which is filled beforehand. Each contender has a process of its own, and memory is the most
+that it has added so far to the part which no file backs, imports included. Both sides materialize into the same empty
+Redis on loopback, and a stock client then reads a sample of each. Feast runs with its DuckDB offline store, both by
+default and with `skip_dedup`, and its faster time counts. All results must be equal.
 """
 
 import tempfile
-import time
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from feast import FeatureStore, RepoConfig
 
 import embedbank as eb
+from benchmarks.calls import Calls, agreed, digest, measure
 from benchmarks.harness import Figure, best_of
 from embedbank.feast_registry import settings, sync
 from tests.servers import Redis, running
 
 START, END = datetime(2024, 1, 1, tzinfo=UTC), datetime(2025, 1, 1, tzinfo=UTC)
 FEATURES = {"user": ["user:user"], "usage": [f"usage:f{number}" for number in range(10)]}
-WHAT = {"user": "32-dimension vectors", "usage": "10 float columns"}
+WHAT = {"user": "vectors", "usage": "10 columns"}
+SIZES = {2_500: (1,), 25_000: (1,), 250_000: (1, 100, 1000)}
+"""Keys in the store, and keys in a call."""
+SQLITE = {"type": "sqlite", "path": "online.db"}
 
 
 def run(scale: float) -> Iterator[Figure]:
-    users, rng = max(1000, int(250_000 * scale)), np.random.default_rng(0)
-    with tempfile.TemporaryDirectory() as folder:
-        store = eb.Store.create(Path(folder) / "store")
-        store.publish("user", np.arange(users), rng.normal(size=(users, 32)), key="user_id", as_of="2024-06-01")
-        days = np.datetime64("2024-06-01", "ns") + np.repeat(np.arange(4), users) * np.timedelta64(1, "D")
-        columns = {f"f{number}": rng.normal(size=4 * users) for number in range(10)}
-        store.add_features(
-            "usage", {"user_id": np.tile(np.arange(users), 4), "day": days, **columns}, key="user_id", time="day"
-        )
-        yield from _reads(store, users, rng)
-        yield from _materializing(store, users, rng)
-        yield from _registering(eb.Store.create(Path(folder) / "many"))
+    for full, batches in SIZES.items():
+        with tempfile.TemporaryDirectory() as folder:
+            store = _filled(Path(folder) / "store", users := max(1000, int(full * scale)))
+            theirs = measure(with_feast, store.root, users, batches)
+            for case, ours in measure(with_embedbank, store.root, users, batches).items():
+                read = case.partition(", ")[2]
+                yield agreed(f"{users:,} keys: {case}", ours, "Feast on SQLite", theirs[read], 2)
+            if full == max(SIZES):
+                yield from _materializing(store, users)
+                yield from _registering(eb.Store.create(Path(folder) / "many"))
 
 
-def _stock(store: eb.Store, **online_store: Any) -> FeatureStore:
+def _filled(path: Path, users: int) -> eb.Store:
+    store, rng = eb.Store.create(path), np.random.default_rng(0)
+    store.publish("user", np.arange(users), rng.normal(size=(users, 32)), key="user_id", as_of="2024-06-01")
+    days = np.datetime64("2024-06-01", "ns") + np.repeat(np.arange(4), users) * np.timedelta64(1, "D")
+    columns = {f"f{number}": rng.normal(size=4 * users) for number in range(10)}
+    store.add_features(
+        "usage", {"user_id": np.tile(np.arange(users), 4), "day": days, **columns}, key="user_id", time="day"
+    )
+    (feast := _stock(store, **SQLITE)).apply([feast.get_feature_view(name) for name in FEATURES])
+    with redirect_stdout(None):
+        feast.materialize(START, END, list(FEATURES))
+    return store
+
+
+def _stock(store: eb.Store, **online_store: Any) -> Any:
+    from feast import FeatureStore, RepoConfig
+
     config = settings.load(settings.stock_path(store)) | {"online_store": online_store}
     config["materialization"] = {"pull_latest_features": True}
     config["registry"]["cache_ttl_seconds"] = 600
     return FeatureStore(str(store.root), RepoConfig(**config, repo_path=store.root))
 
 
-def _reads(store: eb.Store, users: int, rng: np.random.Generator) -> Iterator[Figure]:
-    ours, theirs = FeatureStore(str(store.root)), _stock(store, type="sqlite", path="online.db")
-    theirs.apply([theirs.get_feature_view(name) for name in FEATURES])
-    theirs.materialize(START, END, list(FEATURES))
+def _values(name: str, found: Any) -> str:
+    columns = found if isinstance(found, dict) else found.to_pydict()
+    return digest([columns[ref.partition(":")[2]] for ref in FEATURES[name]])
+
+
+def _reads(way: str, ask: Any, users: int, batches: list[int]) -> Iterator[Calls]:
     for name, features in FEATURES.items():
-        for size, calls in ((1, 500), (100, 50), (1000, 10)):
-            requests = [[{"user_id": int(key)} for key in rng.integers(users, size=size)] for _ in range(calls)]
-
-            def ask(client: FeatureStore, requests: Any = requests, features: Any = features) -> list[Any]:
-                return [client.get_online_features(features, rows).to_dict() for rows in requests]
-
-            (mine, found), (other, expected) = best_of(lambda: ask(ours)), best_of(lambda: ask(theirs))
-            assert found == expected
-            case = f"get_online_features, {WHAT[name]}, {size:,} at a time"
-            yield Figure(case, 1000 * mine / calls, "ms", "Feast on SQLite", 1000 * other / calls, target=2)
+        for size in batches:
+            drawn = np.random.default_rng(size).integers(users, size=(5000 // int(size**0.7), size)).tolist()
+            requests = [[{"user_id": key} for key in keys] for keys in drawn]
+            yield Calls(f"{way}{WHAT[name]}, {size:,} a call", partial(ask, features), requests, partial(_values, name))
 
 
-def _materializing(store: eb.Store, users: int, rng: np.random.Generator) -> Iterator[Figure]:
-    sample = {"user_id": rng.integers(users, size=1000).tolist()}
+def _asking(client: Any) -> Any:
+    return lambda features, rows: client.get_online_features(features, rows).to_dict()
+
+
+def with_embedbank(root: str, users: int, batches: list[int]) -> Iterator[Calls]:
+    store = eb.Store(root)
+    yield from _reads("`online`, ", lambda features, rows: store.online(rows, features).to_arrow(), users, batches)
+    from feast import FeatureStore
+
+    yield from _reads("the plug-in, ", _asking(FeatureStore(root)), users, batches)
+
+
+def with_feast(root: str, users: int, batches: list[int]) -> Iterator[Calls]:
+    yield from _reads("", _asking(_stock(eb.Store(root), **SQLITE)), users, batches)
+
+
+def to_redis(root: str, address: str, users: int, by_feast: bool) -> Iterator[Calls]:
+    import redis
+
+    store, sample = eb.Store(root), {"user_id": list(range(0, users, users // 1000))}
+    clients = [_stock(store, type="redis", connection_string=address, skip_dedup=skip) for skip in (False, True)]
+    writers = [partial(client.materialize, START, END) for client in clients]
+    for name, features in FEATURES.items():
+        for number, write in enumerate(
+            writers if by_feast else [lambda names: store.materialize(*names, redis=address)]
+        ):
+            redis.Redis.from_url(f"redis://{address}").flushall()
+            read = partial(_asking(clients[0]), features, sample)
+            yield Calls(f"{name} {number}", write, [[name]], lambda _, name=name, read=read: _values(name, read()))
+
+
+def _materializing(store: eb.Store, users: int) -> Iterator[Figure]:
     with running(Redis) as server:
-        clients = [
-            _stock(store, type="redis", connection_string=server.address, skip_dedup=skip) for skip in (False, True)
-        ]
-        for name, features in FEATURES.items():
-            expected = FeatureStore(str(store.root)).get_online_features(features, sample).to_dict()
-            seconds = []
-            for writer in (None, *clients):
-                server.client().flushall()
-                start = time.perf_counter()
-                if writer is None:
-                    store.materialize(name, redis=server.address)
-                else:
-                    writer.materialize(START, END, [name])
-                seconds.append(time.perf_counter() - start)
-                assert clients[0].get_online_features(features, sample).to_dict() == expected
-            case = f"Materialize {users:,} keys to Redis, {WHAT[name]}"
-            yield Figure(case, seconds[0], "s", "Feast's materialize", min(seconds[1:]), target=2)
+        ours, theirs = (measure(to_redis, store.root, server.address, users, by_feast) for by_feast in (False, True))
+    for name in FEATURES:
+        best = min(theirs[f"{name} 0"], theirs[f"{name} 1"], key=lambda timing: timing.seconds)
+        case = f"{users:,} keys: materialize {WHAT[name]} to Redis"
+        yield agreed(case, ours[f"{name} 0"], "Feast's materialize", best, 2)
 
 
 def _registering(store: eb.Store) -> Iterator[Figure]:
@@ -97,7 +131,7 @@ def _registering(store: eb.Store) -> Iterator[Figure]:
     for number in range(500):
         store.add_features("usage", {"user_id": [number], "minutes": [1.0]}, key="user_id", mode="append")
         seconds.append(best_of(lambda: sync(store), runs=1)[0] if number >= 480 else np.nan)
-    client = _stock(store, type="sqlite", path="online.db")
+    client = _stock(store, **SQLITE)
     view = client.get_feature_view("usage")
 
     def apply() -> None:

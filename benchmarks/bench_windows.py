@@ -1,110 +1,166 @@
-"""Windows.
+"""Windows, pooled history and calendars.
 
-Simulated: count, sum, mean, standard deviation and maximum over 1, 7, 30 and 90 days, for 1M label rows over 10M
-events of 250,000 users. Users are drawn by Zipf's law, for labels too. The peers read events that are already sorted
-by user and time, take the first four aggregates from running sums, and slide a window for the maximum. Best of 2
-runs (DuckDB: 1), with the results checked to agree.
+Simulated: ten events for each label row and a user for every four, drawn by Zipf's law, for labels too. The 20 windows
+are count, sum, mean, standard deviation and maximum over 1, 7, 30 and 90 days. The peers read events that are already
+sorted by user and time, take the first four aggregates from running sums, and slide a window for the maximum. Pooled
+history is the mean of 10,000 items' vectors over 30 days, beside running sums in NumPy. The calendar is that of Paris,
+for every event. One row is asked by `training_set` for another user and time on each call, beside NumPy on slices of
+events that it holds sorted in memory. Each contender has a process of its own, and memory is what that adds to the part
+which no file backs. Best of 2 runs after a first (DuckDB: 1 run); commands are whole, from Parquet to Parquet. Results
+must agree, to the digits that running sums keep.
 """
 
+import json
 import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-import duckdb
 import numpy as np
-import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 import embedbank as eb
-from benchmarks.harness import Figure, best_of
-from benchmarks.workloads import DAY, YEAR, skewed, timestamps
+from benchmarks import processes, window_peers
+from benchmarks.calls import Calls, measure, versus
+from benchmarks.harness import Figure
+from benchmarks.window_peers import AGGREGATES, DAYS, PARTS, ZONE
+from benchmarks.workloads import START, YEAR, skewed, timestamps
+from embedbank.embeddings.versions import to_matrix, to_vector_column
 
-DAYS = (1, 7, 30, 90)
-AGGREGATES = ("count", "sum", "mean", "std", "max")
+SIZES = [(10_000, (32, 768)), (100_000, (32, 128)), (1_000_000, (8,))]
+"""Label rows, and the dimensions of the items."""
+ITEMS = 10_000
 WINDOWS = [
-    eb.Window("events", by="user_id", agg=agg, column="cost", over=f"{days}d", name=f"{agg}_{days}")
+    {"window": "events", "by": "user_id", "agg": agg, "column": "cost", "over": f"{days}d", "name": f"{agg}_{days}"}
     for days in DAYS
     for agg in AGGREGATES
 ]
+NAMES = [window["name"] for window in WINDOWS]
+JOBS: dict[str, Any] = {
+    "20 windows": ("labels", WINDOWS, NAMES),
+    "pooled history": (
+        "labels",
+        [eb.History("events", by="user_id", embedding="item", over="30d", name="items")],
+        ["items"],
+    ),
+    "calendar": ("events", [eb.Calendar(timezone=ZONE)], PARTS),
+}
+PEERS = {
+    "20 windows": {"Polars": "windows_by_polars", "DuckDB": "windows_by_duckdb"},
+    "pooled history": {"NumPy": "history_by_numpy"},
+    "calendar": {"Polars": "calendar_by_polars"},
+}
+SINGLE = {"one row, by user": "user_id", "one row, whole table": ()}
 
 
-def with_embedbank(folder: Path) -> pa.Table:
-    return eb.Store(folder / "store").training_set(folder / "labels.parquet", time="time", features=WINDOWS).to_arrow()
+def _sample(job: str, table: pa.Table) -> list[Any]:
+    """About 20,000 rows, evenly spread."""
+    rows = table.select(JOBS[job][2]).take(np.arange(0, len(table), len(table) // 20_000 + 1))
+    if job == "pooled history":
+        return to_matrix(rows[0])[:, -8:].tolist()
+    return [column.cast(pa.float64()).to_numpy().tolist() for column in rows.columns]
 
 
-def with_polars(folder: Path) -> pa.Table:
-    """User and second make one sorted integer, so that nothing has to be grouped."""
-    place = (pl.col("user_id") * 2**32 + pl.col("time").dt.epoch("s")).alias("place")
-    events = pl.read_parquet(folder / "events.parquet").select(place, "cost").set_sorted("place")
-    labels = pl.read_parquet(folder / "labels.parquet").select(place).with_row_index("row").sort("place")
-    sums, squares = (pl.concat([pl.Series([0.0]), (events["cost"] ** power).cum_sum()]) for power in (1, 2))
-    high, columns = events["place"].search_sorted(labels["place"], side="left"), {}
-    for days in DAYS:
-        low = events["place"].search_sorted(labels["place"] - days * DAY, side="left")
-        count, total = high - low, sums.gather(high) - sums.gather(low)
-        spread = (squares.gather(high) - squares.gather(low) - total**2 / count).clip(0) / (count - 1.0)
-        columns |= {f"count_{days}": count, f"sum_{days}": total, f"mean_{days}": total / count}
-        columns[f"std_{days}"] = pl.select(pl.when(count > 1).then(spread.sqrt())).to_series()
-    asked = labels.select("place", cost=pl.lit(-np.inf))
-    both = events.lazy().merge_sorted(asked.lazy(), "place")
-    rolled = {f"max_{d}": pl.col("cost").rolling_max_by("place", f"{d * DAY}i", closed="left") for d in DAYS}
-    highest = both.select("cost", **rolled).filter(pl.col("cost") == -np.inf).drop("cost").collect()
-    result = pl.DataFrame(columns).hstack(highest.select(pl.all().replace(-np.inf, None)))
-    return result[labels["row"].arg_sort()].to_arrow()
+def with_embedbank(folder: str, job: str) -> Iterator[Calls]:
+    def join(_: None) -> pa.Table:
+        rows, features, _ = JOBS[job]
+        return (
+            eb.Store(f"{folder}/store")
+            .training_set(f"{folder}/{rows}.parquet", time="time", features=features)
+            .to_arrow()
+        )
+
+    yield Calls(job, join, [None] * 3, partial(_sample, job))
 
 
-def with_duckdb(folder: Path) -> pa.Table:
-    """Running sums are read at each window's two ends. Labels sort just before the events of their second."""
-    frame = "PARTITION BY user_id ORDER BY place RANGE BETWEEN {} PRECEDING AND CURRENT ROW"
-    maxima = ", ".join(f"max(cost) OVER ({frame.format(2 * days * DAY)}) AS max_{days}" for days in DAYS)
-    spans = ", ".join(
-        f"sum(CASE back WHEN 0 THEN {name} WHEN {days} THEN -{name} END) AS {name}_{days}"
-        for days in DAYS
-        for name in ("count", "sum", "squares")
+def with_peer(folder: str, job: str, peer: str) -> Iterator[Calls]:
+    runs = 1 if peer == "DuckDB" else 3
+    yield Calls(job, getattr(window_peers, PEERS[job][peer]), [Path(folder)] * runs, partial(_sample, job))
+
+
+def _singles(folder: str) -> list[tuple[int, int]]:
+    """Users as often as the labels have them, at rising times in the last month."""
+    users = pq.read_table(f"{folder}/labels.parquet")["user_id"][:2000].to_pylist()
+    return [(user, int(START.astype(int)) + YEAR - 1000 * (2000 - at)) for at, user in enumerate(users)]
+
+
+def one_row_with_embedbank(folder: str) -> Iterator[Calls]:
+    store = eb.Store(f"{folder}/store")
+    rows = [
+        pa.table({"user_id": [user], "time": pa.array([at * 10**9], pa.timestamp("ns", "UTC"))})
+        for user, at in _singles(folder)
+    ]
+    for case, by in SINGLE.items():
+        features = [
+            eb.Window("events", **{key: w[key] for key in ("agg", "column", "over", "name")}, by=by) for w in WINDOWS
+        ]
+        yield Calls(
+            case,
+            partial(store.training_set, time="time", features=features),
+            rows,
+            lambda found: found.to_numpy()[0].tolist(),
+        )
+
+
+def one_row_with_numpy(folder: str) -> Iterator[Calls]:
+    slices = window_peers.Slices(Path(folder))
+    for case, by in SINGLE.items():
+        yield Calls(case, lambda row: slices(*row), [(user if by else None, at) for user, at in _singles(folder)], list)
+
+
+def _write(folder: Path, labels: int) -> eb.Store:
+    import polars as pl
+
+    rng = np.random.default_rng(11)
+    drawn = skewed(rng, labels // 4, 11 * labels)
+    rows = pa.table({"user_id": drawn, "time": timestamps(rng.integers(0, YEAR, len(drawn)))})
+    pq.write_table(rows[:labels], folder / "labels.parquet")
+    events = rows[labels:].append_column("cost", [rng.gamma(2, 1, 10 * labels)])
+    events = events.append_column("item", [rng.integers(ITEMS, size=len(events))])
+    pq.write_table(
+        pl.from_arrow(events).sort("user_id", "time").to_arrow(), folder / "events.parquet", use_dictionary=False
     )
-    finished = ", ".join(
-        f"count_{d}::BIGINT AS count_{d}, sum_{d}, sum_{d} / nullif(count_{d}, 0) AS mean_{d}, max_{d}, CASE WHEN "
-        f"count_{d} > 1 THEN sqrt(greatest(squares_{d} - sum_{d} ** 2 / count_{d}, 0) / (count_{d} - 1)) END AS std_{d}"
-        for d in DAYS
-    )
-    query = f"""
-        WITH events AS (SELECT user_id, 2 * epoch(time)::BIGINT + 1 AS place, cost FROM read_parquet($events)),
-        labels AS (
-            SELECT user_id, 2 * epoch(time)::BIGINT AS place, file_row_number AS label
-            FROM read_parquet($labels, file_row_number = true)),
-        ends AS (
-            SELECT user_id, place - back::BIGINT * {2 * DAY} AS place, label, back
-            FROM labels, unnest({[0, *DAYS]}) AS spans(back)),
-        running AS (
-            SELECT label, back, count(cost) OVER w AS count, coalesce(sum(cost) OVER w, 0) AS sum,
-                coalesce(sum(cost * cost) OVER w, 0) AS squares
-            FROM (FROM events UNION ALL BY NAME FROM ends)
-            WINDOW w AS (PARTITION BY user_id ORDER BY place ROWS UNBOUNDED PRECEDING) QUALIFY label IS NOT NULL),
-        highest AS (SELECT label, {maxima} FROM (FROM events UNION ALL BY NAME FROM labels) QUALIFY label IS NOT NULL)
-        SELECT {finished} FROM (SELECT label, {spans} FROM running GROUP BY label) JOIN highest USING (label)
-        ORDER BY label
-    """
-    with duckdb.connect() as db:
-        files = {name: str(folder / f"{name}.parquet") for name in ("events", "labels")}
-        return db.execute(query, files).to_arrow_table()
+    (store := eb.Store.create(folder / "store")).add_events("events", events, ids="user_id", time="time")
+    return store
+
+
+def _close(ours: Any, theirs: Any) -> None:
+    np.testing.assert_allclose(ours, theirs, 1e-6, 1e-3)
+
+
+def _contest(folder: Path, job: str, size: str) -> Iterator[Figure]:
+    ours = measure(with_embedbank, folder, job)[job]
+    for peer in PEERS[job]:
+        theirs = measure(with_peer, folder, job, peer)[job]
+        _close(ours.answer, theirs.answer)
+        yield versus(f"{size}: {job}", ours, peer, theirs, 3 if job == "20 windows" else 2)
+
+
+def _command(folder: Path, size: str) -> Figure:
+    words = ["training-set", folder / "labels.parquet", "--time", "time", "--out", folder / "ours.parquet"]
+    words += ["--store", folder / "store", *(f"--feature={json.dumps(window)}" for window in WINDOWS)]
+    ours, theirs = processes.embedbank(*words), processes.module("benchmarks.window_peers", folder)
+    _close(*(_sample("20 windows", pq.read_table(folder / f"{who}.parquet")) for who in ("ours", "theirs")))
+    case, heaps = f"{size}: 20 windows by `embedbank training-set`", {"heap": ours.heap, "their_heap": theirs.heap}
+    return Figure(case, ours.seconds, "s", "a Polars script", theirs.seconds, 1, **heaps)
 
 
 def run(scale: float) -> Iterator[Figure]:
-    rng = np.random.default_rng(11)
-    labels, events, users = (int(count * scale) for count in (1e6, 1e7, 250e3))
-    with tempfile.TemporaryDirectory() as name:
-        folder, drawn = Path(name), skewed(rng, users, labels + events)
-        rows = pa.table({"user_id": drawn, "time": timestamps(rng.integers(0, YEAR, len(drawn)))})
-        pq.write_table(rows[:labels], folder / "labels.parquet")
-        happened = rows[labels:].append_column("cost", [rng.gamma(2, 1, events)])
-        ordered = pl.from_arrow(happened).sort("user_id", "time").to_arrow()
-        pq.write_table(ordered, folder / "events.parquet", use_dictionary=False)
-        eb.Store.create(folder / "store").add_events("events", happened, ids="user_id", time="time")
-        seconds, ours = best_of(partial(with_embedbank, folder), 2)
-        for peer, function, runs in (("Polars", with_polars, 2), ("DuckDB", with_duckdb, 1)):
-            theirs, table = best_of(partial(function, folder), runs)
-            for window in WINDOWS:  # The peers' running sums lose digits.
-                np.testing.assert_allclose(ours[window.name].to_numpy(), table[window.name].to_numpy(), 1e-6, 1e-3)
-            yield Figure("20 windows", seconds, peer=peer, theirs=theirs, target=3)
+    for full, dimensions in SIZES:
+        with tempfile.TemporaryDirectory() as name:
+            folder, labels = Path(name), max(2000, int(full * scale))
+            store, size = _write(folder, labels), f"{labels:,} labels"
+            yield from _contest(folder, "20 windows", size)
+            yield _command(folder, size)
+            ours, theirs = measure(one_row_with_embedbank, folder), measure(one_row_with_numpy, folder)
+            for case in SINGLE:
+                _close(ours[case].answer, theirs[case].answer)
+                yield versus(f"{10 * labels:,} events: {case}", ours[case], "NumPy", theirs[case], 1)
+            for dim in dimensions:
+                items = np.random.default_rng(dim).standard_normal((ITEMS, dim), np.float32)
+                pq.write_table(pa.table({"vector": to_vector_column(items)}), folder / "items.parquet")
+                store.publish("item", np.arange(ITEMS), items, key="item", as_of=np.datetime64(dim, "D"), space="new")
+                yield from _contest(folder, "pooled history", f"{size}, {dim} dimensions")
+            yield from _contest(folder, "calendar", f"{10 * labels:,} rows")

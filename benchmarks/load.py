@@ -2,12 +2,15 @@
 
 import json
 import subprocess
-import sys
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import psutil
+
+from benchmarks.harness import Figure
 
 _SCRIPT = """
 local requests, turn = {}, 0
@@ -26,19 +29,31 @@ end
 
 @dataclass(frozen=True)
 class Load:
+    """`heap` is the most that one of the server's processes then holds in memory that no file backs."""
+
     per_second: float
     p99: float
+    heap: float
 
 
-def load(url: str, key: str, bodies: Sequence[Any], *, connections: int, seconds: int = 3) -> Load:
+def load(server: Any, path: str, key: str, bodies: Sequence[Any], *, connections: int = 1, seconds: int = 2) -> Load:
     """Post the bodies in turn for some seconds. Every request must succeed."""
     with tempfile.TemporaryDirectory() as folder:
         script, lines = Path(folder) / "load.lua", Path(folder) / "bodies"
         script.write_text(_SCRIPT)
         lines.write_text("\n".join(map(json.dumps, bodies)))
-        options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", "-s", script]
-        printed = subprocess.run(["wrk", *options, url, "--", lines, key], check=True, capture_output=True, text=True)
+        options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", "-s", script, server.url + path]
+        printed = subprocess.run(["wrk", *options, "--", lines, key], check=True, capture_output=True, text=True)
     per_second, p99, failures = map(float, printed.stdout.splitlines()[-1].split())
-    if failures:
-        sys.exit(f"{failures:.0f} requests to {url} failed.")
-    return Load(per_second, p99)
+    assert not failures, f"{failures:.0f} requests to {path} failed."
+    return Load(per_second, p99, heap_of(server))
+
+
+def heap_of(server: Any) -> float:
+    main = psutil.Process(server.process.pid)
+    return max((memory := one.memory_info()).rss - memory.shared for one in (main, *main.children(recursive=True)))
+
+
+def faster(case: str, peer: str, ours: Load, theirs: Load, *, target: float) -> Figure:
+    heaps = {"heap": ours.heap, "their_heap": theirs.heap}
+    return Figure(case, ours.per_second, "requests/s", peer, theirs.per_second, target, higher_is_better=True, **heaps)

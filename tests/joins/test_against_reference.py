@@ -81,6 +81,9 @@ def test_windows(store, seed):
             for rows, label in zip(held[hours], world.labels, strict=True)
         ]
         assert table.features[f"w{at}"].to_pylist() == pytest.approx(expected, abs=1e-9), (agg, column, hours, where)
+    for row in range(min(4, len(table))):
+        alone = store.training_set(world.label_table()[row : row + 1], time="time", features=features)
+        assert alone.to_arrow().to_pylist() == table.to_arrow()[row : row + 1].to_pylist()
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import embedbank as eb
@@ -63,6 +64,11 @@ def test_exact_search_in_blocks_and_under_a_rare_filter(metric, monkeypatch):
     searched = Index(vectors, metric)
     found = searched.search(vectors[own], 10, own=own, exact=True).positions
     assert recall(vectors, own, found, metric, np.ones(SIZE, bool)) == 1
+    for k in (10, 3000):  # A few queries meet the stored vectors directly.
+        few = searched.search(vectors[:3], k, own=own[:3], exact=True)
+        assert few.positions[:, :10].tolist() == found[:3].tolist()
+        assert recall(vectors, own[:3], few.positions, metric, np.ones(SIZE, bool)) == 1
+        assert (np.diff(few.scores) * (1 if metric == "l2" else -1) >= 0).all()
     found = searched.search(vectors[own], 10, own=own, allowed=bitmap(rare)).positions
     assert recall(vectors, own, found, metric, rare) == 1
 
@@ -88,6 +94,16 @@ def test_the_index_is_a_cache(store, monkeypatch):
     assert (neighbours(), len(builds)) == (first, 2)
     shutil.rmtree(store.files.cache)
     assert (neighbours(), len(builds)) == (first, 3)
+
+
+def test_results_are_ordinary_frames_that_share_nothing(store):
+    store.publish("tag", ["a", "b", "c"], [[1, 0], [3, 4], [0, 1]], key="tag")
+    tag = store.embedding("tag")
+    first = tag.neighbours(["a"])
+    first.columns.name, first.loc[0, "rank"], first["mine"] = "renamed", 7, 1
+    expected = {"query": ["a", "a"], "rank": [1, 2], "key": ["b", "c"], "score": np.float32([0.6, 0])}
+    pd.testing.assert_frame_equal(tag.neighbours(["a"]), pd.DataFrame(expected))
+    assert first.groupby("mine")["rank"].sum().tolist() == [9]
 
 
 def test_a_kept_filter_follows_new_rows_and_the_clock(store, monkeypatch):

@@ -13,8 +13,8 @@ def until_next_write(store: Repository) -> dict[Hashable, Any]:
 
     A view that the user declared to Feast can change without a write, so it does not belong here.
     """
-    generation, slot = store.catalog.generation(), store.remember(__name__, lambda: [(-1, {})])
-    seen, kept = slot[0]
+    slot: list[tuple[int, dict[Hashable, Any]]] = store.remember(__name__, lambda: [(-1, {})])
+    generation, (seen, kept) = store.catalog.generation(), slot[0]
     if seen != generation or len(kept) > _MOST:
         slot[0] = generation, (kept := {})
     return kept

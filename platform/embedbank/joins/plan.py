@@ -1,8 +1,9 @@
 """A plan: resolved features, ready to run on any rows, and to be saved with a model or a training set."""
 
+import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -43,10 +44,18 @@ def _step(features: list[Any]) -> Step:
     return partial(join_columns, features) if kind is Columns else partial(_ALONE[kind], features[0])
 
 
-def _is_plain(feature: Any) -> bool:
-    if isinstance(feature, Feature):
-        return all(value is None or isinstance(value, str | bool) for value in vars(feature).values())
-    return isinstance(feature, str)
+def _spelling(request: Any) -> str | None:
+    """Text that only the same request has, if it is made of plain values."""
+
+    def feature(one: Any) -> Any:
+        if not isinstance(one, Feature):
+            raise TypeError
+        return {type(one).__qualname__: list(vars(one).values())}
+
+    try:
+        return json.dumps(request, default=feature)
+    except (TypeError, ValueError):
+        return None
 
 
 def outputs(feature: Feature) -> list[str]:
@@ -73,8 +82,7 @@ class Plan:
     ) -> "Plan":
         """Where the features are plain values, asking again before the next write gives the same plan."""
         asked, kept = (None,) if features is None else names(features), until_next_write(store)
-        key = (cls, asked, repr(keys), full_names) if all(map(_is_plain, asked)) else None
-        if key in kept:
+        if (key := _spelling([asked, keys, full_names])) in kept:
             return kept[key]
         resolver = Resolver(store, keys, full_names)
         plan = cls([resolver.resolve(one) for one in asked])
@@ -90,6 +98,10 @@ class Plan:
     @cached_property
     def outputs(self) -> list[str]:
         return [name for feature in self.features for name in outputs(feature)]
+
+    @cached_property
+    def _outputs(self) -> set[str]:
+        return set(self.outputs)
 
     @cached_property
     def keys(self) -> list[str]:
@@ -170,8 +182,8 @@ class Plan:
 
     def run(self, rows: pa.Table, times: NDArray[np.int64]) -> TrainingSet:
         """The features of these rows, each asked at its time."""
-        check_columns(self.inputs, rows.column_names, "the rows")
-        if clashes := set(rows.column_names).intersection(self.outputs):
+        check_columns(self.inputs, present := rows.schema.names, "the rows")
+        if clashes := self._outputs.intersection(present):
             raise InputError(
                 f"The rows have a column {min(clashes)!r}, and so has a requested feature. Rename or drop the column, "
                 "pass full_names=True, or give the feature a name= or prefix=."
@@ -188,14 +200,14 @@ class Plan:
         tables, releases = self.tables, self.releases
 
         def spell(value: Any) -> Any:
+            if value is None or isinstance(value, str):
+                return value
             if isinstance(value, Table):
                 return tables.index(value)
             if isinstance(value, Release):
                 return releases.index(value)
             if isinstance(value, Feature):
-                return {"kind": type(value).__name__.lower()} | {
-                    f.name: spell(getattr(value, f.name)) for f in fields(value)
-                }
+                return {"kind": type(value).__name__.lower()} | {name: spell(one) for name, one in vars(value).items()}
             return int(value) if isinstance(value, Nanoseconds) else list(value) if isinstance(value, tuple) else value
 
         if drafts := [release.name for release in releases if not all(release.numbers)]:

@@ -49,10 +49,10 @@ class Answer:
         self.coverage[name] = {"found": found, "fallback": fallback, "expired": expired, "missing": missing}
 
     def add_vectors(self, name: str, vectors: Matrix, codes: NDArray[np.uint8]) -> None:
-        missing = codes == MISSING
-        found = len(codes) - np.count_nonzero(codes)
-        fallback = len(codes) - found - np.count_nonzero(missing)
-        self.add(name, to_vector_column(vectors, missing), found=int(found), fallback=int(fallback))
+        absent = int(np.count_nonzero(codes))
+        missing = codes == MISSING if absent else None
+        fallback = 0 if missing is None else absent - int(np.count_nonzero(missing))
+        self.add(name, to_vector_column(vectors, missing), found=len(codes) - absent, fallback=fallback)
         indices = nullable(codes.view(np.int8))
         self.columns[f"{name}_status"] = pa.DictionaryArray.from_arrays(indices, _STATUS_NAMES, safe=False)
 
@@ -73,11 +73,10 @@ def by_version(release: Release, times: NDArray[np.int64]) -> Iterator[tuple[Ver
     if release.pinned:
         yield release.newest, np.arange(len(times))
         return
-    visible = release.visible(times)
-    if len(times) and (only := visible.min()) == visible.max():
-        yield release.versions[only] if only >= 0 else None, np.arange(len(times))
+    if len(times) and (only := release.at(times[times.argmin()])) is release.at(times[times.argmax()]):
+        yield only, np.arange(len(times))
         return
-    order, starts = group(visible, len(release.versions))
+    order, starts = group(release.visible(times), len(release.versions))
     for version, rows in zip([*release.versions, None], np.split(order, starts[1:]), strict=True):
         if len(rows):
             yield version, rows

@@ -93,7 +93,7 @@ class Formulas:
                 return itemgetter(0)
             case ["is", name, value]:
                 spelt = self._converted(_spelt, name)
-                return lambda given: _is(*spelt(given), value)
+                return lambda given: _is(spelt(given), value)
             case ["dimension", name, place, width]:
                 vectors = self._converted(_vectors, name)
                 return lambda given: _dimension(vectors(given), name, place, width)
@@ -107,7 +107,8 @@ class Formulas:
         return lambda _: constant
 
 
-def _is(codes: Matrix, places: dict[str, int], value: str) -> Matrix:
+def _is(spelt: tuple[Matrix, dict[str, int]], value: str) -> Matrix:
+    codes, places = spelt
     return codes == places.get(value, -2)
 
 

@@ -1,5 +1,6 @@
 """A saved model. It takes rows shaped like its labels, and fetches everything else from the store."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Unpack
@@ -8,13 +9,14 @@ import numpy as np
 import orjson
 import pyarrow as pa
 import sqlalchemy as sa
+from threadpoolctl import ThreadpoolController
 
 from embedbank.catalog import schema
 from embedbank.catalog.records import not_found, split_ref
 from embedbank.embeddings.releases import Release, open_release
 from embedbank.embeddings.versions import STATIC
 from embedbank.engines import is_local, map_batches
-from embedbank.errors import InputError, check_columns
+from embedbank.errors import InputError, check_columns, suggest
 from embedbank.joins.plan import Plan
 from embedbank.learning.splits import at_most
 from embedbank.models.design import Design
@@ -33,6 +35,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 PIECE_ROWS = 200_000
+FEW_ROWS = 32
+"""Trees answer this many rows in less time than their threads take to wake."""
 EXPLAINED_ROWS = 300
 _ASKED = "_eb_asked"
 
@@ -145,6 +149,11 @@ class Model:
         return Ensemble.from_bytes(self._part("ensemble"))
 
     @cached_property
+    def _threads(self) -> ThreadpoolController:
+        """The threads of the libraries that the ensemble has loaded. A limit on them holds for the caller alone."""
+        return ThreadpoolController().select(user_api="openmp")
+
+    @cached_property
     def _statistics(self) -> LabelStatistics:
         return LabelStatistics.from_bytes(self._part("statistics"))
 
@@ -168,14 +177,22 @@ class Model:
         texts = pa.schema([(name, pa.string()) for name in self._info["texts"]])
         rows = read(data, maybe_ids=self._info["keys"], like=texts, **options)
         if len(rows):
-            check_columns([name for name in self.inputs if name != self.time], rows.column_names, "the rows")
+            self._check_inputs(rows.schema.names)
         if self.time is None or self.time not in rows.column_names:
             return rows, np.full(len(rows), now())
         spelling = {"timezone": options["timezone"], "time_format": options.get("time_format")}
         times = as_timestamps(rows[self.time], column=self.time, **spelling)
-        return rows.set_column(rows.column_names.index(self.time), self.time, times), nanoseconds(
-            times, column=self.time
-        )
+        rows = rows.set_column(rows.column_names.index(self.time), self.time, times)
+        return rows, nanoseconds(times, column=self.time)
+
+    def _check_inputs(self, present: list[str]) -> None:
+        check_columns([name for name in self._info["keys"] if name in self.inputs], present, "the rows")
+        for name in self.inputs:
+            if name not in present and name != self.time:
+                raise InputError(
+                    f"Model {self.ref} reads the labels' column {name!r}, which the rows lack.{suggest(name, present)} "
+                    f"Add it, or refit with ignore={name!r} if it is an outcome."
+                )
 
     def _design(self, rows: pa.Table, times: Matrix, recipe: Recipe) -> Design:
         if not len(times):
@@ -187,7 +204,9 @@ class Model:
         margins = np.empty((len(times), len(self._ensemble.level)))
         for start in range(0, len(times), PIECE_ROWS):
             piece = slice(start, start + PIECE_ROWS)
-            margins[piece] = self._ensemble.margins(self._design(rows.slice(start, PIECE_ROWS), times[piece], recipe))
+            design = self._design(rows.slice(start, PIECE_ROWS), times[piece], recipe)
+            with self._threads.limit(limits=1) if len(design) <= FEW_ROWS else nullcontext():
+                margins[piece] = self._ensemble.margins(design)
         return to_predictions(self.kind, margins)
 
 

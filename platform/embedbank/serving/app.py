@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -20,7 +20,7 @@ from embedbank.serving.guard import Call, Guard
 from embedbank.serving.live import Live
 from embedbank.serving.metrics import Metrics
 from embedbank.serving.replies import ARROW, EXPECTED, error_reply, json_reply
-from embedbank.serving.schemas import LookupRequest
+from embedbank.serving.routing import posts_of
 from embedbank.storage.repository import Repository
 
 _PAGES = {path.name: path for path in (Path(__file__).parent / "explorer").iterdir()}
@@ -36,8 +36,8 @@ _ABOUT = (
 )
 
 
-def create_app(store: Repository, settings: limits.Limits) -> ASGIApp:
-    """The API and the explorer over one store."""
+def create_app(store: Repository, settings: limits.Limits, warmed: Callable[[], None] = lambda: None) -> ASGIApp:
+    """The API and the explorer over one store. `warmed` is called once its models are loaded."""
     resources = ExitStack()
     meter = resources.enter_context(metering(store))
 
@@ -46,6 +46,7 @@ def create_app(store: Repository, settings: limits.Limits) -> ASGIApp:
         with resources:
             saving = asyncio.create_task(_keep_saving(meter))
             warming = asyncio.create_task(asyncio.to_thread(predictions.warm_up, store))
+            warming.add_done_callback(lambda _: warmed())
             yield
             saving.cancel()
             warming.cancel()
@@ -61,8 +62,9 @@ def create_app(store: Repository, settings: limits.Limits) -> ASGIApp:
         redirect_slashes=False,
         exception_handlers=dict.fromkeys(EXPECTED, _refuse),
     )
-    for module in (embeddings, browsing, predictions, online):
-        app.include_router(module.router)
+    routers = [module.router for module in (embeddings, browsing, predictions, online)]
+    for router in routers:
+        app.include_router(router)
 
     @app.get("/healthz", openapi_extra={"security": []})
     async def healthz() -> Response:
@@ -89,7 +91,8 @@ def create_app(store: Repository, settings: limits.Limits) -> ASGIApp:
             raise HTTPException(404)
         return FileResponse(_PAGES[name], headers=_PAGE_HEADERS)
 
-    return Guard(app, live=Live(store), meter=meter, limits=settings, lookup=_lookup)
+    posts = [post for router in routers for post in posts_of(router)]
+    return Guard(app, posts, live=Live(store), meter=meter, limits=settings)
 
 
 class _Api(FastAPI):
@@ -98,10 +101,6 @@ class _Api(FastAPI):
         document = super().openapi()
         document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         return document | {"security": [{"key": []}]}
-
-
-async def _lookup(call: Call, ref: str, body: bytes) -> Response:
-    return await embeddings.lookup(call, ref, LookupRequest.model_validate_json(body))
 
 
 async def _refuse(_: Request, error: Exception) -> Response:

@@ -2,11 +2,12 @@
 
 import re
 import time
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import dataclass
 from math import ceil
 from typing import TypeVar
 
+from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
@@ -23,8 +24,6 @@ from embedbank.serving.replies import ARROW, EXPECTED, error_reply
 T = TypeVar("T")
 
 _PUBLIC = re.compile(r"/|/healthz|/docs|/openapi\.json|/explorer/[\w.]+")
-_LOOKUP = re.compile(r"/v1/embeddings/([^/]+)/lookup")
-_JSON = [(b"content-type", b"application/json")]
 
 
 @dataclass(slots=True)
@@ -51,19 +50,24 @@ class Call:
             raise NotFoundError(f"{ref!r}, or something that it reads, does not exist or was removed.") from error
 
 
-class Guard:
-    """ASGI middleware. It hands lookups straight to `lookup`: FastAPI's own work would cost more than theirs."""
+@dataclass(frozen=True)
+class Post:
+    """A route with a body. Its `answer` takes the call, the parts of the `path` and the checked `body`."""
 
-    def __init__(
-        self,
-        app: ASGIApp,
-        *,
-        live: Live,
-        meter: Meter,
-        limits: Limits,
-        lookup: Callable[[Call, str, bytes], Awaitable[Response]],
-    ) -> None:
-        self._app, self._live, self._meter, self._limits, self._lookup = app, live, meter, limits, lookup
+    name: str
+    path: re.Pattern[str]
+    body: type[BaseModel]
+    answer: Callable[..., Awaitable[Response]]
+
+
+class Guard:
+    """ASGI middleware. It calls the `posts` itself, since FastAPI's own work would cost more than most of theirs.
+
+    A body is JSON whatever it is called, so that `curl -d` works.
+    """
+
+    def __init__(self, app: ASGIApp, posts: Sequence[Post], *, live: Live, meter: Meter, limits: Limits) -> None:
+        self._app, self._posts, self._live, self._meter, self._limits = app, posts, live, meter, limits
         self._limiter = RateLimiter(limits.rate)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -74,7 +78,7 @@ class Guard:
             return await self._app(scope, receive, send)
 
         started, call, status = time.perf_counter(), None, 500
-        lookup = _LOOKUP.fullmatch(path) if scope["method"] == "POST" else None
+        post, parts = self._post(path) if scope["method"] == "POST" else (None, ())
         try:
             await self._live.refresh()
             call = Call(self._live, self._team(headers), ARROW.encode() in headers.get(b"accept", b""))
@@ -82,10 +86,10 @@ class Guard:
                 detail = f"A team may send {self._limits.rate:g} requests a second. Slow down, or send keys in batches."
                 raise HTTPException(429, detail, {"Retry-After": str(ceil(wait))})
             body = await self._body(headers, receive)
-            if lookup is None:
-                status = await self._through_app(scope, call, body, send)
+            if post is None:
+                status = await self._through_app(scope, call, receive, send)
                 return None
-            reply = await self._lookup(call, lookup[1], body)
+            reply = await post.answer(call, *parts, post.body.model_validate_json(body))
             status = reply.status_code
         except EXPECTED as error:
             reply = error_reply(error)
@@ -94,10 +98,16 @@ class Guard:
             status = 499
             return None
         finally:
-            route = "lookup" if lookup else getattr(scope.get("route"), "name", "")
+            route = post.name if post else getattr(scope.get("route"), "name", "")
             team, kind, name, keys = (call.team.name, call.kind, call.name, call.keys) if call else ("", "", "", 0)
             self._meter.count(Series(team, route, status, kind, name), keys, time.perf_counter() - started)
         return await reply(scope, receive, send)
+
+    def _post(self, path: str) -> tuple[Post | None, tuple[str, ...]]:
+        for post in self._posts:
+            if match := post.path.fullmatch(path):
+                return post, match.groups()
+        return None, ()
 
     def _team(self, headers: dict[bytes, bytes]) -> Team:
         scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
@@ -122,18 +132,14 @@ class Guard:
                 return b"".join(parts)
         raise HTTPException(413, f"A body may have {limit:,} bytes. Send it in several requests.")
 
-    async def _through_app(self, scope: Scope, call: Call, body: bytes, send: Send) -> int:
+    async def _through_app(self, scope: Scope, call: Call, receive: Receive, send: Send) -> int:
         status = 500
-
-        async def replay() -> Message:
-            return {"type": "http.request", "body": body}
 
         async def watch(message: Message) -> None:
             nonlocal status
             status = message.get("status", status)
             await send(message)
 
-        # A body is JSON whatever it is called, so that `curl -d` works.
-        scope.update(call=call, headers=_JSON + scope["headers"])
-        await self._app(scope, replay, watch)
+        scope["call"] = call
+        await self._app(scope, receive, watch)
         return status

@@ -63,8 +63,9 @@ def warm_up(store: Repository) -> None:
     """Have each model that some team may use predict one blank row, which loads the libraries that it needs."""
     with suppress(EmbedbankError):
         for name in {name for team in teams_by_key_hash(store).values() for name in team.names("model")}:
-            model = _load(store, name)
-            model.predict([{column: None for column in model.inputs if column != model.time}])
+            with suppress(EmbedbankError):  # One model's fault is for its callers to hear, and keeps no other cold.
+                model = _load(store, name)
+                model.predict([{column: None for column in model.inputs if column != model.time}])
 
 
 async def _opened(call: Call, ref: str) -> Model:

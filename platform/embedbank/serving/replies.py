@@ -43,6 +43,8 @@ def error_reply(error: Exception) -> Response:
         first = error.errors()[0]
         place = ".".join(str(part) for part in first["loc"] if part != "body") or "The body"
         kind, detail = "InputError", f"{place}: {first['msg']}."
+        if first["type"] == "json_invalid":
+            detail = f"The body is not JSON: {first['ctx']['error']}."
     elif isinstance(error, CatalogError | DamagedError):
         _log.error("%s", error)  # Paths and addresses are for the operator.
         what = "A stored file is damaged" if isinstance(error, DamagedError) else "The store's catalog cannot be used"

@@ -1,14 +1,11 @@
-"""How the routes get their caller and their body from FastAPI."""
+"""How routes are declared to FastAPI, which documents them all, and handed to the guard."""
 
-from collections.abc import Callable, Coroutine
-from typing import Annotated, Any
+from typing import Annotated, Any, get_type_hints
 
-import pydantic_core
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Depends, Request
 from fastapi.routing import APIRoute
-from starlette.exceptions import HTTPException
 
-from embedbank.serving.guard import Call
+from embedbank.serving.guard import Call, Post
 from embedbank.serving.replies import ARROW
 from embedbank.serving.schemas import Problem
 
@@ -23,31 +20,17 @@ _REFUSALS = {
 }
 
 
-class _Request(Request):
-    async def json(self) -> Any:
-        """Pydantic's parser is faster than Python's, and refuses broken Unicode and endless nesting."""
-        try:
-            return pydantic_core.from_json(await self.body())
-        except ValueError as error:
-            raise HTTPException(422, f"The body is not JSON: {error}.") from error
-
-
-class _Route(APIRoute):
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
-
-        async def with_our_parser(request: Request) -> Response:
-            return await handle(_Request(request.scope, request.receive))
-
-        return with_our_parser
-
-
 def closed_router() -> APIRouter:
     """A router whose routes need a team's key."""
     refusals: dict[int | str, dict[str, Any]] = {
         status: {"model": Problem, "description": text} for status, text in _REFUSALS.items()
     }
-    return APIRouter(route_class=_Route, responses=refusals)
+    return APIRouter(responses=refusals)
+
+
+def posts_of(router: APIRouter) -> list[Post]:
+    routes = [route for route in router.routes if isinstance(route, APIRoute) and route.methods == {"POST"}]
+    return [Post(one.name, one.path_regex, get_type_hints(one.endpoint)["body"], one.endpoint) for one in routes]
 
 
 async def _caller(request: Request) -> Call:

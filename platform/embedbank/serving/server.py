@@ -1,5 +1,6 @@
 """Running the application in one worker process or several."""
 
+import gc
 import json
 import os
 import sys
@@ -39,4 +40,10 @@ def worker() -> ASGIApp:
 
     settings = json.loads(os.environ[_SETTINGS])
     sys.setswitchinterval(0.0005)  # How long a search or prediction that is running Python can hold a lookup up.
-    return create_app(Store(settings["root"]), Limits(**settings["limits"]))
+    return create_app(Store(settings["root"]), Limits(**settings["limits"]), _collect_little_and_often)
+
+
+def _collect_little_and_often() -> None:
+    """A search for cycles among the libraries' objects, or in much garbage at once, stalls a request for 40 ms."""
+    gc.freeze()
+    gc.set_threshold(700)

@@ -11,6 +11,7 @@ from embedbank.errors import InputError
 
 INTEGER = pa.int64()
 TEXT = pa.large_string()
+_SPELT, _TO_TEXT = (pa.string(), pa.string_view(), pa.bool_(), pa.date32()), pc.CastOptions(TEXT)
 _ARROW = pa.Array | pa.ChunkedArray
 
 
@@ -31,6 +32,8 @@ def as_keys(values: Any, column: str) -> pa.Array:
     kind = keys.type
     if kind in (INTEGER, TEXT):
         return keys
+    if kind in _SPELT:
+        return pc.call_function("cast", [keys], _TO_TEXT)
     if pa.types.is_dictionary(kind):
         return as_keys(keys.dictionary_decode(), column)
     if pa.types.is_floating(kind):
@@ -40,8 +43,6 @@ def as_keys(values: Any, column: str) -> pa.Array:
             return keys.cast(INTEGER)
         except pa.ArrowInvalid:
             return keys.cast(TEXT)
-    if kind in (pa.string(), pa.string_view(), pa.bool_(), pa.date32()):
-        return keys.cast(TEXT)
     if kind == pa.uuid():
         return pa.array([key and str(key) for key in keys.to_pylist()], TEXT)
     raise InputError(f"Column {column!r} holds {kind}, which cannot be a key. Keys are integers or text.")
