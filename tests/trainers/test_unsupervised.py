@@ -61,6 +61,8 @@ def test_a_return_cancels_its_purchase(store):
     options = {"key": "item", "context": "user", "weight": "quantity", "dim": 80}
     plain, netted = store.train("a", events="kept", **options), store.train("b", events="with_returns", **options)
     assert np.allclose(pdist(netted.lookup(plain.keys).vectors), pdist(plain.vectors), atol=1e-3)
+    users = store.train("c", events="with_returns", key="user", context="item", weight="quantity", every="30d")
+    assert np.allclose(users.lookup([1000]).vectors, 0)
 
 
 @pytest.mark.parametrize("key", ["user", "item"])

@@ -45,11 +45,8 @@ def count_matrix(
 
     def part(piece: NDArray[np.int64]) -> tuple[Any, Any, Any]:
         most = min((piece[-1] - piece[0]) * cells.shape[1], (len(piece) - 1) * shape[1]) + 1
-        sizes, columns, values = (
-            np.empty(len(piece) - 1, np.int64),
-            np.empty(most, np.int32),
-            np.empty(most, np.float32),
-        )
+        sizes = np.empty(len(piece) - 1, np.int64)
+        columns, values = np.empty(most, np.int32), np.empty(most, np.float32)
         used = _add_up(order, piece, cells, weights, shape[1], sizes, columns, values)
         return sizes, columns[:used], values[:used]
 

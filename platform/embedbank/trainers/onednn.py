@@ -41,7 +41,7 @@ class _Linear(torch.autograd.Function):
         return _product(values, weight)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
         values, weight = context.saved_tensors
         # The first factor is copied, so it is the narrower one.
         if len(weight) <= weight.shape[1]:

@@ -70,13 +70,10 @@ class Svd:
         counts.add(data.rows[counts.rows :], data.key, contexts, self.weight)
         if len(contexts) == 1 and not is_list(data.rows[contexts[0]].type) and counts.per_key.max(initial=0) <= 1:
             check_embeddable(data.rows[data.key], data.key, self.min_count)
-        blocks = list(counts.blocks.values())
-        keys, matrix = (
-            counts.vocabularies[data.key].values,
-            blocks[0] if len(blocks) == 1 else sparse.hstack(blocks, format="csr"),
-        )
+        keys, blocks = counts.vocabularies[data.key].values, list(counts.blocks.values())
+        matrix = blocks[0] if len(blocks) == 1 else sparse.hstack(blocks, format="csr")
         if self.weight:  # A return cancels its purchase, and what is left of it counts for nothing.
-            matrix = matrix.maximum(0)
+            matrix = matrix * (matrix > 0)
         if self.min_count > 1:
             kept = np.flatnonzero(counts.per_key >= self.min_count)
             keys, matrix = keys.take(kept), matrix[kept]
