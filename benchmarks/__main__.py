@@ -6,6 +6,7 @@ import json
 import platform
 import re
 import sys
+import time
 import traceback
 from dataclasses import asdict
 from pathlib import Path
@@ -15,7 +16,19 @@ from embedbank.kernels import CORES
 
 HERE = Path(__file__).parent
 RESULTS = HERE / "results"
-FIRST = ("joins", "windows", "shapes", "scale", "models", "trainers", "lookup", "serving", "neighbours", "following")
+FIRST = [
+    "joins",
+    "windows",
+    "shapes",
+    "scale",
+    "writing",
+    "models",
+    "trainers",
+    "lookup",
+    "serving",
+    "neighbours",
+    "following",
+]
 SUITES = sorted(
     (path.stem.removeprefix("bench_") for path in HERE.glob("bench_*.py")),
     key=lambda suite: (next((at for at, area in enumerate(FIRST) if suite.startswith(area)), len(FIRST)), suite),
@@ -52,7 +65,7 @@ def row(figure: Figure) -> str:
 def run(suite: str, scale: float) -> bool:
     """Run one suite, and say whether it met its targets. Only full-size figures are kept."""
     print(f"\n## {suite}\n\n{HEADER}", flush=True)
-    figures = []
+    figures, start = [], time.perf_counter()
     try:
         for figure in importlib.import_module(f"benchmarks.bench_{suite}").run(scale):
             print(row(figure), flush=True)
@@ -60,6 +73,7 @@ def run(suite: str, scale: float) -> bool:
     except Exception:  # The other suites are still worth running.
         traceback.print_exc()
         return False
+    print(f"\n{suite} took {time.perf_counter() - start:.0f} s.", flush=True)
     if scale == 1 and figures:
         RESULTS.mkdir(exist_ok=True)
         (RESULTS / f"{suite}.json").write_text(json.dumps([asdict(figure) for figure in figures], default=float))

@@ -30,7 +30,7 @@ USERS = 250_000
 
 def fits(share: float, folder: Path) -> Iterator[Figure]:
     ours, peer, task = timed_fit(TASK, share, "fast"), peer_fit(TASK, share), TASKS[TASK]
-    (train := labels(TASK, "train", share)).to_parquet(folder / "train.parquet")
+    (train := labels(TASK, "train", share)).to_parquet(folder / "train.parquet", index=False)
     case, theirs = f"{len(train):,} labels", {"peer": PEER, "target": 2, "their_heap": peer.heap}
     note = f"AUC {ours.score:.3f} against {peer.score:.3f}"
     yield Figure(f"`fit`, {case}", ours.seconds, theirs=peer.seconds, heap=ours.heap, note=note, **theirs)
@@ -62,7 +62,7 @@ def applying(verb: str, store: str, rows: str) -> Callable[[], None]:
 
 def uses(verb: str, count: int, share: float, folder: Path) -> Iterator[Figure]:
     store, rows, out = timed_fit(TASK, share, "fast").path, folder / "rows.parquet", folder / "out.parquet"
-    labels(TASK, "test").sample(count, random_state=0).drop(columns="y").to_parquet(rows)
+    labels(TASK, "test").sample(count, random_state=0).drop(columns="y").to_parquet(rows, index=False)
     start = time.perf_counter()
     peer = in_process("benchmarks.models_peer", verb, FOLDER, peer_fit(TASK, share).path, rows, out, peers=True)
     script, theirs = time.perf_counter() - start, {"peer": PEER, "target": 2, "their_heap": peer["heap"]}

@@ -55,17 +55,26 @@ def labels(name: str, part: str, share: float = 1) -> pd.DataFrame:
     return rows if share >= 1 else rows.sample(frac=share, random_state=0)
 
 
+def add_tables(store: eb.Store, name: str) -> None:
+    for table, about in TASKS[name]["tables"].items():
+        file = SHARED / "tasks" / name / f"{table}.parquet"
+        if about["kind"] == "events":
+            store.add_events(table, file, ids=about["keys"], time=about["time"])
+        else:
+            store.add_features(table, file, key=about["keys"], time=about["time"])
+
+
 def fit_task(store: eb.Store, name: str, share: float, **options: Any) -> tuple[eb.Model, pd.DataFrame]:
     """Add the task's tables and fit on this share of its training labels. Returns the model and the test labels."""
-    task, folder = TASKS[name], SHARED / "tasks" / name
-    for table, about in task["tables"].items():
-        if about["kind"] == "events":
-            store.add_events(table, folder / f"{table}.parquet", ids=about["keys"], time=about["time"])
-        else:
-            store.add_features(table, folder / f"{table}.parquet", key=about["keys"], time=about["time"])
-    roles = {role: task[role] for role in ("target", "time", "known_at", "ids")}
-    model = store.fit(name, labels(name, "train", share), **roles, tables=list(task["tables"]), **options)
+    add_tables(store, name)
+    roles = {role: TASKS[name][role] for role in ("target", "time", "known_at", "ids")}
+    model = store.fit(name, labels(name, "train", share), **roles, tables=list(TASKS[name]["tables"]), **options)
     return model, labels(name, "test")
+
+
+def score_of(model: eb.Model, rows: pd.DataFrame, predictions: np.ndarray) -> float:
+    y = rows["y"].map(model.classes.index) if model.classes else rows["y"]
+    return headline(model.kind, y.to_numpy(), predictions)
 
 
 @cache
@@ -113,8 +122,7 @@ def _measure(name: str, share: float, path: str, options: dict[str, Any]) -> Res
         start = time.perf_counter()
         model.predict([row])
         waits.append(time.perf_counter() - start)
-    y = test["y"].map(model.classes.index) if model.classes else test["y"]
-    return Result(headline(model.kind, y.to_numpy(), predictions), seconds, heap(), path, float(np.median(waits)))
+    return Result(score_of(model, test, predictions), seconds, heap(), path, float(np.median(waits)))
 
 
 if __name__ == "__main__":

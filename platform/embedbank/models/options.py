@@ -6,8 +6,8 @@ from typing import Any
 
 from embedbank.errors import InputError, check_choice
 from embedbank.learning.splits import SPLITS
+from embedbank.models.learners.boosters import BOOSTERS
 from embedbank.models.learners.protocol import Tuning
-from embedbank.models.learners.trees import BOOSTERS
 from embedbank.tables.times import duration
 from embedbank.trainers.settings import check_range
 

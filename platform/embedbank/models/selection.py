@@ -11,8 +11,9 @@ from embedbank.models.design import EMBEDDINGS
 from embedbank.models.drift import censored, time_shares
 from embedbank.models.folding import Layout
 from embedbank.models.history import WHOLE_TABLE
+from embedbank.models.learners.boosters import Trees
 from embedbank.models.learners.protocol import Problem, Tuning
-from embedbank.models.learners.trees import Trees, grow_trees, side_by_side
+from embedbank.models.learners.trees import fixed_trees, side_by_side
 from embedbank.models.margins import Matrix
 from embedbank.models.planning import COLUMNS, REQUESTED, SNAPSHOTS, asked_times
 from embedbank.models.posing import Exercise
@@ -34,9 +35,7 @@ def probe(problem: Problem, tuning: Tuning, **options: float) -> Trees:
     params: dict[str, float] = {"rounds": rounds, "max_bin": 32, "max_depth": 4 if tuning.fast else 5}
     if len(problem.design.columns) > 300:
         params["colsample_bytree"] = 0.2
-    trees = next(grow_trees(problem, replace(tuning, params=params | options))).predictor
-    assert isinstance(trees, Trees)
-    return trees
+    return fixed_trees(problem, tuning, params | options)
 
 
 def clearly_better(new: Matrix, old: Matrix, by: float, errors: float) -> bool:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from embedbank.models.design import Design
+from embedbank.models.learners.boosters import Trees
 from embedbank.models.learners.coded import CodedTrees
 from embedbank.models.learners.linear import LeafLinear, Linear
 from embedbank.models.learners.neural import Neural
 from embedbank.models.learners.protocol import BASE, Predictor, add_parts
-from embedbank.models.learners.trees import Trees
 from embedbank.models.margins import Matrix, intercept, losses, to_means
 from embedbank.models.members import TREES
 from embedbank.models.packing import pack, unpack

@@ -11,9 +11,10 @@ import numpy as np
 
 from embedbank.learning.preprocessing import Vocabulary
 from embedbank.models.design import CODES, Column, Design
+from embedbank.models.learners.boosters import Trees
 from embedbank.models.learners.cells import CellMeans, Grid
 from embedbank.models.learners.protocol import Predictor, Problem, Step, Tuning, plain_ids
-from embedbank.models.learners.trees import Trees, grow_trees
+from embedbank.models.learners.trees import grow_trees
 from embedbank.models.margins import Matrix
 from embedbank.models.packing import pack, unpack
 

@@ -1,15 +1,16 @@
 """A linear model with a ridge penalty over scaled columns and one-hot IDs; and GBDT+LR, which adds one-hot leaves."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from embedbank.learning.preprocessing import Scaler, categories, one_hot
 from embedbank.models.design import Design
+from embedbank.models.learners.boosters import Trees
 from embedbank.models.learners.protocol import BASE, MANY_ROWS, Problem, Step, Tuning, add_parts, by_label, plain_ids
-from embedbank.models.learners.trees import Trees, grow_trees
+from embedbank.models.learners.trees import fixed_trees
 from embedbank.models.margins import Matrix, losses, to_means
 from embedbank.models.packing import pack, unpack
 from embedbank.tables.key_index import KeyIndex
@@ -103,8 +104,7 @@ def grow_leaf_linear(problem: Problem, tuning: Tuning) -> Iterator[Step]:
     """Shallow trees, then the linear model over their leaves and the original columns, under ever weaker penalties."""
     shallow = {"rounds": max(20, LEAF_TREES // problem.outputs), "max_depth": 3 if len(problem) < MANY_ROWS else 4}
     fixed = tuning.params if "rounds" in tuning.params else {}
-    trees = next(grow_trees(problem, replace(tuning, params=shallow | fixed))).predictor
-    assert isinstance(trees, Trees)
+    trees = fixed_trees(problem, tuning, shallow | fixed)
     for penalty, linear, values in _ridge_path(problem, trees.leaves(problem.design), tuning):
         yield Step(penalty, LeafLinear(trees.with_leaf_values(values), linear))
 
