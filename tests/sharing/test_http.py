@@ -7,13 +7,16 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import httpx
 import numpy as np
 import pyarrow as pa
 import pytest
 
 import embedbank as eb
+from embedbank.lifecycle.access import Team
 from embedbank.neighbours.embedding import Embedding
-from embedbank.serving import limits, live
+from embedbank.serving import limits, live, predictions
+from embedbank.serving.app import create_app
 from tests.servers import running, wait_until
 from tests.sharing.served import Api, in_process
 
@@ -175,3 +178,21 @@ def test_the_client_retries_and_then_gives_up():
         server.shutdown()
         with pytest.raises(eb.ServerError, match="Timeout"):
             eb.Client(f"http://127.0.0.1:{server.server_port}", "key", retries=0, timeout=0.05).embeddings()
+
+
+def test_a_prediction_waits_for_the_models_to_warm_up(store, monkeypatch):
+    """Otherwise it could meet a library that is half imported."""
+    key, order = store.add_team("growth"), []
+    monkeypatch.setattr(Team, "require", lambda *_: None)
+    monkeypatch.setattr(predictions, "_load", lambda *_: order.append("loaded") or store.model("none"))
+
+    async def scenario():
+        app = create_app(store, limits.Limits())
+        warming = app._live.warming = asyncio.create_task(asyncio.sleep(0.2))
+        warming.add_done_callback(lambda _: order.append("warm"))
+        headers = {"Authorization": f"Bearer {key}"}
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app), headers=headers) as http:
+            await http.post("http://127.0.0.1/v1/models/churn/predict", json={"rows": []})
+
+    asyncio.run(scenario())
+    assert order == ["warm", "loaded"]

@@ -12,6 +12,7 @@ from feast.protos.feast.serving.ServingService_pb2 import FieldStatus, GetOnline
 from feast.type_map import python_values_to_proto_values
 from feast.value_type import ValueType
 
+from embedbank.embeddings.versions import to_matrix
 from embedbank.feast_registry import values
 from embedbank.joins.views import Found
 from embedbank.tables.definition import is_vector
@@ -59,8 +60,7 @@ class Column:
             return data.to_pylist()
         if not is_vector(data.type):
             return None
-        dim = data.type.list_size
-        vectors = data.values.to_numpy(zero_copy_only=False).reshape(-1, dim)[data.offset :][: len(data)].tolist()
+        vectors = to_matrix(data).tolist()
         for row in pc.indices_nonzero(data.is_null()).to_pylist() if data.null_count else ():
             vectors[row] = None
         return vectors

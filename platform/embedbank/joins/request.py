@@ -53,8 +53,11 @@ class Answer:
         missing = codes == MISSING if absent else None
         fallback = 0 if missing is None else absent - int(np.count_nonzero(missing))
         self.add(name, to_vector_column(vectors, missing), found=len(codes) - absent, fallback=fallback)
-        indices = nullable(codes.view(np.int8))
-        self.columns[f"{name}_status"] = pa.DictionaryArray.from_arrays(indices, _STATUS_NAMES, safe=False)
+        self.columns[f"{name}_status"] = status_column(codes)
+
+
+def status_column(codes: NDArray[np.uint8]) -> pa.Array:
+    return pa.DictionaryArray.from_arrays(nullable(codes.view(np.int8)), _STATUS_NAMES, safe=False)
 
 
 def check_leakage(release: Release, times: NDArray[np.int64]) -> None:

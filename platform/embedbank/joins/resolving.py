@@ -14,7 +14,7 @@ import pyarrow as pa
 from embedbank.catalog.records import split_ref
 from embedbank.embeddings.releases import Release, find_head, list_embeddings, open_release
 from embedbank.errors import InputError, NotFoundError, check_choice, suggest
-from embedbank.joins.calendar import holidays_of, local_clocks
+from embedbank.joins.calendar import holidays_of, local_hours
 from embedbank.joins.current import until_next_write
 from embedbank.joins.features import (
     Aggregate,
@@ -231,7 +231,7 @@ def _calendar(feature: Calendar) -> Calendar:
     parts: Any = names(feature.parts) or ("hour", "weekday", "month", "weekend", *["holiday"] * bool(feature.country))
     for part in parts:
         check_choice("A part of a Calendar", part, get_args(Part))
-    local_clocks(np.zeros(1, np.int64), feature.timezone)
+    local_hours(np.zeros(1, np.int64), feature.timezone)
     if feature.country:
         holidays_of(feature.country)
     elif "holiday" in parts:

@@ -10,12 +10,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from embedbank.joins import summaries, sweeps
-from embedbank.joins.calendar import local_clocks
+from embedbank.joins.calendar import local_hours
 from embedbank.joins.summaries import AGE, COUNT, DEVIATION, EVENT, MAX, MEAN, MIN, SPREAD, SUM, VALUE
 from embedbank.joins.timeline import ALL, NONE, Asked, Sweep, Timeline
 from embedbank.tables.buffers import frozen, nullable
 from embedbank.tables.sorting import Indices
-from embedbank.tables.times import DAY
 
 Floats = NDArray[np.float64]
 
@@ -134,7 +133,6 @@ class Series:
             values = nullable(as_floats(self._column) + 0.0) if floats else self._column  # So that -0.0 is 0.0.
             encoded = values.dictionary_encode()
             return frozen(encoded.indices.to_numpy()), len(encoded.dictionary)
-        clocks = local_clocks(self._events.times, timezone).view(pa.int64()).to_numpy()
-        days = np.floor_divide(clocks, DAY, out=np.empty(len(clocks), np.int32), casting="unsafe")
+        days = local_hours(self._events.times, timezone) // 24
         days -= days.min() if len(days) else 0
         return frozen(days), int(days.max(initial=0)) + 1

@@ -74,8 +74,8 @@ class ApproximateIndex:
         parameters = faiss.SearchParametersIVF(nprobe=effort.probes, **only)
 
         def search(queries: Matrix, k: int, own: Positions) -> Nearest:
-            _, candidates = self.codes.search(space.prepare(queries), effort.candidates, params=parameters)
-            return space.best(queries, candidates, k, own)
+            _, candidates = self.codes.search(prepared := space.prepare(queries), effort.candidates, params=parameters)
+            return space.best(queries, candidates, k, own, prepared)
 
         return search
 

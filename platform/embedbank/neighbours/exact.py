@@ -39,17 +39,6 @@ def unit(vectors: Matrix) -> Matrix:
 
 
 @inline
-def _distance(metric: int, query: Any, vector: Any) -> float:
-    """Lower is nearer. A cosine is still to be divided by the query's length."""
-    product = square = 0.0
-    for at in range(len(query)):
-        asked, held = np.float64(query[at]), np.float64(vector[at])
-        product += asked * held
-        square += (held - asked) ** 2 if metric == _L2 else held * held
-    return square if metric == _L2 else -product / np.sqrt(square + 1e-300) if metric == _COSINE else -product
-
-
-@inline
 def _sort(distances: Any, found: Any, count: int) -> None:
     """Shell's sort, in place: NumPy's would spend longer on its arrays than on a query's few candidates."""
     gap = count
@@ -64,26 +53,37 @@ def _sort(distances: Any, found: Any, count: int) -> None:
 
 
 @kernel_sized_by("candidates", few=500, fastmath={"reassoc", "contract"})
-def _rank(metric: int, vectors: Any, queries: Any, own: Any, candidates: Any, positions: Any, scores: Any) -> None:
-    """Keep each query's nearest candidates but its `own`. Those in the running are cut to k whenever room runs out."""
+def _rank(
+    metric: int, vectors: Any, scales: Any, own: Any, candidates: Any, raw: Any, positions: Any, scores: Any
+) -> None:
+    """Keep each query's nearest candidates but its `own`, by their `raw` products or squared distances.
+
+    Those in the running are cut to k whenever room runs out. The `scales` that take vectors to length 1 are filled in
+    on first use, so that a search reads only its candidates.
+    """
     k, count = positions.shape[1], candidates.shape[1]
     distances, found = np.empty(2 * k + 64, np.float64), np.empty(2 * k + 64, np.int64)
-    for row in range(len(queries)):
-        query, held, worst = queries[row], 0, np.inf
+    for row in range(len(candidates)):
+        held, worst = 0, np.inf
         for at in range(count):
             position = candidates[row, at]
             if position >= 0 and not (len(own) and position == own[row]):
-                distances[held], found[held] = _distance(metric, query, vectors[position]), position
-                held += distances[held] < worst
+                if metric == _COSINE and scales[position] == 0:
+                    square = 1e-300
+                    for dimension in range(vectors.shape[1]):
+                        square += np.float64(vectors[position, dimension]) ** 2
+                    scales[position] = 1 / np.sqrt(square)
+                factor = 1.0 if metric == _L2 else -1.0 if metric == _DOT else -scales[position]
+                distances[held], found[held] = factor * np.float64(raw[row, at]), position
+                held += distances[held] <= worst
             if held == len(found) or at == count - 1:
                 _sort(distances, found, held)
                 held, worst = min(held, k), distances[k - 1]
-        length = -_distance(_COSINE, query, query)
         for place in range(k):
             distance = distances[place] if place < held else 0.0
             score = np.sqrt(distance) if metric == _L2 else 0.0 - distance
             positions[row, place] = found[place] if place < held else -1
-            scores[row, place] = min(score / length, 1.0) if metric == _COSINE and length else score
+            scores[row, place] = min(score, 1.0) if metric == _COSINE else score
 
 
 class Space:
@@ -92,6 +92,7 @@ class Space:
     def __init__(self, vectors: Matrix, metric: Metric) -> None:
         self.vectors, self.metric = frozen(vectors), metric
         self.size, self.dim = vectors.shape
+        self._scales = np.zeros(self.size if metric == "cosine" else 0)
         # FAISS expands |a - b|^2 into products, which loses the difference when vectors lie far from the origin.
         self._centre = self.vectors[:: max(1, self.size // 1000)].mean(axis=0) if metric == "l2" else None
 
@@ -101,16 +102,20 @@ class Space:
             return unit(vectors)
         return vectors if self._centre is None else vectors - self._centre
 
-    def best(self, queries: Matrix, candidates: Positions, k: int, own: Positions = NOBODY) -> Nearest:
+    def best(
+        self, queries: Matrix, candidates: Positions, k: int, own: Positions = NOBODY, prepared: Matrix | None = None
+    ) -> Nearest:
         """The best `k` of each query's candidates, by their exact scores."""
-        positions, scores = np.empty((len(queries), k), np.int64), np.empty((len(queries), k), np.float32)
-        metric, queries, width = METRICS.index(self.metric), frozen(queries), candidates.shape[1]
+        import faiss
 
-        def rank(part: slice) -> None:
-            _rank(metric, self.vectors, queries[part], own[part], candidates[part], positions[part], scores[part])
-
-        in_parallel(rank, [slice(p.start // width, p.stop // width) for p in slices(candidates.size)])
-        return Nearest(positions, scores)
+        if self.metric == "cosine":
+            queries = unit(queries) if prepared is None else prepared
+        raw = np.empty(candidates.shape, np.float32)
+        score = faiss.fvec_L2sqr_by_idx if self.metric == "l2" else faiss.fvec_inner_products_by_idx
+        score(*map(faiss.swig_ptr, (raw, queries, self.vectors, candidates)), self.dim, *candidates.shape)
+        found = Nearest(np.empty((len(queries), k), np.int64), np.empty((len(queries), k), np.float32))
+        _rank(METRICS.index(self.metric), self.vectors, self._scales, own, candidates, raw, *found)
+        return found
 
 
 class ExactIndex:
@@ -125,6 +130,7 @@ class ExactIndex:
     def search(self, queries: Matrix, k: int, own: Positions = NOBODY) -> Nearest:
         """The `k` nearest of each query, other than its `own` position."""
         space, among, wanted = self._space, self._among, k + bool(len(own))
+        prepared = space.prepare(queries)
         if self._kept is None and len(queries) <= _FEW_QUERIES:
 
             def scan(part: slice) -> Positions:
@@ -132,9 +138,8 @@ class ExactIndex:
 
             candidates = in_parallel(scan, slices(len(among)))
         else:
-            prepared = space.prepare(queries)
             candidates = [self._search_block(prepared, wanted, start) for start in range(0, len(among), self._rows)]
-        return space.best(queries, np.hstack(candidates or [np.full((len(queries), 1), -1)]), k, own)
+        return space.best(queries, np.hstack(candidates or [np.full((len(queries), 1), -1)]), k, own, prepared)
 
     def _block(self, start: int) -> Matrix:
         vectors, part = self._space.vectors, slice(start, start + self._rows)

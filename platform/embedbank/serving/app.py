@@ -39,13 +39,13 @@ _ABOUT = (
 def create_app(store: Repository, settings: limits.Limits, warmed: Callable[[], None] = lambda: None) -> ASGIApp:
     """The API and the explorer over one store. `warmed` is called once its models are loaded."""
     resources = ExitStack()
-    meter = resources.enter_context(metering(store))
+    meter, live = resources.enter_context(metering(store)), Live(store)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         with resources:
             saving = asyncio.create_task(_keep_saving(meter))
-            warming = asyncio.create_task(asyncio.to_thread(predictions.warm_up, store))
+            warming = live.warming = asyncio.create_task(asyncio.to_thread(predictions.warm_up, store))
             warming.add_done_callback(lambda _: warmed())
             yield
             saving.cancel()
@@ -92,7 +92,7 @@ def create_app(store: Repository, settings: limits.Limits, warmed: Callable[[], 
         return FileResponse(_PAGES[name], headers=_PAGE_HEADERS)
 
     posts = [post for router in routers for post in posts_of(router)]
-    return Guard(app, posts, live=Live(store), meter=meter, limits=settings)
+    return Guard(app, posts, live=live, meter=meter, limits=settings)
 
 
 class _Api(FastAPI):

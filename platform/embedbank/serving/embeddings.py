@@ -3,14 +3,14 @@
 from itertools import islice
 from typing import Annotated, Any
 
-import numpy as np
 import pyarrow as pa
 from fastapi import Path, Response
 
 from embedbank.catalog.records import split_ref
-from embedbank.embeddings.lookup import MISSING, STATUSES
+from embedbank.embeddings.lookup import MISSING
 from embedbank.embeddings.versions import to_vector_column
 from embedbank.errors import InputError
+from embedbank.joins.request import status_column
 from embedbank.joins.snapshot import resolve_release
 from embedbank.neighbours.embedding import Embedding, Neighbours
 from embedbank.neighbours.features import EntityFeatures
@@ -26,7 +26,6 @@ router = closed_router()
 Ref = Annotated[
     str, Path(max_length=512, description="`user`, `user@3`, or a vector column `table:column`.", examples=["user"])
 ]
-_STATUS_NAMES = pa.array(STATUSES.tolist())
 
 
 @router.post("/v1/embeddings/{ref}/lookup", response_model=LookupReply, responses=ALSO_ARROW)
@@ -37,8 +36,7 @@ async def lookup(call: Caller, ref: Ref, body: LookupRequest) -> Response:
     found = embedding.lookup(body.keys)
     about = {"name": embedding.name, "version": embedding.version}
     if call.wants_arrow:
-        status = pa.DictionaryArray.from_arrays(found.codes.view(np.int8), _STATUS_NAMES)
-        columns = [to_vector_column(found.vectors, found.codes == MISSING), status]
+        columns = [to_vector_column(found.vectors, found.codes == MISSING), status_column(found.codes)]
         return arrow_reply(pa.Table.from_arrays(columns, ["vector", "status"]), about)
     vectors: Any = found.vectors
     if "missing" in (status := found.status.tolist()):

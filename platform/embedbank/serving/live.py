@@ -28,6 +28,7 @@ class Live:
     def __init__(self, store: Repository) -> None:
         self.store = store
         self.teams: dict[str, Team] = {}
+        self.warming: asyncio.Future[None] | None = None
         self._generation = -1
         self._read_at = -STALE_SECONDS
         self._reading: asyncio.Task[None] | None = None

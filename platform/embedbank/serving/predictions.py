@@ -1,5 +1,6 @@
 """The routes of models. A grant of a model lets a team predict, and shows nothing of what the model reads."""
 
+import asyncio
 from contextlib import suppress
 from typing import Annotated, Any
 
@@ -69,6 +70,9 @@ def warm_up(store: Repository) -> None:
 
 
 async def _opened(call: Call, ref: str) -> Model:
+    """Not before the warm-up ends: a library that another thread is still importing can be met half made."""
+    if (warming := call.live.warming) and not warming.done():
+        await asyncio.wait([warming])
     return await call.open(ref, lambda: _load(call.live.store, ref), variant="model")
 
 
