@@ -73,8 +73,9 @@ class EmbeddingTransformer(TransformerMixin, BaseEstimator):
             times = nanoseconds(rows[self.time], column=self.time)
         joined = plan.run(rows, times)
         values = {name: column for name, column in joined.features.items() if name in joined.coverage}
-        added = TrainingSet(rows.select([]), values, joined.coverage).to_pandas().set_axis(X.index)
-        return pd.concat([X[self.columns_], added], axis=1)
+        added = TrainingSet(rows.select([]), values, joined.coverage).to_pandas()
+        added.index = X.index
+        return pd.concat([X[self.columns_], added], axis=1, copy=False) if self.columns_ else added
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
         check_is_fitted(self)

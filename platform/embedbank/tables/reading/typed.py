@@ -21,7 +21,7 @@ def from_memory(data: Any, request: Request) -> pa.Table:
     """A pandas, Polars or Arrow table, a dict of columns or a list of rows, as an Arrow table."""
     if isinstance(data, pa.Table):
         return data
-    if (pandas := sys.modules.get("pandas")) and isinstance(data, pandas.DataFrame):
+    if _is_a(data, "pandas", "DataFrame"):
         levels = [name for name in data.index.names if name is not None and name not in data.columns]
         return _from_columns([*((name, data.index.get_level_values(name)) for name in levels), *data.items()], request)
     if isinstance(data, Mapping):
@@ -29,8 +29,10 @@ def from_memory(data: Any, request: Request) -> pa.Table:
     if isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data):
         names = {name: None for row in data for name in row} if data else [*request.ids, *request.times]
         return _from_columns([(name, [row.get(name) for row in data]) for name in names], request)
-    if (polars := sys.modules.get("polars")) and isinstance(data, polars.DataFrame | polars.LazyFrame):
-        return (data.collect() if isinstance(data, polars.LazyFrame) else data).to_arrow()
+    if _is_a(data, "polars", "LazyFrame"):
+        return data.collect().to_arrow()
+    if _is_a(data, "polars", "DataFrame"):
+        return data.to_arrow()
     if hasattr(data, "__arrow_c_stream__") and not hasattr(data, "dtype"):
         return pa.table(data)
     raise InputError(
@@ -41,10 +43,13 @@ def from_memory(data: Any, request: Request) -> pa.Table:
 
 def categoricals(data: Any) -> dict[str, Any]:
     """Copies of a pandas table's categorical columns, of which reading keeps only the values."""
-    if (pandas := sys.modules.get("pandas")) and isinstance(data, pandas.DataFrame):
-        kinds = data.dtypes.items()
-        return {str(name): data[name].array.copy() for name, kind in kinds if isinstance(kind, pandas.CategoricalDtype)}
-    return {}
+    kinds = data.dtypes.items() if _is_a(data, "pandas", "DataFrame") else ()
+    return {str(name): data[name].array.copy() for name, kind in kinds if _is_a(kind, "pandas", "CategoricalDtype")}
+
+
+def _is_a(value: Any, library: str, name: str) -> bool:
+    """Without importing the library, which another thread may be halfway through importing."""
+    return isinstance(value, getattr(sys.modules.get(library), name, ()))
 
 
 def _from_columns(columns: list[tuple[Any, Any]], request: Request) -> pa.Table:
