@@ -15,7 +15,10 @@ _BLOCK_BYTES = 1 << 21
 
 
 def _copy_rows(source: Matrix, positions: Positions, rows: Indices, out: Matrix) -> None:
-    """`out[rows] = source[positions]`, in blocks that stay in the processor's cache, and each vector as one item."""
+    """`out[rows] = source[positions]` for rising rows, in blocks that stay in the cache, each vector as one item."""
+    if len(rows) == len(out):
+        source.take(positions, axis=0, out=out, mode="wrap")
+        return
     size = source.shape[1] * source.itemsize
     target, step = out.view(f"V{size}")[:, 0], max(1, _BLOCK_BYTES // size)
     for start in range(0, len(rows), step):
