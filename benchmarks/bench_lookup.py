@@ -4,7 +4,8 @@ Reading simulated vectors by key; each call asks for other random keys. One peer
 timed as `get_online_features` alone, with its registry cached and without turning the reply into lists. The others are
 written by hand and check nothing: a dict over a NumPy matrix, bare FastAPI over that, and a script that filters a
 Parquet file. In Python each contender has a process of its own, and memory is what that adds to the part which no file
-backs; for servers and commands it is all of that part. Each server has one worker and no access log, and wrk keeps 4
+backs, with the keys to draw from; for servers and commands it is all of that part.
+Each server has one worker and no access log, and wrk keeps 4
 connections busy for 2 seconds, or 1 beside bare FastAPI; embedbank checks a key and a grant on every request.
 Publishing is timed from arrays to the first lookup, and Feast's `materialize` from its Parquet file. All must agree.
 """
@@ -118,8 +119,8 @@ def _clients(case: str, api: Api, key: str, calls: list[Any], peer: str, theirs:
     with eb.Client(api.url, key) as client:
         user = client.embedding("user")
         assert digest(user.lookup(calls[0]).vectors) == digest(theirs(calls[0]))
-        mine, _ = best_of(lambda: all(map(user.lookup, calls)))
-        other, _ = best_of(lambda: all(map(theirs, calls)), runs=1)
+        mine, _ = best_of(lambda: all(map(user.lookup, calls)), runs=2)
+        other, _ = best_of(lambda: all(map(theirs, calls)), runs=2)
     return Figure(f"Client, {case}", mine / len(calls), "s", f"httpx to {peer}", other / len(calls), target)
 
 
@@ -159,4 +160,4 @@ def _beside_feast_serve(vectors: VectorSet, api: Api, key: str) -> Iterator[Figu
             yield faster(f"HTTP, {case}", "feast serve", ours, feast, target=target)
             yield Figure(f"HTTP, {case}, p99", ours.p99, "s", "feast serve", feast.p99)
             yield faster(f"{ONLINE}, {case}", "feast serve", alike, feast, target=2)
-            yield _clients(case, api, key, calls[:200], "feast serve", theirs, 2)
+            yield _clients(case, api, key, calls[:100], "feast serve", theirs, 2)
