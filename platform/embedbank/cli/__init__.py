@@ -21,9 +21,12 @@ QUICK = (
     "lookup",
     "neighbours",
     "export",
+    "predict",
+    "explain",
     "verify",
 )
 """Commands that make only a few calls to compiled loops."""
+WITH_TREES = ("fit", "predict", "explain")
 
 app = typer.Typer(
     help="Train, version and share ID embeddings without leaking the future.",
@@ -52,6 +55,15 @@ def _start(
         context.with_resource(one_off())
 
 
+def _import_xgboost_alone() -> None:
+    """XGBoost loads scikit-learn if it can, for wrappers that no command uses. That is a third of a short run."""
+    sys.modules["sklearn"] = None  # type: ignore[assignment]
+    try:
+        import xgboost  # noqa: F401
+    finally:
+        del sys.modules["sklearn"]
+
+
 def main(arguments: list[str] | None = None) -> None:
     words = sys.argv[1:] if arguments is None else arguments
     if words[:1] == ["--store"]:  # It is an option of each command, but people also put it first.
@@ -59,6 +71,8 @@ def main(arguments: list[str] | None = None) -> None:
     if arguments is None:  # The process is ours. Looking for cycles among fresh imports is a fifth of a short run.
         gc.set_threshold(1_000_000 if words and words[0] in QUICK else 100_000)
         atexit.register(gc.freeze)
+        if words and words[0] in WITH_TREES and "--help" not in words:
+            _import_xgboost_alone()
     try:
         app(words, prog_name="embedbank")
     except EmbedbankError as error:

@@ -1,7 +1,9 @@
 """A trained supervised network as plain arrays. It predicts, gives vectors and is saved without PyTorch."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -85,7 +87,8 @@ class Network:
         """Log-odds or values, (n,); or (n, k) logits for a multiclass target."""
         encoded, positions = self.inputs.encode(rows), np.arange(rows.num_rows)
         pieces = np.array_split(positions, rows.num_rows // PREDICTION_ROWS + 1)
-        outputs = np.concatenate([self._outputs(encoded.take(piece)) for piece in pieces], dtype=np.float64)
+        firsts = (self._layer(0, self._values(encoded.take(piece))) for piece in pieces)
+        outputs = np.concatenate([self._outputs(first) for first in firsts], dtype=np.float64)
         first, chosen = sum(earlier.width for earlier in self.heads[:head]), self.heads[head]
         margins = outputs[:, first : first + chosen.width] * chosen.spread + chosen.centre
         if self.offset is not None and head == 0:
@@ -100,7 +103,50 @@ class Network:
             return np.exp(margins - np.logaddexp.reduce(margins, axis=1, keepdims=True))
         return np.exp(-np.logaddexp(0, -margins)) if task == "binary" else margins
 
-    def _outputs(self, encoded: Encoded) -> Floats:
+    def revealing(self, rows: pa.Table, start: pa.Table, orders: Sequence[Sequence[Sequence[int]]]) -> Floats:
+        """The (orders, steps + 1, n, outputs) margins of a lone head, as the one row `start` turns into each row.
+
+        A step lists the inputs that change: ID columns by position, then the numbers. The first layer is linear, so
+        a step only adds its own inputs' part to it.
+        """
+        origin, (head,), scaler = self._values(self.inputs.encode(start)), self.heads, self.inputs.scaler
+        changes = self._values(self.inputs.encode(rows)) - origin
+        numbers = len(self.tables) + np.array([*range(len(scaler.median)), *scaler.flagged], np.int64)
+        sources = np.append(np.repeat(np.arange(len(self.tables)), [t.dim for t in self.tables.values()]), numbers)
+        places = [np.flatnonzero(sources == source) for source in range(len(self.tables) + len(scaler.median))]
+        outputs = np.empty((len(orders), len(orders[0]) + 1, len(changes), head.width), np.float32)
+        for order, path in zip(orders, outputs, strict=True):
+            first = np.repeat(self._layer(0, origin), len(changes), axis=0)
+            path[0] = self._outputs(first)
+            for step, found in zip(order, path[1:], strict=True):
+                changed = np.concatenate([places[source] for source in step])
+                first += changes[:, changed].dot(self._layers[0][0][changed])
+                found[:] = self._outputs(first)
+        return outputs * head.spread + head.centre
+
+    @cached_property
+    def _layers(self) -> list[tuple[Floats, Floats]]:
+        """Each layer's (inputs, outputs) matrix and its bias, with the batch norm folded in."""
+        weights, layers = self.weights, []
+        for layer in range(len(self.hidden)):
+            gain = weights[f"gain{layer}"] / np.sqrt(weights[f"variance{layer}"] + NORM_EPSILON)
+            shift = weights[f"shift{layer}"] - weights[f"mean{layer}"] * gain
+            layers.append((np.ascontiguousarray(weights[f"linear{layer}"].T * gain), shift))
+        return [*layers, (weights["output"].T, weights["bias"])]
+
+    def _layer(self, layer: int, values: Floats) -> Floats:
+        matrix, bias = self._layers[layer]
+        values = values @ matrix
+        return np.add(values, bias, out=values)
+
+    def _outputs(self, values: Floats) -> Floats:
+        """From what the first layer gives."""
+        for layer in range(1, len(self._layers)):
+            values = self._layer(layer, np.maximum(values, 0))
+        return values
+
+    def _values(self, encoded: Encoded) -> Floats:
+        """What the first layer takes: each ID column's vector, then the numbers."""
         columns = np.repeat(np.resize(np.arange(len(self.tables)), encoded.sizes.size), encoded.sizes.ravel())
         blocks = []
         for index, (table, start) in enumerate(zip(self.tables.values(), self.inputs.starts, strict=True)):
@@ -108,14 +154,7 @@ class Network:
             if len(vectors) > len(sizes):
                 vectors = np.add.reduceat(vectors, np.cumsum(sizes) - sizes) / sizes[:, None]
             blocks.append(vectors)
-        values, weights = np.concatenate([*blocks, encoded.numbers], axis=1, dtype=np.float32), self.weights
-        for layer in range(len(self.hidden)):
-            gain = weights[f"gain{layer}"] / np.sqrt(weights[f"variance{layer}"] + NORM_EPSILON)
-            values = values @ weights[f"linear{layer}"].T
-            values *= gain
-            values += weights[f"shift{layer}"] - weights[f"mean{layer}"] * gain
-            np.maximum(values, 0, out=values)
-        return values @ weights["output"].T + weights["bias"]
+        return np.concatenate([*blocks, encoded.numbers], axis=1, dtype=np.float32)
 
     def vectors(self, column: str) -> Floats:
         """One ID column's vectors as they are published, the unknown's first."""

@@ -1,17 +1,19 @@
 """XGBoost and LightGBM behind one interface."""
 
-import json
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import orjson
 
 from embedbank.errors import InputError, require
 from embedbank.models.design import CODES, EMBEDDINGS, LEARNED, Design
 from embedbank.models.learners.protocol import BASE, Problem, by_label
+from embedbank.models.learners.tree_shap import Forest
 from embedbank.models.margins import Matrix
 from embedbank.models.packing import pack, unpack
 
@@ -131,19 +133,23 @@ class XGBoostTrees(Trees):
         return self.booster.predict(self._data(design), pred_leaf=True).astype(np.int32).reshape(len(design), -1)
 
     def with_leaf_values(self, values: Sequence[Matrix]) -> Self:
-        model = json.loads(self.booster.save_raw("json"))
+        model = orjson.loads(self.booster.save_raw("json"))
         for tree, wanted in zip(model["learner"]["gradient_booster"]["model"]["trees"], values, strict=True):
             for node, child in enumerate(tree["left_children"]):
                 if child < 0:  # XGBoost keeps a leaf's value where a split keeps its threshold
                     tree["split_conditions"][node] = float(wanted[node])
-        return type(self)(self.names, self.outputs, self._load(json.dumps(model).encode()))
+        return type(self)(self.names, self.outputs, self._load(orjson.dumps(model)))
 
     def gains(self) -> Matrix:
         found = self.booster.get_score(importance_type="total_gain")
         return np.array([found.get(f"f{place}", 0.0) for place in range(len(self.names))])
 
+    @cached_property
+    def _forest(self) -> Forest:
+        return Forest.of(orjson.loads(self.booster.save_raw("json"))["learner"]["gradient_booster"]["model"])
+
     def _shap(self, design: Design) -> Matrix:
-        return self.booster.predict(self._data(design), pred_contribs=True)
+        return self._forest.shap(design.matrix(self.names))
 
     def _dump(self) -> bytes:
         return bytes(self.booster.save_raw("ubj"))

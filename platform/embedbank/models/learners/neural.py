@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from threadpoolctl import threadpool_limits
 
 from embedbank.embeddings.versions import to_vector_column
+from embedbank.kernels import in_parallel
 from embedbank.learning.labels import Labels, Target
 from embedbank.models.design import Design
-from embedbank.models.learners.protocol import BASE, MANY_ROWS, Problem, Step, Tuning, add_parts
+from embedbank.models.learners.protocol import BASE, MANY_ROWS, Problem, Step, Tuning
 from embedbank.models.margins import Matrix
 from embedbank.models.packing import pack, unpack
 from embedbank.trainers.network import Network
@@ -24,8 +26,8 @@ SHAPES: tuple[dict[str, Any], ...] = (
     {"hidden": (256,), "id_dropout": 0.2, "noise": 0.8},
 )
 ORDERS = 4
-EXPLAINED_ROWS = 100_000
-"""How many half-revealed rows go through the network at once."""
+EXPLAINED_ROWS = 512
+"""How many rows are revealed together. Their first layer should stay in the processor's cache."""
 
 
 def _rows(values: Matrix, ids: dict[str, pa.Array], offsets: Matrix) -> pa.Table:
@@ -41,35 +43,36 @@ class Neural:
     networks: list[Network]
     typical: Matrix
 
-    def _margins(self, values: Matrix, ids: dict[str, pa.Array]) -> Matrix:
-        offsets = np.zeros((len(values), self.networks[0].heads[0].width))
-        rows = _rows(values, ids, offsets)
-        return np.mean([network.margins(rows) for network in self.networks], axis=0).reshape(offsets.shape)
+    def _rows(self, values: Matrix, ids: dict[str, pa.Array]) -> pa.Table:
+        return _rows(values, ids, np.zeros((len(values), self.networks[0].heads[0].width)))
 
     def margins(self, design: Design) -> Matrix:
-        return self._margins(design.matrix(self.names), design.ids)
+        rows = self._rows(design.matrix(self.names), design.ids)
+        return np.mean([network.margins(rows) for network in self.networks], axis=0).reshape(len(design), -1)
 
     def contributions(self, design: Design) -> dict[str, Matrix]:
         """Shapley values, estimated by revealing the features in a few random orders and their reverses."""
-        design = design.select(self.names)
-        labels = list(dict.fromkeys([*(column.label for column in design.columns), *design.ids]))
-        random, total = np.random.default_rng(0), np.zeros((len(design), len(labels), self.networks[0].heads[0].width))
-        orders = [random.permutation(len(labels)) for _ in range(ORDERS // 2)]
-        for rows in np.array_split(np.arange(len(design)), len(design) * len(labels) // EXPLAINED_ROWS + 1):
-            for turns in [*orders, *(len(labels) - 1 - order for order in orders)]:
-                path = self._revealed(design.take(rows), dict(zip(labels, turns, strict=True)))
-                total[rows] += np.diff(path, axis=1)[:, turns] / ORDERS
-        parts = {label: total[:, place] for place, label in enumerate(labels)}
-        return add_parts(parts, {BASE: np.broadcast_to(path[0, 0], total[:, 0].shape)})
+        design, ids = design.select(self.names), list(self.networks[0].tables)
+        labels = [column.label for column in design.columns]
+        inputs: dict[str, list[int]] = {label: [] for label in [*labels, *ids]}
+        for place, label in enumerate([*ids, *labels]):
+            inputs[label].append(place)
+        random, steps = np.random.default_rng(0), list(inputs.values())
+        orders = [random.permutation(len(steps)).argsort() for _ in range(ORDERS // 2)]
+        orders += [order[::-1] for order in orders]
+        revealed = [[steps[label] for label in order] for order in orders]
+        rows = self._rows(design.values, design.ids)
+        start = self._rows(self.typical[None], {name: pa.nulls(1, keys.type) for name, keys in design.ids.items()})
 
-    def _revealed(self, design: Design, turns: dict[str, int]) -> Matrix:
-        """The (n, labels + 1, outputs) margins as each label in its turn goes from typical to the row's own."""
-        steps = np.arange(len(turns) + 1)
-        shown = steps[:, None] > [turns[column.label] for column in design.columns]
-        values = np.where(shown, design.values[:, None, :], self.typical).reshape(-1, len(self.names))
-        rows, step = np.repeat(np.arange(len(design)), len(steps)), np.tile(steps, len(design))
-        ids = {name: keys.take(pa.array(rows, mask=step <= turns[name])) for name, keys in design.ids.items()}
-        return self._margins(values, ids).reshape(len(design), len(steps), -1)
+        def explain(first: int) -> Matrix:
+            piece = rows.slice(first, EXPLAINED_ROWS)
+            paths = np.mean([network.revealing(piece, start, revealed) for network in self.networks], 0, np.float64)
+            gains = [np.diff(path, axis=0)[np.argsort(order)] for order, path in zip(orders, paths, strict=True)]
+            return np.concatenate([np.mean(gains, axis=0), paths[0, :1]])
+
+        with threadpool_limits(1, "blas"):
+            parts = np.concatenate(in_parallel(explain, range(0, len(rows), EXPLAINED_ROWS)), axis=1)
+        return dict(zip([*inputs, BASE], parts, strict=True))
 
     def to_bytes(self) -> bytes:
         saved = {f"network{place}": network.to_bytes() for place, network in enumerate(self.networks)}

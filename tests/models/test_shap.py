@@ -1,0 +1,68 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from embedbank.models.design import CODES, Column, Design
+from embedbank.models.learners.boosters import XGBoostTrees
+from embedbank.models.learners.neural import grow_network
+from embedbank.models.learners.protocol import BASE, Problem, Tuning
+
+
+def problem_of(kind, rows, width, seed, ids=None):
+    """Columns with ties and gaps, of which the first holds categories."""
+    random = np.random.default_rng(seed)
+    values = random.normal(size=(rows, width)).round(1).astype(np.float32)
+    values[:, 0] = random.integers(40, size=rows)
+    signal = np.sin(values[:, 0] * 7) + values[:, -1] * values[:, width // 2] + random.normal(size=rows)
+    values[random.random(values.shape) < 0.1] = np.nan
+    truth = {"regression": signal[:, None], "binary": signal[:, None] > 0}.get(kind)
+    truth = np.eye(3)[np.digitize(signal, [-1, 1])] if truth is None else truth.astype(float)
+    columns = [Column(f"c{place}", f"c{place}", "plain" if place else CODES) for place in range(width)]
+    return Problem(kind, Design(values, columns, ids or {}), truth, np.zeros_like(truth), random.uniform(0.5, 2, rows))
+
+
+@pytest.mark.parametrize("kind", ["binary", "multiclass", "regression"])
+@pytest.mark.parametrize(
+    ("width", "options"),
+    [
+        (1, {"max_depth": 3}),
+        (3, {"max_depth": 9}),
+        (12, {"max_depth": 1}),
+        (12, {"max_depth": 7, "subsample": 0.5}),
+        (30, {"max_depth": 30, "min_child_weight": 0}),
+        (4, {"min_child_weight": 1e9}),
+    ],
+)
+def test_trees_get_the_values_that_xgboost_gives(kind, width, options):
+    trees = next(XGBoostTrees.grow(problem_of(kind, 3000, width, 0), {"max_bin": 64, **options}, [6], 0))
+    asked = problem_of(kind, 600, width, 1).design
+    asked.values[:3, 0] = [40, 1000, -1]
+    expected = trees.booster.predict(trees._data(asked), pred_contribs=True).reshape(600, trees.outputs, width + 1)
+
+    for rows in (600, 1):
+        found = trees.contributions(asked.take(np.arange(rows)))
+        found = np.stack([found[label] for label in [*asked.names, BASE]], axis=-1)
+        assert found == pytest.approx(expected[:rows], abs=1e-4, rel=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["multiclass", "regression"])
+def test_a_network_of_two_features_gets_their_shapley_values(kind):
+    """An order and its reverse are then all the orders. One feature is an ID together with a column."""
+    problem = problem_of(kind, 700, 3, 0, {"user": pa.array(np.arange(700) % 9)})
+    labels = ["user", "other", "other"]
+    columns = [Column(f"c{place}", label, "plain") for place, label in enumerate(labels)]
+    design = Design(problem.design.values, columns, problem.design.ids)
+    problem = Problem(kind, design, problem.truth, problem.offsets, problem.weights)
+    network = next(grow_network(problem, Tuning())).predictor
+
+    def margins(shown):
+        values = np.where(np.isin(labels, shown), design.values, network.typical)
+        ids = design.ids if "user" in shown else {"user": pa.nulls(700, pa.int64())}
+        return network.margins(Design(values, columns, ids))
+
+    found = network.contributions(design)
+    assert found[BASE] == pytest.approx(margins(()), abs=1e-5)
+    for label, other in (("user", "other"), ("other", "user")):
+        expected = (margins([label]) - margins([]) + margins([label, other]) - margins([other])) / 2
+        assert np.abs(expected).max() > 0.01
+        assert found[label] == pytest.approx(expected, abs=1e-5)
