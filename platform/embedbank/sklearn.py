@@ -2,15 +2,19 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
+import orjson
 import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from embedbank.embeddings.versions import STATIC
 from embedbank.errors import InputError
+from embedbank.joins.current import until_next_write
 from embedbank.joins.plan import Plan
 from embedbank.joins.results import TrainingSet
 from embedbank.learning.label_sets import check_unseen
@@ -18,7 +22,11 @@ from embedbank.learning.labels import read_labels
 from embedbank.store import Store
 from embedbank.tables.adding import names
 from embedbank.tables.reading import read
-from embedbank.tables.times import instant, nanoseconds, now
+from embedbank.tables.times import instant_or_now, nanoseconds
+
+_TARGET = "(target)"
+_stores = WeakKeyDictionary[object, Store]()
+"""The stores that transformers opened from a path. They are held here, so that no clone or pickle carries one."""
 
 
 class EmbeddingTransformer(TransformerMixin, BaseEstimator):
@@ -47,6 +55,7 @@ class EmbeddingTransformer(TransformerMixin, BaseEstimator):
         self.passthrough = passthrough
 
     def fit(self, X: pd.DataFrame, y: Any = None) -> Self:
+        _stores.pop(self, None)
         plan = Plan.resolve(self._store(), self.features, self.keys)
         if self.time is not None and self.at is not None:
             raise InputError("Give time, the rows' time column, or at, one time for all rows, but not both.")
@@ -64,11 +73,11 @@ class EmbeddingTransformer(TransformerMixin, BaseEstimator):
 
     def transform(self, X: pd.DataFrame) -> pd.DataFrame:
         check_is_fitted(self)
-        plan = Plan.from_json(self._store(), self.plan_)
+        plan = self._plan()
         wanted = [name for name in _frame(X) if name in (*plan.inputs, self.time)]
         rows = read(X[wanted], ids=plan.keys, times=names(self.time))
         if self.time is None:
-            times = np.full(len(X), now() if self.at in (None, "now") else instant(self.at))
+            times = np.full(len(X), instant_or_now(self.at))
         else:
             times = nanoseconds(rows[self.time], column=self.time)
         joined = plan.run(rows, times)
@@ -82,7 +91,19 @@ class EmbeddingTransformer(TransformerMixin, BaseEstimator):
         return self.feature_names_out_
 
     def _store(self) -> Store:
-        return self.store if isinstance(self.store, Store) else Store(self.store)
+        if isinstance(self.store, Store):
+            return self.store
+        if (store := _stores.get(self)) is None or store.root != Path(self.store).expanduser().resolve():
+            store = _stores[self] = Store(self.store)
+        return store
+
+    def _plan(self) -> Plan:
+        """The pinned releases, and the tables as they are now."""
+        kept, key = until_next_write(store := self._store()), (__name__, orjson.dumps(self.plan_))
+        plan = kept.get(key) or Plan.from_json(store, self.plan_)
+        if plan.in_catalog:
+            kept[key] = plan
+        return plan
 
 
 def _frame(X: Any) -> pd.DataFrame:
@@ -99,6 +120,6 @@ def _check_labels(plan: Plan, X: pd.DataFrame, y: Any) -> None:
         versions = getattr(getattr(feature, "embedding", None), "versions", ())
         learned = [version for version in versions if version.as_of_ns == STATIC and version.info.get("label_set")]
         if learned and not feature.allow_leakage and np.ndim(y) == 1 and len(np.unique(y)) > 1:
-            labels = read_labels(X.assign(y=np.asarray(y)), target="y")
+            labels = read_labels(X.assign(**{_TARGET: np.asarray(y)}), target=_TARGET)
             for version in learned:
                 check_unseen(version, labels, feature.key if isinstance(getattr(feature, "key", None), str) else None)

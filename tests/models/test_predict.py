@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -114,3 +116,14 @@ def test_the_transformer_adds_pinned_embeddings_to_a_pipeline(store):
     pd.testing.assert_frame_equal(transformer.transform(rows), before)
     with pytest.raises(eb.InputError, match="change with time"):
         EmbeddingTransformer(store.root, "user").fit(rows)
+
+
+def test_a_transformer_on_a_path_sees_new_rows_and_survives_pickling(store):
+    store.add_features("plans", {"user_id": [1], "day": ["2024-01-01"], "price": [5.0]}, key="user_id", time="day")
+    rows = pd.DataFrame({"user_id": [1]})
+    transformer = EmbeddingTransformer(store.root, "plans:price", at="now").fit(rows)
+    assert transformer.transform(rows)["price"].tolist() == [5.0]
+    store.add_features("plans", {"user_id": [1], "day": ["2024-02-01"], "price": [7.0]}, mode="append")
+    assert transformer.transform(rows)["price"].tolist() == [7.0]
+    assert pickle.loads(pickle.dumps(transformer)).transform(rows)["price"].tolist() == [7.0]
+    assert store.training_set(rows, at="now", features=["plans:price"]).to_numpy().tolist() == [[7.0]]

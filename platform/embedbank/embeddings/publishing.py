@@ -16,7 +16,7 @@ from embedbank.errors import ConflictError, InputError, PromotionRefused, check_
 from embedbank.kernels import ahead
 from embedbank.storage.repository import Repository
 from embedbank.tables.keys import as_keys, conform
-from embedbank.tables.times import instant, now
+from embedbank.tables.times import instant_or_now, now
 
 Space = Literal["same", "new"]
 
@@ -49,7 +49,7 @@ def publish(
         raise InputError(f"The first version of {name!r} needs key=, the ID column that its keys belong to.")
     if not isinstance(key, str):
         raise InputError(f"An embedding's key is the name of one column; got {key!r}. Join composite IDs into one.")
-    as_of = now() if as_of is None else instant(as_of)
+    as_of = instant_or_now(as_of)
     if current is not None and space != "new":
         keys = _like(as_keys(keys, key), current)
     version = draft(keys, vectors, as_of=as_of, fallback=fallback, info={"method": "published"}, copy=False)

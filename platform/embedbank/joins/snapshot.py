@@ -18,7 +18,7 @@ from embedbank.storage.repository import Repository
 from embedbank.tables.adding import names
 from embedbank.tables.keys import TEXT, as_keys, whole
 from embedbank.tables.revisions import STATIC, Table
-from embedbank.tables.times import instant, now
+from embedbank.tables.times import instant_or_now
 
 
 def snapshot(
@@ -33,7 +33,7 @@ def snapshot(
 
     The entities are those of the features that are matched on `key`, which defaults to the first feature's.
     """
-    plan, time = Plan.resolve(store, features, full_names=full_names), now() if at is None else instant(at)
+    plan, time = Plan.resolve(store, features, full_names=full_names), instant_or_now(at)
     keyed = [feature for feature in plan.features if getattr(feature, "key", None)]
     columns = names(key) or (names(keyed[0].key) if keyed else ())
     parts = [_entities(feature, time) for feature in keyed if names(feature.key) == columns]
@@ -78,7 +78,7 @@ def resolve_release(store: Repository, ref: str, at: Any = None) -> Release:
     source = Resolver(store).vector_source(ref)
     if isinstance(source, Release):
         return source
-    time = now() if at is None else at if isinstance(at, int) else instant(at)
+    time = at if isinstance(at, int) else instant_or_now(at)
     return Release(ref, names(source.by)[0], [_column_version(store, source, time)])
 
 

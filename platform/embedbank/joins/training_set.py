@@ -22,7 +22,7 @@ from embedbank.tables.adding import names
 from embedbank.tables.arrays import is_text
 from embedbank.tables.reading import ReadOptions, read, read_batches
 from embedbank.tables.reading.typed import categoricals
-from embedbank.tables.times import instant, now
+from embedbank.tables.times import instant_or_now, now
 
 EAGER_ROWS = 4_000_000
 """More labels than this are joined when the result is used, so that `to_parquet` can stream them."""
@@ -57,7 +57,7 @@ def training_set(
     plan = Plan.resolve(store, features, keys, full_names)
     if allow_leakage:
         plan = Plan([replace(f, allow_leakage=True) if hasattr(f, "allow_leakage") else f for f in plan.features])
-    asked: dict[str, Any] = {"time": time, "at": None if time else now() if at is None else instant(at, timezone)}
+    asked: dict[str, Any] = {"time": time, "at": None if time else instant_or_now(at, timezone)}
     batches = partial(read_batches, labels, ids=plan.keys, times=names(time), timezone=timezone, **reading)
     head, rest = _first_rows(batches(), EAGER_ROWS)
     if time is None and at is None and plan.timed:

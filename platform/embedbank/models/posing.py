@@ -20,6 +20,9 @@ class Answered:
     scored: Matrix
     latest: Matrix
 
+    def __add__(self, other: "Answered") -> "Answered":
+        return Answered(self.scored + other.scored, self.latest + other.latest)
+
 
 @dataclass(frozen=True, eq=False)
 class Exercise:

@@ -27,7 +27,7 @@ from embedbank.neighbours.vector_files import write_vectors
 from embedbank.storage.repository import Repository
 from embedbank.tables.buffers import nullable, to_numbers
 from embedbank.tables.keys import INTEGER, as_keys
-from embedbank.tables.times import format_instant, instant, now
+from embedbank.tables.times import format_instant, instant_or_now, now
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,8 +57,8 @@ def open_embedding(store: Repository, ref: str, at: Any = None) -> "Embedding":
     With `at`, it is the version that a row at that time may see, and features are as of that time.
     The handle keeps its version: open it again to see a promotion.
     """
-    time = None if at is None else instant(at)
-    return Embedding(store, resolve_release(store, ref, at), time)
+    time = None if at is None else instant_or_now(at)
+    return Embedding(store, resolve_release(store, ref, time), time)
 
 
 class Embedding:

@@ -20,7 +20,7 @@ from embedbank.serving.guard import Call
 from embedbank.serving.replies import arrow_reply, json_reply
 from embedbank.serving.routing import ALSO_ARROW, Caller, closed_router
 from embedbank.serving.schemas import LookupReply, LookupRequest, NeighboursReply, NeighboursRequest
-from embedbank.tables.times import instant
+from embedbank.tables.times import instant_or_now
 
 router = closed_router()
 Ref = Annotated[
@@ -70,7 +70,7 @@ async def opened(call: Call, ref: str, at: str | None, keys: int = 0) -> Embeddi
     live, store = call.live, call.live.store
     source, column, _ = ref.partition(":")
     call.read("table" if column else "embedding", split_ref(source)[0], keys)
-    time = None if at is None else instant(at)
+    time = None if at is None else instant_or_now(at)
     when = time if column else None
     release = await call.open(ref, lambda: resolve_release(store, ref, when), variant=when, brief=bool(column))
     embedding = Embedding(store, release, time)
@@ -80,7 +80,7 @@ async def opened(call: Call, ref: str, at: str | None, keys: int = 0) -> Embeddi
 
 
 def features_of(call: Call, embedding: Embedding, at: str | None) -> EntityFeatures:
-    time = None if at is None else instant(at)
+    time = None if at is None else instant_or_now(at)
     return EntityFeatures(call.live.store, embedding.key, time, lambda table: call.team.may_read("table", table))
 
 

@@ -13,9 +13,10 @@ from embedbank.tables.arrays import is_text
 
 
 def parquet_options(table: pa.Table) -> dict[str, Any]:
-    """Dictionaries only for text: on numbers they take longer than they are worth."""
+    """Dictionaries only for text, and statistics not for floats: there they take longer than they are worth."""
     text = [field.name for field in table.schema if is_text(field.type) or pa.types.is_dictionary(field.type)]
-    return {"use_dictionary": text, "compression": "snappy"}
+    ranged = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
+    return {"use_dictionary": text, "write_statistics": ranged, "compression": "snappy", "max_rows_per_page": 1 << 20}
 
 
 def put_table(files: Files, table: pa.Table, caches: Mapping[str, Parts]) -> str:

@@ -61,6 +61,11 @@ def instant(value: Any, timezone: str | None = None) -> int:
     return parse_one(value, timezone)
 
 
+def instant_or_now(value: Any, timezone: str | None = None) -> int:
+    """The time at which something is asked or published. None and "now" are the present."""
+    return now() if value is None or (isinstance(value, str) and value == "now") else instant(value, timezone)
+
+
 def duration(value: Any) -> int:
     """A length of time, given as text such as "30d", "500ms" or "1h30m", as a timedelta, or as 0.
 

@@ -23,12 +23,13 @@ EMBEDDING_DRAWS = 3
 
 @dataclass(frozen=True, eq=False)
 class Trees(ABC):
-    """Tree `i` adds to output `i % outputs`."""
+    """Tree `i` adds to output `i % outputs`. `margins` leaves out the rounds before `first_round`."""
 
     library: ClassVar[str]
     names: list[str]
     outputs: int
     booster: Any
+    first_round: int = 0
 
     @classmethod
     @abstractmethod
@@ -125,7 +126,11 @@ class XGBoostTrees(Trees):
     def margins(self, design: Design) -> Matrix:
         values, offsets = design.matrix(self.names), self._no_offsets(design)
         found = self.booster.inplace_predict(
-            values, predict_type="margin", base_margin=offsets, validate_features=False
+            values,
+            iteration_range=(self.first_round, 0),
+            predict_type="margin",
+            base_margin=offsets,
+            validate_features=False,
         )
         return np.asarray(found, np.float64).reshape(offsets.shape)
 
@@ -183,7 +188,8 @@ class LightGBMTrees(Trees):
             yield cls(problem.design.names, problem.outputs, cls._load(booster.model_to_string().encode()))
 
     def margins(self, design: Design) -> Matrix:
-        return self.booster.predict(design.matrix(self.names), raw_score=True).reshape(len(design), self.outputs)
+        found = self.booster.predict(design.matrix(self.names), start_iteration=self.first_round, raw_score=True)
+        return found.reshape(len(design), self.outputs)
 
     def leaves(self, design: Design) -> Matrix:
         return self.booster.predict(design.matrix(self.names), pred_leaf=True).reshape(len(design), -1)

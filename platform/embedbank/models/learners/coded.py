@@ -77,4 +77,5 @@ def grow_coded_trees(problem: Problem, tuning: Tuning) -> Iterator[Step]:
         added = _codes(design, vocabularies := common_values(design))
         tuning = replace(tuning, params={"max_cat_threshold": 16, "colsample_bytree": 0.5} | tuning.params)
     for step in grow_trees(replace(problem, design=Design.beside([design, added])), tuning):
-        yield Step(step.setting, CodedTrees(design.names, step.predictor, vocabularies, means))
+        whole = CodedTrees(design.names, step.predictor, vocabularies, means)
+        yield Step(step.setting, whole, step.added and replace(whole, trees=step.added))

@@ -66,7 +66,8 @@ class Neural:
 
         def explain(first: int) -> Matrix:
             piece = rows.slice(first, EXPLAINED_ROWS)
-            paths = np.mean([network.revealing(piece, start, revealed) for network in self.networks], 0, np.float64)
+            paths = np.stack([network.revealing(piece, start, revealed) for network in self.networks])
+            paths = paths.mean(axis=0, dtype=np.float64)
             gains = [np.diff(path, axis=0)[np.argsort(order)] for order, path in zip(orders, paths, strict=True)]
             return np.concatenate([np.mean(gains, axis=0), paths[0, :1]])
 

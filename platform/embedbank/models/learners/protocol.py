@@ -90,10 +90,14 @@ class Predictor(Protocol):
 
 @dataclass(frozen=True)
 class Step:
-    """A model at one `setting` of its complexity, such as a number of rounds."""
+    """A model at one `setting` of its complexity, such as a number of rounds.
+
+    If it only extends the step before, `added` gives the margins to add to that one's, which is less work.
+    """
 
     setting: float
     predictor: Predictor
+    added: Predictor | None = None
 
 
 def plain_ids(design: Design) -> dict[str, pa.Array]:

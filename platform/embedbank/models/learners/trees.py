@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -50,8 +51,9 @@ def grow_trees(problem: Problem, tuning: Tuning) -> Iterator[Step]:
     """The trees after ever more rounds, or after just those that the user asked for."""
     params = tree_params(problem, tuning)
     rounds = [params.pop("rounds")] if "rounds" in params else ROUNDS[: FAST_STEPS if tuning.fast else None]
-    for count, trees in zip(rounds, BOOSTERS[tuning.booster].grow(problem, params, rounds, tuning.seed), strict=True):
-        yield Step(count, trees)
+    grown = BOOSTERS[tuning.booster].grow(problem, params, rounds, tuning.seed)
+    for (before, count), trees in zip(pairwise([0, *rounds]), grown, strict=True):
+        yield Step(count, trees, replace(trees, first_round=before) if before else None)
 
 
 def fixed_trees(problem: Problem, tuning: Tuning, params: dict[str, Any]) -> Trees:

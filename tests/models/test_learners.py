@@ -1,3 +1,5 @@
+from itertools import islice, pairwise
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -6,6 +8,7 @@ from embedbank.models.design import CODES, Column, Design
 from embedbank.models.learners.boosters import XGBoostTrees
 from embedbank.models.learners.neural import grow_network
 from embedbank.models.learners.protocol import BASE, Problem, Tuning
+from embedbank.models.learners.trees import grow_trees
 
 
 def problem_of(kind, rows, width, seed, ids=None):
@@ -66,3 +69,11 @@ def test_a_network_of_two_features_gets_their_shapley_values(kind):
         expected = (margins([label]) - margins([]) + margins([label, other]) - margins([other])) / 2
         assert np.abs(expected).max() > 0.01
         assert found[label] == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("booster", ["xgboost", "lightgbm"])
+def test_each_step_of_boosting_is_the_one_before_plus_what_it_added(booster):
+    problem = problem_of("multiclass", 500, 4, 0)
+    for before, step in pairwise(islice(grow_trees(problem, Tuning(booster)), 3)):
+        summed = before.predictor.margins(problem.design) + step.added.margins(problem.design)
+        assert summed == pytest.approx(step.predictor.margins(problem.design), abs=1e-5)
