@@ -67,6 +67,24 @@ def test_a_slow_cause_is_kept_when_validation_shows_that_it_carries_over(store):
     assert store.fit("m", rows, **TIMED, preset="fast").report.score < 1.3
 
 
+@pytest.mark.parametrize("mean_wait", [0.1, 15])
+def test_the_level_follows_a_seasonal_column_when_the_season_turns(store, mean_wait):
+    """The labels end in winter, and the rows to score are of summer. With long waits the labels are censored too."""
+    random = np.random.default_rng(0)
+    days = np.sort(random.uniform(0, 400, 4000))
+    rows = pd.DataFrame({"time": pd.Timestamp("2024-06-01") + pd.to_timedelta(days, "D")})
+    rows["shop"] = random.choice(["large", "small"], 4000, p=[0.9, 0.1])
+    rows["warmth"] = np.cos(days / 365 * 2 * np.pi) + 0.5 * random.normal(size=4000)
+    rows["y"] = 10 * rows["warmth"] + random.normal(size=4000)
+    rows["known"] = rows["time"] + pd.to_timedelta(random.exponential(mean_wait, 4000), "D")
+    past, summer = rows[rows["known"] < "2025-03-01"], rows[days > 330]
+    model = store.fit("m", past, target="y", time="time", known_at="known", ids="shop", preset="fast")
+    assert np.sqrt(np.mean((model.predict(summer) - summer["y"]) ** 2)) < 1.3
+    explained = model.explain(summer)
+    assert explained.columns[0] == "warmth"
+    assert explained.drop(columns="margin").sum(axis=1).to_numpy() == pytest.approx(model.predict(summer), abs=1e-3)
+
+
 def test_a_long_horizon_falls_back_to_grouped_validation_and_says_so(store):
     model = store.fit(
         "m", worlds.tickets(store), target="y", time="time", horizon="60d", ids="user_id", tables="plans", **QUICK

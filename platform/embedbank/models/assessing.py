@@ -121,7 +121,7 @@ class Assessor:
             label, with_encoding = variant
             names = plain + encoded * with_encoding + [column.name for column in columns if column.label == label]
             if not names:
-                return exercise.levelled(exercise.no_answer())
+                return exercise.levelled(exercise.no_answer)
             trees = probe(problem.using(names), replace(tuning, threads=threads), colsample_bytree=1, subsample=1)
             return exercise.levelled(exercise.answer(trees))
 

@@ -127,6 +127,8 @@ class Contest:
         members = _each(fit, {name: self.tunings[name] for name in choice.weights}, exercise, "Refitting on all labels")
         answered = combine({name: exercise.answer(member) for name, member in members.items()}, choice.weights)
         weights = {name: weight * exercise.scale for name, weight in choice.weights.items()}
+        if exercise.seasons:
+            members["seasons"], weights["seasons"] = exercise.seasons, sum(weights.values())
         if exercise.tracker:
             members["level"], weights["level"] = exercise.tracker, 1.0
         return choice, Ensemble(members, weights, exercise.level(answered))

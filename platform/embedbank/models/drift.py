@@ -1,9 +1,10 @@
 """Keeping the passage of time out of what a model learns.
 
 The overall level of an outcome moves, and near the end of the labels it only seems to move, because slow outcomes are
-not in yet. A model that can tell the time learns both and carries them into the future. So each period's level is given
-to it as an offset, and the level for new rows is taken from the outcomes that arrived last. Those hold quick and slow
-ones in their true proportion, which the rows that started last do not.
+not in yet. A model that can tell the time learns both and carries them into the future. So the level for new rows is
+taken from the outcomes that arrived last. Those hold quick and slow ones in their true proportion, which the rows that
+started last do not. Where labels are censored like this, each period's level is also an offset in training. Elsewhere
+it is not, since that would hide whatever part of the level the features explain.
 """
 
 import numpy as np
@@ -16,8 +17,8 @@ from embedbank.models.margins import Matrix, answers, to_margins
 Times = NDArray[np.int64]
 
 PERIODS = 12
-HALF_LIFE, CENSORED_HALF_LIFE = 2.0, 0.45
-"""As multiples of the labels' span. Where outcomes are slow, early rows saw a history that was still filling up."""
+HALF_LIFE = 0.45
+"""As a multiple of the labels' span. Where outcomes are slow, early rows saw a history that was still filling up."""
 LATEST_SHARE = 0.3
 LATEST_ROWS = 20_000
 TRAILING_SHARE = 0.05
@@ -60,8 +61,8 @@ def trailing_means(truth: Matrix, known: Times) -> Matrix:
     return (sums[stop] - sums[first]) / (stop - first)[:, None]
 
 
-def recency_weights(times: Times, *, slow_outcomes: bool) -> Matrix:
-    half_life = (CENSORED_HALF_LIFE if slow_outcomes else HALF_LIFE) * max(int(np.ptp(times)), 1)
+def recency_weights(times: Times) -> Matrix:
+    half_life = HALF_LIFE * max(int(np.ptp(times)), 1)
     weights = 0.5 ** ((times.max() - times) / half_life)
     return weights / weights.mean()
 

@@ -100,7 +100,7 @@ def run_member(name: str, exercise: Exercise, tuning: Tuning, reach: int = 0) ->
     """Go on while the scored rows gain, and at least to the step `reach`."""
     run, stale = Run(), 0
     for step in _steps(name, exercise, tuning):
-        answered = exercise.answer(step.added) + run.answers[-1] if step.added else exercise.answer(step.predictor)
+        answered = exercise.answer(step.added, run.answers[-1]) if step.added else exercise.answer(step.predictor)
         loss = float(exercise.choice_losses(answered).mean())
         stale = 0 if loss < min(run.losses, default=np.inf) * (1 - TOLERANCE) else stale + 1
         run.settings.append(step.setting)

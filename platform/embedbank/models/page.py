@@ -101,6 +101,8 @@ def _choices(report: "Report") -> Iterator[str]:
     facts = report.facts
     if facts["levelled"]:
         yield "Each period's level was taken out in training, and so were features that mostly tell the time."
+    if seasonal := facts.get("seasonal"):
+        yield f"Every model starts from a linear fit to the columns that move with time: {', '.join(seasonal)}."
     if facts["dropped_groups"]:
         yield f"Validation dropped these groups of features: {', '.join(facts['dropped_groups'])}."
     searched = f", the best of {len(report.trials)} trials" if report.trials else ""

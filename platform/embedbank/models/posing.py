@@ -1,15 +1,18 @@
 """Training rows as a problem for the learners, and what it takes to read their answers."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from embedbank.learning.labels import Labels
 from embedbank.learning.splits import Rows
 from embedbank.models.design import LEVEL, Design
-from embedbank.models.drift import censored, echoes, latest_known, period_offsets, recency_weights, settled
+from embedbank.models.drift import echoes, latest_known, period_offsets, periods, recency_weights, settled
 from embedbank.models.learners.protocol import Predictor, Problem
 from embedbank.models.margins import Matrix, answers, intercept, shape_losses
+from embedbank.models.seasons import take_out_seasons
 from embedbank.models.tracking import Tracker
 
 
@@ -19,9 +22,6 @@ class Answered:
 
     scored: Matrix
     latest: Matrix
-
-    def __add__(self, other: "Answered") -> "Answered":
-        return Answered(self.scored + other.scored, self.latest + other.latest)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,16 +36,25 @@ class Exercise:
     scored_truth: Matrix
     settled: Rows
     tracker: Tracker | None
+    seasons: Predictor | None
 
     @classmethod
-    def pose(cls, train: Labels, design: Design, test: Labels, scored: Design, *, levelled: bool) -> "Exercise":
-        """If `levelled`, each period's level is taken out, and recent rows count for more."""
+    def pose(
+        cls, train: Labels, design: Design, test: Labels, scored: Design, *, levelled: bool, seasonal: Collection[str]
+    ) -> "Exercise":
+        """If `levelled`, each period's level is taken out, and recent rows count for more.
+
+        What the `seasonal` columns explain is taken out too, and is part of every answer.
+        """
         kind, truth, times = train.target.task, answers(train.target), train.times if levelled else None
         centre, scale = (truth.mean(), float(truth.std()) or 1.0) if kind == "regression" else (0, 1.0)
         scaled = (truth - centre) / scale if kind == "regression" else truth
-        weights = np.ones(len(train)) if times is None else recency_weights(times, slow_outcomes=censored(train))
+        weights = np.ones(len(train)) if times is None else recency_weights(times)
         offsets, echoing = period_offsets(kind, scaled, times), train.ids[0] if echoes(train) else None
         problem = Problem(kind, design.without([LEVEL]), scaled, offsets, weights, echoing)
+        seasons = None
+        if names := [name for name in design.names if name in seasonal]:
+            seasons, problem = take_out_seasons(problem, names, None if times is None else periods(times))
         latest = latest_known(train.known, len(train))
         tracked = [column.name for column in design.columns if column.group == LEVEL]
         tracker = Tracker(tracked, kind, float(truth[latest].mean())) if tracked else None
@@ -58,21 +67,27 @@ class Exercise:
             answers(test.target),
             settled(train, test),
             tracker,
+            seasons,
         )
 
     @property
     def kind(self) -> str:
         return self.problem.kind
 
-    def margins(self, predictor: Predictor, design: Design) -> Matrix:
-        return self.scale * predictor.margins(design) if len(design) else np.empty((0, self.problem.outputs))
+    def answer(self, predictor: Predictor, onto: Answered | None = None) -> Answered:
+        """A model's answer, or what `onto` becomes with its margins added."""
 
-    def answer(self, predictor: Predictor) -> Answered:
-        return Answered(self.margins(predictor, self.scored), self.margins(predictor, self.latest))
+        def margins(design: Design) -> Matrix:
+            return self.scale * predictor.margins(design) if len(design) else np.empty((0, self.problem.outputs))
 
+        onto = onto or self.no_answer
+        return Answered(onto.scored + margins(self.scored), onto.latest + margins(self.latest))
+
+    @cached_property
     def no_answer(self) -> Answered:
         """That of a model with no columns."""
-        return Answered(np.zeros(self.scored_truth.shape), np.zeros(self.latest_truth.shape))
+        zeros = Answered(np.zeros(self.scored_truth.shape), np.zeros(self.latest_truth.shape))
+        return self.answer(self.seasons, zeros) if self.seasons else zeros
 
     def choice_losses(self, answered: Answered) -> Matrix:
         return shape_losses(self.kind, self.scored_truth[self.settled], answered.scored[self.settled])

@@ -26,6 +26,7 @@ KEPT = 90
 SLOW_SHARE = 0.2
 CLOCK_SHARE = 0.8
 """How much of a column the period may explain: of one derived here, and of one that the user supplied."""
+_CLOCK_SHARES = {REQUESTED: np.inf, COLUMNS: CLOCK_SHARE, SNAPSHOTS: CLOCK_SHARE}
 _GIVEN = (COLUMNS, REQUESTED, EMBEDDINGS)
 
 
@@ -46,9 +47,13 @@ def clearly_better(new: Matrix, old: Matrix, by: float, errors: float) -> bool:
 
 @dataclass
 class Selection:
-    """`kept` has the columns of each fold, chosen on that fold's training rows alone."""
+    """`kept` has the columns of each fold, chosen on that fold's training rows alone.
 
-    levelled: bool = True
+    Censored labels are `levelled`. The `seasonal` columns are the user's own that move with time.
+    """
+
+    levelled: bool
+    seasonal: list[str]
     dropped_groups: list[str] = field(default_factory=list)
     kept: dict[Fold, list[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -65,17 +70,17 @@ class Selector:
         self.censored = censored(labels)
 
     def select(self, layout: Layout) -> Selection:
-        """Levelled is the rule. Validation may overrule it only where it looks ahead and its labels are complete."""
-        selection, first = Selection(), layout.validation[0]
-        slow = self._slow(layout.holdout or layout.folds[-1])
+        """Slow columns are left out, unless validation looks ahead, has complete labels, and favours them."""
+        shares, first = self._time_shares(layout.holdout or layout.folds[-1]), layout.validation[0]
+        seasonal = [name for name, share in shares.items() if share > SLOW_SHARE and self.groups[name] in _CLOCK_SHARES]
+        selection, slow = Selection(self.censored, seasonal), self._slow(shares)
         names = [name for name in self.groups if name not in slow]
         screened = {fold: self._screened(fold, names, selection) for fold in layout.validation}
         if layout.split == "time" and slow and not self.censored:
-            plain = replace(selection, levelled=False)
-            with_slow = self._screened(first, [*screened[first], *slow], plain)
-            new, old = self._losses({first: with_slow}, plain), self._losses(screened, selection)
+            with_slow = self._screened(first, [*screened[first], *slow], selection)
+            new, old = self._losses({first: with_slow}, selection), self._losses(screened, selection)
             if clearly_better(new, old, by=0.002, errors=0.5):
-                selection, names, screened, slow = plain, list(self.groups), {first: with_slow}, []
+                names, screened, slow = list(self.groups), {first: with_slow}, []
         if clocks := [name for name in slow if self.groups[name] in (COLUMNS, SNAPSHOTS)]:
             selection.notes.append(f"Left out because they mostly tell the time: {', '.join(clocks)}.")
         if not self.tuning.fast:
@@ -86,16 +91,16 @@ class Selector:
             selection.kept[fold] = [name for name in kept if self.groups[name] not in selection.dropped_groups]
         return selection
 
-    def _slow(self, fold: Fold) -> list[str]:
-        """The columns that mostly tell the time. Under censoring, anything about a whole table counts as one."""
+    def _time_shares(self, fold: Fold) -> dict[str, float]:
         rows = self._within(fold.train)
         if self.labels.times is None or len(rows) < 100 or not self.groups:
-            return []
-        shares = time_shares(self.design.values[rows], self.labels.times[rows])
-        limits = {REQUESTED: np.inf, COLUMNS: CLOCK_SHARE, SNAPSHOTS: CLOCK_SHARE}
-        limits[WHOLE_TABLE] = -1 if self.censored else SLOW_SHARE
-        found = zip(self.groups.items(), shares, strict=True)
-        return [name for (name, group), share in found if share > limits.get(group, SLOW_SHARE)]
+            return {}
+        return dict(zip(self.groups, time_shares(self.design.values[rows], self.labels.times[rows]), strict=True))
+
+    def _slow(self, shares: dict[str, float]) -> list[str]:
+        """The columns that mostly tell the time. Under censoring, anything about a whole table counts as one."""
+        limits = _CLOCK_SHARES | {WHOLE_TABLE: -1 if self.censored else SLOW_SHARE}
+        return [name for name, share in shares.items() if share > limits.get(self.groups[name], SLOW_SHARE)]
 
     def _within(self, rows: Matrix) -> Matrix:
         return np.flatnonzero(np.isin(self.rows, rows))
@@ -103,11 +108,11 @@ class Selector:
     def _exercise(self, fold: Fold, names: list[str], selection: Selection) -> Exercise:
         train, test, design = self._within(fold.train), self._within(fold.test), self.design.select(names)
         sides = (self.labels.take(train), design.take(train), self.labels.take(test), design.take(test))
-        return Exercise.pose(*sides, levelled=selection.levelled)
+        return Exercise.pose(*sides, levelled=selection.levelled, seasonal=selection.seasonal)
 
     def _screened(self, fold: Fold, names: list[str], selection: Selection) -> list[str]:
         limit = KEPT * 2 // 3 if self.tuning.fast else KEPT
-        derived = [name for name in names if self.groups[name] not in _GIVEN]
+        derived = [name for name in names if self.groups[name] not in _GIVEN and name not in selection.seasonal]
         if len(derived) <= limit:
             return names
         if len(self._within(fold.train)) < 20:
@@ -122,7 +127,7 @@ class Selector:
         found, tuning = [], replace(self.tuning, threads=threads)
         for fold, names in kept.items():
             exercise = self._exercise(fold, names, selection)
-            answered = exercise.answer(probe(exercise.problem, tuning)) if names else exercise.no_answer()
+            answered = exercise.answer(probe(exercise.problem, tuning)) if names else exercise.no_answer
             found.append(exercise.choice_losses(answered))
         return np.concatenate(found)
 

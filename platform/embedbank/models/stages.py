@@ -88,7 +88,9 @@ class Stager:
             raise InputError(
                 f"There is nothing to learn from. Give tables, embeddings or more columns. {reasons}".strip()
             )
-        exercise = Exercise.pose(train, design, test, scored, levelled=self.selection.levelled)
+        exercise = Exercise.pose(
+            train, design, test, scored, levelled=self.selection.levelled, seasonal=self.selection.seasonal
+        )
         if len(test):
             limit = (
                 max(TRIED_ROWS, len(self.labels) // 2)

@@ -1,6 +1,6 @@
 """A linear model with a ridge penalty over scaled columns and one-hot IDs; and GBDT+LR, which adds one-hot leaves."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -96,8 +96,16 @@ class LeafLinear:
 
 def grow_linear(problem: Problem, tuning: Tuning) -> Iterator[Step]:
     """The model under ever weaker penalties."""
-    for penalty, linear, _ in _ridge_path(problem, np.empty((len(problem), 0), np.int32), tuning):
+    for penalty, linear, _ in _ridge_path(problem, _penalties(tuning)):
         yield Step(penalty, linear)
+
+
+def fit_linear(problem: Problem, penalty: float) -> Linear:
+    return next(_ridge_path(problem, [penalty]))[1]
+
+
+def _penalties(tuning: Tuning) -> Sequence[float]:
+    return PENALTIES[:: 2 if tuning.fast else 1]
 
 
 def grow_leaf_linear(problem: Problem, tuning: Tuning) -> Iterator[Step]:
@@ -105,13 +113,16 @@ def grow_leaf_linear(problem: Problem, tuning: Tuning) -> Iterator[Step]:
     shallow = {"rounds": max(20, LEAF_TREES // problem.outputs), "max_depth": 3 if len(problem) < MANY_ROWS else 4}
     fixed = tuning.params if "rounds" in tuning.params else {}
     trees = fixed_trees(problem, tuning, shallow | fixed)
-    for penalty, linear, values in _ridge_path(problem, trees.leaves(problem.design), tuning):
+    for penalty, linear, values in _ridge_path(problem, _penalties(tuning), trees.leaves(problem.design)):
         yield Step(penalty, LeafLinear(trees.with_leaf_values(values), linear))
 
 
-def _ridge_path(problem: Problem, leaves: Matrix, tuning: Tuning) -> Iterator[tuple[float, Linear, list[Matrix]]]:
+def _ridge_path(
+    problem: Problem, penalties: Sequence[float], leaves: Matrix | None = None
+) -> Iterator[tuple[float, Linear, list[Matrix]]]:
     """For each penalty, the model and each tree's leaf values. Each solution starts from the one before."""
     design, outputs = problem.design, problem.outputs
+    leaves = np.empty((len(problem), 0), np.int32) if leaves is None else leaves
     scaler = Scaler.fit(design.values)
     dense = scaler.transform(design.values)
     dense -= (centre := dense.mean(axis=0, dtype=np.float64).astype(np.float32))
@@ -122,7 +133,7 @@ def _ridge_path(problem: Problem, leaves: Matrix, tuning: Tuning) -> Iterator[tu
     by_output = [one_hot(leaves[:, output::outputs], leaf_counts[output::outputs]) for output in range(outputs)]
 
     ridge = _Ridge(problem, dense, ids, by_output)
-    for penalty in PENALTIES[:: 2 if tuning.fast else 1]:
+    for penalty in penalties:
         coefficients, effects, *leaf_values = ridge.solve(penalty)
         split = [np.split(found, np.cumsum(leaf_counts[output::outputs])) for output, found in enumerate(leaf_values)]
         indexes = {name: index for name, (index, _) in coded.items()}
