@@ -17,7 +17,7 @@ from embedbank.embeddings.lookup import Lookup
 from embedbank.neighbours.exact import Metric
 from embedbank.neighbours.results import as_queries, check_count, to_frame
 from embedbank.tables.keys import as_keys
-from embedbank.tables.times import format_instant, instant
+from embedbank.tables.times import format_instant, instant_or_now
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -74,7 +74,7 @@ class Client:
 
     def embedding(self, ref: str, at: Any = None) -> "RemoteEmbedding":
         """As `Store.embedding`. The handle keeps its version, so the batches of one call never mix versions."""
-        when = {} if at is None else {"at": format_instant(instant(at))}
+        when = {} if at is None else {"at": format_instant(instant_or_now(at))}
         return RemoteEmbedding(self, self._get(f"{_path('embeddings', ref)}?{urlencode(when)}"), when)
 
     def model(self, ref: str) -> "RemoteModel":

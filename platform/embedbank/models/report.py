@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -93,7 +94,8 @@ class Report:
     @property
     def summary(self) -> str:
         facts = self.facts
-        since = f" from {facts['holdout_start']}" if facts["holdout_start"] else ""
+        start = facts["holdout_start"]
+        since = f" from {datetime.fromisoformat(start):%-d %B %Y, %H:%M} UTC" if start else ""
         where = f"a hold-out of {facts['scored']:,} rows{since}, which no choice behind this score had seen"
         if self.scored_on == "validation":
             where = f"{facts['scored']:,} validation rows ({facts['split']} split), which also guided the choices"
