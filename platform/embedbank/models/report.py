@@ -95,7 +95,7 @@ class Report:
     def summary(self) -> str:
         facts = self.facts
         start = facts["holdout_start"]
-        since = f" from {datetime.fromisoformat(start):%-d %B %Y, %H:%M} UTC" if start else ""
+        since = f" from {datetime.fromisoformat(start):%Y-%m-%d %H:%M} UTC" if start else ""
         where = f"a hold-out of {facts['scored']:,} rows{since}, which no choice behind this score had seen"
         if self.scored_on == "validation":
             where = f"{facts['scored']:,} validation rows ({facts['split']} split), which also guided the choices"
