@@ -89,6 +89,8 @@ def _explained(report: "Report") -> str:
         f"{weight:.2f} of {name} ({_EXPLAINED_BY.get(name, 'exact, by TreeSHAP')})"
         for name, weight in report.weights.items()
     ]
+    if report.facts.get("seasonal"):
+        parts.append(f"{sum(report.weights.values()):.2f} of the linear fit that they start from (exact)")
     return (
         f"These explain the saved model on {len(report.explanation.values):,} of its latest labels, in "
         f"{_UNITS[report.facts['kind']]}. Its margin is the overall level plus {'; '.join(parts)}. Each contribution "

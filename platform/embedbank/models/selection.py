@@ -26,7 +26,6 @@ KEPT = 90
 SLOW_SHARE = 0.2
 CLOCK_SHARE = 0.8
 """How much of a column the period may explain: of one derived here, and of one that the user supplied."""
-_CLOCK_SHARES = {REQUESTED: np.inf, COLUMNS: CLOCK_SHARE, SNAPSHOTS: CLOCK_SHARE}
 _GIVEN = (COLUMNS, REQUESTED, EMBEDDINGS)
 
 
@@ -67,16 +66,15 @@ class Selector:
         self.labels = labels.take(self.rows)
         self.design = Recipe.of(features).run(self.labels.rows, asked_times(self.labels))
         self.groups = {column.name: column.group for column in self.design.columns}
-        self.censored = censored(labels)
 
     def select(self, layout: Layout) -> Selection:
         """Slow columns are left out, unless validation looks ahead, has complete labels, and favours them."""
-        shares, first = self._time_shares(layout.holdout or layout.folds[-1]), layout.validation[0]
-        seasonal = [name for name, share in shares.items() if share > SLOW_SHARE and self.groups[name] in _CLOCK_SHARES]
-        selection, slow = Selection(self.censored, seasonal), self._slow(shares)
+        known, first = self._within((layout.holdout or layout.folds[-1]).train), layout.validation[0]
+        shares, is_censored = self._time_shares(known), len(known) > 0 and censored(self.labels.take(known))
+        selection, slow = Selection(is_censored, self._seasonal(shares)), self._slow(shares, is_censored)
         names = [name for name in self.groups if name not in slow]
         screened = {fold: self._screened(fold, names, selection) for fold in layout.validation}
-        if layout.split == "time" and slow and not self.censored:
+        if layout.split == "time" and slow and not is_censored:
             with_slow = self._screened(first, [*screened[first], *slow], selection)
             new, old = self._losses({first: with_slow}, selection), self._losses(screened, selection)
             if clearly_better(new, old, by=0.002, errors=0.5):
@@ -91,15 +89,20 @@ class Selector:
             selection.kept[fold] = [name for name in kept if self.groups[name] not in selection.dropped_groups]
         return selection
 
-    def _time_shares(self, fold: Fold) -> dict[str, float]:
-        rows = self._within(fold.train)
+    def _time_shares(self, rows: Matrix) -> dict[str, float]:
         if self.labels.times is None or len(rows) < 100 or not self.groups:
             return {}
         return dict(zip(self.groups, time_shares(self.design.values[rows], self.labels.times[rows]), strict=True))
 
-    def _slow(self, shares: dict[str, float]) -> list[str]:
+    def _seasonal(self, shares: dict[str, float]) -> list[str]:
+        """A requested column is kept unchecked, so if it is a clock, no line may carry it into the future."""
+        limits = {REQUESTED: CLOCK_SHARE, COLUMNS: np.inf, SNAPSHOTS: np.inf}
+        return [name for name, share in shares.items() if SLOW_SHARE < share <= limits.get(self.groups[name], 0)]
+
+    def _slow(self, shares: dict[str, float], is_censored: bool) -> list[str]:
         """The columns that mostly tell the time. Under censoring, anything about a whole table counts as one."""
-        limits = _CLOCK_SHARES | {WHOLE_TABLE: -1 if self.censored else SLOW_SHARE}
+        limits = {REQUESTED: np.inf, COLUMNS: CLOCK_SHARE, SNAPSHOTS: CLOCK_SHARE}
+        limits[WHOLE_TABLE] = -1 if is_censored else SLOW_SHARE
         return [name for name, share in shares.items() if share > limits.get(self.groups[name], SLOW_SHARE)]
 
     def _within(self, rows: Matrix) -> Matrix:
