@@ -43,11 +43,11 @@ class Neural:
     networks: list[Network]
     typical: Matrix
 
-    def _rows(self, values: Matrix, ids: dict[str, pa.Array]) -> pa.Table:
+    def _without_offsets(self, values: Matrix, ids: dict[str, pa.Array]) -> pa.Table:
         return _rows(values, ids, np.zeros((len(values), self.networks[0].heads[0].width)))
 
     def margins(self, design: Design) -> Matrix:
-        rows = self._rows(design.matrix(self.names), design.ids)
+        rows = self._without_offsets(design.matrix(self.names), design.ids)
         return np.mean([network.margins(rows) for network in self.networks], axis=0).reshape(len(design), -1)
 
     def contributions(self, design: Design) -> dict[str, Matrix]:
@@ -58,17 +58,18 @@ class Neural:
         for place, label in enumerate([*ids, *labels]):
             inputs[label].append(place)
         random, steps = np.random.default_rng(0), list(inputs.values())
-        orders = [random.permutation(len(steps)).argsort() for _ in range(ORDERS // 2)]
-        orders += [order[::-1] for order in orders]
-        revealed = [[steps[label] for label in order] for order in orders]
-        rows = self._rows(design.values, design.ids)
-        start = self._rows(self.typical[None], {name: pa.nulls(1, keys.type) for name, keys in design.ids.items()})
+        turns = [random.permutation(len(steps)) for _ in range(ORDERS // 2)]
+        turns += [len(steps) - 1 - turn for turn in turns]
+        revealed = [[steps[label] for label in turn.argsort()] for turn in turns]
+        rows = self._without_offsets(design.values, design.ids)
+        unknown = {name: pa.nulls(1, keys.type) for name, keys in design.ids.items()}
+        start = self._without_offsets(self.typical[None], unknown)
 
         def explain(first: int) -> Matrix:
             piece = rows.slice(first, EXPLAINED_ROWS)
             paths = np.stack([network.revealing(piece, start, revealed) for network in self.networks])
             paths = paths.mean(axis=0, dtype=np.float64)
-            gains = [np.diff(path, axis=0)[np.argsort(order)] for order, path in zip(orders, paths, strict=True)]
+            gains = [np.diff(path, axis=0)[turn] for turn, path in zip(turns, paths, strict=True)]
             return np.concatenate([np.mean(gains, axis=0), paths[0, :1]])
 
         with threadpool_limits(1, "blas"):
