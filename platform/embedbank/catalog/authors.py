@@ -1,0 +1,23 @@
+"""On whose behalf a write is made. The log records that in the write's own transaction, so a crash cannot lose it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_AUTHOR: ContextVar[Mapping[str, object] | None] = ContextVar("author", default=None)
+
+
+@contextmanager
+def written_by(author: Mapping[str, object]) -> Iterator[None]:
+    """Add `author`, which must be JSON, to each line that this thread logs meanwhile."""
+    token = _AUTHOR.set(author)
+    try:
+        yield
+    finally:
+        _AUTHOR.reset(token)
+
+
+def signature() -> dict[str, object]:
+    """What to add to the detail of a log line."""
+    author = _AUTHOR.get()
+    return {} if author is None else {"author": author}
