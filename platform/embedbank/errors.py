@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import reprlib
 from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
@@ -43,13 +44,33 @@ class PromotionRefused(EmbedbankError):
         self.report = report
 
 
-def suggest(word: str, choices: Iterable[str]) -> str:
+_BRIEF = reprlib.Repr()
+_BRIEF.maxlevel = 3
+_BRIEF.maxstring = _BRIEF.maxother = 100
+
+
+def shown(value: object) -> str:
+    """A value as an error message quotes it: short, however large or deep it is.
+
+    >>> shown(list(range(1000)))
+    '[0, 1, 2, 3, 4, 5, ...]'
+    """
+    if shape := getattr(value, "shape", None):
+        return f"{type(value).__name__} of shape {shape}"
+    try:
+        return _BRIEF.repr(value)
+    except ValueError:  # Python does not print integers of thousands of digits.
+        return "a huge number"
+
+
+def suggest(word: object, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, or nothing if none is near.
 
     >>> suggest("minuts", ["minutes", "cost"])
     " Did you mean 'minutes'?"
     """
-    word = str(word)
+    if not isinstance(word, str):
+        return ""
     folded = {choice.casefold(): choice for choice in choices}
     nearest = difflib.get_close_matches(word.casefold(), folded)
     # Swapped letters are the likeliest slip.
@@ -60,8 +81,8 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 def check_choice(option: str, value: object, choices: Iterable[str]) -> None:
     """Refuse a value that is not one of an option's choices."""
     allowed = list(choices)
-    if value not in allowed:
-        raise InputError(f"{option} must be one of {', '.join(allowed)}; got {value!r}.{suggest(str(value), allowed)}")
+    if not isinstance(value, str | None) or value not in allowed:
+        raise InputError(f"{option} must be one of {', '.join(allowed)}; got {shown(value)}.{suggest(value, allowed)}")
 
 
 def check_columns(wanted: Iterable[str], present: Iterable[str], holder: str) -> None:

@@ -1,5 +1,6 @@
 """The store: one object, opened from a folder, with every verb."""
 
+import functools
 import importlib
 import json
 import os
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from embedbank import feast_registry
+from embedbank.arguments import checked, checked_methods
 from embedbank.catalog.database import parse_url
 from embedbank.embeddings import publishing, releases
 from embedbank.errors import ConflictError, EmbedbankError
@@ -28,8 +30,12 @@ class _LazyMethod:
     module: str
     function: str
 
+    @functools.cached_property
+    def _verb(self) -> Any:
+        return checked(getattr(importlib.import_module(self.module), self.function))
+
     def __get__(self, instance: object, owner: type) -> Any:
-        return getattr(importlib.import_module(self.module), self.function).__get__(instance, owner)
+        return self._verb.__get__(instance, owner)
 
 
 class _LazyModule:
@@ -56,6 +62,8 @@ else:
     advice, comparison, training = (_LazyModule(f"trainers.{name}") for name in ("advice", "comparison", "training"))
 
 
+@checked
+@checked_methods
 class Store(Repository):
     """A Feast repository with tables, embeddings and models in it.
 

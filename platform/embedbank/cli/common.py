@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from embedbank.errors import InputError, NotFoundError
+from embedbank.errors import InputError, NotFoundError, shown
 
 if TYPE_CHECKING:
     from embedbank.store import Store
@@ -59,12 +59,9 @@ def pairs(option: str, texts: Sequence[str] | None) -> dict[str, str]:
 
 def parse_value(text: str | None) -> Any:
     """A number, list or mapping typed on the command line, in YAML's syntax."""
-    import yaml
+    from embedbank.documents import load_yaml
 
-    try:
-        return text if text is None or text in ("on", "off", "yes", "no") else yaml.safe_load(text)
-    except yaml.YAMLError as error:
-        raise InputError(f"{text!r} is not a value such as 16, fast or [a, b]: {error}") from error
+    return None if text is None else load_yaml(text, f"The value {shown(text)}")
 
 
 def show(result: Any, as_json: bool, title: str | None = None) -> None:

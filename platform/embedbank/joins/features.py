@@ -4,10 +4,11 @@ Everywhere, `key` names the label column or columns to match on, where they are 
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, MISSING, dataclass, fields
-from typing import Any, Literal
+from dataclasses import KW_ONLY, MISSING, dataclass, fields, replace
+from typing import Any, Literal, TypeVar
 
-from embedbank.errors import InputError, check_choice
+from embedbank.arguments import checked_options
+from embedbank.errors import InputError, check_choice, shown
 
 Names = str | Sequence[str]
 Aggregate = Literal[
@@ -112,9 +113,18 @@ class Calendar:
 
 
 Feature = Columns | Vectors | Window | History | Pool | Calendar
+Kind = TypeVar("Kind", bound=Feature)
 KINDS: dict[str, type[Feature]] = {
     kind.__name__.lower(): kind for kind in (Columns, Vectors, Window, History, Pool, Calendar)
 }
+
+
+def checked_feature(feature: Kind) -> Kind:
+    """The feature with its options checked against their annotations. This happens where it is used."""
+    try:
+        return replace(feature, **checked_options(type(feature), vars(feature)))
+    except InputError as error:
+        raise InputError(f"In a {type(feature).__name__}, {error}") from None
 
 
 def from_mapping(options: Mapping[str, Any]) -> Feature:
@@ -125,11 +135,11 @@ def from_mapping(options: Mapping[str, Any]) -> Feature:
     """
     name = next((name for name in KINDS if name in options and (name != "columns" or "table" not in options)), None)
     if name is None and "table" not in options:
-        raise InputError(f"The feature {dict(options)} must start with its kind: one of {', '.join(KINDS)}.")
+        raise InputError(f"The feature {shown(options)} must start with its kind: one of {', '.join(KINDS)}.")
     kind, first = (Columns, "table") if name is None else (KINDS[name], name)
     rest = {option: value for option, value in options.items() if option != first}
     for option in rest:
         check_choice(f"An option of {kind.__name__}", option, [field.name for field in fields(kind)[1:]])
     if needed := [field.name for field in fields(kind)[1:] if field.default is MISSING and field.name not in rest]:
-        raise InputError(f"The feature {dict(options)} also needs {needed[0]}.")
-    return kind(options[first], **rest)
+        raise InputError(f"The feature {shown(options)} also needs {needed[0]}.")
+    return checked_feature(kind(options[first], **rest))

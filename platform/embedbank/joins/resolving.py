@@ -6,26 +6,26 @@ A resolved feature is the same dataclass with nothing left to default: its table
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from embedbank.arguments import checked_value
 from embedbank.catalog.records import split_ref
 from embedbank.embeddings.releases import Release, find_head, list_embeddings, open_release
-from embedbank.errors import InputError, NotFoundError, check_choice, suggest
+from embedbank.errors import InputError, NotFoundError, shown, suggest
 from embedbank.joins.calendar import holidays_of, local_hours
 from embedbank.joins.current import until_next_write
 from embedbank.joins.features import (
-    Aggregate,
     Calendar,
     Columns,
     Feature,
     History,
-    Part,
     Pool,
     Vectors,
     Window,
+    checked_feature,
     from_mapping,
 )
 from embedbank.joins.filters import checked_filter
@@ -45,6 +45,8 @@ class Resolver:
         self._opened: dict[Hashable, Any] = {}
 
     def resolve(self, feature: Any) -> Feature:
+        if isinstance(feature, Feature):
+            feature = checked_feature(feature)
         match feature:
             case Mapping():
                 return self.resolve(from_mapping(feature))
@@ -64,19 +66,18 @@ class Resolver:
             case History():
                 return self._history(feature)
             case Pool():
-                check_choice("The agg of a Pool", feature.agg, ("mean", "sum"))
                 release = self._release(feature.embedding)
                 return replace(feature, embedding=release, name=feature.name or f"{feature.column}_{_label(release)}")
             case Calendar():
                 return _calendar(feature)
         raise InputError(
-            f"{feature!r} is not a feature. Give text such as 'usage:minutes' or 'user', or an eb.Window, eb.History, "
-            "eb.Pool, eb.Calendar, eb.Columns or eb.Vectors."
+            f"{shown(feature)} is not a feature. Give text such as 'usage:minutes' or 'user', or an eb.Window, "
+            "eb.History, eb.Pool, eb.Calendar, eb.Columns or eb.Vectors."
         )
 
     def source(self, ref: str) -> Release | Columns:
         """What text stands for: an embedding, or one or all columns of a table."""
-        holder, _, column = ref.partition(":")
+        holder, _, column = checked_value("A feature", ref, str).partition(":")
         if release := self._once(_find_release, holder):
             if column not in ("", "*", name := release.name):
                 raise InputError(f"{name!r} is an embedding, which has no column {column!r}. Ask for {holder!r}.")
@@ -100,8 +101,8 @@ class Resolver:
         if isinstance(source, Release):
             return source
         if not isinstance(source, Columns):
-            raise InputError(f"An embedding is given by its name, such as 'user'; got {ref!r}.")
-        source = self._columns(source)
+            raise InputError(f"An embedding is given by its name, such as 'user'; got {shown(ref)}.")
+        source = self._columns(checked_feature(source))
         schema = source.table.schema
         vectors = tuple(column for column in names(source.columns) if is_vector(schema.field(column).type))
         if len(vectors) != 1 or len(names(source.by)) != 1:
@@ -116,6 +117,7 @@ class Resolver:
     def _table(self, table: Any) -> Table:
         if isinstance(table, Table):
             return table
+        table = checked_value("table", table, str)
         return self._once(find_table, table) or open_table(self._store, table)
 
     def _matched(self, table: Table, by: Any, key: Any) -> dict[str, Any]:
@@ -149,15 +151,12 @@ class Resolver:
 
     def _events(self, feature: Window | History) -> dict[str, Any]:
         table = self._table(feature.table)
-        if feature.by is None:
-            raise InputError(f"Say whose events in {table.name!r} you mean with by=, or by=() for everyone's.")
         if table.definition.time is None:
             raise InputError(f"Table {table.name!r} is static, so it has no history. Add it with time=.")
         over, where = _length("over", feature.over), checked_filter(feature.where, table)
         return {**self._matched(table, feature.by, feature.key), "over": over, "where": where}
 
     def _window(self, feature: Window) -> Window:
-        check_choice("The agg of a Window", feature.agg, get_args(Aggregate))
         window = replace(feature, **self._events(feature))
         if window.column is not None:
             _check_type(window.table, window.column, window.agg)
@@ -166,7 +165,6 @@ class Resolver:
         return replace(window, name=window.name or _default_name(window, window.column, window.agg))
 
     def _history(self, feature: History) -> History:
-        check_choice("The agg of a History", feature.agg, ("mean", "sum"))
         source, half_life = self.vector_source(feature.embedding), _length("half_life", feature.half_life)
         history = replace(feature, embedding=source, half_life=half_life, **self._events(feature))
         column: str | None
@@ -188,12 +186,9 @@ def _find_release(store: Repository, ref: str) -> Release | None:
 
 
 def _parse_mapping(text: str) -> Any:
-    import yaml
+    from embedbank.documents import load_yaml
 
-    try:
-        return yaml.safe_load(text)
-    except yaml.YAMLError as error:
-        raise InputError(f"{text!r} is not a feature such as {{window: tickets, by: user_id}}: {error}") from error
+    return load_yaml(text, f"The feature {shown(text)}")
 
 
 def _label(release: Release) -> str:
@@ -229,8 +224,6 @@ def _check_type(table: Table, column: str, agg: str) -> None:
 
 def _calendar(feature: Calendar) -> Calendar:
     parts: Any = names(feature.parts) or ("hour", "weekday", "month", "weekend", *["holiday"] * bool(feature.country))
-    for part in parts:
-        check_choice("A part of a Calendar", part, get_args(Part))
     local_hours(np.zeros(1, np.int64), feature.timezone)
     if feature.country:
         holidays_of(feature.country)

@@ -13,16 +13,17 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
+from embedbank.arguments import Count, checked_methods
 from embedbank.embeddings.lookup import MISSING, Lookup
 from embedbank.embeddings.releases import Release
 from embedbank.embeddings.versions import Version
-from embedbank.errors import InputError, LeakageError, NotFoundError, check_choice
+from embedbank.errors import InputError, LeakageError, NotFoundError
 from embedbank.joins.snapshot import resolve_release
 from embedbank.neighbours.derived import derived
-from embedbank.neighbours.exact import METRICS, NOBODY, Matrix, Metric, Positions
+from embedbank.neighbours.exact import NOBODY, Matrix, Metric, Positions
 from embedbank.neighbours.features import EntityFeatures
 from embedbank.neighbours.index import Index
-from embedbank.neighbours.results import COLUMNS, as_queries, check_count, to_frame
+from embedbank.neighbours.results import COLUMNS, as_queries, to_frame
 from embedbank.neighbours.vector_files import write_vectors
 from embedbank.storage.repository import Repository
 from embedbank.tables.buffers import nullable, to_numbers
@@ -61,6 +62,7 @@ def open_embedding(store: Repository, ref: str, at: Any = None) -> "Embedding":
     return Embedding(store, resolve_release(store, ref, time), time)
 
 
+@checked_methods
 class Embedding:
     """One version of an embedding. Before the first version, `version` is None and every key is missing."""
 
@@ -123,7 +125,7 @@ class Embedding:
     def neighbours(
         self,
         keys: Any,
-        k: int = 10,
+        k: Count = 10,
         *,
         metric: Metric = "cosine",
         where: Mapping[str, Any] | None = None,
@@ -140,7 +142,7 @@ class Embedding:
     def search(
         self,
         vectors: Any,
-        k: int = 10,
+        k: Count = 10,
         *,
         metric: Metric = "cosine",
         where: Mapping[str, Any] | None = None,
@@ -155,7 +157,7 @@ class Embedding:
         *,
         keys: Any = None,
         vectors: Any = None,
-        k: int = 10,
+        k: Count = 10,
         metric: Metric = "cosine",
         where: Mapping[str, Any] | None = None,
         show: Sequence[str] = (),
@@ -163,7 +165,8 @@ class Embedding:
         features: EntityFeatures | None = None,
     ) -> Neighbours:
         """What `neighbours` and `search` return, without pandas. `features` may narrow the tables that can be named."""
-        version, k, index = self.require_version(), check_count("k", k), self.index(metric)
+        version = self.require_version()
+        index = self.index(metric)
         if (keys is None) == (vectors is None):
             raise InputError("Give either keys or vectors to find the neighbours of.")
         own = NOBODY if keys is None else self.positions(keys)
@@ -190,7 +193,6 @@ class Embedding:
 
     def index(self, metric: Metric = "cosine") -> Index:
         """The search index, which is built on first use and then kept in the store's cache."""
-        check_choice("metric", metric, METRICS)
         version = self.require_version()
 
         def make() -> Index:

@@ -10,7 +10,8 @@ import yaml
 from pydantic import ValidationError
 
 from embedbank.catalog.records import check_name
-from embedbank.errors import EmbedbankError, InputError, suggest
+from embedbank.documents import parse_yaml
+from embedbank.errors import EmbedbankError, InputError, shown, suggest
 from embedbank.joins.features import from_mapping
 from embedbank.pipeline.schema import SECTIONS, Pipeline
 from embedbank.tables.times import duration
@@ -18,18 +19,6 @@ from embedbank.trainers.methods import default_method
 from embedbank.trainers.training import option_names
 
 Place = tuple[str | int, ...]
-
-MAX_BYTES = 1 << 20
-MAX_VALUES = 50_000
-MAX_DEPTH = 20
-
-
-class _Loader(yaml.SafeLoader):
-    """Only true and false are booleans, as in YAML 1.2: `off` is a mode, and `NO` a country."""
-
-    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
-        tag: str = super().resolve(kind, value, implicit)
-        return self.DEFAULT_SCALAR_TAG if tag.endswith(":bool") and value.lower() not in ("true", "false") else tag
 
 
 class Document:
@@ -68,37 +57,20 @@ class Document:
         return f"{self.path}, line {mark.line + 1}, column {mark.column + 1} ({'.'.join(map(str, place))})"
 
     def _parse(self) -> dict[str, Any]:
-        try:
-            if self.path.stat().st_size > MAX_BYTES:
-                raise InputError(f"{self.path} is over 1 MB, too large for a pipeline file.")
-            loader = _Loader(self.path.read_bytes())
-            node = loader.get_single_node()
-            if not isinstance(node, yaml.MappingNode):
-                raise InputError(f"{self.path} must hold sections such as `tables:` and `models:`.")
-            self._mark(node, ())
-            return dict(loader.construct_document(node))
-        except OSError as error:
-            raise InputError(f"{self.path} cannot be read: {error.strerror}.") from error
-        except yaml.MarkedYAMLError as error:
-            mark = error.problem_mark
-            where = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-            raise InputError(f"{self.path}{where}: this is not valid YAML: {error.problem}.") from error
-        except (yaml.YAMLError, ValueError, RecursionError) as error:
-            raise InputError(f"{self.path} is not valid YAML in UTF-8: {error}") from error
+        parsed = parse_yaml(self.path, str(self.path))
+        if parsed.node is None or not isinstance(parsed.content, dict):
+            raise InputError(f"{self.path} must hold sections such as `tables:` and `models:`.")
+        self._mark(parsed.node, ())
+        return parsed.content
 
     def _mark(self, node: yaml.Node, place: Place) -> None:
-        if len(place) > MAX_DEPTH or len(self._marks) > MAX_VALUES:
-            raise InputError(f"{self.path} nests over {MAX_DEPTH} deep, or holds over {MAX_VALUES:,} values.")
-        children: list[tuple[Any, yaml.Node, yaml.Node]] = []
+        children: list[tuple[str | int, yaml.Node, yaml.Node]] = []
         if isinstance(node, yaml.MappingNode):
-            children = [(str(key.value)[:200], key, value) for key, value in node.value]
+            children = [(key.value[:200], key, value) for key, value in node.value]
         elif isinstance(node, yaml.SequenceNode):
             children = [(number, item, item) for number, item in enumerate(node.value)]
         for name, start, child in children:
-            repeated = (*place, name) in self._marks
             self._marks[*place, name] = start.start_mark
-            if repeated:
-                raise InputError(f"{self._position((*place, name))}: {name!r} is given twice. Keep one.")
             self._mark(child, (*place, name))
 
     def _invalid(self, fault: Any) -> InputError:
@@ -111,7 +83,7 @@ class Document:
             problem = f"{fault['ctx']['error']}."
         else:
             wanted = "Input should be a mapping of fields" if fault["type"] == "model_type" else fault["msg"]
-            problem = f"{wanted}; got {fault['input']!r:.80}."
+            problem = f"{wanted}; got {shown(fault['input'])}."
         return InputError(f"{self._position(place)}: {problem}")
 
     def _check_references(self) -> None:

@@ -2,29 +2,37 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import Annotated, Literal, TypedDict, Unpack
 
 import pyarrow as pa
 
-from embedbank.errors import InputError, check_choice, check_columns, suggest
+from embedbank.arguments import Between, checked
+from embedbank.errors import InputError, check_choice, check_columns
 from embedbank.tables.arrays import is_text
 
-TYPES = ("text", "integer", "float", "boolean", "time")
+ColumnType = Literal["text", "integer", "float", "boolean", "time"]
+NullValue = str | int | float
 
 
 class ReadOptions(TypedDict, total=False):
     """Options of everything that reads data. None means the default."""
 
-    null_values: str | Sequence[str] | None  # text that means "no value", such as "?"
+    null_values: NullValue | Sequence[NullValue] | None  # text that means "no value", such as "?"
     time_format: str | None  # a strptime format, or the unit of numbers: s, ms, us, ns or excel
     encoding: str | None  # any of Python's codecs; UTF-8 by default
     separator: str | None
-    decimal: str | None  # "." or ","
-    skip_rows: int | None  # rows above the header
+    decimal: Literal[".", ","] | None
+    skip_rows: Annotated[int, Between(0, 2**31 - 1)] | None  # rows above the header
     sheet: str | None  # of a workbook
     member: str | None  # of a zip archive
     query: str | None  # SQL, when the data is a SQLAlchemy URL
-    types: Mapping[str, str] | None  # column -> one of TYPES
+    types: Mapping[str, ColumnType] | None
+
+
+@checked
+def _checked(**options: Unpack[ReadOptions]) -> ReadOptions:
+    """For options that reach a reader among others, as those of `train` do."""
+    return options
 
 
 @dataclass(slots=True)
@@ -42,16 +50,7 @@ class Request:
     def __post_init__(self) -> None:
         if not self.options:
             return
-        for option in self.options.keys() - ReadOptions.__annotations__.keys():
-            known = list(ReadOptions.__annotations__)
-            hint = suggest(option, known) or f" The options for reading are: {', '.join(known)}."
-            raise InputError(f"There is no option {option!r}.{hint}")
-        for column, kind in self.types.items():
-            check_choice(f"The type of {column!r}", kind, TYPES)
-        check_choice("decimal", self.options.get("decimal") or ".", (".", ","))
-        skip_rows = self.options.get("skip_rows") or 0
-        if not isinstance(skip_rows, int) or skip_rows < 0:
-            raise InputError(f"skip_rows must be a whole number from 0; got {skip_rows!r}.")
+        self.options = _checked(**self.options)
         time_format = self.options.get("time_format")
         if time_format is not None and "%" not in time_format:
             check_choice("A time_format without %", time_format, ("s", "ms", "us", "ns", "excel"))
