@@ -6,13 +6,15 @@ from typing import Literal
 import sqlalchemy as sa
 
 from embedbank.catalog import schema
+from embedbank.catalog.ownership import OWNED, owners
 from embedbank.catalog.records import log_event, split_ref
 from embedbank.errors import ConflictError, InputError, NotFoundError, check_choice, suggest
+from embedbank.lifecycle.contents import one_moment
+from embedbank.lifecycle.grants import valid_grants
 from embedbank.lifecycle.teams import check_team
 from embedbank.storage.repository import Repository
 
 Kind = Literal["embedding", "table", "model"]
-_OWNED = {"embedding": schema.embeddings, "table": schema.tables, "model": schema.models}
 
 
 @dataclass(frozen=True)
@@ -23,9 +25,9 @@ class Shared:
     name: str
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Team:
-    """A team as a server sees it."""
+    """A team as a server sees it. The server updates `readable`, so that a request under way meets the change."""
 
     name: str
     readable: frozenset[tuple[str, str]]
@@ -64,7 +66,7 @@ def revoke(store: Repository, name: str, team: str, *, kind: Kind | None = None)
     with store.catalog.write() as db:
         check_team(db, team)
         held = db.scalars(sa.select(grants.kind).where(grants.name == name, grants.team == team)).all()
-        kinds = [its_kind for its_kind in _OWNED if kind in (None, its_kind)]
+        kinds = [its_kind for its_kind in OWNED if kind in (None, its_kind)]
         owned = [its_kind for its_kind in kinds if owners(db).get((its_kind, name)) == team]
         granted = [its_kind for its_kind in kinds if its_kind in held and its_kind not in owned]
         if len(granted) > 1:
@@ -82,7 +84,7 @@ def revoke(store: Repository, name: str, team: str, *, kind: Kind | None = None)
 def set_owner(store: Repository, name: str, team: str, *, kind: Kind | None = None) -> Shared:
     """Hand an embedding, table or model to a team. The former owner keeps only what it was granted."""
     shared = _find(store, name, kind)
-    table = _OWNED[shared.kind]
+    table = OWNED[shared.kind]
     with store.writing(), store.catalog.write() as db:
         check_team(db, team)
         if not db.execute(table.update().where(table.c.name == name).values(owner=team)).rowcount:
@@ -91,23 +93,11 @@ def set_owner(store: Repository, name: str, team: str, *, kind: Kind | None = No
     return shared
 
 
-def owners(db: sa.Connection) -> dict[tuple[str, str], str]:
-    """The owner of each kind and name that has one. A model's is the last that a fit named."""
-    found: dict[tuple[str, str], str] = {}
-    for kind, table in _OWNED.items():
-        query = sa.select(table.c.name, table.c.owner).where(table.c.owner.is_not(None)).order_by(*table.primary_key)
-        found |= {(kind, row.name): row.owner for row in db.execute(query)}
-    return found
-
-
 def teams_by_key_hash(store: Repository) -> dict[str, Team]:
     """The teams whose keys work."""
-    with store.catalog.read() as db:
+    with one_moment(store) as db:
         teams = db.execute(sa.select(schema.teams).where(schema.teams.c.key_hash.is_not(None))).all()
-        rights = [
-            *owners(db).items(),
-            *(((row.kind, row.name), row.team) for row in db.execute(schema.grants.select())),
-        ]
+        rights = [*owners(db).items(), *(((row.kind, row.name), row.team) for row in valid_grants(store, db))]
     return {
         team.key_hash: Team(team.name, frozenset(what for what, who in rights if who == team.name)) for team in teams
     }
@@ -119,13 +109,13 @@ def _grant_of(shared: Shared, team: str) -> sa.Delete:
 
 def _find(store: Repository, name: str, kind: str | None) -> Shared:
     if kind is not None:
-        check_choice("kind", kind, _OWNED)
+        check_choice("kind", kind, OWNED)
     if split_ref(name)[1] is not None or ":" in name:
         raise InputError(f"Access covers all versions and columns. Give the name alone, not {name!r}.")
     with store.catalog.read() as db:
         names = {
             its_kind: set(db.scalars(sa.select(table.c.name)))
-            for its_kind, table in _OWNED.items()
+            for its_kind, table in OWNED.items()
             if kind in (None, its_kind)
         }
     for its_kind, taken in names.items():

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,14 +16,21 @@ from embedbank.storage.disk import checksum, writing_to
 from embedbank.storage.repository import Repository
 
 
+@contextmanager
+def one_moment(store: Repository) -> Iterator[sa.Connection]:
+    """A connection whose queries all see the same state of the catalog."""
+    with store.catalog.read() as db:
+        db.exec_driver_sql("BEGIN" if store.catalog.embedded else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        yield db
+
+
 @dataclass(frozen=True)
 class Contents:
     rows: dict[sa.Table, list[sa.Row[Any]]]
 
     @classmethod
     def read(cls, store: Repository) -> "Contents":
-        with store.catalog.read() as db:
-            db.exec_driver_sql("BEGIN" if store.catalog.embedded else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        with one_moment(store) as db:
             return cls({table: list(db.execute(sa.select(table))) for table in schema.metadata.sorted_tables})
 
     def files(self) -> dict[str, list[str]]:
@@ -50,6 +57,12 @@ def files_of(table: sa.Table, row: sa.Row[Any]) -> list[str]:
     if table is schema.versions:
         return [row.file, *row.attachments.values()] if row.file else []
     return list(row.files.values() if isinstance(row.files, dict) else row.files)
+
+
+def pins_of(uses: Iterable[sa.Row[Any]]) -> list[tuple[str, str, int]]:
+    """The kind, name and number of what these uses keep. A model reads a table's current revision, so it pins none."""
+    pinning = [use for use in uses if not (use.kind == "table" and use.follows)]
+    return [(use.kind, use.name, number) for use in pinning for number in use.numbers]
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from embedbank import feast_registry
 from embedbank.catalog import schema
 from embedbank.catalog.records import log_event
 from embedbank.errors import InputError
-from embedbank.lifecycle.contents import Contents, maintaining
+from embedbank.lifecycle.contents import Contents, maintaining, pins_of
 from embedbank.storage.repository import Repository
 from embedbank.tables.times import duration, now
 
@@ -65,18 +65,42 @@ def gc(
 
 
 class _Garbage:
-    """What was last in use before `cutoff` and has no claim on it."""
+    """What the store has not needed at any moment since `cutoff`."""
 
     def __init__(self, contents: Contents, cutoff: int, keep_releases: int | None) -> None:
-        self._rows, self._cutoff = contents.rows, cutoff
-        self.last_releases: list[int] = []  # those from which no rollback will be possible any more
+        self._rows = contents.rows
+        self._cutoff = cutoff
+        self._releases = {row.id: row for row in self._rows[schema.releases]}
+        current = self._current_releases()
+        kept = {one.id: one for release in current for one in self._rollbacks(release, keep_releases)}
+        # From these releases, no rollback will be possible any more.
+        self.last_releases = [one.id for one in kept.values() if one.previous is not None and one.previous not in kept]
         self.revisions = self._unused_revisions()
-        self.versions = self._unused_versions(keep_releases)
+        self.versions = self._unused_versions(current, kept.values())
+
+    def _logged(self, action: str) -> list[dict[str, Any]]:
+        return [row.detail for row in self._rows[schema.log] if row.action == action and row.at > self._cutoff]
 
     def _pinned(self, kind: str) -> set[Numbered]:
-        """A model reads a table's current revision, so it pins none."""
-        uses = [use for use in self._rows[schema.uses] if use.kind == kind and not (kind == "table" and use.follows)]
-        return {(use.name, number) for use in uses for number in use.numbers}
+        """By models and saved training sets, including those deleted since the cut-off."""
+        released = [pin for deleted in self._logged("delete") for pin in deleted.get("pins", ())]
+        pins = [*pins_of(self._rows[schema.uses]), *released]
+        return {(name, number) for its_kind, name, number in pins if its_kind == kind}
+
+    def _current_releases(self) -> list[sa.Row[Any]]:
+        """Those that a name has pointed to since the cut-off."""
+        young = [row for row in self._releases.values() if row.created_at > self._cutoff]
+        ids = {embedding.release for embedding in self._rows[schema.embeddings]}
+        ids |= {row.id for row in young} | {row.previous for row in young}
+        ids |= {rollback["undone"] for rollback in self._logged("rollback")}
+        return [row for row in self._releases.values() if row.id in ids]
+
+    def _rollbacks(self, release: sa.Row[Any], limit: int | None) -> list[sa.Row[Any]]:
+        """A release, and up to `limit` before it."""
+        chain = [release]
+        while chain[-1].previous is not None and len(chain) - 1 != limit:
+            chain.append(self._releases[chain[-1].previous])
+        return chain
 
     def _unused_revisions(self) -> set[Numbered]:
         revisions = self._rows[schema.revisions]
@@ -85,22 +109,13 @@ class _Garbage:
         held = {(row.name, row.number) for row in revisions if row.content is not None}
         return (held & superseded) - current - self._pinned("table")
 
-    def _unused_versions(self, keep_releases: int | None) -> set[Numbered]:
-        releases = {row.id: row for row in self._rows[schema.releases]}
-        young = [row for row in releases.values() if row.created_at > self._cutoff]
-        rollbacks = [row.detail for row in self._rows[schema.log] if row.action == "rollback" and row.at > self._cutoff]
-        kept = {row.id for row in young} | {row.previous for row in young} | {one["undone"] for one in rollbacks}
-        newest = {}
-        for embedding in self._rows[schema.embeddings]:
-            release, steps = releases[embedding.release], 0
-            newest[embedding.name] = max(release.versions)
-            kept.add(release.id)
-            while release.previous is not None and steps != keep_releases:
-                release, steps = releases[release.previous], steps + 1
-                kept.add(release.id)
-            if release.previous is not None:
-                self.last_releases.append(release.id)
-        released = {(row.name, number) for row in releases.values() if row.id in kept for number in row.versions}
+    def _unused_versions(self, current: list[sa.Row[Any]], kept: Iterable[sa.Row[Any]]) -> set[Numbered]:
+        """A version that is newer than a current release could still be promoted, so it counts as in use."""
+        newest: dict[str, int] = {}
+        for release in current:
+            last = max(release.versions)
+            newest[release.name] = min(last, newest.get(release.name, last))
+        released = {(release.name, number) for release in kept for number in release.versions}
         passed = {
             (row.name, row.number)
             for row in self._rows[schema.versions]
@@ -112,7 +127,8 @@ class _Garbage:
         """The files and caches that nothing will name once the catalog has forgotten the garbage."""
         gone = {schema.revisions: self.revisions, schema.versions: self.versions}
         left = {table: [r for r in self._rows[table] if (r.name, r.number) not in gone[table]] for table in gone}
-        needed = Contents(self._rows | left).files().keys() | foreign
+        released = {file for deleted in self._logged("delete") for file in deleted.get("files", ())}
+        needed = Contents(self._rows | left).files().keys() | foreign | released
         unused = [
             p for folder in (store.files.folder, store.files.cache) for p in folder.glob("*") if p.name not in needed
         ]
@@ -138,7 +154,9 @@ def _update(db: sa.Connection, table: sa.Table, rows: set[Numbered], **values: A
 def _feast_folders(store: Repository, removed: list[Path], grace: int) -> list[Path]:
     """Feast's unused folders of hard links. While they take no room they stay, for clients that still read them."""
     gone = set(removed)
-    kept = {path.stat().st_ino for path in store.files.folder.glob("*") if path not in gone} if grace else set()
+    files = [path for path in store.files.folder.glob("*") if path not in gone]
+    files += [path for path in store.files.cache.glob("*/*/*.parquet") if path.parents[1] not in gone]
+    kept = {path.stat().st_ino for path in files} if grace else set()
     unused = feast_registry.unused_folders(store)
     return [folder for folder in unused if not kept.issuperset(link.stat().st_ino for link in folder.iterdir())]
 

@@ -1,12 +1,15 @@
 """Deleting what is no longer wanted. The files go at the next garbage collection."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import sqlalchemy as sa
 
 from embedbank.catalog import schema
+from embedbank.catalog.identity import NUMBERED
+from embedbank.catalog.ownership import owners
 from embedbank.catalog.records import log_event, next_number, not_found, split_ref
 from embedbank.errors import ConflictError, InputError, check_choice
+from embedbank.lifecycle.contents import files_of, pins_of
 from embedbank.storage.repository import Repository
 
 Kind = Literal["table", "embedding", "model", "training_set"]
@@ -30,6 +33,9 @@ def delete(store: Repository, kind: Kind, ref: str) -> None:
         if number is not None:
             _check_earlier(db, kind, name, number)
             chosen &= holder.c.number == number
+            if kind == "model":  # Its owner may be written only in the version that goes.
+                db.execute(holder.update().where(holder.c.name == name).values(owner=owners(db).get((kind, name))))
+        released = _held(db, kind, name, number)
         if not db.execute(holder.delete().where(chosen)).rowcount:
             raise not_found(db, holder, kind.replace("_", " "), name, number)
         if kind in ("table", "embedding"):
@@ -39,7 +45,18 @@ def delete(store: Repository, kind: Kind, ref: str) -> None:
             db.execute(schema.uses.delete().where(own if number is None else own & (uses.user_number == number)))
         if number is None:
             db.execute(schema.grants.delete().where(schema.grants.c.kind == kind, schema.grants.c.name == name))
-        log_event(db, "delete", ref, kind=kind)
+        log_event(db, "delete", ref, kind=kind, **released)
+
+
+def _held(db: sa.Connection, kind: Kind, name: str, number: int | None) -> dict[str, Any]:
+    """The files, revisions and versions that this keeps in use. From the log, gc learns when that ended."""
+    rows = NUMBERED[kind].select().filter_by(name=name)
+    uses = schema.uses.select().filter_by(user_kind=kind, user_name=name)
+    if number is not None:
+        rows = rows.filter_by(number=number)
+        uses = uses.filter_by(user_number=number)
+    files = {file for row in db.execute(rows) for file in files_of(NUMBERED[kind], row)}
+    return {"files": sorted(files), "pins": pins_of(db.execute(uses))}
 
 
 def _check_earlier(db: sa.Connection, kind: Kind, name: str, number: int) -> None:

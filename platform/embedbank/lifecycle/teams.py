@@ -1,6 +1,7 @@
 """Teams and their keys. A key is shown once; the catalog keeps only its hash."""
 
 import hashlib
+import os
 import secrets
 import time
 from typing import Any
@@ -8,8 +9,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from embedbank.catalog import schema
+from embedbank.catalog.ownership import disown, left_behind, owners
 from embedbank.catalog.records import check_name, log_event, not_found
 from embedbank.errors import ConflictError
+from embedbank.lifecycle.grants import valid_grants
 from embedbank.lifecycle.usage import read_usage
 from embedbank.storage.repository import Repository
 from embedbank.tables.times import format_instant
@@ -51,12 +54,24 @@ def revoke_key(store: Repository, team: str) -> None:
 
 
 def remove_team(store: Repository, team: str) -> None:
-    """Remove a team with its key and grants."""
-    with store.catalog.write() as db:
+    """Remove a team with its key and grants. What it owned is left without an owner."""
+    with store.writing(), store.catalog.write() as db:
         check_team(db, team)
+        _disown_removed(db)
+        owned = [named for named, owner in owners(db).items() if owner == team]
         db.execute(schema.grants.delete().where(schema.grants.c.team == team))
         db.execute(schema.teams.delete().where(schema.teams.c.name == team))
         log_event(db, "remove team", team)
+        disown(db, team, owned)
+
+
+def repair(store: Repository) -> None:
+    """Finish the removals of teams by earlier releases, which left them as owners."""
+    with store.catalog.read() as db:
+        unfinished = left_behind(db)
+    if unfinished and os.access(store.state, os.W_OK):
+        with store.catalog.write() as db:
+            _disown_removed(db)
 
 
 def list_teams(store: Repository) -> list[dict[str, Any]]:
@@ -64,7 +79,7 @@ def list_teams(store: Repository) -> list[dict[str, Any]]:
     usage = read_usage(store).items()
     with store.catalog.read() as db:
         teams = db.execute(sa.select(schema.teams).order_by(schema.teams.c.name)).all()
-        grants = db.execute(sa.select(schema.grants).order_by(schema.grants.c.kind, schema.grants.c.name)).all()
+        grants = valid_grants(store, db)
     return [
         {
             "team": team.name,
@@ -81,6 +96,11 @@ def list_teams(store: Repository) -> list[dict[str, Any]]:
 def check_team(db: sa.Connection, team: str) -> None:
     if db.scalar(sa.select(schema.teams.c.name).where(schema.teams.c.name == check_name(team, "team"))) is None:
         raise not_found(db, schema.teams, "team", team)
+
+
+def _disown_removed(db: sa.Connection) -> None:
+    for team, things in left_behind(db).items():
+        disown(db, team, things)
 
 
 def _new_key() -> str:

@@ -3,7 +3,7 @@
 import itertools
 import threading
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import orjson
 
+from embedbank.catalog.identity import Named, endings
 from embedbank.storage.disk import locked, writing_to
 from embedbank.storage.repository import Repository
 from embedbank.tables.export import replacing
@@ -27,6 +28,12 @@ class Series(NamedTuple):
     status: int
     kind: str
     name: str
+
+    def identified(self, ended: Mapping[Named, list[int]]) -> "Series":
+        """As it is counted: a name that has had former holders carries their number, as in "ads#1"."""
+        if not ended:
+            return self
+        return self._replace(team=_identity("team", self.team, ended), name=_identity(self.kind, self.name, ended))
 
 
 @dataclass(slots=True)
@@ -86,12 +93,25 @@ def metering(store: Repository) -> Iterator[Meter]:
 
 
 def read_usage(store: Repository) -> dict[Series, Tally]:
-    """The totals of all workers that have served this store."""
+    """The totals of all workers that have served this store. Removed teams and deleted things lose their names."""
+    with store.catalog.read() as db:
+        ended = endings(db)
+
+    def present(kind: str, counted: str) -> str:
+        name = counted.partition("#")[0]
+        return name if counted == _identity(kind, name, ended) else ""
+
     totals: dict[Series, Tally] = {}
     for path in store.state.glob("usage/*/counts.json"):
         for series, tally in _load(path).items():
-            totals.setdefault(series, Tally()).add(tally)
+            named = series._replace(team=present("team", series.team), name=present(series.kind, series.name))
+            totals.setdefault(named, Tally()).add(tally)
     return totals
+
+
+def _identity(kind: str, name: str, ended: Mapping[Named, list[int]]) -> str:
+    former = len(ended.get((kind, name), ()))
+    return f"{name}#{former}" if former else name
 
 
 def _load(path: Path) -> dict[Series, Tally]:

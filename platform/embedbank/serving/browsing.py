@@ -128,6 +128,8 @@ def _summary(call: Call, embedding: Embedding) -> dict[str, Any]:
 
 def _visible(history: dict[str, Any], team: Team) -> dict[str, Any]:
     def readable(ref: str, *kinds: str) -> bool:
+        if ref.startswith(f"{LABELS}model "):
+            return team.may_read("model", ref.removeprefix(f"{LABELS}model "))
         if ref.startswith(LABELS):
             return history["owner"] == team.name
         return any(team.may_read(kind, re.split("[@:]", ref)[0]) for kind in kinds)

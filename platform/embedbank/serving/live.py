@@ -9,8 +9,11 @@ from typing import Any, TypeVar
 
 from starlette.exceptions import HTTPException
 
+from embedbank.catalog.identity import Named, endings
+from embedbank.errors import EmbedbankError
 from embedbank.kernels import CORES
 from embedbank.lifecycle.access import Team, teams_by_key_hash
+from embedbank.lifecycle.grants import granted_views
 from embedbank.serving.limits import WAITING_JOBS
 from embedbank.storage.repository import Repository
 
@@ -23,11 +26,13 @@ _KEPT = 1024
 
 
 class Live:
-    """Requests read the catalog through this. All methods run on the event loop."""
+    """Requests read the catalog through this. Its public methods run on the event loop."""
 
     def __init__(self, store: Repository) -> None:
         self.store = store
         self.teams: dict[str, Team] = {}
+        self.ended: dict[Named, list[int]] = {}
+        self._views_granted = False
         self.warming: asyncio.Future[None] | None = None
         self._generation = -1
         self._read_at = -STALE_SECONDS
@@ -43,45 +48,93 @@ class Live:
         """Look for changes in the background, and wait for them only if the last look is stale."""
         asked_at = time.monotonic()
         while (age := asked_at - self._read_at) > LOOK_AGAIN_SECONDS:
-            if self._reading is None or self._reading.done():
-                self._reading = asyncio.create_task(self._read())
-                self._reading.add_done_callback(_failed)
+            reading = self._look()
             if age < STALE_SECONDS:
                 return
-            await asyncio.shield(self._reading)
+            await asyncio.shield(reading)
 
     async def open(self, key: Hashable, make: Callable[[], T], *, brief: bool = False) -> T:
-        """What `make` returns, in a thread, kept until the catalog changes; if `brief`, only until the next look."""
+        """What `make` returns, in a thread, kept until the catalog changes; if `brief`, only until the next look.
+
+        The teams' rights are then no older than what was opened, so ask again whether the team may read it.
+        """
         kept = self._brief if brief else self._lasting
         if (future := kept.get(key)) is None:
             if len(kept) >= _KEPT:
                 del kept[next(iter(kept))]
-            future = kept[key] = asyncio.get_running_loop().run_in_executor(None, make)
+            future = kept[key] = asyncio.create_task(self._run(None, make))
             future.add_done_callback(lambda done: _failed(done) and kept.pop(key, None))
         return future.result() if future.done() else await asyncio.shield(future)
 
     async def work(self, team: Team, job: Callable[[], T]) -> T:
-        """Run a search or prediction in a thread. No team takes all the threads."""
+        """Run a search or prediction in a thread. No team takes all the threads.
+
+        If the team turns out to have lost a right, the job runs again: that name may mean another team's data by now.
+        """
         if self._waiting[team.name] >= WAITING_JOBS:
             detail = f"This team has {WAITING_JOBS} searches or predictions waiting. Send fewer at a time."
             raise HTTPException(429, detail, {"Retry-After": "1"})
         self._waiting[team.name] += 1
         try:
             async with self._turns[team.name]:
-                return await asyncio.get_running_loop().run_in_executor(self._job_threads, job)
+                while True:
+                    rights = team.readable
+                    try:
+                        result = await self._run(self._job_threads, job)
+                        if rights <= team.readable:
+                            return result
+                    except EmbedbankError:
+                        if rights <= team.readable:
+                            raise
         finally:
             self._waiting[team.name] -= 1
 
-    async def _read(self) -> None:
-        def changes() -> tuple[int, dict[str, Team] | None]:
-            generation = self.store.catalog.generation()
-            return generation, None if generation == self._generation else teams_by_key_hash(self.store)
+    async def _run(self, threads: ThreadPoolExecutor | None, job: Callable[[], T]) -> T:
+        """Run a job, and then catch up with any write that it may have seen."""
+        seen = -1
 
+        def watched() -> T:
+            nonlocal seen
+            try:
+                return job()
+            finally:
+                seen = self.store.catalog.generation()
+
+        try:
+            return await asyncio.get_running_loop().run_in_executor(threads, watched)
+        finally:
+            ended = time.monotonic()
+            while self._generation < seen and self._read_at < ended:
+                await asyncio.shield(self._look())
+
+    def _look(self) -> asyncio.Task[None]:
+        if self._reading is None or self._reading.done():
+            self._reading = asyncio.create_task(self._read())
+            self._reading.add_done_callback(_failed)
+        return self._reading
+
+    async def _read(self) -> None:
         started = time.monotonic()
-        self._generation, teams = await asyncio.get_running_loop().run_in_executor(self._catalog_thread, changes)
+        generation, teams = await asyncio.get_running_loop().run_in_executor(self._catalog_thread, self._changes)
         if teams is not None:
-            self.teams, self._lasting = teams, {}
-        self._brief, self._read_at = {}, started
+            for key, team in self.teams.items():
+                team.readable = teams[key].readable if key in teams else frozenset()
+            self.teams = {key: self.teams.get(key, team) for key, team in teams.items()}
+        if generation != self._generation:
+            self._lasting = {}
+        self._generation = generation
+        self._brief = {}
+        self._read_at = started
+
+    def _changes(self) -> tuple[int, dict[str, Team] | None]:
+        """The generation, and the teams if they may have changed. A Feast view comes and goes without a write."""
+        generation = self.store.catalog.generation()
+        if generation == self._generation and not self._views_granted:
+            return generation, None
+        with self.store.catalog.read() as db:
+            self.ended = endings(db)
+            self._views_granted = bool(granted_views(db))
+        return generation, teams_by_key_hash(self.store)
 
 
 def _failed(future: asyncio.Future[Any]) -> bool:

@@ -11,8 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from embedbank.catalog.identity import is_present
+from embedbank.catalog.ownership import readers
+from embedbank.catalog.records import split_ref
 from embedbank.embeddings.versions import Matrix, Version, to_vector_column
 from embedbank.errors import ConflictError, EmbedbankError, InputError
+from embedbank.feast_registry.identity import view_created_at
 from embedbank.joins.snapshot import resolve_release
 from embedbank.storage.disk import locked
 from embedbank.storage.repository import Repository
@@ -45,12 +49,20 @@ class Text:
 
 
 def train_text(
-    store: Repository, name: str, options: Text, source: str, key: str | None, as_of: int, **described: Any
+    store: Repository,
+    name: str,
+    options: Text,
+    source: str,
+    key: str | None,
+    as_of: int,
+    *,
+    force: bool = False,
+    **described: Any,
 ) -> Version:
     """Make the table `name`, with a vector column `name` and a row for each row of `source`. Returns it at `as_of`.
 
     A row's vector is known when its text is. With `dim`, the PCA is fitted on the texts known before `as_of`, and no
-    vector is known earlier than that.
+    vector is known earlier than that. While a team or model reads the vectors, they keep their space unless `force`.
     """
     table, existing = open_table(store, source), find_table(store, name)
     if existing is not None and _origin(existing) is None:
@@ -63,6 +75,8 @@ def train_text(
     model = str(folder.resolve()) if (folder := Path(options.model).expanduser()).is_dir() else options.model
     origin: dict[str, Any] = {"method": "text", "source": table.name, "text": columns, "model": model}
     origin |= {"batch_size": options.batch_size, "device": options.device, "lineage": _lineage(store, table)}
+    if existing is not None and not force:
+        origin |= _kept_space(store, existing, origin, options.dim, as_of)
 
     scan = table.scan([key, *columns])
     texts, early = _texts(scan.rows, columns), scan.known < as_of
@@ -70,7 +84,7 @@ def train_text(
     first, rest = (_encode(texts.filter(part), origin) for part in (early, ~early))
     vectors = np.empty((len(texts), first.shape[1]), np.float32)
     vectors[early], vectors[~early] = first, rest
-    if options.dim is not None:
+    if options.dim is not None and "projection" not in origin:
         origin |= _fit_projection(
             first[~np.isnan(first[:, 0])], options.dim, as_of if table.definition.time else STATIC
         )
@@ -86,6 +100,29 @@ def train_text(
     return replace(version, name=name, promoted=True, info=version.info | {"method": "text", "model": model})
 
 
+def _kept_space(store: Repository, old: Table, origin: dict[str, Any], dim: int | None, as_of: int) -> dict[str, Any]:
+    """The projection, if any, that a retrain keeps for the vectors' readers. Raises if it would change their space."""
+    with store.catalog.read() as db:
+        if not (reading := readers(db, old.name)):
+            return {}
+    former = old.definition.origin or {}
+    projection = {part: former[part] for part in ("projection", "as_of") if part in former}
+    former_dim = old.schema.field(old.name).type.list_size if projection else None
+    changes = {
+        "source table": former["source"] != origin["source"] or _source(store, old) is None,
+        "model": former["model"] != origin["model"],
+        "text": former["text"] != origin["text"],
+        "dim": former_dim != dim,
+        "PCA": former.get("as_of", STATIC) > as_of,
+    }
+    if changed := [what for what, differs in changes.items() if differs]:
+        raise ConflictError(
+            f"{old.name!r} is read by {reading[0]}, and another {changed[0]} would change what its vectors mean. "
+            "Train under another name, or pass force=True."
+        )
+    return projection
+
+
 def refresh(store: Repository) -> None:
     """Encode the rows that any text table's source has gained. Call it inside a write."""
     for name in [table.name for table in list_tables(store) if _origin(table) and _behind(store, table)]:
@@ -96,10 +133,25 @@ def refresh(store: Repository) -> None:
             warnings.warn(f"The write is stored, but {name!r} has no vectors for it yet. {error}", stacklevel=2)
 
 
+def _source(store: Repository, table: Table) -> Table | None:
+    """The table that the vectors were made from, unless it is gone. A later holder of its name does not count."""
+    origin = table.definition.origin or {}
+    name = origin["source"]
+    base = split_ref(origin["lineage"])[1]
+    with store.catalog.read() as db:
+        if base is not None:
+            same = is_present(db, "table", name, base)
+        else:
+            written = revision_row(db, table.name, table.revision)
+            declared = view_created_at(store, name)
+            same = written is not None and declared is not None and declared <= written.created_at
+    return find_table(store, name) if same else None
+
+
 def _behind(store: Repository, table: Table) -> Table | None:
     """The source of a text table, if it has changed."""
     origin = table.definition.origin or {}
-    source = find_table(store, origin["source"])
+    source = _source(store, table)
     return source if source and (source.rows, _lineage(store, source)) != (table.rows, origin["lineage"]) else None
 
 

@@ -1,0 +1,101 @@
+"""Which team owns what, and who else reads a table."""
+
+import sqlalchemy as sa
+
+from embedbank.catalog import schema
+from embedbank.catalog.identity import Named, created_at, is_present
+from embedbank.catalog.records import log_event, split_ref
+from embedbank.errors import ConflictError
+
+OWNED = {"embedding": schema.embeddings, "table": schema.tables, "model": schema.models}
+
+
+def owners(db: sa.Connection) -> dict[Named, str]:
+    """The owner of each kind and name that has one. A model's is the last that a fit named."""
+    inherited = {named for things in left_behind(db).values() for named in things}
+    return {named: team for named, team in _recorded(db).items() if named not in inherited}
+
+
+def disown(db: sa.Connection, team: str, things: list[Named]) -> None:
+    """Leave what a removed team owned without an owner, so that a later team of its name inherits nothing."""
+    for kind, name in things:
+        db.execute(OWNED[kind].update().where(OWNED[kind].c.name == name).values(owner=None))
+    log_event(db, "disown", team, owned=[f"{kind} {name}" for kind, name in things])
+
+
+def left_behind(db: sa.Connection) -> dict[str, list[Named]]:
+    """What still names a removed team as its owner, for each removal that no `disown` followed.
+
+    Stores written by earlier releases have such removals. What was made or handed over since belongs to the new team.
+    """
+    log = schema.log.c
+    removed: dict[str, int] = {}
+    handed: dict[Named, int] = {}
+    events = schema.log.select().where(log.action.in_(["remove team", "disown", "set owner"])).order_by(log.id)
+    for event in db.execute(events).all():
+        if event.action == "remove team":
+            removed[event.subject] = event.at
+        elif event.action == "disown":
+            removed.pop(event.subject, None)
+        else:
+            handed[event.detail["kind"], event.subject] = event.at
+
+    found: dict[str, list[Named]] = {team: [] for team in removed}
+    for named, team in _recorded(db).items() if removed else ():
+        if team in removed and max(handed.get(named, 0), _owned_since(db, *named)) < removed[team]:
+            found[team].append(named)
+    return found
+
+
+def check_handover(db: sa.Connection, table: str, owner: str | None) -> None:
+    """Refuse to replace one team's table with another team's rows while others read it under that name."""
+    former = db.scalar(sa.select(schema.tables.c.owner).filter_by(name=table))
+    if owner is None or former in (None, owner):
+        return
+    held = owners(db)
+    followers = [f"the text embedding {name!r}" for name in _derived(db, table) if held.get(("table", name)) != owner]
+    if others := [*readers(db, table, besides=owner), *followers]:
+        raise ConflictError(
+            f"Table {table!r} belongs to {former!r}, so {others[0]} would get the rows of {owner!r}. Give these rows "
+            f"another name, or hand the table over first with `embedbank owner {table} {owner}`."
+        )
+
+
+def readers(db: sa.Connection, table: str, *, besides: str | None = None) -> list[str]:
+    """The teams and models that read whatever a table holds, in words, other than a team and its own models."""
+    teams = db.scalars(sa.select(schema.grants.c.team).filter_by(kind="table", name=table)).all()
+    following = sa.select(schema.uses.c.user_name).filter_by(kind="table", name=table, follows=True).distinct()
+    held = owners(db)
+    models = [name for name in db.scalars(following).all() if besides is None or held.get(("model", name)) != besides]
+    return [f"the team {team!r}" for team in teams if team != besides] + [f"the model {name!r}" for name in models]
+
+
+def _derived(db: sa.Connection, table: str) -> list[str]:
+    """The tables that are kept up to date from this one."""
+    current = (schema.tables.c.name == schema.revisions.c.name) & (
+        schema.tables.c.revision == schema.revisions.c.number
+    )
+    found = []
+    for row in db.execute(sa.select(schema.revisions).join(schema.tables, current)).all():
+        origin = row.content["definition"].get("origin") or {}
+        if origin.get("source") == table and is_present(db, "table", table, split_ref(origin["lineage"])[1] or 0):
+            found.append(row.name)
+    return found
+
+
+def _recorded(db: sa.Connection) -> dict[Named, str]:
+    found: dict[Named, str] = {}
+    for kind, table in OWNED.items():
+        query = sa.select(table.c.name, table.c.owner).where(table.c.owner.is_not(None)).order_by(*table.primary_key)
+        found |= {(kind, row.name): row.owner for row in db.execute(query)}
+    return found
+
+
+def _owned_since(db: sa.Connection, kind: str, name: str) -> int:
+    """The last time at which a write is known to have named the owner."""
+    if kind != "model":
+        return created_at(db, kind, name) or 0
+    models = schema.models.c
+    return (
+        db.scalar(sa.select(sa.func.max(models.created_at)).where(models.name == name, models.owner.is_not(None))) or 0
+    )
