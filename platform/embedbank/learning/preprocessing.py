@@ -100,7 +100,7 @@ class Scaler:
             scaler.median.append(float(np.median(values)))
             scaler.unit.append(_log_unit(values))
             values = _logged(values, scaler.unit[-1]) if scaler.unit[-1] else values
-            centre, spread = values.mean(), values.std()
+            centre, spread = _mean_and_spread(values)
             if scaling == "robust":
                 low, centre, high = np.percentile(values, [25, 50, 75])
                 spread = (high - low) or spread
@@ -134,10 +134,17 @@ class Scaler:
         return asdict(self)
 
 
+def _mean_and_spread(values: NDArray[np.float64]) -> tuple[float, float]:
+    """Worked out in units of a power of two, so that squares of huge or tiny values neither overflow nor vanish."""
+    exponent = np.frexp(np.abs(values).max())[1]
+    near_one = np.ldexp(values, -exponent)
+    return float(np.ldexp(near_one.mean(), exponent)), float(np.ldexp(near_one.std(), exponent))
+
+
 def _log_unit(values: NDArray[np.float64]) -> float:
     """The typical size of a long-tailed column's values, or 0 for a column that needs no log."""
-    centred = values - values.mean()
-    spread = centred.std()
+    mean, spread = _mean_and_spread(values)
+    centred = values - mean
     if spread == 0 or abs(np.mean((centred / spread) ** 2 * (centred / spread))) < LONG_TAIL_SKEW:
         return 0.0
     return float(np.median(np.abs(values[values != 0])))
@@ -160,6 +167,21 @@ def categories(column: Column) -> pa.Array:
         except pa.ArrowInvalid:
             pass
     return values.cast(TEXT)
+
+
+def is_missing(column: Column) -> NDArray[np.bool_]:
+    """Which rows are null or NaN."""
+    return np.asarray(decoded(column).is_null(nan_is_null=True).to_numpy(zero_copy_only=False))
+
+
+def partly_null(column: Column) -> bool:
+    """Whether some rows have a value and others none. Having none can then have an effect that a new value lacks."""
+    return bool(0 < column.null_count < len(column))
+
+
+def unseen_ids(count: int, kind: pa.DataType) -> pa.Array:
+    """Distinct IDs that no vocabulary holds, as integers or as text."""
+    return pa.array(np.iinfo(np.int64).min + 1 + np.arange(count)).cast(kind)
 
 
 @dataclass(frozen=True)
@@ -193,6 +215,10 @@ class Vocabulary:
         if held is self.values:
             return np.add(self._index.find([asked]), 1, dtype=np.int64)
         return np.asarray(pc.index_in(asked, held).fill_null(-1).to_numpy(), dtype=np.int64) + 1
+
+    def encode_with_null(self, column: Column) -> NDArray[np.int64]:
+        """As `encode`, but a null has a code of its own, `len(self)`."""
+        return np.where(is_missing(column), len(self), self.encode(column))
 
     @cached_property
     def _index(self) -> KeyIndex:

@@ -1,13 +1,14 @@
 """SHAP values, with the columns of one embedding or category summed into one."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from embedbank.errors import InputError, check_choice
+from embedbank.learning.precision import Rescaling
 from embedbank.models.design import Design
 from embedbank.models.learners.protocol import BASE
 from embedbank.models.margins import Matrix
@@ -59,7 +60,9 @@ class Explanation:
         return shap.Explanation(self.values, base_values=self.base, data=self.data, feature_names=self.features)
 
 
-def explain(ensemble: Ensemble, design: Design, kind: str, classes: Sequence[Any], of: Any) -> Explanation:
+def explain(
+    ensemble: Ensemble, design: Design, kind: str, classes: Sequence[Any], of: Any, rescalings: Mapping[str, Rescaling]
+) -> Explanation:
     """An ensemble's margin is a weighted sum of its members', so its SHAP values are the same sum of theirs."""
     if of is not None and kind != "multiclass":
         raise InputError("of picks a class of a multiclass model. This model has one margin, so leave it out.")
@@ -74,8 +77,12 @@ def explain(ensemble: Ensemble, design: Design, kind: str, classes: Sequence[Any
     features = sorted(picked, key=lambda label: -np.abs(picked[label]).mean())
 
     widths = Counter(column.label for column in design.columns)
-    single = {column.label: place for place, column in enumerate(design.columns) if widths[column.label] == 1}
-    data = [design.values[:, single[label]] if label in single else np.full(len(rows), np.nan) for label in features]
+    single = {
+        column.label: rescalings.get(column.name, Rescaling()).invert(values)
+        for column, values in zip(design.columns, design.values.T, strict=True)
+        if widths[column.label] == 1
+    }
+    data = [single.get(label, np.full(len(rows), np.nan)) for label in features]
     values = np.column_stack([picked[label] for label in features])
     explained = [classes[output] for output in outputs] if kind == "multiclass" else None
     return Explanation(features, values, np.column_stack(data), base, margins[rows, outputs], explained)

@@ -1,7 +1,7 @@
 """Arithmetic on label columns and joined columns, written with operators and kept as JSON."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass, field
 from operator import itemgetter
 from typing import Any
 
@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from embedbank.embeddings.versions import to_matrix
 from embedbank.errors import InputError
+from embedbank.learning.precision import LARGEST, Rescaling, to_float32
 from embedbank.learning.preprocessing import categories, number_matrix, numbers
 from embedbank.models.margins import Matrix
 from embedbank.tables.definition import is_vector
@@ -44,6 +45,9 @@ class Formula:
         joins = {name: join for part in parts for name, join in part.joins.items()}
         return Formula([operation, *(part.tree for part in parts)], joins)
 
+    def rescaled(self, rescaling: Rescaling) -> "Formula":
+        return self if rescaling == Rescaling() else self.apply("rescaled", *astuple(rescaling))
+
     def __add__(self, other: Any) -> "Formula":
         return self.apply("+", other)
 
@@ -66,6 +70,8 @@ class Formulas:
 
     def __init__(self, trees: Sequence[Any]) -> None:
         self._conversions: dict[tuple[Callable[[Any, str], Any], str], int] = {}
+        self.categories: dict[str, list[str]] = {}
+        """For each column that is read as a category, the values that have a flag."""
         self._functions = [self._compile(tree) for tree in trees]
 
     @property
@@ -74,13 +80,22 @@ class Formulas:
 
     def run(self, columns: Mapping[str, Any], times: Matrix) -> Matrix:
         """A float32 row for each formula, with NaN for what is not finite."""
-        given = [times / 1e9, *(convert(columns[name], name) for convert, name in self._conversions)]
         values = np.empty((len(self._functions), len(times)), np.float32)
-        with np.errstate(all="ignore"):
-            for place, function in enumerate(self._functions):
-                values[place] = function(given)
+        try:
+            with np.errstate(all="ignore", over="raise"):
+                for place, exact in enumerate(self.exact(columns, times)):
+                    values[place] = exact
+        except FloatingPointError:
+            with np.errstate(all="ignore"):
+                for place, exact in enumerate(self.exact(columns, times)):
+                    values[place] = to_float32(exact)
         values[np.isinf(values)] = np.nan
-        return values
+        return values.clip(-LARGEST, LARGEST, out=values)
+
+    def exact(self, columns: Mapping[str, Any], times: Matrix) -> Iterator[Matrix]:
+        """Each formula's values before they are rounded to float32."""
+        given = [times / 1e9, *(convert(columns[name], name) for convert, name in self._conversions)]
+        return (function(given) for function in self._functions)
 
     def _converted(self, convert: Callable[[Any, str], Any], name: str) -> Compiled:
         return itemgetter(self._conversions.setdefault((convert, name), len(self._conversions) + 1))
@@ -93,7 +108,15 @@ class Formulas:
                 return itemgetter(0)
             case ["is", name, value]:
                 spelt = self._converted(_spelt, name)
+                self.categories.setdefault(name, []).append(value)
                 return lambda given: _is(spelt(given), value)
+            case ["missing", name]:
+                spelt = self._converted(_spelt, name)
+                self.categories.setdefault(name, [])
+                return lambda given: spelt(given)[0] < 0
+            case ["rescaled", inner, *fields]:
+                rescaling, argument = Rescaling(*fields), self._compile(inner)
+                return lambda given: rescaling.apply(argument(given))
             case ["dimension", name, place, width]:
                 vectors = self._converted(_vectors, name)
                 return lambda given: _dimension(vectors(given), name, place, width)
@@ -105,6 +128,14 @@ class Formulas:
                 return lambda given: function(left(given), right(given))
         constant = np.array(tree, np.float64)
         return lambda _: constant
+
+
+def rescaling_of(tree: Any) -> Rescaling:
+    """What was done to a formula's values last of all, to keep them apart in float32."""
+    match tree:
+        case ["rescaled", _, *fields]:
+            return Rescaling(*fields)
+    return Rescaling()
 
 
 def _is(spelt: tuple[Matrix, dict[str, int]], value: str) -> Matrix:

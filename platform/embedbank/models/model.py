@@ -125,9 +125,9 @@ class Model:
         if rows is None:
             sample = bytes_table(self._sample["rows"])
             rows = sample.take(at_most(np.arange(len(sample)), EXPLAINED_ROWS))
-        return explain(
-            self._ensemble, self._design(*self._read(rows, reading), self._recipe()), self.kind, self.classes, of
-        )
+        recipe = self._recipe()
+        design = self._design(*self._read(rows, reading), recipe)
+        return explain(self._ensemble, design, self.kind, self.classes, of, recipe.rescalings)
 
     def replay(self, candidate: Release) -> Replay:
         """Predict a sample of the model's own labels as if `candidate`'s newest version had always been there."""

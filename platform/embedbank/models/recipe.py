@@ -1,7 +1,7 @@
 """A feature plan: what to fetch from the store, and how to turn it into a model's columns."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,14 +9,19 @@ import numpy as np
 import pyarrow as pa
 
 from embedbank.joins.plan import Plan
-from embedbank.learning.preprocessing import decoded, is_list
-from embedbank.models.design import Column, Design
-from embedbank.models.formulas import Formula, Formulas
+from embedbank.learning.precision import Rescaling
+from embedbank.learning.preprocessing import Vocabulary, decoded, is_list, is_missing
+from embedbank.learning.splits import at_most
+from embedbank.models.design import EMBEDDINGS, Column, Design
+from embedbank.models.formulas import Formula, Formulas, rescaling_of
 from embedbank.models.margins import Matrix
 from embedbank.tables.keys import as_keys
 
 PIECE_CELLS = 30_000_000
 """Rows are joined in pieces of about this many values, so that the joined columns are never all in memory."""
+RESCALING_ROWS = 1000
+"""Whether a feature needs rescaling is judged on this many rows."""
+FEWEST_FLAGGED = 3
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,22 @@ def vector_features(label: str, group: str, source: Formula, dim: int) -> list[F
     return [
         Feature.of(f"{label}[{place}]", group, source.apply("dimension", place, dim), label) for place in range(dim)
     ]
+
+
+def flag_features(label: str, group: str, source: Formula, values: pa.Array, limit: int) -> Iterator[Feature]:
+    """A flag for each of the commonest values, and one for null. Rare values and new values set none."""
+    for value in Vocabulary.fit(values, min_count=FEWEST_FLAGGED, limit=limit).to_json():
+        yield Feature.of(f"{label} = {value}", group, source.apply("is", str(value)), label)
+    if FEWEST_FLAGGED <= is_missing(values).sum() < len(values):
+        yield Feature.of(f"{label} is missing", group, source.apply("missing"), label)
+
+
+def keep_precision(features: Sequence[Feature], rows: pa.Table, times: Matrix) -> list[Feature]:
+    """The same features, with those rescaled whose values in these rows float32 would not tell apart."""
+    checked = [feature for feature in features if feature.column.group != EMBEDDINGS]
+    sample = at_most(np.arange(len(times)), RESCALING_ROWS)
+    fitted = Recipe.of(checked).fit_rescalings(rows.take(sample), times[sample])
+    return [replace(one, formula=one.formula.rescaled(fitted.get(one.column.name, Rescaling()))) for one in features]
 
 
 def id_columns(rows: pa.Table, names: Iterable[str]) -> dict[str, pa.Array]:
@@ -65,12 +86,30 @@ class Recipe:
         step = PIECE_CELLS // max(len(self.columns), len(self.plan.outputs), 1)
         for start in range(0, len(times) if self.columns else 0, step):
             piece = slice(start, start + step)
-            values[piece] = self._values(rows.select(self.inputs).slice(start, step), times[piece]).T
+            given = self._joined(rows.slice(start, step), times[piece])
+            values[piece] = self._formulas.run(given, times[piece]).T
         return Design(values, self.columns)
 
-    def _values(self, rows: pa.Table, times: Matrix) -> Matrix:
-        given = dict(zip(rows.column_names, rows.columns, strict=True))
-        return self._formulas.run(given | self.plan.run(rows, times).features, times)
+    def fit_rescalings(self, rows: pa.Table, times: Matrix) -> dict[str, Rescaling]:
+        exact = self._formulas.exact(self._joined(rows, times), times)
+        with np.errstate(all="ignore"):
+            return {
+                column.name: Rescaling.fit(np.asarray(values, np.float64))
+                for column, values in zip(self.columns, exact, strict=True)
+            }
+
+    @property
+    def rescalings(self) -> dict[str, Rescaling]:
+        return {column.name: rescaling_of(tree) for column, tree in zip(self.columns, self.trees, strict=True)}
+
+    @property
+    def categories(self) -> dict[str, list[str]]:
+        """For each column that is read as a category, the values that have a flag."""
+        return self._formulas.categories
+
+    def _joined(self, rows: pa.Table, times: Matrix) -> dict[str, Any]:
+        rows = rows.select(self.inputs)
+        return dict(zip(rows.column_names, rows.columns, strict=True)) | self.plan.run(rows, times).features
 
     @cached_property
     def _formulas(self) -> Formulas:

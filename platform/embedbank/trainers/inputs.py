@@ -10,7 +10,16 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from embedbank.errors import check_columns
-from embedbank.learning.preprocessing import Scaler, Vocabulary, decoded, is_list, is_quantity, number_matrix
+from embedbank.learning.preprocessing import (
+    Scaler,
+    Vocabulary,
+    decoded,
+    is_list,
+    is_missing,
+    is_quantity,
+    number_matrix,
+    partly_null,
+)
 from embedbank.trainers.settings import Settings
 
 
@@ -63,13 +72,23 @@ class Encoded:
         return Encoded(codes, self.sizes.take(rows, axis=0), self.numbers.take(rows, axis=0))
 
 
+def _numbers(rows: pa.Table, numeric: list[str], nullable: list[str]) -> NDArray[np.float64]:
+    matrix = number_matrix(rows, numeric)
+    return np.column_stack([matrix, *(is_missing(rows[name]) for name in nullable)]) if nullable else matrix
+
+
 @dataclass(frozen=True)
 class Inputs:
-    """A vocabulary for each ID or category column, and a scaler for the numeric ones."""
+    """A vocabulary for each ID or category column, and a scaler for the numeric ones.
+
+    A null shares its code with unknown values. So each `nullable` column, which had nulls in training, has a flag after
+    the numeric columns, and what is special about having no value is learned from that.
+    """
 
     vocabularies: dict[str, Vocabulary]
     numeric: list[str]
     scaler: Scaler
+    nullable: list[str]
 
     @classmethod
     def fit(cls, rows: pa.Table, ids: Sequence[str], features: Sequence[str], settings: Settings) -> "Inputs":
@@ -77,12 +96,13 @@ class Inputs:
         numeric = [name for name in features if name not in ids and is_quantity(rows[name].type)]
         coded = [name for name in dict.fromkeys([*ids, *features]) if name not in numeric]
         vocabularies = {name: Vocabulary.fit(members(rows[name]), min_count=settings.min_count) for name in coded}
-        return cls(vocabularies, numeric, Scaler.fit(number_matrix(rows, numeric), settings.scaling))
+        nullable = [name for name in coded if partly_null(rows[name])]
+        return cls(vocabularies, numeric, Scaler.fit(_numbers(rows, numeric, nullable), settings.scaling), nullable)
 
     def continuing(self, earlier: "Inputs") -> "Inputs":
         """These inputs in the layout of `earlier`: its codes come first, and its columns are the flagged ones."""
         grown = {name: old.extended(self.vocabularies[name].values) for name, old in earlier.vocabularies.items()}
-        return Inputs(grown, self.numeric, replace(self.scaler, flagged=earlier.scaler.flagged))
+        return Inputs(grown, self.numeric, replace(self.scaler, flagged=earlier.scaler.flagged), self.nullable)
 
     @cached_property
     def starts(self) -> NDArray[np.int64]:
@@ -104,4 +124,4 @@ class Inputs:
         flat = np.empty(sizes.sum(), np.int64)
         for index, codes in enumerate(columns):
             flat[first[:, index] if len(codes) == len(sizes) else ranges(first[:, index], sizes[:, index])] = codes
-        return Encoded(flat, sizes, self.scaler.transform(number_matrix(rows, self.numeric)))
+        return Encoded(flat, sizes, self.scaler.transform(_numbers(rows, self.numeric, self.nullable)))

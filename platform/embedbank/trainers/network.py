@@ -111,8 +111,10 @@ class Network:
         """
         origin, (head,), scaler = self._values(self.inputs.encode(start)), self.heads, self.inputs.scaler
         changes = self._values(self.inputs.encode(rows)) - origin
-        numbers = len(self.tables) + np.array([*range(len(scaler.median)), *scaler.flagged], np.int64)
-        sources = np.append(np.repeat(np.arange(len(self.tables)), [t.dim for t in self.tables.values()]), numbers)
+        null_flags = [list(self.tables).index(name) for name in self.inputs.nullable]
+        numbers = [*(len(self.tables) + np.arange(len(scaler.median) - len(null_flags))), *null_flags]
+        vectors = np.repeat(np.arange(len(self.tables)), [table.dim for table in self.tables.values()])
+        sources = np.concatenate([vectors, numbers, [numbers[place] for place in scaler.flagged]])
         places = [np.flatnonzero(sources == source) for source in range(len(self.tables) + len(scaler.median))]
         outputs = np.empty((len(orders), len(orders[0]) + 1, len(changes), head.width), np.float32)
         for order, path in zip(orders, outputs, strict=True):
@@ -171,6 +173,7 @@ class Network:
         description = {
             "vocabularies": {name: known.to_json() for name, known in self.inputs.vocabularies.items()},
             "numeric": self.inputs.numeric,
+            "nullable": self.inputs.nullable,
             "scaler": self.inputs.scaler.to_json(),
             "scales": [table.scale for table in self.tables.values()],
             "heads": [asdict(head) for head in self.heads],
@@ -193,6 +196,6 @@ class Network:
             name: Embedded(arrays.pop(f"vectors{index}"), arrays.pop(f"evidence{index}"), saved["scales"][index])
             for index, name in enumerate(vocabularies)
         }
-        inputs = Inputs(vocabularies, saved["numeric"], Scaler(**saved["scaler"]))
+        inputs = Inputs(vocabularies, saved["numeric"], Scaler(**saved["scaler"]), saved.get("nullable", []))
         heads = [Head(**head) for head in saved["heads"]]
         return cls(inputs, tables, arrays, heads, saved["offset"], saved["curves"], saved["gain"])

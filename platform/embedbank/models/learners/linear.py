@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from embedbank.learning.preprocessing import Scaler, categories, one_hot
+from embedbank.learning.preprocessing import Scaler, categories, is_missing, one_hot, partly_null
 from embedbank.models.design import Design
 from embedbank.models.learners.boosters import Trees
 from embedbank.models.learners.protocol import BASE, MANY_ROWS, Problem, Step, Tuning, add_parts, by_label, plain_ids
@@ -24,9 +25,19 @@ LEAF_TREES = 100
 ITERATIONS = 40
 
 
+def _places(index: KeyIndex, keys: pa.Array) -> Matrix:
+    places = index.find([keys])
+    return np.where(is_missing(keys), len(index), places) if keys.null_count else places
+
+
+def _with_new_key(effects: Matrix, codes: Matrix, keys: pa.Array) -> Matrix:
+    """Where null has an effect of its own, a new key gets the mean effect of the rows that have a key."""
+    return np.vstack([effects, effects[codes[codes >= 0]].mean(axis=0)]) if partly_null(keys) else effects
+
+
 @dataclass(frozen=True, eq=False)
 class Linear:
-    """`effects` have a row for each key in an ID column's index, and a last one of zeros for all other keys."""
+    """`effects` have a row for each key in an ID column's index, then one for null, and a last one for new keys."""
 
     names: list[str]
     scaler: Scaler
@@ -40,7 +51,7 @@ class Linear:
         return np.subtract(scaled, self.centre, out=scaled)
 
     def _id_parts(self, design: Design) -> dict[str, Matrix]:
-        return {name: self.effects[name][index.find([design.ids[name]])] for name, index in self.indexes.items()}
+        return {name: self.effects[name][_places(index, design.ids[name])] for name, index in self.indexes.items()}
 
     def margins(self, design: Design) -> Matrix:
         return sum(self._id_parts(design).values(), np.einsum("nc,ck->nk", self._scaled(design), self.coefficients))
@@ -111,8 +122,7 @@ def _penalties(tuning: Tuning) -> Sequence[float]:
 def grow_leaf_linear(problem: Problem, tuning: Tuning) -> Iterator[Step]:
     """Shallow trees, then the linear model over their leaves and the original columns, under ever weaker penalties."""
     shallow = {"rounds": max(20, LEAF_TREES // problem.outputs), "max_depth": 3 if len(problem) < MANY_ROWS else 4}
-    fixed = tuning.params if "rounds" in tuning.params else {}
-    trees = fixed_trees(problem, tuning, shallow | fixed)
+    trees = fixed_trees(problem, tuning, shallow | tuning.params)
     for penalty, linear, values in _ridge_path(problem, _penalties(tuning), trees.leaves(problem.design)):
         yield Step(penalty, LeafLinear(trees.with_leaf_values(values), linear))
 
@@ -137,7 +147,10 @@ def _ridge_path(
         coefficients, effects, *leaf_values = ridge.solve(penalty)
         split = [np.split(found, np.cumsum(leaf_counts[output::outputs])) for output, found in enumerate(leaf_values)]
         indexes = {name: index for name, (index, _) in coded.items()}
-        by_id = dict(zip(coded, np.split(effects, np.cumsum(sizes)), strict=False))
+        by_id = {
+            name: _with_new_key(block, codes, design.ids[name])
+            for (name, (_, codes)), block in zip(coded.items(), np.split(effects, np.cumsum(sizes)), strict=False)
+        }
         linear = Linear(design.names, scaler, centre, coefficients, indexes, by_id)
         yield penalty, linear, [split[tree % outputs][tree // outputs] for tree in range(leaves.shape[1])]
 

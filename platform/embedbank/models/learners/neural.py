@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from embedbank.embeddings.versions import to_vector_column
 from embedbank.kernels import in_parallel
 from embedbank.learning.labels import Labels, Target
+from embedbank.learning.preprocessing import unseen_ids
 from embedbank.models.design import Design
 from embedbank.models.learners.protocol import BASE, MANY_ROWS, Problem, Step, Tuning
 from embedbank.models.margins import Matrix
@@ -62,7 +63,7 @@ class Neural:
         turns += [len(steps) - 1 - turn for turn in turns]
         revealed = [[steps[label] for label in turn.argsort()] for turn in turns]
         rows = self._without_offsets(design.values, design.ids)
-        unknown = {name: pa.nulls(1, keys.type) for name, keys in design.ids.items()}
+        unknown = {name: unseen_ids(1, pa.int64()) for name in design.ids}
         start = self._without_offsets(self.typical[None], unknown)
 
         def explain(first: int) -> Matrix:
@@ -99,4 +100,5 @@ def grow_network(problem: Problem, tuning: Tuning) -> Iterator[Step]:
         settings = Settings(dim=tuning.dim, offset=OFFSET, weight=WEIGHT, dropout=0.2, min_count=3, patience=3, **shape)
         seed = tuning.seed * len(SHAPES) + place
         networks.append(fit_network(labels, ids=ids, features=[VALUES], settings=settings, seed=seed))
-    yield Step(len(networks), Neural(design.names, networks, np.array(networks[0].inputs.scaler.median, np.float32)))
+    medians = networks[0].inputs.scaler.median[: len(design.columns)]
+    yield Step(len(networks), Neural(design.names, networks, np.array(medians, np.float32)))
