@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from embedbank import progress
-from embedbank.cli.common import DEFAULT_STORE, JsonOption, StoreOption, open_store, pairs, parse_value, show
+from embedbank.cli.common import DEFAULT_STORE, JsonOption, StoreOption, given, open_store, pairs, parse_value, show
 
 if TYPE_CHECKING:
     from embedbank.pipeline import Run
@@ -50,6 +50,9 @@ def run(
     settings: Annotated[
         list[str] | None, typer.Option("--set", help="Replace a value: models.churn.preset=fast. Repeatable.")
     ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace what others made or changed, and promote what the gate refuses.")
+    ] = False,
     store: StoreOption = DEFAULT_STORE,
     json: JsonOption = False,
 ) -> None:
@@ -58,7 +61,8 @@ def run(
 
     overrides = {name: parse_value(text) for name, text in pairs("--set", settings).items()}
     is_new = store != DEFAULT_STORE and not (store.is_dir() and any(store.iterdir()))
-    _run(file, Store.create(store) if is_new else open_store(store), store, json, data=data, overrides=overrides)
+    opened = Store.create(store) if is_new else open_store(store)
+    _run(file, opened, store, json, data=data, overrides=overrides, **given(force=force or None))
 
 
 def _with_template(folder: Path, name: str, catalog: str | None = None) -> tuple["Store", Path]:

@@ -1,33 +1,35 @@
 """What a fit was asked to do, checked once."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any, Literal
 
+from embedbank.arguments import Between, checked, checked_value
+from embedbank.engines import Engine
 from embedbank.errors import InputError, check_choice
-from embedbank.learning.splits import SPLITS
-from embedbank.models.learners.boosters import BOOSTERS
+from embedbank.learning.splits import Split
 from embedbank.models.learners.protocol import Tuning
 from embedbank.tables.times import duration
-from embedbank.trainers.settings import check_range
 
 MODELS = ("baseline", "target_encoding", "xgboost", "id_trees", "network", "linear", "gbdt_lr", "stack")
 FAST_MODELS = ("baseline", "target_encoding", "xgboost", "id_trees", "linear", "stack")
+MAX_TRIALS = 100_000
 TREE_OPTIONS = {
-    "rounds": (1, 100_000),
-    "learning_rate": (1e-4, 1),
-    "max_depth": (1, 20),
-    "min_child_weight": (0, 1e9),
-    "reg_lambda": (0, 1e9),
-    "reg_alpha": (0, 1e9),
-    "subsample": (0.01, 1),
-    "colsample_bytree": (0.01, 1),
-    "colsample_bynode": (0.01, 1),
-    "max_bin": (2, 4096),
+    "rounds": Annotated[int, Between(1, 100_000)],
+    "learning_rate": Annotated[float, Between(1e-4, 1)],
+    "max_depth": Annotated[int, Between(1, 20)],
+    "min_child_weight": Annotated[float, Between(0, 10**9)],
+    "reg_lambda": Annotated[float, Between(0, 10**9)],
+    "reg_alpha": Annotated[float, Between(0, 10**9)],
+    "subsample": Annotated[float, Between(0.01, 1)],
+    "colsample_bytree": Annotated[float, Between(0.01, 1)],
+    "colsample_bynode": Annotated[float, Between(0.01, 1)],
+    "max_bin": Annotated[int, Between(2, 4096)],
 }
-_WHOLE_OPTIONS = ("rounds", "max_depth", "max_bin")
 
 
+@checked
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """`fit` documents these."""
@@ -39,48 +41,27 @@ class Options:
     ignore: Sequence[str] = ()
     holdout: Any = None
     models: Sequence[str] = ()
-    booster: str = "xgboost"
+    booster: Literal["xgboost", "lightgbm"] = "xgboost"
     params: Mapping[str, Any] = field(default_factory=dict)
-    split: str | None = None
-    folds: int = 5
-    preset: str = "default"
-    embedding_mode: str = "chain"
-    dim: Any = None
-    search: Any = None
-    top: float = 0.1
-    seed: int = 0
-    engine: str = "local"
+    split: Split | None = None
+    folds: Annotated[int, Between(2, 100)] = 5
+    preset: Literal["default", "fast"] = "default"
+    embedding_mode: Literal["chain", "frozen", "off"] = "chain"
+    dim: Annotated[int, Between(1, 4096)] | Literal["search"] | None = None
+    search: Annotated[int, Between(1, MAX_TRIALS)] | str | Mapping[str, Sequence[Any]] | None = None
+    top: Annotated[float, Between(1e-6, 1)] = 0.1
+    seed: Annotated[int, Between(0, 2**31 - 1)] = 0
+    engine: Engine = "local"
     timezone: str | None = None
 
     def __post_init__(self) -> None:
-        check_choice("preset", self.preset, ("default", "fast"))
-        check_choice("embedding_mode", self.embedding_mode, ("chain", "frozen", "off"))
-        check_choice("booster", self.booster, BOOSTERS)
-        check_choice("engine", self.engine, ("local", "ray"))
-        if self.split is not None:
-            check_choice("split", self.split, SPLITS)
         for model in self.models:
             check_choice("A model", model, MODELS)
-        _check_number("folds", self.folds, 2, 100, whole=True)
-        _check_number("seed", self.seed, 0, 2**31 - 1, whole=True)
-        _check_number("top", self.top, 1e-6, 1)
-        if self.dim not in (None, "search"):
-            _check_number("dim", self.dim, 1, 4096, whole=True)
-        for option, value in self.params.items():
-            _check_tree_option(option, value)
-        self._check_search()
-
-    def _check_search(self) -> None:
+        object.__setattr__(self, "params", {name: _tree_option(name, value) for name, value in self.params.items()})
         if isinstance(self.search, Mapping):
-            for option, values in self.search.items():
-                if not isinstance(values, list | tuple) or not values:
-                    raise InputError(f"A grid gives each option a list of values; got {option}: {values!r}.")
-                for value in values:
-                    _check_tree_option(option, value)
+            object.__setattr__(self, "search", _grid(self.search))
         elif isinstance(self.search, str):
             duration(self.search)
-        elif self.search is not None:
-            _check_number("search", self.search, 1, 100_000, whole=True)
 
     @property
     def fast(self) -> bool:
@@ -91,12 +72,14 @@ class Options:
         return Tuning(self.booster, dict(self.params), self.fast, None if self.dim == "search" else self.dim, self.seed)
 
 
-def _check_tree_option(option: str, value: Any) -> None:
-    check_choice("A tree option", option, TREE_OPTIONS)
-    _check_number(option, value, *TREE_OPTIONS[option], whole=option in _WHOLE_OPTIONS)
+def _tree_option(name: str, value: Any) -> Any:
+    check_choice("A tree option", name, TREE_OPTIONS)
+    return checked_value(name, value, TREE_OPTIONS[name])
 
 
-def _check_number(option: str, value: Any, low: float, high: float, *, whole: bool = False) -> None:
-    if isinstance(value, bool) or not isinstance(value, int if whole else int | float):
-        raise InputError(f"{option} must be a {'whole ' * whole}number; got {value!r}.")
-    check_range(option, value, low, high)
+def _grid(search: Mapping[str, Sequence[Any]]) -> dict[str, list[Any]]:
+    if not 0 < (points := math.prod(map(len, search.values()))) <= MAX_TRIALS:
+        raise InputError(
+            f"A grid gives each option a list of values, and has 1 to {MAX_TRIALS:,} points; this one has {points:,}."
+        )
+    return {name: [_tree_option(name, value) for value in values] for name, values in search.items()}

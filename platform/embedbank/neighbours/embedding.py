@@ -33,6 +33,9 @@ from embedbank.tables.times import format_instant, instant_or_now, now
 if TYPE_CHECKING:
     import pandas as pd
 
+MAX_RESULT_ROWS = 200_000_000
+"""Of one search. They take about 10 GB while the result is put together."""
+
 
 @dataclass(slots=True)
 class Neighbours:
@@ -171,6 +174,11 @@ class Embedding:
             raise InputError("Give either keys or vectors to find the neighbours of.")
         own = NOBODY if keys is None else self.positions(keys)
         queries = as_queries(vectors, self.dim) if keys is None else version.contents.matrix.take(own, axis=0)
+        if (rows := len(queries) * min(k, len(self))) > MAX_RESULT_ROWS:
+            raise InputError(
+                f"k={k:,} for {len(queries):,} queries would give {rows:,} rows, and the most is {MAX_RESULT_ROWS:,}. "
+                "Give a smaller k, or ask in batches."
+            )
         features = features or EntityFeatures(self._store, self.key, self._at)
         allowed = features.allowed(where, version) if where else None
         found = index.search(queries, k, own=own, allowed=allowed, exact=exact)

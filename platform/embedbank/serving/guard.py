@@ -17,7 +17,7 @@ from embedbank.errors import NotFoundError
 from embedbank.lifecycle.access import Team
 from embedbank.lifecycle.teams import key_hash
 from embedbank.lifecycle.usage import Meter, Series
-from embedbank.serving.limits import Limits, RateLimiter
+from embedbank.serving.limits import BODY_VALUES, Limits, RateLimiter
 from embedbank.serving.live import Live
 from embedbank.serving.replies import ARROW, EXPECTED, error_reply
 
@@ -60,6 +60,19 @@ class Post:
     answer: Callable[..., Awaitable[Response]]
 
 
+def _check_values(body: bytes) -> None:
+    """Each value follows a comma, a colon or a bracket, so counting those outside text needs no parsing."""
+    if len(body) > BODY_VALUES and _count_marks(body) > BODY_VALUES:
+        without_escapes = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+        pieces = without_escapes.split(b'"', 2 * BODY_VALUES)
+        if len(pieces) > 2 * BODY_VALUES or _count_marks(b"".join(pieces[::2])) > BODY_VALUES:
+            raise HTTPException(413, f"A body may hold {BODY_VALUES:,} values. Send it in several requests.")
+
+
+def _count_marks(text: bytes) -> int:
+    return len(text) - len(text.translate(None, b",:[{"))
+
+
 class Guard:
     """ASGI middleware. It calls the `posts` itself, since FastAPI's own work would cost more than most of theirs.
 
@@ -89,6 +102,7 @@ class Guard:
             if post is None:
                 status = await self._through_app(scope, call, receive, send)
                 return None
+            _check_values(body)
             reply = await post.answer(call, *parts, post.body.model_validate_json(body))
             status = reply.status_code
         except EXPECTED as error:

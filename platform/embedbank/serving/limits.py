@@ -4,6 +4,8 @@ import time
 from dataclasses import dataclass
 
 BODY_BYTES = 8 << 20
+BODY_VALUES = 1_000_000
+"""JSON values in one body. Parsed, a value takes a hundred times the two bytes that can spell it."""
 REQUESTS_PER_SECOND = 50_000
 LOOKUP_KEYS = 10_000
 QUERIES = 1_000

@@ -16,6 +16,7 @@ from embedbank.errors import CatalogError, DamagedError, EmbedbankError, NotFoun
 ARROW = "application/vnd.apache.arrow.stream"
 EXPECTED = (EmbedbankError, HTTPException, RequestValidationError, pydantic.ValidationError)
 
+_MAX_FAULTS = 20_000  # pydantic gives all of them or none, at half a kilobyte each
 _log = logging.getLogger("uvicorn.error")
 
 
@@ -39,6 +40,9 @@ def error_reply(error: Exception) -> Response:
     kind, detail, status, headers = type(error).__name__, str(error), 422, None
     if isinstance(error, HTTPException):
         kind, detail, status, headers = "EmbedbankError", error.detail, error.status_code, error.headers
+    elif isinstance(error, pydantic.ValidationError) and error.error_count() > _MAX_FAULTS:
+        kind = "InputError"
+        detail = f"The body has {error.error_count():,} wrong fields or values. /docs says what it takes."
     elif isinstance(error, RequestValidationError | pydantic.ValidationError):
         first = error.errors()[0]
         place = ".".join(str(part) for part in first["loc"] if part != "body") or "The body"

@@ -1,6 +1,7 @@
 """Instants and durations. Both are int64 nanoseconds, and instants count from 1970 in UTC."""
 
 import math
+import numbers
 import re
 import time
 from datetime import UTC, date, datetime, timedelta
@@ -11,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from embedbank.errors import InputError
+from embedbank.errors import InputError, shown
 from embedbank.tables.buffers import to_numbers
 from embedbank.tables.keys import whole
 
@@ -29,6 +30,7 @@ _SPELLINGS = (
     | {f"{word}s": size for word, size in _WORDS.items()}
     | {"w": 7 * DAY, "W": 7 * DAY, "D": DAY, "H": _UNITS["h"], "min": _UNITS["m"], "sec": SECOND}
 )
+_MAX_LENGTH = 100  # of a time or a duration as text
 _TERM = r"(\d+(?:\.\d+)?) ?([a-zA-Z]+) ?"
 _PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[+-]\d\d:\d\d)?)?")
 
@@ -47,8 +49,8 @@ def instant(value: Any, timezone: str | None = None) -> int:
         value = value.isoformat()
     elif isinstance(value, np.datetime64):
         value = str(np.datetime_as_string(value, unit="auto"))
-    if not isinstance(value, str):
-        raise InputError(f"A time must be a date, a datetime or text such as '2025-03-01T12:00Z'; got {value!r}.")
+    if not isinstance(value, str) or len(value) > _MAX_LENGTH or not value.strip().isprintable():
+        raise InputError(f"A time must be a date, a datetime or text such as '2025-03-01T12:00Z'; got {shown(value)}.")
     if timezone is None and _PLAIN_ISO.fullmatch(value) and "1678" <= value < "2262":
         try:
             moment = datetime.fromisoformat(value)
@@ -77,16 +79,16 @@ def duration(value: Any) -> int:
         length = value // _MICROSECOND * 1000 + getattr(value, "nanoseconds", 0)
     elif isinstance(value, np.timedelta64):
         length = int(value.astype("timedelta64[ns]").astype(np.int64))
-    elif value in (0, "0"):
+    elif isinstance(value, numbers.Number | str) and value in (0, "0"):
         length = 0
-    elif isinstance(value, str) and re.fullmatch(f"(?:{_TERM})+", value.strip()):
+    elif isinstance(value, str) and len(value) <= _MAX_LENGTH and re.fullmatch(f"(?:{_TERM})+", value.strip()):
         terms = re.findall(_TERM, value)
         if all(unit in _SPELLINGS for _, unit in terms):
             length = sum(int(Decimal(amount) * _SPELLINGS[unit]) for amount, unit in terms)
     if not 0 <= length <= 36_525 * DAY:
         raise InputError(
             "A duration must be from 0 to 100 years, with a unit (w, d, h, m, s, ms, us or ns), "
-            f"such as '30d' or '1h30m'; got {value!r}. Months and years have no fixed length: give their days."
+            f"such as '30d' or '1h30m'; got {shown(value)}. Months and years have no fixed length: give their days."
         )
     return int(length)
 

@@ -1,7 +1,7 @@
 """What a caller can say about how to read its data."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Literal, TypedDict, Unpack
 
 import pyarrow as pa
@@ -9,6 +9,7 @@ import pyarrow as pa
 from embedbank.arguments import Between, checked
 from embedbank.errors import InputError, check_choice, check_columns
 from embedbank.tables.arrays import is_text
+from embedbank.tables.reading.conventions import Conventions
 
 ColumnType = Literal["text", "integer", "float", "boolean", "time"]
 NullValue = str | int | float
@@ -46,6 +47,7 @@ class Request:
     options: ReadOptions
     like: pa.Schema | None = None
     types_optional: bool = False  # `types` serves several sources, so a source may lack its columns
+    conventions: Conventions = field(default_factory=Conventions)  # how earlier input was read
 
     def __post_init__(self) -> None:
         if not self.options:
@@ -54,15 +56,15 @@ class Request:
         time_format = self.options.get("time_format")
         if time_format is not None and "%" not in time_format:
             check_choice("A time_format without %", time_format, ("s", "ms", "us", "ns", "excel"))
+        self.conventions.update(self.options)
 
     @property
     def types(self) -> Mapping[str, str]:
-        return self.options.get("types") or {}
+        return self.conventions.options.get("types") or {}
 
     @property
     def null_values(self) -> list[str]:
-        given = self.options.get("null_values")
-        return [] if given is None else list(map(str, [given] if isinstance(given, str | int | float) else given))
+        return self.conventions.options.get("null_values") or []
 
     def is_time(self, column: str) -> bool:
         return column in self.times or self.types.get(column) == "time"
@@ -82,7 +84,7 @@ class Request:
         if len(set(found)) < len(found):
             twice = next(name for name in found if found.count(name) > 1)
             raise InputError(f"There are two columns named {twice!r} in {holder}. Rename or drop one.")
-        required = [*self.ids, *self.times, *(() if self.types_optional else self.types)]
+        required = [*self.ids, *self.times, *(() if self.types_optional else self.options.get("types") or ())]
         wanted = [*required, *self.maybe_ids, *(self.like.names if self.like else ())]
         if absent := {_folded(name): name for name in wanted if name not in found}:
             found = [name if name in wanted else absent.pop(_folded(name), name) for name in found]
