@@ -37,7 +37,7 @@ class CatalogError(EmbedbankError):
 
 
 class PromotionRefused(EmbedbankError):
-    """A model that follows the embedding would suffer. `report` holds the evidence."""
+    """A model that follows the embedding, or a team that was granted it, would suffer. `report` holds the evidence."""
 
     def __init__(self, message: str, report: Any = None) -> None:
         super().__init__(message)

@@ -72,6 +72,7 @@ class Store(Repository):
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         super().__init__(path)
+        teams.repair(self)
         feast_registry.repair(self)
 
     def __repr__(self) -> str:

@@ -29,7 +29,9 @@ def option(help: str, *names: str, panel: str | None = None) -> Any:
 
 Owner = Annotated[str | None, option("The team that owns it.")]
 Out = Annotated[Path | None, option("A .parquet, .csv, .tsv or .jsonl file to write.", "--out", "-o")]
-Force = Annotated[bool, typer.Option("--force", help="Promote even if a following model would suffer.")]
+Force = Annotated[
+    bool, typer.Option("--force", help="Go ahead even if a following model or a granted team would suffer.")
+]
 
 
 def open_store(path: Path) -> "Store":

@@ -17,6 +17,7 @@ from embedbank.errors import NotFoundError
 from embedbank.lifecycle.access import Team
 from embedbank.lifecycle.teams import key_hash
 from embedbank.lifecycle.usage import Meter, Series
+from embedbank.serving.discretion import discreet
 from embedbank.serving.limits import BODY_VALUES, Limits, RateLimiter
 from embedbank.serving.live import Live
 from embedbank.serving.replies import ARROW, EXPECTED, error_reply
@@ -44,10 +45,14 @@ class Call:
 
     async def open(self, ref: str, make: Callable[[], T], *, variant: Hashable, brief: bool = False) -> T:
         """`Live.open`, without the store's own hints about what else it holds."""
+        kind = self.kind
+        name = self.name
         try:
-            return await self.live.open((ref, variant), make, brief=brief)
-        except NotFoundError as error:
-            raise NotFoundError(f"{ref!r}, or something that it reads, does not exist or was removed.") from error
+            with discreet(ref, NotFoundError):
+                return await self.live.open((ref, variant), make, brief=brief)
+        finally:
+            if name:  # The name may have passed to another team's data while it was being opened.
+                self.team.require(kind, name)
 
 
 @dataclass(frozen=True)
@@ -114,7 +119,8 @@ class Guard:
         finally:
             route = post.name if post else getattr(scope.get("route"), "name", "")
             team, kind, name, keys = (call.team.name, call.kind, call.name, call.keys) if call else ("", "", "", 0)
-            self._meter.count(Series(team, route, status, kind, name), keys, time.perf_counter() - started)
+            series = Series(team, route, status, kind, name).identified(self._live.ended)
+            self._meter.count(series, keys, time.perf_counter() - started)
         return await reply(scope, receive, send)
 
     def _post(self, path: str) -> tuple[Post | None, tuple[str, ...]]:
