@@ -9,14 +9,15 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import orjson
 import pandas as pd
+import pyarrow as pa
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from embedbank.embeddings.versions import STATIC
 from embedbank.errors import InputError
 from embedbank.joins.current import until_next_write
 from embedbank.joins.plan import Plan
 from embedbank.joins.results import TrainingSet
+from embedbank.joins.untimed import check_untimed, date_columns
 from embedbank.learning.label_sets import check_unseen
 from embedbank.learning.labels import read_labels
 from embedbank.store import Store
@@ -32,9 +33,9 @@ _stores = WeakKeyDictionary[object, Store]()
 class EmbeddingTransformer(TransformerMixin, BaseEstimator):
     """Turns the ID columns of a DataFrame into embeddings, or into any other features of a training set.
 
-    Each row gets the version that its `time` may see; with `at` (a time, or "now") all rows are asked at once. `fit`
-    pins the releases, so a later promotion changes nothing. The columns that are not keys or the time pass through
-    first, unless `passthrough` is off. A missing vector is NaN.
+    Each row gets the version that its `time` may see; with `at` (a time, or "now") all rows are asked at once, and
+    features that have a history need one of the two. `fit` pins the releases, so a later promotion changes nothing. The
+    columns that are not keys or the time pass through first, unless `passthrough` is off. A missing vector is NaN.
     """
 
     def __init__(
@@ -60,15 +61,12 @@ class EmbeddingTransformer(TransformerMixin, BaseEstimator):
         if self.time is not None and self.at is not None:
             raise InputError("Give time, the rows' time column, or at, one time for all rows, but not both.")
         if self.time is None and self.at is None and plan.timed:
-            raise InputError(
-                "These features change with time. Give time, the rows' time column, so that no row sees its future; "
-                "or at='now' if the rows are all of the present."
-            )
+            check_untimed(self._store(), plan, _date_columns(_frame(X), plan.keys))
         self.plan_ = plan.to_json()
         self.columns_ = [name for name in _frame(X) if self.passthrough and name not in (*plan.inputs, self.time)]
         self.feature_names_out_ = np.array(self.transform(X.head(1)).columns, dtype=object)
         if y is not None:
-            _check_labels(plan, X, y)
+            self._check_labels(plan, X, y)
         return self
 
     def transform(self, X: pd.DataFrame) -> pd.DataFrame:
@@ -89,6 +87,18 @@ class EmbeddingTransformer(TransformerMixin, BaseEstimator):
     def get_feature_names_out(self, input_features: Any = None) -> Any:
         check_is_fitted(self)
         return self.feature_names_out_
+
+    def _check_labels(self, plan: Plan, X: pd.DataFrame, y: Any) -> None:
+        """Refuse vectors that learned these entities' labels: every cross-validated score would be too good."""
+        if not any(version.info.get("label_set") for release in plan.releases for version in release.versions):
+            return
+        rows = X[[name for name in X if name in (*plan.inputs, self.time)]]
+        outcomes = y.to_frame() if isinstance(y, pd.Series) else pd.DataFrame(y)
+        for name, column in outcomes.loc[:, outcomes.nunique() > 1].items():
+            target = name if isinstance(name, str) and name not in rows else _TARGET
+            labelled = rows.assign(**{target: column.to_numpy()})[column.notna().to_numpy()]
+            horizon = None if self.time is None else 0
+            check_unseen(plan, read_labels(labelled, target=target, time=self.time, horizon=horizon, at=self.at))
 
     def _store(self) -> Store:
         if isinstance(self.store, Store):
@@ -114,12 +124,8 @@ def _frame(X: Any) -> pd.DataFrame:
     return X
 
 
-def _check_labels(plan: Plan, X: pd.DataFrame, y: Any) -> None:
-    """Refuse a static embedding that learned from these very labels: every cross-validated score would be too good."""
-    for feature in plan.features:
-        versions = getattr(getattr(feature, "embedding", None), "versions", ())
-        learned = [version for version in versions if version.as_of_ns == STATIC and version.info.get("label_set")]
-        if learned and not feature.allow_leakage and np.ndim(y) == 1 and len(np.unique(y)) > 1:
-            labels = read_labels(X.assign(**{_TARGET: np.asarray(y)}), target=_TARGET)
-            for version in learned:
-                check_unseen(version, labels, feature.key if isinstance(getattr(feature, "key", None), str) else None)
+def _date_columns(X: pd.DataFrame, keys: Sequence[str]) -> list[str]:
+    """Columns of mixed Python objects pass through the transformer, but Arrow takes them only as text."""
+    others = X.drop(columns=list(keys), errors="ignore")
+    text = {name: "string" for name in others if others[name].dtype == object}
+    return date_columns(pa.Table.from_pandas(others.astype(text), preserve_index=False))

@@ -8,7 +8,6 @@ from typing import Any, Unpack
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from embedbank import progress
 from embedbank.engines import Engine, is_local, map_batches
@@ -16,10 +15,10 @@ from embedbank.errors import InputError
 from embedbank.joins.plan import Plan
 from embedbank.joins.results import Coverage, TrainingSet
 from embedbank.joins.saved import ask, save_training_set
+from embedbank.joins.untimed import check_untimed, date_columns
 from embedbank.kernels import ahead
 from embedbank.storage.repository import Repository
 from embedbank.tables.adding import names
-from embedbank.tables.arrays import is_text
 from embedbank.tables.reading import ReadOptions, read, read_batches
 from embedbank.tables.reading.typed import categoricals
 from embedbank.tables.times import instant_or_now, now
@@ -27,7 +26,6 @@ from embedbank.tables.times import instant_or_now, now
 EAGER_ROWS = 4_000_000
 """More labels than this are joined when the result is used, so that `to_parquet` can stream them."""
 PIECE_BYTES = 128 << 20
-_DATE = r"^\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}($|[T ])"
 
 
 def training_set(
@@ -47,6 +45,8 @@ def training_set(
 ) -> TrainingSet:
     """Join features to labels, each row with what was known at its own `time`, or all of them as of `at`.
 
+    One of the two is needed for timed tables, and for embeddings that learned from timed rows.
+
     `features` lists "table:column", "table:*", "embedding", "embedding@3", and `Window`, `History`, `Pool`,
     `Calendar`, `Columns` and `Vectors` objects. `keys` maps the store's key columns to the labels' own, as in
     `{"user_id": "buyer_id"}`. `save` keeps the result in the store under that name, to be rebuilt identically later.
@@ -61,7 +61,7 @@ def training_set(
     batches = partial(read_batches, labels, ids=plan.keys, times=names(time), timezone=timezone, **reading)
     head, rest = _first_rows(batches(), EAGER_ROWS)
     if time is None and at is None and plan.timed:
-        _check_untimed(head)
+        check_untimed(store, plan, date_columns(head, skip=plan.keys, time_format=reading.get("time_format")))
     local = is_local(engine)
     join = partial(ask, plan, **asked) if local else partial(_ask_saved, store, plan.to_json(), **asked)
     if rest is not None:
@@ -116,17 +116,6 @@ def online(
     plan = Plan.resolve(store, features, keys, full_names)
     table = read(rows, ids=plan.keys)
     return plan.run(table, np.full(len(table), now()))
-
-
-def _check_untimed(labels: pa.Table) -> None:
-    """Asking at now is right for rows without a time, and would show the future to rows that have one."""
-    for name, column in zip(labels.column_names, labels.slice(0, 100).columns, strict=True):
-        dated = is_text(column.type) and pc.all(pc.match_substring_regex(column, _DATE)).as_py()
-        if dated or pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
-            raise InputError(
-                f"These features change over time. Give time={name!r} if that column says when each row is asked, "
-                "or at= to ask all rows at one time."
-            )
 
 
 def _first_rows(batches: Iterator[pa.Table], limit: int) -> tuple[pa.Table, Iterator[pa.Table] | None]:

@@ -1,7 +1,7 @@
 """Labels, read once and checked: what is predicted, for when, and from when the answer was known."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -9,12 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError, check_choice, check_columns
+from embedbank.joins.untimed import date_columns
 from embedbank.learning.preprocessing import decoded, is_list, is_numeric, numbers
 from embedbank.tables.adding import names
 from embedbank.tables.keys import as_keys
 from embedbank.tables.reading import read
-from embedbank.tables.times import duration, format_instant, nanoseconds
+from embedbank.tables.times import duration, format_instant, instant_or_now, nanoseconds, now
 
 Task = Literal["binary", "multiclass", "regression"]
 TASKS = ("binary", "multiclass", "regression")
@@ -43,7 +45,12 @@ class Target:
 
 @dataclass(frozen=True)
 class Labels:
-    """Label rows with their targets. `times` and `known` are int64 nanoseconds, or None for static labels."""
+    """Label rows with their targets. `times` and `known` are int64 nanoseconds, or None for static labels.
+
+    For static labels, `at` is the time that the caller gave for all rows, and `dates` has the latest value of each
+    date column. The `ignored` columns are no longer in `rows`. `joined_versions` are the embedding versions that went into
+    joined columns, and `joined_history` says whether anything with a history did.
+    """
 
     rows: pa.Table
     targets: tuple[Target, ...]
@@ -53,6 +60,11 @@ class Labels:
     time: str | None = None
     known_at: str | None = None
     horizon: int | None = None
+    at: int | None = None
+    dates: Mapping[str, int] = field(default_factory=dict)
+    ignored: tuple[str, ...] = ()
+    joined_versions: tuple[Version, ...] = ()
+    joined_history: bool = False
 
     def __len__(self) -> int:
         return int(self.rows.num_rows)
@@ -68,6 +80,18 @@ class Labels:
     @property
     def static(self) -> bool:
         return self.times is None
+
+    @property
+    def asked_times(self) -> NDArray[np.int64]:
+        """When each row reads the store: at its own time, or else at `at`, or else now."""
+        if self.times is not None:
+            return self.times
+        return np.full(len(self), now() if self.at is None else self.at)
+
+    @property
+    def used_dates(self) -> list[str]:
+        """The date columns of static labels that are not ignored."""
+        return [name for name in self.dates if name not in self.ignored]
 
     @property
     def other_columns(self) -> list[str]:
@@ -107,19 +131,31 @@ def read_labels(
     time: str | None = None,
     known_at: str | None = None,
     horizon: Any = None,
+    at: Any = None,
     ids: Sequence[str] = (),
+    ignore: Sequence[str] = (),
     task: Task | dict[str, Task] | None = None,
     timezone: str | None = None,
     **options: Any,
 ) -> Labels:
-    """Read labels from a file or a table, and refuse those that cannot be learned from without a leak."""
+    """Read labels from a file or a table, and refuse those that cannot be learned from without a leak.
+
+    The columns in `ignore` are dropped, even from `ids`. A target or a time keeps its role.
+    """
+    if time is not None and at is not None:
+        raise InputError("Give time=, the labels' time column, or at=, one time for all rows, but not both.")
     predicted = list(names(target))
     _check_roles(predicted, time, known_at, horizon, ids)
     clocks = list(dict.fromkeys(column for column in (time, known_at) if column))
     rows = read(data, ids=tuple(ids), times=tuple(clocks), timezone=timezone, **options)
     check_columns(predicted, rows.column_names, "the labels")
+    check_columns(ignore, rows.column_names, "the labels")
     if not rows.num_rows:
         raise InputError("The labels have no rows. Check the file or the query that makes them.")
+    dates = {} if time else date_columns(rows, skip=[*predicted, *ids], time_format=options.get("time_format"))
+    ignored = tuple(name for name in dict.fromkeys(ignore) if name not in (*predicted, *clocks))
+    rows = rows.drop_columns(list(ignored))
+    ids = [name for name in ids if name not in ignored]
     for column in ids:
         if not is_list(rows[column].type):
             rows = rows.set_column(rows.column_names.index(column), column, as_keys(rows[column], column))
@@ -129,7 +165,8 @@ def read_labels(
     check_columns(tasks, predicted, "the targets")
     targets = tuple(_target(rows[name], name, tasks.get(name)) for name in predicted)
     if time is None:
-        return Labels(rows, targets, tuple(ids))
+        asked = None if at is None else instant_or_now(at, timezone)
+        return Labels(rows, targets, tuple(ids), at=asked, dates=dates, ignored=ignored)
 
     times = nanoseconds(rows[time], column=time)
     wait = None if horizon is None else duration(horizon)
@@ -141,7 +178,7 @@ def read_labels(
             f"{format_instant(int(times[first]))} and is known at {format_instant(int(known[first]))}. "
             "known_at is when the outcome was learned, so it cannot be earlier."
         )
-    return Labels(rows, targets, tuple(ids), times, known, time, known_at, wait)
+    return Labels(rows, targets, tuple(ids), times, known, time, known_at, wait, ignored=ignored)
 
 
 def _check_roles(targets: list[str], time: str | None, known_at: str | None, horizon: Any, ids: Sequence[str]) -> None:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from embedbank.learning.labels import Labels
 from embedbank.learning.preprocessing import Vocabulary
+from embedbank.learning.repeats import repeats
 
 Split = Literal["time", "group", "stratified"]
 SPLITS = ("time", "group", "stratified")
@@ -49,22 +50,54 @@ def start_of_last(times: NDArray[np.int64], share: float) -> int:
 
 
 def stratified_folds(labels: Labels, rows: Rows, count: int, seed: int) -> list[Fold]:
-    """Shuffled folds that each have the same mix of classes, or the same spread of values."""
-    shuffled = np.random.default_rng(seed).permutation(rows)
-    dealt = shuffled[np.argsort(labels.y[shuffled], kind="stable")]
-    return _folds(dealt, np.arange(len(dealt)) % count, count)
+    """Shuffled folds that each have the same mix of classes, or the same spread of values. Copies stay together."""
+    return _folds(rows, *_groups_by_outcome(labels, rows, seed), count)
+
+
+def stratified_holdout(labels: Labels, rows: Rows, share: float, seed: int) -> Fold:
+    """Score this share of the rows, and of each class. Copies stay together."""
+    return _holdout(rows, *_groups_by_outcome(labels, rows, seed), share)
 
 
 def group_folds(groups: Rows, rows: Rows, count: int, seed: int) -> list[Fold]:
     """Folds that never part the rows of one group. `groups` has a number for each label."""
-    _, members, sizes = np.unique(groups[rows], return_inverse=True, return_counts=True)
+    return _folds(rows, *_groups_by_size(groups[rows], seed), count)
+
+
+def group_holdout(groups: Rows, rows: Rows, share: float, seed: int) -> Fold:
+    """Score whole groups that make up this share of the rows. scikit-learn's splitters take a share of the groups."""
+    return _holdout(rows, *_groups_by_size(groups[rows], seed), share)
+
+
+def _groups_by_outcome(labels: Labels, rows: Rows, seed: int) -> tuple[Rows, Rows]:
+    """Each row's group of copies, and the groups in order of outcome, with ties shuffled."""
+    _, firsts, groups = np.unique(repeats(labels.take(rows)), return_index=True, return_inverse=True)
+    shuffled = np.random.default_rng(seed).permutation(len(firsts))
+    return groups, shuffled[np.argsort(labels.y[rows[firsts[shuffled]]], kind="stable")]
+
+
+def _groups_by_size(groups: Rows, seed: int) -> tuple[Rows, Rows]:
+    """Each row's group, numbered from 0, and the groups from the largest down, with ties shuffled."""
+    _, members, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     shuffled = np.random.default_rng(seed).permutation(len(sizes))
-    places = np.empty(len(sizes), np.int64)
-    places[shuffled[np.argsort(-sizes[shuffled], kind="stable")]] = np.arange(len(sizes)) % count
-    return _folds(rows, places[members], count)
+    return members, shuffled[np.argsort(-sizes[shuffled], kind="stable")]
 
 
-def _folds(rows: Rows, places: Rows, count: int) -> list[Fold]:
+def _holdout(rows: Rows, groups: Rows, order: Rows, share: float) -> Fold:
+    """Walk the groups in order, and hold one out whenever that brings the rows held out so far nearer to the share."""
+    held = np.zeros(len(order), bool)
+    owed = 0.0
+    for group, size in zip(order.tolist(), np.bincount(groups)[order].tolist(), strict=True):
+        owed += share * size
+        if owed >= size / 2:
+            held[group] = True
+            owed -= size
+    return Fold(np.sort(rows[~held[groups]]), np.sort(rows[held[groups]]))
+
+
+def _folds(rows: Rows, groups: Rows, order: Rows, count: int) -> list[Fold]:
+    """Deal the groups to the folds in this order."""
+    places = np.argsort(order)[groups] % count
     return [Fold(np.sort(rows[places != place]), np.sort(rows[places == place])) for place in range(count)]
 
 

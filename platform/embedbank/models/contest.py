@@ -77,7 +77,7 @@ def _play(exercise: Exercise, tunings: dict[str, Tuning], reach: dict[str, int])
 
 
 class Contest:
-    """Validation is played at once. A hold-out, played after it, informs the refit but never its own score."""
+    """Validation is played at once. A hold-out, played after it, informs the refit's rounds and weights only."""
 
     def __init__(self, validation: Sequence[Exercise], final: Exercise, options: Options) -> None:
         self.lineup: Lineup = line_up(options, final.problem.design, validation[0].problem.echoing)
@@ -98,11 +98,14 @@ class Contest:
     def play_holdout(self, exercise: Exercise) -> None:
         self.holdout = Round(exercise, _play(exercise, self.tunings, self.choice.steps))
 
-    def choose(self, rounds: Sequence[Round]) -> Choice:
+    def choose(self, rounds: Sequence[Round], chosen: str | None = None) -> Choice:
+        """Each model's best step on these folds, and the stack or the best model, unless one is `chosen` already."""
         weights, eligible = [one.weight for one in rounds], self.lineup.eligible
         runs = {name: [one.runs[name] for one in rounds] for name in self.tunings}
         steps = {name: best_step(runs[name], weights) for name in runs}
         losses = {name: pooled_losses(runs[name], weights)[steps[name]] for name in runs}
+        if chosen in runs:
+            return Choice(steps, chosen, {chosen: 1.0})
         if not self.lineup.stacked:
             best = min(eligible, key=losses.__getitem__)
             return Choice(steps, best, {best: 1.0})
@@ -116,9 +119,10 @@ class Contest:
         rounds = self.validation
         return [one.margins(self.choose([other for other in rounds if other is not one] or rounds)) for one in rounds]
 
-    def refit(self, exercise: Exercise) -> tuple[Choice, Ensemble]:
-        """Trees that now have far more rows than they were tried on get a step more."""
-        choice = self.choose([*self.validation, self.holdout]) if self.holdout else self.choice
+    def refit(self, exercise: Exercise, chosen: str) -> tuple[Choice, Ensemble]:
+        """Fit the `chosen` model on all labels. Trees with far more rows than they were tried on get a step more."""
+        rounds = [*self.validation, self.holdout] if self.holdout else self.validation
+        choice = self.choose(rounds, self.lineup.twins.get(chosen, chosen))
         grown = len(exercise.problem) > 1.6 * len((self.holdout or self.validation[0]).exercise.problem)
 
         def fit(name: str, tuning: Tuning) -> Predictor:

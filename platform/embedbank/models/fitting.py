@@ -1,13 +1,13 @@
 """`fit`: from labels and names to a saved model with its report."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Unpack
 
 from embedbank import progress
 from embedbank.catalog.records import check_name
-from embedbank.errors import check_columns
 from embedbank.joins.features import Feature
+from embedbank.joins.untimed import history_of
 from embedbank.learning.labels import Labels, Task, read_labels
 from embedbank.learning.metrics import HEADLINES
 from embedbank.learning.splits import Split
@@ -18,10 +18,11 @@ from embedbank.models.folding import Layout, lay_out
 from embedbank.models.model import Model, open_model
 from embedbank.models.options import Options
 from embedbank.models.planning import Planner
+from embedbank.models.recipe import Recipe
 from embedbank.models.saving import Fitted, check_embedding_names, save_model
 from embedbank.models.selection import Selection, Selector
 from embedbank.models.stages import Stage, Stager
-from embedbank.models.vectors import embedding_name, pool_histories
+from embedbank.models.vectors import embedding_name, for_publishing, pool_histories
 from embedbank.storage.repository import Repository
 from embedbank.tables.adding import names
 from embedbank.tables.reading import ReadOptions
@@ -37,6 +38,7 @@ def fit(
     time: str | None = None,
     known_at: str | None = None,
     horizon: Any = None,
+    at: Any = None,
     ids: str | Sequence[str] = (),
     tables: str | Sequence[str] = (),
     embeddings: str | Sequence[Any] = (),
@@ -64,7 +66,10 @@ def fit(
 ) -> Model:
     """Fit and compare models, refit the best on all labels, and save it as the next version of `name`.
 
-    Timed labels need `known_at` or `horizon`. Features are planned from `ids`, `tables` and the labels' other columns
+    Timed labels need `known_at` or `horizon`. Labels without `time` can use data that has a history only if `at` (a
+    time, or "now") says when they all read it.
+
+    Features are planned from `ids`, `tables` and the labels' other columns
     (less those in `ignore`), unless `features` lists them. Vectors trained for `ids` are published as
     `<name>_<column>`. `embeddings` are shared ones, whose versions the model keeps unless it is to `follow` them.
 
@@ -94,8 +99,7 @@ def fit(
         timezone=timezone,
     )
     roles: dict[str, Any] = {"time": time, "known_at": known_at, "horizon": horizon, "ids": names(ids), "task": task}
-    read = read_labels(labels, target=target, timezone=timezone, **roles, **reading)
-    check_columns(options.ignore, read.rows.column_names, "the labels")
+    read = read_labels(labels, target=target, at=at, ignore=options.ignore, timezone=timezone, **roles, **reading)
     with _one_blas_thread():
         fitted = _fit(store, read, options)
     return open_model(store, save_model(store, fitted, follow=follow, owner=owner, description=description))
@@ -148,11 +152,15 @@ def _fit(store: Repository, labels: Labels, options: Options) -> Fitted:
         selector = Selector(labels, proposal.features, options.tuning)
     studies = [_Study.run(planner, selector, layout) for layout in layouts]
     final = studies[-1].stages[-1]
-    choice, ensemble = studies[-1].contest.refit(final.exercise)
+    # The headline is this model's hold-out score, so only the validation before the hold-out may choose it.
+    choice, ensemble = studies[-1].contest.refit(final.exercise, studies[0].contest.choice.chosen)
     with progress.task("Scoring"):
         report = _report(labels, options, studies[0], studies[-1], choice)
     report["notes"] = [*report["notes"], *proposal.notes]
-    return Fitted(labels, options, final, ensemble, [*final.learned.releases, *pooled.releases], report)
+    if labels.at is not None and history_of(store, Recipe.of(proposal.features).plan):
+        labels = replace(labels, joined_history=True)
+    releases = [for_publishing(release, labels) for release in [*final.learned.releases, *pooled.releases]]
+    return Fitted(labels, options, final, ensemble, releases, report)
 
 
 def _report(labels: Labels, options: Options, scored: _Study, last: _Study, choice: Choice) -> dict[str, Any]:

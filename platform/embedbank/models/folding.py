@@ -6,14 +6,17 @@ import numpy as np
 
 from embedbank.errors import InputError
 from embedbank.learning.labels import Labels
+from embedbank.learning.repeats import repeats
 from embedbank.learning.splits import (
     FEWEST_TRAINING_ROWS,
     Fold,
     Rows,
     entities,
     group_folds,
+    group_holdout,
     start_of_last,
     stratified_folds,
+    stratified_holdout,
     time_fold,
 )
 from embedbank.models.options import Options
@@ -42,6 +45,11 @@ class Layout:
     def folds(self) -> list[Fold]:
         return [*self.validation, *(fold for fold in (self.holdout, self.final) if fold)]
 
+    @property
+    def open_rows(self) -> Rows:
+        """The labels that choices may rest on: all but those that were unknown at the hold-out's start."""
+        return (self.holdout or self.folds[-1]).train
+
 
 def lay_out(labels: Labels, options: Options) -> list[Layout]:
     """One layout; or two, the second for the final model, if the hold-out leaves too few labels to choose well on."""
@@ -59,7 +67,7 @@ def lay_out(labels: Labels, options: Options) -> list[Layout]:
         if whole := _validated(labels, rows, split, options):
             note = (
                 f"Only {len(holdout.train):,} of the {len(labels):,} labels could be used before the hold-out, so its "
-                "scores are those of a weaker model. The saved model's choices were made afresh on all labels."
+                "scores are those of a weaker model. The saved model's features and settings were chosen on all labels."
             )
             first = Layout(scoring.split, scoring.validation, holdout, None, [*scoring.notes, note])
             return [first, Layout(whole.split, whole.validation, None, final)]
@@ -87,10 +95,10 @@ def _holdout(labels: Labels, split: str, options: Options) -> Fold | None:
         fold = time_fold(labels, rows, start)
     elif share is None:
         raise InputError(f"The labels have no time, so holdout must be a share such as 0.2; got {asked!r}.")
+    elif split == "group":
+        fold = group_holdout(_entity_groups(labels), rows, share, options.seed + 1)
     else:
-        parts = _shuffled(labels, rows, split, 100, options.seed + 1)[: max(1, round(100 * share))]
-        test = np.sort(np.concatenate([part.test for part in parts]))
-        fold = Fold(np.setdiff1d(rows, test), test)
+        fold = stratified_holdout(labels, rows, share, options.seed + 1)
     if fold.usable(labels):
         return fold
     if asked is None:
@@ -124,7 +132,16 @@ def _validated(labels: Labels, rows: Rows, split: str, options: Options) -> Layo
     return Layout(split, folds, notes=notes) if all(fold.usable(labels) for fold in folds) else None
 
 
+def _entity_groups(labels: Labels) -> Rows:
+    """A number for each row's entity. Rows without one share theirs with their copies."""
+    groups = entities(labels)
+    nameless = np.flatnonzero(groups < len(labels))
+    if len(nameless):
+        groups[nameless] = repeats(labels.take(nameless))
+    return groups
+
+
 def _shuffled(labels: Labels, rows: Rows, split: str, count: int, seed: int) -> list[Fold]:
     if split == "group":
-        return group_folds(entities(labels), rows, count, seed)
+        return group_folds(_entity_groups(labels), rows, count, seed)
     return stratified_folds(labels, rows, count, seed)

@@ -51,18 +51,18 @@ class TableHistory:
     """One timed table, as the labels can see it. `keys` are the columns that both have."""
 
     def __init__(self, resolver: Resolver, table: Table, labels: Labels, keys: Sequence[Key]) -> None:
-        assert labels.times is not None
+        times = labels.asked_times
         self.table, self.keys, self._resolver, self._windows = table, keys, resolver, dict[str, Formula]()
         sample = at_most(np.arange(len(labels)), 2000)
-        self._asked, self._times = labels.rows.take(sample), labels.times[sample]
+        self._asked, self._times = labels.rows.take(sample), times[sample]
         self._own_numbers = {name for name in labels.other_columns if is_numeric(labels.rows[name].type)}
 
         matched = {column for key in keys for column in key}
         others = [name for name in table.schema.names if name not in {*matched, *table.definition.given_times}]
-        scan = table.scan(others, known_before=int(labels.times.max()) + 1)
-        self.size, start = len(scan.times), int(scan.times.min(initial=labels.times.max()))
+        scan = table.scan(others, known_before=int(times.max()) + 1)
+        self.size, start = len(scan.times), int(scan.times.min(initial=times.max()))
         self.middle = float(scan.times.mean()) if self.size else 0.0
-        self._span, self._age = int(labels.times.max()) - start, NOW - (start / SECOND - 1)
+        self._span, self._age = int(times.max()) - start, NOW - (start / SECOND - 1)
 
         self.numbers: list[str] = []
         self.shares: list[tuple[str, Any]] = []

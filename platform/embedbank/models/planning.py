@@ -14,8 +14,8 @@ from embedbank.errors import InputError
 from embedbank.joins.features import Calendar, Columns, History, Pool, Vectors
 from embedbank.joins.plan import Plan, outputs
 from embedbank.joins.resolving import Resolver
-from embedbank.learning.label_sets import check_unseen
 from embedbank.learning.labels import Labels
+from embedbank.learning.leaks import check_join, check_table
 from embedbank.learning.preprocessing import Vocabulary, decoded, is_list, is_quantity, is_vector
 from embedbank.learning.splits import at_most
 from embedbank.models.design import EMBEDDINGS
@@ -26,7 +26,7 @@ from embedbank.models.recipe import Feature, vector_features
 from embedbank.storage.repository import Repository
 from embedbank.tables.arrays import is_text
 from embedbank.tables.revisions import Table, open_table
-from embedbank.tables.times import DAY, now
+from embedbank.tables.times import DAY
 from embedbank.trainers.advice import FEW_VALUES, id_advice
 
 COLUMNS, REQUESTED, SNAPSHOTS, CALENDAR = "label columns", "requested", "snapshots", "calendar"
@@ -45,18 +45,13 @@ class Proposal:
     notes: list[str] = field(default_factory=list)
 
 
-def asked_times(labels: Labels) -> Any:
-    """Static labels read the store as it is now."""
-    return np.full(len(labels), now()) if labels.times is None else labels.times
-
-
 class Planner:
     def __init__(self, store: Repository, labels: Labels, options: Options) -> None:
         self.store, self.labels, self.options = store, labels, options
         self.resolver, self.proposal = Resolver(store), Proposal()
         self._matchable = [*labels.ids, *labels.other_columns]
         sample = at_most(np.arange(len(labels)), 20_000)
-        self._rows, self._times = labels.rows.take(sample), asked_times(labels)[sample]
+        self._rows, self._times = labels.rows.take(sample), labels.asked_times[sample]
 
     def propose(self) -> Proposal:
         options, features = self.options, self.proposal.features
@@ -72,8 +67,7 @@ class Planner:
         shared = {join.key for one in features for join in one.formula.joins.values() if isinstance(join, Vectors)}
         self.proposal.embedded = [name for name in self.proposal.embedded if name not in shared]
         for name in self.labels.other_columns:
-            if name not in options.ignore:
-                features += self._own(name, is_key=name in keys)
+            features += self._own(name, is_key=name in keys)
         self.proposal.features = list({feature.column.name: feature for feature in features}.values())
         return self.proposal
 
@@ -150,11 +144,7 @@ class Planner:
     def _keys(self, table: Table) -> list[Key]:
         """How the labels match a table: by its whole key, or for events by each shared ID, and by the pair if two."""
         definition = table.definition
-        if definition.time and self.labels.static:
-            raise InputError(
-                f"Table {table.name!r} changes with time, but the labels have none, so rows could see their future. "
-                "Give time and known_at or horizon, or ask for today's values outright with features=[...]."
-            )
+        check_table(table, self.labels)
         shared = [name for name in definition.keys if name in self._matchable]
         if definition.kind == "features" and len(shared) == len(definition.keys):
             return [definition.keys]
@@ -162,7 +152,7 @@ class Planner:
         shared = [name for name in shared if not is_list(self._rows[name].type)]
         if definition.kind == "features" or not shared:
             raise InputError(
-                f"Table {table.name!r} is keyed by {', '.join(definition.keys)}, which the labels do not have. "
+                f"Table {table.name!r} is keyed by {', '.join(definition.keys)}, which the labels lack or ignore. "
                 "Rename the labels' column, or say how they match in features=[eb.Columns(..., key=...)]."
             )
         return [(name,) for name in shared] + [tuple(shared)] * (len(shared) == 2)
@@ -190,6 +180,7 @@ class Planner:
 
     def _joined(self, plan: Plan, group: str) -> Iterator[Feature]:
         """The features of resolved joins, typed by what they give for a sample of the labels."""
+        check_join(self.store, plan, self.labels)
         frozen = self.options.embedding_mode == "frozen" and all(
             isinstance(one, Vectors | Pool) for one in plan.features
         )
@@ -207,8 +198,6 @@ class Planner:
     def _check_embedding(self, join: Any, coverage: dict[str, int]) -> None:
         if not isinstance(release := getattr(join, "embedding", None), Release):
             return
-        for version in release.versions if not join.allow_leakage else ():
-            check_unseen(version, self.labels, join.key if isinstance(join, Vectors) else None)
         if (share := coverage["found"] / len(self._times)) < LEAST_COVERAGE:
             cause = (
                 "most of their keys are not in it. Check that it is for the same IDs, or backfill it"

@@ -15,7 +15,7 @@ from embedbank.models.learners.boosters import Trees
 from embedbank.models.learners.protocol import Problem, Tuning
 from embedbank.models.learners.trees import fixed_trees, side_by_side
 from embedbank.models.margins import Matrix
-from embedbank.models.planning import COLUMNS, REQUESTED, SNAPSHOTS, asked_times
+from embedbank.models.planning import COLUMNS, REQUESTED, SNAPSHOTS
 from embedbank.models.posing import Exercise
 from embedbank.models.recipe import Feature, Recipe
 
@@ -64,12 +64,12 @@ class Selector:
         limit = min(SAMPLE_ROWS, SAMPLE_CELLS // max(len(features), 1)) // (2 if tuning.fast else 1)
         self.rows, self.tuning = at_most(np.arange(len(labels)), max(limit, 2000), tuning.seed), tuning
         self.labels = labels.take(self.rows)
-        self.design = Recipe.of(features).run(self.labels.rows, asked_times(self.labels))
+        self.design = Recipe.of(features).run(self.labels.rows, self.labels.asked_times)
         self.groups = {column.name: column.group for column in self.design.columns}
 
     def select(self, layout: Layout) -> Selection:
         """Slow columns are left out, unless validation looks ahead, has complete labels, and favours them."""
-        known, first = self._within((layout.holdout or layout.folds[-1]).train), layout.validation[0]
+        known, first = self._within(layout.open_rows), layout.validation[0]
         shares, is_censored = self._time_shares(known), len(known) > 0 and censored(self.labels.take(known))
         selection, slow = Selection(is_censored, self._seasonal(shares)), self._slow(shares, is_censored)
         names = [name for name in self.groups if name not in slow]

@@ -12,7 +12,7 @@ from embedbank.learning.splits import Fold, Rows, at_most
 from embedbank.models.design import EMBEDDINGS, Design
 from embedbank.models.drift import censored
 from embedbank.models.folding import Layout
-from embedbank.models.planning import COLUMNS, Planner, asked_times
+from embedbank.models.planning import COLUMNS, Planner
 from embedbank.models.posing import Exercise
 from embedbank.models.recipe import Feature, Recipe, id_columns
 from embedbank.models.selection import Selection
@@ -53,7 +53,7 @@ class Stager:
         self.lookups = [feature for feature in features if _is_lookup(feature)]
         self.joined = [feature for feature in features if not _is_lookup(feature)]
         self.tracked = self._tracked()
-        self.times = asked_times(self.labels)
+        self.times = self.labels.asked_times
         self.design = Recipe.of([*self.joined, *self.tracked]).run(self.labels.rows, self.times)
         self._chain: Trained | None = None
 
@@ -62,9 +62,9 @@ class Stager:
 
     def _tracked(self) -> list[Feature]:
         """Censored labels may not learn from whole tables, but can take their level from one."""
-        if self.labels.times is None or not censored(self.labels):
+        chosen_on = self.labels.take(self.layout.open_rows)
+        if self.labels.times is None or not censored(chosen_on):
             return []
-        chosen_on = self.labels.take((self.layout.holdout or self.layout.folds[-1]).train)
         return level_features(self.proposal.histories, chosen_on, int(np.ptp(self.labels.times)))
 
     def _frozen(self, fold: Fold) -> bool:
@@ -105,13 +105,14 @@ class Stager:
         """Folds cut by time share one chain: a version knows only earlier labels, and one starts each fold."""
         if fold.start is None:
             train = self.labels.take(fold.train)
-            return self._learn(fold.train, None if train.static else cutoffs(train, [], self.options) or [0])
+            return self._learn(fold.train, None if train.static else cutoffs(train, train, [], self.options) or [0])
         if self._frozen(fold):
             return self._learn(fold.train, [fold.start])
         if self._chain is None:
             starts = [one.start for one in self.layout.folds if one.start is not None]
             rows = self.layout.folds[-1].train
-            self._chain = self._learn(rows, cutoffs(self.labels.take(rows), starts, self.options))
+            cuts = cutoffs(self.labels.take(rows), self.labels.take(self.layout.open_rows), starts, self.options)
+            self._chain = self._learn(rows, cuts)
         return self._chain
 
     def _learn(self, rows: Rows, cuts: Sequence[int] | None) -> Trained:

@@ -20,6 +20,7 @@ from embedbank.models.learners.neural import OFFSET, VALUES
 from embedbank.models.margins import answers, to_margins
 from embedbank.models.options import Options
 from embedbank.models.recipe import Feature, vector_features
+from embedbank.tables.times import now
 from embedbank.trainers.settings import Settings
 from embedbank.trainers.supervised import supervised_chain
 from embedbank.trainers.svd import svd_chain
@@ -55,11 +56,15 @@ def _features(resolver: Resolver, join: Vectors | Pool | History, label: str, gr
     return vector_features(label, group, source, join.embedding.dim)
 
 
-def cutoffs(labels: Labels, starts: Sequence[int], options: Options) -> list[int]:
-    """When a chain takes a version: at each fold's start, and in between as labels arrive, but never needlessly."""
-    assert labels.times is not None and labels.known is not None
+def cutoffs(labels: Labels, chosen_on: Labels, starts: Sequence[int], options: Options) -> list[int]:
+    """When a chain takes a version: at each fold's start, and in between as labels arrive, but never needlessly.
+
+    When an outcome became known says something about it, so that is read only from the labels `chosen_on`.
+    """
+    assert labels.times is not None and chosen_on.known is not None
     links = LINKS // 2 if options.fast else LINKS
-    times = labels.times[labels.times > np.quantile(labels.known, FIRST_LINK_SHARE, method="lower")]
+    share = min(1.0, FIRST_LINK_SHARE * len(labels) / len(chosen_on))
+    times = labels.times[labels.times > np.quantile(chosen_on.known, share, method="lower")]
     between = np.quantile(times, np.arange(links) / links, method="lower").tolist() if len(times) else []
     near = np.ptp(labels.times) / (4 * links)
     return sorted({*starts, *(cut for cut in between if all(abs(cut - start) > near for start in starts))})
@@ -95,6 +100,16 @@ def learn_vectors(
             trained.features += _features(resolver, join, release.name, LEARNED)
     trained.curves = chain.networks[0].curves if chain.networks else {}
     return trained
+
+
+def for_publishing(release: Release, labels: Labels) -> Release:
+    """Trained vectors with their origin noted. Those of static labels that hold dates or met a history are as of now."""
+    versions = [
+        replace(one, info=one.info | {"timed": not labels.static or labels.joined_history}) for one in release.versions
+    ]
+    if labels.static and (labels.dates or labels.joined_history):
+        versions = [replace(one, as_of_ns=now()) for one in versions]
+    return replace(release, versions=tuple(versions))
 
 
 def _softened(labels: Labels, means: np.ndarray) -> np.ndarray:

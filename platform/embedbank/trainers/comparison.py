@@ -9,16 +9,16 @@ from numpy.typing import NDArray
 
 from embedbank import progress
 from embedbank.embeddings.versions import STATIC
-from embedbank.errors import InputError, check_choice, check_columns
+from embedbank.errors import InputError, check_choice
 from embedbank.kernels import CORES, in_parallel
 from embedbank.learning import metrics
 from embedbank.learning.labels import Labels, Task, read_labels
+from embedbank.learning.leaks import check_table
 from embedbank.learning.preprocessing import Scaler, Vocabulary, is_list, is_quantity, number_matrix, one_hot
-from embedbank.learning.splits import Fold, start_of_last, stratified_folds, time_fold
+from embedbank.learning.splits import Fold, start_of_last, stratified_holdout, time_fold
 from embedbank.storage.repository import Repository
 from embedbank.tables.adding import names
 from embedbank.tables.revisions import open_table
-from embedbank.tables.times import now
 from embedbank.trainers.advice import check_embeddable
 from embedbank.trainers.chains import fit_chain
 from embedbank.trainers.decomposition import reduce
@@ -27,7 +27,7 @@ from embedbank.trainers.protocol import TooLittleData
 from embedbank.trainers.settings import LARGEST_DIM, Settings, check_range, checked_seed, default_dimension
 from embedbank.trainers.sources import label_data, table_data, with_features
 
-FOLDS = 5
+HOLDOUT_SHARE = 0.2
 ROUNDS = 500
 HEAD_THREADS = max(1, CORES // 4)
 """The four heads are fitted side by side, which uses the cores better than XGBoost's own threads do."""
@@ -44,6 +44,7 @@ def compare(
     time: str | None = None,
     known_at: str | None = None,
     horizon: Any = None,
+    at: Any = None,
     ids: str | Sequence[str] = (),
     features: Sequence[Any] | None = None,
     ignore: str | Sequence[str] = (),
@@ -60,23 +61,28 @@ def compare(
     cut the same way, tunes the head; everything is fitted on what remains. `features` default to the labels' other
     columns, less `ignore`. SVD relates `column` to `context`: by default the other IDs of `events`, or the labels'
     other categories. `lift` is the gain over one-hot, in AUC or as a share of the loss, with its 95% interval.
+    Labels without `time` can use data that has a history only if `at` (a time, or "now") says when they all read it.
     """
     from scipy import sparse
 
     check_choice("head", head, ("xgboost", "linear"))
     check_range("dim", dim, 1, LARGEST_DIM)
     seed = checked_seed(seed)
-    clock = {"time": time, "known_at": known_at, "horizon": horizon}
-    given = read_labels(labels, target=target, ids=[column, *names(ids)], task=task, **clock, **options)
+    clock = {"time": time, "known_at": known_at, "horizon": horizon, "at": at}
+    ignored = names(ignore)
+    if used := [name for name in (column, *(() if events else names(context))) if name in ignored]:
+        raise InputError(f"Column {used[0]!r} is in ignore, so it cannot be the column or its context.")
+    given = read_labels(labels, target=target, ids=[column, *names(ids)], ignore=ignored, task=task, **clock, **options)
     if is_list(given.rows[column].type):
         raise InputError(f"Column {column!r} holds lists, and compare takes a column with one ID in each row.")
-    check_columns(names(ignore), given.rows.column_names, "the labels")
+    if events is not None:
+        check_table(open_table(store, events), given)
     wanted = given.other_columns if features is None else names(features)
-    joined = with_features(store, given, [one for one in wanted if one not in names(ignore)], now())
-    given = joined.labels
-    others = [name for name in dict.fromkeys([*given.ids, *joined.features]) if name != column]
+    joined = with_features(store, given, [one for one in wanted if one not in ignored])
     outer = _split(given, np.arange(len(given)), seed)
     inner = _split(given, outer.train, seed)
+    given = joined.labels
+    others = [name for name in dict.fromkeys([*given.ids, *joined.features]) if name != column]
     training = given.take(inner.train)
     check_embeddable(training.rows[column], column, 2)
 
@@ -145,7 +151,7 @@ class _Contest:
             random = np.random.default_rng(self.seed)
             seen = flags[self.fold.train]
             return flags @ reduce(seen, self.dim, random, centre=True).directions(seen)
-        cutoff = self.fold.start or (STATIC if data.known is None else now())
+        cutoff = self.fold.start or (STATIC if data.known is None else int(self.labels.asked_times.max()))
         [version] = fit_chain(Svd(context=tuple(context), dim=self.dim), data, [cutoff])
         return version.lookup(self.labels.rows[self.column]).vectors
 
@@ -160,9 +166,9 @@ class _Contest:
 
 def _split(labels: Labels, rows: NDArray[np.int64], seed: int) -> Fold:
     if labels.times is None:
-        fold = stratified_folds(labels, rows, FOLDS, seed)[0]
+        fold = stratified_holdout(labels, rows, HOLDOUT_SHARE, seed)
     else:
-        fold = time_fold(labels, rows, start_of_last(labels.times[rows], 1 / FOLDS))
+        fold = time_fold(labels, rows, start_of_last(labels.times[rows], HOLDOUT_SHARE))
     if not fold.usable(labels):
         raise TooLittleData(
             "The labels are too few, or span too little time, for a training, a validation and a hold-out part that "

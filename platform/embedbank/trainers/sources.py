@@ -1,19 +1,23 @@
 """Labels and tables as the data that trainers are given."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from embedbank.catalog.records import Use
+from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError, NotFoundError, suggest
 from embedbank.joins.plan import Plan
+from embedbank.joins.untimed import MissingTime, has_history, history_of
 from embedbank.learning.labels import Labels
+from embedbank.learning.leaks import check_join
 from embedbank.learning.preprocessing import is_list
 from embedbank.storage.repository import Repository
 from embedbank.tables.keys import as_keys
 from embedbank.tables.revisions import Table
+from embedbank.tables.times import format_instant
 from embedbank.trainers.protocol import TooLittleData, TrainingData
 
 FEWEST_LABELS = 20
@@ -45,11 +49,14 @@ class Joined:
     uses: Sequence[Use] = ()
 
 
-def with_features(store: Repository, labels: Labels, features: Sequence[Any], at: int) -> Joined:
+def with_features(store: Repository, labels: Labels, features: Sequence[Any], until: int | None = None) -> Joined:
     """Join the store's features at each label's time.
 
-    A feature is a column of the labels, or anything that `training_set` takes. Static labels are joined `at` one time.
+    A feature is a column of the labels, or anything that `training_set` takes. Static labels are joined at their `at`,
+    or now, but no later than `until`, the last moment that the caller may learn from.
     """
+    if until is not None and labels.at is not None and labels.at > until + 1:
+        raise InputError(f"at ({format_instant(labels.at)}) is after as_of. Give an earlier at, or a later as_of.")
     own = [name for name in features if isinstance(name, str) and name in labels.rows.column_names]
     barred = {labels.known_at, *(target.name for target in labels.targets)}
     if leaking := barred.intersection(own):
@@ -61,11 +68,36 @@ def with_features(store: Repository, labels: Labels, features: Sequence[Any], at
     except NotFoundError as error:
         hints = (suggest(name, labels.other_columns) for name in others if isinstance(name, str))
         raise NotFoundError(f"{error} Nor do the labels have such a column.{next(filter(None, hints), '')}") from error
-    times = np.full(len(labels), at) if labels.times is None else labels.times
+    check_join(store, plan, labels)
+    times = np.minimum(labels.asked_times, until) if labels.static and until is not None else labels.asked_times
     joined = dict(plan.run(labels.rows, times).features)
     if clash := joined.keys() & set(labels.rows.column_names):
         raise InputError(f"The labels have a column {clash.pop()!r}, and so do the features. Rename one.")
+    versions = tuple(version for release in plan.releases for version in release.versions)
+    labels = replace(labels, joined_versions=versions, joined_history=history_of(store, plan) is not None)
     return Joined(labels.with_columns(joined), [*own, *joined], plan.uses)
+
+
+def is_dated(data: TrainingData) -> bool:
+    """Whether the rows have a time, or are labels that hold dates. What is learned from such rows is not static."""
+    return data.known is not None or bool(data.labels is not None and data.labels.dates)
+
+
+def check_as_of(labels: Labels, as_of: int) -> None:
+    """Refuse an `as_of` that the caller gave, if labels without a time hold dates from after it."""
+    for name, latest in labels.dates.items():
+        if latest >= as_of:
+            raise MissingTime(
+                f"Column {name!r} has dates up to {format_instant(latest)}, so a version as of {format_instant(as_of)} "
+                f"would learn from its future. Give time={name!r} with known_at or horizon, or leave out as_of."
+            )
+
+
+def learns_history(store: Repository, data: TrainingData, parents: Iterable[Version | None]) -> bool:
+    """A new version's `info["timed"]`: whether its rows, their features or the versions before it have a history."""
+    if data.known is not None or (data.labels is not None and data.labels.joined_history):
+        return True
+    return any(has_history(store, parent) for parent in parents if parent is not None)
 
 
 def known_labels(data: TrainingData, method: str, *, narrow: bool = True) -> Labels:
