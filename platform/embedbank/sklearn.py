@@ -13,6 +13,7 @@ import pyarrow as pa
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from embedbank.arguments import checked_options
 from embedbank.errors import InputError
 from embedbank.joins.current import until_next_write
 from embedbank.joins.plan import Plan
@@ -56,8 +57,9 @@ class EmbeddingTransformer(TransformerMixin, BaseEstimator):
         self.passthrough = passthrough
 
     def fit(self, X: pd.DataFrame, y: Any = None) -> Self:
+        given = checked_options(EmbeddingTransformer, self.get_params(deep=False))
         _stores.pop(self, None)
-        plan = Plan.resolve(self._store(), self.features, self.keys)
+        plan = Plan.resolve(self._store(), given["features"], given["keys"])
         if self.time is not None and self.at is not None:
             raise InputError("Give time, the rows' time column, or at, one time for all rows, but not both.")
         if self.time is None and self.at is None and plan.timed:

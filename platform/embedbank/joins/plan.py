@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from embedbank.catalog.records import Use
 from embedbank.embeddings.releases import Release, head, load_release
-from embedbank.errors import InputError, check_columns
+from embedbank.errors import InputError, NotFoundError, check_columns
 from embedbank.joins.asof import join_columns
 from embedbank.joins.calendar import join_calendar
 from embedbank.joins.current import until_next_write
@@ -238,7 +238,12 @@ class Plan:
         def table(one: Mapping[str, Any]) -> Table:
             if not current_tables and one["content"]:
                 return Table.from_json(store, one["name"], 0, one["content"], one["digest"])
-            return open_table(store, one["name"] if current_tables else f"{one['name']}@{one['revision']}")
+            found = open_table(store, one["name"] if current_tables else f"{one['name']}@{one['revision']}")
+            if current_tables and found.revision and not one["revision"]:
+                raise NotFoundError(
+                    f"The Feast view {one['name']!r} is gone, and another table has its name. Fit the model again."
+                )
+            return found
 
         tables = [table(one) for one in saved["tables"]]
         with store.catalog.read() as db:

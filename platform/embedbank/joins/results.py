@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from embedbank.arguments import checked_methods
 from embedbank.embeddings.versions import to_matrix
 from embedbank.errors import InputError, check_columns
 from embedbank.tables.definition import is_vector
@@ -22,6 +23,7 @@ Coverage = dict[str, dict[str, int]]
 MANIFEST_KEY = "embedbank"
 
 
+@checked_methods
 class TrainingSet:
     """The label `rows` with their `features`: one row for each label, in the labels' order.
 

@@ -27,7 +27,7 @@ from embedbank.tables.keys import INTEGER, TEXT, as_keys, conform
 
 
 class Entry(TypedDict):
-    """One set of labels. Format 1 has `views` in place of `key`: two lists of columns, of which the second is the key."""
+    """One set of labels. Format 1 has `views` in place of `key`: two lists of columns, the second the key's."""
 
     fingerprint: str
     rows: int

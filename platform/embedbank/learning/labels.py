@@ -16,6 +16,7 @@ from embedbank.learning.preprocessing import decoded, is_list, is_numeric, numbe
 from embedbank.tables.adding import names
 from embedbank.tables.keys import as_keys
 from embedbank.tables.reading import read
+from embedbank.tables.reading.conventions import Conventions
 from embedbank.tables.times import duration, format_instant, instant_or_now, nanoseconds, now
 
 Task = Literal["binary", "multiclass", "regression"]
@@ -48,8 +49,8 @@ class Labels:
     """Label rows with their targets. `times` and `known` are int64 nanoseconds, or None for static labels.
 
     For static labels, `at` is the time that the caller gave for all rows, and `dates` has the latest value of each
-    date column. The `ignored` columns are no longer in `rows`. `joined_versions` are the embedding versions that went into
-    joined columns, and `joined_history` says whether anything with a history did.
+    date column. The `ignored` columns are no longer in `rows`. `joined_versions` are the embedding versions that went
+    into joined columns, and `joined_history` says whether anything with a history did.
     """
 
     rows: pa.Table
@@ -65,6 +66,7 @@ class Labels:
     ignored: tuple[str, ...] = ()
     joined_versions: tuple[Version, ...] = ()
     joined_history: bool = False
+    conventions: Conventions = field(default_factory=Conventions)
 
     def __len__(self) -> int:
         return int(self.rows.num_rows)
@@ -147,6 +149,7 @@ def read_labels(
     predicted = list(names(target))
     _check_roles(predicted, time, known_at, horizon, ids)
     clocks = list(dict.fromkeys(column for column in (time, known_at) if column))
+    conventions = Conventions()
     rows = read(data, ids=tuple(ids), times=tuple(clocks), timezone=timezone, **options)
     check_columns(predicted, rows.column_names, "the labels")
     check_columns(ignore, rows.column_names, "the labels")
@@ -166,7 +169,7 @@ def read_labels(
     targets = tuple(_target(rows[name], name, tasks.get(name)) for name in predicted)
     if time is None:
         asked = None if at is None else instant_or_now(at, timezone)
-        return Labels(rows, targets, tuple(ids), at=asked, dates=dates, ignored=ignored)
+        return Labels(rows, targets, tuple(ids), at=asked, dates=dates, ignored=ignored, conventions=conventions)
 
     times = nanoseconds(rows[time], column=time)
     wait = None if horizon is None else duration(horizon)
@@ -178,7 +181,9 @@ def read_labels(
             f"{format_instant(int(times[first]))} and is known at {format_instant(int(known[first]))}. "
             "known_at is when the outcome was learned, so it cannot be earlier."
         )
-    return Labels(rows, targets, tuple(ids), times, known, time, known_at, wait, ignored=ignored)
+    return Labels(
+        rows, targets, tuple(ids), times, known, time, known_at, wait, ignored=ignored, conventions=conventions
+    )
 
 
 def _check_roles(targets: list[str], time: str | None, known_at: str | None, horizon: Any, ids: Sequence[str]) -> None:

@@ -1,7 +1,7 @@
 """From labels, ID columns and table names to every feature that might help."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any
 
@@ -16,13 +16,13 @@ from embedbank.joins.plan import Plan, outputs
 from embedbank.joins.resolving import Resolver
 from embedbank.learning.labels import Labels
 from embedbank.learning.leaks import check_join, check_table
-from embedbank.learning.preprocessing import Vocabulary, decoded, is_list, is_quantity, is_vector
+from embedbank.learning.preprocessing import decoded, is_list, is_quantity, is_vector
 from embedbank.learning.splits import at_most
 from embedbank.models.design import EMBEDDINGS
 from embedbank.models.formulas import NOW, Formula
 from embedbank.models.history import Key, TableHistory, backlog_features
 from embedbank.models.options import Options
-from embedbank.models.recipe import Feature, vector_features
+from embedbank.models.recipe import Feature, flag_features, keep_precision, vector_features
 from embedbank.storage.repository import Repository
 from embedbank.tables.arrays import is_text
 from embedbank.tables.revisions import Table, open_table
@@ -68,7 +68,8 @@ class Planner:
         self.proposal.embedded = [name for name in self.proposal.embedded if name not in shared]
         for name in self.labels.other_columns:
             features += self._own(name, is_key=name in keys)
-        self.proposal.features = list({feature.column.name: feature for feature in features}.values())
+        distinct = list({feature.column.name: feature for feature in features}.values())
+        self.proposal.features = keep_precision(distinct, self._rows, self._times)
         return self.proposal
 
     def _typed(self, label: str, group: str, source: Formula, values: pa.Array) -> Iterator[Feature]:
@@ -82,7 +83,7 @@ class Planner:
         elif pa.types.is_nested(values.type) or pa.types.is_binary(values.type):
             self.proposal.notes.append(f"Column {label!r} was left out: it holds {values.type}.")
         else:
-            yield from _flags(label, group, source, values)
+            yield from flag_features(label, group, source, values, FEW_VALUES)
 
     def _own(self, name: str, *, is_key: bool) -> Iterator[Feature]:
         values = decoded(self._rows[name])
@@ -107,7 +108,7 @@ class Planner:
             if advice == "embed" or (listed and advice == "encode"):
                 self.proposal.embedded.append(name)
             elif advice == "encode":
-                yield from _flags(name, COLUMNS, Formula(name), decoded(self._rows[name]))
+                yield from flag_features(name, COLUMNS, Formula(name), decoded(self._rows[name]), FEW_VALUES)
 
     def _calendar(self) -> Iterator[Feature]:
         """Only cycles that the labels go round several times."""
@@ -208,12 +209,6 @@ class Planner:
                 f"Embedding {release.name!r} covers {share:.1%} of the training rows: {cause} with "
                 f"store.train({release.name!r}, ..., every='30d')."
             )
-
-
-def _flags(label: str, group: str, source: Formula, values: pa.Array) -> Iterator[Feature]:
-    """Rare values, new values and gaps share the rows in which no flag is set."""
-    for value in Vocabulary.fit(values, min_count=3, limit=FEW_VALUES).to_json():
-        yield Feature.of(f"{label} = {value}", group, replace(source, tree=["is", source.tree, str(value)]), label)
 
 
 def _spells_numbers(values: pa.Array) -> bool:

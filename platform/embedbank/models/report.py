@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from embedbank.arguments import checked_methods
 from embedbank.models.explaining import Explanation
 from embedbank.tables.export import replacing
 
@@ -37,6 +38,7 @@ class Sheet:
     marked: int | None = None
 
 
+@checked_methods
 class Report:
     """Every list here holds plain dicts.
 

@@ -103,7 +103,7 @@ def learn_vectors(
 
 
 def for_publishing(release: Release, labels: Labels) -> Release:
-    """Trained vectors with their origin noted. Those of static labels that hold dates or met a history are as of now."""
+    """Trained vectors with their origin noted. If static labels hold dates or met a history, they are as of now."""
     versions = [
         replace(one, info=one.info | {"timed": not labels.static or labels.joined_history}) for one in release.versions
     ]

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from embedbank import progress
+from embedbank.arguments import Between
 from embedbank.embeddings.versions import STATIC
-from embedbank.errors import InputError, check_choice
+from embedbank.errors import InputError
 from embedbank.kernels import CORES, in_parallel
 from embedbank.learning import metrics
 from embedbank.learning.labels import Labels, Task, read_labels
@@ -24,7 +25,7 @@ from embedbank.trainers.chains import fit_chain
 from embedbank.trainers.decomposition import reduce
 from embedbank.trainers.leaves import objective
 from embedbank.trainers.protocol import TooLittleData
-from embedbank.trainers.settings import LARGEST_DIM, Settings, check_range, checked_seed, default_dimension
+from embedbank.trainers.settings import LARGEST_DIM, Settings, default_dimension
 from embedbank.trainers.sources import label_data, table_data, with_features
 
 HOLDOUT_SHARE = 0.2
@@ -50,9 +51,9 @@ def compare(
     ignore: str | Sequence[str] = (),
     events: str | None = None,
     context: str | Sequence[str] = (),
-    dim: int | None = None,
+    dim: Annotated[int, Between(1, LARGEST_DIM)] | None = None,
     head: Literal["xgboost", "linear"] = "xgboost",
-    seed: int = 0,
+    seed: Annotated[int, Between(0, 2**31 - 1)] = 0,
     **options: Any,
 ) -> list[dict[str, Any]]:
     """Score one head without `column`, and with it as one-hot, SVD and supervised vectors. Nothing is published.
@@ -65,9 +66,6 @@ def compare(
     """
     from scipy import sparse
 
-    check_choice("head", head, ("xgboost", "linear"))
-    check_range("dim", dim, 1, LARGEST_DIM)
-    seed = checked_seed(seed)
     clock = {"time": time, "known_at": known_at, "horizon": horizon, "at": at}
     ignored = names(ignore)
     if used := [name for name in (column, *(() if events else names(context))) if name in ignored]:
@@ -179,7 +177,8 @@ def _split(labels: Labels, rows: NDArray[np.int64], seed: int) -> Fold:
 
 def _one_hot(labels: Labels, training: Labels, column: str) -> Any:
     vocabulary = Vocabulary.fit(training.rows[column], min_count=2)
-    return one_hot(vocabulary.encode(labels.rows[column])[:, None], [len(vocabulary)])
+    values = labels.rows[column]
+    return one_hot(vocabulary.encode_with_null(values)[:, None], [len(vocabulary) + bool(values.null_count)])
 
 
 def _explicit(values: NDArray[np.float32]) -> Any:
