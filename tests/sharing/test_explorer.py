@@ -1,6 +1,7 @@
 """The explorer in a real browser."""
 
 import os
+import re
 import shutil
 
 import pytest
@@ -31,6 +32,10 @@ class Page:
     def enter(self, selector, text):
         self[selector].clear()
         self[selector].send_keys(text, "\n")
+
+    def sign_out(self):
+        self["#sign-out"].click()
+        wait_until(lambda: self.texts("#sign-in:not([hidden])"), "the form to sign in", 20)
 
 
 @pytest.fixture(scope="module")
@@ -64,8 +69,39 @@ def test_signing_in_and_out(page, world):
     page.enter("#team-key", world.keys["ads"])
     page.shows("#title", "user@2")
     assert [text.split()[0] for text in page.texts("#embeddings li")] == ["user"]
-    page["#sign-out"].click()
-    assert page["#team-key"].is_displayed() and not page["#title"].is_displayed()
+    page.driver.refresh()
+    page.shows("#title", "user@2")
+    page.sign_out()
+    assert page.driver.execute_script("return Object.values({...sessionStorage})") == []
+    page.driver.refresh()
+    assert page["#team-key"].is_displayed() and page.texts("#sign-in .error") == [""]
+
+
+def test_the_next_team_sees_nothing_of_the_one_before(page, world):
+    page.enter("#team-key", world.keys["growth"])
+    page.shows("#embeddings", "user")
+    page["a[href='#user']"].click()
+    page.shows("#legend", "pro")
+    page.shows("#diff", "keys lost")
+    page.sign_out()
+    page.enter("#team-key", world.keys["outsider"])
+    page.shows("#team", "outsider")
+    everything = page.driver.execute_script("return document.body.textContent + location.hash")
+    assert not re.search(r"user|profile|growth|\bpro\b|keys lost", everything)
+
+
+def test_a_revoked_key_clears_the_page(page, world, api):
+    key = world.store.add_team("guests")
+    world.store.grant("tiny", "guests")
+    with api.http(key) as http:
+        wait_until(lambda: http.get("/v1/embeddings/tiny").is_success, "the grant")
+        page.enter("#team-key", key)
+        page.shows("#neighbours", str(BIG_KEY))
+        world.store.remove_team("guests")
+        wait_until(lambda: http.get("/v1/embeddings").status_code == 401, "the removal")
+    page.enter("#key", "2")
+    page.shows("#sign-in .error", "unknown or revoked")
+    assert "tiny" not in page.driver.execute_script("return document.body.textContent")
 
 
 def test_neighbours_map_versions_and_diff(page, world):

@@ -2,6 +2,8 @@ import { $, count, day, el, facts, fill, format, link, percent, table } from "./
 import { drawMap } from "./map.js";
 
 const SHOWN_FEATURES = 12;
+const [STORED_KEY, STORED_REASON] = ["team-key", "sign-out-reason"];
+const teamKey = () => sessionStorage.getItem(STORED_KEY);
 let embeddings = [];
 let shown = null; // The description of the version on the page.
 let marked = []; // The key looked up, then its neighbours.
@@ -12,10 +14,11 @@ const exactly = (_, value, { source } = {}) =>
   typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(source) ? source : value;
 
 async function call(path, body) {
-  const headers = { Authorization: `Bearer ${encodeURI(sessionStorage.key)}`, "Content-Type": "application/json" };
+  const headers = { Authorization: `Bearer ${encodeURI(teamKey())}`, "Content-Type": "application/json" };
   const reply = await fetch(path, body ? { method: "POST", headers, body: JSON.stringify(body) } : { headers });
   const content = JSON.parse(await reply.text(), exactly);
-  if (reply.status === 401) signOut(content.detail);
+  if (reply.status === 401 && $("explorer").hidden) sessionStorage.removeItem(STORED_KEY);
+  else if (reply.status === 401) signOut(content.detail);
   if (!reply.ok) throw new Error(content.detail);
   return content;
 }
@@ -38,12 +41,18 @@ function panel(id, load) {
   };
 }
 
+/** Loads the page afresh, so that nothing of this team is left: no text, drawing, address or reply on its way. */
 function signOut(reason = "") {
-  sessionStorage.removeItem("key");
-  $("team").textContent = $("team-key").value = "";
-  $("explorer").hidden = $("sign-out").hidden = $("embedding").hidden = true;
+  sessionStorage.clear();
+  sessionStorage.setItem(STORED_REASON, reason);
+  $("explorer").hidden = true;
+  location.replace(location.pathname);
+}
+
+function askForKey() {
   $("sign-in").hidden = false;
-  $("sign-in").querySelector(".error").textContent = reason;
+  $("sign-in").querySelector(".error").textContent = sessionStorage.getItem(STORED_REASON);
+  sessionStorage.removeItem(STORED_REASON);
 }
 
 const signIn = panel("sign-in", async () => {
@@ -51,6 +60,7 @@ const signIn = panel("sign-in", async () => {
   return () => {
     embeddings = listing.embeddings;
     $("team").textContent = listing.team;
+    $("team-key").value = "";
     $("sign-in").hidden = true;
     $("explorer").hidden = $("sign-out").hidden = false;
     $("nothing").hidden = embeddings.length > 0;
@@ -190,7 +200,7 @@ const showDiff = panel("changes", async () => {
 
 $("sign-in").onsubmit = (event) => {
   event.preventDefault();
-  sessionStorage.key = $("team-key").value.trim();
+  sessionStorage.setItem(STORED_KEY, $("team-key").value.trim());
   signIn();
 };
 $("search").onsubmit = (event) => {
@@ -201,7 +211,8 @@ $("sign-out").onclick = () => signOut();
 $("find").oninput = drawList;
 $("map-options").onchange = showMap;
 $("against").onchange = showDiff;
-onhashchange = () => sessionStorage.key && showEmbedding();
+onhashchange = () => embeddings.length && showEmbedding();
+onpageshow = (event) => event.persisted && location.reload(); // Back would bring up the page as a former team left it.
 onresize = () => redraw();
-if (sessionStorage.key) signIn();
-else signOut();
+if (teamKey()) signIn().then(() => ($("sign-in").hidden = !$("explorer").hidden));
+else askForKey();
