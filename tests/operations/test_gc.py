@@ -1,4 +1,6 @@
+import os
 import threading
+from time import time_ns
 
 import numpy as np
 import pytest
@@ -44,6 +46,42 @@ def test_what_was_in_use_lately_waits(store, monkeypatch):
     add(store, 2), store.rollback("user_vector"), publish(store, 3)
     assert store.gc(keep_releases=0).files == 1 and orphan not in stored_files(store)
     assert (store.table("usage@1").rows, numbers(store)) == (3000, [1, 2, 3])
+
+
+def save(store):
+    store.training_set(ROWS, features=["usage:x", "user_vector"], at="2024-06-01", save="first")
+
+
+@pytest.mark.parametrize(
+    ("before", "ending"),
+    [
+        (lambda store: None, lambda store: store.delete("table", "usage")),
+        (lambda store: None, lambda store: store.delete("embedding", "user_vector")),
+        (lambda store: None, lambda store: add(store, 2)),
+        (lambda store: (publish(store, 2), store.rollback("user_vector")), lambda store: publish(store, 3)),
+        (lambda store: publish(store, 2), lambda store: publish(store, 3)),
+        (
+            lambda store: (save(store), add(store, 2), publish(store, 2), publish(store, 3)),
+            lambda store: store.delete("training_set", "first"),
+        ),
+    ],
+    ids=["table deleted", "embedding deleted", "replaced", "passed over", "past keep_releases", "pin deleted"],
+)
+def test_the_grace_starts_when_the_use_ends(store, monkeypatch, before, ending):
+    def collect_an_hour_after(time):
+        monkeypatch.setattr(gc, "now", lambda: time + 3600 * 10**9)
+        return store.gc(keep_releases=1)
+
+    add(store, 1), publish(store, 1), before(store)
+    last_use = time_ns()
+    held = [*store.files.folder.iterdir(), *store.files.cache.iterdir()]
+    ending(store)
+    for path in held:
+        os.utime(path, (0, 0))
+
+    waiting = collect_an_hour_after(last_use)
+    assert waiting.freed_bytes == 0 < waiting.waiting_bytes and all(path.exists() for path in held)
+    assert collect_an_hour_after(time_ns()).files > 0
 
 
 def test_rollbacks_stay_possible_up_to_the_limit(either_store):

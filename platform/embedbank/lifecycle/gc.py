@@ -5,14 +5,14 @@ import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import sqlalchemy as sa
 
 from embedbank import feast_registry
+from embedbank.arguments import Between
 from embedbank.catalog import schema
 from embedbank.catalog.records import log_event
-from embedbank.errors import InputError
 from embedbank.lifecycle.contents import Contents, maintaining, pins_of
 from embedbank.storage.repository import Repository
 from embedbank.tables.times import duration, now
@@ -32,7 +32,11 @@ class Collection:
 
 
 def gc(
-    store: Repository, *, older_than: Any = "1h", keep_releases: int | None = None, dry_run: bool = False
+    store: Repository,
+    *,
+    older_than: Any = "1h",
+    keep_releases: Annotated[int, Between(0)] | None = None,
+    dry_run: bool = False,
 ) -> Collection:
     """Remove the revisions, versions, files and caches that have been out of use for `older_than`.
 
@@ -41,8 +45,6 @@ def gc(
     rollbacks stay possible for each embedding; by default all do.
     """
     grace = duration(older_than)
-    if keep_releases is not None and (not isinstance(keep_releases, int) or keep_releases < 0):
-        raise InputError(f"keep_releases must be a whole number from 0; got {keep_releases!r}.")
     with store.exclusive(), maintaining(store.state):
         contents, foreign = Contents.read(store), feast_registry.foreign_files(store)
         garbage = _Garbage(contents, now() - grace, keep_releases)

@@ -15,7 +15,7 @@ from embedbank.catalog.identity import is_present
 from embedbank.catalog.ownership import readers
 from embedbank.catalog.records import split_ref
 from embedbank.embeddings.versions import Matrix, Version, to_vector_column
-from embedbank.errors import ConflictError, EmbedbankError, InputError
+from embedbank.errors import ConflictError, EmbedbankError, InputError, PromotionRefused
 from embedbank.feast_registry.identity import view_created_at
 from embedbank.joins.snapshot import resolve_release
 from embedbank.storage.disk import locked
@@ -56,13 +56,15 @@ def train_text(
     key: str | None,
     as_of: int,
     *,
+    space: str | None = None,
     force: bool = False,
     **described: Any,
 ) -> Version:
     """Make the table `name`, with a vector column `name` and a row for each row of `source`. Returns it at `as_of`.
 
     A row's vector is known when its text is. With `dim`, the PCA is fitted on the texts known before `as_of`, and no
-    vector is known earlier than that. While a team or model reads the vectors, they keep their space unless `force`.
+    vector is known earlier than that. A retrain keeps the PCA unless `space` is "new". While a team or a model
+    reads the vectors, their space changes only with `force`.
     """
     table, existing = open_table(store, source), find_table(store, name)
     if existing is not None and _origin(existing) is None:
@@ -75,8 +77,14 @@ def train_text(
     model = str(folder.resolve()) if (folder := Path(options.model).expanduser()).is_dir() else options.model
     origin: dict[str, Any] = {"method": "text", "source": table.name, "text": columns, "model": model}
     origin |= {"batch_size": options.batch_size, "device": options.device, "lineage": _lineage(store, table)}
-    if existing is not None and not force:
-        origin |= _kept_space(store, existing, origin, options.dim, as_of)
+    if existing is not None:
+        change = (
+            "space='new'" if space == "new" and options.dim else _change(store, existing, origin, options.dim, as_of)
+        )
+        if change is None:
+            origin |= {part: one for part, one in (_origin(existing) or {}).items() if part in ("projection", "as_of")}
+        elif not force:
+            _check_unread(store, name, change)
 
     scan = table.scan([key, *columns])
     texts, early = _texts(scan.rows, columns), scan.known < as_of
@@ -100,27 +108,27 @@ def train_text(
     return replace(version, name=name, promoted=True, info=version.info | {"method": "text", "model": model})
 
 
-def _kept_space(store: Repository, old: Table, origin: dict[str, Any], dim: int | None, as_of: int) -> dict[str, Any]:
-    """The projection, if any, that a retrain keeps for the vectors' readers. Raises if it would change their space."""
-    with store.catalog.read() as db:
-        if not (reading := readers(db, old.name)):
-            return {}
+def _change(store: Repository, old: Table, origin: dict[str, Any], dim: int | None, as_of: int) -> str | None:
+    """What would give a retrain's vectors another meaning than the `old` ones have, if anything."""
     former = old.definition.origin or {}
-    projection = {part: former[part] for part in ("projection", "as_of") if part in former}
-    former_dim = old.schema.field(old.name).type.list_size if projection else None
+    former_dim = old.schema.field(old.name).type.list_size if "projection" in former else None
     changes = {
-        "source table": former["source"] != origin["source"] or _source(store, old) is None,
-        "model": former["model"] != origin["model"],
-        "text": former["text"] != origin["text"],
-        "dim": former_dim != dim,
-        "PCA": former.get("as_of", STATIC) > as_of,
+        "another source table": former["source"] != origin["source"] or _source(store, old) is None,
+        "another model": former["model"] != origin["model"],
+        "other text columns": former["text"] != origin["text"],
+        "another dim": former_dim != dim,
+        "an as_of before that of their PCA": former.get("as_of", STATIC) > as_of,
     }
-    if changed := [what for what, differs in changes.items() if differs]:
-        raise ConflictError(
-            f"{old.name!r} is read by {reading[0]}, and another {changed[0]} would change what its vectors mean. "
-            "Train under another name, or pass force=True."
-        )
-    return projection
+    return next((change for change, applies in changes.items() if applies), None)
+
+
+def _check_unread(store: Repository, name: str, change: str) -> None:
+    with store.catalog.read() as db:
+        if reading := readers(db, name):
+            raise PromotionRefused(
+                f"{name!r} is read by {reading[0]}, and {change} would change what its vectors mean. "
+                "Train under another name, or pass force=True (--force)."
+            )
 
 
 def refresh(store: Repository) -> None:
