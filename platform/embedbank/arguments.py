@@ -2,13 +2,14 @@
 
 Each annotation becomes a pydantic schema when it is first needed. The schemas are strict, so "false" is no boolean and
 2.5 is no count, but they convert what plainly means the same: NumPy scalars, any iterable for a list, and one item for
-a list of one. An argument annotated `Any`, as data is, is passed on untouched.
+a list of one. An argument annotated `Any`, as data is, is passed on as it is: never copied, and never consumed.
 """
 
 import contextlib
 import functools
 import inspect
 import numbers
+import operator
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -24,8 +25,10 @@ from embedbank.errors import InputError, shown, suggest
 
 MAX_ITEMS = 50_000
 """Of a list of names or features. Data and keys have no limit."""
+MAX_DEPTH = 20
 _MAX_PATH_BYTES = 4000
 _MAX_FILE_NAME_BYTES = 255
+_CONTAINERS = (list, tuple, dict)
 _INT64_MAX = 2**63 - 1
 
 Checked = TypeVar("Checked", bound=Callable[..., Any])
@@ -61,8 +64,7 @@ def checked(target: Checked) -> Checked:
 
     @functools.wraps(target)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if parameters.checks_positions:
-            args = parameters.by_position(args)
+        args = parameters.by_position(args)
         if kwargs:
             kwargs = parameters.by_name(kwargs)
         try:
@@ -125,15 +127,12 @@ class _Parameters:
         parameters = self._signature.parameters.values()
         return [self._check(one.name) for one in parameters if one.kind <= one.POSITIONAL_OR_KEYWORD]
 
-    @functools.cached_property
-    def checks_positions(self) -> bool:
-        return "*" in self._annotations or any(check is not _unchanged for check in self._positional)
-
     def by_position(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        values = [check(value) for check, value in zip(self._positional, args, strict=False)]
-        for value in args[len(values) :]:
-            values.append(checked_value("Each argument", value, self._annotations.get("*", Any)))
-        return tuple(values)
+        values = tuple(map(operator.call, self._positional, args))
+        if len(args) > len(values):
+            further = _cached_check("Each argument", self._annotations.get("*", Any))
+            values += tuple(map(further, args[len(values) :]))
+        return values
 
     def by_name(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
         return {name: (self._named.get(name) or self._check(name))(value) for name, value in kwargs.items()}
@@ -160,7 +159,14 @@ class _Parameters:
 _parameters_of = functools.cache(_Parameters)
 
 
-def _unchanged(value: Any) -> Any:
+def _shallow(name: str, value: Any) -> Any:
+    """Arrow crashes on a list that holds itself. Following first items finds that without a pass over the data."""
+    inner = value
+    depth = 0
+    while isinstance(inner, _CONTAINERS) and inner:
+        inner = next(iter(inner.values())) if isinstance(inner, dict) else inner[0]
+        if (depth := depth + 1) > MAX_DEPTH:
+            raise InputError(f"{name} nests over {MAX_DEPTH} deep, or holds itself.")
     return value
 
 
@@ -168,7 +174,7 @@ def _check(name: str, annotation: Any, default: Any = None) -> Callable[[Any], A
     """A function that converts a value or refuses it. None stands for a default that is empty or False."""
     rule = _rule(annotation)
     if rule is _ANYTHING:
-        return _unchanged
+        return functools.partial(_shallow, name)
     validate = SchemaValidator(rule.schema).validate_python
     takes_none = default is False or (isinstance(default, str | tuple) and not default)
 
@@ -195,7 +201,7 @@ class _Rule:
     choices: tuple[str, ...] = ()
 
 
-_ANYTHING = _Rule(core_schema.any_schema(), "anything")
+_ANYTHING = _Rule(core_schema.no_info_plain_validator_function(functools.partial(_shallow, "An item")), "anything")
 
 
 def _refusal(name: str, rule: _Rule, value: Any, error: ValidationError) -> InputError:
