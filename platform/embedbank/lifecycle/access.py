@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from embedbank.catalog import schema
 from embedbank.catalog.ownership import OWNED, owners
 from embedbank.catalog.records import log_event, split_ref
-from embedbank.errors import ConflictError, InputError, NotFoundError, check_choice, suggest
+from embedbank.errors import ConflictError, InputError, NotFoundError, suggest
 from embedbank.lifecycle.contents import one_moment
 from embedbank.lifecycle.grants import valid_grants
 from embedbank.lifecycle.teams import check_team
@@ -51,8 +51,9 @@ def grant(store: Repository, name: str, team: str, *, kind: Kind | None = None) 
 
     Without `kind`, a name that is both an embedding or table and a model means the embedding or table.
     """
-    shared = _find(store, name, kind)
+    is_view = _is_view(store, name)
     with store.catalog.write() as db:
+        shared = _find(db, name, kind, is_view)
         check_team(db, team)
         db.execute(_grant_of(shared, team))
         db.execute(schema.grants.insert().values(kind=shared.kind, name=name, team=team))
@@ -83,9 +84,10 @@ def revoke(store: Repository, name: str, team: str, *, kind: Kind | None = None)
 
 def set_owner(store: Repository, name: str, team: str, *, kind: Kind | None = None) -> Shared:
     """Hand an embedding, table or model to a team. The former owner keeps only what it was granted."""
-    shared = _find(store, name, kind)
-    table = OWNED[shared.kind]
+    is_view = _is_view(store, name)
     with store.writing(), store.catalog.write() as db:
+        shared = _find(db, name, kind, is_view)
+        table = OWNED[shared.kind]
         check_team(db, team)
         if not db.execute(table.update().where(table.c.name == name).values(owner=team)).rowcount:
             raise InputError(f"{name!r} is a view declared to Feast, which has no owner here. Grant it instead.")
@@ -107,21 +109,23 @@ def _grant_of(shared: Shared, team: str) -> sa.Delete:
     return schema.grants.delete().filter_by(kind=shared.kind, name=shared.name, team=team)
 
 
-def _find(store: Repository, name: str, kind: str | None) -> Shared:
-    if kind is not None:
-        check_choice("kind", kind, OWNED)
+def _is_view(store: Repository, name: str) -> bool:
+    """Whether the user declared a view of this name to Feast. Raises for one that cannot be served."""
+    return store.foreign_table(name) is not None
+
+
+def _find(db: sa.Connection, name: str, kind: Kind | None, is_view: bool) -> Shared:
     if split_ref(name)[1] is not None or ":" in name:
         raise InputError(f"Access covers all versions and columns. Give the name alone, not {name!r}.")
-    with store.catalog.read() as db:
-        names = {
-            its_kind: set(db.scalars(sa.select(table.c.name)))
-            for its_kind, table in OWNED.items()
-            if kind in (None, its_kind)
-        }
+    names = {
+        its_kind: set(db.scalars(sa.select(table.c.name)))
+        for its_kind, table in OWNED.items()
+        if kind in (None, its_kind)
+    }
     for its_kind, taken in names.items():
         if name in taken:
             return Shared(its_kind, name)
-    if "table" in names and store.foreign_table(name) is not None:
+    if "table" in names and is_view:
         return Shared("table", name)
     hint = suggest(name, set().union(*names.values()))
     raise NotFoundError(f"There is no {kind or 'embedding, table or model'} {name!r}.{hint}")

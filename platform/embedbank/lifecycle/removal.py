@@ -8,7 +8,7 @@ from embedbank.catalog import schema
 from embedbank.catalog.identity import NUMBERED
 from embedbank.catalog.ownership import owners
 from embedbank.catalog.records import log_event, next_number, not_found, split_ref
-from embedbank.errors import ConflictError, InputError, check_choice
+from embedbank.errors import ConflictError, InputError
 from embedbank.lifecycle.contents import files_of, pins_of
 from embedbank.storage.repository import Repository
 
@@ -26,7 +26,6 @@ def delete(store: Repository, kind: Kind, ref: str) -> None:
 
     `"churn@2"` deletes one earlier model or training set. A table or embedding that one of those reads is refused.
     """
-    check_choice("kind", kind, _HOLDERS)
     (name, number), holder, uses = split_ref(ref), _HOLDERS[kind], schema.uses.c
     chosen = holder.c.name == name
     with store.writing(), store.catalog.write() as db:

@@ -40,7 +40,7 @@ async def embeddings(call: Caller) -> Response:
                 found.append({"name": f"{table.name}:{field.name}", "version": None} | shape | about)
         return found
 
-    return json_reply({"team": call.team.name, "embeddings": await call.live.work(call.team, listing)})
+    return json_reply({"team": call.team.name, "embeddings": await call.live.browse(call.team, listing)})
 
 
 @router.get("/v1/embeddings/{ref}", response_model=Description)
@@ -57,7 +57,7 @@ async def describe(
         parts = {part: history.get(part, []) for part in ("versions", "models", "teams")}
         return summary | parts | {"features": features_of(call, embedding, at).available(), "sample": sample}
 
-    return json_reply(await call.live.work(call.team, description))
+    return json_reply(await call.live.browse(call.team, description))
 
 
 @router.get("/v1/embeddings/{ref}/diff", response_model=Diff)
@@ -87,7 +87,7 @@ async def map_(call: Caller, ref: Ref, body: MapRequest) -> Response:
         points = {"keys": keys.to_pylist(), "x": x, "y": y, "colour": colour, "explained": projection.explained}
         return {"name": embedding.name, "version": embedding.version} | points
 
-    return json_reply(await call.live.work(call.team, draw))
+    return json_reply(await call.live.browse(call.team, draw))
 
 
 @router.get("/v1/tables")
@@ -100,7 +100,7 @@ async def tables(call: Caller) -> Response:
             for table, about in _tables(call)
         ]
 
-    return json_reply({"tables": await call.live.work(call.team, listing)})
+    return json_reply({"tables": await call.live.browse(call.team, listing)})
 
 
 def _tables(call: Call) -> list[tuple[Table, dict[str, Any]]]:

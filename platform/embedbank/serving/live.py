@@ -3,8 +3,9 @@
 import asyncio
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
 from starlette.exceptions import HTTPException
@@ -62,34 +63,38 @@ class Live:
         if (future := kept.get(key)) is None:
             if len(kept) >= _KEPT:
                 del kept[next(iter(kept))]
-            future = kept[key] = asyncio.create_task(self._run(None, make))
+            future = kept[key] = asyncio.create_task(self._caught_up(asyncio.to_thread, make))
             future.add_done_callback(lambda done: _failed(done) and kept.pop(key, None))
         return future.result() if future.done() else await asyncio.shield(future)
 
-    async def work(self, team: Team, job: Callable[[], T]) -> T:
-        """Run a search or prediction in a thread. No team takes all the threads.
+    async def browse(self, team: Team, job: Callable[[], T]) -> T:
+        """`work` for a job that opens things by name, asking the team's rights as it goes.
 
         If the team turns out to have lost a right, the job runs again: that name may mean another team's data by now.
         """
+        while True:
+            rights = team.readable
+            try:
+                result = await self._caught_up(partial(self.work, team), job)
+                if rights <= team.readable:
+                    return result
+            except EmbedbankError:
+                if rights <= team.readable:
+                    raise
+
+    async def work(self, team: Team, job: Callable[[], T]) -> T:
+        """Run a search or prediction on what is already open, in a thread. No team takes all the threads."""
         if self._waiting[team.name] >= WAITING_JOBS:
             detail = f"This team has {WAITING_JOBS} searches or predictions waiting. Send fewer at a time."
             raise HTTPException(429, detail, {"Retry-After": "1"})
         self._waiting[team.name] += 1
         try:
             async with self._turns[team.name]:
-                while True:
-                    rights = team.readable
-                    try:
-                        result = await self._run(self._job_threads, job)
-                        if rights <= team.readable:
-                            return result
-                    except EmbedbankError:
-                        if rights <= team.readable:
-                            raise
+                return await asyncio.get_running_loop().run_in_executor(self._job_threads, job)
         finally:
             self._waiting[team.name] -= 1
 
-    async def _run(self, threads: ThreadPoolExecutor | None, job: Callable[[], T]) -> T:
+    async def _caught_up(self, run: Callable[[Callable[[], T]], Awaitable[T]], job: Callable[[], T]) -> T:
         """Run a job, and then catch up with any write that it may have seen."""
         seen = -1
 
@@ -101,7 +106,7 @@ class Live:
                 seen = self.store.catalog.generation()
 
         try:
-            return await asyncio.get_running_loop().run_in_executor(threads, watched)
+            return await run(watched)
         finally:
             ended = time.monotonic()
             while self._generation < seen and self._read_at < ended:
