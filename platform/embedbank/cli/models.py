@@ -45,6 +45,7 @@ def fit(
     time: Annotated[str | None, option("The column that says when each prediction is made.")] = None,
     known_at: Annotated[str | None, option("The column that says when each outcome became known.")] = None,
     horizon: Annotated[str | None, option("Or how long after its time, such as 30d.")] = None,
+    at: Annotated[str | None, option("For labels without a time: when they all read the store, such as now.")] = None,
     task: Annotated[str | None, option("binary, multiclass or regression, if the target does not show it.")] = None,
     ids: Annotated[list[str] | None, option("An ID column; repeatable.", "--id", "--ids", panel="Features")] = None,
     table: Annotated[list[str] | None, option("A table to derive features from; repeatable.", panel="Features")] = None,
@@ -95,7 +96,7 @@ def fit(
         holdout=parse_value(holdout), split=split, folds=folds, models=model, booster=booster, preset=preset
     )
     options |= given(search=parse_value(search), top=top, seed=seed, engine=engine, owner=owner, timezone=timezone)
-    options |= reading
+    options |= given(at=at) | reading
     params = {setting: parse_value(text) for setting, text in pairs("--param", param).items()}
     with progress.shown():
         fitted = open_store(store).fit(name, labels, target=target, params=params, follow=follow, **options)

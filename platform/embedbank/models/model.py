@@ -141,6 +141,11 @@ class Model:
             self.kind, self._predict(rows, times, recipe), self._sample["y"], self._sample.get("known"), share
         )
 
+    def _sample_rows(self) -> tuple[pa.Table, Matrix]:
+        """The stored sample of labels, and the time at which each is asked."""
+        rows = bytes_table(self._sample["rows"])
+        return rows, nanoseconds(rows[self.time], column=self.time) if self.time else np.full(len(rows), now())
+
     def _part(self, name: str) -> bytes:
         return self._store.files.checked(self._info["parts"][name]).read_bytes()
 
