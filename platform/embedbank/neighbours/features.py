@@ -73,8 +73,6 @@ class EntityFeatures:
 
         It is kept until a table changes. If rows may yet expire or become known, one for "now" lasts out the second.
         """
-        if not isinstance(where, Mapping):
-            raise InputError(f"where must map features to conditions, such as {{'plan': 'pro'}}; got {where!r:.80}.")
         tests = [
             (feature.table, checked_filter({feature.column: _typed(condition, feature)}, feature.table) or {})
             for name, condition in where.items()
@@ -131,6 +129,6 @@ def _typed(condition: Any, feature: _Feature) -> Any:
     if not isinstance(condition, str) or not pa.types.is_primitive(feature.type) or pa.types.is_temporal(feature.type):
         return condition
     for kind in (feature.type, pa.float64()):
-        with suppress(pa.ArrowInvalid):
+        with suppress(pa.ArrowInvalid, UnicodeError):
             return pa.scalar(condition.strip()).cast(kind).as_py()
     raise InputError(f"{feature.ref} holds {feature.type}, so it cannot be compared with {condition!r:.80}.")
