@@ -84,6 +84,11 @@ class Labels:
         return self.times is None
 
     @property
+    def dated(self) -> bool:
+        """Whether the labels have a time, an `at` or a date column. What is learned from them is then not static."""
+        return not self.static or self.at is not None or bool(self.dates)
+
+    @property
     def asked_times(self) -> NDArray[np.int64]:
         """When each row reads the store: at its own time, or else at `at`, or else now."""
         if self.times is not None:
@@ -148,7 +153,7 @@ def read_labels(
         raise InputError("Give time=, the labels' time column, or at=, one time for all rows, but not both.")
     predicted = list(names(target))
     _check_roles(predicted, time, known_at, horizon, ids)
-    clocks = list(dict.fromkeys(column for column in (time, known_at) if column))
+    clocks = list(dict.fromkeys(column for column in (time, known_at) if column is not None))
     conventions = Conventions()
     rows = read(data, ids=tuple(ids), times=tuple(clocks), timezone=timezone, **options)
     check_columns(predicted, rows.column_names, "the labels")

@@ -1,13 +1,12 @@
 """`fit`: from labels and names to a saved model with its report."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, Unpack
 
 from embedbank import progress
 from embedbank.catalog.records import check_name
 from embedbank.joins.features import Feature
-from embedbank.joins.untimed import history_of
 from embedbank.learning.labels import Labels, Task, read_labels
 from embedbank.learning.metrics import HEADLINES
 from embedbank.learning.splits import Split
@@ -18,7 +17,6 @@ from embedbank.models.folding import Layout, lay_out
 from embedbank.models.model import Model, open_model
 from embedbank.models.options import Options
 from embedbank.models.planning import Planner
-from embedbank.models.recipe import Recipe
 from embedbank.models.saving import Fitted, check_embedding_names, save_model
 from embedbank.models.selection import Selection, Selector
 from embedbank.models.stages import Stage, Stager
@@ -157,8 +155,6 @@ def _fit(store: Repository, labels: Labels, options: Options) -> Fitted:
     with progress.task("Scoring"):
         report = _report(labels, options, studies[0], studies[-1], choice)
     report["notes"] = [*report["notes"], *proposal.notes]
-    if labels.at is not None and history_of(store, Recipe.of(proposal.features).plan):
-        labels = replace(labels, joined_history=True)
     releases = [for_publishing(release, labels) for release in [*final.learned.releases, *pooled.releases]]
     return Fitted(labels, options, final, ensemble, releases, report)
 

@@ -174,8 +174,8 @@ class Planner:
                     joins += [History(history.table, by=key, embedding=source) for key in others]
             if not joins:
                 raise InputError(
-                    f"Embedding {source.name!r} is keyed by {source.key!r}, which neither the labels nor their event "
-                    f"tables have. Name the labels' column: eb.Vectors({source.name!r}, key=...)."
+                    f"Embedding {source.name!r} is keyed by {source.key!r}, which the labels lack or ignore, and their "
+                    f"event tables lack. Name the labels' column: eb.Vectors({source.name!r}, key=...)."
                 )
         yield from self._joined(Plan([self.resolver.resolve(join) for join in joins]), EMBEDDINGS)
 

@@ -103,11 +103,9 @@ def learn_vectors(
 
 
 def for_publishing(release: Release, labels: Labels) -> Release:
-    """Trained vectors with their origin noted. If static labels hold dates or met a history, they are as of now."""
-    versions = [
-        replace(one, info=one.info | {"timed": not labels.static or labels.joined_history}) for one in release.versions
-    ]
-    if labels.static and (labels.dates or labels.joined_history):
+    """Trained vectors with their origin noted. Those of labels that have dates but no time are as of now."""
+    versions = [replace(one, info=one.info | {"timed": not labels.static}) for one in release.versions]
+    if labels.static and labels.dated:
         versions = [replace(one, as_of_ns=now()) for one in versions]
     return replace(release, versions=tuple(versions))
 

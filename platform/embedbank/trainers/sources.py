@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from embedbank.catalog.records import Use
 from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError, NotFoundError, suggest
 from embedbank.joins.plan import Plan
-from embedbank.joins.untimed import MissingTime, has_history, history_of
+from embedbank.joins.untimed import MissingTime, date_columns, has_history, history_of
 from embedbank.learning.labels import Labels
 from embedbank.learning.leaks import check_join
 from embedbank.learning.preprocessing import is_list
@@ -78,9 +79,18 @@ def with_features(store: Repository, labels: Labels, features: Sequence[Any], un
     return Joined(labels.with_columns(joined), [*own, *joined], plan.uses)
 
 
-def is_dated(data: TrainingData) -> bool:
-    """Whether the rows have a time, or are labels that hold dates. What is learned from such rows is not static."""
-    return data.known is not None or bool(data.labels is not None and data.labels.dates)
+def is_dated(data: TrainingData, table: Table | None = None) -> bool:
+    """Whether the labels, or the `table` that the rows are from, hold dates. What they teach is then not static."""
+    if data.labels is not None:
+        return data.labels.dated
+    if data.known is not None:
+        return True
+    return table is not None and bool(date_columns(_plain_columns(table), skip=[data.key]))
+
+
+def _plain_columns(table: Table) -> pa.Table:
+    """The columns that could hold dates, without the cost of reading vectors."""
+    return table.scan([column.name for column in table.schema if not pa.types.is_nested(column.type)]).rows
 
 
 def check_as_of(labels: Labels, as_of: int) -> None:
