@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from embedbank import feast_registry
-from embedbank.arguments import checked, checked_methods
+from embedbank.arguments import checked, checked_methods, checked_value
 from embedbank.catalog.database import parse_url
 from embedbank.embeddings import publishing, releases
 from embedbank.errors import ConflictError, EmbedbankError
@@ -62,6 +62,11 @@ else:
     advice, comparison, training = (_LazyModule(f"trainers.{name}") for name in ("advice", "comparison", "training"))
 
 
+def _folder(path: str | os.PathLike[str]) -> Path:
+    """A new store's folder, whose name SQLite and Arrow need as valid text."""
+    return Path(checked_value("path", os.fspath(path), str)).expanduser()
+
+
 @checked
 @checked_methods
 class Store(Repository):
@@ -81,7 +86,7 @@ class Store(Repository):
     @classmethod
     def create(cls, path: str | os.PathLike[str], *, catalog: str | None = None, exist_ok: bool = False) -> Self:
         """Make a store in a folder. `catalog` is a PostgreSQL URL, in which `${NAME}` reads the environment."""
-        root = Path(path).expanduser()
+        root = _folder(path)
         if is_store(root) and not exist_ok:
             raise ConflictError(f"{root} is a store already. Open it with Store({str(path)!r}).")
         if is_store(root):
@@ -108,7 +113,7 @@ class Store(Repository):
         cls, backup: str | os.PathLike[str], path: str | os.PathLike[str], *, catalog: str | None = None
     ) -> Self:
         """Make a new store at `path` from a backup, with its catalog in SQLite or in an empty PostgreSQL database."""
-        return cls(backups.restore(backup, path, catalog=catalog).path)
+        return cls(backups.restore(backup, _folder(path), catalog=catalog).path)
 
     # Tables
     add_features = adding.add_features

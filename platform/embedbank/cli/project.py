@@ -1,5 +1,6 @@
 """Commands that make stores and run pipelines."""
 
+import os
 import shlex
 from dataclasses import asdict
 from pathlib import Path
@@ -60,7 +61,7 @@ def run(
     from embedbank.store import Store
 
     overrides = {name: parse_value(text) for name, text in pairs("--set", settings).items()}
-    is_new = store != DEFAULT_STORE and not (store.is_dir() and any(store.iterdir()))
+    is_new = store != DEFAULT_STORE and not (os.path.isdir(store) and any(store.iterdir()))  # noqa: PTH112  It never raises.
     opened = Store.create(store) if is_new else open_store(store)
     _run(file, opened, store, json, data=data, overrides=overrides, **given(force=force or None))
 

@@ -27,6 +27,10 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
         reading = {name: parse_value(text) if name in ("skip_rows", "types") else text for name, text in others}
         if clash := reading.keys() & own.keys():
             raise InputError(f"{min(clash)} is an option of its own, not one for --read.")
+        if reading:
+            from embedbank.tables.reading.options import checked_reading
+
+            checked_reading(**reading)
         command(**own, **given(time_format=time_format, null_values=null, encoding=encoding) | reading)
 
     *own, _ = inspect.signature(command).parameters.values()

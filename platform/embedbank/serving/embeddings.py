@@ -62,7 +62,8 @@ async def neighbours(call: Caller, ref: Ref, body: NeighboursRequest) -> Respons
             return arrow_reply(found.rows, about | {"queries": queries})
         return json_reply(about | {"neighbours": _nested(found)})
 
-    return await call.live.work(call.team, search)
+    run = call.live.browse if body.where or body.show else call.live.work
+    return await run(call.team, search)
 
 
 async def opened(call: Call, ref: str, at: str | None, keys: int = 0) -> Embedding:

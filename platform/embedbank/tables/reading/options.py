@@ -6,7 +6,7 @@ from typing import Annotated, Literal, TypedDict, Unpack
 
 import pyarrow as pa
 
-from embedbank.arguments import Between, checked
+from embedbank.arguments import Between, checked, checked_value
 from embedbank.errors import InputError, check_choice, check_columns
 from embedbank.tables.arrays import is_text
 from embedbank.tables.reading.conventions import Conventions
@@ -31,7 +31,7 @@ class ReadOptions(TypedDict, total=False):
 
 
 @checked
-def _checked(**options: Unpack[ReadOptions]) -> ReadOptions:
+def checked_reading(**options: Unpack[ReadOptions]) -> ReadOptions:
     """For options that reach a reader among others, as those of `train` do."""
     return options
 
@@ -50,12 +50,19 @@ class Request:
     conventions: Conventions = field(default_factory=Conventions)  # how earlier input was read
 
     def __post_init__(self) -> None:
+        if self.timezone is not None:
+            self.timezone = checked_value("timezone", self.timezone, str)
         if not self.options:
             return
-        self.options = _checked(**self.options)
+        self.options = checked_reading(**self.options)
         time_format = self.options.get("time_format")
         if time_format is not None and "%" not in time_format:
             check_choice("A time_format without %", time_format, ("s", "ms", "us", "ns", "excel"))
+        if encoding := self.options.get("encoding"):
+            try:
+                "a".encode(encoding)  # This also refuses the codecs that are not for text, such as hex.
+            except (LookupError, UnicodeError) as error:
+                raise InputError(f"{encoding!r} is not an encoding. Give one such as 'gbk' or 'cp1252'.") from error
         self.conventions.update(self.options)
 
     @property
