@@ -8,12 +8,12 @@ import pytest
 from scipy.special import softmax
 
 import embedbank as eb
-from benchmarks.bench_following import CASES, outcomes
 from embedbank.cli import main
 from embedbank.learning.metrics import gain, headline
 from embedbank.lifecycle import gate
 from embedbank.models import Replay
 from embedbank.serving import live
+from tests.sharing.retrains import CASES, outcomes
 from tests.sharing.served import QUICK_FIT, USERS, build_world, churn_labels, in_process
 
 ROWS = [{"user_id": user} for user in range(1, 50)]
