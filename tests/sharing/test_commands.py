@@ -56,4 +56,4 @@ def test_teams_and_grants(run, store):
     assert [(one["key"], one["grants"]) for one in run("team", "list")] == [("revoked", ["embedding user"])]
     assert "no model 'user'" in run("grant", "user", "ads", "--kind", "model", code=1)
     run("revoke", "user", "ads"), run("owner", "user", "ads"), run("team", "remove", "ads")
-    assert (run("team", "list"), store.lineage("user")["owner"]) == ([], "ads")
+    assert (run("team", "list"), store.lineage("user")["owner"]) == ([], None)

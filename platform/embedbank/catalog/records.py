@@ -9,6 +9,7 @@ from typing import Any, Literal
 import sqlalchemy as sa
 
 from embedbank.catalog import schema
+from embedbank.catalog.authors import signature
 from embedbank.errors import ConflictError, InputError, NotFoundError, suggest
 
 MAX_NAME = 128
@@ -93,6 +94,7 @@ def record_uses(
 
 def log_event(db: sa.Connection, action: str, subject: str, **detail: Any) -> None:
     """Add a line to the store's log, in the transaction of the change itself."""
+    detail |= signature()
     db.execute(schema.log.insert().values(at=time.time_ns(), action=action, subject=subject, detail=detail))
 
 

@@ -1,6 +1,7 @@
 """Commands that publish, read and change embeddings."""
 
 import re
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -21,6 +22,7 @@ from embedbank.errors import InputError, PromotionRefused
 
 if TYPE_CHECKING:
     from embedbank.embeddings.versions import Version
+    from embedbank.lifecycle.gate import Review
 
 app = typer.Typer()
 PANEL = "Embeddings"
@@ -83,11 +85,14 @@ def publish(
     **reading: Any,
 ) -> None:
     """Publish vectors from a file. Exits with 1 if they are stored but not promoted."""
+    from embedbank.embeddings.versions import NotPromotedWarning
+
     options: dict[str, Any] = {"key": key, "columns": column, "keys": keys, "as_of": as_of, "space": space, **reading}
-    version = open_store(store).publish_file(name, file, owner=owner, description=description, force=force, **options)
+    options |= {"owner": owner, "description": description, "force": force}
+    with warnings.catch_warnings(action="ignore", category=NotPromotedWarning):
+        version = open_store(store).publish_file(name, file, **options)
     show(_described(version), as_json)
-    if version.refusal:
-        raise PromotionRefused(f"{version.ref} is stored but not promoted. {version.refusal}")
+    version.raise_if_refused()
 
 
 @app.command(rich_help_panel=PANEL)
@@ -171,31 +176,41 @@ def diff(
 def promote(
     ref: Annotated[str, typer.Argument(help="Such as user@3.")],
     force: Force = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only report what following models would do.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only report what the gate would say.")] = False,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
-    """Make a version the current one, unless a model that follows the embedding would suffer."""
+    """Make a version the current one, unless a following model or a granted team would suffer."""
     opened = open_store(store)
     if dry_run:
         review = opened.review(ref)
-        show(review.to_json(), as_json, f"Following models on {ref}")
-        raise typer.Exit(0 if review.passed else 1)
+        _show_verdicts(review, ref, as_json)
+        if not review.passed:
+            raise PromotionRefused(str(review), review)
+        return
     try:
         show(_described(opened.promote(ref, force=force)), as_json)
     except PromotionRefused as refusal:
-        show(refusal.report.to_json(), as_json, f"Following models on {ref}")
+        _show_verdicts(refusal.report, ref, as_json)
         raise
+
+
+def _show_verdicts(review: "Review", ref: str, as_json: bool) -> None:
+    if review.verdicts or as_json:
+        show(review.to_json(), as_json, f"Following models on {ref}")
+    elif review.passed:
+        typer.echo(str(review))
 
 
 @app.command(rich_help_panel=PANEL)
 def rollback(
     name: Annotated[str, typer.Argument(help="The embedding's name.")],
+    force: Force = False,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
-    """Undo an embedding's last publish, train or promotion."""
-    show(_described(open_store(store).rollback(name)), as_json)
+    """Undo an embedding's last publish, train or promotion, unless a following model or a granted team would suffer."""
+    show(_described(open_store(store).rollback(name, force=force)), as_json)
 
 
 @app.command(rich_help_panel=PANEL)

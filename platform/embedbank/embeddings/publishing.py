@@ -1,7 +1,14 @@
-"""Storing versions and moving an embedding's pointer: publish, promote and roll back."""
+"""Storing versions and moving an embedding's pointer: publish, promote and roll back.
 
+Each of them asks `decide`, and moves the pointer only in a transaction in which that decision still holds.
+"""
+
+import inspect
+import traceback
+import warnings
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -10,15 +17,47 @@ import sqlalchemy as sa
 from embedbank.catalog import schema
 from embedbank.catalog.records import check_name, claim_name, log_event, next_number, split_ref, upsert_named
 from embedbank.embeddings.alignment import align
+from embedbank.embeddings.consumers import Consumers, find_consumers
 from embedbank.embeddings.releases import Release, find_head, head, load_release
-from embedbank.embeddings.versions import Version, draft
-from embedbank.errors import ConflictError, InputError, PromotionRefused, check_choice
+from embedbank.embeddings.versions import NotPromotedWarning, Version, draft, not_promoted
+from embedbank.errors import ConflictError, InputError, PromotionRefused
 from embedbank.kernels import ahead
 from embedbank.storage.repository import Repository
 from embedbank.tables.keys import as_keys, conform
 from embedbank.tables.times import instant_or_now, now
 
 Space = Literal["same", "new"]
+
+
+@dataclass(frozen=True)
+class Decision:
+    """The gate's answer, with the release and the consumers that it was given for."""
+
+    name: str
+    current: Release | None
+    consumers: Consumers
+    refusal: PromotionRefused | None
+
+    def holds(self, db: sa.Connection) -> bool:
+        """Whether the name has the same consumers as then and, if it has any, the same release."""
+        consumers = find_consumers(db, self.name)
+        return consumers == self.consumers and not (consumers and self.moved(db))
+
+    def moved(self, db: sa.Connection) -> bool:
+        row = find_head(db, self.name)
+        return (row and row.release) != (self.current and self.current.id)
+
+
+def decide(store: Repository, current: Release | None, candidate: Release, *, force: bool = False) -> Decision:
+    """Ask the gate whether `candidate` may replace `current`. This is slow, so it runs outside any transaction."""
+    with store.catalog.read() as db:
+        consumers = find_consumers(db, candidate.name)
+    try:
+        if current is not None and not force:
+            store.check_promotion(current, candidate)
+    except PromotionRefused as refusal:
+        return Decision(candidate.name, current, consumers, refusal)
+    return Decision(candidate.name, current, consumers, None)
 
 
 def publish(
@@ -40,10 +79,11 @@ def publish(
     `key` names the ID column that joins use. All that the vectors learned from must have been known before `as_of`,
     which defaults to now. From the second version on, `space` says how they relate to the current ones: in the
     "same" space, to be rotated onto them ("align"), or unrelated ("new"). Unknown keys get `fallback`, by default
-    the mean vector. A version that would harm a following model is stored but not promoted, unless `force`.
+    the mean vector.
+
+    Unless `force`, a version is stored but not promoted if it would harm a following model, or put a new space under
+    a following model or a granted team. It then comes with a warning, and its `refusal` says why.
     """
-    if space is not None:
-        check_choice("space", space, ("same", "align", "new"))
     current = current_release(store, check_name(name, "embedding"))
     if (key := key or (current.key if current else None)) is None:
         raise InputError(f"The first version of {name!r} needs key=, the ID column that its keys belong to.")
@@ -55,10 +95,13 @@ def publish(
     version = draft(keys, vectors, as_of=as_of, fallback=fallback, info={"method": "published"}, copy=False)
     if not version.rows:
         raise InputError(f"There are no keys to publish as {name!r}.")
-    if current is not None and space == "align":
-        version = align(version, current.at(as_of) or current.versions[0])
+    onto = current if space == "align" else None
+    if onto is not None:
+        version = align(version, onto.at(as_of) or onto.versions[0])
     chosen: Space | None = "same" if space == "align" else space
-    return commit(store, name, [version], key=key, space=chosen, owner=owner, description=description, force=force)
+    return commit(
+        store, name, [version], key=key, space=chosen, onto=onto, owner=owner, description=description, force=force
+    )
 
 
 def _like(keys: pa.Array, current: Release) -> pa.Array:
@@ -82,31 +125,63 @@ def commit(
     *,
     key: str,
     space: Space | None,
+    onto: Release | None = None,
     owner: str | None = None,
     description: str | None = None,
     force: bool = False,
 ) -> Version:
-    """Store drafts as one step, promote them if the gate agrees, and return the newest."""
+    """Store drafts as one step, promote them if the gate agrees, and return the newest.
+
+    `onto` is the release whose space the drafts were trained in or rotated into.
+    """
+    stored: list[Version] = []
+    added: list[Version] = []
     with store.writing():
-        stored, views = list[Version](), store.foreign_names()
+        views = store.foreign_names()
         with store.catalog.read() as db:
             claim_name(db, check_name(name, "embedding"), "embedding", views)
-        while True:
-            current, refusal = current_release(store, name), None
-            candidate = _candidate(name, key, current, drafts, space)
-            try:
-                if current is not None and not force:
-                    store.check_promotion(current, candidate)
-            except PromotionRefused as error:
-                refusal = str(error)
+        while not added:
+            current = current_release(store, name)
+            decision = decide(store, current, _candidate(name, key, current, drafts, space), force=force)
             stored = stored or list(ahead(lambda version: version.stored(store.files), drafts))
             with store.catalog.write() as db:
-                if _verdict_holds(db, name, current):
+                if onto is not None and space == "same":
+                    _check_space_stayed(_current(store, db, name), onto)
+                if space == "new" and not force:
+                    _check_owner_stays(db, name, owner)
+                if decision.holds(db):
                     added = record(
                         store, db, name, stored, key=key, space=space, owner=owner, description=description,
-                        refusal=refusal,
+                        refusal=decision.refusal,
                     )  # fmt: skip
-                    return added[-1]
+    warn_if_refused(added[-1])
+    return added[-1]
+
+
+def warn_if_refused(version: Version) -> None:
+    """Warn from the caller's own line, however deep in the package this is called."""
+    if version.refusal:
+        modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
+        inside = takewhile(lambda module: module.startswith("embedbank."), modules)
+        warnings.warn(not_promoted(version), NotPromotedWarning, stacklevel=len(list(inside)) + 1)
+
+
+def _check_owner_stays(db: sa.Connection, name: str, owner: str | None) -> None:
+    """A new space with a new owner is most likely a second team that picked a name in use."""
+    row = find_head(db, name)
+    if row is not None and row.owner is not None and owner not in (None, row.owner):
+        raise ConflictError(
+            f"{name!r} belongs to {row.owner!r}, and a new space would take it over for {owner!r}. "
+            "Use another name, or hand it over first with set_owner (`embedbank owner`)."
+        )
+
+
+def _check_space_stayed(current: Release | None, onto: Release) -> None:
+    if current is not None and current.space != onto.space:
+        raise ConflictError(
+            f"These vectors continue {onto.newest.ref}, but {current.name!r} moved to another space "
+            f"({current.newest.ref}) while they were being made. Nothing was stored. Run it again."
+        )
 
 
 def record(
@@ -119,22 +194,23 @@ def record(
     space: Space | None,
     owner: str | None = None,
     description: str | None = None,
-    refusal: str | None = None,
+    refusal: PromotionRefused | None = None,
 ) -> list[Version]:
     """Number stored drafts in the caller's transaction and, unless there is a `refusal`, release them."""
     claim_name(db, check_name(name, "embedding"), "embedding")
     current = _current(store, db, name)
     step = next_number(db, schema.versions, name)
-    shared_space = current.newest.space if current is not None and space == "same" else step
+    shared_space = current.space if current is not None and space == "same" else step
+    reason = None if refusal is None else str(refusal)
     added = [
-        replace(version, name=name, number=step + at, space=shared_space, promoted=not refusal, refusal=refusal)
+        replace(version, name=name, number=step + at, space=shared_space, promoted=not reason, refusal=reason)
         for at, version in enumerate(sorted(stored, key=lambda version: version.as_of_ns))
     ]
     candidate = _candidate(name, key, current, added, space)
     for version in added:
         db.execute(schema.versions.insert().values(_row(version, step)))
-    log_event(db, "publish", added[-1].ref, versions=[version.number for version in added], refusal=refusal)
-    if not refusal:
+    log_event(db, "publish", added[-1].ref, versions=[version.number for version in added], refusal=reason)
+    if not reason:
         _move(db, candidate, current, owner=owner, description=description)
     return added
 
@@ -142,49 +218,66 @@ def record(
 def promote(store: Repository, ref: str, *, force: bool = False) -> Version:
     """Make a version (`"user@3"`) the current one, with the earlier versions of its space that lead up to it.
 
-    Raises `PromotionRefused` if a model that follows the embedding would suffer, unless `force`.
+    Raises `PromotionRefused` if a following model or a granted team would suffer, unless `force`.
     """
     name, number = split_ref(ref)
     if number is None:
         raise InputError(f"Say which version to promote, such as '{name}@2'.")
     with store.writing():
         while True:
-            with store.catalog.read() as db:
-                row = head(db, name)
-                current, candidate = load_release(store, db, row), _leading_to(store, db, row, number)
+            current, candidate = promotion(store, name, number)
             if candidate.numbers == current.numbers:
                 return current.newest
-            if not force:
-                store.check_promotion(current, candidate)
+            decision = decide(store, current, candidate, force=force)
             with store.catalog.write() as db:
-                if head(db, name).release == current.id:
+                if _may_move(db, decision):
                     _move(db, candidate, current)
                     log_event(db, "promote", candidate.newest.ref, forced=force)
                     return replace(candidate.newest, promoted=True)
 
 
-def rollback(store: Repository, name: str) -> Version:
-    """Point an embedding back at the release before its last publish, train or promotion. Returns its newest."""
-    with store.writing(), store.catalog.write() as db:
+def promotion(store: Repository, name: str, number: int) -> tuple[Release, Release]:
+    """An embedding's current release, and the one that promoting this version would put in its place."""
+    with store.catalog.read() as db:
         row = head(db, name)
-        if row.previous is None:
-            raise ConflictError(f"{name!r} has no earlier release to go back to.")
-        upsert_named(db, schema.embeddings, name, release=row.previous)
-        version = load_release(store, db, head(db, name)).newest
-        log_event(db, "rollback", version.ref, release=row.previous, undone=row.release)
-    return version
+        return load_release(store, db, row), _leading_to(store, db, row, number)
+
+
+def rollback(store: Repository, name: str, *, force: bool = False) -> Version:
+    """Point an embedding back at the release before its last publish, train or promotion. Returns its newest.
+
+    Raises `PromotionRefused` if a following model or a granted team would suffer, unless `force`.
+    """
+    releases = schema.releases.c
+    with store.writing():
+        while True:
+            with store.catalog.read() as db:
+                row = head(db, name)
+                numbers = db.scalar(sa.select(releases.versions).where(releases.id == row.previous))
+                if numbers is None:
+                    raise ConflictError(f"{name!r} has no earlier release to go back to.")
+                current = load_release(store, db, row)
+                earlier = load_release(store, db, row, numbers, id=row.previous)
+            decision = decide(store, current, earlier, force=force)
+            with store.catalog.write() as db:
+                if _may_move(db, decision):
+                    upsert_named(db, schema.embeddings, name, release=earlier.id)
+                    log_event(db, "rollback", earlier.newest.ref, release=earlier.id, undone=current.id, forced=force)
+                    return replace(earlier.newest, promoted=True)
+
+
+def _may_move(db: sa.Connection, decision: Decision) -> bool:
+    """False if the gate must be asked again. Raises a refusal that still holds."""
+    if decision.moved(db) or not decision.holds(db):
+        return False
+    if decision.refusal is not None:
+        raise decision.refusal
+    return True
 
 
 def _current(store: Repository, db: sa.Connection, name: str) -> Release | None:
     row = find_head(db, name)
     return None if row is None else load_release(store, db, row)
-
-
-def _verdict_holds(db: sa.Connection, name: str, judged: Release | None) -> bool:
-    """Whether the gate's answer still stands: the pointer has not moved, or no model follows it."""
-    row, uses = find_head(db, name), schema.uses.c
-    followed = sa.exists().where(uses.kind == "embedding", uses.name == name, uses.follows)
-    return (row and row.release) == (judged and judged.id) or not db.scalar(sa.select(followed))
 
 
 def _candidate(name: str, key: str, current: Release | None, added: Sequence[Version], space: Space | None) -> Release:
@@ -205,6 +298,7 @@ def _candidate(name: str, key: str, current: Release | None, added: Sequence[Ver
         )
     else:
         kept = [old for old in current.versions if not added[0].as_of_ns <= old.as_of_ns <= added[-1].as_of_ns]
+        added = [replace(version, space=current.space) for version in added]
     if current is not None and key != current.key:
         raise ConflictError(f"{name!r} is keyed by {current.key!r}, not {key!r}. Use another name for another entity.")
     return Release(name, key, tuple(sorted([*kept, *added], key=lambda version: version.as_of_ns)))

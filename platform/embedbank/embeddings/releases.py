@@ -40,6 +40,11 @@ class Release:
         return self.newest.dim
 
     @property
+    def space(self) -> int:
+        """The number of the first version of its space, or 0 for a new space that is not stored yet."""
+        return self.newest.space
+
+    @property
     def numbers(self) -> tuple[int, ...]:
         return tuple(version.number for version in self.versions)
 

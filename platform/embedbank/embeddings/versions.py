@@ -12,7 +12,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from embedbank.embeddings.lookup import Lookup, Matrix
-from embedbank.errors import InputError, NotFoundError
+from embedbank.errors import InputError, NotFoundError, PromotionRefused
 from embedbank.storage.files import Files
 from embedbank.storage.mapped import made, mapped
 from embedbank.tables.buffers import flags, frozen, nullable, to_flags, to_numbers
@@ -25,6 +25,10 @@ from embedbank.tables.times import TIMESTAMP, format_instant, to_datetime
 MAX_DIM = 8192
 NO_VECTOR = -2
 """The position of a null key. That of an unknown key is -1."""
+
+
+class NotPromotedWarning(UserWarning):
+    """A version was stored, but its name goes on serving the earlier ones."""
 
 
 def status_codes(positions: Positions) -> NDArray[np.uint8]:
@@ -124,6 +128,11 @@ class Version:
             self.held.append(Contents(mapped(self.files, self.file, self._variant, self._read)))
         return self.held[0]
 
+    def raise_if_refused(self) -> None:
+        """Raise `PromotionRefused` if the call that returned this version stored it without promoting it."""
+        if self.refusal:
+            raise PromotionRefused(not_promoted(self))
+
     def attachment(self, name: str) -> bytes:
         """Something that the trainer stored with the vectors, such as the rest of its network."""
         if (attached := self.attachments.get(name)) is None:
@@ -164,6 +173,11 @@ class Version:
         assert self.files is not None and self.file is not None
         table = read_parquet(self.files.checked(self.file), ["key", "vector"])
         return Contents.arrange(whole(table["key"]), to_matrix(table["vector"]), self.fallback)
+
+
+def not_promoted(version: Version) -> str:
+    """What to tell the user about a version that the gate refused."""
+    return f"{version.ref} is stored but not promoted. {version.refusal}"
 
 
 def draft(

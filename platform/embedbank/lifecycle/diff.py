@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from embedbank.arguments import Count
 from embedbank.embeddings.alignment import MAX_ANCHORS, procrustes, residual
 from embedbank.embeddings.versions import Version
 from embedbank.kernels import in_parallel
 from embedbank.neighbours.embedding import open_embedding
 from embedbank.neighbours.exact import ExactIndex, Matrix, Positions, Space, unit
-from embedbank.neighbours.results import check_count
 from embedbank.storage.repository import Repository
 
 _SAMPLE = 500
@@ -54,10 +54,10 @@ class Diff:
         return asdict(self)
 
 
-def diff(store: Repository, old: str, new: str, *, k: int = 10, top: int = 10) -> Diff:
+def diff(store: Repository, old: str, new: str, *, k: Count = 10, top: Count = 10) -> Diff:
     """Compare two versions, such as "user@2" and "user@3", by their `k` neighbours, with `top` keys as examples."""
     before, after = (open_embedding(store, ref).require_version() for ref in (old, new))
-    return compare(before, after, k=check_count("k", k), top=check_count("top", top))
+    return compare(before, after, k=k, top=top)
 
 
 def compare(old: Version, new: Version, *, k: int = 10, top: int = 10) -> Diff:

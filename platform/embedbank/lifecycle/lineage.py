@@ -6,6 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from embedbank.catalog import schema
+from embedbank.catalog.identity import endings
 from embedbank.catalog.records import split_ref
 from embedbank.embeddings.releases import head, list_embeddings, list_versions, open_release
 from embedbank.embeddings.versions import Version
@@ -16,6 +17,7 @@ from embedbank.tables.times import format_instant
 LABELS = "labels of "
 """How a source starts that is no table or embedding."""
 _EVENTS = 50
+_ACTIONS = ("publish", "promote", "rollback", "grant", "revoke", "set owner")
 
 
 def lineage(store: Repository, ref: str) -> dict[str, Any]:
@@ -24,13 +26,13 @@ def lineage(store: Repository, ref: str) -> dict[str, Any]:
     With a number, as in "user@3", only that version and what reads it.
     """
     name, number = split_ref(ref)
-    uses, grants, log = schema.uses.c, schema.grants.c, schema.log.c
+    uses = schema.uses.c
+    grants = schema.grants.c
     with store.catalog.read() as db:
         row = head(db, name)
         users = db.execute(schema.uses.select().filter_by(kind="embedding", name=name).order_by(uses.id)).all()
         granted = db.scalars(sa.select(grants.team).filter_by(kind="embedding", name=name).order_by(grants.team)).all()
-        about_it = (log.subject == name) | log.subject.startswith(f"{name}@", autoescape=True)
-        events = db.execute(schema.log.select().where(about_it).order_by(log.id.desc()).limit(_EVENTS)).all()
+        events = _events(db, name)
     versions = [version for version in list_versions(store, name) if number in (None, version.number)]
     if not versions:
         open_release(store, ref)  # Raises the error for an unknown or collected number.
@@ -62,6 +64,20 @@ def lineage(store: Repository, ref: str) -> dict[str, Any]:
             for event in reversed(events)
         ],
     }
+
+
+def _events(db: sa.Connection, name: str) -> list[sa.Row[Any]]:
+    """The latest log lines about this embedding, newest first. Former holders of its name or a team's are left out."""
+    log = schema.log.c
+    ended = {named: times[-1] for named, times in endings(db).items()}
+    about_name = (log.subject == name) | log.subject.startswith(f"{name}@", autoescape=True)
+    query = schema.log.select().where(about_name, log.action.in_(_ACTIONS), log.at > ended.get(("embedding", name), 0))
+    return [
+        event
+        for event in db.execute(query.order_by(log.id.desc()).limit(_EVENTS))
+        if event.detail.get("kind", "embedding") == "embedding"
+        and event.at > ended.get(("team", event.detail.get("team")), 0)
+    ]
 
 
 def summaries(store: Repository) -> list[dict[str, Any]]:

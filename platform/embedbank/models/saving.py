@@ -2,21 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, cast
 
 import numpy as np
 import orjson
+import sqlalchemy as sa
 
 from embedbank.catalog import schema
+from embedbank.catalog.identity import ended_at
 from embedbank.catalog.records import check_name, claim_name, log_event, next_number, record_uses
-from embedbank.embeddings.publishing import current_release, record
-from embedbank.embeddings.releases import Release
-from embedbank.errors import ConflictError, PromotionRefused
+from embedbank.embeddings.publishing import Decision, current_release, decide, record, warn_if_refused
+from embedbank.embeddings.releases import Release, find_head
+from embedbank.embeddings.versions import not_promoted
+from embedbank.errors import ConflictError
 from embedbank.joins.plan import Plan
 from embedbank.learning.labels import Labels
 from embedbank.learning.splits import at_most
+from embedbank.models.model import Model
 from embedbank.models.options import Options
 from embedbank.models.packing import pack, table_bytes
+from embedbank.models.readiness import check_followed, check_sources, still_served, without_scheduled_versions
 from embedbank.models.recipe import Recipe
 from embedbank.models.stacking import Ensemble
 from embedbank.models.stages import Stage
@@ -57,68 +63,133 @@ def check_embedding_names(store: Repository, model: str, names: Sequence[str]) -
 
 
 def save_model(store: Repository, fitted: Fitted, *, follow: bool, owner: str | None, description: str | None) -> str:
-    """Returns the new model's reference."""
-    name, labels, statistics = fitted.options.name, fitted.labels, fitted.stage.statistics
-    used = fitted.ensemble.names
-    recipe = Recipe.of([feature for feature in fitted.stage.features if feature.column.name in used])
+    """Returns the new model's reference. Raises `ConflictError` if a write during the fit has broken the model.
+
+    The model always reads the vectors that it trained. They also take over their names, unless the gate refuses.
+    """
+    name = fitted.options.name
+    recipe = _recipe(fitted)
     own = {release.name for release in fitted.releases}
     shared = [release.name for release in recipe.plan.releases if not release.pinned and all(release.numbers)]
-    ids = list(fitted.stage.exercise.problem.design.ids)
-    inputs = [column for column in labels.rows.column_names if column in {*recipe.inputs, *ids, labels.time}]
+    info = _info(fitted, recipe, following=[one for one in dict.fromkeys(shared) if follow and one not in own])
     contents = {
         "ensemble": fitted.ensemble.to_bytes(),
-        "statistics": statistics.to_bytes(),
-        "sample": _sample(labels, inputs),
+        "statistics": fitted.stage.statistics.to_bytes(),
+        "sample": _sample(fitted.labels, info["inputs"]),
         "report": orjson.dumps(fitted.report, option=orjson.OPT_SERIALIZE_NUMPY),
     }
     with store.writing():
-        check_embedding_names(store, name, sorted(own))
-        files = {
+        info["parts"] = {
             part: store.files.put_bytes(data, ".json" if part == "report" else ".safetensors")
             for part, data in contents.items()
         }
+        row = {"name": name, "number": 0, "created_at": now(), "owner": owner, "description": description, "info": info}
+        unsaved = Model(store, cast("sa.Row[Any]", SimpleNamespace(**row)))
         stored = [_stored(store, release, name) for release in fitted.releases]
-        refusals = [_refusal(store, release) for release in stored]
-        with store.catalog.write() as db:
-            number, plan, published = next_number(db, schema.models, name), recipe.plan, []
-            for release, refusal in zip(stored, refusals, strict=True):
-                about = {"owner": owner, "description": f"Vectors of {release.key}, trained by the model {name}."}
-                added = record(
-                    store, db, release.name, release.versions, key=release.key, space="new", refusal=refusal, **about
-                )
-                drafts = [one for one in plan.releases if one.name == release.name and not all(one.numbers)]
-                numbered = Release(release.name, release.key, tuple(added))
-                plan = Plan(
-                    [
-                        replace(f, embedding=numbered) if getattr(f, "embedding", None) in drafts else f
-                        for f in plan.features
+        while True:  # Replays are slow, so they run outside the transaction, and again if what they judged has moved.
+            decisions = [decide(store, current_release(store, release.name), release) for release in stored]
+            check_embedding_names(store, name, sorted(own))
+            followed = check_followed(store, unsaved, recipe)
+            with store.catalog.write() as db:
+                check_sources(store, db, name, recipe.plan)
+                if still_served(db, followed) and all(one.holds(db) and not one.moved(db) for one in decisions):
+                    published = [
+                        _publish(store, db, release, decision, name, owner)
+                        for release, decision in zip(stored, decisions, strict=True)
                     ]
-                )
-                published.append(added[-1].ref)
-            following = [one for one in shared if follow and one not in own]
-            info = {
-                "parts": files,
-                "recipe": replace(recipe, plan=plan).to_json(),
-                "kind": labels.target.task,
-                "target": labels.target.name,
-                "classes": list(labels.target.classes),
-                "time": labels.time,
-                "timezone": fitted.options.timezone,
-                "ids": ids,
-                "keys": list(dict.fromkeys([*ids, *plan.keys])),
-                "texts": [column for column in inputs if is_text(labels.rows[column].type)],
-                "inputs": inputs,
-                "follows": following,
-                "embeddings": published,
-                "refusals": [refusal for refusal in refusals if refusal],
-                "summary": _summary(fitted.report),
-            }
-            row = {"name": name, "number": number, "created_at": now(), "owner": owner, "description": description}
-            db.execute(schema.models.insert().values(**row, files=list(files.values()), info=info))
-            uses = [replace(use, follows=use.kind == "table" or use.name in following) for use in plan.uses]
-            record_uses(db, "model", name, number, uses)
-            log_event(db, "fit", f"{name}@{number}", embeddings=published)
+                    ref = _insert(db, row, recipe, published)
+                    break
+    for release in published:
+        warn_if_refused(release.newest)
+    return ref
+
+
+def _recipe(fitted: Fitted) -> Recipe:
+    """The features that the chosen ensemble uses."""
+    used = fitted.ensemble.names
+    recipe = Recipe.of([feature for feature in fitted.stage.features if feature.column.name in used])
+    times = fitted.labels.times
+    until = now() if times is None else max(now(), int(times.max()))
+    return replace(recipe, plan=without_scheduled_versions(recipe.plan, until))
+
+
+def _info(fitted: Fitted, recipe: Recipe, following: list[str]) -> dict[str, Any]:
+    """What the catalog says about the model. `_insert` adds what depends on the numbers of its own versions."""
+    labels = fitted.labels
+    ids = list(fitted.stage.exercise.problem.design.ids)
+    inputs = [column for column in labels.rows.column_names if column in {*recipe.inputs, *ids, labels.time}]
+    return {
+        "kind": labels.target.task,
+        "target": labels.target.name,
+        "classes": list(labels.target.classes),
+        "time": labels.time,
+        "timezone": fitted.options.timezone,
+        "ids": ids,
+        "keys": list(dict.fromkeys([*ids, *recipe.plan.keys])),
+        "texts": [column for column in inputs if is_text(labels.rows[column].type)],
+        "inputs": inputs,
+        "label_columns": [*labels.rows.column_names, *fitted.options.ignore],
+        "conventions": labels.conventions.to_json(),
+        "follows": following,
+        "embeddings": [],
+        "refusals": [],
+        "summary": _summary(fitted.report),
+    }
+
+
+def _publish(
+    store: Repository, db: sa.Connection, release: Release, decision: Decision, model: str, owner: str | None
+) -> Release:
+    """Number the vectors that the fit trained, in a space of their own."""
+    _check_inherited(db, release.name, model, owner)
+    description = f"Vectors of {release.key}, trained by the model {model}."
+    added = record(
+        store, db, release.name, release.versions, key=release.key, space="new", owner=owner, description=description,
+        refusal=decision.refusal,
+    )  # fmt: skip
+    return Release(release.name, release.key, tuple(added))
+
+
+def _check_inherited(db: sa.Connection, name: str, model: str, owner: str | None) -> None:
+    """Refuse to take over the vectors that a deleted model of this name left to another owner."""
+    row = find_head(db, name)
+    if row is None or row.owner in (None, owner):
+        return
+    last_written = db.scalar(sa.select(sa.func.max(schema.versions.c.created_at)).filter_by(name=name))
+    if last_written < ended_at(db, "model", model):
+        raise ConflictError(
+            f"This fit would publish its vectors as {name!r}, which a deleted model left to {row.owner!r}. "
+            f"Give owner={row.owner!r}, delete that embedding, or give the model another name."
+        )
+
+
+def _insert(db: sa.Connection, row: dict[str, Any], recipe: Recipe, published: list[Release]) -> str:
+    name = row["name"]
+    number = next_number(db, schema.models, name)
+    plan = _with_published(recipe.plan, published)
+    newest = [release.newest for release in published]
+    info = row["info"] | {
+        "recipe": replace(recipe, plan=plan).to_json(),
+        "embeddings": [version.ref for version in newest],
+        "refusals": [not_promoted(version) for version in newest if version.refusal],
+    }
+    fields = {"number": number, "created_at": now(), "files": list(info["parts"].values()), "info": info}
+    db.execute(schema.models.insert().values(row | fields))
+    uses = [replace(use, follows=use.kind == "table" or use.name in info["follows"]) for use in plan.uses]
+    record_uses(db, "model", name, number, uses)
+    log_event(db, "fit", f"{name}@{number}", embeddings=info["embeddings"])
     return f"{name}@{number}"
+
+
+def _with_published(plan: Plan, published: list[Release]) -> Plan:
+    """The plan with each release that was held in memory replaced by its numbered versions."""
+    by_name = {release.name: release for release in published}
+    features = []
+    for feature in plan.features:
+        source = getattr(feature, "embedding", None)
+        in_memory = isinstance(source, Release) and source.name in by_name and not all(source.numbers)
+        features.append(replace(feature, embedding=by_name[feature.embedding.name]) if in_memory else feature)
+    return Plan(features)
 
 
 def _summary(report: dict[str, Any]) -> dict[str, Any]:
@@ -129,16 +200,6 @@ def _summary(report: dict[str, Any]) -> dict[str, Any]:
 def _stored(store: Repository, release: Release, model: str) -> Release:
     versions = (replace(version, info=version.info | {"model": model}) for version in release.versions)
     return replace(release, versions=tuple(version.stored(store.files) for version in versions))
-
-
-def _refusal(store: Repository, candidate: Release) -> str | None:
-    """Other models may follow an earlier fit's vectors. If these would harm them, they are kept but not promoted."""
-    try:
-        if (current := current_release(store, candidate.name)) is not None:
-            store.check_promotion(current, candidate)
-    except PromotionRefused as error:
-        return str(error)
-    return None
 
 
 def _sample(labels: Labels, inputs: list[str]) -> bytes:

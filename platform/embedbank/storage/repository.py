@@ -3,16 +3,17 @@
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
+from embedbank.arguments import checked_value
 from embedbank.catalog import schema
 from embedbank.catalog.database import Catalog, parse_url
-from embedbank.errors import ConflictError, DamagedError, InputError, NotFoundError
+from embedbank.errors import ConflictError, DamagedError, NotFoundError
 from embedbank.storage.disk import locked, writing_to
 from embedbank.storage.files import Files
 
@@ -100,12 +101,9 @@ class Repository:
 
     def _catalog_url(self) -> sa.URL:
         if (path := self.root / SETTINGS).exists():
-            import yaml
+            from embedbank.documents import load_yaml  # It loads YAML, which most stores do not need.
 
-            try:
-                settings = dict(yaml.safe_load(path.read_bytes()) or {})
-            except (yaml.YAMLError, TypeError, ValueError) as error:
-                raise InputError(f"{path} should hold `catalog: URL` and cannot be read: {error}") from error
+            settings = checked_value(str(path), load_yaml(path, str(path)) or {}, Mapping[str, str | None])
             if settings.get("catalog"):
                 return parse_url(os.path.expandvars(settings["catalog"]))
         database = self.state / "catalog.db"

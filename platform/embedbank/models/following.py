@@ -1,0 +1,185 @@
+"""What a release would do to a model that follows its embedding, judged against the vectors it was fitted on."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embedbank.embeddings.releases import Release
+from embedbank.embeddings.versions import STATIC, Version, draft
+from embedbank.learning import metrics
+from embedbank.models.replay import Replay, Replayer
+from embedbank.tables.times import now, to_datetime
+
+METRIC_LOSS = 0.005
+"""In AUC, or as a share of log loss or RMSE. A measured loss counts only if it is also twice its standard error."""
+GREATEST_RISK = 0.02
+"""A risk between METRIC_LOSS and this passes if it is under half that of shuffled vectors."""
+LEAST_AGREEMENT = 0.75
+COVERAGE_LOSS = 0.05
+FEWEST_LABELS = 100
+LABELS_THAT_OVERRULE = 1_000
+"""This many unseen labels, on which the metric does not fall, excuse any change in predictions."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What one model does on the candidate. "Before" is on the vectors that the model was fitted on.
+
+    `agreement` is 1 for equal predictions and near 0 for unrelated ones. `risk` is what the metric would lose if all
+    of the change were noise. Both are None if the model could not be replayed.
+    """
+
+    model: str
+    problem: str | None = None
+    agreement: float | None = None
+    risk: float | None = None
+    coverage_before: float | None = None
+    coverage_after: float | None = None
+    unseen_labels: int = 0
+    metric: str | None = None
+    metric_before: float | None = None
+    metric_after: float | None = None
+
+
+@dataclass(frozen=True)
+class _Period:
+    """A span of time in which the candidate serves one version, or none, and the fitted release did too."""
+
+    start: int
+    is_past: bool
+    fitted: Version | None
+    served: Version | None
+
+
+def judge(replayer: Replayer, current: Release, candidate: Release) -> Verdict:
+    """Judge every period, past or future, in which `candidate` serves another version than `current`.
+
+    Returns the verdict of the latest period that fails, or else of the latest period.
+    """
+    ref = replayer.model.ref
+    fitted = replayer.fitted
+    if candidate.dim != fitted.dim:
+        return Verdict(ref, f"reads {fitted.dim} dimensions, and the new version has {candidate.dim}")
+    verdicts = []
+    for period in _changed_periods(fitted, current, candidate):
+        verdicts.append(_judge_period(replayer, period))
+        if verdicts[-1].problem:
+            break
+    verdict = Verdict(ref, agreement=1.0, risk=0.0)
+    if verdicts:
+        verdict = verdicts[-1] if verdicts[-1].problem else verdicts[0]
+    if candidate.space not in (current.space, fitted.space):
+        problems = filter(None, ["would be moved to another space", verdict.problem])
+        return replace(verdict, problem=", and ".join(problems))
+    return verdict
+
+
+def _changed_periods(fitted: Release, current: Release, candidate: Release) -> Iterator[_Period]:
+    """Latest first. Periods that serve the very version that the model was fitted on are left out."""
+    starts = sorted({version.as_of_ns for release in (fitted, current, candidate) for version in release.versions})
+    present = now()
+    end = None
+    for start in reversed(starts):
+        served = candidate.at(start)
+        if not _same(served, current.at(start)) and not _same(served, fitted.at(start)):
+            yield _Period(start, end is not None and end <= present, fitted.at(start), served)
+        end = start
+
+
+def _same(one: Version | None, other: Version | None) -> bool:
+    if one is None or other is None:
+        return one is other
+    return one.number == other.number != 0
+
+
+def _judge_period(replayer: Replayer, period: _Period) -> Verdict:
+    when = "" if period.start == STATIC else f", for rows from {to_datetime(period.start):%Y-%m-%d %H:%M} UTC"
+    if period.served is None:
+        return Verdict(replayer.model.ref, f"would get no vectors{when}")
+    baseline = period.fitted or replayer.fitted.versions[0]
+    verdict = _compare(replayer, baseline, period.served, period.is_past)
+    if not verdict.problem:
+        return verdict
+    # Versions later than every label were served to the model, but it learned from this one.
+    learned_from = replayer.fitted.at(min(period.start, replayer.last_label))
+    if learned_from is not None and learned_from is not baseline:
+        second = _compare(replayer, learned_from, period.served, period.is_past)
+        if not second.problem:
+            return second
+    return replace(verdict, problem=verdict.problem + when)
+
+
+def _compare(replayer: Replayer, baseline: Version, version: Version, is_past: bool) -> Verdict:
+    before = replayer.replay(baseline)
+    after = replayer.replay(version)
+    metric = metrics.HEADLINES[before.kind]
+    agreement = _agreement(before.predictions, after.predictions)
+    risk = _risk(before, after.predictions)
+    verdict = Verdict(replayer.model.ref, None, agreement, risk, before.coverage, after.coverage)
+    problems = []
+    if before.coverage - after.coverage > COVERAGE_LOSS:
+        problems.append(f"would find vectors for {after.coverage:.0%} of its rows, down from {before.coverage:.0%}")
+
+    overruled = False
+    unseen = np.flatnonzero(_unseen(baseline, before) & _unseen(version, before))
+    if len(unseen) >= FEWEST_LABELS and len(np.unique(before.y[unseen])) > 1:
+        bootstrap = metrics.Bootstrap(before.kind, before.y[unseen], unseen)
+        scores = [bootstrap.headlines(one.predictions[unseen]) for one in (after, before)]
+        gains = metrics.gain(before.kind, *scores)
+        new, old = (float(drawn[0]) for drawn in scores)
+        verdict = replace(verdict, unseen_labels=len(unseen), metric=metric, metric_before=old, metric_after=new)
+        # The model has seen a past version's labels beside the baseline, which flatters the baseline.
+        allowed = GREATEST_RISK if is_past else METRIC_LOSS
+        if -gains[0] > max(allowed, 2 * np.nanstd(gains[1:])):
+            problems.append(f"would go from {metric} {old:.3f} to {new:.3f} on {len(unseen):,} unseen labels")
+        overruled = -gains[0] <= allowed if is_past else gains[0] >= 0 and len(unseen) >= LABELS_THAT_OVERRULE
+
+    if not overruled and _too_risky(replayer, baseline, risk, agreement):
+        cost = f"{risk:.3f} AUC" if before.kind == "binary" else f"{risk:.1%} in {metric}"
+        problems.append(f"would change its predictions too much (agreement {agreement:.2f}, risking {cost})")
+    return replace(verdict, problem=", and ".join(problems) or None)
+
+
+def _too_risky(replayer: Replayer, baseline: Version, risk: float, agreement: float) -> bool:
+    if risk > GREATEST_RISK or agreement < LEAST_AGREEMENT:
+        return True
+    if risk <= METRIC_LOSS:
+        return False
+    vectors = np.random.default_rng(0).permutation(baseline.vectors)
+    shuffled = draft(baseline.keys, vectors, as_of=baseline.as_of_ns, fallback=baseline.fallback)
+    return risk > _risk(replayer.replay(baseline), replayer.replay(shuffled).predictions) / 2
+
+
+def _unseen(version: Version, replay: Replay) -> NDArray[np.bool_]:
+    """The labels that a version cannot have learned from. Static labels have no time to tell by."""
+    if replay.known is not None and version.as_of is not None:
+        return replay.known >= version.as_of_ns
+    return np.full(len(replay.y), version.info.get("method") != "published" and not version.info.get("label_set"))
+
+
+def _agreement(before: NDArray[Any], after: NDArray[Any]) -> float:
+    """Lin's concordance correlation, which unlike Pearson's also falls when predictions shift or shrink."""
+    spread = np.sum(before.var(axis=0) + after.var(axis=0) + np.square(before.mean(axis=0) - after.mean(axis=0)))
+    return float(1 - np.square(before - after).mean(axis=0).sum() / spread) if spread else 1.0
+
+
+def _risk(current: Replay, changed: NDArray[Any]) -> float:
+    """The loss to expect from `changed` predictions if the current ones are right. It needs no unseen label."""
+    right = current.predictions
+    if current.kind == "binary":
+        return _expected_auc(right, right) - _expected_auc(right, changed)
+    if current.kind == "multiclass":
+        now, then = (-np.sum(right * np.log(np.maximum(one, 1e-15))) for one in (right, changed))
+    else:
+        error = np.square(current.y - right).mean()
+        now, then = np.sqrt([error, error + np.square(changed - right).mean()])
+    return float(-metrics.gain(current.kind, then, now))
+
+
+def _expected_auc(chances: NDArray[Any], scores: NDArray[Any]) -> float:
+    _, rank = np.unique(scores, return_inverse=True)
+    positive, negative = np.bincount(rank, chances), np.bincount(rank, 1 - chances)
+    return float(positive @ (negative.cumsum() - negative / 2) / (positive.sum() * negative.sum()))

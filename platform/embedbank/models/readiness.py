@@ -1,0 +1,81 @@
+"""A fit takes time, and others write meanwhile. These checks keep a model from being saved already broken."""
+
+from dataclasses import replace
+
+import sqlalchemy as sa
+
+from embedbank.catalog.identity import is_present
+from embedbank.embeddings.releases import Release, find_head, head, load_release
+from embedbank.errors import ConflictError
+from embedbank.joins.plan import Plan
+from embedbank.models.following import judge
+from embedbank.models.model import Model
+from embedbank.models.recipe import Recipe
+from embedbank.models.replay import Replayer
+from embedbank.storage.repository import Repository
+from embedbank.tables.compatibility import breaking_change
+from embedbank.tables.revisions import Table, revision_row, table_from_row
+
+
+def without_scheduled_versions(plan: Plan, until: int) -> Plan:
+    """The plan without the published versions that only start after `until`, which the fit has never met."""
+    for release in plan.releases:
+        started = tuple(version for version in release.versions if version.as_of_ns <= until)
+        if all(release.numbers) and 0 < len(started) < len(release.versions):
+            plan = plan.with_release(replace(release, versions=started, id=None))
+    return plan
+
+
+def check_sources(store: Repository, db: sa.Connection, model: str, plan: Plan) -> None:
+    """Refuse a model if a table or embedding that it reads has gone, or a table has changed past its use."""
+    columns = {(use.name, use.numbers[0]): use.columns for use in plan.uses if use.kind == "table"}
+    for use in plan.uses:
+        if not is_present(db, use.kind, use.name, use.numbers[0]):
+            raise _unsaved(model, f"The {use.kind} {use.name!r}, which it reads, was deleted.", "Fit it again.")
+    for fitted in plan.tables:
+        row = revision_row(db, fitted.name) if fitted.revision else None
+        if row is None or row.number == fitted.revision:
+            continue
+        current = table_from_row(store, row)
+        change = breaking_change(fitted, current, columns[fitted.name, fitted.revision])
+        if change is None and _text_space(fitted) != _text_space(current):
+            change = "put its vectors in another space"
+        if change:
+            cause = f"Going from {fitted.ref}, which it was fitted on, to {current.ref} would {change}."
+            raise _unsaved(model, cause, "Fit it again on the table as it is now.")
+
+
+def _text_space(table: Table) -> list[object]:
+    """The encoder and the projection behind a table of text vectors."""
+    origin = table.definition.origin or {}
+    return [origin.get("model"), origin.get("projection")]
+
+
+def check_followed(store: Repository, model: Model, recipe: Recipe) -> dict[str, int]:
+    """Refuse a model that the gate would not let its embeddings serve. Returns the ID of each release that passed."""
+    passed = {}
+    for name in model.follows:
+        with store.catalog.read() as db:
+            check_sources(store, db, model.name, recipe.plan)
+            row = head(db, name)
+            current = load_release(store, db, row)
+        if any(_differs(fitted, current) for fitted in recipe.plan.releases):
+            replayer = Replayer(model, recipe, name)
+            if problem := judge(replayer, replayer.fitted, current).problem:
+                cause = f"It was fitted on {replayer.fitted.newest.ref}. Under {current.newest.ref} it {problem}."
+                raise _unsaved(model.name, cause, "Fit it again, or without follow.")
+        passed[name] = row.release
+    return passed
+
+
+def _differs(fitted: Release, current: Release) -> bool:
+    return fitted.name == current.name and not fitted.pinned and fitted.numbers != current.numbers
+
+
+def still_served(db: sa.Connection, releases: dict[str, int]) -> bool:
+    """Whether each embedding still points to the release with this ID."""
+    return all((row := find_head(db, name)) and row.release == release for name, release in releases.items())
+
+
+def _unsaved(model: str, cause: str, remedy: str) -> ConflictError:
+    return ConflictError(f"The model {model!r} was not saved, since it would not work. {cause} {remedy}")

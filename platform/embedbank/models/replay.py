@@ -1,0 +1,60 @@
+"""Replaying a model on the sample of labels stored with it, with other vectors in place of its own."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from embedbank.embeddings.releases import Release
+from embedbank.embeddings.versions import STATIC, Version
+from embedbank.joins.plan import Plan
+from embedbank.models.margins import Matrix
+from embedbank.models.model import Model
+from embedbank.models.recipe import Recipe
+from embedbank.storage.repository import Repository
+
+
+@dataclass(frozen=True)
+class Replay:
+    """A model's predictions for its stored labels. `coverage` is the share of them that the embedding gave a vector."""
+
+    kind: str
+    predictions: Matrix
+    y: Matrix
+    known: Matrix | None
+    coverage: float
+
+
+class Replayer:
+    """Replays one model on versions of the embedding `name`. Its other embeddings stay as they were at the fit.
+
+    `fitted` is the release that the model was fitted on, and `last_label` the time of the latest stored label.
+    """
+
+    def __init__(self, model: Model, recipe: Recipe, name: str) -> None:
+        self.model = model
+        self.fitted = next(one for one in recipe.plan.releases if one.name == name and not one.pinned)
+        self._recipe = recipe
+        self._rows, self._times = model._sample_rows()
+        self.last_label = int(self._times.max())
+        self._replays: dict[Version, Replay] = {}
+
+    @classmethod
+    def of_saved(cls, store: Repository, model: Model, name: str) -> "Replayer":
+        saved = model._info["recipe"]
+        return cls(model, Recipe.from_json(saved, Plan.from_json(store, saved["plan"])), name)
+
+    def replay(self, version: Version) -> Replay:
+        """Predict the sample as if `version` had always been served."""
+        if version not in self._replays:
+            self._replays[version] = self._run(version)
+        return self._replays[version]
+
+    def _run(self, version: Version) -> Replay:
+        always = Release(self.fitted.name, self.fitted.key, (replace(version, as_of_ns=STATIC),))
+        plan = self._recipe.plan.with_release(always)
+        readers = [feature for feature in plan.features if getattr(feature, "embedding", None) is always]
+        coverage = plan.run(self._rows, self._times).coverage
+        found = np.mean([coverage[feature.name]["found"] for feature in readers])
+        predictions = self.model._predict(self._rows, self._times, replace(self._recipe, plan=plan))
+        sample = self.model._sample
+        return Replay(self.model.kind, predictions, sample["y"], sample.get("known"), float(found / len(self._times)))
