@@ -50,8 +50,7 @@ def select(sql: str, tables: Mapping[str, pa.Table]) -> pa.Table:
     with connect() as db:
         for name, table in tables.items():
             # Times are all in UTC here. Without the zone DuckDB keeps their nanoseconds.
-            fields = [f.with_type(pa.timestamp("ns")) if pa.types.is_timestamp(f.type) else f for f in table.schema]
-            db.register(name, table.cast(pa.schema(fields)))
+            db.register(name, _in_nanoseconds(table, None))
         db.execute(
             "SET asof_loop_join_threshold = 0; SET enable_external_access = false; SET lock_configuration = true"
         )
@@ -62,5 +61,16 @@ def select(sql: str, tables: Mapping[str, pa.Table]) -> pa.Table:
             result = db.execute(sql).to_arrow_table()
         except duckdb.Error as error:
             raise InputError(f"The SQL over {', '.join(tables)} failed: {error}") from error
-    fields = [f.with_type(pa.timestamp("ns", "UTC")) if pa.types.is_timestamp(f.type) else f for f in result.schema]
-    return result.cast(pa.schema(fields))
+    return _in_nanoseconds(result, "UTC")
+
+
+def _in_nanoseconds(table: pa.Table, zone: str | None) -> pa.Table:
+    """A column with a time that nanoseconds cannot hold, such as 9999-12-31, keeps its unit."""
+    for position, field in enumerate(table.schema):
+        if pa.types.is_timestamp(field.type):
+            try:
+                times = table.column(position).cast(pa.timestamp("ns", zone))
+            except pa.ArrowInvalid:
+                times = table.column(position).cast(pa.timestamp(field.type.unit, zone))
+            table = table.set_column(position, field.name, times)
+    return table
