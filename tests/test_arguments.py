@@ -68,6 +68,7 @@ def test_numpy_scalars_zones_and_none_mean_what_they_say(shop, tmp_path):
         (lambda s: s.embedding("vector").export("a\0.csv"), "path must be a path; .*NUL"),
         (lambda s: s.online({"user": [1]}, [eb.Window("orders", by="user", key=1)]), "In a Window, key must be text"),
         (lambda s: s.online({"user": [1]}, itertools.repeat("plans:plan")), "features may list at most 50,000"),
+        (lambda s: s.online({"user": [1]}, eb.Window("orders", by=["user"] * 9999)), "by names a column twice"),
         (lambda s: s.fit("m", EVENTS, target="cost", folds=10**9), "folds must be a whole number between 2 and 100"),
         (
             lambda s: s.fit("m", EVENTS, target="cost", search=dict.fromkeys(["rounds", "max_bin"], range(2, 4000))),

@@ -151,8 +151,8 @@ class _Parameters:
             known = [one for one in self._annotations if one not in ("self", "cls", "store", "*")]
             hint = suggest(name, known) or f" The options are: {', '.join(known) or 'none'}."
             raise InputError(f"There is no option {name!r}.{hint}")
-        parameter = self._signature.parameters.get(name)
-        self._named[name] = _check(name, self._annotations[name], parameter and parameter.default)
+        default = getattr(self._signature.parameters.get(name), "default", inspect.Parameter.empty)
+        self._named[name] = _check(name, self._annotations[name], default)
         return self._named[name]
 
 
@@ -170,7 +170,7 @@ def _shallow(name: str, value: Any) -> Any:
     return value
 
 
-def _check(name: str, annotation: Any, default: Any = None) -> Callable[[Any], Any]:
+def _check(name: str, annotation: Any, default: Any = inspect.Parameter.empty) -> Callable[[Any], Any]:
     """A function that converts a value or refuses it. None stands for a default that is empty or False."""
     rule = _rule(annotation)
     if rule is _ANYTHING:
@@ -179,7 +179,7 @@ def _check(name: str, annotation: Any, default: Any = None) -> Callable[[Any], A
     takes_none = default is False or (isinstance(default, str | tuple) and not default)
 
     def check(value: Any) -> Any:
-        if value is None and takes_none:
+        if value is default or (value is None and takes_none):
             return default
         try:
             return validate(value)

@@ -123,6 +123,8 @@ class Resolver:
     def _matched(self, table: Table, by: Any, key: Any) -> dict[str, Any]:
         """A table, the columns of it to match on, and the label columns that they are matched with."""
         by = names(by)
+        if len(set(by)) < len(by):
+            raise InputError(f"by names a column twice: {shown(by)}. Give each once.")
         table.check_columns(by)
         key = tuple(self._keys.get(column, column) for column in by) if key is None else names(key)
         if len(key) != len(by):

@@ -55,6 +55,9 @@ class Options:
     timezone: str | None = None
 
     def __post_init__(self) -> None:
+        for option in ("tables", "embeddings", "models"):  # A name that is given twice would be planned twice.
+            distinct = {one if isinstance(one, str) else id(one): one for one in getattr(self, option)}
+            object.__setattr__(self, option, tuple(distinct.values()))
         for model in self.models:
             check_choice("A model", model, MODELS)
         object.__setattr__(self, "params", {name: _tree_option(name, value) for name, value in self.params.items()})

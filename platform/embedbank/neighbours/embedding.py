@@ -140,7 +140,7 @@ class Embedding:
         The score is a similarity, or for "l2" a distance. `where={"plan": "pro", "minutes": {">": 60}}` filters by
         features, and `show=["plan"]` adds them as columns. Large tables are searched approximately unless `exact`.
         """
-        return to_frame(self.nearest(keys=keys, k=k, metric=metric, where=where, show=show, exact=exact).columns)
+        return to_frame(self._nearest(keys, None, k, metric, where, show, exact).columns)
 
     def search(
         self,
@@ -153,7 +153,7 @@ class Embedding:
         exact: bool = False,
     ) -> "pd.DataFrame":
         """As `neighbours`, for one vector or a matrix of them. `query` is the vector's position."""
-        return to_frame(self.nearest(vectors=vectors, k=k, metric=metric, where=where, show=show, exact=exact).columns)
+        return to_frame(self._nearest(None, vectors, k, metric, where, show, exact).columns)
 
     def nearest(
         self,
@@ -168,6 +168,19 @@ class Embedding:
         features: EntityFeatures | None = None,
     ) -> Neighbours:
         """What `neighbours` and `search` return, without pandas. `features` may narrow the tables that can be named."""
+        return self._nearest(keys, vectors, k, metric, where, show, exact, features)
+
+    def _nearest(
+        self,
+        keys: Any,
+        vectors: Any,
+        k: int,
+        metric: Metric,
+        where: Mapping[str, Any] | None,
+        show: Sequence[str],
+        exact: bool,
+        features: EntityFeatures | None = None,
+    ) -> Neighbours:
         version = self.require_version()
         index = self.index(metric)
         if (keys is None) == (vectors is None):
