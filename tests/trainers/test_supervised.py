@@ -10,8 +10,7 @@ import pytest
 import torch
 from sklearn.metrics import log_loss, roc_auc_score
 
-from embedbank.errors import InputError, LeakageError, NotFoundError
-from embedbank.learning.label_sets import check_unseen
+from embedbank.errors import InputError, NotFoundError
 from embedbank.learning.labels import read_labels
 from embedbank.trainers.examples import Examples
 from embedbank.trainers.learner import Learner
@@ -200,27 +199,6 @@ def test_store_features_are_joined_at_each_labels_time(store):
     assert min(version.info["curves"]["validation"]) < 0.05  # the group alone leaves 0.17
 
 
-def test_a_static_version_refuses_to_be_scored_on_its_own_labels(store):
-    data = planted(2000).drop(columns="time")
-    store.train("user", labels=data, target="y", key="user")
-    store.train("child", labels=planted(500, seed=7), target="kind", key="user", init="user")
-    same = [
-        data,
-        data.sample(frac=0.3, random_state=0),
-        data[["user", "y"]],
-        pd.concat([data, planted(seed=4)[list(data)]]),
-    ]
-    for name in ("user", "child"):
-        version = store.versions(name)[-1]
-        for labels in same:
-            renamed = labels.assign(churn=labels.y.map({0: "No", 1: "Yes"})).drop(columns="y")
-            with pytest.raises(LeakageError, match=f"{name}@1 learned from these labels"):
-                check_unseen(version, read_labels(renamed, target="churn", ids=["user"]))
-        check_unseen(version, read_labels(planted(2000, seed=1), target="y", ids=["user"]))
-        check_unseen(version, read_labels(planted(2000, seed=1)[["user", "y"]], target="y", ids=["user"]))
-        check_unseen(version, read_labels(data, target="amount", ids=["user"]))
-
-
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -237,3 +215,9 @@ def test_a_static_version_refuses_to_be_scored_on_its_own_labels(store):
 def test_what_cannot_be_learned_is_refused(store, change, message):
     with pytest.raises(InputError, match=message):
         store.train("user", **{"labels": planted(300), "target": "y", "key": "user"} | change)
+
+
+def test_a_key_whose_labels_all_weigh_nothing_is_a_fallback(store):
+    data = planted(1000).assign(weight=lambda rows: (rows.user != 7) * 1.0)
+    version = store.train("user", labels=data, target="y", key="user", weight="weight", epochs=2)
+    assert list(version.lookup([7, 8]).status) == ["fallback", "found"]

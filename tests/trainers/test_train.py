@@ -75,7 +75,7 @@ def test_frozen_vectors_keep_their_bits_and_new_ids_are_learned(store, method):
 
 
 def test_static_data_gives_a_static_version_unless_a_parent_has_a_time(store):
-    labels = {"labels": planted(500), "target": "y", "key": "user"}
+    labels = {"labels": planted(500).drop(columns="time"), "target": "y", "key": "user"}
     assert store.train("static", **labels).as_of is None
     store.publish("timed", [1, 2], np.eye(2), key="user", as_of=day(3))
     assert store.train("child", **labels, init="timed").as_of > day(3)

@@ -62,7 +62,7 @@ def test_a_return_cancels_its_purchase(store):
     plain, netted = store.train("a", events="kept", **options), store.train("b", events="with_returns", **options)
     assert np.allclose(pdist(netted.lookup(plain.keys).vectors), pdist(plain.vectors), atol=1e-3)
     users = store.train("c", events="with_returns", key="user", context="item", weight="quantity", every="30d")
-    assert np.allclose(users.lookup([1000]).vectors, 0)
+    assert users.lookup([1000]).status == ["fallback"]
 
 
 @pytest.mark.parametrize("key", ["user", "item"])
@@ -135,3 +135,33 @@ def test_data_with_nothing_to_learn_is_refused(store, options, message):
 def test_events_must_be_stored_first(store, events):
     with pytest.raises(InputError, match="add_events first"):
         store.train("item", events=events, key="item", context="user")
+
+
+@pytest.mark.parametrize("every", [None, "30d"])
+@pytest.mark.parametrize(
+    "options", [{"method": "svd"}, {"method": "svd", "centre": True}, {"method": "skipgram", "epochs": 2}]
+)
+def test_a_key_without_a_context_is_a_fallback(store, options, every):
+    data = planted(1000).astype({"user": "Int64"})
+    data.loc[:4, "item"] = 900
+    data.loc[:4, "user"] = None
+    store.add_events("events", data, ids=["user", "item"], time="time")
+    version = store.train("item", events="events", key="item", context="user", every=every, **options)
+    assert list(version.lookup([900, 1]).status) == ["fallback", "found"]
+    assert version.rows == 80
+
+
+@pytest.mark.parametrize("options", [{"method": "svd"}, {"method": "skipgram", "epochs": 2}])
+def test_a_key_that_shares_no_context_is_a_fallback(store, options):
+    data = planted(2000)
+    store.add_events(
+        "events", pd.concat([data, data[:5].assign(item=900, user=900)]), ids=["user", "item"], time="time"
+    )
+    version = store.train("item", events="events", key="item", context="user", dim=4, **options)
+    assert sorted(version.keys.to_pylist()) == list(range(80))
+
+
+def test_a_key_without_any_number_is_a_fallback(store):
+    store.add_features("wide", {"user": [1, 2, 3, 4], "a": [1, 2, 5, None], "b": [3, None, 1, None]}, key="user")
+    version = store.train("user", table="wide", key="user")
+    assert list(version.lookup([2, 4]).status) == ["found", "fallback"]

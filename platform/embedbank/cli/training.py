@@ -1,5 +1,6 @@
 """Commands for learning embeddings, and for deciding whether to."""
 
+import warnings
 from typing import Annotated, Any
 
 import typer
@@ -26,6 +27,9 @@ PANEL = "Embeddings"
 Time = Annotated[str | None, option("The column that says when each prediction is made.", panel="Labels")]
 KnownAt = Annotated[str | None, option("The column that says when each outcome was known.", panel="Labels")]
 Horizon = Annotated[str | None, option("How long after its time an outcome is known, such as 30d.", panel="Labels")]
+At = Annotated[
+    str | None, option("For labels without a time: when they all read the store, such as now.", panel="Labels")
+]
 Task = Annotated[str | None, option("binary, multiclass or regression, if the values do not say.", panel="Labels")]
 Ids = Annotated[list[str] | None, option("Another ID column; repeatable.", "--id", "--ids", panel="Labels")]
 Features = Annotated[
@@ -55,7 +59,9 @@ def train(
     text: Annotated[list[str] | None, option("The text column (text, skipgram).")] = None,
     dim: Annotated[str | None, option("The dimension, or search. By default it follows the number of IDs.")] = None,
     as_of: Annotated[list[str] | None, option("Learn only from what was known before this time.")] = None,
-    every: Annotated[str | None, option("Backfill a version this often, such as 30d.")] = None,
+    every: Annotated[
+        str | None, option("Backfill a version this often, such as 30d. A repeat adds the new ones.")
+    ] = None,
     start: Annotated[str | None, option("The first cut-off of a backfill.")] = None,
     init: Annotated[str | None, option("An embedding to start from.")] = None,
     freeze: Annotated[bool, typer.Option("--freeze", help="Leave the vectors of --init as they are.")] = False,
@@ -73,6 +79,7 @@ def train(
     time: Time = None,
     known_at: KnownAt = None,
     horizon: Horizon = None,
+    at: At = None,
     ids: Ids = None,
     features: Features = None,
     timezone: Zone = None,
@@ -81,19 +88,22 @@ def train(
     **reading: Any,
 ) -> None:
     """Learn an embedding, or backfill a chain of its versions, and publish it."""
-    arguments = given(key=key, events=events, context=_one_or_all(context), text=_one_or_all(text), init=init)
+    from embedbank.embeddings.versions import NotPromotedWarning
+
+    arguments = given(key=key, events=events, context=_one_or_all(context), text=_one_or_all(text), init=init, at=at)
     arguments |= given(dim=parse_value(dim), as_of=as_of, every=every, start=start, freeze=freeze or None)
     arguments |= given(labels=labels, target=target, task=task, time=time, known_at=known_at, horizon=horizon)
     arguments |= given(ids=ids, features=features, timezone=timezone, space=space, owner=owner, description=description)
     arguments |= {"method": method, "seed": seed, "force": force} | reading
     arguments |= {setting: parse_value(value) for setting, value in pairs("--set", options).items()}
-    with progress.shown():
+    with progress.shown(), warnings.catch_warnings(action="ignore", category=NotPromotedWarning):
         version = open_store(store).train(name, **arguments)
     summary = {"name": version.name, "version": version.number, "ref": version.ref, "as_of": version.as_of}
     summary |= {"keys": version.rows, "dim": version.dim, "promoted": version.promoted}
     validation = version.info.get("curves", {}).get("validation")
     notes = given(validation_loss=validation and min(validation), residual=version.info.get("residual"))
     show(summary | notes | given(refusal=version.refusal), json)
+    version.raise_if_refused()
 
 
 @app.command(rich_help_panel=PANEL)
@@ -129,6 +139,7 @@ def compare(
     time: Time = None,
     known_at: KnownAt = None,
     horizon: Horizon = None,
+    at: At = None,
     ids: Ids = None,
     features: Features = None,
     ignore: Annotated[list[str] | None, option("A column that is no feature; repeatable.", panel="Labels")] = None,
@@ -140,7 +151,7 @@ def compare(
     """Score a column as one-hot, SVD and learned vectors, with all else equal."""
     options = given(column=column, target=target, head=head, dim=dim, events=events, context=context, seed=seed)
     options |= given(task=task, time=time, known_at=known_at, horizon=horizon, ids=ids, features=features)
-    options |= given(ignore=ignore, timezone=timezone) | reading
+    options |= given(at=at, ignore=ignore, timezone=timezone) | reading
     with progress.shown():
         rows = open_store(store).compare(labels, **options)
     show(rows, json, f"{column} on the hold-out; lift is over one-hot, with its 95% interval")

@@ -24,8 +24,7 @@ def links(data: TrainingData, cutoffs: Sequence[int]) -> Iterator[TrainingData]:
     if data.known is None:
         yield replace(data, as_of=max(cutoffs))
         return
-    if np.any(data.known[1:] < data.known[:-1]):
-        data = data.take(np.argsort(data.known, kind="stable"))
+    data = data.in_known_order()
     ordered = sorted(cutoffs)
     ends = np.searchsorted(np.asarray(data.known), ordered).tolist()
     for cutoff, before, end in zip(ordered, [0, *ends], ends, strict=False):
@@ -80,7 +79,7 @@ def linked(
 ) -> Version:
     """What a trainer learned as a version in the space of `onto`, with the keys of `previous` that it left out."""
     parents = [parent for parent in (previous, onto) if parent is not None]
-    entries, attachments = _label_sets(data, parents)
+    entries, attachments = label_sets.learned_from(data.labels, data.key, parents)
     info = info | {"seed": data.seed, "rows": len(data)} | dict(learned.info)
     if entries:
         info["label_set"] = entries
@@ -99,22 +98,11 @@ def linked(
 
     new_keys, old_keys = same_type(version.keys, previous.keys)
     lost = np.flatnonzero(version.positions(old_keys) < 0)
+    lost = lost[previous.vectors[lost].any(axis=1)]  # A zero vector says nothing, so the fallback serves better.
     if not len(lost):
         return version
-    kept = (previous if onto in (None, previous) else align(previous, version)).vectors[lost]
+    if onto not in (None, previous):
+        previous = align(replace(previous, as_of_ns=version.as_of_ns), version)
+    kept = previous.vectors[lost]
     keys, vectors = pa.concat_arrays([new_keys, old_keys.take(lost)]), np.concatenate([version.vectors, kept])
     return draft(keys, vectors, fallback=version.fallback, info=version.info, **common)
-
-
-def _label_sets(data: TrainingData, parents: list[Version]) -> tuple[list[dict[str, Any]], dict[str, bytes]]:
-    """The static labels behind a version: its own and its parents'."""
-    entries, attachments = {}, {}
-    for parent in parents:
-        for entry in parent.info.get("label_set") or ():
-            name = label_sets.attachment_name(entry)
-            entries[name], attachments[name] = entry, parent.attachment(name)
-    if data.labels is not None and data.labels.static:
-        entry, attached = label_sets.record(data.labels, data.key)
-        entries[label_sets.attachment_name(entry)] = entry
-        attachments |= attached
-    return list(entries.values()), attachments

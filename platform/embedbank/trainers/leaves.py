@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError
 from embedbank.learning.labels import Labels, Target
+from embedbank.learning.precision import Rescaling, fit_rescalings, rescaled
 from embedbank.learning.preprocessing import Vocabulary, is_list, is_quantity, number_matrix
 from embedbank.trainers.advice import check_embeddable
 from embedbank.trainers.counting import count_matrix
 from embedbank.trainers.protocol import Learned, TrainingData
-from embedbank.trainers.settings import LARGEST_DIM, check_range, default_dimension
+from embedbank.trainers.settings import LARGEST_COUNT, LARGEST_DIM, check_range, default_dimension
 from embedbank.trainers.sources import known_labels
 from embedbank.trainers.svd import components
 
@@ -31,6 +32,7 @@ _OBJECTIVES = {"binary": "binary:logistic", "multiclass": "multi:softprob", "reg
 class _Forest:
     booster: Any
     numeric: list[str]
+    rescalings: list[Rescaling]
     vocabularies: dict[str, Vocabulary]
     rows: int
     losses: list[float]
@@ -39,7 +41,7 @@ class _Forest:
 
     def leaves(self, rows: pa.Table) -> NDArray[Any]:
         """For each row and tree, its leaf's number among all the forest's nodes, from 1."""
-        matrix = _matrix(rows, self.numeric, self.vocabularies)
+        matrix = _matrix(rows, self.numeric, self.rescalings, self.vocabularies)
         found = self.booster.predict(matrix, pred_leaf=True).reshape(len(rows), -1)
         kind = np.min_scalar_type(found.shape[1] * self.nodes)
         return found.astype(kind) + (1 + np.arange(found.shape[1]) * self.nodes).astype(kind)
@@ -60,7 +62,7 @@ class Leaves:
         check_range("trees", self.trees, 1, 10_000)
         check_range("depth", self.depth, 1, 12)
         check_range("learning_rate", self.learning_rate, 0, 1)
-        check_range("min_count", self.min_count, 1)
+        check_range("min_count", self.min_count, 1, LARGEST_COUNT)
 
     def fit(self, data: TrainingData, start: Version | None) -> Learned:
         labels = known_labels(data, "leaves")
@@ -100,7 +102,11 @@ class Leaves:
             for name in names
             if name not in numeric
         }
-        matrix = _matrix(rows, numeric, vocabularies, target.values[sample])
+        rescalings = fit_rescalings(number_matrix(rows, numeric))
+        y = target.values[sample]
+        if target.task == "regression":
+            y = Rescaling.fit(y).apply(y)
+        matrix = _matrix(rows, numeric, rescalings, vocabularies, y)
         parameters = objective(target) | {"max_depth": self.depth, "eta": self.learning_rate}
         parameters |= {"seed": data.seed, "colsample_bynode": 0.8, "max_bin": 64}
         history: dict[str, dict[str, Any]] = {}
@@ -108,7 +114,7 @@ class Leaves:
             parameters, matrix, self.trees, evals=[(matrix, "train")], evals_result=history, verbose_eval=False
         )
         [losses] = history["train"].values()
-        return _Forest(booster, numeric, vocabularies, len(labels), losses, 2 ** (self.depth + 1))
+        return _Forest(booster, numeric, rescalings, vocabularies, len(labels), losses, 2 ** (self.depth + 1))
 
 
 def objective(target: Target) -> dict[str, Any]:
@@ -127,14 +133,16 @@ def _sample(labels: Labels, most: int, random: np.random.Generator) -> NDArray[n
 
 
 def _matrix(
-    rows: pa.Table, numeric: list[str], vocabularies: dict[str, Vocabulary], answers: NDArray[Any] | None = None
+    rows: pa.Table,
+    numeric: list[str],
+    rescalings: list[Rescaling],
+    vocabularies: dict[str, Vocabulary],
+    answers: NDArray[Any] | None = None,
 ) -> Any:
     import xgboost
 
-    quantities = number_matrix(rows, numeric)
-    codes = [known.encode(rows[name])[None] for name, known in vocabularies.items()]
-    with np.errstate(over="ignore"):
-        values = np.concatenate([quantities.T, *codes], dtype=np.float32).T
-    values[np.isinf(values)] = np.nan
+    quantities = rescaled(number_matrix(rows, numeric), rescalings)
+    codes = [known.encode_with_null(rows[name])[None] for name, known in vocabularies.items()]
+    values = np.concatenate([quantities.T, *codes], dtype=np.float32).T
     kinds = ["q"] * quantities.shape[1] + ["c"] * len(vocabularies)
     return xgboost.DMatrix(values, answers, feature_types=kinds, enable_categorical=True)

@@ -8,6 +8,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import xxhash
+
 from embedbank.errors import InputError, check_choice, suggest
 
 METHODS = {
@@ -75,8 +77,25 @@ def _plainly(message: str) -> str:
 
 def recorded_options(trainer: Any) -> dict[str, Any]:
     """A trainer's options as JSON, for its versions' records."""
+    fields = dataclasses.fields(trainer) if dataclasses.is_dataclass(trainer) else ()
+    return _as_json({field.name: getattr(trainer, field.name) for field in fields})
+
+
+def recorded_trainer(trainer: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The code and arguments of a user's own trainer, so that a repeated train notices when they change."""
+    kind = type(trainer)
+    if f"{kind.__module__}:{kind.__name__}" in METHODS.values():
+        return {}
+    try:
+        code = inspect.getsource(kind).encode()
+    except (OSError, TypeError):  # It was typed at a prompt.
+        compiled = getattr(trainer.fit, "__code__", None)
+        code = repr(compiled and (compiled.co_code, compiled.co_consts, compiled.co_names)).encode()
+    held = {name: getattr(trainer, name, None) for name in [*inspect.signature(kind).parameters, "dim", "rotate"]}
+    return {"code": xxhash.xxh3_64_hexdigest(code), "arguments": _as_json(held | dict(options))}
+
+
+def _as_json(options: Mapping[str, Any]) -> dict[str, Any]:
     import orjson
 
-    fields = dataclasses.fields(trainer) if dataclasses.is_dataclass(trainer) else ()
-    options = {field.name: getattr(trainer, field.name) for field in fields}
     return dict(orjson.loads(orjson.dumps(options, default=repr, option=orjson.OPT_NON_STR_KEYS)))

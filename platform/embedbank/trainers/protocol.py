@@ -47,6 +47,11 @@ class TrainingData:
         """A generator that depends only on the seed and the number of rows."""
         return np.random.default_rng([self.seed, len(self)])
 
+    def in_known_order(self) -> "TrainingData":
+        if self.known is None or np.all(self.known[1:] >= self.known[:-1]):
+            return self
+        return self.take(np.argsort(self.known, kind="stable"))
+
     def take(self, rows: NDArray[np.int64] | slice) -> "TrainingData":
         if self.labels is not None:
             labels = self.labels.take(rows)

@@ -1,7 +1,7 @@
 """The options of the supervised network, and the rule for a dimension."""
 
 from dataclasses import dataclass
-from numbers import Integral
+from itertools import pairwise
 from typing import Literal
 
 from embedbank.errors import InputError
@@ -9,6 +9,10 @@ from embedbank.learning.preprocessing import Scaling
 
 LARGEST_UNASKED_DIM = 64
 LARGEST_DIM = 4096
+LARGEST_COUNT = 10**9
+MOST_LAYERS = 32
+MOST_WEIGHTS = 10**8
+"""Between the hidden layers. With gradients and AdamW's state, they take 1.6 GB."""
 
 
 def default_dimension(cardinality: int) -> int:
@@ -25,12 +29,6 @@ def check_range(option: str, value: float | None, low: float, high: float = floa
     if value is not None and not low <= value <= high:
         bounds = f"at least {low:g}" if high == float("inf") else f"between {low:g} and {high:g}"
         raise InputError(f"{option} must be {bounds}; got {value!r}.")
-
-
-def checked_seed(seed: object) -> int:
-    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**31:
-        raise InputError(f"seed must be a whole number from 0 to 2**31 - 1; got {seed!r}.")
-    return int(seed)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,12 +59,15 @@ class Settings:
         check_range("dim", None if self.dim == "search" else self.dim, 1, LARGEST_DIM)
         for width in self.hidden:
             check_range("hidden", width, 1, 16_384)
+        if len(self.hidden) > MOST_LAYERS or sum(one * other for one, other in pairwise(self.hidden)) > MOST_WEIGHTS:
+            raise InputError(f"hidden may have {MOST_LAYERS} layers and {MOST_WEIGHTS:,} weights. Give smaller widths.")
         for option in ("dropout", "id_dropout", "validation"):
             check_range(option, getattr(self, option), 0, 0.9)
-        for option in ("min_count", "epochs", "patience"):
-            check_range(option, getattr(self, option), 1)
+        check_range("min_count", self.min_count, 1, LARGEST_COUNT)
+        for option in ("epochs", "patience"):
+            check_range(option, getattr(self, option), 1, 100_000)
         for option in ("noise", "learning_rate", "id_learning_rate", "weight_decay"):
             check_range(option, getattr(self, option), 0, 100)
-        check_range("batch_size", self.batch_size, 4)
+        check_range("batch_size", self.batch_size, 4, LARGEST_COUNT)
         for weight in self.class_weight.values() if isinstance(self.class_weight, dict) else ():
             check_range("class_weight", weight, 0, 1e9)

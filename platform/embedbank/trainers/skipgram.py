@@ -15,7 +15,7 @@ from embedbank.tables.adding import names
 from embedbank.trainers.counting import grouped
 from embedbank.trainers.inputs import members, owners
 from embedbank.trainers.protocol import Learned, TooLittleData, TrainingData
-from embedbank.trainers.settings import LARGEST_DIM, check_range, default_dimension
+from embedbank.trainers.settings import LARGEST_COUNT, LARGEST_DIM, check_range, default_dimension
 from embedbank.trainers.skipgram_kernel import skipgram_epoch
 
 NOISE_POWER = 0.75
@@ -56,7 +56,7 @@ class Skipgram:
         check_range("dim", self.dim, 1, LARGEST_DIM)
         for option in ("window", "negatives", "epochs"):
             check_range(option, getattr(self, option), 1, 10_000)
-        check_range("min_count", self.min_count, 1)
+        check_range("min_count", self.min_count, 1, LARGEST_COUNT)
         check_range("sample", self.sample, 0, 1)
         check_range("learning_rate", self.learning_rate, 0, 1)
         if self.context and self.text:
@@ -69,9 +69,15 @@ class Skipgram:
     def fit(self, data: TrainingData, start: Version | None) -> Learned:
         read = self._sequences(data)
         vocabulary = Vocabulary.fit(read.tokens, min_count=self.min_count)
+        codes = vocabulary.encode(read.tokens)
+        paired = _paired(codes, read.sequences, len(vocabulary))
+        counted = vocabulary.values
+        vocabulary = Vocabulary(counted.filter(paired[1:]))
         if start is not None:
             vocabulary = Vocabulary(start.keys).extended(vocabulary.values)
-        codes = vocabulary.encode(read.tokens)
+            codes = vocabulary.encode(read.tokens)
+        elif not paired[1:].all():
+            codes = np.append(UNKNOWN, vocabulary.encode(counted))[codes]
         kept = (codes != UNKNOWN) & (read.sequences >= 0)
         tokens, sequences = (codes[kept] - 1).astype(np.int32), read.sequences[kept]
         if len(vocabulary.values) < 2 or not np.any(sequences[1:] == sequences[:-1]):
@@ -143,6 +149,19 @@ class Skipgram:
             return np.ones(len(counts), np.float32)
         excess = counts.clip(1) / max(self.sample * counts.sum(), counts.sum() / np.count_nonzero(counts))
         return ((np.sqrt(excess) + 1) / excess).astype(np.float32)
+
+
+def _paired(codes: NDArray[np.int64], sequences: NDArray[np.int64], size: int) -> NDArray[np.bool_]:
+    """Whether each code shares a sequence with another. One that does not would keep its random starting vector."""
+    kept = (codes != UNKNOWN) & (sequences >= 0)
+    if not kept.all():
+        codes = codes[kept]
+        sequences = sequences[kept]
+    adjacent = (sequences[1:] == sequences[:-1]) & (codes[1:] != codes[:-1])
+    paired = np.zeros(size, bool)
+    paired[codes[1:][adjacent]] = True
+    paired[codes[:-1][adjacent]] = True
+    return paired
 
 
 def _noise_table(counts: NDArray[np.int64]) -> NDArray[np.int32]:

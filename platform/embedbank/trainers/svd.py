@@ -21,10 +21,12 @@ from embedbank.trainers.counting import count_matrix
 from embedbank.trainers.decomposition import reduce
 from embedbank.trainers.inputs import members, owners
 from embedbank.trainers.protocol import Learned, TooLittleData, TrainingData
-from embedbank.trainers.settings import LARGEST_DIM, check_range, default_dimension
+from embedbank.trainers.settings import LARGEST_COUNT, LARGEST_DIM, check_range, default_dimension
 from embedbank.trainers.sources import table_data
 
 LARGEST_WEIGHT = 1e15
+FAINT = 0.03
+"""A vector that is shorter than this share of its row may be no more than what the iteration left of its start."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +44,7 @@ class Svd:
 
     def __post_init__(self) -> None:
         check_range("dim", self.dim, 1, LARGEST_DIM)
-        check_range("min_count", self.min_count, 1)
+        check_range("min_count", self.min_count, 1, LARGEST_COUNT)
         if self.context and self.columns:
             raise InputError("svd takes context (columns of IDs or categories) or columns (numbers), not both.")
 
@@ -56,7 +58,9 @@ class Svd:
             raise TooLittleData(f"svd needs at least two values of {data.key!r} with {self.min_count} or more rows.")
         default = default_dimension(len(keys))
         dim = start.dim if start else self.dim or (default if self.context else min(default, matrix.shape[1]))
-        return components(keys, matrix, dim, data, start, centre=self.centre or not self.context)
+        centre = self.centre or not self.context
+        learned = components(keys, matrix, dim, data, start, centre=centre)
+        return learned if centre else _without_unreached(learned, matrix)
 
     def _contexts(self, data: TrainingData) -> tuple[pa.Array, Any]:
         """Counts, damped and weighted by how rare each context is, in rows of length 1."""
@@ -74,11 +78,13 @@ class Svd:
         matrix = blocks[0] if len(blocks) == 1 else sparse.hstack(blocks, format="csr")
         if self.weight:  # A return cancels its purchase, and what is left of it counts for nothing.
             matrix = matrix * (matrix > 0)
-        if self.min_count > 1:
-            kept = np.flatnonzero(counts.per_key >= self.min_count)
-            keys, matrix = keys.take(kept), matrix[kept]
+            matrix.eliminate_zeros()
         if len(keys) and not matrix.nnz:
             raise TooLittleData(f"No row has both {data.key!r} and a context in {list(contexts)}. Check those columns.")
+        kept = np.flatnonzero((counts.per_key >= self.min_count) & (np.diff(matrix.indptr) > 0))
+        if len(kept) < len(keys):
+            keys = keys.take(kept)
+            matrix = matrix[kept]
         return keys, _tfidf(matrix) if self.weighting == "tfidf" and len(keys) else matrix
 
     def _numbers(self, data: TrainingData) -> tuple[pa.Array, NDArray[np.float32]]:
@@ -95,7 +101,9 @@ class Svd:
         else:
             merged = np.column_stack([_means(column, codes, entities) for column in values.T])
         merged = merged[UNKNOWN + 1 :]
-        return keys.values, Scaler.fit(merged).transform(merged)
+        measured = np.isfinite(merged).any(axis=1)
+        merged = merged[measured]
+        return keys.values.filter(measured), Scaler.fit(merged).transform(merged)
 
 
 @dataclass
@@ -137,6 +145,27 @@ def components(
     guess = start.lookup(keys).vectors if start else None
     reduced = reduce(matrix, dim, data.random(), centre=centre, guess=guess, brief=data.seen > 0 and not data.final)
     return Learned(keys, reduced.vectors, info={"explained": reduced.explained})
+
+
+def _without_unreached(learned: Learned, matrix: Any) -> Learned:
+    """Leave out the keys that share no context, even through other keys, with any that the components describe.
+
+    The exact vector of such a key is zero, and the direction of the computed one is noise.
+    """
+    vectors = np.asarray(learned.vectors)
+    largest = np.maximum.reduceat(matrix.data, matrix.indptr[:-1])  # No row is shorter than its largest value.
+    faint = np.flatnonzero(np.linalg.norm(vectors, axis=1) < FAINT * largest)
+    if not len(faint):
+        return learned
+    reached = np.ones(len(vectors), np.float32)
+    reached[faint] = 0
+    contexts = matrix.T @ reached
+    while len(faint) and (linked := matrix[faint] @ contexts > 0).any():
+        reached[faint[linked]] = 1
+        contexts = matrix[faint[linked]].sum(axis=0)
+        faint = faint[~linked]
+    kept = np.flatnonzero(reached)
+    return replace(learned, keys=learned.keys.take(kept), vectors=vectors[kept]) if len(kept) else learned
 
 
 def _weights(rows: pa.Table, column: str | None) -> NDArray[np.float32]:

@@ -1,0 +1,99 @@
+"""Digests of the rows known before a cut-off, which tell whether a version's data has changed since it was trained.
+
+They are stored with versions, so a change to the hashing makes every chain train again.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+from numpy.typing import NDArray
+
+from embedbank.learning.preprocessing import decoded
+from embedbank.tables.arrays import is_list, is_text
+from embedbank.trainers.protocol import TrainingData
+
+Hashes = NDArray[np.uint64]
+
+_NULL = np.uint64(0xD1B54A32D192ED03)
+_MULTIPLIERS = (np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB))  # SplitMix64's
+_BLOCK = 2**15
+
+
+class KnownRows:
+    """Timed training data, sorted by when it became known, as seen through `columns`."""
+
+    def __init__(self, data: TrainingData, columns: Sequence[str] | None) -> None:
+        assert data.known is not None
+        self.data = data
+        self._known = data.known
+        self._columns = [name for name in sorted(data.rows.column_names) if columns is None or name in columns]
+
+    def count(self, cutoff: int) -> int:
+        return int(np.searchsorted(self._known, cutoff))
+
+    def digest(self, cutoff: int) -> str:
+        """Equal for the same rows in any order, and whether whole numbers are held as integers or as floats."""
+        return f"{int(self._totals[self.count(cutoff)]):016x}"
+
+    @cached_property
+    def _totals(self) -> Hashes:
+        totals = np.zeros(len(self.data) + 1, np.uint64)
+        for clock in (self.data.times, self._known):
+            _mix(totals[1:], np.asarray(clock).view(np.uint64))
+        for name in self._columns:
+            _mix(totals[1:], _hashes(decoded(self.data.rows[name])))
+        return np.cumsum(totals, out=totals)
+
+
+def _mix(hashes: Hashes, values: Hashes) -> Hashes:
+    """Fold `values` into `hashes` in place, in blocks that fit the processor's cache."""
+    for start in range(0, len(hashes), _BLOCK):
+        block = hashes[start : start + _BLOCK]
+        block += values[start : start + _BLOCK]
+        for multiplier in _MULTIPLIERS:
+            block *= multiplier
+            block ^= block >> np.uint64(32)
+    return hashes
+
+
+def _hashes(values: pa.Array) -> Hashes:
+    """64 bits for each value, which differ when the values do."""
+    kind = values.type
+    if pa.types.is_null(kind):
+        return np.full(len(values), _NULL)
+    if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+        hashes = values.cast(pa.int64(), safe=False).fill_null(0).to_numpy().view(np.uint64)
+    elif pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        hashes = _number_hashes(values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+    elif pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        hashes = _hashes(values.cast(pa.timestamp("us", getattr(kind, "tz", None)), safe=False).cast(pa.int64()))
+    elif is_list(kind):
+        hashes = _list_hashes(values)
+    else:
+        texts = values if is_text(kind) else pa.array(map(repr, values.to_pylist()), pa.large_string())
+        coded = texts.fill_null("").dictionary_encode()
+        distinct = [xxhash.xxh3_64_intdigest(text.encode()) for text in coded.dictionary.to_pylist()]
+        hashes = np.array(distinct, np.uint64)[coded.indices.to_numpy()]
+    if values.null_count:
+        return np.where(values.is_null().to_numpy(zero_copy_only=False), _NULL, hashes)
+    return np.asarray(hashes)
+
+
+def _number_hashes(numbers: NDArray[np.float64]) -> Hashes:
+    with np.errstate(invalid="ignore"):
+        integers = numbers.astype(np.int64)
+    bits = np.where(integers == numbers, integers.view(np.uint64), numbers.view(np.uint64))
+    return np.where(np.isnan(numbers), _NULL, bits)
+
+
+def _list_hashes(lists: pa.Array) -> Hashes:
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
+    ends = np.cumsum(lengths)
+    positions = np.arange(1, lengths.sum() + 1) - np.repeat(ends - lengths, lengths)
+    members = _mix(positions.view(np.uint64) * _NULL, _hashes(decoded(lists.flatten())))
+    totals = np.append(np.uint64(0), np.cumsum(members))
+    return np.asarray(totals[ends] - totals[ends - lengths])
