@@ -1,16 +1,48 @@
 """What a pipeline file may hold. The options of `train` and `fit` come from their own signatures."""
 
+import dataclasses
 import inspect
-from collections.abc import Callable
-from typing import Annotated, Any, Literal, Self
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any, Literal, Self, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    create_model,
+    field_validator,
+    model_validator,
+)
 
+from embedbank.arguments import Between, checked_value
+from embedbank.errors import InputError
 from embedbank.models import fit
+from embedbank.models.options import Options
+from embedbank.tables.adding import names
 from embedbank.tables.reading import ReadOptions
+from embedbank.tables.times import instant, instant_or_now
+from embedbank.trainers.methods import METHODS, default_method, make_trainer, method_options
 from embedbank.trainers.training import train
 
 Names = str | list[str]
+Path = Annotated[str, Field(min_length=1)]
+Paths = Annotated[list[Path], Field(min_length=1)]
+
+_FIT_OPTIONS = {field.name for field in dataclasses.fields(Options)}
+
+
+@contextmanager
+def _as_value_error() -> Iterator[None]:
+    """Pydantic gives a `ValueError` its place in the file."""
+    try:
+        yield
+    except InputError as error:
+        raise ValueError(str(error).removesuffix(".")) from error
 
 
 class Strict(BaseModel):
@@ -21,16 +53,42 @@ class Strict(BaseModel):
         return {name: getattr(self, name) for name in sorted(self.model_fields_set.difference(without))}
 
 
-_Reading: Any = create_model(
-    "_Reading", __base__=Strict, **{name: (kind, None) for name, kind in ReadOptions.__annotations__.items()}
-)  # type: ignore[call-overload]
+class Entry(Strict):
+    """An entry of a section. Its values must pass the checks that the same arguments would in Python."""
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _as_an_argument(cls, value: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+        name = str(info.field_name)
+        valid = validate(value)
+        with _as_value_error():
+            if value is not None and name in cls.model_fields:
+                checked_value(name, value, cls.model_fields[name].rebuild_annotation())
+                cls._check_meaning(name, valid)
+        return valid
+
+    @classmethod
+    def _check_meaning(cls, name: str, value: Any) -> None:
+        if name == "timezone":
+            instant("2000-01-15T12:00", value)
+        elif name == "at":
+            instant_or_now(value)
+        elif name in ("as_of", "start"):
+            for time in names(value) if name == "as_of" else [value]:
+                instant(time)
+
+
+_READING: dict[str, Any] = {
+    name: (kind, None) for name, kind in get_type_hints(ReadOptions, include_extras=True).items()
+}
+_Reading: Any = create_model("_Reading", __base__=Entry, **_READING)
 
 
 class Origin(_Reading):
     """Where rows come from. A `query` is DuckDB SQL over the `sources`, or with `url` the database's own SQL."""
 
-    file: Names | None = None
-    first_of: list[str] | None = None
+    file: Path | Paths | None = None
+    first_of: Paths | None = None
     url: str | None = None
     source: str | None = None
     sklearn: str | None = None
@@ -90,13 +148,48 @@ def _options_of(verb: Callable[..., Any]) -> dict[str, Any]:
     return {one.name: (one.annotation, None) for one in parameters if one.kind is one.KEYWORD_ONLY}
 
 
-_TRAINING: dict[str, Any] = _options_of(train) | {"method": (str | None, None), "labels": (str | None, None)}
-# Further fields are the method's own options, which `loading` checks by name.
-Embedding: Any = create_model("Embedding", __base__=Strict, __cls_kwargs__={"extra": "allow"}, **_TRAINING)
-Model: Any = create_model("Model", __base__=Strict, labels=(str, ...), report=(str | None, None), **_options_of(fit))
+class _Training(Entry):
+    """Further fields are the method's own options, whose names `loading` checks."""
+
+    model_config = ConfigDict(extra="allow")
+
+    @model_validator(mode="after")
+    def _method_options(self) -> Self:
+        given = {name: value for name, value in self.given().items() if value is not None}
+        if sum(source in given for source in ("labels", "events", "table")) != 1:
+            raise ValueError("give exactly one of labels, events or table")
+        method = given.get("method") or default_method(given)
+        options = {name: given[name] for name in given.keys() & (self.model_extra or {}) - _READING.keys()}
+        if method in METHODS and options.keys() <= set(method_options(method)):
+            try:
+                make_trainer(method, options, [])
+            except InputError as error:
+                blamed = [word for word in re.findall(r"\w+", str(error)) if word in options][:1]
+                problem = {"error": ValueError(str(error).removesuffix("."))}
+                fault: Any = {"type": "value_error", "loc": tuple(blamed), "input": options, "ctx": problem}
+                raise ValidationError.from_exception_data("Embedding", [fault]) from error
+        return self
 
 
-class TrainingSet(Strict):
+class _Fitting(Entry):
+    labels: str
+    report: Path | None = None
+
+    @classmethod
+    def _check_meaning(cls, name: str, value: Any) -> None:
+        super()._check_meaning(name, value)
+        if name in _FIT_OPTIONS:
+            Options(name="model", **{name: value})
+
+
+_TRAINING: dict[str, Any] = _options_of(train) | dict.fromkeys(
+    ("method", "labels", "events", "table"), (str | None, None)
+)
+Embedding: Any = create_model("Embedding", __base__=_Training, **_TRAINING)
+Model: Any = create_model("Model", __base__=_Fitting, **_options_of(fit))
+
+
+class TrainingSet(Entry):
     labels: str
     features: list[str | dict[str, Any]]
     keys: dict[str, str] | None = None
@@ -104,17 +197,18 @@ class TrainingSet(Strict):
     allow_leakage: bool = False
     at: Any = None
     engine: Literal["local", "ray"] = "local"
-    out: str | None = None
+    out: Path | None = None
 
 
-class Simulation(Strict):
+class Simulation(Entry):
     """The simulated telecom, whose files then stand in for `--data`."""
 
     size: Literal["small", "full"] = "small"
-    seed: Annotated[int, Field(ge=0)] = 0
+    seed: Annotated[int, Between(0, 2**31 - 1)] = 0
 
 
 class Pipeline(Strict):
+    name: str | None = None
     description: str | None = None
     simulate: Simulation | None = None
     sources: dict[str, Source] = Field(default_factory=dict)

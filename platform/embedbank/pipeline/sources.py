@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +35,8 @@ class Sources:
         self._fetched: dict[int, pa.Table] = {}
         self._checksums: dict[Path, str] = {}
 
-    def fingerprint(self, origin: Origin) -> str:
-        """Changes when the origin's options, or the content of anything that it reads, change."""
+    def fingerprint(self, origin: Origin, options: Mapping[str, Any] | None = None) -> str:
+        """Changes with the origin's options, by default all of them, and with the content of anything that it reads."""
         content: list[str] = []
         if origin.url:
             digest = Digest()
@@ -47,7 +48,8 @@ class Sources:
         for name in self._inputs(origin):
             with self._document.at("sources", name):
                 content.append(self.fingerprint(self._document.pipeline.sources[name]))
-        return fingerprint(origin.given("file", "first_of", "url"), content)
+        given = origin.given() if options is None else options
+        return fingerprint({name: given[name] for name in given.keys() - {"file", "first_of", "url"}}, content)
 
     def data(self, origin: Origin) -> tuple[Any, dict[str, Any]]:
         """What to hand to a reader, and the options for it. Files are left for the reader to stream."""
