@@ -131,11 +131,12 @@ def _compare(replayer: Replayer, baseline: Version, version: Version, is_past: b
         gains = metrics.gain(before.kind, *scores)
         new, old = (float(drawn[0]) for drawn in scores)
         verdict = replace(verdict, unseen_labels=len(unseen), metric=metric, metric_before=old, metric_after=new)
-        # The model has seen a past version's labels beside the baseline, which flatters the baseline.
-        allowed = GREATEST_RISK if is_past else METRIC_LOSS
-        if -gains[0] > max(allowed, 2 * np.nanstd(gains[1:])):
+        if is_past:  # The model was fitted on these labels beside the baseline, so any other version scores lower.
+            overruled = -gains[0] <= GREATEST_RISK
+        elif -gains[0] > max(METRIC_LOSS, 2 * np.nanstd(gains[1:])):
             problems.append(f"would go from {metric} {old:.3f} to {new:.3f} on {len(unseen):,} unseen labels")
-        overruled = -gains[0] <= allowed if is_past else gains[0] >= 0 and len(unseen) >= LABELS_THAT_OVERRULE
+        else:
+            overruled = gains[0] >= 0 and len(unseen) >= LABELS_THAT_OVERRULE
 
     if not overruled and _too_risky(replayer, baseline, risk, agreement):
         cost = f"{risk:.3f} AUC" if before.kind == "binary" else f"{risk:.1%} in {metric}"

@@ -108,8 +108,9 @@ def _recipe(fitted: Fitted) -> Recipe:
     """The features that the chosen ensemble uses."""
     used = fitted.ensemble.names
     recipe = Recipe.of([feature for feature in fitted.stage.features if feature.column.name in used])
-    times = fitted.labels.times
-    until = now() if times is None else max(now(), int(times.max()))
+    labels = fitted.labels
+    last_label = labels.at if labels.times is None else int(labels.times.max())
+    until = max(now(), last_label or 0)
     return replace(recipe, plan=without_scheduled_versions(recipe.plan, until))
 
 
