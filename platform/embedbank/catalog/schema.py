@@ -49,9 +49,9 @@ revisions = sa.Table(
     _required("digest", sa.Text),
     sa.Column("content", sa.JSON(none_as_null=True)),
 )
-"""`base` is the revision that last replaced the table, and `batch` the digest of the rows that this one added.
-`content` holds the definition, schema and segments. Garbage collection nulls it and keeps the row, so that a
-batch is still known when it comes again."""
+"""`base` is the revision that last replaced the table, and `batch` the digest of the rows that this one was given,
+with a line for each of their files. `content` holds the definition, schema and segments. Garbage collection nulls it
+and keeps the row, so that a batch is still known when it comes again."""
 
 embeddings = sa.Table(
     "embeddings",

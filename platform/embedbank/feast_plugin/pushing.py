@@ -13,11 +13,11 @@ from embedbank.feast_registry import foreign, views
 from embedbank.feast_registry.messages import mapping
 from embedbank.storage.disk import flush, locked
 from embedbank.storage.repository import Repository
+from embedbank.tables.adding import add_rows
 from embedbank.tables.batches import Digest
 from embedbank.tables.export import replacing
 from embedbank.tables.reading import read
 from embedbank.tables.revisions import open_table
-from embedbank.tables.writing import write
 
 
 def append(store: Repository, view: FeatureView, data: Any) -> None:
@@ -27,9 +27,7 @@ def append(store: Repository, view: FeatureView, data: Any) -> None:
     if (ref := own_ref(view)) is None:
         _append_to_source(store, spec_of(view), read(data))
     elif view.tags[views.KIND_TAG] == "table":
-        definition = open_table(store, ref).definition
-        rows = read(data, ids=definition.keys, times=definition.given_times, timezone=definition.timezone)
-        write(store, ref, definition, [rows], mode="append")
+        add_rows(store, ref, data, open_table(store, ref).definition, "append", None, None, {})
     else:
         raise InputError(f"{view.name!r} is an embedding, whose versions never change. Publish a new version instead.")
 
@@ -40,7 +38,7 @@ def _append_to_source(store: Repository, spec: Any, rows: pa.Table) -> None:
     files = foreign.files_of(spec, path)
     rows = _fitted(rows, spec, pq.read_schema(files[0]).remove_metadata())
     if path.is_dir() and all(file.parent == path for file in files):
-        _write(rows, path / f"pushed-{_digest(rows)}.parquet")
+        _add_file(rows, path)
     elif path.is_file():
         with locked(path.parent):
             held = pq.read_table(path, partitioning=None)
@@ -50,6 +48,22 @@ def _append_to_source(store: Repository, spec: Any, rows: pa.Table) -> None:
         raise InputError(
             f"The source of {spec.name!r} is partitioned or a pattern. Write new files into {path} instead."
         )
+
+
+def _add_file(rows: pa.Table, folder: Path) -> None:
+    """Files are read in the order of their names, and later rows win. So rows that are pushed again move to the end."""
+    digest = _digest(rows)
+    with locked(folder):
+        pushed = sorted(folder.glob("pushed_[0-9]*-*.parquet"))
+        same = list(folder.glob(f"pushed*-{digest}.parquet"))
+        if pushed and pushed[-1] in same:
+            return
+        number = int(pushed[-1].name.removeprefix("pushed_").partition("-")[0]) + 1 if pushed else 1
+        target = folder / f"pushed_{number:09}-{digest}.parquet"
+        if same:
+            same[0].rename(target)
+        else:
+            _write(rows, target)
 
 
 def _fitted(rows: pa.Table, spec: Any, schema: pa.Schema) -> pa.Table:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
@@ -124,6 +125,9 @@ def table_of(store: Repository, spec: Any, *, known_when_created: bool) -> Table
         table = detached_table(store, spec.name, definition, _batches(spec, definition, path, files))
         (scratch / "note").write_text(json.dumps({"seen": seen, "digest": table.digest, "content": table.to_json()}))
         note_file.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileNotFoundError, ValueError):  # The copy before goes out of use now, which starts gc's grace.
+            for part in json.loads(note_file.read_bytes())["content"]["segments"]:
+                os.utime(store.files.path(part["file"]))
         (scratch / "note").replace(note_file)
     return table
 

@@ -58,21 +58,19 @@ def is_managed(root: Path) -> bool:
 
 def load(path: Path) -> dict[str, Any]:
     """A YAML file's settings, with variables left as they are written; none if there is no such file."""
-    import yaml
-
     try:
         return copy.deepcopy(_parse(path.read_bytes()))
     except FileNotFoundError:
         return {}
-    except (yaml.YAMLError, TypeError, ValueError) as error:
+    except (TypeError, ValueError) as error:
         raise InputError(f"{path} is not a YAML mapping, so Feast cannot read it either: {error}") from error
 
 
 @functools.lru_cache(maxsize=16)
 def _parse(text: bytes) -> dict[str, Any]:
-    import yaml
+    from embedbank.documents import load_yaml
 
-    return dict(yaml.safe_load(text) or {})
+    return dict(load_yaml(text, FEAST_SETTINGS, as_feast=True) or {})
 
 
 def project(store: Repository) -> str:

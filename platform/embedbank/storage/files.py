@@ -1,6 +1,7 @@
 """Immutable files named by their checksum, and the caches derived from them."""
 
 import json
+import os
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
@@ -54,6 +55,8 @@ class Files:
         """The folder `cache/<source>/<hash of variant>`, which `build` fills unless it is there and whole."""
         if not self.cache_is_whole(folder := self._cache_folder(source, variant)):
             self.build_cache(lambda: source, variant, build)
+        with suppress(OSError):  # gc counts the grace of a cache without a stored file from its last opening.
+            os.utime(folder.parent)
         return folder
 
     def build_cache(self, source: Callable[[], str], variant: str, build: Callable[[Path], object]) -> None:

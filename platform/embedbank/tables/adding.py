@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
+from pathlib import Path
 from types import EllipsisType
 from typing import Any, Literal, Unpack
 
@@ -9,8 +10,11 @@ from embedbank.catalog.records import check_name
 from embedbank.errors import InputError
 from embedbank.storage.repository import Repository
 from embedbank.tables.definition import Definition
-from embedbank.tables.reading import ReadOptions, read_batches
-from embedbank.tables.revisions import Table, find_table, revision_row
+from embedbank.tables.loads import History, Selection, SourceFile
+from embedbank.tables.reading import ReadOptions, read_files, read_request, source_files
+from embedbank.tables.reading.conventions import MEANING, Conventions
+from embedbank.tables.reading.options import Request
+from embedbank.tables.revisions import Table, revision_row, table_from_row
 from embedbank.tables.times import duration
 from embedbank.tables.writing import Mode, write
 
@@ -42,10 +46,11 @@ def add_features(
 
     `data` is a path, a glob, a database URL with `query=`, or a pandas, Polars or Arrow table. Without `time` the
     table is static. A row is known at `known_at`, or else `delay` after its time, and expires `ttl` after its time.
-    Other rows under a name that exists need a `mode`; the options that are then left out keep their values.
+    Other rows under a name that exists need a `mode`; the options that are then left out keep their values,
+    and the rows are read as the earlier ones were. A retry changes nothing, and each file's content goes in once.
     """
     given = {"keys": key, "time": time, "known_at": known_at, "delay": delay, "ttl": ttl, "timezone": timezone}
-    return _add(store, name, data, _define(store, name, "features", given), mode, owner, description, reading)
+    return add_rows(store, name, data, _define(store, name, "features", given), mode, owner, description, reading)
 
 
 def add_events(
@@ -68,10 +73,10 @@ def add_events(
     The other options are those of `add_features`.
     """
     given = {"keys": ids, "time": time, "known_at": known_at, "delay": delay, "timezone": timezone}
-    return _add(store, name, data, _define(store, name, "events", given), mode, owner, description, reading)
+    return add_rows(store, name, data, _define(store, name, "events", given), mode, owner, description, reading)
 
 
-def _add(
+def add_rows(
     store: Repository,
     name: str,
     data: Any,
@@ -81,16 +86,51 @@ def _add(
     description: str | None,
     reading: ReadOptions,
 ) -> Table:
-    onto = find_table(store, name) if mode == "append" else None
-    batches = read_batches(
-        data,
-        ids=definition.keys,
-        times=definition.given_times,
-        timezone=definition.timezone,
-        like=onto and onto.schema,
-        **reading,
+    """Read `data` as the table's earlier input was read, leaving out the files that it has, and write it."""
+    paths = [] if reading.get("query") else source_files(data)
+    with store.catalog.read() as db:
+        row = revision_row(db, name)
+        history = History.read(db, row if paths and mode != "replace" else None)
+    current = table_from_row(store, row) if row else None
+    earlier = Conventions.from_json(current.conventions if current else None)
+    conventions = Conventions.from_json(earlier.to_json())
+    like = current.schema if current and mode == "append" else None
+    request = Request(
+        definition.keys, (), definition.given_times, definition.timezone, reading, like, conventions=conventions
     )
-    return write(store, name, definition, batches, mode=mode, owner=owner, description=description)
+    selection = None
+    if paths:
+        selection = Selection(
+            {SourceFile.of(path, conventions.options): path for path in paths},
+            base=row.base if row and mode != "replace" else None,
+            overriding=definition.kind == "features" and mode == "append",
+            several=len(paths) > 1 or not _is_one_file(data),
+        )
+        selection.choose(history)
+        if not selection.wanted and any(
+            option in reading and conventions.options.get(option) != earlier.options.get(option) for option in MEANING
+        ):
+            selection.rereading = True
+            selection.choose(history)
+        batches = read_files([selection.files[file] for file in selection.wanted], request, selection.counts)
+    else:
+        batches = read_request(data, request)
+    return write(
+        store,
+        name,
+        definition,
+        batches,
+        mode=mode,
+        conventions=conventions,
+        selection=selection,
+        owner=owner,
+        description=description,
+    )
+
+
+def _is_one_file(data: Any) -> bool:
+    """Whether paths that stand for one file name it, and are not a glob or a folder."""
+    return Path(data[0] if isinstance(data, list | tuple) else data).expanduser().is_file()
 
 
 def _define(store: Repository, name: str, kind: Literal["features", "events"], given: dict[str, Any]) -> Definition:
@@ -99,7 +139,7 @@ def _define(store: Repository, name: str, kind: Literal["features", "events"], g
     if "keys" in fields:
         fields["keys"] = names(fields["keys"])
     if "delay" in fields:
-        fields["delay"] = duration(fields["delay"] or 0)
+        fields["delay"] = duration(0 if fields["delay"] is None else fields["delay"])
     if fields.get("ttl") is not None:
         fields["ttl"] = duration(fields["ttl"])
     with store.catalog.read() as db:

@@ -66,9 +66,19 @@ def _cast_exactly(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray
     )
     try:
         cast = column.cast(kind) if related else None
-        return cast if cast is not None and _digest(cast.cast(column.type)) == _digest(column) else None
+        if cast is None or _digest(cast.cast(column.type)) == _digest(column):
+            return cast
+        return cast if _same_digits(cast, column) else None
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
         return None
+
+
+def _same_digits(narrow: pa.ChunkedArray, wide: pa.ChunkedArray) -> bool:
+    """Whether float32 values are written as these doubles are. So it is when they come back from a text file."""
+    if is_list(narrow.type):
+        return _same_digits(pc.list_flatten(narrow), pc.list_flatten(wide))
+    floats = (narrow.type, wide.type) == (pa.float32(), pa.float64())
+    return floats and bool(narrow.cast(TEXT).cast(pa.float64()).equals(wide))
 
 
 def fitted(rows: pa.Table, schema: pa.Schema, definition: Definition, name: str) -> pa.Table:

@@ -43,7 +43,7 @@ class Definition:
     @property
     def given_times(self) -> tuple[str, ...]:
         """The time columns that the data itself has."""
-        return tuple(column for column in (self.time, self.known_at) if column)
+        return tuple(column for column in (self.time, self.known_at) if column is not None)
 
     @property
     def sort_key(self) -> tuple[str, ...]:

@@ -11,9 +11,8 @@ import pyarrow as pa
 
 from embedbank.errors import InputError
 from embedbank.kernels import ahead
-from embedbank.tables.buffers import text_array
 from embedbank.tables.parquet import parquet_options
-from embedbank.tables.spelling import delimited_lines, json_lines
+from embedbank.tables.spelling import JSON_MARK, delimited_lines, header_line, json_lines
 
 SUFFIXES = (".parquet", ".csv", ".tsv", ".jsonl")
 _BATCH_BYTES = 2 << 20
@@ -55,19 +54,21 @@ def _write_text(tables: Iterable[pa.Table], file: BinaryIO, separator: str | Non
     def batches() -> Iterator[pa.RecordBatch]:
         for position, table in enumerate(tables):
             if separator and position == 0:
-                yield pa.record_batch([text_array([name]) for name in table.column_names], table.column_names)
+                file.write(header_line(table.column_names, separator).encode())
             yield from table.to_batches(max(1, _BATCH_BYTES * len(table) // max(1, table.nbytes)))
 
     def lines(batch: pa.RecordBatch) -> pa.Buffer:
         return delimited_lines(batch.columns, separator) if separator else json_lines(batch.columns, batch.schema.names)
 
-    file.writelines(ahead(lines, filter(len, batches())))
+    for position, piece in enumerate(ahead(lines, filter(len, batches()))):
+        marked = position == 0 and not separator
+        file.write(piece.to_pybytes().replace(b"}\n", JSON_MARK, 1) if marked else piece)
 
 
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
     """A path to write, which takes the place of `target` if the block ends well."""
-    partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
+    partial = target.parent / f".{target.name[:200]}.{secrets.token_hex(4)}"
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
+from embedbank.arguments import checked
 from embedbank.catalog import schema
 from embedbank.catalog.records import not_found, split_ref
 from embedbank.errors import NotFoundError, check_columns
@@ -38,7 +39,10 @@ class Scan:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Table:
-    """An immutable revision of a table. One that the catalog does not hold has revision 0."""
+    """An immutable revision of a table. One that the catalog does not hold has revision 0.
+
+    `conventions` say how its input was read. Its first `unlisted` rows came from a release that kept no list of files.
+    """
 
     name: str
     revision: int
@@ -46,6 +50,8 @@ class Table:
     schema: pa.Schema
     segments: tuple[Segment, ...]
     digest: str
+    conventions: dict[str, Any] | None = None
+    unlisted: int = 0
 
     def __repr__(self) -> str:
         return f"<Table {self.ref}: {self.rows:,} rows of {self.definition.kind} by {', '.join(self.definition.keys)}>"
@@ -66,6 +72,7 @@ class Table:
     def check_columns(self, columns: Sequence[str]) -> None:
         check_columns(columns, self.schema.names, f"table {self.name!r}")
 
+    @checked
     def scan(self, columns: Sequence[str] | None = None, *, known_before: int | None = None) -> Scan:
         """Read the table, or only the rows known strictly before a time. A static table is always known."""
         names = self.schema.names if columns is None else list(dict.fromkeys(columns))
@@ -99,6 +106,8 @@ class Table:
             "definition": asdict(self.definition),
             "schema": base64.b64encode(self.schema.serialize()).decode(),
             "segments": [segment.to_json() for segment in self.segments],
+            "conventions": self.conventions,
+            "unlisted": self.unlisted,
         }
 
     @classmethod
@@ -110,7 +119,9 @@ class Table:
             return store.remember(key, lambda: Segment(store.files, definition=definition, **fields))
 
         columns = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(content["schema"])))
-        return cls(name, revision, definition, columns, tuple(map(segment, content["segments"])), digest)
+        segments = tuple(map(segment, content["segments"]))
+        unlisted = content.get("unlisted", sum(part.rows for part in segments))
+        return cls(name, revision, definition, columns, segments, digest, content.get("conventions"), unlisted)
 
 
 _CURRENT = sa.select(schema.revisions).join(

@@ -1,5 +1,6 @@
 """Rows as lines of CSV or JSON, spelled a column at a time."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,39 @@ from embedbank.tables.keys import TEXT
 
 _FLOATS = {pa.float32(): np.float32, pa.float64(): np.float64}
 # A spreadsheet runs a cell that starts like a formula. A signed number is only a number.
-_FORMULA = r"^\s*[=+\-@\t\r]"
+# Text with apostrophes in front of that gets one more, so that reading can always take one off.
+_FORMULA = r"'*\s*[=+\-@\t\r]"
 _NUMBER = r"^[-+]?\d+(\.\d+)?$"
+_WORD = re.compile(r"\w+")
+_SAFE_UNQUOTED = re.compile(r"\w(?:[\w .:()/-]*[\w)])?")
+JSON_MARK = b"} \n"
+"""How the first line of exported JSON Lines ends. The space, which JSON ignores, tells the reader who wrote it."""
+
+
+def header_line(names: list[str], separator: str) -> str:
+    """The names in quotes, except one that needs none: see `unquoted_name`."""
+    cells = _delimited(text_array(names)).to_pylist()
+    if (position := unquoted_name(names)) is not None:
+        cells[position] = names[position]
+    return separator.join(cells) + "\n"
+
+
+def unquoted_name(names: list[str]) -> int | None:
+    """The position of the name that a header leaves unquoted, if there is one.
+
+    Other programs quote all names, or only those that need it. So one bare name beside a needlessly quoted one tells
+    the reader that quotes mark text in this file, and it is ordinary CSV to everybody else.
+    """
+    words = {position for position, name in enumerate(names) if _WORD.fullmatch(name)}
+    last_first = reversed(range(len(names)))
+    return next((at for at in last_first if _SAFE_UNQUOTED.fullmatch(names[at]) and words - {at}), None)
+
+
+def without_apostrophes(text: pa.Array) -> pa.Array:
+    """Text as it was before `delimited_lines` guarded it against spreadsheets."""
+    if not pc.starts_with(text, "'").true_count:
+        return text
+    return pc.replace_substring_regex(text, f"^'({_FORMULA})", r"\1", max_replacements=1)
 
 
 def delimited_lines(columns: list[pa.Array], separator: str) -> pa.Buffer:
@@ -42,7 +74,7 @@ def _delimited(column: pa.Array) -> pa.Array:
     text = column.cast(TEXT)
     if pa.types.is_primitive(kind):
         return text
-    risky = pc.match_substring_regex(text, _FORMULA)
+    risky = pc.match_substring_regex(text, f"^{_FORMULA}")
     if risky.true_count:
         text = pc.if_else(pc.and_not(risky, pc.match_substring_regex(text, _NUMBER)), _joined("'", text), text)
     return _quoted(text)
@@ -58,6 +90,8 @@ def _json(column: pa.Array) -> pa.Array:
         return _joined('"', column.cast(TEXT), '"')
     if kind in _FLOATS:
         text = _items(to_numbers(column, _FLOATS[kind]), ",")
+        if (infinite := pc.is_inf(column)).true_count:  # JSON has no such number
+            text = pc.if_else(infinite, _quoted(column.cast(TEXT)), text)
     elif pa.types.is_fixed_size_list(kind) and kind.value_type in _FLOATS and not column.flatten().null_count:
         size = kind.list_size
         numbers = to_numbers(column.values.slice(column.offset * size, len(column) * size), _FLOATS[kind.value_type])

@@ -22,6 +22,7 @@ Reading = Callable[[pa.Array], pa.Array]
 
 UNITS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1, "excel": DAY}
 _EXCEL_DAYS_TO_1970 = 25_569
+_FIRST = {"dmy": "day", "mdy": "month", "ymd": "year"}
 _NAIVE = pa.timestamp("ns")
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {
@@ -38,40 +39,49 @@ _SPELLED = (
 
 def parse_column(values: Any, where: str, timezone: str | None, time_format: str | None) -> pa.Array:
     """A whole column of any type as timestamps in UTC."""
+    return parse_in_order(values, where, timezone, time_format, None)[0]
+
+
+def parse_in_order(
+    values: Any, where: str, timezone: str | None, time_format: str | None, order: str | None
+) -> tuple[pa.Array, str | None]:
+    """The same, keeping to the `order` of day and month that earlier input had. Also returns the order, if known."""
     values = plain(as_array(values, where, times=True))
     if isinstance(values, pa.ChunkedArray):
         values = values.combine_chunks()
     if is_text(values.type) and pc.min(pc.binary_length(values)).as_py() == 0:
         values = pc.if_else(pc.equal(values, ""), None, values)
     if values.null_count == len(values):
-        return pa.nulls(len(values), TIMESTAMP)
+        return pa.nulls(len(values), TIMESTAMP), order
     if pa.types.is_temporal(values.type):
         candidates: list[Reading] = [partial(_typed, timezone=timezone)]
     elif time_format in UNITS and (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
         candidates = [partial(_counted, unit=time_format, timezone=timezone)]
     elif is_text(values.type) or (pa.types.is_integer(values.type) and time_format):
         values = values if is_text(values.type) else values.cast(pa.string())
-        candidates = readings(timezone, time_format)
+        candidates = [one for one in readings(timezone, time_format) if order is None or order_of(one) in (None, order)]
     else:
         raise InputError(f"In {where}: {not_a_time(values.drop_null()[0].as_py(), time_format)}")
     results = []
+    orders = []
     for reading in candidates:
         try:
             results.append(reading(values))
         except ValueError:
             continue
-        if order_of(reading) is None:
+        orders.append(order_of(reading))
+        if orders[-1] is None:
             break
     if not results:
         row = max(first_refused(reading, values) for reading in candidates)
         value = values[row].as_py() if is_text(values.type) else values[row : row + 1].to_string(skip_new_lines=True)
-        raise InputError(f"In {where}, row {row + 1}: {not_a_time(value, time_format)}")
+        raise InputError(f"In {where}, row {row + 1}: {not_a_time(value, time_format, order)}")
     for other in results[1:]:
         if (row := pc.not_equal(results[0], other).index(True).as_py()) >= 0:
             raise InputError(
                 f"In {where}, row {row + 1}: {ambiguous(values[row].as_py(), results[0][row], other[row])}"
             )
-    return results[0]
+    return results[0], order or (orders[0] if len(orders) == 1 else None)
 
 
 def parse_one(text: str, timezone: str | None) -> int:
@@ -110,13 +120,14 @@ def order_of(reading: Reading) -> str | None:
     return getattr(reading, "keywords", {}).get("order")
 
 
-def not_a_time(value: object, time_format: str | None) -> str:
+def not_a_time(value: object, time_format: str | None, order: str | None = None) -> str:
     if type(value) in (int, float) or re.fullmatch(r"-?[\d.]+", str(value)):
         return (
             f"{value!r} is a number, not a time. Give time_format: 's', 'ms', 'us' or 'ns' for a count since 1970, "
             "'excel' for a spreadsheet's day number, or a format such as '%Y%m%d'."
         )
-    expected = f"in the format {time_format!r}" if time_format else "from 1678 to 2261, written like the rest"
+    written = f"with the {_FIRST[order]} first, as in earlier input" if order else "like the rest"
+    expected = f"in the format {time_format!r}" if time_format else f"from 1678 to 2261, written {written}"
     return f"{value!r:.80} is not a time {expected}. Correct it, list it in null_values, or give another time_format."
 
 

@@ -1,83 +1,38 @@
 """Writing a revision: segments first, then one transaction."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
-from functools import cached_property
 from typing import Any, Literal
 
+import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
-import xxhash
 
 from embedbank.catalog import schema
+from embedbank.catalog.ownership import check_handover
 from embedbank.catalog.records import check_name, claim_name, log_event, next_number, upsert_named
-from embedbank.errors import ConflictError, check_choice
+from embedbank.errors import ConflictError
+from embedbank.storage.disk import locked, writing_to
 from embedbank.storage.repository import Repository
-from embedbank.tables.batches import Digest, fitted, typed, with_hidden_times, with_new_types
+from embedbank.tables import repeats
+from embedbank.tables.compatibility import breaking_change
 from embedbank.tables.definition import Definition
+from embedbank.tables.incoming import SEGMENT_BYTES, Incoming, chain
+from embedbank.tables.loads import History, Selection, digest_of, lines_of
+from embedbank.tables.reading.conventions import Conventions
 from embedbank.tables.revisions import Table, revision_row, table_from_row
 from embedbank.tables.segments import Segment
 from embedbank.tables.times import format_duration, now
 
 Mode = Literal["append", "replace"] | None
-Rewritten = dict[tuple[str, ...], Segment]
-"""New segments, by the files of those that each stands for."""
 
-SEGMENT_BYTES = 768 << 20
-"""Rows are sorted in memory, in pieces of about this size, so a write of any size needs a few times this much."""
 MERGE_AT = 4
-
-
-class _Incoming:
-    """Rows on their way in. The last piece is not written until it is certain that the rows are new."""
-
-    def __init__(
-        self, store: Repository, name: str, definition: Definition, batches: Iterable[pa.Table], onto: Table | None
-    ) -> None:
-        self._store, self._name, self.definition = store, name, definition
-        self._written: list[Segment] = []
-        self._held: list[pa.Table] = []
-        self.onto, self.schema, digest, size = onto, onto.schema if onto else None, Digest(), 0
-        for batch in _cut(batches):
-            rows = typed(batch, definition)
-            if not (self._held or self._written):
-                self.schema = with_new_types(onto.schema, rows) if onto else rows.schema
-            rows = fitted(rows, self.schema, definition, name)
-            digest.update(rows)
-            if self._held and size + rows.nbytes > SEGMENT_BYTES:
-                self._write_held()
-                size = 0
-            self._held.append(with_hidden_times(rows, definition))
-            size += rows.nbytes
-        self.batch = digest.hex(all_types=False)  # so that it stays the same when an empty column gets a type
-        self.aliases = {self.batch, digest.hex()}  # A catalog may know it by either.
-        self.empty = not self._written and not any(len(rows) for rows in self._held)
-
-    def _write_held(self) -> None:
-        self._written.append(Segment.write(self._store.files, self._held, self.definition))
-
-    @cached_property
-    def table(self) -> Table:
-        """These rows alone, as a table."""
-        self._write_held()
-        digest = _chain(repr(self.definition), self.batch)
-        return Table(self._name, 0, self.definition, self.schema, tuple(self._written), digest)
-
-
-def _cut(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    for batch in batches:
-        pieces = -(-batch.get_total_buffer_size() // SEGMENT_BYTES)
-        step = max(1, -(-len(batch) // max(1, pieces)))
-        yield from (batch.slice(start, step) for start in range(0, max(1, len(batch)), step))
-
-
-def _chain(*parts: str) -> str:
-    return xxhash.xxh3_128_hexdigest("\n".join(parts).encode())
 
 
 def detached_table(store: Repository, name: str, definition: Definition, batches: Iterable[pa.Table]) -> Table:
     """A table with its segments in the store, but no entry in the catalog."""
-    return _Incoming(store, name, definition, batches, None).table
+    return Incoming(store, name, definition, batches, None).table
 
 
 def write(
@@ -89,98 +44,171 @@ def write(
     mode: Mode = None,
     owner: str | None = None,
     description: str | None = None,
+    conventions: Conventions | None = None,
+    selection: Selection | None = None,
 ) -> Table:
-    """Create, append to or replace a table, and return its current revision. A known batch changes nothing."""
+    """Create, append to or replace a table, and return its current revision. A retry changes nothing.
+
+    `conventions` say how the batches were read, and `selection` from which files.
+    """
     check_name(name, "table")
-    if mode is not None:
-        check_choice("mode", mode, ("append", "replace"))
     with store.writing():
         views = store.foreign_names()
         with store.catalog.read() as db:
             claim_name(db, name, "table", views)
             row = revision_row(db, name)
-        before = table_from_row(store, row) if row else None
-        onto = before if mode == "append" else None
+        onto = table_from_row(store, row) if row and mode == "append" else None
         if onto is not None:
             _check_same_definition(onto, definition)
-        incoming = _Incoming(store, name, definition, batches, onto)
+        incoming = None
+        if selection is None or selection.wanted:
+            counts = selection.counts if selection else ()
+            incoming = Incoming(store, name, definition, batches, onto and onto.schema, counts)
+        with _turn(store, name):
+            change = _Change(store, name, definition, incoming, mode, selection)
+            if change.table and conventions:
+                change.table = replace(change.table, conventions=conventions.to_json())
+            return change.commit(owner, description)
+
+
+@contextmanager
+def _turn(store: Repository, name: str) -> Iterator[None]:
+    """Writers of one table read their input side by side, and then take turns to see what is new and to add it."""
+    path = store.state / "locks" / chain(name)
+    with writing_to(store.state):
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
+    with locked(path):
+        yield
+
+
+class _Change:
+    """What a write does to the current revision. `table` is the next one, with its segments stored, or else None."""
+
+    def __init__(
+        self,
+        store: Repository,
+        name: str,
+        definition: Definition,
+        incoming: Incoming | None,
+        mode: Mode,
+        selection: Selection | None,
+    ) -> None:
+        self._store = store
+        self._name = name
+        self._mode = mode
         with store.catalog.read() as db:
-            is_new = _is_new(store, db, name, incoming, mode)
-        if not is_new and before is not None and owner is None and description is None:
-            return before
-        rewritten = _rewritten(store, onto, incoming.schema) if onto is not None and is_new else {}
-        if is_new:
-            _ = incoming.table
-        with store.catalog.write() as db:
-            if _is_new(store, db, name, incoming, mode):
-                _commit(store, db, incoming, mode, rewritten)
+            self._row = row = revision_row(db, name)
+            history = History.read(db, None if mode == "replace" else row)
+        self._current = current = table_from_row(store, row) if row else None
+        onto = None if mode == "replace" else current
+        if selection and selection.base not in (None, row and row.base):
+            raise _changed_meanwhile(name)
+        if onto is not None:
+            _check_same_definition(onto, definition)
+        self.table: Table | None = None
+        self._digest = "" if incoming is None else incoming.whole.digest
+        self._lines = ""
+        self._added = 0
+        if onto is not None and mode is None:
+            self._check_known(incoming, history)
+            return
+        keep = np.ones(0, bool) if incoming is None else self._keep(incoming, onto, history, selection)
+        if incoming is not None and (keep.any() or onto is None) and not self._replaces_itself(incoming):
+            added = incoming.only(keep)
+            self._added = len(added)
+            self.table = added.table if onto is None else _appended(store, onto, added)
+        if selection and (self.table or onto):
+            self._lines = lines_of(repeats.loads(incoming, keep, onto.rows if onto else 0, history, selection))
+
+    def commit(self, owner: str | None, description: str | None) -> Table:
+        if self._current and not self.table and not self._lines and owner is None and description is None:
+            return self._current
+        name = self._name
+        with self._store.catalog.write() as db:
+            row = revision_row(db, name)
+            if (row and row.number) != (self._row and self._row.number):
+                raise _changed_meanwhile(name)
+            if self.table:
+                self._insert(db, self.table, owner)
+            elif row and self._lines:
+                revision = (schema.revisions.c.name == name) & (schema.revisions.c.number == row.number)
+                db.execute(schema.revisions.update().where(revision).values(batch=row.batch + self._lines))
             row = revision_row(db, name)
             assert row is not None
             upsert_named(db, schema.tables, name, revision=row.number, owner=owner, description=description)
-        return table_from_row(store, row)
+        return table_from_row(self._store, row)
+
+    def _keep(
+        self, incoming: Incoming, onto: Table | None, history: History, selection: Selection | None
+    ) -> repeats.Mask:
+        if onto is not None and self._row is not None:
+            if not _extends(incoming.schema, onto.schema):
+                raise _changed_meanwhile(self._name)
+            if onto.definition.origin is None and digest_of(self._row.batch) in incoming.whole.aliases:
+                return np.zeros(len(incoming), bool)  # The last write again, which needs no look at the rows.
+        return repeats.new_rows(incoming, onto, history, selection)
+
+    def _check_known(self, incoming: Incoming | None, history: History) -> None:
+        """Without a mode, a write can only repeat an earlier one, as a script does when it is run again."""
+        if incoming is None or incoming.whole.aliases & history.digests:
+            return
+        if not all(part.aliases & history.digests for part in incoming.parts):
+            raise ConflictError(
+                f"Table {self._name!r} exists and holds other rows. Give mode='append' or mode='replace'."
+            )
+
+    def _replaces_itself(self, incoming: Incoming) -> bool:
+        row = self._row
+        if self._mode != "replace" or row is None or self._current is None or row.base != row.number:
+            return False
+        alike = (self._current.definition, self._current.schema) == (incoming.definition, incoming.schema)
+        return alike and digest_of(row.batch) in incoming.whole.aliases
+
+    def _insert(self, db: sa.Connection, table: Table, owner: str | None) -> None:
+        claim_name(db, table.name, "table")
+        if self._current and self._mode == "replace":
+            check_handover(db, table.name, owner)
+        if self._current and (self._mode == "replace" or table.schema != self._current.schema):
+            _check_uses(db, self._current, table)
+        number = next_number(db, schema.revisions, table.name)
+        base = self._row.base if self._row and self._mode == "append" else number
+        fields = {"base": base, "batch": self._digest + self._lines, "digest": table.digest, "content": table.to_json()}
+        db.execute(schema.revisions.insert().values(name=table.name, number=number, created_at=now(), **fields))
+        upsert_named(db, schema.tables, table.name, revision=number)
+        log_event(db, self._mode or "create", f"{table.name}@{number}", rows=self._added)
 
 
-def _is_new(store: Repository, db: sa.Connection, name: str, incoming: _Incoming, mode: Mode) -> bool:
-    """Whether the write would change the table. Raises if it may not."""
-    if (row := revision_row(db, name)) is None:
-        return True
-    current, revisions = table_from_row(store, row), schema.revisions.c
-    if mode == "replace":
-        _check_uses(db, current, incoming)
-        alike = (row.base, current.definition, current.schema) == (row.number, incoming.definition, incoming.schema)
-        return not (alike and row.batch in incoming.aliases)
-    _check_same_definition(current, incoming.definition)
-    seen = (revisions.name == name) & (revisions.number >= row.base) & revisions.batch.in_(incoming.aliases)
-    if db.scalar(sa.select(sa.exists().where(seen))):
-        return False
-    if mode is None:
-        raise ConflictError(f"Table {name!r} exists and holds other rows. Give mode='append' or mode='replace'.")
-    if incoming.schema != current.schema:
-        if incoming.onto is None or incoming.onto.revision != current.revision:
-            raise ConflictError(f"Table {name!r} changed while these rows were being written. Append them again.")
-        _check_uses(db, current, incoming)
-    return not incoming.empty
+def _changed_meanwhile(name: str) -> ConflictError:
+    return ConflictError(f"Table {name!r} changed while these rows were being written. Write them again.")
 
 
-def _commit(store: Repository, db: sa.Connection, incoming: _Incoming, mode: Mode, rewritten: Rewritten) -> None:
-    table = incoming.table
-    claim_name(db, table.name, "table")
-    base = number = next_number(db, schema.revisions, table.name)
-    if mode == "append" and (row := revision_row(db, table.name)) is not None:
-        kept = _substituted([segment for segment in table_from_row(store, row).segments if segment.rows], rewritten)
-        table = replace(table, segments=(*kept, *table.segments), digest=_chain(row.digest, incoming.batch))
-        base = row.base
-    fields = {"base": base, "batch": incoming.batch, "digest": table.digest, "content": table.to_json()}
-    db.execute(schema.revisions.insert().values(name=table.name, number=number, created_at=now(), **fields))
-    upsert_named(db, schema.tables, table.name, revision=number)
-    log_event(db, mode or "create", f"{table.name}@{number}", rows=incoming.table.rows)
+def _extends(new: pa.Schema, old: pa.Schema) -> bool:
+    """Whether the schemas differ at most in columns that had no type."""
+    return new.names == old.names and all(
+        was in (kind, pa.null()) for was, kind in zip(old.types, new.types, strict=True)
+    )
 
 
-def _rewritten(store: Repository, table: Table, types: pa.Schema) -> Rewritten:
-    """What an append writes again: every segment if a column gets its first type, and otherwise the newest ones,
-    merged, once they outweigh the one before. So n appends leave about log n segments."""
+def _appended(store: Repository, table: Table, added: Incoming) -> Table:
+    """The table with more rows. It writes again every segment if a column gets its first type, and otherwise the
+    newest ones, merged, once they outweigh the one before. So n appends leave about log n segments."""
 
-    def rewrite(parts: Sequence[Segment]) -> Rewritten:
+    def rewrite(parts: Sequence[Segment]) -> Segment:
         pieces = [part.as_added() for part in parts]
-        pieces = [rows.cast(pa.unify_schemas([rows.schema, types])) for rows in pieces]
-        return {tuple(part.file for part in parts): Segment.write(store.files, pieces, table.definition)}
+        pieces = [rows.cast(pa.unify_schemas([rows.schema, added.schema])) for rows in pieces]
+        return Segment.write(store.files, pieces, table.definition)
 
-    if types != table.schema:
-        return {files: new for segment in table.segments for files, new in rewrite([segment]).items()}
-    for first in range(len(table.segments) - MERGE_AT + 1):
-        tail = table.segments[first:]
+    segments = [segment for segment in table.segments if segment.rows]
+    if added.schema != table.schema:
+        segments = [rewrite([segment]) for segment in segments]
+    for first in range(len(segments) - MERGE_AT + 1):
+        tail = segments[first:]
         if 2 * tail[0].rows <= sum(part.rows for part in tail) and sum(part.size for part in tail) <= SEGMENT_BYTES:
-            return rewrite(tail)
-    return {}
-
-
-def _substituted(segments: list[Segment], rewritten: Rewritten) -> list[Segment]:
-    """The segments with the rewritten ones in place of their parts, unless another writer changed those meanwhile."""
-    for parts, new in rewritten.items():
-        for first in range(len(segments)):
-            if tuple(segment.file for segment in segments[first : first + len(parts)]) == parts:
-                segments[first : first + len(parts)] = [new]
-    return segments
+            segments[first:] = [rewrite(tail)]
+            break
+    digest = chain(table.digest, added.whole.digest)
+    return replace(table, schema=added.schema, segments=(*segments, *added.table.segments), digest=digest)
 
 
 def _check_same_definition(table: Table, definition: Definition) -> None:
@@ -195,24 +223,12 @@ def _check_same_definition(table: Table, definition: Definition) -> None:
         )
 
 
-def _check_uses(db: sa.Connection, current: Table, incoming: _Incoming) -> None:
+def _check_uses(db: sa.Connection, current: Table, new: Table) -> None:
     """Refuse a write that would break a model, since models read the current revision."""
     uses = schema.uses.c
     readers = sa.select(schema.uses).where(uses.kind == "table", uses.name == current.name, uses.follows)
-    old, new, types = current.definition, incoming.definition, incoming.schema
-    assert types is not None
     for use in db.execute(readers).all():
-        problem = None
-        if (old.kind, old.time is None) != (new.kind, new.time is None) or (
-            old.kind == "features" and old.keys != new.keys
-        ):
-            problem = "change its keys or kind"
-        for column in use.columns:
-            if column not in types.names:
-                problem = f"drop column {column!r}"
-            elif (was := current.schema.field(column).type) != (kind := types.field(column).type):
-                problem = f"turn column {column!r} from {was} into {kind}"
-        if problem:
+        if problem := breaking_change(current, new, use.columns):
             raise ConflictError(
                 f"This write to table {current.name!r} would {problem}, which {use.user_kind} "
                 f"{use.user_name}@{use.user_number} reads. Keep that as it is, use another table name, "

@@ -39,16 +39,29 @@ class Place:
     holder: str
     first_row: int
     decimal_comma: bool = False  # the separator is a semicolon, as in lands where 1.234 is a whole number
+    exported: bool = False  # embedbank wrote it, so its text is exact
 
 
 class Column:
     """The readings that fit every value so far, best first. Batches go through `convert`, and then comes `finish`."""
 
-    def __init__(self, name: str, request: Request) -> None:
+    def __init__(self, name: str, request: Request, *, local_numbers: bool, if_text: list[Candidate] | None) -> None:
+        """`if_text` says that the source marks this column as text, and what else it may then be."""
         self.name = name
         self.request = request
-        self.candidates = candidates(name, request)
+        self._local_numbers = local_numbers
+        self._earlier = {  # the convention that earlier input had, for each kind of reading
+            "time": request.conventions.date_orders.get(name),
+            "number": request.conventions.decimal_marks.get(name) if local_numbers else None,
+        }
+        possible = candidates(name, request, local_numbers=local_numbers)
+        self._contrary = [c for c in possible if c.convention and self._earlier.get(c.kind) not in (None, c.convention)]
+        self.candidates = [c for c in possible if c not in self._contrary]
         self.declared = request.is_time(name) or request.is_id(name) or name in request.types or request.was_text(name)
+        self._exact = if_text is not None and not request.is_time(name) and request.types.get(name, "text") == "text"
+        if self._exact:
+            self.candidates = [*([] if self.declared else if_text or []), Candidate(values.unchanged, "text")]
+            self.declared = True
         self._clean = not request.null_values  # no cell so far had to be trimmed or taken for null
         self.restart()
 
@@ -69,12 +82,14 @@ class Column:
             self._values += len(cells)
             return cells
         # Space and markers fail as numbers and times, so a column that has had none need not be searched for them.
-        hopeful = self._clean and self._values and self.candidates[0].kind in ("number", "time", "id")
+        hopeful = (
+            not self._exact and self._clean and self._values and self.candidates[0].kind in ("number", "time", "id")
+        )
         result = _attempt(self.candidates[0], cells) if hopeful else None
         text = bare = cells
         if result is None or result.null_count > cells.null_count:  # NaN passes for a float.
-            result, text = None, self._cleaned(cells)
-            bare = _without(text, _MARKERS) if values.might_hold_markers(text) else text
+            result, text = None, self._cleaned(cells, place)
+            bare = _without(text, _MARKERS) if not self._exact and values.might_hold_markers(text) else text
             self._clean &= bare is cells
         first_values = self._values == 0
         self._values += len(bare) - bare.null_count
@@ -96,6 +111,7 @@ class Column:
             if result is None:
                 refused.append(self.candidates.pop(0))
                 self.settled = self._rows == 0
+                self._check_earlier_convention(refused, bare, place)
         best = self.candidates[0]
         self._rows += len(cells)
         if best.kind == "text":
@@ -128,7 +144,7 @@ class Column:
             self.candidates = [c for c in self.candidates if c.kind != best.kind or c.convention in agreed]
         elif best.kind == "id" and best.convention and not agreed:
             self.candidates.pop(0)
-        elif self._markers and not self._values and self.candidates[-1].kind == "text":
+        elif self._markers and not self._values and self.candidates[-1].kind == "text" and not self._was_typed():
             del self.candidates[:-1]  # With no number beside it, NA may well be Namibia.
         self.settled &= self.candidates[0] is best
 
@@ -140,12 +156,43 @@ class Column:
         if self._strays and self._values > 2 and (self._varied or self._strays.total() <= max(1, self._values // 100)):
             raise InputError(self._first_stray)
 
+    def remember(self) -> None:
+        """Note the order of dates or the decimal mark that the values proved, for later input."""
+        best = self.candidates[0]
+        convention = self.convention or (best.convention if any(c in self._doubts for c in self.candidates) else None)
+        if convention and self._values and best.kind == "time":
+            self.request.conventions.date_orders[self.name] = convention
+        elif convention and self._values and best.kind == "number" and self._local_numbers:
+            self.request.conventions.decimal_marks[self.name] = convention
+
     @property
     def empty(self) -> bool:
         return self._values + self._markers == 0
 
-    def _cleaned(self, cells: pa.Array) -> pa.Array:
-        text = _without(pc.utf8_trim_whitespace(cells), _EMPTY) if values.might_be_padded(cells) else cells
+    def _was_typed(self) -> bool:
+        like = self.request.like
+        return like is not None and self.name in like.names and like.field(self.name).type != pa.null()
+
+    def _check_earlier_convention(self, refused: list[Candidate], text: pa.Array, place: Place) -> None:
+        """Once no reading of a kind is left, refuse values that only the opposite of the earlier convention reads."""
+        kind = refused[-1].kind
+        if any(candidate.kind == kind for candidate in self.candidates):
+            return
+        if all(_attempt(rival, text) is None for rival in self._contrary if rival.kind == kind):
+            return
+        position = max(first_refused(candidate.read, text) for candidate in refused if candidate.kind == kind)
+        value = text[position].as_py()
+        earlier = self._earlier[kind]
+        if kind == "time":
+            raise InputError(f"{self._at(place, position)}: {time_parsing.not_a_time(value, None, earlier)}")
+        raise InputError(
+            f"{self._at(place, position)}: {value!r:.80} is not a number with the decimal mark {earlier!r}, as in "
+            "earlier input. Correct it, or give decimal."
+        )
+
+    def _cleaned(self, cells: pa.Array, place: Place) -> pa.Array:
+        padded = not (self._exact and place.exported) and values.might_be_padded(cells)
+        text = _without(pc.utf8_trim_whitespace(cells), _EMPTY) if padded else cells
         return _without(text, text_array(self.request.null_values)) if self.request.null_values else text
 
     def _at(self, place: Place, position: int) -> str:
@@ -155,7 +202,7 @@ class Column:
         position = max(first_refused(candidate.read, text) for candidate in refused)
         value = text[position].as_py()
         if self.request.is_time(self.name):
-            problem = time_parsing.not_a_time(value, self.request.options.get("time_format"))
+            problem = time_parsing.not_a_time(value, self.request.conventions.options.get("time_format"))
         elif self.name in self.request.types:
             problem = (
                 f"{value!r:.80} is not of type {self.request.types[self.name]}. Correct it or list it in null_values."
@@ -190,7 +237,11 @@ class Column:
             return
         if self._majority is None:
             self._varied = len(pc.unique(sample)) > _SAMPLE // 4
-            typed = [c for c in candidates(self.name, self.request) if c.kind in ("number", "time")]
+            typed = [
+                c
+                for c in candidates(self.name, self.request, local_numbers=self._local_numbers)
+                if c.kind in ("number", "time")
+            ]
             misfits = {c: _misfits(c, sample) for c in typed}
             self._majority = min(typed, key=lambda c: len(misfits[c]))
             if len(misfits[self._majority]) > min(_MOST_STRAYS, (len(pc.unique(sample)) - 1) // 2):

@@ -8,7 +8,8 @@ import csv
 import re
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
-from itertools import islice
+from functools import partial
+from itertools import compress, islice
 from typing import IO, Any
 
 import numpy as np
@@ -17,13 +18,18 @@ import pyarrow.csv
 
 from embedbank.errors import InputError
 from embedbank.kernels import ahead
+from embedbank.tables.buffers import text_array
+from embedbank.tables.reading import exported
 from embedbank.tables.reading.header import column_names, could_be_one_column, header_position, rows_to_search
+from embedbank.tables.reading.readings import Candidate
 from embedbank.tables.reading.text_file import TextFile
+from embedbank.tables.spelling import header_line, unquoted_name, without_apostrophes
 
 BLOCK_BYTES_A_COLUMN = 1 << 19
 _LARGEST_BLOCK = 1 << 25
 _LONGEST_LINE = 1 << 23
 _MENDED_ROWS = 1 << 14
+_ALL_QUOTED = re.compile(r'(?:"[^"]*"[,\t]?)+\r?\n')
 
 
 class Delimited:
@@ -31,6 +37,20 @@ class Delimited:
         self.file, self.holder = file, file.holder
         with file.lines() as text:
             lines = list(islice(text, rows_to_search(file.request)))
+        own_header = None if file.request.options.get("skip_rows") else _exported_header(lines)
+        self.exported = own_header is not None
+        self.local_numbers = not self.exported
+        # Cells may have an apostrophe against spreadsheets. Some exports, such as those of one column, quote all names.
+        self._guarded = self.exported or bool(lines and _ALL_QUOTED.fullmatch(lines[0]))
+        if own_header is not None:
+            self.separator, self.names = own_header
+            self.decimal_comma = False
+            self._header_bytes = len(header_line(self.names, self.separator).encode())
+        else:
+            self._find_header(lines)
+
+    def _find_header(self, lines: list[str]) -> None:
+        file = self.file
         self.separator = self._separator(lines)
         self.decimal_comma = self.separator == ";" and not file.request.options.get("decimal")
         reader = _rows(lines, self.separator)
@@ -44,10 +64,35 @@ class Delimited:
                 f"{self.holder} could be one column {rows[0][0]!r:.80} whose cells hold commas, or a table under that "
                 "title. Give separator=';' for the first, or skip_rows=1 for the second."
             )
-        self.names = column_names(rows[above])
+        self.names = column_names(_unguarded(rows[above]) if self._guarded else rows[above])
         self._header_bytes = len("".join(lines[: ends[above]]).encode())
 
+    def text_readings(self) -> dict[str, list[Candidate]]:
+        """In an export a quoted cell is text, or else a list."""
+        if not self.exported:
+            return {}
+        quoted = np.zeros(len(self.names), bool)
+        filled = quoted.copy()
+        with self.file.utf8() as stream:
+            for block in self._blocks(stream):
+                if (
+                    filled.all()
+                    or not block
+                    or not (found := exported.quoted_columns(block, self.separator, len(quoted)))
+                ):
+                    break
+                quoted |= found[0]
+                filled |= found[1]
+        readings = [partial(exported.number_lists, kind=kind) for kind in (pa.int64(), pa.float64())]
+        lists = [Candidate(reading, "other") for reading in (*readings, exported.json_lists)]
+        return dict.fromkeys(compress(self.names, quoted), lists)
+
     def batches(self) -> Generator[list[pa.Array], None, None]:
+        with closing(self._cells()) as batches:
+            for batch in batches:
+                yield list(map(without_apostrophes, batch)) if self._guarded else batch
+
+    def _cells(self) -> Generator[list[pa.Array], None, None]:
         with self.file.utf8() as stream, closing(ahead(self._split, self._blocks(stream))) as blocks:
             done = self._header_bytes
             for block in blocks:
@@ -60,7 +105,7 @@ class Delimited:
                 return
         rows = self._mended_rows(done)
         while batch := list(islice(rows, _MENDED_ROWS)):
-            yield [pa.array(cells, pa.string()) for cells in zip(*batch, strict=True)]
+            yield [pa.array([cell or None for cell in cells], pa.string()) for cells in zip(*batch, strict=True)]
 
     def _separator(self, lines: list[str]) -> str:
         """The separator that splits the most rows into the same number of cells."""
@@ -74,7 +119,8 @@ class Delimited:
             widths = [len(row) for row in _rows(lines, separator) if len(row) > 1]
             return max(((widths.count(width), width) for width in set(widths)), default=(0, 0))
 
-        best = max(",\t;|", key=agreement)
+        earlier = self.file.request.conventions.options.get("separator") or ""
+        best = max((earlier if len(earlier) == 1 else "") + ",\t;|", key=agreement)
         # A lone column whose cells hold commas here and there has none in its header.
         return best if 2 * agreement(best)[0] > sum(bool(line.strip()) for line in lines[:3]) else ","
 
@@ -100,7 +146,10 @@ class Delimited:
                 pyarrow.csv.ReadOptions(use_threads=False, block_size=len(block) + 1, column_names=names),
                 pyarrow.csv.ParseOptions(delimiter=self.separator, newlines_in_values=b'"' in block),
                 pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
+                    column_types=dict.fromkeys(names, pa.string()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    quoted_strings_can_be_null=not self.exported,
                 ),
             )
         except pa.ArrowInvalid:
@@ -129,6 +178,22 @@ class Delimited:
                 raise InputError(
                     f"{self.holder}, line {line + 1}: {error}. Correct the line or its quotes, or give separator."
                 ) from error
+
+
+def _exported_header(lines: list[str]) -> tuple[str, list[str]] | None:
+    """The separator and the names, if the header is quoted as only an export's is."""
+    if not lines or '"' not in lines[0]:
+        return None
+    start = "".join(lines)
+    for separator in ",\t":
+        names = _unguarded(next(_rows(lines, separator)))
+        if unquoted_name(names) is not None and start.startswith(header_line(names, separator)):
+            return separator, names
+    return None
+
+
+def _unguarded(cells: list[str]) -> list[str]:
+    return without_apostrophes(text_array(cells)).to_pylist()
 
 
 def _rows(lines: Iterable[str], separator: str, *, strict: bool = False) -> Any:

@@ -6,6 +6,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
+from itertools import compress
 from pathlib import Path
 
 import duckdb
@@ -13,17 +14,24 @@ import pyarrow as pa
 
 from embedbank.errors import InputError
 from embedbank.kernels import prefetched
+from embedbank.tables import time_parsing
 from embedbank.tables.duck import connect
+from embedbank.tables.reading import exported
+from embedbank.tables.reading.readings import Candidate
 from embedbank.tables.reading.text_file import TextFile
+from embedbank.tables.spelling import JSON_MARK
 
 _BATCH_ROWS = 1 << 17
 _SAMPLE_ROWS = 2048
+_COMPACT = re.compile(rb'\{"(?:[^"\\]|\\.)*":[^ ]')
+_QUOTED = ("VARCHAR", "UUID", "DATE", "TIME", "TIMESTAMP")  # what DuckDB guesses for strings
 
 
 class JsonLines:
     """Scalars come as text, so that they follow the rules of CSV. Lists and objects keep DuckDB's types."""
 
     decimal_comma = False
+    local_numbers = False
 
     def __init__(self, file: TextFile) -> None:
         self.holder, self.path = file.holder, Path(tempfile.mkdtemp(dir=file.scratch)) / "copy"
@@ -31,6 +39,10 @@ class JsonLines:
             shutil.copyfileobj(text, copy)
         if self.path.stat().st_size == 0:
             raise InputError(f"{self.holder} is empty.")
+        with self.path.open("rb") as copied:
+            first = copied.readline()
+        self.exported = _COMPACT.match(first) is not None and first.endswith(JSON_MARK)
+        self._timezone = file.request.timezone
         with self._errors(), connect() as db:
             keys = self._keys(db)
             guessed = self._guess(db, _SAMPLE_ROWS)
@@ -39,6 +51,13 @@ class JsonLines:
                 guessed = self._guess(db, -1)
         self.types = {name: _json_type(kind) for name, kind in guessed.items()}
         self.names = list(self.types)
+        self._strings = [kind.split("_")[0].split()[0] in _QUOTED for kind in guessed.values()]
+
+    def text_readings(self) -> dict[str, list[Candidate]]:
+        """In an export a string is text, or else a time or an infinity, for which JSON has no type."""
+        iso = time_parsing.readings(self._timezone, None)[0]
+        others = [Candidate(iso, "time"), Candidate(exported.infinities, "other")]
+        return dict.fromkeys(compress(self.names, self._strings), others) if self.exported else {}
 
     def batches(self) -> Generator[list[pa.Array], None, None]:
         with self._errors(), connect() as db:

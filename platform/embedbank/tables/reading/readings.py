@@ -21,9 +21,12 @@ class Candidate:
     convention: str | None = None
 
 
-def candidates(name: str, request: Request) -> list[Candidate]:
-    certain, decimal = request.is_time(name), request.options.get("decimal")
-    readings = time_parsing.readings(request.timezone, request.options.get("time_format"), certain=certain)
+def candidates(name: str, request: Request, *, local_numbers: bool = True) -> list[Candidate]:
+    """Without `local_numbers`, as in JSON, the decimal mark that was given for earlier input does not apply."""
+    options = request.conventions.options
+    certain = request.is_time(name)
+    decimal = (options if local_numbers else request.options).get("decimal")
+    readings = time_parsing.readings(request.timezone, options.get("time_format"), certain=certain)
     times = [Candidate(read, "time", time_parsing.order_of(read)) for read in readings]
     if certain:
         return times

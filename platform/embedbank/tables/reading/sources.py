@@ -2,10 +2,13 @@
 
 import glob
 import os
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from embedbank.arguments import checked_value
 from embedbank.errors import InputError, suggest
+from embedbank.storage.disk import checksum
 
 COMPRESSIONS = (".gz", ".zst", ".bz2", ".xz")
 FORMATS = {
@@ -23,10 +26,12 @@ def is_url(data: Any) -> bool:
 def source_files(data: Any) -> list[Path]:
     """The files that a path, a glob, a folder or a list of those stands for. Other data has none."""
     if isinstance(data, list | tuple) and data and isinstance(data[0], str | os.PathLike):
+        if others := [item for item in data if not isinstance(item, str | os.PathLike) or is_url(item)]:
+            raise InputError(f"A list of paths must hold only paths; got {type(others[0]).__name__} among them.")
         return [path for item in data for path in source_files(item)]
     if not isinstance(data, str | os.PathLike) or is_url(data):
         return []
-    path = Path(data).expanduser()
+    path = Path(checked_value("The data's path", data, str | os.PathLike[str])).expanduser()
     if path.is_file():
         return [path]
     if path.is_dir():
@@ -39,6 +44,36 @@ def source_files(data: Any) -> list[Path]:
         raise InputError(f"The folder {path} holds no CSV, TSV, Parquet, JSON Lines or Excel file.")
     beside = os.listdir(path.parent) if path.parent.is_dir() else []  # noqa: PTH208
     raise InputError(f"There is no file {str(data)!r:.300}.{suggest(path.name, beside)}")
+
+
+def distinct_files(paths: list[Path]) -> list[Path]:
+    """Each content once. Of equal files the last one stays, because later rows override earlier ones."""
+    if len(paths) < 2:
+        return paths
+    named: dict[Path, Path] = {}
+    for path in paths:
+        named.setdefault(path.resolve(), path)
+    sizes = {path: path.stat().st_size for path in named.values()}
+    with_size = Counter(sizes.values())
+    last = {content_id(path) if with_size[size] > 1 else path: path for path, size in sizes.items()}
+    kept = set(last.values())
+    return [path for path in sizes if path in kept]
+
+
+def content_id(path: Path) -> str:
+    """What is the same for two files only if they hold the same rows: the checksum, and any columns in the path."""
+    try:
+        content = checksum(path)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror or error}.") from error
+    columns = partitions(path) if format_of(path) == "parquet" else []
+    return "/".join([content, *map("=".join, columns)])
+
+
+def partitions(path: Path) -> list[tuple[str, str]]:
+    """The columns and values that folders such as `country=FR` stand for."""
+    folders = (folder.partition("=") for folder in path.parts[:-1])
+    return [(name, value) for name, partitioned, value in folders if partitioned and name.isidentifier()]
 
 
 def is_data(relative: Path) -> bool:

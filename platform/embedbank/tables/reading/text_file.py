@@ -6,9 +6,11 @@ import gzip
 import io
 import lzma
 import zlib
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
@@ -34,13 +36,29 @@ class TextFile:
     request: Request
     scratch: Path
 
+    def _open(self) -> IO[bytes]:
+        return _OPENERS.get(self.path.suffix.lower(), lambda path: path.open("rb"))(self.path)
+
+    @cached_property
+    def _encoding(self) -> str | None:
+        """The encoding of earlier input would garble UTF-8 unnoticed, so it is only for a file that is not UTF-8."""
+        given = self.request.options.get("encoding")
+        if given or not (earlier := self.request.conventions.options.get("encoding")):
+            return given
+        with self._open() as raw:
+            try:
+                deque(codecs.iterdecode(iter(lambda: raw.read(1 << 20), b""), "utf-8"), maxlen=0)
+            except UnicodeError:
+                return earlier
+        return None
+
     @contextmanager
     def utf8(self) -> Iterator[IO[bytes]]:
         """The text as bytes, without a byte order mark."""
-        encoding = self.request.options.get("encoding")
-        opener = _OPENERS.get(self.path.suffix.lower(), lambda path: path.open("rb"))
+        encoding = None
         try:
-            with opener(self.path) as raw:
+            encoding = self._encoding
+            with self._open() as raw:
                 recoded = pa.transcoding_input_stream(pa.input_stream(raw), encoding, "utf-8") if encoding else raw
                 stream = io.BufferedReader(recoded)
                 if stream.peek().startswith(codecs.BOM_UTF8):

@@ -9,11 +9,16 @@ import pyarrow as pa
 
 from embedbank.errors import InputError
 from embedbank.tables.arrays import as_array, is_text, plain
+from embedbank.tables.keys import whole as contiguous
+from embedbank.tables.rare_types import storable
 from embedbank.tables.reading.options import Request
+from embedbank.tables.reading.sources import partitions
 from embedbank.tables.times import TIMESTAMP
 
 ARROW_TYPES = {"text": pa.string(), "integer": pa.int64(), "float": pa.float64(), "boolean": pa.bool_()}
 BATCH_ROWS = 1 << 20
+_FEW_CELLS = 1 << 20
+_SPARSEST = 100  # Rows that are dicts may make this many cells for each value in them.
 _READY = {kind.id for kind in (*ARROW_TYPES.values(), pa.large_string(), pa.int32(), pa.float32(), TIMESTAMP)}
 
 
@@ -28,6 +33,11 @@ def from_memory(data: Any, request: Request) -> pa.Table:
         return _from_columns(list(data.items()), request)
     if isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data):
         names = {name: None for row in data for name in row} if data else [*request.ids, *request.times]
+        if len(data) * len(names) > max(_FEW_CELLS, _SPARSEST * sum(map(len, data))):
+            raise InputError(
+                f"These {len(data):,} rows have {len(names):,} different fields, and each has few of them. "
+                "Give all rows the same fields."
+            )
         return _from_columns([(name, [row.get(name) for row in data]) for name in names], request)
     if _is_a(data, "polars", "LazyFrame"):
         return data.collect().to_arrow()
@@ -70,7 +80,7 @@ def conform(table: pa.Table, request: Request, holder: str) -> pa.Table:
     if names != found:
         table = table.rename_columns(names)
     for position, (name, kind) in enumerate(zip(names, table.schema.types, strict=True)):
-        if request.options or kind.id not in _READY or (name in request.times and kind != TIMESTAMP):
+        if request.conventions.options or kind.id not in _READY or (name in request.times and kind != TIMESTAMP):
             values = table.column(position)
             converted = _convert(values, name, request, f"{holder}, column {name!r}")
             if converted is not values:
@@ -80,23 +90,32 @@ def conform(table: pa.Table, request: Request, holder: str) -> pa.Table:
 
 def _convert(values: pa.ChunkedArray, name: str, request: Request, where: str) -> pa.Array | pa.ChunkedArray:
     try:
-        values = plain(values)
+        values = plain(storable(values, where))
         if request.null_values and is_text(values.type):
             import pyarrow.compute as pc
 
             values = pc.if_else(pc.is_in(values, pa.array(request.null_values)), None, values)
         if request.is_time(name) and values.type != TIMESTAMP:
-            from embedbank.tables.time_parsing import parse_column
+            from embedbank.tables.time_parsing import parse_in_order
 
-            return parse_column(values, where, request.timezone, request.options.get("time_format"))
+            time_format = request.conventions.options.get("time_format")
+            orders = request.conventions.date_orders
+            times, order = parse_in_order(values, where, request.timezone, time_format, orders.get(name))
+            if order:
+                orders[name] = order
+            return times
+        if request.types.get(name) == "boolean" and is_text(values.type):
+            from embedbank.tables.reading.values import booleans
+
+            return booleans(contiguous(values.cast(pa.string())), declared=True)
         wanted = ARROW_TYPES.get(request.types.get(name, ""))
         return values if wanted is None else values.cast(wanted)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise InputError(f"In {where}: {error}. Give the column another of the types.") from error
 
 
-def parquet_tables(paths: list[Path], request: Request, *, whole: bool) -> Iterator[pa.Table]:
-    """The files' rows under one schema, file by file if `whole`, else in batches."""
+def parquet_tables(paths: list[Path], request: Request, counts: list[int], *, whole: bool) -> Iterator[pa.Table]:
+    """The files' rows under one schema, file by file if `whole`, else in batches. `counts` gets each one's rows."""
     import pyarrow.parquet as pq
 
     path = paths[0]
@@ -108,6 +127,7 @@ def parquet_tables(paths: list[Path], request: Request, *, whole: bool) -> Itera
         schema = pa.unify_schemas(schemas, promote_options="permissive") if schemas else None
         for path in paths:
             with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
+                counts.append(file.metadata.num_rows)
                 small = whole or file.metadata.num_rows <= BATCH_ROWS
                 for part in [file.read()] if small else file.iter_batches(BATCH_ROWS):
                     table = _prepared(part if small else pa.Table.from_batches([part]), path, request)
@@ -116,13 +136,21 @@ def parquet_tables(paths: list[Path], request: Request, *, whole: bool) -> Itera
         raise InputError(f"{path} cannot be read as Parquet: {error}") from error
 
 
+def parquet_rows(path: Path) -> int:
+    import pyarrow.parquet as pq
+
+    try:
+        return pq.read_metadata(path).num_rows
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{path} cannot be read as Parquet: {error}") from error
+
+
 def _prepared(table: pa.Table, path: Path, request: Request) -> pa.Table:
     """Without pandas' unnamed index, and with the columns that folders such as `country=FR` stand for."""
     if "__index_level_0__" in table.schema.names:
         table = table.drop_columns("__index_level_0__")
-    for folder in path.parts[:-1]:
-        name, partitioned, value = folder.partition("=")
-        if partitioned and name.isidentifier() and name not in table.schema.names:
+    for name, value in partitions(path):
+        if name not in table.schema.names:
             from urllib.parse import unquote
 
             text = None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)

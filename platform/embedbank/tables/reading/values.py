@@ -74,7 +74,7 @@ def booleans(text: pa.Array, declared: bool = False) -> pa.Array:
     words = _ANSWERS if declared else _TRUTH
     positions = pc.index_in(pc.ascii_lower(text), text_array(list(words)))
     if positions.null_count > text.null_count:
-        raise ValueError
+        raise pa.ArrowInvalid("Not every value is true or false")
     return flags(np.array(list(words.values()))).take(positions)
 
 

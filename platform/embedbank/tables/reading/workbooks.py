@@ -10,12 +10,15 @@ import pyarrow as pa
 from embedbank.errors import InputError, suggest
 from embedbank.tables.reading.header import column_names, header_position, rows_to_search
 from embedbank.tables.reading.options import Request
+from embedbank.tables.reading.readings import Candidate
 
 
 class Sheet:
     """The sheet that was asked for, or else the only one with data, or else the only one with the wanted columns."""
 
     decimal_comma = False
+    local_numbers = False
+    exported = False
 
     def __init__(self, path: Path, holder: str, request: Request) -> None:
         sheets = _sheets(path, holder, request.options.get("sheet"))
@@ -25,6 +28,8 @@ class Sheet:
             if rows
         }
         names = [name for name, top in tops.items() if any(map(request.is_header, top))] or list(tops)
+        if (earlier := request.conventions.options.get("sheet")) in names:
+            names = [earlier]
         if len(names) != 1:
             several = f"has several sheets: {', '.join(names)}. Choose one with sheet"
             raise InputError(f"{holder} {several if names else 'is empty'}.")
@@ -32,6 +37,9 @@ class Sheet:
         self.holder = f"{holder}, sheet {name!r}"
         above = header_position(tops[name], request, self.holder)
         self.names, self._rows = column_names(tops[name][above]), sheets[name][above + 1 :]
+
+    def text_readings(self) -> dict[str, list[Candidate]]:
+        return {}
 
     def batches(self) -> Generator[list[pa.Array], None, None]:
         if self._rows:
