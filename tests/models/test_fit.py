@@ -165,7 +165,7 @@ def test_the_affirmative_class_is_the_positive_one(store, words):
         (None, {"models": ["network"]}, "needs an ID column"),
         (None, {"params": {"depth": 3}}, "tree option must be one of"),
         (None, {"params": {"rounds": 2.5}}, "whole number"),
-        (None, {"search": {"max_depth": 3}}, "list of values"),
+        (None, {"search": {"max_depth": []}}, "list of values"),
         (None, {"split": "time"}, "needs time"),
         (None, {"holdout": "2024-01-01"}, "must be a share"),
         (None, {"holdout": 1.5}, "between 0 and 1"),

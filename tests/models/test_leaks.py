@@ -56,9 +56,14 @@ def test_label_statistics_equal_a_loop_over_the_labels_known_before():
     users, y, times = frame["user_id"].fillna(-1).to_numpy(), labels.y, labels.times
     surprises = np.array([y[row] - y[times <= times[row]].mean() for row in range(len(y))])
     for row, (frequency, encoded) in enumerate(found):
-        own = (users == users[row]) & (times < times[row])
-        assert frequency == pytest.approx(own.sum() / max((times < times[row]).sum(), 1))
-        assert encoded == pytest.approx(surprises[own].sum() / (own.sum() + PRIOR_ROWS), abs=1e-6)
+        earlier = times < times[row]
+        own, with_id = earlier & (users == users[row]), earlier & (users >= 0)
+        centred = surprises[with_id] - surprises[earlier].sum() / max(earlier.sum(), 1)
+        prior = centred.sum() / (with_id.sum() + PRIOR_ROWS) if users[row] >= 0 else 0
+        share = own.sum() / max(earlier.sum(), 1) if users[row] >= 0 else np.nan
+        assert frequency == pytest.approx(share, nan_ok=True)
+        expected = (surprises[own].sum() + PRIOR_ROWS * prior) / (own.sum() + PRIOR_ROWS)
+        assert encoded == pytest.approx(expected, abs=1e-6)
 
 
 def test_a_static_embedding_cannot_be_scored_on_its_own_labels(store):

@@ -152,6 +152,7 @@ def read_labels(
     if time is not None and at is not None:
         raise InputError("Give time=, the labels' time column, or at=, one time for all rows, but not both.")
     predicted = list(names(target))
+    ids = list(dict.fromkeys(names(ids)))
     _check_roles(predicted, time, known_at, horizon, ids)
     clocks = list(dict.fromkeys(column for column in (time, known_at) if column is not None))
     conventions = Conventions()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from embedbank.learning.preprocessing import UNKNOWN, Vocabulary, categories
 from embedbank.storage.repository import Repository
 from embedbank.tables.adding import names
 from embedbank.tables.arrays import is_text
-from embedbank.tables.reading import read
+from embedbank.tables.reading import ReadOptions, read
 from embedbank.tables.revisions import open_table
 from embedbank.tables.times import nanoseconds
 from embedbank.trainers.inputs import members, owners
@@ -101,12 +101,18 @@ def names_a_table(data: Any) -> bool:
 
 
 def check(
-    store: Repository | None, data: Any, *, ids: str | Sequence[str] = (), time: str | None = None, **options: Any
+    store: Repository | None,
+    data: Any,
+    *,
+    ids: str | Sequence[str] = (),
+    time: str | None = None,
+    timezone: str | None = None,
+    **reading: Unpack[ReadOptions],
 ) -> list[dict[str, Any]]:
     """For each ID column: how often it recurs, how many later rows it covers, and whether to embed, encode or drop it.
 
-    `data` is the name of a table in the store, a file, or a table in memory, and `options` say how to read a file.
-    `ids` default to a stored table's keys, and otherwise to every column of text or integers.
+    `data` is the name of a table in the store, a file, or a table in memory, and further keywords say how to read a
+    file. `ids` default to a stored table's keys, and otherwise to every column of text or integers.
     """
     columns = names(ids)
     if store is not None and names_a_table(data):
@@ -115,7 +121,7 @@ def check(
         scan = table.scan(columns)
         rows, times = scan.rows, scan.times if table.definition.time else None
     else:
-        rows = read(data, ids=columns, times=names(time), **options)
+        rows = read(data, ids=columns, times=names(time), timezone=timezone, **reading)
         times = nanoseconds(rows[time], column=time) if time else None
         columns = columns or tuple(name for name in rows.column_names if _may_be_id(members(rows[name])))
     if not columns:

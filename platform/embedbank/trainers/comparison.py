@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from embedbank.learning.preprocessing import Scaler, Vocabulary, is_list, is_qua
 from embedbank.learning.splits import Fold, start_of_last, stratified_holdout, time_fold
 from embedbank.storage.repository import Repository
 from embedbank.tables.adding import names
+from embedbank.tables.reading import ReadOptions
 from embedbank.tables.revisions import open_table
 from embedbank.trainers.advice import check_embeddable
 from embedbank.trainers.chains import fit_chain
@@ -54,7 +55,8 @@ def compare(
     dim: Annotated[int, Between(1, LARGEST_DIM)] | None = None,
     head: Literal["xgboost", "linear"] = "xgboost",
     seed: Annotated[int, Between(0, 2**31 - 1)] = 0,
-    **options: Any,
+    timezone: str | None = None,
+    **reading: Unpack[ReadOptions],
 ) -> list[dict[str, Any]]:
     """Score one head without `column`, and with it as one-hot, SVD and supervised vectors. Nothing is published.
 
@@ -66,11 +68,11 @@ def compare(
     """
     from scipy import sparse
 
-    clock = {"time": time, "known_at": known_at, "horizon": horizon, "at": at}
+    clock = {"time": time, "known_at": known_at, "horizon": horizon, "at": at, "timezone": timezone}
     ignored = names(ignore)
     if used := [name for name in (column, *(() if events else names(context))) if name in ignored]:
         raise InputError(f"Column {used[0]!r} is in ignore, so it cannot be the column or its context.")
-    given = read_labels(labels, target=target, ids=[column, *names(ids)], ignore=ignored, task=task, **clock, **options)
+    given = read_labels(labels, target=target, ids=[column, *names(ids)], ignore=ignored, task=task, **clock, **reading)
     if is_list(given.rows[column].type):
         raise InputError(f"Column {column!r} holds lists, and compare takes a column with one ID in each row.")
     if events is not None:
