@@ -112,7 +112,7 @@ class _Parameters:
     @functools.cached_property
     def _annotations(self) -> dict[str, Any]:
         """By name, with the fields of an unpacked TypedDict. "*" and "**" stand for all further arguments."""
-        annotations = {}
+        annotations: dict[str, Any] = {}
         for name, parameter in self._signature.parameters.items():
             annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
             if get_origin(annotation) is Unpack:

@@ -24,7 +24,9 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(*, time_format: Any, null: Any, encoding: Any, read: Any, **own: Any) -> None:
         others = pairs("--read", read).items()
-        reading = {name: parse_value(text) if name in ("skip_rows", "types") else text for name, text in others}
+        reading: dict[str, Any] = {
+            name: parse_value(text) if name in ("skip_rows", "types") else text for name, text in others
+        }
         if clash := reading.keys() & own.keys():
             raise InputError(f"{min(clash)} is an option of its own, not one for --read.")
         if reading:
