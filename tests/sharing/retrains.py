@@ -43,7 +43,7 @@ def outcomes(store: eb.Store, case: Case, data: Path, seed: int = 0) -> dict[str
         store.add_events("purchases", folder / "purchases.parquet", ids=[case.key, "stock_code"], time="time")
         method = {"method": "svd", "events": "purchases", "context": "stock_code", "dim": 16}
     store.train("shared", key=case.key, seed=seed, **case.backfill, **method)
-    options: dict[str, Any] = {"features": ["shared", eb.Calendar(["weekday"])], "ignore": [case.key], **clock}
+    options: dict[str, Any] = {"features": ["shared", eb.Calendar(["weekday"])], **clock}
     model = store.fit("follower", train, follow=True, models=["xgboost"], preset="fast", seed=seed, **options)
 
     def score() -> float:
