@@ -1,9 +1,10 @@
 """A store's embeddings and models over HTTP, with the calls of a local store."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import TYPE_CHECKING, Annotated, Any, Self, Unpack
 from urllib.parse import quote, urlencode
 
 import numpy as np
@@ -13,9 +14,12 @@ import urllib3
 from numpy.typing import NDArray
 
 from embedbank import errors
+from embedbank.arguments import Between, Count, checked, checked_methods
 from embedbank.embeddings.lookup import Lookup
+from embedbank.learning.predictions import MOST_UNKNOWN, Predictions, StaleTable, refuse_stale, warn_of_categories
+from embedbank.learning.signature import RowOptions, Signature, is_records
 from embedbank.neighbours.exact import Metric
-from embedbank.neighbours.results import as_queries, check_count, to_frame
+from embedbank.neighbours.results import as_queries, to_frame
 from embedbank.tables.keys import as_keys
 from embedbank.tables.times import format_instant, instant_or_now
 
@@ -36,6 +40,8 @@ class ServerError(errors.EmbedbankError):
         self.status = status
 
 
+@checked
+@checked_methods
 class Client:
     """Reads from `embedbank serve` with a team's key. Threads may share one.
 
@@ -43,8 +49,15 @@ class Client:
     up to `retries` times. Large calls go in batches.
     """
 
-    def __init__(self, url: str, key: str, *, timeout: float = 30.0, retries: int = 3) -> None:
-        if not isinstance(key, str) or not (key := key.strip()).isascii() or not key.isprintable() or not key:
+    def __init__(
+        self,
+        url: str,
+        key: str,
+        *,
+        timeout: Annotated[float, Between(0.001, 86_400)] | None = 30.0,
+        retries: Annotated[int, Between(0, 100)] = 3,
+    ) -> None:
+        if not (key := key.strip()).isascii() or not key.isprintable() or not key:
             raise errors.InputError("key must be the text that `embedbank team add` printed.")
         if not re.match(r"https?://[^/]", url):
             raise errors.InputError(f"url must be one such as 'http://127.0.0.1:8000'; got {url!r}.")
@@ -84,7 +97,7 @@ class Client:
         """The reply to each batch of items. One that the server finds too large is halved."""
         start, size = 0, max(1, size)
         while True:
-            body = orjson.dumps(rest | {field: items[start : start + size]}, _plain, orjson.OPT_SERIALIZE_NUMPY)
+            body = _to_json(rest | {field: items[start : start + size]})
             try:
                 reply = self._send(path, body)
             except ServerError as error:
@@ -109,6 +122,7 @@ class Client:
         return reply.data
 
 
+@checked_methods
 class RemoteEmbedding:
     """One version of an embedding on a server. Its calls are those of `Embedding`."""
 
@@ -138,7 +152,7 @@ class RemoteEmbedding:
     def neighbours(
         self,
         keys: Any,
-        k: int = 10,
+        k: Count = 10,
         *,
         metric: Metric = "cosine",
         where: Mapping[str, Any] | None = None,
@@ -150,7 +164,7 @@ class RemoteEmbedding:
     def search(
         self,
         vectors: Any,
-        k: int = 10,
+        k: Count = 10,
         *,
         metric: Metric = "cosine",
         where: Mapping[str, Any] | None = None,
@@ -167,8 +181,8 @@ class RemoteEmbedding:
     def _nearest(
         self, field: str, queries: Any, k: int, show: Sequence[str], options: dict[str, Any]
     ) -> "pd.DataFrame":
-        k = min(check_count("k", k), max(1, len(self)))
-        options |= self._when | {"k": k, "show": [show] if isinstance(show, str) else list(show)}
+        k = min(k, max(1, len(self)))
+        options |= self._when | {"k": k, "show": list(show)}
         size = min(_QUERIES, _NEIGHBOURS // k)
         parts, done = [], 0
         for part in self._client._batches(f"{self._path}/neighbours", field, queries, size, options):
@@ -179,25 +193,55 @@ class RemoteEmbedding:
         return to_frame(dict(zip(rows.column_names, rows.columns, strict=True)))
 
 
+@checked_methods
 class RemoteModel:
-    """One version of a model on a server."""
+    """One version of a model on a server. Its calls are those of `Model`."""
 
     def __init__(self, client: Client, about: dict[str, Any]) -> None:
         self.name: str = about["name"]
         self.ref = f"{self.name}@{about['version']}"
+        self.kind: str = about["kind"]
         self.classes: list[Any] | None = about["classes"]
         self.inputs: list[str] = about["inputs"]
+        self.signature = Signature.from_json(about)
         self._client = client
 
-    def predict(self, rows: Any) -> NDArray[np.floating[Any]]:
-        """As `Model.predict`, for a list of dicts or a table."""
-        if not isinstance(rows, list):
-            from embedbank.tables.reading import read
+    def predict(
+        self, rows: Any, *, at: Any = None, allow_stale: bool = False, **reading: Unpack[RowOptions]
+    ) -> NDArray[np.floating[Any]]:
+        found = self.predictions(rows, at=at, allow_stale=allow_stale, **reading)
+        warn_of_categories(found.unknown, self.signature)
+        return found.values
 
-            rows = read(rows).to_pylist()
-        parts = self._client._batches(f"{_path('models', self.ref)}/predict", "rows", rows, _ROWS, {})
+    def predictions(
+        self, rows: Any, *, at: Any = None, allow_stale: bool = False, **reading: Unpack[RowOptions]
+    ) -> Predictions:
+        if is_records(rows):
+            self.signature.check_fields(rows)
+        if reading or not is_records(rows):
+            rows = self.signature.table(rows, **reading).to_pylist()
+        zone = reading.get("timezone") or self.signature.timezone
+        when = {} if at is None else {"at": format_instant(instant_or_now(at, zone))}
+        parts = list(self._client._batches(f"{_path('models', self.ref)}/predict", "rows", rows, _ROWS, when))
+        replies = [orjson.loads(part.schema.metadata[b"embedbank"]) for part in parts]
+        stale = list(dict.fromkeys(table for reply in replies for table in _stale_tables(reply)))
+        if not allow_stale:
+            refuse_stale(stale)
         column = pa.concat_tables(parts)["prediction"]
-        return np.array(_matrix(column) if pa.types.is_nested(column.type) else column)
+        values = np.array(_matrix(column) if pa.types.is_nested(column.type) else column)
+        return Predictions(values, _merged(reply["unknown"] for reply in replies), stale)
+
+
+def _stale_tables(reply: dict[str, Any]) -> list[StaleTable]:
+    return [StaleTable(**table) for table in reply["stale_tables"]] or [StaleTable()] * reply["stale"]
+
+
+def _merged(batches: Iterable[dict[str, list[Any]]]) -> dict[str, list[Any]]:
+    unknown: dict[str, list[Any]] = {}
+    for batch in batches:
+        for column, values in batch.items():
+            unknown[column] = list(dict.fromkeys([*unknown.get(column, ()), *values]))[:MOST_UNKNOWN]
+    return unknown
 
 
 def _path(collection: str, ref: str) -> str:
@@ -209,11 +253,22 @@ def _matrix(column: pa.ChunkedArray) -> NDArray[Any]:
     return column.combine_chunks().values.to_numpy().reshape(-1, column.type.list_size)
 
 
+def _to_json(body: dict[str, Any]) -> bytes:
+    try:
+        return orjson.dumps(body, _plain, orjson.OPT_SERIALIZE_NUMPY)
+    except orjson.JSONEncodeError as error:
+        raise errors.InputError(f"{error}. Send numbers, text, booleans, times, lists of them, or None.") from error
+
+
 def _plain(value: Any) -> Any:
-    """What orjson does not write by itself: pandas' times and series, sets, and arrays of objects."""
-    if hasattr(value, "isoformat"):
-        return value.isoformat() if value == value else None
-    return list(value)
+    """What orjson does not write by itself: pandas' times, series and gaps, decimals, sets and arrays of objects."""
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, Decimal):
+        return int(value) if value == value.to_integral_value() else float(value)
+    return value.isoformat() if hasattr(value, "isoformat") else list(value)
 
 
 def _error(reply: urllib3.BaseHTTPResponse, url: str) -> errors.EmbedbankError:

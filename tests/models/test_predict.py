@@ -45,9 +45,9 @@ def test_later_events_change_nothing_and_earlier_ones_are_read(fitted):
     events = rows[["user_id"]].assign(time=pd.Timestamp("2024-06-01"), cost=1.0, code="c1")
     store.add_events("tickets", events, mode="append")
     assert np.array_equal(model.predict(rows), before)
-    quiet, busy = (model.predict(rows.assign(time=pd.Timestamp(day))).mean() for day in ("2024-05-31", "2024-06-02"))
+    quiet, busy = (model.predict(rows.drop(columns="time"), at=day).mean() for day in ("2024-05-31", "2024-06-02"))
     assert busy > quiet + 0.2
-    assert np.isfinite(model.predict(rows.drop(columns="time"))).all()
+    assert np.isfinite(model.predict(rows.drop(columns="time"), allow_stale=True)).all()
 
 
 def test_a_stack_explains_one_row_with_each_embedding_as_one_column(fitted):
@@ -71,7 +71,8 @@ def test_values_that_first_appear_at_prediction_time_get_the_unknown_slot(store)
     labels = worlds.plain().assign(user_id=np.arange(600) % 50)
     model = store.fit("m", labels, target="y", ids=["user_id"], folds=2, params={"rounds": 20})
     rows = [{"size": 0.5, "plan": plan, "paid": False, "user_id": 999} for plan in ("new", "newer", None)]
-    found = model.predict([*rows, dict.fromkeys(rows[0])])
+    with pytest.warns(UserWarning, match=r"\['new', 'newer'\] in 'plan'"):
+        found = model.predict([*rows, dict.fromkeys(rows[0])])
     assert np.isfinite(found).all()
     assert found[0] == pytest.approx(found[1]) == pytest.approx(found[2])
     assert np.isfinite(model.predict([dict.fromkeys(rows[0])])).all()

@@ -1,6 +1,9 @@
 """Commands for models."""
 
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -25,7 +28,8 @@ from embedbank.cli.reading import Zone, reads_files
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from embedbank.models import Report
+    from embedbank.learning.signature import Asked
+    from embedbank.models import Model, Report
 
 app = typer.Typer()
 PANEL = "Models"
@@ -34,6 +38,8 @@ PANEL = "Models"
 Ref = Annotated[str, typer.Argument(help="A model, such as churn or churn@2.")]
 Html = Annotated[Path | None, option("Also write the report, with curves and SHAP, to this file.")]
 Engine = Annotated[str, typer.Option(help="local or ray.")]
+At = Annotated[str | None, option("When rows without a time column are asked. The default is now.")]
+AllowStale = Annotated[bool, typer.Option("--allow-stale", help="Answer even long after an event table's last event.")]
 
 
 @app.command(rich_help_panel=PANEL)
@@ -114,6 +120,17 @@ def _show_report(report: "Report", html: Path | None, as_json: bool) -> None:
         typer.echo(f"Wrote {report.save(html)}", err=True)
 
 
+@contextmanager
+def _unknown_values_noted(model: "Model", asked: "Asked") -> Iterator[None]:
+    """In place of Python's warning, one line that has the new IDs too."""
+    from embedbank.learning.predictions import UnknownCategoryWarning, describe_unknown
+
+    with warnings.catch_warnings(action="ignore", category=UnknownCategoryWarning):
+        yield
+    if unknown := model.unknown_values(asked):
+        typer.echo(describe_unknown(unknown), err=True)
+
+
 def _deliver(table: "pa.Table", out: Path | None, as_json: bool) -> None:
     from embedbank.tables.export import write_table
 
@@ -128,13 +145,19 @@ def predict(
     model: Ref,
     rows: Annotated[str, typer.Argument(help="Rows shaped like the model's labels.")],
     out: Out = None,
+    at: At = None,
+    allow_stale: AllowStale = False,
     engine: Engine = "local",
+    timezone: Zone = None,
     store: StoreOption = DEFAULT_STORE,
     json: JsonOption = False,
     **reading: Any,
 ) -> None:
     """Add a model's predictions to rows."""
-    _deliver(open_store(store).model(model).predict_table(rows, engine=engine, **reading), out, json)
+    opened = open_store(store).model(model)
+    asked = opened.signature.read(rows, at=at, timezone=timezone, **reading)
+    with _unknown_values_noted(opened, asked):
+        _deliver(opened.predict_table(asked, allow_stale=allow_stale, engine=engine), out, json)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -146,6 +169,9 @@ def explain(
     ] = None,
     of: Annotated[str | None, option("The class to explain, if not each row's likeliest.")] = None,
     out: Out = None,
+    at: At = None,
+    allow_stale: AllowStale = False,
+    timezone: Zone = None,
     store: StoreOption = DEFAULT_STORE,
     json: JsonOption = False,
     **reading: Any,
@@ -153,13 +179,39 @@ def explain(
     """Show what each feature added to a model's predictions (SHAP)."""
     import pyarrow as pa
 
-    found = open_store(store).model(model).explanation(rows, of=of, **reading)
+    opened = open_store(store).model(model)
     if rows is None:
-        _deliver(pa.Table.from_pylist(found.importance()), out, json)
-    elif out or json:
+        _deliver(pa.Table.from_pylist(opened.explanation(of=of).importance()), out, json)
+        return
+    asked = opened.signature.read(rows, at=at, timezone=timezone, **reading)
+    with _unknown_values_noted(opened, asked):
+        found = opened.explanation(asked, of=of, allow_stale=allow_stale)
+    if out or json:
         _deliver(pa.Table.from_pandas(found.to_pandas(), preserve_index=False), out, json)
     else:
         show(found.strongest(), json)
+
+
+@app.command(rich_help_panel=PANEL)
+def inputs(model: Ref, store: StoreOption = DEFAULT_STORE, json: JsonOption = False) -> None:
+    """Show the columns that a model takes, and what it predicts."""
+    opened = open_store(store).model(model)
+    signature = opened.signature
+    if json:
+        show(signature.to_json(), json)
+        return
+    gives = {
+        "binary": f"the probability that {opened.target} is {signature.positive_class}",
+        "multiclass": f"a probability for each {opened.target}: {', '.join(map(str, signature.classes))}",
+        "regression": opened.target,
+    }
+    columns = [
+        {"column": column.name, "type": column.type, "values": ", ".join(column.categories or ())}
+        | ({"values": f"{column.dim} numbers"} if column.dim else {})
+        | ({"values": f"in {signature.timezone or 'UTC'}, unless they name a zone"} if column.type == "time" else {})
+        for column in signature.columns
+    ]
+    show(columns, json, title=f"{opened.ref} predicts {gives[signature.kind]}")
 
 
 @app.command(rich_help_panel=PANEL)

@@ -1,5 +1,6 @@
 """A saved model. It takes rows shaped like its labels, and fetches everything else from the store."""
 
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -11,25 +12,31 @@ import pyarrow as pa
 import sqlalchemy as sa
 from threadpoolctl import ThreadpoolController
 
+from embedbank.arguments import checked_methods
 from embedbank.catalog import schema
 from embedbank.catalog.records import not_found, split_ref
 from embedbank.embeddings.releases import Release, open_release
 from embedbank.embeddings.versions import STATIC
-from embedbank.engines import is_local, map_batches
-from embedbank.errors import InputError, check_columns, suggest
+from embedbank.engines import Engine, is_local, map_batches
+from embedbank.errors import InputError
 from embedbank.joins.plan import Plan
+from embedbank.learning.input_types import Input
+from embedbank.learning.predictions import MOST_UNKNOWN, Predictions, StaleTable, refuse_stale, warn_of_categories
+from embedbank.learning.signature import Asked, RowOptions, Signature
 from embedbank.learning.splits import at_most
 from embedbank.models.design import Design
 from embedbank.models.explaining import Explanation, explain
+from embedbank.models.formulas import Formulas
 from embedbank.models.margins import Matrix, to_predictions
 from embedbank.models.packing import bytes_table, unpack
 from embedbank.models.recipe import Recipe, id_columns
 from embedbank.models.report import Report
 from embedbank.models.stacking import Ensemble
+from embedbank.models.staleness import StalenessCheck
 from embedbank.models.statistics import LabelStatistics
 from embedbank.storage.repository import Repository
-from embedbank.tables.reading import ReadOptions, read
-from embedbank.tables.times import as_timestamps, nanoseconds, now, to_datetime
+from embedbank.tables.keys import as_keys
+from embedbank.tables.times import nanoseconds, now, to_datetime
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,8 +59,9 @@ class Replay:
     coverage: float
 
 
+@checked_methods
 class Model:
-    """`inputs` are the columns that it reads, and `embeddings` the versions that its fit published."""
+    """`inputs` names the columns that it reads, and `signature` describes them. Its fit published `embeddings`."""
 
     def __init__(self, store: Repository, row: sa.Row[Any]) -> None:
         self._store, self._info = store, row.info
@@ -68,6 +76,7 @@ class Model:
         self.embeddings: list[str] = row.info["embeddings"]
         self.follows: list[str] = row.info["follows"]
         self._resolved: tuple[int, Recipe] | None = None
+        self._staleness: StalenessCheck | None = None
 
     def __repr__(self) -> str:
         summary = self._info["summary"]
@@ -90,21 +99,73 @@ class Model:
         facts["notes"] += self._info["refusals"]
         return Report(self.ref, facts, self.explanation)
 
-    def predict(self, rows: Any, *, engine: str = "local", **reading: Unpack[ReadOptions]) -> Matrix:
+    @cached_property
+    def signature(self) -> Signature:
+        """What it takes (columns, types, categories, zone) and gives."""
+        info = self._info
+        sample = bytes_table(self._sample["rows"])
+        flagged = Formulas(info["recipe"]["formulas"]).categories
+        columns = [
+            Input.of(
+                sample.schema.field(name),
+                is_id=name in info["keys"],
+                categories=None if name in info["ids"] else flagged.get(name),
+            )
+            for name in self.inputs
+        ]
+        reading = {"conventions": info.get("conventions"), "label_columns": info.get("label_columns", ())}
+        return Signature(columns, self.time, info["timezone"], self.kind, self.classes, sample=sample, **reading)
+
+    def predict(
+        self,
+        rows: Any,
+        *,
+        at: Any = None,
+        allow_stale: bool = False,
+        engine: Engine = "local",
+        **reading: Unpack[RowOptions],
+    ) -> Matrix:
         """The probability of `classes[1]` or the value, (n,); or (n, k) probabilities in the order of `classes`.
 
-        Each row sees the store as it was at the row's time, or as it is now if the rows have no time column.
+        Each row sees the store as it was at the row's time. Rows without a time column are asked `at`, by default now.
+        Rows from long after an event table's last event are refused, unless `allow_stale`.
         """
-        table, times = self._read(rows, reading)
-        if is_local(engine) or not len(times):
-            return self._predict(table, times, self._recipe())
-        timed = table.append_column(_ASKED, pa.array(times))
-        return np.concatenate(list(map_batches(partial(_predict_piece, self._store, self.ref), [timed], engine)))
+        asked = self._asked(rows, at, allow_stale, reading)
+        warn_of_categories(self.signature.unknown_categories(asked.rows), self.signature)
+        return self._values(asked, engine)
 
-    def predict_table(self, rows: Any, *, engine: str = "local", **reading: Unpack[ReadOptions]) -> pa.Table:
+    def predictions(
+        self,
+        rows: Any,
+        *,
+        at: Any = None,
+        allow_stale: bool = False,
+        engine: Engine = "local",
+        **reading: Unpack[RowOptions],
+    ) -> Predictions:
+        """What `predict` gives, with the categories and IDs that the model did not know, and any stale tables."""
+        asked = self._asked(rows, at, allow_stale, reading)
+        return Predictions(self._values(asked, engine), self.unknown_values(asked), self._stale_tables(asked.times))
+
+    def unknown_values(self, rows: Any, **reading: Unpack[RowOptions]) -> dict[str, list[Any]]:
+        """By column, the categories and IDs in these rows that the model did not learn from."""
+        table = self._asked(rows, None, True, reading).rows
+        return self.signature.unknown_categories(table) | self._unknown_ids(table)
+
+    def predict_table(
+        self,
+        rows: Any,
+        *,
+        at: Any = None,
+        allow_stale: bool = False,
+        engine: Engine = "local",
+        **reading: Unpack[RowOptions],
+    ) -> pa.Table:
         """The rows with a `prediction` column. For multiclass it is the likeliest class, and `p_<class>` follow it."""
-        table = self._read(rows, reading)[0]
-        found = self.predict(table, engine=engine)
+        asked = self._asked(rows, at, allow_stale, {"all_columns": True, **reading})
+        warn_of_categories(self.signature.unknown_categories(asked.rows), self.signature)
+        table = asked.given
+        found = self._values(asked, engine)
         added = {"prediction": found}
         if self.kind == "multiclass":
             added = {"prediction": pa.array(self.classes).take(found.argmax(axis=1))}
@@ -113,25 +174,39 @@ class Model:
             raise InputError(f"The rows have a column {min(clash)!r} already. Rename or drop it.")
         return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | added)
 
-    def explain(self, rows: Any, *, of: Any = None, **reading: Unpack[ReadOptions]) -> "pd.DataFrame":
+    def explain(
+        self, rows: Any, *, of: Any = None, at: Any = None, allow_stale: bool = False, **reading: Unpack[RowOptions]
+    ) -> "pd.DataFrame":
         """Each feature's SHAP value for each row. With `base` they add up to `margin`: log-odds, a logit or the value.
 
-        A multiclass model explains each row's likeliest class, or the class `of`.
+        A multiclass model explains each row's likeliest class, or the class `of`. Rows are read as for `predict`.
         """
-        return self.explanation(rows, of=of, **reading).to_pandas()
+        return self.explanation(rows, of=of, at=at, allow_stale=allow_stale, **reading).to_pandas()
 
-    def explanation(self, rows: Any = None, *, of: Any = None, **reading: Unpack[ReadOptions]) -> Explanation:
+    def explanation(
+        self,
+        rows: Any = None,
+        *,
+        of: Any = None,
+        at: Any = None,
+        allow_stale: bool = False,
+        **reading: Unpack[RowOptions],
+    ) -> Explanation:
         """The same as arrays, with `importance()` and `to_shap()`. Without rows, for a sample of the latest labels."""
-        if rows is None:
-            sample = bytes_table(self._sample["rows"])
-            rows = sample.take(at_most(np.arange(len(sample)), EXPLAINED_ROWS))
         recipe = self._recipe()
-        design = self._design(*self._read(rows, reading), recipe)
+        if rows is None:
+            sample, times = self._sample_rows()
+            picked = at_most(np.arange(len(sample)), EXPLAINED_ROWS)
+            design = self._design(sample.take(picked), times[picked], recipe)
+        else:
+            asked = self._asked(rows, at, allow_stale, reading)
+            warn_of_categories(self.signature.unknown_categories(asked.rows), self.signature)
+            design = self._design(asked.rows, asked.times, recipe)
         return explain(self._ensemble, design, self.kind, self.classes, of, recipe.rescalings)
 
     def replay(self, candidate: Release) -> Replay:
         """Predict a sample of the model's own labels as if `candidate`'s newest version had always been there."""
-        rows, times = self._read(bytes_table(self._sample["rows"]), {})
+        rows, times = self._sample_rows()
         always = replace(candidate, versions=(replace(candidate.newest, as_of_ns=STATIC),))
         recipe = replace(recipe := self._recipe(), plan=recipe.plan.with_release(always))
         coverage = recipe.plan.run(rows, times).coverage
@@ -176,28 +251,32 @@ class Model:
             held = self._resolved = (generation, Recipe.from_json(self._info["recipe"], plan))
         return held[1]
 
-    def _read(self, data: Any, reading: Any) -> tuple[pa.Table, Matrix]:
-        """The rows, and the time at which each is asked."""
-        options = {"timezone": self._info["timezone"], **reading}
-        texts = pa.schema([(name, pa.string()) for name in self._info["texts"]])
-        rows = read(data, maybe_ids=self._info["keys"], like=texts, **options)
-        if len(rows):
-            self._check_inputs(rows.schema.names)
-        if self.time is None or self.time not in rows.column_names:
-            return rows, np.full(len(rows), now())
-        spelling = {"timezone": options["timezone"], "time_format": options.get("time_format")}
-        times = as_timestamps(rows[self.time], column=self.time, **spelling)
-        rows = rows.set_column(rows.column_names.index(self.time), self.time, times)
-        return rows, nanoseconds(times, column=self.time)
+    def _asked(self, rows: Any, at: Any, allow_stale: bool, reading: Mapping[str, Any]) -> Asked:
+        asked = rows if isinstance(rows, Asked) else self.signature.read(rows, at=at, **reading)
+        if not allow_stale:
+            refuse_stale(self._stale_tables(asked.times))
+        return asked
 
-    def _check_inputs(self, present: list[str]) -> None:
-        check_columns([name for name in self._info["keys"] if name in self.inputs], present, "the rows")
-        for name in self.inputs:
-            if name not in present and name != self.time:
-                raise InputError(
-                    f"Model {self.ref} reads the labels' column {name!r}, which the rows lack.{suggest(name, present)} "
-                    f"Add it, or refit with ignore={name!r} if it is an outcome."
-                )
+    def _stale_tables(self, times: Matrix) -> list[StaleTable]:
+        plan = self._recipe().plan
+        check = self._staleness
+        if check is None or check.plan is not plan:
+            check = self._staleness = StalenessCheck(self._store, plan)
+        return check.stale_tables(times)
+
+    def _unknown_ids(self, rows: pa.Table) -> dict[str, list[Any]]:
+        unknown = {}
+        for name, index in self._statistics.indexes().items() if len(rows) else ():
+            keys = as_keys(rows[name], name)
+            if (new := index.find([keys]) < 0).sum() > keys.null_count:
+                unknown[name] = keys.filter(new).drop_null().unique()[:MOST_UNKNOWN].to_pylist()
+        return unknown
+
+    def _values(self, asked: Asked, engine: Engine) -> Matrix:
+        if is_local(engine) or not len(asked.times):
+            return self._predict(asked.rows, asked.times, self._recipe())
+        timed = pa.table([*asked.rows.columns, asked.times], [*asked.rows.column_names, _ASKED])
+        return np.concatenate(list(map_batches(partial(_predict_piece, self._store, self.ref), [timed], engine)))
 
     def _design(self, rows: pa.Table, times: Matrix, recipe: Recipe) -> Design:
         if not len(times):

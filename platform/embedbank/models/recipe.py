@@ -102,11 +102,6 @@ class Recipe:
     def rescalings(self) -> dict[str, Rescaling]:
         return {column.name: rescaling_of(tree) for column, tree in zip(self.columns, self.trees, strict=True)}
 
-    @property
-    def categories(self) -> dict[str, list[str]]:
-        """For each column that is read as a category, the values that have a flag."""
-        return self._formulas.categories
-
     def _joined(self, rows: pa.Table, times: Matrix) -> dict[str, Any]:
         rows = rows.select(self.inputs)
         return dict(zip(rows.column_names, rows.columns, strict=True)) | self.plan.run(rows, times).features

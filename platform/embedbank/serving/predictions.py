@@ -12,13 +12,14 @@ from fastapi import Path, Response
 from embedbank.catalog import schema
 from embedbank.catalog.records import split_ref
 from embedbank.embeddings.versions import to_vector_column
-from embedbank.errors import EmbedbankError, LeakageError, NotFoundError
+from embedbank.errors import EmbedbankError
 from embedbank.lifecycle.access import teams_by_key_hash
 from embedbank.models import Model, open_model
+from embedbank.serving.discretion import discreet
 from embedbank.serving.guard import Call
 from embedbank.serving.replies import arrow_reply, json_reply
 from embedbank.serving.routing import ALSO_ARROW, Caller, closed_router
-from embedbank.serving.schemas import PredictReply, PredictRequest
+from embedbank.serving.schemas import ModelDescription, PredictReply, PredictRequest
 from embedbank.storage.repository import Repository
 
 router = closed_router()
@@ -31,9 +32,9 @@ async def models(call: Caller) -> Response:
     return json_reply({"models": [_about(await _opened(call, name)) for name in call.team.names("model")]})
 
 
-@router.get("/v1/models/{name}")
+@router.get("/v1/models/{name}", response_model=ModelDescription)
 async def model(call: Caller, name: Ref) -> Response:
-    """One model: its kind, its classes, and the columns that a row needs."""
+    """One model: its kind, its classes, and the columns that a row needs, with their types and categories."""
     call.read("model", split_ref(name)[0])
     return json_reply(_about(await _opened(call, name)))
 
@@ -45,17 +46,19 @@ async def predict(call: Caller, name: Ref, body: PredictRequest) -> Response:
     opened = await _opened(call, name)
 
     def answer() -> Response:
+        asked = opened.signature.read(body.rows, at=body.at)
+        with discreet(opened.ref):
+            found = opened.predictions(asked, allow_stale=True)
+        granted = [one for one in found.stale if call.team.may_read("table", str(one.table))]
         about = {"name": opened.name, "version": opened.number, "classes": opened.classes}
-        try:
-            predictions = np.ascontiguousarray(opened.predict(body.rows))
-        except LeakageError as error:
-            raise LeakageError(f"Some rows are from before a version that {opened.ref} reads was made.") from error
-        except NotFoundError as error:
-            raise NotFoundError(f"Something that {opened.ref} reads was removed. Tell its owner.") from error
+        about |= {"positive_class": opened.signature.positive_class, "unknown": found.unknown}
+        about |= {"stale": bool(found.stale), "stale_tables": granted}
+        values = np.ascontiguousarray(found.values)
         if call.wants_arrow:
-            column = predictions if predictions.ndim == 1 else to_vector_column(predictions)
-            return arrow_reply(pa.table({"prediction": column}), about)
-        return json_reply(about | {"predictions": predictions.astype(np.float64)})
+            return arrow_reply(
+                pa.table({"prediction": values if values.ndim == 1 else to_vector_column(values)}), about
+            )
+        return json_reply(about | {"predictions": values.astype(np.float64)})
 
     return await call.live.work(call.team, answer)
 
@@ -66,7 +69,8 @@ def warm_up(store: Repository) -> None:
         for name in {name for team in teams_by_key_hash(store).values() for name in team.names("model")}:
             with suppress(EmbedbankError):  # One model's fault is for its callers to hear, and keeps no other cold.
                 model = _load(store, name)
-                model.predict([{column: None for column in model.inputs if column != model.time}])
+                blank = {column: None for column in model.inputs if column != model.time}
+                model.predictions([blank], allow_stale=True)
 
 
 async def _opened(call: Call, ref: str) -> Model:
@@ -86,5 +90,4 @@ def _load(store: Repository, ref: str) -> Model:
 
 
 def _about(model: Model) -> dict[str, Any]:
-    same = {name: getattr(model, name) for name in ("name", "kind", "classes", "inputs")}
-    return same | {"version": model.number}
+    return {"name": model.name, "version": model.number, "inputs": model.inputs, **model.signature.to_json()}

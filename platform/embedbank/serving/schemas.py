@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema
 from pydantic_core import core_schema
 
+from embedbank.learning.input_types import Input
+from embedbank.learning.predictions import StaleTable
 from embedbank.neighbours.exact import Metric
 from embedbank.serving import limits
 
@@ -24,39 +26,50 @@ class _Request(BaseModel):
 
 
 class LookupRequest(_Request):
-    keys: list[Key | None] = Field(max_length=limits.LOOKUP_KEYS, examples=[[7, 8]])
+    keys: list[Key | None] = Field(max_length=limits.LOOKUP_KEYS, fail_fast=True, examples=[[7, 8]])
     at: At = None
 
 
 class NeighboursRequest(_Request):
     keys: list[Key] | None = Field(
-        None, max_length=limits.QUERIES, description="Give this or `vectors`.", examples=[[7]]
+        None, max_length=limits.QUERIES, fail_fast=True, description="Give this or `vectors`.", examples=[[7]]
     )
-    vectors: list[list[float | None]] | None = Field(None, max_length=limits.QUERIES)
+    vectors: list[Annotated[list[float | None], Field(fail_fast=True)]] | None = Field(
+        None, max_length=limits.QUERIES, fail_fast=True
+    )
     k: int = Field(10, ge=1, le=limits.K, strict=True)
     metric: Metric = "cosine"
     at: At = None
     where: dict[Name, Any] | None = Field(
         None, max_length=20, description='Features that neighbours must have: `{"plan": "pro", "age": {">": 60}}`.'
     )
-    show: list[Name] = Field([], max_length=limits.FEATURES, description="Features to give with each neighbour.")
+    show: list[Name] = Field(
+        [], max_length=limits.FEATURES, fail_fast=True, description="Features to give with each neighbour."
+    )
     exact: bool = Field(False, description="Compare with every vector, however many there are.")
 
 
 class MapRequest(_Request):
     method: Literal["pca", "tsne"] = "pca"
     colour: Name | None = Field(None, description="A feature to give with each point.")
-    keys: list[Key] = Field([], max_length=limits.QUERIES, description="Entities to place, ahead of the sample.")
+    keys: list[Key] = Field(
+        [], max_length=limits.QUERIES, fail_fast=True, description="Entities to place, ahead of the sample."
+    )
     at: At = None
 
 
 class PredictRequest(_Request):
-    rows: list[dict[Name, Any]] = Field(max_length=limits.ROWS, description="Objects shaped like the model's labels.")
+    rows: list[dict[Name, Any]] = Field(
+        max_length=limits.ROWS, fail_fast=True, description="Objects shaped like the model's labels."
+    )
+    at: At = None
 
 
 class OnlineRequest(BaseModel):
-    entities: dict[Name, Annotated[list[Key | None], Field(max_length=limits.LOOKUP_KEYS)]] = Field(max_length=20)
-    features: list[Name] = Field([], max_length=limits.FEATURES, description="As `view:feature`.")
+    entities: dict[Name, Annotated[list[Key | None], Field(max_length=limits.LOOKUP_KEYS, fail_fast=True)]] = Field(
+        max_length=20
+    )
+    features: list[Name] = Field([], max_length=limits.FEATURES, fail_fast=True, description="As `view:feature`.")
     feature_service: Name | None = Field(None, description="A feature service in Feast's registry.")
     full_feature_names: bool = False
 
@@ -120,4 +133,25 @@ class PredictReply(BaseModel):
     name: str
     version: int
     classes: list[Any] | None
+    positive_class: Any = Field(description="The class whose probability a binary model gives.")
     predictions: list[float] | list[list[float]]
+    unknown: dict[str, list[Any]] = Field(
+        description="By column, categories and IDs that the model did not learn from."
+    )
+    stale: bool = Field(description="An event table ended long before some rows, whose entities look as if they left.")
+    stale_tables: list[StaleTable] = Field(description="Those tables, if this team may read them.")
+
+
+class ModelDescription(BaseModel):
+    name: str
+    version: int
+    kind: Literal["binary", "multiclass", "regression"]
+    classes: list[Any]
+    positive_class: Any = Field(description="The class whose probability a binary model gives.")
+    inputs: list[str]
+    columns: list[Input]
+    time: str | None = Field(description="The column that says when a row is asked. Without it, rows are asked now.")
+    timezone: str | None = Field(description="The zone of times that have none. Null is UTC.")
+    reading: dict[str, Any] = Field(
+        description="How the labels' text was read: null markers, date order, decimal mark."
+    )

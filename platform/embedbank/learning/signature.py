@@ -1,0 +1,259 @@
+"""What a model takes and gives, and the reading of rows in the way that its labels were read."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from datetime import date
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from embedbank.errors import InputError, shown, suggest
+from embedbank.learning.input_types import Input, is_moment
+from embedbank.learning.predictions import MOST_UNKNOWN
+from embedbank.learning.preprocessing import categories, is_numeric
+from embedbank.tables.arrays import is_text
+from embedbank.tables.reading import read
+from embedbank.tables.reading.conventions import Conventions
+from embedbank.tables.reading.options import ReadOptions, Request
+from embedbank.tables.times import TIMESTAMP, instant_or_now, nanoseconds
+
+Record = Mapping[str, Any]
+
+_SHARED_OPTIONS = ("null_values", "time_format", "decimal", "encoding", "separator")
+_TIME_TEXT = re.compile(
+    r"(?i)\s*(\d{4}[-/.年]\d\d?\b|\d\d?[-/.]\d\d?[-/.]\d\d|(19|20)\d\d[01]\d[0-3]\d(t|$)"
+    r"|.{0,15}\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W.{0,6}\d\d)"
+)
+_TIME_NAME = re.compile(r"(?i)time|date|day|epoch|when|as.?of|(^|[\W_])(t|ts|at|dt)$")
+_SMALLEST_TIME = 10_000
+"""No time is a smaller number, whether as a spreadsheet's day, as 20250301 or counted from 1970."""
+
+
+class RowOptions(ReadOptions, total=False):
+    """How to read rows to predict, where that differs from how the labels were read."""
+
+    timezone: str | None
+
+
+@dataclass(frozen=True)
+class Asked:
+    """Rows ready for a model: `given` as they came, `rows` with the inputs only, and when each is asked."""
+
+    given: pa.Table
+    rows: pa.Table
+    times: NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A model's input `columns`, of which only the one named in `time` may be left out, and what it predicts.
+
+    Times without a zone are in `timezone`, or else UTC. A binary model predicts the probability of `positive_class`.
+    """
+
+    columns: list[Input]
+    time: str | None
+    timezone: str | None
+    kind: str
+    classes: list[Any]
+    conventions: Mapping[str, Any] | None = field(default=None, repr=False)
+    sample: pa.Table | None = field(default=None, repr=False, compare=False)
+    """Some of the labels, with the types that they were read as. A client has none, and leaves `read` to the server."""
+    label_columns: Sequence[str] = field(default=(), repr=False, compare=False)
+
+    def __getitem__(self, name: str) -> Input:
+        return self._by_name[name]
+
+    @property
+    def positive_class(self) -> Any:
+        return self.classes[1] if self.kind == "binary" else None
+
+    def to_json(self) -> dict[str, Any]:
+        """It names only the input columns, so any team that may use the model may see it."""
+        known = Conventions.from_json(self.conventions)
+        shared = Conventions(
+            {option: value for option, value in known.options.items() if option in _SHARED_OPTIONS},
+            {name: order for name, order in known.date_orders.items() if name in self._by_name},
+            {name: mark for name, mark in known.decimal_marks.items() if name in self._by_name},
+        )
+        return {
+            "kind": self.kind,
+            "classes": self.classes,
+            "positive_class": self.positive_class,
+            "columns": list(map(asdict, self.columns)),
+            "time": self.time,
+            "timezone": self.timezone,
+            "reading": shared.to_json(),
+        }
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "Signature":
+        columns = [Input(**column) for column in fields["columns"]]
+        return cls(columns, fields["time"], fields["timezone"], fields["kind"], fields["classes"], fields["reading"])
+
+    def read(self, data: Any, *, at: Any = None, all_columns: bool = False, **reading: Any) -> Asked:
+        """Read and check rows. Of a list of dicts only the inputs are kept, unless `all_columns` are wanted."""
+        zone = reading.pop("timezone", None) or self.timezone
+        conventions = Conventions.from_json(self.conventions)
+        if is_records(data):
+            names = self.check_fields(data)
+            others = ((name, value) for row in data for name, value in row.items() if name not in names)
+            given = self._table(self._columns_of(data, names, all_columns), zone, conventions, reading)
+            count = len(data)
+        else:
+            given = self._table(data, zone, conventions, reading)
+            others = ((name, _first(given[name])) for name in given.column_names if name not in self._by_name)
+            if count := len(given):
+                self._check_present(given.column_names)
+        present = [name for name in given.column_names if name in self._by_name]
+        rows = self._converted(given.select(present), zone, conventions)
+        if self.time in present:
+            if at is not None:
+                raise InputError(f"The rows have their own time, in {self.time!r}. Drop that column or leave out at.")
+            given = given.set_column(given.column_names.index(self.time), self.time, rows[self.time])
+            return Asked(given, rows, nanoseconds(rows[self.time], column=str(self.time)))
+        if at is None and self.time and count:
+            self._check_no_other_time(others)
+        return Asked(given, rows, np.full(count, instant_or_now(at, zone)))
+
+    def table(self, data: Any, **reading: Any) -> pa.Table:
+        """A file or a table with its times read in the labels' formats and zone. Its columns are not checked."""
+        zone = reading.pop("timezone", None) or self.timezone
+        conventions = Conventions.from_json(self.conventions)
+        table = self._table(data, zone, conventions, reading)
+        times = [self.time] if self.time and self.time in table.column_names else []
+        return read(table, times=times, timezone=zone, conventions=conventions)
+
+    def check_fields(self, records: Sequence[Record]) -> dict[str, str]:
+        """Refuse a row that lacks an input. Returns the fields that stand for inputs, each with the input's name."""
+        fields = list(dict.fromkeys(name for row in records for name in row))
+        spelt = Request((), list(self._by_name), (), None, {}).names(fields, "the rows")
+        names = {given: name for given, name in zip(fields, spelt, strict=True) if name in self._by_name}
+        self._check_present(spelt)
+        for number, row in enumerate(records, 1):
+            if not names.keys() <= row.keys():
+                name = next(name for name in names if name not in row)
+                remedy = "Give every row a time, or none" if names[name] == self.time else "Give null if it is missing"
+                raise InputError(f"Row {number} has no field {name!r}.{suggest(name, map(str, row))} {remedy}.")
+        return names
+
+    def unknown_categories(self, rows: pa.Table) -> dict[str, list[Any]]:
+        """By column, the values that the model has no flag for."""
+        unknown = {}
+        for column in self.columns if len(rows) else ():
+            if column.categories is not None:
+                distinct = pc.unique(categories(rows[column.name])).to_pylist()
+                if new := [value for value in distinct if value is not None and str(value) not in column.categories]:
+                    unknown[column.name] = new[:MOST_UNKNOWN]
+        return unknown
+
+    @cached_property
+    def _by_name(self) -> dict[str, Input]:
+        return {column.name: column for column in self.columns}
+
+    @cached_property
+    def _label_types(self) -> dict[str, pa.DataType]:
+        if self.sample is None:  # Text keeps whatever a file says, and the server knows what to make of it.
+            return {one.name: pa.string() if one.type in ("id", "category") else pa.null() for one in self.columns}
+        return dict(zip(self.sample.column_names, self.sample.schema.types, strict=True))
+
+    @cached_property
+    def _like(self) -> dict[str, Any]:
+        ids = [column.name for column in self.columns if column.type == "id"]
+        return {"maybe_ids": ids, "like": pa.schema(self._label_types.items())}
+
+    @cached_property
+    def _null_numbers(self) -> dict[str, list[float]]:
+        """Markers such as -999 were text in the labels' file, but JSON and DataFrames bring them as numbers."""
+        markers = Conventions.from_json(self.conventions).options.get("null_values", [])
+        numbers = [float(marker) for marker in markers if re.fullmatch(r"-?\d+(\.\d+)?", marker)]
+        if not numbers or self.sample is None:
+            return {}
+        numeric = [name for name, kind in self._label_types.items() if is_numeric(kind)]
+        return {name: np.setdiff1d(numbers, self.sample[name].to_numpy()).tolist() for name in numeric}
+
+    def _table(self, data: Any, zone: str | None, conventions: Conventions, reading: Mapping[str, Any]) -> pa.Table:
+        times = [self.time] if self.time and isinstance(data, dict) and self.time in data else []
+        return read(data, times=times, timezone=zone, conventions=conventions, **self._like, **reading)
+
+    def _columns_of(self, records: Sequence[Record], names: dict[str, str], all_columns: bool) -> Any:
+        columns = {name: [row[given] for row in records] for given, name in names.items()}
+        for name, values in columns.items():
+            self[name].check_nesting(values)
+        return records if all_columns else columns
+
+    def _check_present(self, present: list[str]) -> None:
+        for name in self._by_name:
+            if name not in present and name != self.time:
+                needed = ", ".join(name for name in self._by_name if name != self.time)
+                raise InputError(
+                    f"There is no column {name!r} in the rows.{suggest(name, map(str, present[:1000]))} "
+                    f"The model reads {needed}. Add it, or refit with ignore={name!r} if it is an outcome."
+                )
+
+    def _check_no_other_time(self, others: Iterable[tuple[str, Any]]) -> None:
+        """Rows without the time column are asked now, which is wrong if they have their time under another name."""
+        for name, value in others:
+            if name not in self.label_columns and _looks_like_a_time(str(name), value):
+                raise InputError(
+                    f"The rows have no column {self.time!r}, which says when each is asked, but {shown(name)} looks "
+                    f"like a time. Rename it to {self.time!r}, or give at='now' to ask every row now."
+                )
+
+    def _converted(self, rows: pa.Table, zone: str | None, conventions: Conventions) -> pa.Table:
+        columns = dict(zip(rows.column_names, rows.columns, strict=True))
+        for name in columns.keys() & self._null_numbers.keys():
+            if is_numeric(columns[name].type) and self._null_numbers[name]:
+                marked = pc.is_in(columns[name].cast(pa.float64(), safe=False), pa.array(self._null_numbers[name]))
+                columns[name] = pc.if_else(marked, None, columns[name])
+        if unparsed := {name: values for name, values in columns.items() if self._needs_parsing(name, values.type)}:
+            parsed = read(pa.table(unparsed), times=list(unparsed), timezone=zone, conventions=conventions)
+            columns.update(zip(parsed.column_names, parsed.columns, strict=True))
+        for name, values in columns.items():
+            label_type = self._label_types[name]
+            if _is_zoned(values.type) and is_moment(label_type) and not _is_zoned(label_type):
+                values = pc.local_timestamp(values.cast(pa.timestamp(values.type.unit, zone or "UTC")))
+                values = values.cast(label_type, safe=False)  # The labels had clock times, without a zone.
+            decimal = conventions.options.get("decimal") or conventions.decimal_marks.get(name, ".")
+            columns[name] = self[name].convert(values, label_type, decimal)
+        return pa.table(columns)
+
+    def _needs_parsing(self, name: str, kind: pa.DataType) -> bool:
+        """Whether a column of times has yet to be read in the labels' format and zone."""
+        if self[name].type != "time" or kind == TIMESTAMP or pa.types.is_nested(kind):
+            return False
+        return name == self.time or not is_moment(kind) or _is_zoned(kind) != _is_zoned(self._label_types[name])
+
+
+def is_records(data: Any) -> bool:
+    """Whether the data is a list of one or more dicts."""
+    return isinstance(data, list | tuple) and len(data) > 0 and all(isinstance(row, Mapping) for row in data)
+
+
+def _is_zoned(kind: pa.DataType) -> bool:
+    return pa.types.is_timestamp(kind) and kind.tz is not None
+
+
+def _first(values: pa.ChunkedArray) -> Any:
+    """Stands for the column in `_looks_like_a_time`."""
+    if is_moment(values.type):
+        return date.min
+    present = values.drop_null() if is_text(values.type) or is_numeric(values.type) else []
+    return present[0].as_py() if len(present) else None
+
+
+def _looks_like_a_time(name: str, value: Any) -> bool:
+    """
+    >>> [_looks_like_a_time(*pair) for pair in [("d", "1/2/2025"), ("ts", 1735689600), ("days", 3), ("n", 1735689600)]]
+    [True, True, False, False]
+    """
+    if isinstance(value, str):
+        return bool(_TIME_TEXT.match(value[:60]) or (value.isdigit() and len(value) > 4 and _TIME_NAME.search(name)))
+    if isinstance(value, int | float | np.integer | np.floating):
+        return bool(value >= _SMALLEST_TIME and _TIME_NAME.search(name))
+    return isinstance(value, date | np.datetime64)
