@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
+from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Self, Unpack
 from urllib.parse import quote, urlencode
 
@@ -16,8 +17,14 @@ from numpy.typing import NDArray
 from embedbank import errors
 from embedbank.arguments import Between, Count, checked, checked_methods
 from embedbank.embeddings.lookup import Lookup
-from embedbank.learning.predictions import MOST_UNKNOWN, Predictions, StaleTable, refuse_stale, warn_of_categories
-from embedbank.learning.signature import RowOptions, Signature, is_records
+from embedbank.learning.predictions import (
+    MOST_UNKNOWN,
+    Predictions,
+    RowOptions,
+    StaleTable,
+    refuse_stale,
+    warn_of_categories,
+)
 from embedbank.neighbours.exact import Metric
 from embedbank.neighbours.results import as_queries, to_frame
 from embedbank.tables.keys import as_keys
@@ -25,6 +32,8 @@ from embedbank.tables.times import format_instant, instant_or_now
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from embedbank.learning.signature import Signature
 
 _ARROW = "application/vnd.apache.arrow.stream"
 _RETRIED = (429, 502, 503, 504)
@@ -203,8 +212,14 @@ class RemoteModel:
         self.kind: str = about["kind"]
         self.classes: list[Any] | None = about["classes"]
         self.inputs: list[str] = about["inputs"]
-        self.signature = Signature.from_json(about)
         self._client = client
+        self._about = about
+
+    @cached_property
+    def signature(self) -> "Signature":
+        from embedbank.learning.signature import Signature
+
+        return Signature.from_json(self._about)
 
     def predict(
         self, rows: Any, *, at: Any = None, allow_stale: bool = False, **reading: Unpack[RowOptions]
@@ -216,6 +231,8 @@ class RemoteModel:
     def predictions(
         self, rows: Any, *, at: Any = None, allow_stale: bool = False, **reading: Unpack[RowOptions]
     ) -> Predictions:
+        from embedbank.learning.signature import is_records
+
         if is_records(rows):
             self.signature.check_fields(rows)
         if reading or not is_records(rows):

@@ -97,5 +97,6 @@ def test_every_tree_model_takes_params(store, learner):
     a, b = np.random.default_rng(0).normal(size=(2, 600))
     labels = pd.DataFrame({"a": a, "b": b, "y": (a > -0.3) == (b > -0.3)})
     options = {"target": "y", "models": learner, "folds": 2, "preset": "fast"}
-    stumps, deep = (store.fit("m", labels, params={"max_depth": depth}, **options).report.score for depth in (1, 4))
+    shapes = [{"max_depth": depth, "colsample_bytree": 1} for depth in (1, 4)]
+    stumps, deep = (store.fit("m", labels, params=params, **options).report.score for params in shapes)
     assert stumps < 0.8 < 0.95 < deep

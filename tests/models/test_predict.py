@@ -115,7 +115,7 @@ def test_the_transformer_adds_pinned_embeddings_to_a_pipeline(store):
     assert np.array_equal(before[["user_0", "user_1"]], LEANINGS[rows["user_id"]])
     store.publish("user", np.arange(80), -LEANINGS, as_of="2023-06-01", space="same")
     pd.testing.assert_frame_equal(transformer.transform(rows), before)
-    with pytest.raises(eb.InputError, match="change with time"):
+    with pytest.raises(eb.InputError, match="time='time'"):
         EmbeddingTransformer(store.root, "user").fit(rows)
 
 

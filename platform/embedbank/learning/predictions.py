@@ -7,12 +7,19 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from embedbank.errors import InputError, shown
+from embedbank.tables.reading.options import ReadOptions
 
 if TYPE_CHECKING:
     from embedbank.learning.signature import Signature
 
 MOST_UNKNOWN = 100
 """How many unknown values of one column are reported."""
+
+
+class RowOptions(ReadOptions, total=False):
+    """How to read rows to predict, where that differs from how the labels were read."""
+
+    timezone: str | None
 
 
 class UnknownCategoryWarning(UserWarning):

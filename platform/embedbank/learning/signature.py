@@ -19,7 +19,7 @@ from embedbank.learning.preprocessing import categories, is_numeric
 from embedbank.tables.arrays import is_text
 from embedbank.tables.reading import read
 from embedbank.tables.reading.conventions import Conventions
-from embedbank.tables.reading.options import ReadOptions, Request
+from embedbank.tables.reading.options import Request
 from embedbank.tables.times import TIMESTAMP, instant_or_now, nanoseconds
 
 Record = Mapping[str, Any]
@@ -32,12 +32,6 @@ _TIME_TEXT = re.compile(
 _TIME_NAME = re.compile(r"(?i)time|date|day|epoch|when|as.?of|(^|[\W_])(t|ts|at|dt)$")
 _SMALLEST_TIME = 10_000
 """No time is a smaller number, whether as a spreadsheet's day, as 20250301 or counted from 1970."""
-
-
-class RowOptions(ReadOptions, total=False):
-    """How to read rows to predict, where that differs from how the labels were read."""
-
-    timezone: str | None
 
 
 @dataclass(frozen=True)

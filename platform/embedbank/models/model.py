@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -15,14 +14,20 @@ from threadpoolctl import ThreadpoolController
 from embedbank.arguments import checked_methods
 from embedbank.catalog import schema
 from embedbank.catalog.records import not_found, split_ref
-from embedbank.embeddings.releases import Release, open_release
-from embedbank.embeddings.versions import STATIC
+from embedbank.embeddings.releases import open_release
 from embedbank.engines import Engine, is_local, map_batches
 from embedbank.errors import InputError
 from embedbank.joins.plan import Plan
 from embedbank.learning.input_types import Input
-from embedbank.learning.predictions import MOST_UNKNOWN, Predictions, StaleTable, refuse_stale, warn_of_categories
-from embedbank.learning.signature import Asked, RowOptions, Signature
+from embedbank.learning.predictions import (
+    MOST_UNKNOWN,
+    Predictions,
+    RowOptions,
+    StaleTable,
+    refuse_stale,
+    warn_of_categories,
+)
+from embedbank.learning.signature import Asked, Signature
 from embedbank.learning.splits import at_most
 from embedbank.models.design import Design
 from embedbank.models.explaining import Explanation, explain
@@ -46,17 +51,6 @@ FEW_ROWS = 32
 """Trees answer this many rows in less time than their threads take to wake."""
 EXPLAINED_ROWS = 300
 _ASKED = "_eb_asked"
-
-
-@dataclass(frozen=True)
-class Replay:
-    """A model's predictions for its stored labels. `coverage` is the share of them that the embedding gave a vector."""
-
-    kind: str
-    predictions: Matrix
-    y: Matrix
-    known: Matrix | None
-    coverage: float
 
 
 @checked_methods
@@ -203,18 +197,6 @@ class Model:
             warn_of_categories(self.signature.unknown_categories(asked.rows), self.signature)
             design = self._design(asked.rows, asked.times, recipe)
         return explain(self._ensemble, design, self.kind, self.classes, of, recipe.rescalings)
-
-    def replay(self, candidate: Release) -> Replay:
-        """Predict a sample of the model's own labels as if `candidate`'s newest version had always been there."""
-        rows, times = self._sample_rows()
-        always = replace(candidate, versions=(replace(candidate.newest, as_of_ns=STATIC),))
-        recipe = replace(recipe := self._recipe(), plan=recipe.plan.with_release(always))
-        coverage = recipe.plan.run(rows, times).coverage
-        found = [coverage[f.name]["found"] for f in recipe.plan.features if getattr(f, "embedding", None) is always]
-        share = float(np.mean(found) / len(times)) if found else 1.0
-        return Replay(
-            self.kind, self._predict(rows, times, recipe), self._sample["y"], self._sample.get("known"), share
-        )
 
     def _sample_rows(self) -> tuple[pa.Table, Matrix]:
         """The stored sample of labels, and the time at which each is asked."""

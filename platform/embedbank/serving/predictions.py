@@ -29,7 +29,9 @@ Ref = Annotated[str, Path(max_length=512, description="`churn` or `churn@2`.", e
 @router.get("/v1/models")
 async def models(call: Caller) -> Response:
     """The models that this team may use."""
-    return json_reply({"models": [_about(await _opened(call, name)) for name in call.team.names("model")]})
+    opened = [await _opened(call, name) for name in call.team.names("model")]
+    # A name may have passed to another team's model while it was being opened.
+    return json_reply({"models": [_about(one) for one in opened if call.team.may_read("model", one.name)]})
 
 
 @router.get("/v1/models/{name}", response_model=ModelDescription)
