@@ -42,11 +42,20 @@ def vector_features(label: str, group: str, source: Formula, dim: int) -> list[F
 
 
 def flag_features(label: str, group: str, source: Formula, values: pa.Array, limit: int) -> Iterator[Feature]:
-    """A flag for each of the commonest values, and one for null. Rare values and new values set none."""
-    for value in Vocabulary.fit(values, min_count=FEWEST_FLAGGED, limit=limit).to_json():
-        yield Feature.of(f"{label} = {value}", group, source.apply("is", str(value)), label)
-    if FEWEST_FLAGGED <= is_missing(values).sum() < len(values):
-        yield Feature.of(f"{label} is missing", group, source.apply("missing"), label)
+    """A flag for each of the commonest values, and one for null. Rare values and new values set none.
+
+    In a null's row each value's flag holds that value's share. Were they all 0, as they are for a new value, a linear
+    model would learn part of null's effect from them and give it to new values.
+    """
+    vocabulary = Vocabulary.fit(values, min_count=FEWEST_FLAGGED, limit=limit)
+    present = len(values) - int(is_missing(values).sum())
+    null = source.apply("missing") if 0 < present <= len(values) - FEWEST_FLAGGED else None
+    counts = np.bincount(vocabulary.encode(values))[1:].tolist()
+    for value, count in zip(vocabulary.to_json(), counts, strict=True):
+        flag = source.apply("is", str(value))
+        yield Feature.of(f"{label} = {value}", group, flag + null * (count / present) if null else flag, label)
+    if null:
+        yield Feature.of(f"{label} is missing", group, null, label)
 
 
 def keep_precision(features: Sequence[Feature], rows: pa.Table, times: Matrix) -> list[Feature]:
