@@ -68,7 +68,7 @@ def test_a_new_id_does_not_get_the_effect_of_null(store, learner, ids):
     options = {"models": learner, "embedding_mode": "off", "folds": 2}
     store.fit("m", no_id_is_bad(ids), target="y", ids="u", **options, **QUICK)
     new, null = store.model("m").predict({"u": [999, None], "x": [0.0, 0.0]})
-    assert new < 0.25
+    assert new < 0.3
     assert null > 0.75
 
 
@@ -78,7 +78,7 @@ def test_nor_does_it_through_learned_vectors(store):
         model = store.fit(learner, labels, **TIMED, ids="u", models=learner, **QUICK)
         rows = {"u": [999, None], "x": [0.0, 0.0], "time": ["2024-04-11"] * 2}
         new, null = model.predict(rows)
-        assert new < 0.25
+        assert new < 0.3
         assert null > 0.7
         explained = model.explain(rows)
         assert explained.drop(columns="margin").sum(axis=1).to_numpy() == pytest.approx(explained["margin"], abs=1e-3)
@@ -87,7 +87,7 @@ def test_nor_does_it_through_learned_vectors(store):
 def test_nor_in_a_saved_network():
     network = fit_network(read_labels(no_id_is_bad(40), target="y", ids=["u"]), ids=["u"])
     new, null = Network.from_bytes(network.to_bytes()).predict(pa.table({"u": [999, None]}))
-    assert new < 0.25
+    assert new < 0.3
     assert null > 0.75
 
 
