@@ -84,7 +84,9 @@ def test_every_spelling_of_a_row_is_that_row(model, spelling):
 
 
 def test_a_file_too_short_to_show_its_formats_is_read_as_the_labels_were(model, tmp_path):
-    (tmp_path / "r.csv").write_text("User;plan;price;paid;signup;Time\n007;pro;1,500;true;03/02/2023;04/03/2024 00:30\n")
+    (tmp_path / "r.csv").write_text(
+        "User;plan;price;paid;signup;Time\n007;pro;1,500;true;03/02/2023;04/03/2024 00:30\n"
+    )
     assert model.predict(tmp_path / "r.csv") == pytest.approx(model.predict([ROW]), abs=1e-6)
 
 
