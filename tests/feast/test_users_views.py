@@ -138,6 +138,9 @@ def test_a_push_to_a_users_view_appends_to_its_source_once(store, tmp_path, plac
     client.push("scores_push", rows[:1].assign(at=day(9), score=90.0), to=PushMode.ONLINE_AND_OFFLINE)
     assert client.get_online_features(["scores:score"], [{"user_id": 1}]).to_dict()["score"] == [90]
     assert len(pd.read_parquet(source)) == len(ROWS) + 1
+    for score in (91.0, 90.0, 91.0):
+        client.push("scores_push", rows[:1].assign(at=day(9), score=score))
+        assert client.get_online_features(["scores:score"], [{"user_id": 1}]).to_dict()["score"] == [score]
 
 
 def test_views_declared_beside_the_stores_survive_its_writes(store):

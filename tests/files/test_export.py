@@ -103,6 +103,13 @@ def test_an_export_appends_to_the_table_that_it_came_from(tmp_path):
     assert store.add_features("f", tmp_path / "f.csv", mode="append").ref == "f@1"
 
 
+def test_an_export_is_still_known_with_windows_line_ends(tmp_path):
+    table = pa.table({"n": [1, 2], "k": ["@a", "7"]})
+    write_table(table, path := tmp_path / "a.csv")
+    path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    assert read(path).to_pydict() == table.to_pydict()
+
+
 def test_other_programs_files_keep_their_apostrophes_and_their_quoted_numbers(tmp_path):
     (path := tmp_path / "a.csv").write_text('k,n\n\'=x,"1"\n')
     assert read(path).to_pylist() == [{"k": "'=x", "n": 1}]

@@ -98,7 +98,10 @@ def test_old_files_of_a_glob_do_not_undo_a_correction_but_a_named_file_does(stor
     plans(store, {"user": [1], "plan": ["pro"]})
     (inbox / "b.csv").write_text("user,plan\n2,big\n")
     plans(store, inbox / "*.csv")
+    (inbox / "a.csv").write_text("user,plan\n1,free\n3,new\n")
+    assert plans(store, inbox / "*.csv").rows == 4
     assert plan(store) == "pro"
+    plans(store, {"user": [4], "plan": ["big"]})
     plans(store, inbox / "a.csv")
     assert plan(store) == "free"
 

@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 import pyarrow as pa
 
+from embedbank.arguments import checked
 from embedbank.errors import InputError
 from embedbank.kernels import ahead
 from embedbank.tables.parquet import parquet_options
@@ -18,6 +19,7 @@ SUFFIXES = (".parquet", ".csv", ".tsv", ".jsonl")
 _BATCH_BYTES = 2 << 20
 
 
+@checked
 def write_table(table: pa.Table | Iterable[pa.Table], path: str | os.PathLike[str]) -> None:
     """Write a table, or batches of one, in the format that the suffix names. The file appears whole or not at all.
 
@@ -32,7 +34,10 @@ def write_table(table: pa.Table | Iterable[pa.Table], path: str | os.PathLike[st
         write_parquet(tables, target)
         return
     with replacing(target) as partial, partial.open("wb") as file:
-        _write_text(tables, file, {".csv": ",", ".tsv": "\t"}.get(suffix))
+        try:
+            _write_text(tables, file, {".csv": ",", ".tsv": "\t"}.get(suffix))
+        except (pa.ArrowInvalid, OverflowError) as error:
+            raise InputError(f"{target} cannot be written as text: {error}. Write .parquet instead.") from error
 
 
 def write_parquet(tables: Iterable[pa.Table], target: Path, metadata: Callable[[], Mapping[str, str]] = dict) -> None:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from embedbank.storage.repository import Repository
 from embedbank.tables.batches import Digest, fitted, typed, with_hidden_times, with_new_types
 from embedbank.tables.buffers import flags
-from embedbank.tables.definition import HIDDEN, Definition
+from embedbank.tables.definition import Definition
 from embedbank.tables.revisions import Table
 from embedbank.tables.segments import Segment
 
@@ -78,6 +78,10 @@ class Incoming:
     def __len__(self) -> int:
         return self.whole.stop
 
+    @property
+    def column_names(self) -> list[str]:
+        return [] if self.schema is None else self.schema.names
+
     def rows(self, part: Part) -> pa.Table:
         """A part's rows in memory, with their hidden columns."""
         pieces = []
@@ -97,8 +101,7 @@ class Incoming:
             offset = 0
             for piece in (*self._written, *self._held):
                 rows = piece.as_added() if isinstance(piece, Segment) else piece
-                given = [name for name in rows.column_names if not name.startswith(HIDDEN)]
-                yield rows.select(given).filter(flags(keep[offset : offset + len(rows)]))
+                yield rows.select(self.column_names).filter(flags(keep[offset : offset + len(rows)]))
                 offset += len(rows)
 
         return self if keep.all() else Incoming(self._store, self._name, self.definition, kept(), self.schema)

@@ -80,6 +80,9 @@ class History:
                 history.last = SourceFile(load.place, load.content)
         return history
 
+    def has_met(self, file: SourceFile) -> bool:
+        return file.place in self.by_place or file.content in self.by_content
+
     def is_unchanged(self, file: SourceFile) -> bool:
         """Whether the file is as it was when it was last loaded."""
         return file.place in self.by_place and self.by_place[file.place][-1].content == file.content

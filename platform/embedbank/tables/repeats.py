@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from embedbank.errors import ConflictError
-from embedbank.tables.batches import Digest
 from embedbank.tables.buffers import flags, nullable, text_array, to_flags, to_numbers
 from embedbank.tables.definition import ROW, Definition, is_vector
 from embedbank.tables.incoming import Incoming, Part
@@ -45,11 +44,13 @@ def new_rows(incoming: Incoming, table: Table | None, history: History, selectio
             keep[rows] = False
         elif known:
             doubtful[rows] = True
-        elif (
-            table and file and (file.place in history.by_place or file.content in history.by_content or table.unlisted)
-        ):
-            if events:
-                keep[rows] = _new_events(incoming, part, file, table, history)
+        elif table and selection and file and (table.unlisted or history.has_met(file)):
+            # A file of features that is named alone says all its values again.
+            old = _rows_before_growing(incoming, part, file, history) if events or selection.several else 0
+            if old:
+                keep[part.start : part.start + old] = False
+            elif events:
+                keep[rows] = _new_events(incoming.rows(part), file, table, history)
             else:
                 doubtful[rows] = True
     if doubtful.any():
@@ -92,20 +93,26 @@ def _changes(rows: pa.Table, doubtful: Mask, table: Table | None, definition: De
     return (certain | changes)[len(held) :]
 
 
-def _new_events(incoming: Incoming, part: Part, file: SourceFile, table: Table, history: History) -> Mask:
+def _rows_before_growing(incoming: Incoming, part: Part, file: SourceFile, history: History) -> int:
+    """How many rows the file had when it was last loaded, if it still begins with them, or else 0."""
+    if file.place not in history.by_place:
+        return 0
+    last = history.by_place[file.place][-1]
+    if not 0 < last.rows < part.stop - part.start:
+        return 0
+    start = Part(part.start, part.start + last.rows)
+    start.content.update(incoming.rows(start).select(incoming.column_names))
+    return last.rows if start.digest == last.digest else 0
+
+
+def _new_events(rows: pa.Table, file: SourceFile, table: Table, history: History) -> Mask:
     """The new rows of a file that has changed under its name, or that may be among the table's unlisted rows."""
-    rows = incoming.rows(part)
     earlier = history.by_place.get(file.place, [])
     if file.content in history.by_content:
         raise ConflictError(
             f"Table {table.name!r} holds the events of {file.place} already, read with other options. "
             "To read them again, give all the files with mode='replace'."
         )
-    if earlier and earlier[-1].rows:
-        start = Digest()
-        start.update(rows.select(table.schema.names)[: earlier[-1].rows])
-        if start.hex(all_types=False) == earlier[-1].digest:
-            return np.arange(len(rows)) >= earlier[-1].rows
     held = _held_rows(table, rows, ranges=[(load.start, load.stop) for load in earlier] or [(0, table.unlisted)])
     repeated = _among(rows, held)
     if repeated.sum() == len(held) or (not earlier and repeated[:_FIRST_ROWS].all()):

@@ -45,7 +45,7 @@ class Delimited:
         if own_header is not None:
             self.separator, self.names = own_header
             self.decimal_comma = False
-            self._header_bytes = len(header_line(self.names, self.separator).encode())
+            self._header_bytes = len("".join(lines[: header_line(self.names, self.separator).count("\n")]).encode())
         else:
             self._find_header(lines)
 
@@ -83,8 +83,8 @@ class Delimited:
                     break
                 quoted |= found[0]
                 filled |= found[1]
-        readings = [partial(exported.number_lists, kind=kind) for kind in (pa.int64(), pa.float64())]
-        lists = [Candidate(reading, "other") for reading in (*readings, exported.json_lists)]
+        lists = [Candidate(partial(exported.number_lists, kind=kind), "other") for kind in (pa.int64(), pa.float64())]
+        lists.append(Candidate(exported.json_lists, "other"))
         return dict.fromkeys(compress(self.names, quoted), lists)
 
     def batches(self) -> Generator[list[pa.Array], None, None]:
@@ -184,7 +184,7 @@ def _exported_header(lines: list[str]) -> tuple[str, list[str]] | None:
     """The separator and the names, if the header is quoted as only an export's is."""
     if not lines or '"' not in lines[0]:
         return None
-    start = "".join(lines)
+    start = "".join(lines).replace("\r\n", "\n")
     for separator in ",\t":
         names = _unguarded(next(_rows(lines, separator)))
         if unquoted_name(names) is not None and start.startswith(header_line(names, separator)):

@@ -13,7 +13,7 @@ _NUMBER_LIST = r"^\[[-+0-9.e,]*\]$"
 
 def quoted_columns(block: bytes, separator: str, width: int) -> tuple[NDArray[np.bool_], NDArray[np.bool_]] | None:
     """Which columns have a quoted cell in these whole lines, and which have any value. None if the lines are ragged."""
-    data = np.frombuffer(block.removesuffix(b"\n") + b"\n", np.uint8)
+    data = np.frombuffer(block.replace(b"\r\n", b"\n").removesuffix(b"\n") + b"\n", np.uint8)
     inside_quotes = np.logical_xor.accumulate(data == ord('"'))
     is_end = ((data == ord(separator)) | (data == ord("\n"))) & ~inside_quotes
     starts = np.concatenate([[0], np.flatnonzero(is_end)[:-1] + 1])

@@ -36,7 +36,7 @@ class TextFile:
     request: Request
     scratch: Path
 
-    def _open(self) -> IO[bytes]:
+    def _open(self) -> io.BufferedIOBase:
         return _OPENERS.get(self.path.suffix.lower(), lambda path: path.open("rb"))(self.path)
 
     @cached_property
