@@ -156,7 +156,7 @@ def read_labels(
     _check_roles(predicted, time, known_at, horizon, ids)
     clocks = list(dict.fromkeys(column for column in (time, known_at) if column is not None))
     conventions = Conventions()
-    rows = read(data, ids=tuple(ids), times=tuple(clocks), timezone=timezone, **options)
+    rows = read(data, ids=tuple(ids), times=tuple(clocks), timezone=timezone, conventions=conventions, **options)
     check_columns(predicted, rows.column_names, "the labels")
     check_columns(ignore, rows.column_names, "the labels")
     if not rows.num_rows:

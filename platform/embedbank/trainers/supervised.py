@@ -11,10 +11,12 @@ from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError
 from embedbank.learning.label_sets import fingerprint
 from embedbank.learning.labels import Labels
+from embedbank.learning.preprocessing import UNKNOWN, Vocabulary, numbers
+from embedbank.tables.adding import names
 from embedbank.trainers.advice import check_embeddable
 from embedbank.trainers.chains import linked, links
 from embedbank.trainers.examples import Examples
-from embedbank.trainers.inputs import Inputs
+from embedbank.trainers.inputs import Inputs, members
 from embedbank.trainers.network import Network
 from embedbank.trainers.protocol import Learned, TooLittleData, TrainingData
 from embedbank.trainers.settings import LARGEST_UNASKED_DIM, Settings
@@ -113,11 +115,17 @@ def _continue(base: _Checkpoint, data: TrainingData, labels: Labels, inputs: Inp
 class Supervised(Settings):
     """Vectors that help a network to predict the labels' targets."""
 
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return (*names(self.weight), *names(self.offset))
+
     def fit(self, data: TrainingData, start: Version | None) -> Learned:
         labels = known_labels(data, "supervised")
         if start is None:
             check_embeddable(labels.rows[data.key], data.key, self.min_count)
         learned = _learned(self.next_network(data, labels, start), data.key)
+        if self.weight:
+            learned = _with_weight(learned, labels, data.key, self.weight, start)
         if self.freeze or not data.final:
             return learned
         base = data.memory["checkpoint"]
@@ -151,6 +159,15 @@ def _learned(network: Network, column: str) -> Learned:
     vectors = network.vectors(column)
     info: dict[str, Any] = {"curves": network.curves}
     return Learned(network.inputs.vocabularies[column].values, vectors[1:], vectors[0], info)
+
+
+def _with_weight(learned: Learned, labels: Labels, key: str, weight: str, start: Version | None) -> Learned:
+    """Without the new keys whose labels all weigh 0. Nothing was learned about them."""
+    counted = labels.rows[key].filter(numbers(labels.rows[weight], weight) > 0)
+    kept = Vocabulary.fit(members(counted)).encode(learned.keys) != UNKNOWN
+    if start is not None:
+        kept |= start.positions(learned.keys) >= 0
+    return replace(learned, keys=learned.keys.filter(kept), vectors=np.asarray(learned.vectors)[kept])
 
 
 @dataclass(frozen=True)
