@@ -126,7 +126,7 @@ def _frame(X: Any) -> pd.DataFrame:
     return X
 
 
-def _date_columns(X: pd.DataFrame, keys: Sequence[str]) -> list[str]:
+def _date_columns(X: pd.DataFrame, keys: Sequence[str]) -> dict[str, int]:
     """Columns of mixed Python objects pass through the transformer, but Arrow takes them only as text."""
     others = X.drop(columns=list(keys), errors="ignore")
     text = {name: "string" for name in others if others[name].dtype == object}

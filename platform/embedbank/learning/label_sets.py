@@ -159,16 +159,17 @@ def _check(version: Version, entry: Entry, looked_up: _Lookups, labels: Labels) 
         return
     saved = np.frombuffer(version.attachment(attachment_name(entry)), np.uint64).reshape(-1, entry["rows"])
     learned_keys, *outcomes = saved[-1 - len(entry["targets"]) :]
-    if "views" in entry and not entry["views"][1]:  # Format 1 kept no keys for a column of lists.
+    # Format 1 kept no keys for a column of lists, so any target of the version's entities may be the one it learned.
+    keyless = "views" in entry and not entry["views"][1]
+    if keyless:
         learned_keys = value_hashes(version.keys.cast(TEXT))
-        outcomes = []
     keys = max(looked_up.hashes(), key=lambda hashes: np.isin(hashes, learned_keys).sum())
     shared = np.isin(keys, learned_keys)
     if not shared.any():
         return
 
     def was_learned(target: Target) -> bool:
-        if target.name in entry["targets"] and (labels.static or version.as_of_ns == STATIC):
+        if keyless or (target.name in entry["targets"] and (labels.static or version.as_of_ns == STATIC)):
             return True
         y = target.values[looked_up.rows]
         return any(same_outcome(learned_keys, learned.view(np.float64), keys, y) for learned in outcomes)
