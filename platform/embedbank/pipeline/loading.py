@@ -1,7 +1,7 @@
 """Reading a pipeline file, with every fault reported at its line and column before anything runs."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -9,11 +9,13 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
+from embedbank.arguments import checked_value
 from embedbank.catalog.records import check_name
 from embedbank.documents import parse_yaml
 from embedbank.errors import EmbedbankError, InputError, shown, suggest
 from embedbank.joins.features import from_mapping
 from embedbank.pipeline.schema import SECTIONS, Pipeline
+from embedbank.tables.reading.options import ReadOptions, checked_reading
 from embedbank.tables.times import duration
 from embedbank.trainers.methods import default_method
 from embedbank.trainers.training import option_names
@@ -105,6 +107,10 @@ class Document:
                 raise InputError(_unknown("label set" if field == "labels" else field, value, known))
         elif field in ("delay", "ttl", "horizon", "every"):
             duration(value)
+        elif field in ("file", "first_of", "report", "out"):
+            checked_value(field, value, Sequence[str | os.PathLike[str]])
+        elif field in ReadOptions.__annotations__:
+            checked_reading(**{field: value})
         elif field == "features":
             for feature in value:
                 if isinstance(feature, Mapping):
