@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from embedbank.client import Client, ServerError
     from embedbank.joins.features import Calendar, Columns, History, Pool, Vectors, Window
     from embedbank.joins.results import TrainingSet
+    from embedbank.learning.predictions import Predictions, UnknownCategoryWarning
     from embedbank.models import Model, Report
     from embedbank.neighbours.embedding import Embedding
     from embedbank.pipeline import run
@@ -30,6 +31,7 @@ _MODULES = {
     "neighbours.embedding": ["Embedding"],
     "joins.features": ["Calendar", "Columns", "History", "Pool", "Vectors", "Window"],
     "joins.results": ["TrainingSet"],
+    "learning.predictions": ["Predictions", "UnknownCategoryWarning"],
     "models": ["Model", "Report"],
     "pipeline": ["run"],
     "store": ["Store"],
@@ -52,6 +54,7 @@ __all__ = [
     "Model",
     "NotFoundError",
     "Pool",
+    "Predictions",
     "PromotionRefused",
     "Report",
     "ServerError",
@@ -59,6 +62,7 @@ __all__ = [
     "Trainer",
     "TrainingData",
     "TrainingSet",
+    "UnknownCategoryWarning",
     "Vectors",
     "Window",
     "run",

@@ -34,12 +34,6 @@ def as_queries(vectors: Any, dim: int) -> NDArray[np.float32]:
     return queries
 
 
-def check_count(option: str, value: object) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
-        raise InputError(f"{option} must be a whole number of at least 1; got {value!r}.")
-    return int(value)
-
-
 def to_frame(columns: Mapping[str, Any]) -> "pd.DataFrame":
     """Of NumPy or Arrow columns: those of COLUMNS, then any features. Integers stay exact beside nulls.
 
