@@ -22,6 +22,7 @@ lint: .venv/.developing
 	$(BIN)/mypy platform/embedbank
 	$(BIN)/lint-imports
 
+# Needs the program wrk. SUITES="joins windows" runs only those, and the page keeps the saved results of the others.
 bench: .venv/.developing .venv-peers/.installed
 	$(COMPILE)
 	$(BIN)/python -m benchmarks --page $(SUITES)
@@ -46,9 +47,9 @@ lock: .venv/.developing
 	touch $@
 
 # The peers see the project's packages, and keep their own out of it.
-.venv-peers/.installed: .venv/.developing benchmarks/peers.txt
+.venv-peers/.installed: .venv/.developing benchmarks/peers/requirements.txt
 	$(BIN)/python -m venv --without-pip .venv-peers
 	$(BIN)/python -c "import site; print(f'import site; site.addsitedir({site.getsitepackages()[0]!r})')" \
 		> "$$(.venv-peers/bin/python -c 'import site; print(site.getsitepackages()[0])')/zz_project.pth"
-	.venv-peers/bin/python -m pip install --quiet -r benchmarks/peers.txt
+	.venv-peers/bin/python -m pip install --quiet -r benchmarks/peers/requirements.txt
 	touch $@

@@ -1,112 +1,68 @@
-"""Run benchmark suites, keep their figures, and write docs/figures.md from what is kept."""
+"""Run benchmark suites, save each one's results, and write docs/figures.md from what is saved.
+
+The exit status is 1 if a case failed or, at full size, if a target was missed.
+"""
 
 import argparse
-import importlib
-import json
-import platform
-import re
 import sys
-import time
-import traceback
-from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks.harness import PROJECT, Figure
-from embedbank.kernels import CORES
+import embedbank
+from benchmarks import PROJECT, page
+from benchmarks.results import SuiteResult
+from benchmarks.runner import run_suite
+from benchmarks.suites import SUITES
 
-HERE = Path(__file__).parent
-RESULTS = HERE / "results"
-FIRST = [
-    "joins",
-    "windows",
-    "shapes",
-    "scale",
-    "writing",
-    "models",
-    "trainers",
-    "lookup",
-    "serving",
-    "neighbours",
-    "following",
-]
-SUITES = sorted(
-    (path.stem.removeprefix("bench_") for path in HERE.glob("bench_*.py")),
-    key=lambda suite: (next((at for at, area in enumerate(FIRST) if suite.startswith(area)), len(FIRST)), suite),
-)
-HEADER = "| Case | embedbank | Peer | Peer's figure | Ratio | Target |\n|---|---|---|---|---|---|"
+TINY = 0.004
 
 
-def amount(value: float, unit: str) -> str:
-    if unit == "s" and value < 0.1:
-        value, unit = (value * 1e3, "ms") if value >= 1e-4 else (value * 1e6, "µs")
-    digits = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}" if unit.endswith(("s", "B")) else f"{value:.4g}"
-    return f"{digits} {unit}".strip()
+def write_page(folder: Path, path: Path) -> None:
+    files = {suite: folder / f"{suite}.json" for suite in SUITES}
+    if missing := [suite for suite, file in files.items() if not file.exists()]:
+        print(f"\n{path} was left as it is, because these suites have no saved results: {' '.join(missing)}")
+        return
+    path.write_text(page.render({suite: SuiteResult.load(file) for suite, file in files.items()}))
+    print(f"\nWrote {path}.")
 
 
-def heap(size: float | None) -> str:
-    return "" if size is None else f", {amount(size / 1e9, 'GB')}"
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("suites", nargs="*", help=f"any of: {', '.join(SUITES)} (default: all)")
+    parser.add_argument("--tiny", action="store_true", help="only prove that the suites run, on very little data")
+    parser.add_argument("--results", type=Path, help="where results are saved (default: benchmarks/results)")
+    parser.add_argument("--baseline", type=Path, help="the saved results of another run, to compare with")
+    parser.add_argument("--page", action="store_true", help="write the page afterwards")
+    parser.add_argument("--page-only", action="store_true", help="run nothing, and write the page from saved results")
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(SUITES):
+        parser.error(f"no such suite: {', '.join(sorted(unknown))}")
+    return options
 
 
-def row(figure: Figure) -> str:
-    target = f"{figure.target:g}x" if figure.target else ""
-    if figure.limit is not None:
-        target = f"{'≥' if figure.higher_is_better else '≤'} {amount(figure.limit, figure.unit)}"
-    cells = [
-        figure.case + (f" ({figure.note})" if figure.note else ""),
-        amount(figure.ours, figure.unit) + heap(figure.heap),
-        figure.peer or "",
-        "" if figure.theirs is None else amount(figure.theirs, figure.unit) + heap(figure.their_heap),
-        "" if figure.ratio is None else f"{figure.ratio:,.{0 if figure.ratio >= 20 else 2}f}x",
-        target if figure.met else f"{target}, **missed**",
-    ]
-    return f"| {' | '.join(cells)} |"
+def main() -> int:
+    options = parse_options()
+    folder = options.results or PROJECT / "benchmarks" / "results"
+    page_path = PROJECT / "docs" / "figures.md"
+    if options.tiny:  # Tiny figures mean nothing, so they never replace real ones.
+        folder /= "tiny"
+        page_path = folder / "figures.md"
+    print(f"embedbank is {Path(embedbank.__file__).parent}, and results are in {folder}.")
 
-
-def run(suite: str, scale: float) -> bool:
-    """Run one suite, and say whether it met its targets. Only full-size figures are kept."""
-    print(f"\n## {suite}\n\n{HEADER}", flush=True)
-    figures, start = [], time.perf_counter()
-    try:
-        for figure in importlib.import_module(f"benchmarks.bench_{suite}").run(scale):
-            print(row(figure), flush=True)
-            figures.append(figure)
-    except Exception:  # The other suites are still worth running.
-        traceback.print_exc()
-        return False
-    print(f"\n{suite} took {time.perf_counter() - start:.0f} s.", flush=True)
-    if scale == 1 and figures:
-        RESULTS.mkdir(exist_ok=True)
-        (RESULTS / f"{suite}.json").write_text(json.dumps([asdict(figure) for figure in figures], default=float))
-    return all(figure.met for figure in figures)
-
-
-def write_page() -> None:
-    """A suite that was not run here keeps the section that it has."""
-    page = PROJECT / "docs" / "figures.md"
-    sections = re.split(r"\n\n(?=## )", page.read_text().strip())
-    parts = [
-        "# Figures",
-        f"`make bench` measures these and writes this page; `make bench SUITES=joins` runs one suite. Each peer runs "
-        f"beside embedbank in its suite. The machine has {CORES} {platform.machine()} cores and Python "
-        f"{platform.python_version()}, with the versions in `requirements.lock`. Ratios over 1 favour embedbank.",
-    ]
-    for suite in SUITES:
-        if (kept := RESULTS / f"{suite}.json").exists():
-            title, _, method = importlib.import_module(f"benchmarks.bench_{suite}").__doc__.strip().partition("\n")
-            rows = [row(Figure(**figure)) for figure in json.loads(kept.read_text())]
-            parts += [f"## {title.rstrip('.')}", f"Suite `{suite}`. {method.strip()}", "\n".join([HEADER, *rows])]
-        else:
-            parts += [section for section in sections if f"Suite `{suite}`." in section]
-    page.write_text("\n\n".join(parts) + "\n")
+    failures = 0
+    missed = 0
+    for suite in [] if options.page_only else options.suites or SUITES:
+        result = run_suite(suite, TINY if options.tiny else 1)
+        result.save(folder / f"{suite}.json")
+        failures += len(result.failures)
+        missed += 0 if options.tiny else sum(figure.missed for figure in result.figures)
+        if options.baseline and (before := options.baseline / f"{suite}.json").exists():
+            print(f"\n{page.comparison(SuiteResult.load(before), result)}")
+    if options.page or options.page_only:
+        write_page(folder, page_path)
+    if failures or missed:
+        print(f"\nFailed cases: {failures}. Missed targets: {missed}.")
+    return 1 if failures or missed else 0
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suites", nargs="*", help=f"any of: {', '.join(SUITES)} (default: all)")
-    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the number of rows")
-    parser.add_argument("--page", action="store_true", help="write docs/figures.md afterwards")
-    options = parser.parse_args()
-    met = [run(suite, options.scale) for suite in options.suites or SUITES]
-    if options.page:
-        write_page()
-    sys.exit(0 if all(met) else "A target was missed, or a suite failed.")
+    sys.exit(main())

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 import embedbank as eb
-from benchmarks.harness import SHARED
-from benchmarks.model_tasks import TASKS, add_tables, labels, score_of
+from benchmarks.workloads.tasks import Task, score
 
-TICKETS_END, SHOP_END = pd.Timestamp("2016-05-01"), pd.Timestamp("2011-08-30")
+TICKETS_END = pd.Timestamp("2016-05-01")
+SHOP_END = pd.Timestamp("2011-08-30")
 
 
 class Case(NamedTuple):
@@ -28,19 +28,22 @@ class Case(NamedTuple):
 
 @cache
 def table(task: str, name: str) -> pd.DataFrame:
-    return pd.read_parquet(SHARED / "tasks" / task / f"{name}.parquet")
+    return pd.read_parquet(Task.load(task).file(name))
 
 
 def tickets(outcome: Callable[[pd.DataFrame], pd.Series]) -> pd.DataFrame:
     """Every ticket opened before May, however late it closed. The last training labels hold only the quick ones."""
-    opened, closed = table("incident_sla", "opened"), table("incident_sla", "closed")
+    opened = table("incident_sla", "opened")
+    closed = table("incident_sla", "closed")
     rows = opened.assign(known_at=closed["time"] - pd.Timedelta("1s"), y=outcome(closed)).dropna(subset="y")
     return rows[(rows["time"] < TICKETS_END) & (rows["known_at"] > rows["time"])]
 
 
 def shop(key: str, days: int, outcome: Callable[[pd.Series], pd.Series]) -> pd.DataFrame:
     """Twice a month, the sales to come of each customer or product so far."""
-    sales, horizon, parts = table("retail_churn", "purchases").query("quantity > 0"), pd.Timedelta(days=days), []
+    sales = table("retail_churn", "purchases").query("quantity > 0")
+    horizon = pd.Timedelta(days=days)
+    parts = []
     for at in pd.date_range("2011-02-01", SHOP_END - horizon, freq="SMS"):
         coming = sales[sales["time"].between(at, at + horizon, "left")].groupby(key)["amount"].sum()
         coming = coming.reindex(sales.loc[sales["time"] < at, key].unique(), fill_value=0)
@@ -49,7 +52,7 @@ def shop(key: str, days: int, outcome: Callable[[pd.Series], pd.Series]) -> pd.D
 
 
 def flights(end: str) -> pd.DataFrame:
-    rows = labels("flight_late", "train", 0.4)
+    rows = Task.load("flight_late").labels("train", 0.4)
     return rows[rows["time"] < end]
 
 
@@ -73,14 +76,14 @@ CASES = {
 }
 
 
-def score(case: Case, preset: str, seed: int) -> float:
-    rows, task = case.labels(), TASKS[case.task]
-    roles = {"target": "y", "time": "time", "known_at": "known_at", "ids": case.ids or task["ids"]}
+def validate(case: Case, preset: str, seed: int) -> float:
+    task = Task.load(case.task)
+    rows = case.labels()
+    train = rows[rows["known_at"] < case.start]
+    test = rows[rows["time"] >= case.start]
     with tempfile.TemporaryDirectory() as path:
-        add_tables(store := eb.Store.create(path), case.task)
-        train, test = rows[rows["known_at"] < case.start], rows[rows["time"] >= case.start]
-        model = store.fit("model", train, **roles, tables=list(task["tables"]), preset=preset, seed=seed)
-        return score_of(model, test, model.predict(test.drop(columns="y")))
+        model = task.fit(eb.Store.create(path), train, ids=case.ids or task.ids, preset=preset, seed=seed)
+        return score(test["y"], model.predict(test.drop(columns="y")), model.classes)
 
 
 if __name__ == "__main__":
@@ -91,4 +94,5 @@ if __name__ == "__main__":
     options = parser.parse_args()
     for name in options.cases or CASES:
         start = time.perf_counter()
-        print(f"{name:16}{score(CASES[name], options.preset, options.seed):.4f}{time.perf_counter() - start:6.0f} s")
+        result = validate(CASES[name], options.preset, options.seed)
+        print(f"{name:16}{result:.4f}{time.perf_counter() - start:6.0f} s")
