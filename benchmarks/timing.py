@@ -63,7 +63,6 @@ def fastest(timings: dict[str, Timing]) -> tuple[str, float]:
 
 def stopwatch(job: Job) -> tuple[float, Any]:
     """The seconds that one run takes in this process, and its result."""
-    gc.collect()
     start = time.perf_counter()
     result = job()
     return time.perf_counter() - start, result
@@ -85,6 +84,7 @@ def main(exchange: Path) -> None:
     times = []
     kept = None
     for _ in range(runs):
+        gc.collect()
         seconds, result = stopwatch(job)
         times.append(seconds)
         if answer and seconds == min(times):

@@ -38,7 +38,7 @@ def found_keys(found: pd.DataFrame) -> np.ndarray:
 
 
 def run(size: int, scale: float, folder: Path) -> Iterator[Figure]:
-    rows = max(2000, int(size * scale))
+    rows = max(5000, int(size * scale))
     path = folder / "vectors.npy"
     np.save(path, simulate_vectors(rows, 128))
     store_with(np.load(path), folder / "store")
