@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 import embedbank as eb
+from embedbank.trainers import training
 from embedbank.trainers.digests import KnownRows
 from tests.operations.stored_format import ARCHIVES
 from tests.trainers.planted import day, planted, train
@@ -180,3 +181,15 @@ def test_a_digest_changes_with_the_values_and_not_with_their_type(one, same, oth
     times = np.array([1, 2])
     found = [KnownRows(eb.TrainingData(pa.table({"x": x}), "x", times, times), None) for x in (one, same, other)]
     assert found[0].digest(3) == found[1].digest(3) != found[2].digest(3)
+
+
+def test_a_chain_on_labels_that_recorded_no_digests_goes_on(store, monkeypatch):
+    def again(rows, **options):
+        train(store, "v", "leaves", rows, every="20d", trees=2, **options)
+        return list(served(store).values())
+
+    with monkeypatch.context() as patched:
+        patched.setattr(training, "stamped", lambda drafts, *_: drafts)
+        assert again(DATA[DATA.time < day(50)], as_of=day(61)) == [1, 2, 3]
+    assert again(DATA) == again(DATA) == [1, 2, 4, 5]
+    assert again(DATA.assign(kind=DATA.kind.where(DATA.user != 3, "a"))) == [6, 7, 8, 9]

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from embedbank.catalog.describing import describe
-from embedbank.embeddings.publishing import commit, current_release, promote, warn_if_refused
+from embedbank.embeddings.publishing import Space, commit, current_release, promote, warn_if_refused
 from embedbank.embeddings.releases import Release, list_versions
 from embedbank.embeddings.versions import Version
 from embedbank.errors import PromotionRefused
@@ -25,7 +25,7 @@ def commit_once(
 ) -> Version:
     """Commit drafts in the space of `onto`, or in a new one. If they are stored already, promote those."""
     if (stored := _stored_already(store, name, drafts, onto)) is None:
-        space = "new" if onto is None else "same"
+        space: Space = "new" if onto is None else "same"
         return commit(store, name, drafts, key=key, space=space, onto=onto, force=force, **notes)
     try:
         version = promote(store, stored.ref, force=force)

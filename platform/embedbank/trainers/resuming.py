@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import takewhile
 from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
+import sqlalchemy as sa
 
+from embedbank.catalog import schema
 from embedbank.embeddings.releases import Release
 from embedbank.embeddings.versions import Version, draft
 from embedbank.learning.label_sets import fingerprint
 from embedbank.learning.preprocessing import categories, same_type
+from embedbank.storage.repository import Repository
 from embedbank.trainers.digests import KnownRows
 from embedbank.trainers.inputs import members
 from embedbank.trainers.schedule import Schedule
@@ -38,11 +41,13 @@ class Chain:
 
     def __init__(
         self,
+        store: Repository,
         release: Release,
         rows: KnownRows,
         info: Mapping[str, Any],
         earlier_rows: Callable[[str], KnownRows | None],
     ) -> None:
+        self._store = store
         self._release = release
         self._rows = rows
         self._info = info
@@ -98,15 +103,9 @@ class Chain:
         """A version that records no schedule is judged by the dates of those that were trained with it."""
         if "schedule" in version.info:
             return bool(version.info["schedule"]["every"] == step)
-        dates = [sibling.as_of_ns for sibling in self._siblings(version)]
+        source = _source(version)
+        dates = [sibling.as_of_ns for sibling in self._release.versions if _source(sibling) == source]
         return step in np.diff(dates) or (dates[0] == first and len(dates) <= 2)
-
-    def _siblings(self, version: Version) -> list[Version]:
-        """The versions that were trained on the same labels or table revision."""
-        source = [version.info.get(part) for part in ("digest", "labels")]
-        return [
-            one for one in self._release.versions if [one.info.get(part) for part in ("digest", "labels")] == source
-        ]
 
     def _passed_over(self, cutoff: int) -> bool:
         """Whether a train on the same data tried this cut-off, and found too little before it to learn from."""
@@ -136,12 +135,23 @@ class Chain:
         if "data" in version.info:
             return bool(version.info["data"] == self._rows.digest(cutoff))
         # Without a digest, go by what the version says of its source. Failing that, the count has to do.
-        if (labels := self._rows.data.labels) is not None:
-            recorded = version.info.get("labels", {}).get("fingerprint")
-            count = max(sibling.info["rows"] for sibling in self._siblings(version))
+        if (labels := self._rows.data.labels) is not None and "labels" in version.info:
+            recorded = version.info["labels"]["fingerprint"]
+            count = max(info["rows"] for info in self._all_infos if info.get("labels") == version.info["labels"])
             return bool(recorded == fingerprint(labels.take(slice(0, count))))
         earlier = self._earlier_rows(version.info["sources"][0]) if version.info.get("sources") else None
         return earlier is None or earlier.digest(cutoff) == self._rows.digest(cutoff)
+
+    @cached_property
+    def _all_infos(self) -> Sequence[dict[str, Any]]:
+        """Of replaced versions too, since a train's label fingerprint covers the rows of its last one."""
+        with self._store.catalog.read() as db:
+            return db.scalars(sa.select(schema.versions.c.info).filter_by(name=self._release.name)).all()
+
+
+def _source(version: Version) -> tuple[object, object]:
+    """Equal for versions that were trained on the same table revision or labels."""
+    return version.info.get("digest"), version.info.get("labels")
 
 
 def _first_tried(version: Version) -> int:

@@ -142,7 +142,7 @@ def train(
     rows = job.known_rows() if data.known is not None and (every is not None or as_of is not None) else None
     if rows is not None and current is not None and space != "new":
         earlier_rows = partial(_earlier_rows, store, key, trainer)
-        left = Chain(current, rows, info | {"seed": seed}, earlier_rows).remainder(schedule)
+        left = Chain(store, current, rows, info | {"seed": seed}, earlier_rows).remainder(schedule)
         if left is not None and not left.cutoffs:
             with store.writing(), store.catalog.write() as db:
                 describe(db, "embedding", name, notes)
@@ -155,7 +155,7 @@ def train(
     origin = _origin(current, parent, _first_cutoff(data, schedule.cutoffs), trainer, space)
     if not is_dated(data, source) and as_of is None and not (labels is not None and read) and origin.static:
         schedule = Schedule([STATIC])
-    info["timed"] = learns_history(store, data, [origin.start, origin.onto and origin.onto.newest])
+    info["timed"] = learns_history(store, data, origin.parents)
     drafts = fit_chain(trainer, job.data, schedule.cutoffs, start=origin.start, space=origin.onto, info=info)
     if rows is not None:
         drafts = stamped(drafts, rows, schedule.step, schedule.cutoffs[0])
@@ -254,9 +254,12 @@ class _Origin:
     onto: Release | None
 
     @property
+    def parents(self) -> list[Version]:
+        return [parent for parent in (self.start, self.onto.newest if self.onto else None) if parent]
+
+    @property
     def static(self) -> bool:
-        parents = [self.start, self.onto and self.onto.newest]
-        return all(parent.as_of is None for parent in parents if parent)
+        return all(parent.as_of is None for parent in self.parents)
 
 
 def _asked_dim(trainer: Any) -> int | None:
