@@ -172,9 +172,7 @@ def _catch_up(store: Repository, table: Table) -> None:
     definition, rows = replace(table.definition, origin=origin), scan.rows[done:]
     vectors = _encode(_texts(rows, origin["text"]), origin)
     batch = _rows(table.name, definition, rows[key], scan.times[done:], scan.known[done:], vectors)
-    written = write(store, table.name, definition, [batch], mode="append" if appended else "replace")
-    if written.rows != source.rows:  # Repeated texts looked like a retry, but each source row needs its own.
-        write(store, table.name, definition, [table.scan().rows, batch], mode="replace")
+    write(store, table.name, definition, [batch], mode="append" if appended else "replace")
 
 
 def _origin(table: Table) -> dict[str, Any] | None:
