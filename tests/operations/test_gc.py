@@ -138,9 +138,12 @@ def test_a_file_that_two_revisions_share_stays(store):
 
 
 def test_a_batch_is_still_known_after_its_revision_went(store):
-    add(store, 1), add(store, 2, "append"), add(store, 3, "append")
-    assert store.gc(older_than=0).revisions == ["usage@1", "usage@2"]
-    assert add(store, 2, "append").ref == "usage@3"
+    def click(user):
+        return store.add_events("clicks", {"user": [user], "at": ["2024-01-01"]}, ids="user", time="at", mode="append")
+
+    click(1), click(2), click(3)
+    assert store.gc(older_than=0).revisions == ["clicks@1", "clicks@2"]
+    assert click(2).ref == "clicks@3"
 
 
 def test_gc_waits_for_a_write_in_flight(store):
