@@ -27,7 +27,6 @@ from embedbank.models.recipe import Recipe
 from embedbank.models.stacking import Ensemble
 from embedbank.models.stages import Stage
 from embedbank.storage.repository import Repository
-from embedbank.tables.arrays import is_text
 from embedbank.tables.times import now
 
 SAMPLE_ROWS = 5000
@@ -127,7 +126,6 @@ def _info(fitted: Fitted, recipe: Recipe, following: list[str]) -> dict[str, Any
         "timezone": fitted.options.timezone,
         "ids": ids,
         "keys": list(dict.fromkeys([*ids, *recipe.plan.keys])),
-        "texts": [column for column in inputs if is_text(labels.rows[column].type)],
         "inputs": inputs,
         "label_columns": [*labels.rows.column_names, *fitted.options.ignore],
         "conventions": labels.conventions.to_json(),
