@@ -157,7 +157,7 @@ def predict(
     opened = open_store(store).model(model)
     asked = opened.signature.read(rows, at=at, timezone=timezone, **reading)
     with _unknown_values_noted(opened, asked):
-        _deliver(opened.predict_table(asked, allow_stale=allow_stale, engine=engine), out, json)
+        _deliver(opened.predict_table(asked, allow_stale=allow_stale, **given(engine=engine)), out, json)
 
 
 @app.command(rich_help_panel=PANEL)
