@@ -67,3 +67,9 @@ def test_a_decimal_comma_holds_for_delimited_text_only(add):
 def test_an_earlier_encoding_is_used_but_does_not_garble_utf8(add):
     add("2024-01-01", "é", codec="cp1252", encoding="cp1252")
     assert [add("2024-01-02", "ü", codec="cp1252")[1], add("2024-01-03", "ß")[1]] == ["ü", "ß"]
+
+
+@pytest.mark.parametrize("suffix", [".csv", ""])
+def test_an_ambiguous_date_is_explained_in_its_own_zone(add, suffix):
+    with pytest.raises(eb.InputError, match="4 March 2024 or 3 April 2024"):
+        add("04/03/2024 00:30", 1, suffix=suffix, timezone="Europe/Paris")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -122,8 +123,8 @@ class Incoming:
         for count in counts[len(self.parts) :]:
             start = self.parts[-1].stop if self.parts else 0
             self.parts.append(Part(start, start + count))
-        for part in self.parts:
-            if part.stop > offset and part.start < self.whole.stop:
+        for part in takewhile(lambda part: part.stop > offset, reversed(self.parts)):
+            if part.start < self.whole.stop:
                 part.content.update(rows[max(0, part.start - offset) : part.stop - offset])
 
     def _write_held(self) -> None:

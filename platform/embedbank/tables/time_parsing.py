@@ -78,9 +78,8 @@ def parse_in_order(
         raise InputError(f"In {where}, row {row + 1}: {not_a_time(value, time_format, order)}")
     for other in results[1:]:
         if (row := pc.not_equal(results[0], other).index(True).as_py()) >= 0:
-            raise InputError(
-                f"In {where}, row {row + 1}: {ambiguous(values[row].as_py(), results[0][row], other[row])}"
-            )
+            problem = ambiguous(values[row].as_py(), results[0][row], other[row], timezone)
+            raise InputError(f"In {where}, row {row + 1}: {problem}")
     return results[0], order or (orders[0] if len(orders) == 1 else None)
 
 
@@ -131,8 +130,9 @@ def not_a_time(value: object, time_format: str | None, order: str | None = None)
     return f"{value!r:.80} is not a time {expected}. Correct it, list it in null_values, or give another time_format."
 
 
-def ambiguous(text: str, one: pa.Scalar, other: pa.Scalar) -> str:
-    first, second = (f"{day.day} {day:%B %Y}" for day in (to_datetime(one.value), to_datetime(other.value)))
+def ambiguous(text: str, one: pa.Scalar, other: pa.Scalar, timezone: str | None) -> str:
+    days = (pc.local_timestamp(time.cast(pa.timestamp("ns", timezone or "UTC"))) for time in (one, other))
+    first, second = (f"{day.day} {day:%B %Y}" for day in (to_datetime(local.value) for local in days))
     return f"{text!r} could be {first} or {second}. Give time_format, such as '%d/%m/%Y' or '%m/%d/%Y'."
 
 

@@ -224,7 +224,7 @@ class Column:
                 position = differs.index(True).as_py()
                 value, one, two = text[position].as_py(), result[position], other[position]
                 problem = (
-                    time_parsing.ambiguous(value, one, two)
+                    time_parsing.ambiguous(value, one, two, self.request.timezone)
                     if best.kind == "time"
                     else f"{value!r} could be {one} or {two}. Give decimal='.' or decimal=','."
                 )
