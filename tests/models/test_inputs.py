@@ -95,6 +95,12 @@ def test_the_labels_null_marker_is_null_as_text_and_as_a_number(model):
     assert gap == text == number
 
 
+def test_booleans_meet_labels_that_spelt_them_as_text(tmp_path):
+    paid = np.resize(["True", "False"], 100)
+    model = eb.Store.create(tmp_path / "s").fit("m", {"paid": paid, "y": paid == "True"}, target="y", models="linear")
+    assert model.predict({"paid": [True, False]}).tolist() == model.predict({"paid": ["True", "False"]}).tolist()
+
+
 def test_labels_without_a_zone_keep_their_clock_times(tmp_path):
     days = pd.date_range("2024-01-01", periods=100, freq="h")
     labels = pd.DataFrame({"seen": days, "y": np.arange(100.0)})

@@ -88,6 +88,9 @@ class Input:
                 return values
             case "number" if is_text(kind):
                 return _numbers(values, decimal)
+            case "category" if pa.types.is_boolean(kind):
+                spelt = {category.lower(): category for category in self.categories or ()}
+                return pc.if_else(values, spelt.get("true", "true"), spelt.get("false", "false"))
             case "category" if simple or is_text(kind) or pa.types.is_date(kind):
                 return values
             case "id" if not (pa.types.is_nested(kind) or pa.types.is_timestamp(kind)):
