@@ -60,6 +60,8 @@ class EmbeddingTransformer(TransformerMixin, BaseEstimator):
         given = checked_options(EmbeddingTransformer, self.get_params(deep=False))
         _stores.pop(self, None)
         plan = Plan.resolve(self._store(), given["features"], given["keys"])
+        if not plan.features:
+            raise InputError("features is empty. Give an embedding's name, or a list of features.")
         if self.time is not None and self.at is not None:
             raise InputError("Give time, the rows' time column, or at, one time for all rows, but not both.")
         if self.time is None and self.at is None and plan.timed:

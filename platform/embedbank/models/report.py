@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from embedbank.arguments import checked_methods
+from embedbank.errors import check_choice
 from embedbank.models.explaining import Explanation
 from embedbank.tables.export import replacing
 
@@ -91,6 +92,7 @@ class Report:
         return target
 
     def name_of(self, metric: str) -> str:
+        check_choice("metric", metric, METRIC_NAMES)
         return METRIC_NAMES[metric].format(top=f"{100 * self.facts['top']:g}%")
 
     @property
