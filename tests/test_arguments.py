@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 import embedbank as eb
-from embedbank.tables import adding
-from embedbank.trainers import training
+from embedbank.tables.writing import adding
+from embedbank.trainers import train as training
 
 EVENTS = {"user": [1, 1, 2], "item": [5, 6, 5], "time": ["2024-01-01"] * 3, "cost": [1.5, -999, 4.0]}
 

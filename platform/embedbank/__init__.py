@@ -17,7 +17,7 @@ from embedbank.errors import (
 if TYPE_CHECKING:
     from embedbank.client import Client, ServerError
     from embedbank.joins.features import Calendar, Columns, History, Pool, Vectors, Window
-    from embedbank.joins.results import TrainingSet
+    from embedbank.joins.training_sets.result import TrainingSet
     from embedbank.learning.predictions import Predictions, UnknownCategoryWarning
     from embedbank.models import Model, Report
     from embedbank.neighbours.embedding import Embedding

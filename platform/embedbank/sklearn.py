@@ -17,14 +17,14 @@ from embedbank.arguments import checked_options
 from embedbank.errors import InputError
 from embedbank.joins.current import until_next_write
 from embedbank.joins.plan import Plan
-from embedbank.joins.results import TrainingSet
+from embedbank.joins.training_sets.result import TrainingSet
 from embedbank.joins.untimed import check_untimed, date_columns
-from embedbank.learning.label_sets import check_unseen
 from embedbank.learning.labels import read_labels
+from embedbank.learning.leakage.label_sets import check_unseen
 from embedbank.store import Store
-from embedbank.tables.adding import names
 from embedbank.tables.reading import read
 from embedbank.tables.times import instant_or_now, nanoseconds
+from embedbank.tables.writing.adding import names
 
 _TARGET = "(target)"
 _stores = WeakKeyDictionary[object, Store]()

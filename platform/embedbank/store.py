@@ -15,14 +15,16 @@ from embedbank.arguments import checked, checked_methods, checked_value
 from embedbank.catalog.database import parse_url
 from embedbank.embeddings import publishing, releases
 from embedbank.errors import ConflictError, EmbedbankError
-from embedbank.joins import saved, snapshot, training_set
+from embedbank.joins.training_sets import building as training_set
+from embedbank.joins.training_sets import saved, snapshot
 from embedbank.lifecycle import access, gc, removal, teams, verify
 from embedbank.lifecycle import backup as backups
 from embedbank.neighbours import vector_files
 from embedbank.neighbours.embedding import open_embedding
 from embedbank.storage.disk import writing_to
 from embedbank.storage.repository import SETTINGS, STATE, Repository, is_store
-from embedbank.tables import adding, revisions
+from embedbank.tables import revisions
+from embedbank.tables.writing import adding
 
 
 @dataclass(frozen=True)
@@ -53,13 +55,17 @@ class _LazyModule:
 if TYPE_CHECKING:
     from embedbank import models
     from embedbank.lifecycle import diff, gate, lineage, materialize
-    from embedbank.trainers import advice, comparison, training
+    from embedbank.models import compare as comparison
+    from embedbank.trainers import advice
+    from embedbank.trainers import train as training
 else:
     models = _LazyModule("models")
     diff, gate, lineage, materialize = (
         _LazyModule(f"lifecycle.{name}") for name in ("diff", "gate", "lineage", "materialize")
     )
-    advice, comparison, training = (_LazyModule(f"trainers.{name}") for name in ("advice", "comparison", "training"))
+    advice = _LazyModule("trainers.advice")
+    comparison = _LazyModule("models.compare")
+    training = _LazyModule("trainers.train")
 
 
 def _folder(path: str | os.PathLike[str]) -> Path:
@@ -166,7 +172,7 @@ class Store(Repository):
     gc = gc.gc
 
     def after_write(self) -> None:
-        from embedbank.trainers import text
+        from embedbank.trainers.text import trainer as text
 
         text.refresh(self)
         feast_registry.sync(self)

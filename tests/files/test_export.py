@@ -8,7 +8,7 @@ import pytest
 
 import embedbank as eb
 from embedbank.errors import InputError
-from embedbank.tables.export import write_table
+from embedbank.tables.exporting.files import write_table
 from embedbank.tables.reading import read
 
 

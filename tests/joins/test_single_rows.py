@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import embedbank as eb
-from embedbank.joins import windows
+from embedbank.joins.windows import aggregates as windows
 
 NAIVE = {
     "count": len,

@@ -152,7 +152,7 @@ def test_many_labels_stream_to_the_same_table(shop, tmp_path, monkeypatch):
     )
     options = {"time": "time", "features": ["usage:*", "user", eb.Window("orders", by="user_id")]}
     whole = shop.training_set(labels, **options)
-    module = importlib.import_module("embedbank.joins.training_set")
+    module = importlib.import_module("embedbank.joins.training_sets.building")
     monkeypatch.setattr(module, "EAGER_ROWS", 100)
     monkeypatch.setattr(module, "PIECE_BYTES", 30_000)
 

@@ -7,7 +7,7 @@ import pytest
 import embedbank as eb
 from embedbank.learning import splits
 from embedbank.learning.labels import read_labels
-from embedbank.models import stages
+from embedbank.models.validation import preparation as stages
 from tests.models import worlds
 from tests.models.worlds import QUICK, TIMED
 

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from embedbank.models.design import Design
+from embedbank.models.features.matrix import Design
 from embedbank.models.learners.cells import PRIOR_ROWS, CellMeans, Grid
 from embedbank.models.learners.protocol import Problem
 from tests.models import worlds

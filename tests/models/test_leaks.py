@@ -5,8 +5,8 @@ from sklearn.metrics import roc_auc_score
 
 import embedbank as eb
 from embedbank.learning.labels import read_labels
-from embedbank.models.recipe import id_columns
-from embedbank.models.statistics import PRIOR_ROWS, LabelStatistics
+from embedbank.models.features.encodings import PRIOR_ROWS, LabelStatistics
+from embedbank.models.features.pipeline import id_columns
 from tests.models import worlds
 from tests.models.worlds import QUICK, TIMED
 

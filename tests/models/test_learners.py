@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from embedbank.models.design import CODES, Column, Design
+from embedbank.models.features.matrix import CODES, Column, Design
 from embedbank.models.learners.boosters import XGBoostTrees
 from embedbank.models.learners.neural import grow_network
 from embedbank.models.learners.protocol import BASE, Problem, Tuning

@@ -10,8 +10,8 @@ from pandas.util import hash_array
 import embedbank as eb
 from embedbank.embeddings.releases import open_release
 from embedbank.joins.plan import Plan
-from embedbank.learning.label_sets import check_unseen
 from embedbank.learning.labels import read_labels
+from embedbank.learning.leakage.label_sets import check_unseen
 from embedbank.sklearn import EmbeddingTransformer
 from tests.models import worlds
 

@@ -11,8 +11,8 @@ import pytest
 import embedbank as eb
 from embedbank.embeddings.releases import open_release
 from embedbank.joins.untimed import has_history
-from embedbank.learning.label_sets import fingerprint
 from embedbank.learning.labels import read_labels
+from embedbank.learning.leakage.label_sets import fingerprint
 from embedbank.sklearn import EmbeddingTransformer
 from tests.models import worlds
 from tests.models.worlds import QUICK

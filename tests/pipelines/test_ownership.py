@@ -12,7 +12,7 @@ import embedbank as eb
 from embedbank.cli import main
 from embedbank.errors import ConflictError, PromotionRefused
 from embedbank.pipeline import runner
-from embedbank.trainers import text
+from embedbank.trainers.text import trainer as text
 from tests.pipelines.test_runner import made, pipeline  # noqa: F401
 from tests.trainers.planted import day, planted
 

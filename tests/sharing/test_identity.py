@@ -12,7 +12,7 @@ from embedbank.catalog.records import log_event
 from embedbank.lifecycle.access import teams_by_key_hash
 from embedbank.lifecycle.usage import Series, metering, read_usage
 from embedbank.serving import live
-from embedbank.trainers import text
+from embedbank.trainers.text import trainer as text
 from tests.sharing.served import in_process
 
 QUICK = {"target": "y", "models": "linear", "embedding_mode": "off", "preset": "fast"}

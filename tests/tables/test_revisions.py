@@ -114,7 +114,7 @@ def test_an_empty_known_at_needs_a_delay(store):
 
 
 def test_a_large_write_is_cut_into_segments_whose_caches_are_rebuilt(store, monkeypatch):
-    monkeypatch.setattr(importlib.import_module("embedbank.tables.incoming"), "SEGMENT_BYTES", 200_000)
+    monkeypatch.setattr(importlib.import_module("embedbank.tables.writing.incoming"), "SEGMENT_BYTES", 200_000)
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"user": rng.integers(0, 5000, 50_000).astype(str), "x": rng.random(50_000)})
     assert len(store.add_features("g", frame, key="user").segments) > 2

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from embedbank.trainers import onednn
+from embedbank.trainers.supervised import onednn
 
 
 @pytest.mark.parametrize("shape", [(512, 7), (5, 600)])

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 
 import embedbank as eb
-from embedbank.trainers import training
-from embedbank.trainers.digests import KnownRows
+from embedbank.trainers import train as training
+from embedbank.trainers.backfill.digests import KnownRows
 from tests.operations.stored_format import ARCHIVES
 from tests.trainers.planted import day, planted, train
 

@@ -12,11 +12,11 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from embedbank.errors import InputError, NotFoundError
 from embedbank.learning.labels import read_labels
-from embedbank.trainers.examples import Examples
-from embedbank.trainers.learner import Learner
-from embedbank.trainers.network import Network
-from embedbank.trainers.settings import Settings
-from embedbank.trainers.supervised import fit_network, supervised_chain
+from embedbank.trainers.supervised.examples import Examples
+from embedbank.trainers.supervised.network import Network
+from embedbank.trainers.supervised.settings import Settings
+from embedbank.trainers.supervised.torch_network import Learner
+from embedbank.trainers.supervised.trainer import fit_network, supervised_chain
 from tests.trainers.planted import day, planted, purity
 
 TIMED = {"time": "time", "horizon": 0}
@@ -94,7 +94,7 @@ def test_numpy_and_torch_agree_and_the_network_survives_saving(tmp_path):
     learner = Learner(network, settings, np.random.default_rng(0))
     assert learner.evaluate(Examples.of(labels, network, settings)) == pytest.approx(np.mean(losses), rel=1e-4)
     assert loaded.predict(labels.rows[:0]).shape == (0,)
-    code = "import sys, embedbank.trainers.network; assert 'torch' not in sys.modules"
+    code = "import sys, embedbank.trainers.supervised.network; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import embedbank as eb
 from embedbank.errors import InputError, LeakageError
-from embedbank.trainers.training import option_names
+from embedbank.trainers.train import option_names
 from tests.trainers.planted import day, planted, purity, train
 
 

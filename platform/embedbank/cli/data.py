@@ -21,7 +21,7 @@ from embedbank.cli.common import (
 from embedbank.cli.reading import Zone, reads_files
 
 if TYPE_CHECKING:
-    from embedbank.joins.results import TrainingSet
+    from embedbank.joins.training_sets.result import TrainingSet
     from embedbank.tables.revisions import Table
 
 app = typer.Typer()

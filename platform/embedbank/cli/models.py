@@ -132,7 +132,7 @@ def _unknown_values_noted(model: "Model", asked: "Asked") -> Iterator[None]:
 
 
 def _deliver(table: "pa.Table", out: Path | None, as_json: bool) -> None:
-    from embedbank.tables.export import write_table
+    from embedbank.tables.exporting.files import write_table
 
     if out:
         write_table(table, out)

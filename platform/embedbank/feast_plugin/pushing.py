@@ -13,11 +13,11 @@ from embedbank.feast_registry import foreign, views
 from embedbank.feast_registry.messages import mapping
 from embedbank.storage.disk import flush, locked
 from embedbank.storage.repository import Repository
-from embedbank.tables.adding import add_rows
-from embedbank.tables.batches import Digest
-from embedbank.tables.export import replacing
+from embedbank.tables.exporting.files import replacing
 from embedbank.tables.reading import read
 from embedbank.tables.revisions import open_table
+from embedbank.tables.writing.adding import add_rows
+from embedbank.tables.writing.batches import Digest
 
 
 def append(store: Repository, view: FeatureView, data: Any) -> None:

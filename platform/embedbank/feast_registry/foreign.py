@@ -23,7 +23,7 @@ from embedbank.tables.reading import read, source_files
 from embedbank.tables.reading.sources import format_of
 from embedbank.tables.revisions import Table
 from embedbank.tables.times import format_instant
-from embedbank.tables.writing import detached_table
+from embedbank.tables.writing.revision import detached_table
 
 NO_ENTITY = "__dummy_id"
 """The key that Feast gives a view without entities. Its one value is the empty text."""

@@ -18,15 +18,15 @@ from embedbank.joins.asof import join_columns
 from embedbank.joins.calendar import join_calendar
 from embedbank.joins.current import until_next_write
 from embedbank.joins.features import KINDS, Calendar, Columns, Feature, History, Pool, Vectors, Window
-from embedbank.joins.pooling import join_history, join_pool
 from embedbank.joins.request import Answer, Request, check_leakage
-from embedbank.joins.resolving import Nanoseconds, Resolver
-from embedbank.joins.results import TrainingSet
+from embedbank.joins.resolve import Nanoseconds, Resolver
+from embedbank.joins.training_sets.result import TrainingSet
 from embedbank.joins.vectors import join_vectors
-from embedbank.joins.windows import Windows
+from embedbank.joins.windows.aggregates import Windows
+from embedbank.joins.windows.pooling import join_history, join_pool
 from embedbank.storage.repository import Repository
-from embedbank.tables.adding import names
 from embedbank.tables.revisions import STATIC, Table, open_table
+from embedbank.tables.writing.adding import names
 
 Step = Callable[[Request, Answer], None]
 _ALONE: dict[type, Callable[..., None]] = {

@@ -10,7 +10,7 @@ from embedbank.embeddings.versions import STATIC, Version
 from embedbank.errors import InputError, LeakageError, NotFoundError
 from embedbank.joins.features import Calendar, Columns
 from embedbank.joins.plan import Plan
-from embedbank.joins.resolving import Resolver
+from embedbank.joins.resolve import Resolver
 from embedbank.storage.repository import Repository
 from embedbank.tables.arrays import is_text, plain
 from embedbank.tables.keys import whole

@@ -13,11 +13,11 @@ from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError, check_choice, check_columns
 from embedbank.joins.untimed import date_columns
 from embedbank.learning.preprocessing import decoded, is_list, is_numeric, numbers
-from embedbank.tables.adding import names
 from embedbank.tables.keys import as_keys
 from embedbank.tables.reading import read
 from embedbank.tables.reading.conventions import Conventions
 from embedbank.tables.times import duration, format_instant, instant_or_now, nanoseconds, now
+from embedbank.tables.writing.adding import names
 
 Task = Literal["binary", "multiclass", "regression"]
 TASKS = ("binary", "multiclass", "regression")

@@ -8,8 +8,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from embedbank.learning.labels import Labels
+from embedbank.learning.leakage.repeated_rows import repeats
 from embedbank.learning.preprocessing import Vocabulary
-from embedbank.learning.repeats import repeats
 
 Split = Literal["time", "group", "stratified"]
 SPLITS = ("time", "group", "stratified")

@@ -14,7 +14,7 @@ import orjson
 from embedbank.catalog.identity import Named, endings
 from embedbank.storage.disk import locked, writing_to
 from embedbank.storage.repository import Repository
-from embedbank.tables.export import replacing
+from embedbank.tables.exporting.files import replacing
 
 BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 5.0)
 """Upper bounds, in seconds, of the latencies that are counted apart."""

@@ -29,16 +29,16 @@ from embedbank.learning.predictions import (
 )
 from embedbank.learning.signature import Asked, Signature
 from embedbank.learning.splits import at_most
-from embedbank.models.design import Design
-from embedbank.models.explaining import Explanation, explain
-from embedbank.models.formulas import Formulas
+from embedbank.models.ensemble.stacking import Ensemble
+from embedbank.models.features.encodings import LabelStatistics
+from embedbank.models.features.formulas import Formulas
+from embedbank.models.features.matrix import Design
+from embedbank.models.features.pipeline import Recipe, id_columns
 from embedbank.models.margins import Matrix, to_predictions
-from embedbank.models.packing import bytes_table, unpack
-from embedbank.models.recipe import Recipe, id_columns
-from embedbank.models.report import Report
-from embedbank.models.stacking import Ensemble
+from embedbank.models.report.explanations import Explanation, explain
+from embedbank.models.report.report import Report
 from embedbank.models.staleness import StalenessCheck
-from embedbank.models.statistics import LabelStatistics
+from embedbank.storage.packing import bytes_table, unpack
 from embedbank.storage.repository import Repository
 from embedbank.tables.keys import as_keys
 from embedbank.tables.times import nanoseconds, now, to_datetime

@@ -8,13 +8,13 @@ from embedbank.catalog.identity import is_present
 from embedbank.embeddings.releases import Release, find_head, head, load_release
 from embedbank.errors import ConflictError
 from embedbank.joins.plan import Plan
+from embedbank.models.features.pipeline import Recipe
 from embedbank.models.following import judge
 from embedbank.models.model import Model
-from embedbank.models.recipe import Recipe
 from embedbank.models.replay import Replayer
 from embedbank.storage.repository import Repository
-from embedbank.tables.compatibility import breaking_change
 from embedbank.tables.revisions import Table, revision_row, table_from_row
+from embedbank.tables.writing.compatibility import breaking_change
 
 
 def without_scheduled_versions(plan: Plan, until: int) -> Plan:

@@ -7,9 +7,9 @@ import numpy as np
 from embedbank.embeddings.releases import Release
 from embedbank.embeddings.versions import STATIC, Version
 from embedbank.joins.plan import Plan
+from embedbank.models.features.pipeline import Recipe
 from embedbank.models.margins import Matrix
 from embedbank.models.model import Model
-from embedbank.models.recipe import Recipe
 from embedbank.storage.repository import Repository
 
 

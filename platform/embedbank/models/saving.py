@@ -19,13 +19,13 @@ from embedbank.errors import ConflictError
 from embedbank.joins.plan import Plan
 from embedbank.learning.labels import Labels
 from embedbank.learning.splits import at_most
+from embedbank.models.ensemble.stacking import Ensemble
+from embedbank.models.features.pipeline import Recipe
 from embedbank.models.model import Model
 from embedbank.models.options import Options
-from embedbank.models.packing import pack, table_bytes
 from embedbank.models.readiness import check_followed, check_sources, still_served, without_scheduled_versions
-from embedbank.models.recipe import Recipe
-from embedbank.models.stacking import Ensemble
-from embedbank.models.stages import Stage
+from embedbank.models.validation.preparation import Stage
+from embedbank.storage.packing import pack, table_bytes
 from embedbank.storage.repository import Repository
 from embedbank.tables.times import now
 

@@ -18,7 +18,7 @@ from embedbank.embeddings.lookup import MISSING, Lookup
 from embedbank.embeddings.releases import Release
 from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError, LeakageError, NotFoundError
-from embedbank.joins.snapshot import resolve_release
+from embedbank.joins.training_sets.snapshot import resolve_release
 from embedbank.neighbours.derived import derived
 from embedbank.neighbours.exact import NOBODY, Matrix, Metric, Positions
 from embedbank.neighbours.features import EntityFeatures

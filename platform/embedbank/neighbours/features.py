@@ -13,8 +13,8 @@ from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError, suggest
 from embedbank.joins.asof import Picked, match
 from embedbank.joins.current import until_next_write
-from embedbank.joins.filters import checked_filter, passing
-from embedbank.joins.snapshot import settled
+from embedbank.joins.training_sets.snapshot import settled
+from embedbank.joins.windows.filters import checked_filter, passing
 from embedbank.neighbours.derived import derived
 from embedbank.neighbours.index import bitmap
 from embedbank.neighbours.results import COLUMNS

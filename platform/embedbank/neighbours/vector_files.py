@@ -14,7 +14,7 @@ from embedbank.embeddings.versions import Version, to_vector_column
 from embedbank.errors import InputError, check_columns
 from embedbank.storage.repository import Repository
 from embedbank.tables.arrays import is_text
-from embedbank.tables.export import replacing, write_table
+from embedbank.tables.exporting.files import replacing, write_table
 from embedbank.tables.reading import ReadOptions, read
 
 _BATCH_ROWS = 1 << 16

@@ -18,7 +18,7 @@ from embedbank.pipeline.schema import SECTIONS, Pipeline
 from embedbank.tables.reading.options import ReadOptions, checked_reading
 from embedbank.tables.times import duration
 from embedbank.trainers.methods import default_method
-from embedbank.trainers.training import option_names
+from embedbank.trainers.train import option_names
 
 Place = tuple[str | int, ...]
 

@@ -39,9 +39,9 @@ from embedbank.pipeline.provenance import (
 )
 from embedbank.pipeline.sources import Sources, fingerprint
 from embedbank.store import Store
-from embedbank.tables.adding import names
 from embedbank.tables.reading.conventions import MEANING
 from embedbank.tables.revisions import find_table
+from embedbank.tables.writing.adding import names
 from embedbank.trainers.methods import default_method
 
 KINDS: tuple[Kind, ...] = ("table", "embedding", "model", "training_set")

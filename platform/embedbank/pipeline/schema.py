@@ -23,11 +23,11 @@ from embedbank.arguments import Between, checked_value
 from embedbank.errors import InputError
 from embedbank.models import fit
 from embedbank.models.options import Options
-from embedbank.tables.adding import names
 from embedbank.tables.reading import ReadOptions
 from embedbank.tables.times import instant, instant_or_now
+from embedbank.tables.writing.adding import names
 from embedbank.trainers.methods import METHODS, default_method, make_trainer, method_options
-from embedbank.trainers.training import train
+from embedbank.trainers.train import train
 
 Names = str | list[str]
 Path = Annotated[str, Field(min_length=1)]

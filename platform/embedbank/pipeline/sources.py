@@ -14,9 +14,9 @@ from embedbank.errors import InputError, check_choice
 from embedbank.pipeline.loading import Document
 from embedbank.pipeline.schema import Origin
 from embedbank.storage.disk import checksum
-from embedbank.tables.adding import names
-from embedbank.tables.batches import Digest
 from embedbank.tables.reading import query_files, read, source_files
+from embedbank.tables.writing.adding import names
+from embedbank.tables.writing.batches import Digest
 
 _BUNDLED = ("breast_cancer", "diabetes", "digits", "iris", "wine")
 

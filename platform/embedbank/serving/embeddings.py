@@ -11,7 +11,7 @@ from embedbank.embeddings.lookup import MISSING
 from embedbank.embeddings.versions import to_vector_column
 from embedbank.errors import InputError
 from embedbank.joins.request import status_column
-from embedbank.joins.snapshot import resolve_release
+from embedbank.joins.training_sets.snapshot import resolve_release
 from embedbank.neighbours.embedding import Embedding, Neighbours
 from embedbank.neighbours.features import EntityFeatures
 from embedbank.neighbours.results import COLUMNS

@@ -13,13 +13,13 @@ from embedbank.errors import InputError
 from embedbank.learning.labels import Labels
 from embedbank.learning.preprocessing import UNKNOWN, Vocabulary, categories
 from embedbank.storage.repository import Repository
-from embedbank.tables.adding import names
 from embedbank.tables.arrays import is_text
 from embedbank.tables.reading import ReadOptions, read
 from embedbank.tables.revisions import open_table
 from embedbank.tables.times import nanoseconds
-from embedbank.trainers.inputs import members, owners
+from embedbank.tables.writing.adding import names
 from embedbank.trainers.protocol import TooLittleData
+from embedbank.trainers.supervised.inputs import members, owners
 
 LATER_SHARE = 0.2
 LEAST_COVERAGE = 0.1

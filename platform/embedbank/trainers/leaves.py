@@ -15,8 +15,8 @@ from embedbank.learning.preprocessing import Vocabulary, is_list, is_quantity, n
 from embedbank.trainers.advice import check_embeddable
 from embedbank.trainers.counting import count_matrix
 from embedbank.trainers.protocol import Learned, TrainingData
-from embedbank.trainers.settings import LARGEST_COUNT, LARGEST_DIM, check_range, default_dimension
 from embedbank.trainers.sources import known_labels
+from embedbank.trainers.supervised.settings import LARGEST_COUNT, LARGEST_DIM, check_range, default_dimension
 from embedbank.trainers.svd import components
 
 MOST_CATEGORIES = 1000

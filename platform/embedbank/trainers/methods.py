@@ -13,11 +13,11 @@ import xxhash
 from embedbank.errors import InputError, check_choice, suggest
 
 METHODS = {
-    "supervised": "embedbank.trainers.supervised:Supervised",
+    "supervised": "embedbank.trainers.supervised.trainer:Supervised",
     "svd": "embedbank.trainers.svd:Svd",
-    "skipgram": "embedbank.trainers.skipgram:Skipgram",
+    "skipgram": "embedbank.trainers.skipgram.trainer:Skipgram",
     "leaves": "embedbank.trainers.leaves:Leaves",
-    "text": "embedbank.trainers.text:Text",
+    "text": "embedbank.trainers.text.trainer:Text",
 }
 
 

@@ -13,7 +13,7 @@ from embedbank.errors import InputError, NotFoundError, suggest
 from embedbank.joins.plan import Plan
 from embedbank.joins.untimed import MissingTime, date_columns, has_history, history_of
 from embedbank.learning.labels import Labels
-from embedbank.learning.leaks import check_join
+from embedbank.learning.leakage.checks import check_join
 from embedbank.learning.preprocessing import is_list
 from embedbank.storage.repository import Repository
 from embedbank.tables.keys import as_keys

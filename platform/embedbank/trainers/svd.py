@@ -12,17 +12,17 @@ from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError, check_columns
 from embedbank.kernels import fast_kernel, in_parallel
 from embedbank.learning.preprocessing import UNKNOWN, Scaler, Vocabulary, is_list, is_numeric, number_matrix, numbers
-from embedbank.tables.adding import names
 from embedbank.tables.definition import is_vector
 from embedbank.tables.revisions import Table
+from embedbank.tables.writing.adding import names
 from embedbank.trainers.advice import check_embeddable
-from embedbank.trainers.chains import fit_chain
+from embedbank.trainers.backfill.chain import fit_chain
 from embedbank.trainers.counting import count_matrix
 from embedbank.trainers.decomposition import reduce
-from embedbank.trainers.inputs import members, owners
 from embedbank.trainers.protocol import Learned, TooLittleData, TrainingData
-from embedbank.trainers.settings import LARGEST_COUNT, LARGEST_DIM, check_range, default_dimension
 from embedbank.trainers.sources import table_data
+from embedbank.trainers.supervised.inputs import members, owners
+from embedbank.trainers.supervised.settings import LARGEST_COUNT, LARGEST_DIM, check_range, default_dimension
 
 LARGEST_WEIGHT = 1e15
 FAINT = 0.03

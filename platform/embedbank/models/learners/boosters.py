@@ -11,11 +11,11 @@ import numpy as np
 import orjson
 
 from embedbank.errors import InputError, require
-from embedbank.models.design import CODES, EMBEDDINGS, LEARNED, Design
+from embedbank.models.features.matrix import CODES, EMBEDDINGS, LEARNED, Design
 from embedbank.models.learners.protocol import BASE, Problem, by_label
 from embedbank.models.learners.tree_shap import Forest
 from embedbank.models.margins import Matrix
-from embedbank.models.packing import pack, unpack
+from embedbank.storage.packing import pack, unpack
 
 EMBEDDING_DRAWS = 3
 """When columns are sampled, all of an embedding's dimensions together are drawn as often as this many columns."""

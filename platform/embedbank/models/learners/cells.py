@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from embedbank.learning.preprocessing import Vocabulary
-from embedbank.models.design import Column, Design
+from embedbank.models.features.matrix import Column, Design
 from embedbank.models.learners.protocol import Problem, plain_ids
 from embedbank.models.margins import Matrix, to_means
-from embedbank.models.packing import pack, unpack
+from embedbank.storage.packing import pack, unpack
 
 MOST_PAIRED = 8
 RECURRING_ROWS, RECURRING_SHARE = 5, 0.4

@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embedbank.learning.preprocessing import Vocabulary, partly_null, unseen_ids
-from embedbank.models.design import CODES, Column, Design
+from embedbank.models.features.matrix import CODES, Column, Design
 from embedbank.models.learners.boosters import Trees
 from embedbank.models.learners.cells import CellMeans, Grid
 from embedbank.models.learners.protocol import Predictor, Problem, Step, Tuning, plain_ids
 from embedbank.models.learners.trees import grow_trees
 from embedbank.models.margins import Matrix
-from embedbank.models.packing import pack, unpack
+from embedbank.storage.packing import pack, unpack
 
 FEWEST_ROWS = 20
 MOST_VALUES = 200

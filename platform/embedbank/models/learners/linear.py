@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from embedbank.learning.preprocessing import Scaler, categories, is_missing, one_hot, partly_null
-from embedbank.models.design import Design
+from embedbank.models.features.matrix import Design
 from embedbank.models.learners.boosters import Trees
 from embedbank.models.learners.protocol import BASE, MANY_ROWS, Problem, Step, Tuning, add_parts, by_label, plain_ids
 from embedbank.models.learners.trees import fixed_trees
 from embedbank.models.margins import Matrix, losses, to_means
-from embedbank.models.packing import pack, unpack
+from embedbank.storage.packing import pack, unpack
 from embedbank.tables.key_index import KeyIndex
 
 PENALTIES = (3000.0, 600.0, 120.0, 25.0, 5.0, 1.0)

@@ -12,13 +12,13 @@ from embedbank.embeddings.versions import to_vector_column
 from embedbank.kernels import in_parallel
 from embedbank.learning.labels import Labels, Target
 from embedbank.learning.preprocessing import unseen_ids
-from embedbank.models.design import Design
+from embedbank.models.features.matrix import Design
 from embedbank.models.learners.protocol import BASE, MANY_ROWS, Problem, Step, Tuning
 from embedbank.models.margins import Matrix
-from embedbank.models.packing import pack, unpack
-from embedbank.trainers.network import Network
-from embedbank.trainers.settings import Settings
-from embedbank.trainers.supervised import fit_network
+from embedbank.storage.packing import pack, unpack
+from embedbank.trainers.supervised.network import Network
+from embedbank.trainers.supervised.settings import Settings
+from embedbank.trainers.supervised.trainer import fit_network
 
 VALUES, OFFSET, WEIGHT = "_eb_values", "_eb_offset", "_eb_weight"
 SHAPES: tuple[dict[str, Any], ...] = (

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from embedbank.learning.splits import Rows
-from embedbank.models.design import Design
+from embedbank.models.features.matrix import Design
 from embedbank.models.margins import Matrix
 
 MANY_ROWS = 50_000

@@ -19,11 +19,11 @@ import pyarrow.csv
 from embedbank.errors import InputError
 from embedbank.kernels import ahead
 from embedbank.tables.buffers import text_array
+from embedbank.tables.exporting.spelling import header_line, unquoted_name, without_apostrophes
 from embedbank.tables.reading import exported
 from embedbank.tables.reading.header import column_names, could_be_one_column, header_position, rows_to_search
 from embedbank.tables.reading.readings import Candidate
 from embedbank.tables.reading.text_file import TextFile
-from embedbank.tables.spelling import header_line, unquoted_name, without_apostrophes
 
 BLOCK_BYTES_A_COLUMN = 1 << 19
 _LARGEST_BLOCK = 1 << 25

@@ -16,10 +16,10 @@ from embedbank.errors import InputError
 from embedbank.kernels import prefetched
 from embedbank.tables import time_parsing
 from embedbank.tables.duck import connect
+from embedbank.tables.exporting.spelling import JSON_MARK
 from embedbank.tables.reading import exported
 from embedbank.tables.reading.readings import Candidate
 from embedbank.tables.reading.text_file import TextFile
-from embedbank.tables.spelling import JSON_MARK
 
 _BATCH_ROWS = 1 << 17
 _SAMPLE_ROWS = 2048

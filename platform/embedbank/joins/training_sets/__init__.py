@@ -1,0 +1,1 @@
+"""Building, returning and saving training sets and snapshots."""

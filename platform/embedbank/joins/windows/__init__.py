@@ -1,0 +1,1 @@
+"""Window aggregates and pooled history over each entity's earlier events."""

@@ -1,0 +1,1 @@
+"""Checks that keep a label from reaching the model that is scored on it."""

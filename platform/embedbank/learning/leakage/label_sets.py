@@ -1,0 +1,183 @@
+"""Which static labels a version learned from. With no time to keep them apart, they must not score it afterwards.
+
+A version lists them in `info["label_set"]`. Each entry has an attachment: a uint64 matrix whose last rows are a hash
+of each label's key, and then each target's values.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NotRequired, TypedDict
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+from numpy.typing import NDArray
+
+from embedbank.embeddings.releases import Release
+from embedbank.embeddings.versions import STATIC, Version
+from embedbank.errors import InputError, LeakageError
+from embedbank.joins.features import History, Pool, Vectors
+from embedbank.joins.plan import Plan
+from embedbank.learning.labels import Labels, Target
+from embedbank.learning.leakage.hashing import Hashes, list_rows, row_hashes, value_hashes, with_outcomes
+from embedbank.learning.leakage.outcomes import same_outcome
+from embedbank.learning.preprocessing import decoded, is_list
+from embedbank.tables.keys import INTEGER, TEXT, as_keys, conform
+from embedbank.tables.writing.adding import names
+
+
+class Entry(TypedDict):
+    """One set of labels. Format 1 has `views` in place of `key`: two lists of columns, the second the key's."""
+
+    fingerprint: str
+    rows: int
+    targets: list[str]
+    key: NotRequired[str]
+    views: NotRequired[list[list[str]]]
+
+
+def fingerprint(labels: Labels) -> str:
+    """Equal for labels with the same IDs and target values, in any order."""
+    flat = [name for name in sorted(labels.ids) if not pa.types.is_nested(labels.rows[name].type)]
+    hashes = row_hashes(labels.rows, flat)
+    for target in labels.targets:
+        hashes = with_outcomes(hashes, target.values)
+    return f"{int(hashes.sum()):016x}"
+
+
+def record(labels: Labels, key: str) -> tuple[Entry, dict[str, bytes]]:
+    """An entry for a version's `info["label_set"]` list, and the attachment that goes with it."""
+    read = _Lookups.of(labels.rows[key], key)
+    outcomes = [target.values[read.rows].astype(np.float64).view(np.uint64) for target in labels.targets]
+    content = np.stack([value_hashes(read.keys.cast(TEXT)), *outcomes]).tobytes()
+    targets = [target.name for target in labels.targets]
+    entry = Entry(fingerprint=xxhash.xxh3_64_hexdigest(content), rows=len(read.rows), targets=targets, key=key)
+    return entry, {attachment_name(entry): content}
+
+
+def attachment_name(entry: Entry) -> str:
+    return f"labels-{entry['fingerprint']}"
+
+
+def learned_from(labels: Labels | None, key: str, parents: Sequence[Version]) -> tuple[list[Entry], dict[str, bytes]]:
+    """The entries and attachments of a new version: for its own labels, its parents', and its features'."""
+    entries: dict[str, Entry] = {}
+    attachments: dict[str, bytes] = {}
+    for source in [*parents, *(labels.joined_versions if labels is not None else ())]:
+        for entry in source.info.get("label_set") or ():
+            name = attachment_name(entry)
+            entries[name] = entry
+            attachments[name] = source.attachment(name)
+    if labels is not None and labels.static:
+        entry, attached = record(labels, key)
+        entries[attachment_name(entry)] = entry
+        attachments |= attached
+    return list(entries.values()), attachments
+
+
+def check_unseen(plan: Plan, labels: Labels) -> None:
+    """Refuse a plan whose vectors learned the target of the entities that they would be looked up for.
+
+    It is the same target if it has the same name, or if the entities' values show that it is. Timed labels that come
+    after a version's `as_of` are new ones, whatever their name, so there only the values count.
+    """
+    for place, join in enumerate(plan.features):
+        release = getattr(join, "embedding", None)
+        if not isinstance(release, Release) or join.allow_leakage:
+            continue
+        entries = {
+            attachment_name(entry): (version, entry)
+            for version in reversed(release.versions)
+            for entry in version.info.get("label_set") or ()
+        }
+        if not entries:
+            continue
+        looked_up = _lookups(join, Plan(plan.features[:place]), labels)
+        for version, entry in entries.values():
+            _check(version, entry, looked_up, labels)
+            # Labels that reached the vectors through a feature are about the entities of another column.
+            if (key := entry.get("key", release.key)) != release.key and key in labels.rows.column_names:
+                _check(version, entry, _Lookups.of(labels.rows[key], key), labels)
+
+
+@dataclass(frozen=True)
+class _Lookups:
+    """The keys whose vectors go into label rows, each with its row. A row may have none, or several."""
+
+    rows: NDArray[np.int64]
+    keys: pa.Array
+
+    @classmethod
+    def of(cls, column: pa.Array | pa.ChunkedArray, name: str) -> "_Lookups":
+        values = decoded(column)
+        listed = is_list(values.type)
+        rows = list_rows(values) if listed else np.arange(len(values))
+        keys = as_keys(values.flatten() if listed else values, name)
+        return cls(rows[keys.is_valid().to_numpy(zero_copy_only=False)], keys.drop_null())
+
+    def hashes(self) -> Iterator[Hashes]:
+        """The keys' hashes in each spelling that a version may have recorded: as given, and as integers."""
+        yield value_hashes(self.keys.cast(TEXT))
+        try:
+            integers = conform(self.keys, INTEGER)
+        except InputError:
+            return
+        yield value_hashes(integers.cast(TEXT))
+        yield value_hashes(integers)
+
+
+def _lookups(join: Vectors | Pool | History, earlier: Plan, labels: Labels) -> _Lookups:
+    if isinstance(join, History):
+        return _history_lookups(join, labels)
+    name = join.column if isinstance(join, Pool) else str(join.key)
+    if name in labels.rows.column_names:
+        return _Lookups.of(labels.rows[name], name)
+    return _Lookups.of(earlier.run(labels.rows, labels.asked_times).features[name], name)
+
+
+def _history_lookups(join: History, labels: Labels) -> _Lookups:
+    """The IDs in each entity's events. They are paired with its first label, so that the pairs stay few."""
+
+    def entities(rows: pa.Table, columns: Sequence[str]) -> Hashes:
+        for name in columns:
+            rows = rows.set_column(rows.column_names.index(name), name, as_keys(rows[name], name).cast(TEXT))
+        return row_hashes(rows, columns)
+
+    column = str(join.column)
+    events = join.table.scan(list(dict.fromkeys([*names(join.by), column]))).rows
+    ids = _Lookups.of(events[column], column)
+    labelled, firsts = np.unique(entities(labels.rows, names(join.key)), return_index=True)
+    owners = entities(events, names(join.by))[ids.rows]
+    places = labelled.searchsorted(owners).clip(max=len(labelled) - 1)
+    pairs = pa.table({"row": firsts[places], "key": ids.keys}).filter(labelled[places] == owners)
+    pairs = pairs.group_by(["row", "key"]).aggregate([])
+    return _Lookups(pairs["row"].to_numpy(), pairs["key"].combine_chunks())
+
+
+def _check(version: Version, entry: Entry, looked_up: _Lookups, labels: Labels) -> None:
+    if not entry["rows"]:
+        return
+    saved = np.frombuffer(version.attachment(attachment_name(entry)), np.uint64).reshape(-1, entry["rows"])
+    learned_keys, *outcomes = saved[-1 - len(entry["targets"]) :]
+    # Format 1 kept no keys for a column of lists, so any target of the version's entities may be the one it learned.
+    keyless = "views" in entry and not entry["views"][1]
+    if keyless:
+        learned_keys = value_hashes(version.keys.cast(TEXT))
+    keys = max(looked_up.hashes(), key=lambda hashes: np.isin(hashes, learned_keys).sum())
+    shared = np.isin(keys, learned_keys)
+    if not shared.any():
+        return
+
+    def was_learned(target: Target) -> bool:
+        if keyless or (target.name in entry["targets"] and (labels.static or version.as_of_ns == STATIC)):
+            return True
+        y = target.values[looked_up.rows]
+        return any(same_outcome(learned_keys, learned.view(np.float64), keys, y) for learned in outcomes)
+
+    for target in filter(was_learned, labels.targets):
+        raise LeakageError(
+            f"{version.ref} learned from these labels: it saw the target {target.name!r} of the entities in "
+            f"{len(np.unique(looked_up.rows[shared])):,} of the {len(labels):,} rows, so a score on them would be too "
+            "good. Give both sets of labels a time, or let fit train its own embedding inside each fold by naming the "
+            "column in ids. If these outcomes are all new, ask for the embedding with allow_leakage=True."
+        )

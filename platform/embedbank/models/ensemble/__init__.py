@@ -1,0 +1,1 @@
+"""Fitting the candidate models, tuning them, choosing among them and stacking them."""

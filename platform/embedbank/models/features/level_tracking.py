@@ -1,0 +1,76 @@
+"""Following the outcome's overall level after the labels end, where an event table goes on recording outcomes.
+
+Labels often come from a table, such as that of closed tickets. If a column's recent mean over the whole table has
+matched the mean of the labels that arrived in the same window, it can set the level for rows that are scored later.
+"""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from embedbank.learning.labels import Labels
+from embedbank.models.features.history import TableHistory
+from embedbank.models.features.matrix import LEVEL, Design
+from embedbank.models.features.pipeline import Feature, Recipe
+from embedbank.models.learners.protocol import BASE, by_label
+from embedbank.models.margins import Matrix, to_margins
+from embedbank.storage.packing import pack, unpack
+from embedbank.tables.times import duration
+
+WINDOW_SHARE = 0.25
+"""The window is the table's nearest to this share of the labels' span."""
+PRIOR_EVENTS = 300
+MISMATCH = 0.2
+"""The two means may differ by this share of how much they move."""
+
+
+def level_features(histories: Sequence[TableHistory], labels: Labels, span: int) -> list[Feature]:
+    """The mean and the count of the first column that has matched these labels, if any has."""
+    if labels.known is None or labels.target.task == "multiclass":
+        return []
+    order = np.argsort(labels.known, kind="stable")
+    known, sums = labels.known[order], np.concatenate([[0], np.cumsum(labels.y[order])])
+    times = np.linspace(known[len(known) // 10], known[-1], 50).astype(np.int64)
+    for history in histories:
+        if not (lengths := [over for over in history.lengths[()] if over]):
+            continue
+        over = min(lengths, key=lambda length: abs(np.log(duration(length) / (WINDOW_SHARE * span))))
+        low, high = known.searchsorted([times - duration(over), times])
+        arrived, full = (sums[high] - sums[low]) / np.maximum(high - low, 1), high - low >= 30
+        for column in history.numbers if full.sum() >= 10 else ():
+            label = f"{history.table.name}: recent level of {column}"
+            pair = [
+                Feature.of(f"{label}, {part}", LEVEL, history.window((), part, over, column), label)
+                for part in ("mean", "count")
+            ]
+            means = Recipe.of(pair).run(labels.rows.take(np.zeros(len(times), np.int64)), times).values[:, 0]
+            if np.abs(means - arrived)[full].mean() < MISMATCH * arrived[full].std():
+                return pair
+    return []
+
+
+@dataclass(frozen=True)
+class Tracker:
+    """How far the table's level has moved from `reference`, the mean of the labels that set the model's own level."""
+
+    names: list[str]
+    kind: str
+    reference: float
+
+    def margins(self, design: Design) -> Matrix:
+        means, counts = np.nan_to_num(design.matrix(self.names).astype(np.float64)).T
+        level = (means * counts + self.reference * PRIOR_EVENTS) / (counts + PRIOR_EVENTS)
+        return to_margins(self.kind, level[:, None]) - to_margins(self.kind, np.array(self.reference))
+
+    def contributions(self, design: Design) -> dict[str, Matrix]:
+        margins = self.margins(design)
+        return by_label(design, self.names[:1], margins[:, :, None]) | {BASE: np.zeros_like(margins)}
+
+    def to_bytes(self) -> bytes:
+        return pack(asdict(self), {})
+
+    @classmethod
+    def from_bytes(cls, data: Any) -> "Tracker":
+        return cls(**unpack(data)[0])

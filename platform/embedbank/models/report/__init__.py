@@ -1,0 +1,1 @@
+"""What a fit found: scores, explanations, text and HTML."""

@@ -1,0 +1,1 @@
+"""Cutting labels into folds and a hold-out, preparing each fold, and handling drift and censoring."""

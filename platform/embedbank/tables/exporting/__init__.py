@@ -1,0 +1,1 @@
+"""Writing rows to files for other programs and for people."""

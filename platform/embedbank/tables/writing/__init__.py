@@ -1,0 +1,1 @@
+"""Creating, appending to and replacing tables."""

@@ -1,0 +1,199 @@
+"""Which incoming rows a table has already. A retry adds nothing, and a real change is never dropped."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from embedbank.errors import ConflictError
+from embedbank.tables.buffers import flags, nullable, text_array, to_flags, to_numbers
+from embedbank.tables.definition import ROW, Definition, is_vector
+from embedbank.tables.keys import whole
+from embedbank.tables.revisions import Table
+from embedbank.tables.times import nanoseconds
+from embedbank.tables.writing.incoming import Incoming, Part
+from embedbank.tables.writing.loads import History, Load, Selection, SourceFile
+
+Mask = NDArray[np.bool_]
+Codes = NDArray[np.int64]
+
+_FIRST_ROWS = 10
+"""A file of unknown history is an old one if the table has this many of its first rows: too many for chance."""
+
+
+def new_rows(incoming: Incoming, table: Table | None, history: History, selection: Selection | None) -> Mask:
+    """The rows to add to `table`, or to a new table."""
+    keep = np.ones(len(incoming), bool)
+    if incoming.definition.origin is not None:  # A derived table has a row for each of its source's.
+        return keep
+    events = incoming.definition.kind == "events"
+    doubtful = np.zeros(len(incoming), bool)  # rows of features, to be added only if they change an answer
+    seen = set(history.digests)
+    retry = bool(incoming.whole.aliases & seen)
+    for position, part in enumerate(incoming.parts):
+        rows = slice(part.start, part.stop)
+        file = selection.wanted[position] if selection else None
+        known = retry or bool(part.aliases & seen)
+        seen.add(part.digest)
+        if part.start == part.stop:
+            continue
+        if (selection and file and selection.is_held(file, history)) or (known and events):
+            keep[rows] = False
+        elif known:
+            doubtful[rows] = True
+        elif table and selection and file and (table.unlisted or history.has_met(file)):
+            # A file of features that is named alone says all its values again.
+            old = _rows_before_growing(incoming, part, file, history) if events or selection.several else 0
+            if old:
+                keep[part.start : part.start + old] = False
+            elif events:
+                keep[rows] = _new_events(incoming.rows(part), file, table, history)
+            else:
+                doubtful[rows] = True
+    if doubtful.any():
+        keep[keep] = _changes(
+            incoming.rows(incoming.whole).filter(flags(keep)), doubtful[keep], table, incoming.definition
+        )
+    return keep
+
+
+def loads(incoming: Incoming | None, keep: Mask, held: int, history: History, selection: Selection) -> list[Load]:
+    """What to record of the selection's files, when the rows in `keep` go after `held` others."""
+    read = {}
+    start = held
+    for file, part in zip(selection.wanted, incoming.parts if incoming is not None else (), strict=True):
+        stop = start + int(keep[part.start : part.stop].sum())
+        first = start if stop > start or file.place in history.by_place else 0  # else its rows came some other way
+        read[file.content] = Load(file.place, file.content, part.digest, part.stop - part.start, first, stop)
+        start = stop
+    return [
+        replace(read.get(file.content) or history.by_content[file.content], place=file.place)
+        for file in selection.files
+        if not history.is_unchanged(file) or (keep.any() and not selection.is_held(file, history))
+    ]
+
+
+def _changes(rows: pa.Table, doubtful: Mask, table: Table | None, definition: Definition) -> Mask:
+    """All rows but the doubtful ones that change no answer. Of rows with one key and times, the last is the answer."""
+    held = _held_rows(table, rows, by=definition.keys[0]) if table else rows[:0]
+    both = pa.concat_tables([held, rows])
+    identity = [*definition.keys, definition.time_column, *filter(None, [definition.known_column])]
+    slots = _codes(both.select(list(dict.fromkeys(identity))))
+    contents = _codes(both)
+    certain = np.concatenate([np.ones(len(held), bool), ~doubtful])
+    last = np.full(len(both), -1)
+    last_certain = last.copy()
+    np.maximum.at(last, slots, np.arange(len(both)))
+    np.maximum.at(last_certain, slots[certain], np.flatnonzero(certain))
+    otherwise = last_certain[slots]
+    changes = (last[slots] == np.arange(len(both))) & ((otherwise < 0) | (contents != contents[otherwise]))
+    return (certain | changes)[len(held) :]
+
+
+def _rows_before_growing(incoming: Incoming, part: Part, file: SourceFile, history: History) -> int:
+    """How many rows the file had when it was last loaded, if it still begins with them, or else 0."""
+    if file.place not in history.by_place:
+        return 0
+    last = history.by_place[file.place][-1]
+    if not 0 < last.rows < part.stop - part.start:
+        return 0
+    start = Part(part.start, part.start + last.rows)
+    start.content.update(incoming.rows(start).select(incoming.column_names))
+    return last.rows if start.digest == last.digest else 0
+
+
+def _new_events(rows: pa.Table, file: SourceFile, table: Table, history: History) -> Mask:
+    """The new rows of a file that has changed under its name, or that may be among the table's unlisted rows."""
+    earlier = history.by_place.get(file.place, [])
+    if file.content in history.by_content:
+        raise ConflictError(
+            f"Table {table.name!r} holds the events of {file.place} already, read with other options. "
+            "To read them again, give all the files with mode='replace'."
+        )
+    held = _held_rows(table, rows, ranges=[(load.start, load.stop) for load in earlier] or [(0, table.unlisted)])
+    repeated = _among(rows, held)
+    if repeated.sum() == len(held) or (not earlier and repeated[:_FIRST_ROWS].all()):
+        return ~repeated
+    identity = [*table.definition.keys, table.definition.time_column]
+    if earlier and 2 * _among(rows.select(identity), held.select(identity)).sum() >= len(held):
+        raise ConflictError(
+            f"{file.place} has changed since table {table.name!r} took its events: {len(held) - repeated.sum():,} of "
+            "them were altered or removed, which an append cannot do. Give all the files with mode='replace', or, if "
+            "these are all new events, give the file another name."
+        )
+    return np.ones(len(rows), bool)
+
+
+def _among(rows: pa.Table, others: pa.Table) -> Mask:
+    """Which rows have an equal one among `others`, each of which serves once."""
+    codes = _codes(pa.concat_tables([others, rows]))
+    available = np.bincount(codes[: len(others)], minlength=len(codes))
+    own = codes[len(others) :]
+    return _occurrence(own) < available[own]
+
+
+def _held_rows(
+    table: Table, rows: pa.Table, *, by: str | None = None, ranges: Sequence[tuple[int, int]] | None = None
+) -> pa.Table:
+    """The table's rows, as added, in the time span of `rows`, with their values of `by`, and in those `ranges`."""
+    clock = table.definition.time_column
+    times = nanoseconds(rows[clock], column=clock)
+    first = times.min()
+    last = times.max()
+    wanted = np.full(table.rows, ranges is None)
+    for start, stop in ranges or ():
+        wanted[start:stop] = True
+    pieces = [rows[:0]]
+    offset = 0
+    for segment in table.segments:
+        runs = segment.runs(table.definition.sort_key)
+        if segment.rows and runs.first_time <= last and runs.last_time >= first:
+            stored = segment.columns
+            added = to_numbers(whole(stored[ROW]), np.int32)
+            held = nanoseconds(stored[clock], column=clock)
+            chosen = (held >= first) & (held <= last) & wanted[offset:][added]
+            if by is not None:
+                chosen &= to_flags(whole(pc.is_in(stored[by], whole(rows[by]))))
+            positions = np.flatnonzero(chosen)
+            in_order = nullable(positions[added[positions].argsort()])
+            pieces.append(stored.select(rows.column_names).take(in_order).cast(rows.schema))
+        offset += segment.rows
+    return pa.concat_tables(pieces)
+
+
+def _codes(rows: pa.Table) -> Codes:
+    """A number below `len(rows)` for each row, which is the same for equal rows only."""
+    codes = np.zeros(len(rows), np.int64)
+    for column in rows.columns:
+        if column.null_count < len(column):
+            codes = _numbered(nullable(codes * len(rows) + _numbered(_hashable(whole(column)))))
+    return codes
+
+
+def _numbered(values: pa.Array) -> Codes:
+    return to_numbers(pc.dictionary_encode(values, null_encoding="encode").indices, np.int32).astype(np.int64)
+
+
+def _hashable(values: pa.Array) -> pa.Array:
+    kind = values.type
+    if is_vector(kind) and not values.flatten().null_count:
+        numbers = values.values.slice(values.offset * kind.list_size, len(values) * kind.list_size)
+        width = kind.value_type.byte_width
+        data = numbers.buffers()[1].slice(numbers.offset * width)
+        vectors = pa.Array.from_buffers(pa.binary(width * kind.list_size), len(values), [None, data])
+        return pc.if_else(values.is_valid(), vectors, pa.NA)
+    if pa.types.is_nested(kind) or pa.types.is_float16(kind) or isinstance(kind, pa.BaseExtensionType):
+        return text_array([repr(value) for value in values.to_pylist()])
+    return values
+
+
+def _occurrence(codes: Codes) -> Codes:
+    """How often each code has come before."""
+    order = codes.argsort(kind="stable")
+    ordered = codes[order]
+    before = np.empty_like(codes)
+    before[order] = np.arange(len(codes)) - ordered.searchsorted(ordered)
+    return before

@@ -1,0 +1,236 @@
+"""Writing a revision: segments first, then one transaction."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import sqlalchemy as sa
+
+from embedbank.catalog import schema
+from embedbank.catalog.ownership import check_handover
+from embedbank.catalog.records import check_name, claim_name, log_event, next_number, upsert_named
+from embedbank.errors import ConflictError
+from embedbank.storage.disk import locked, writing_to
+from embedbank.storage.repository import Repository
+from embedbank.tables.definition import Definition
+from embedbank.tables.reading.conventions import Conventions
+from embedbank.tables.revisions import Table, revision_row, table_from_row
+from embedbank.tables.segments import Segment
+from embedbank.tables.times import format_duration, now
+from embedbank.tables.writing import repeats
+from embedbank.tables.writing.compatibility import breaking_change
+from embedbank.tables.writing.incoming import SEGMENT_BYTES, Incoming, chain
+from embedbank.tables.writing.loads import History, Selection, digest_of, lines_of
+
+Mode = Literal["append", "replace"] | None
+
+MERGE_AT = 4
+
+
+def detached_table(store: Repository, name: str, definition: Definition, batches: Iterable[pa.Table]) -> Table:
+    """A table with its segments in the store, but no entry in the catalog."""
+    return Incoming(store, name, definition, batches, None).table
+
+
+def write(
+    store: Repository,
+    name: str,
+    definition: Definition,
+    batches: Iterable[pa.Table],
+    *,
+    mode: Mode = None,
+    owner: str | None = None,
+    description: str | None = None,
+    conventions: Conventions | None = None,
+    selection: Selection | None = None,
+) -> Table:
+    """Create, append to or replace a table, and return its current revision. A retry changes nothing.
+
+    `conventions` say how the batches were read, and `selection` from which files.
+    """
+    check_name(name, "table")
+    with store.writing():
+        views = store.foreign_names()
+        with store.catalog.read() as db:
+            claim_name(db, name, "table", views)
+            row = revision_row(db, name)
+        onto = table_from_row(store, row) if row and mode == "append" else None
+        if onto is not None:
+            _check_same_definition(onto, definition)
+        incoming = None
+        if selection is None or selection.wanted:
+            counts = selection.counts if selection else ()
+            incoming = Incoming(store, name, definition, batches, onto and onto.schema, counts)
+        with _turn(store, name):
+            change = _Change(store, name, definition, incoming, mode, selection)
+            if change.table and conventions:
+                change.table = replace(change.table, conventions=conventions.to_json())
+            return change.commit(owner, description)
+
+
+@contextmanager
+def _turn(store: Repository, name: str) -> Iterator[None]:
+    """Writers of one table read their input side by side, and then take turns to see what is new and to add it."""
+    path = store.state / "locks" / chain(name)
+    with writing_to(store.state):
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
+    with locked(path):
+        yield
+
+
+class _Change:
+    """What a write does to the current revision. `table` is the next one, with its segments stored, or else None."""
+
+    def __init__(
+        self,
+        store: Repository,
+        name: str,
+        definition: Definition,
+        incoming: Incoming | None,
+        mode: Mode,
+        selection: Selection | None,
+    ) -> None:
+        self._store = store
+        self._name = name
+        self._mode = mode
+        with store.catalog.read() as db:
+            self._row = row = revision_row(db, name)
+            history = History.read(db, None if mode == "replace" else row)
+        self._current = current = table_from_row(store, row) if row else None
+        onto = None if mode == "replace" else current
+        if selection and selection.base not in (None, row and row.base):
+            raise _changed_meanwhile(name)
+        if onto is not None:
+            _check_same_definition(onto, definition)
+        self.table: Table | None = None
+        self._digest = "" if incoming is None else incoming.whole.digest
+        self._lines = ""
+        self._added = 0
+        if onto is not None and mode is None:
+            self._check_known(incoming, history)
+            return
+        keep = np.ones(0, bool) if incoming is None else self._keep(incoming, onto, history, selection)
+        if incoming is not None and (keep.any() or onto is None) and not self._replaces_itself(incoming):
+            added = incoming.only(keep)
+            self._added = len(added)
+            self.table = added.table if onto is None else _appended(store, onto, added)
+        if selection and (self.table or onto):
+            self._lines = lines_of(repeats.loads(incoming, keep, onto.rows if onto else 0, history, selection))
+
+    def commit(self, owner: str | None, description: str | None) -> Table:
+        if self._current and not self.table and not self._lines and owner is None and description is None:
+            return self._current
+        name = self._name
+        with self._store.catalog.write() as db:
+            row = revision_row(db, name)
+            if (row and row.number) != (self._row and self._row.number):
+                raise _changed_meanwhile(name)
+            if self.table:
+                self._insert(db, self.table, owner)
+            elif row and self._lines:
+                revision = (schema.revisions.c.name == name) & (schema.revisions.c.number == row.number)
+                db.execute(schema.revisions.update().where(revision).values(batch=row.batch + self._lines))
+            row = revision_row(db, name)
+            assert row is not None
+            upsert_named(db, schema.tables, name, revision=row.number, owner=owner, description=description)
+        return table_from_row(self._store, row)
+
+    def _keep(
+        self, incoming: Incoming, onto: Table | None, history: History, selection: Selection | None
+    ) -> repeats.Mask:
+        if onto is not None and self._row is not None:
+            if not _extends(incoming.schema, onto.schema):
+                raise _changed_meanwhile(self._name)
+            if onto.definition.origin is None and digest_of(self._row.batch) in incoming.whole.aliases:
+                return np.zeros(len(incoming), bool)  # The last write again, which needs no look at the rows.
+        return repeats.new_rows(incoming, onto, history, selection)
+
+    def _check_known(self, incoming: Incoming | None, history: History) -> None:
+        """Without a mode, a write can only repeat an earlier one, as a script does when it is run again."""
+        if incoming is None or incoming.whole.aliases & history.digests:
+            return
+        if not all(part.aliases & history.digests for part in incoming.parts):
+            raise ConflictError(
+                f"Table {self._name!r} exists and holds other rows. Give mode='append' or mode='replace'."
+            )
+
+    def _replaces_itself(self, incoming: Incoming) -> bool:
+        row = self._row
+        if self._mode != "replace" or row is None or self._current is None or row.base != row.number:
+            return False
+        alike = (self._current.definition, self._current.schema) == (incoming.definition, incoming.schema)
+        return alike and digest_of(row.batch) in incoming.whole.aliases
+
+    def _insert(self, db: sa.Connection, table: Table, owner: str | None) -> None:
+        claim_name(db, table.name, "table")
+        if self._current and self._mode == "replace":
+            check_handover(db, table.name, owner)
+        if self._current and (self._mode == "replace" or table.schema != self._current.schema):
+            _check_uses(db, self._current, table)
+        number = next_number(db, schema.revisions, table.name)
+        base = self._row.base if self._row and self._mode == "append" else number
+        fields = {"base": base, "batch": self._digest + self._lines, "digest": table.digest, "content": table.to_json()}
+        db.execute(schema.revisions.insert().values(name=table.name, number=number, created_at=now(), **fields))
+        upsert_named(db, schema.tables, table.name, revision=number)
+        log_event(db, self._mode or "create", f"{table.name}@{number}", rows=self._added)
+
+
+def _changed_meanwhile(name: str) -> ConflictError:
+    return ConflictError(f"Table {name!r} changed while these rows were being written. Write them again.")
+
+
+def _extends(new: pa.Schema, old: pa.Schema) -> bool:
+    """Whether the schemas differ at most in columns that had no type."""
+    return new.names == old.names and all(
+        was in (kind, pa.null()) for was, kind in zip(old.types, new.types, strict=True)
+    )
+
+
+def _appended(store: Repository, table: Table, added: Incoming) -> Table:
+    """The table with more rows. It writes again every segment if a column gets its first type, and otherwise the
+    newest ones, merged, once they outweigh the one before. So n appends leave about log n segments."""
+
+    def rewrite(parts: Sequence[Segment]) -> Segment:
+        pieces = [part.as_added() for part in parts]
+        pieces = [rows.cast(pa.unify_schemas([rows.schema, added.schema])) for rows in pieces]
+        return Segment.write(store.files, pieces, table.definition)
+
+    segments = [segment for segment in table.segments if segment.rows]
+    if added.schema != table.schema:
+        segments = [rewrite([segment]) for segment in segments]
+    for first in range(len(segments) - MERGE_AT + 1):
+        tail = segments[first:]
+        if 2 * tail[0].rows <= sum(part.rows for part in tail) and sum(part.size for part in tail) <= SEGMENT_BYTES:
+            segments[first:] = [rewrite(tail)]
+            break
+    digest = chain(table.digest, added.whole.digest)
+    return replace(table, schema=added.schema, segments=(*segments, *added.table.segments), digest=digest)
+
+
+def _check_same_definition(table: Table, definition: Definition) -> None:
+    def spell(field: str, value: Any) -> str:
+        return format_duration(value) if field in ("delay", "ttl") and value is not None else repr(value)
+
+    held, given = asdict(table.definition), asdict(definition)
+    if changes := [f"{f} is {spell(f, held[f])}, not {spell(f, given[f])}" for f in held if held[f] != given[f]]:
+        raise ConflictError(
+            f"Table {table.name!r} is defined otherwise: its {'; its '.join(changes)}. "
+            "To change that, give all the rows with mode='replace'."
+        )
+
+
+def _check_uses(db: sa.Connection, current: Table, new: Table) -> None:
+    """Refuse a write that would break a model, since models read the current revision."""
+    uses = schema.uses.c
+    readers = sa.select(schema.uses).where(uses.kind == "table", uses.name == current.name, uses.follows)
+    for use in db.execute(readers).all():
+        if problem := breaking_change(current, new, use.columns):
+            raise ConflictError(
+                f"This write to table {current.name!r} would {problem}, which {use.user_kind} "
+                f"{use.user_name}@{use.user_number} reads. Keep that as it is, use another table name, "
+                "or delete the model first."
+            )

@@ -1,0 +1,1 @@
+"""Training a chain of versions, one for each cut-off, and adding to it later."""

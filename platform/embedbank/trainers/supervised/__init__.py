@@ -1,0 +1,1 @@
+"""The method `supervised`: the ID embeddings of a network that predicts labels."""

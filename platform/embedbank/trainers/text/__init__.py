@@ -1,0 +1,1 @@
+"""The method `text`: a pretrained encoder's vectors for a table's text."""
