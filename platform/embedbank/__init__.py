@@ -30,7 +30,7 @@ _MODULES = {
     "client": ["Client", "ServerError"],
     "neighbours.embedding": ["Embedding"],
     "joins.features": ["Calendar", "Columns", "History", "Pool", "Vectors", "Window"],
-    "joins.results": ["TrainingSet"],
+    "joins.training_sets.result": ["TrainingSet"],
     "learning.predictions": ["Predictions", "UnknownCategoryWarning"],
     "models": ["Model", "Report"],
     "pipeline": ["run"],
