@@ -32,6 +32,7 @@ _CONTAINERS = (list, tuple, dict)
 _INT64_MAX = 2**63 - 1
 
 Checked = TypeVar("Checked", bound=Callable[..., Any])
+T = TypeVar("T")
 Class = TypeVar("Class", bound=type)
 
 
@@ -96,6 +97,15 @@ def checked_options(owner: Callable[..., Any], options: Mapping[str, Any]) -> di
 def checked_value(name: str, value: Any, annotation: Any) -> Any:
     """One value, checked and converted as an argument of that name and annotation would be."""
     return _cached_check(name, annotation)(value)
+
+
+def as_tuple(given: T | Iterable[T] | None) -> tuple[T, ...]:
+    """Return one name or feature, several, or none, as a tuple."""
+    if given is None:
+        return ()
+    if isinstance(given, Iterable) and not isinstance(given, str | Mapping):
+        return tuple(given)
+    return (given,)  # type: ignore[return-value]
 
 
 class _Parameters:

@@ -13,6 +13,7 @@ import xxhash
 from embedbank.errors import DamagedError
 from embedbank.kernels import ahead
 from embedbank.storage.disk import checksum, flush, locked, writing_to
+from embedbank.storage.memory_cache import MemoryCache
 
 MANIFEST = "manifest.json"
 
@@ -21,6 +22,7 @@ class Files:
     """`files/` is the truth, `cache/` can be deleted at any time, and `scratch/` holds what is half written."""
 
     def __init__(self, state: Path) -> None:
+        self.memory_cache = MemoryCache()
         self.folder = state / "files"
         self.cache = state / "cache"
         self._scratch = state / "scratch"

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import safetensors.numpy
 
-from embedbank.models.margins import Matrix
+from embedbank.types import Array
 
 
 def pack(document: Any, arrays: dict[str, Any]) -> bytes:
@@ -21,7 +21,7 @@ def pack(document: Any, arrays: dict[str, Any]) -> bytes:
     )
 
 
-def unpack(data: Any) -> tuple[Any, dict[str, Matrix]]:
+def unpack(data: Any) -> tuple[Any, dict[str, Array]]:
     arrays = safetensors.numpy.load(bytes(data))
     return json.loads(arrays.pop("document").tobytes()), arrays
 

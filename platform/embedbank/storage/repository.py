@@ -2,7 +2,6 @@
 
 import os
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -16,14 +15,13 @@ from embedbank.catalog.database import Catalog, parse_url
 from embedbank.errors import ConflictError, DamagedError, NotFoundError
 from embedbank.storage.disk import locked, writing_to
 from embedbank.storage.files import Files
+from embedbank.storage.memory_cache import GenerationCache
 
 T = TypeVar("T")
 
 SETTINGS = "embedbank.yaml"
 FEAST_SETTINGS = "feature_store.yaml"
 STATE = ".embedbank"
-KEPT_OPEN = 512
-"""How many segments and versions a store keeps mapped between calls."""
 
 
 def is_store(root: Path) -> bool:
@@ -43,11 +41,10 @@ class Repository:
                 self.state.mkdir(exist_ok=True)
                 (self.state / ".gitignore").write_text("*\n")
         self.files = Files(self.state)
+        self.memory_cache = self.files.memory_cache
         self.catalog = Catalog(self._catalog_url())
         self._claim(self.catalog.open(self.root))
         self._thread = threading.local()
-        self._opened: OrderedDict[Hashable, Any] = OrderedDict()
-        self._opening = threading.Lock()
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:
         return type(self), (self.root,)
@@ -70,23 +67,19 @@ class Repository:
             self.files.sweep()
             yield
 
+    def until_next_write(self) -> GenerationCache:
+        """Return the cache for what is read from the catalog, which a write by any process empties.
+
+        This costs one query, so call it once for each request. A view that the user declared to Feast can change
+        without a write, and does not belong here.
+        """
+        return self.memory_cache.at_generation(self.catalog.generation())
+
     def remember(self, key: Hashable, make: Callable[[], T]) -> T:
-        """The immutable thing that `key` stands for, made once and kept while it is among the last ones used."""
-        with self._opening:
-            if key in self._opened:
-                self._opened.move_to_end(key)
-                return self._opened[key]
-        made = make()
-        with self._opening:
-            made = self._opened.setdefault(key, made)
-            if len(self._opened) > KEPT_OPEN:
-                self._opened.popitem(last=False)
-        return made
+        return self.memory_cache.get(key, make)
 
     def forget(self) -> None:
-        """Drop what is mapped, so that the next read opens the files again."""
-        with self._opening:
-            self._opened.clear()
+        self.memory_cache.clear()
 
     @contextmanager
     def _turn(self, *, shared: bool) -> Iterator[None]:
