@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embedbank.errors import InputError, shown
-from embedbank.learning.preprocessing import is_list, is_numeric
+from embedbank.learning.columns import is_id_list, is_numeric
 from embedbank.tables import arrays
 from embedbank.tables.arrays import first_refused, is_text
 from embedbank.tables.definition import is_vector
@@ -48,7 +48,7 @@ class Input:
         kind = field.type
         if is_vector(kind):
             return cls(field.name, "vector", dim=kind.list_size)
-        if is_list(kind):
+        if is_id_list(kind):
             return cls(field.name, "ids")
         if is_moment(kind):
             return cls(field.name, "time")

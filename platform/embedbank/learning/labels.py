@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError, check_choice, check_columns
 from embedbank.joins.untimed import date_columns
-from embedbank.learning.preprocessing import decoded, is_list, is_numeric, numbers
+from embedbank.learning.columns import decoded, is_id_list, is_numeric, numbers
 from embedbank.tables.keys import as_keys
 from embedbank.tables.reading import read
 from embedbank.tables.reading.conventions import Conventions
@@ -166,7 +166,7 @@ def read_labels(
     rows = rows.drop_columns(list(ignored))
     ids = [name for name in ids if name not in ignored]
     for column in ids:
-        if not is_list(rows[column].type):
+        if not is_id_list(rows[column].type):
             rows = rows.set_column(rows.column_names.index(column), column, as_keys(rows[column], column))
     rows = rows.combine_chunks()
 

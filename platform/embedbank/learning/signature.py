@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from embedbank.errors import InputError, shown, suggest
+from embedbank.learning.columns import categories, is_numeric
 from embedbank.learning.input_types import Input, is_moment
 from embedbank.learning.predictions import MOST_UNKNOWN
-from embedbank.learning.preprocessing import categories, is_numeric
 from embedbank.tables.arrays import is_text
 from embedbank.tables.reading import read
 from embedbank.tables.reading.conventions import Conventions

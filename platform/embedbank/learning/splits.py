@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from embedbank.learning.labels import Labels
 from embedbank.learning.leakage.repeated_rows import repeats
-from embedbank.learning.preprocessing import Vocabulary
+from embedbank.learning.vocabulary import Vocabulary
 
 Split = Literal["time", "group", "stratified"]
 SPLITS = ("time", "group", "stratified")

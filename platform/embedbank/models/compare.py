@@ -13,10 +13,12 @@ from embedbank.embeddings.versions import STATIC
 from embedbank.errors import InputError
 from embedbank.kernels import CORES, in_parallel
 from embedbank.learning import metrics
+from embedbank.learning.columns import is_id_list, is_quantity, number_matrix
 from embedbank.learning.labels import Labels, Task, read_labels
 from embedbank.learning.leakage.checks import check_table
-from embedbank.learning.preprocessing import Scaler, Vocabulary, is_list, is_quantity, number_matrix, one_hot
+from embedbank.learning.scaling import Scaler
 from embedbank.learning.splits import Fold, start_of_last, stratified_holdout, time_fold
+from embedbank.learning.vocabulary import Vocabulary, one_hot
 from embedbank.storage.repository import Repository
 from embedbank.tables.reading import ReadOptions
 from embedbank.tables.revisions import open_table
@@ -73,7 +75,7 @@ def compare(
     if used := [name for name in (column, *(() if events else names(context))) if name in ignored]:
         raise InputError(f"Column {used[0]!r} is in ignore, so it cannot be the column or its context.")
     given = read_labels(labels, target=target, ids=[column, *names(ids)], ignore=ignored, task=task, **clock, **reading)
-    if is_list(given.rows[column].type):
+    if is_id_list(given.rows[column].type):
         raise InputError(f"Column {column!r} holds lists, and compare takes a column with one ID in each row.")
     if events is not None:
         check_table(open_table(store, events), given)
@@ -87,7 +89,7 @@ def compare(
     check_embeddable(training.rows[column], column, 2)
 
     coded = [name for name in others if name in given.ids or not is_quantity(given.rows[name].type)]
-    coded = [name for name in coded if not is_list(given.rows[name].type)]
+    coded = [name for name in coded if not is_id_list(given.rows[name].type)]
     quantities = number_matrix(given.rows, [n for n in others if n not in coded and is_quantity(given.rows[n].type)])
     scaled = Scaler.fit(quantities[inner.train]).transform(quantities)
     shared = [_explicit(np.ones((len(given), 1), np.float32)), _explicit(scaled)]

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from embedbank.learning.preprocessing import categories, decoded, is_numeric, numbers
+from embedbank.learning.columns import categories, decoded, is_numeric, numbers
 from embedbank.tables.arrays import is_list
 
 Hashes = NDArray[np.uint64]

@@ -18,10 +18,10 @@ from embedbank.embeddings.versions import STATIC, Version
 from embedbank.errors import InputError, LeakageError
 from embedbank.joins.features import History, Pool, Vectors
 from embedbank.joins.plan import Plan
+from embedbank.learning.columns import decoded, is_id_list
 from embedbank.learning.labels import Labels, Target
 from embedbank.learning.leakage.hashing import Hashes, list_rows, row_hashes, value_hashes, with_outcomes
 from embedbank.learning.leakage.outcomes import same_outcome
-from embedbank.learning.preprocessing import decoded, is_list
 from embedbank.tables.keys import INTEGER, TEXT, as_keys, conform
 from embedbank.tables.writing.adding import names
 
@@ -110,7 +110,7 @@ class _Lookups:
     @classmethod
     def of(cls, column: pa.Array | pa.ChunkedArray, name: str) -> "_Lookups":
         values = decoded(column)
-        listed = is_list(values.type)
+        listed = is_id_list(values.type)
         rows = list_rows(values) if listed else np.arange(len(values))
         keys = as_keys(values.flatten() if listed else values, name)
         return cls(rows[keys.is_valid().to_numpy(zero_copy_only=False)], keys.drop_null())

@@ -5,9 +5,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from embedbank.learning.columns import decoded
 from embedbank.learning.labels import Labels
 from embedbank.learning.leakage.hashing import row_hashes, with_outcomes
-from embedbank.learning.preprocessing import decoded
 from embedbank.tables.arrays import is_text
 
 Groups = NDArray[np.int64]

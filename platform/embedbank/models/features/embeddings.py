@@ -10,8 +10,8 @@ from embedbank.embeddings.releases import Release
 from embedbank.embeddings.versions import STATIC, to_vector_column
 from embedbank.joins.features import History, Pool, Vectors
 from embedbank.joins.resolve import Resolver
+from embedbank.learning.columns import is_id_list
 from embedbank.learning.labels import Labels
-from embedbank.learning.preprocessing import is_list
 from embedbank.models.features.formulas import Formula
 from embedbank.models.features.history import TableHistory
 from embedbank.models.features.matrix import EMBEDDINGS, LEARNED, Design
@@ -95,7 +95,7 @@ def learn_vectors(
     for column, versions in chain.versions.items():
         if versions:
             release = Release(embedding_name(options.name, column), column, tuple(versions))
-            join = Pool(column, embedding=release) if is_list(labels.rows[column].type) else Vectors(release)
+            join = Pool(column, embedding=release) if is_id_list(labels.rows[column].type) else Vectors(release)
             trained.releases.append(release)
             trained.features += _features(resolver, join, release.name, LEARNED)
     trained.curves = chain.networks[0].curves if chain.networks else {}

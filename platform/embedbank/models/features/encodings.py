@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from embedbank.learning.columns import is_missing, partly_null
 from embedbank.learning.labels import Labels
-from embedbank.learning.preprocessing import is_missing, partly_null
 from embedbank.learning.splits import stratified_folds
 from embedbank.models.features.matrix import FREQUENCY, TARGET_ENCODING, Column, Design
 from embedbank.models.features.pipeline import id_columns

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from embedbank.embeddings.versions import to_matrix
 from embedbank.errors import InputError
+from embedbank.learning.columns import categories, number_matrix, numbers
 from embedbank.learning.precision import LARGEST, Rescaling, to_float32
-from embedbank.learning.preprocessing import categories, number_matrix, numbers
 from embedbank.models.margins import Matrix
 from embedbank.tables.definition import is_vector
 

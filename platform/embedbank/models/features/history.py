@@ -14,9 +14,10 @@ import pyarrow as pa
 from embedbank.joins.features import Window
 from embedbank.joins.plan import Plan
 from embedbank.joins.resolve import Resolver
+from embedbank.learning.columns import is_numeric, number_matrix, numbers
 from embedbank.learning.labels import Labels
-from embedbank.learning.preprocessing import Vocabulary, is_numeric, number_matrix, numbers
 from embedbank.learning.splits import at_most
+from embedbank.learning.vocabulary import Vocabulary
 from embedbank.models.features.formulas import NOW, Formula
 from embedbank.models.features.pipeline import Feature
 from embedbank.tables.arrays import is_text

@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from embedbank.joins.plan import Plan
+from embedbank.learning.columns import decoded, is_id_list, is_missing
 from embedbank.learning.precision import Rescaling
-from embedbank.learning.preprocessing import Vocabulary, decoded, is_list, is_missing
 from embedbank.learning.splits import at_most
+from embedbank.learning.vocabulary import Vocabulary
 from embedbank.models.features.formulas import Formula, Formulas, rescaling_of
 from embedbank.models.features.matrix import EMBEDDINGS, Column, Design
 from embedbank.models.margins import Matrix
@@ -67,7 +68,7 @@ def keep_precision(features: Sequence[Feature], rows: pa.Table, times: Matrix) -
 
 
 def id_columns(rows: pa.Table, names: Iterable[str]) -> dict[str, pa.Array]:
-    return {name: decoded(rows[name]) if is_list(rows[name].type) else as_keys(rows[name], name) for name in names}
+    return {name: decoded(rows[name]) if is_id_list(rows[name].type) else as_keys(rows[name], name) for name in names}
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,9 +14,9 @@ from embedbank.errors import InputError
 from embedbank.joins.features import Calendar, Columns, History, Pool, Vectors
 from embedbank.joins.plan import Plan, outputs
 from embedbank.joins.resolve import Resolver
+from embedbank.learning.columns import decoded, is_id_list, is_quantity
 from embedbank.learning.labels import Labels
 from embedbank.learning.leakage.checks import check_join, check_table
-from embedbank.learning.preprocessing import decoded, is_list, is_quantity, is_vector
 from embedbank.learning.splits import at_most
 from embedbank.models.features.formulas import NOW, Formula
 from embedbank.models.features.history import Key, TableHistory, backlog_features
@@ -25,6 +25,7 @@ from embedbank.models.features.pipeline import Feature, flag_features, keep_prec
 from embedbank.models.options import Options
 from embedbank.storage.repository import Repository
 from embedbank.tables.arrays import is_text
+from embedbank.tables.definition import is_vector
 from embedbank.tables.revisions import Table, open_table
 from embedbank.tables.times import DAY
 from embedbank.trainers.advice import FEW_VALUES, id_advice
@@ -91,7 +92,7 @@ class Planner:
         if many and (is_key or (is_text(values.type) and not _spells_numbers(values))):
             if not (is_key and self.options.features is not None):
                 self._code(name)
-        elif not (is_key and is_list(values.type)):
+        elif not (is_key and is_id_list(values.type)):
             yield from self._typed(name, COLUMNS, Formula(name), values)
 
     def _code(self, name: str) -> str:
@@ -104,7 +105,7 @@ class Planner:
 
     def _ids(self) -> Iterator[Feature]:
         for name in self.labels.ids:
-            advice, listed = self._code(name), is_list(self._rows[name].type)
+            advice, listed = self._code(name), is_id_list(self._rows[name].type)
             if advice == "embed" or (listed and advice == "encode"):
                 self.proposal.embedded.append(name)
             elif advice == "encode":
@@ -150,7 +151,7 @@ class Planner:
         if definition.kind == "features" and len(shared) == len(definition.keys):
             return [definition.keys]
         shared += [name for name in self.labels.ids if name in table.feature_columns]
-        shared = [name for name in shared if not is_list(self._rows[name].type)]
+        shared = [name for name in shared if not is_id_list(self._rows[name].type)]
         if definition.kind == "features" or not shared:
             raise InputError(
                 f"Table {table.name!r} is keyed by {', '.join(definition.keys)}, which the labels lack or ignore. "
@@ -166,7 +167,7 @@ class Planner:
         joins: list[Any] = [source]
         if isinstance(source, Release):
             joins = [source] * (source.key in self._matchable)
-            if joins and is_list(self._rows[source.key].type):
+            if joins and is_id_list(self._rows[source.key].type):
                 joins = [Pool(source.key, embedding=source)]
             for history in self.proposal.histories:
                 others = [key for key in history.keys if source.key not in key][:1]
