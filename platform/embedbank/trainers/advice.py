@@ -18,8 +18,8 @@ from embedbank.tables.reading import ReadOptions, read
 from embedbank.tables.revisions import open_table
 from embedbank.tables.times import nanoseconds
 from embedbank.tables.writing.adding import names
+from embedbank.trainers.id_lists import flat_ids, id_rows
 from embedbank.trainers.protocol import TooLittleData
-from embedbank.trainers.supervised.inputs import members, owners
 
 LATER_SHARE = 0.2
 LEAST_COVERAGE = 0.1
@@ -44,12 +44,12 @@ class Advice:
 
 
 def advise(values: pa.ChunkedArray, column: str, times: NDArray[np.int64] | None) -> Advice:
-    vocabulary, codes = Vocabulary.coding(members(values))
+    vocabulary, codes = Vocabulary.coding(flat_ids(values))
     counts, distinct = np.bincount(codes, minlength=len(vocabulary)), len(vocabulary.values)
     absent, counts[UNKNOWN] = counts[UNKNOWN] / max(1, len(codes)), 0
     recurring = coverage = float(counts[counts > 1].sum() / max(1, len(codes)))
     if times is not None and len(codes) and times.min() < times.max():
-        times = times[owners(values)]
+        times = times[id_rows(values)]
         later = times >= max(np.quantile(times, 1 - LATER_SHARE, method="higher"), times.min() + 1)
         earlier = np.bincount(codes[~later], minlength=len(vocabulary)) > 0
         earlier[UNKNOWN] = False
@@ -80,7 +80,7 @@ def id_advice(labels: Labels, column: str) -> Advice:
 
 def check_embeddable(values: pa.ChunkedArray, column: str, min_count: int) -> None:
     """Refuse an ID column from which no vector that serves another row can be learned."""
-    counts = pc.value_counts(categories(members(values)).drop_null()).field("counts").to_numpy()
+    counts = pc.value_counts(categories(flat_ids(values)).drop_null()).field("counts").to_numpy()
     if not len(counts):
         raise TooLittleData(f"Column {column!r} is null in every row, so there is nothing to embed.")
     if counts.max() == 1:
@@ -123,7 +123,7 @@ def check(
     else:
         rows = read(data, ids=columns, times=names(time), timezone=timezone, **reading)
         times = nanoseconds(rows[time], column=time) if time else None
-        columns = columns or tuple(name for name in rows.column_names if _may_be_id(members(rows[name])))
+        columns = columns or tuple(name for name in rows.column_names if _may_be_id(flat_ids(rows[name])))
     if not columns:
         raise InputError("The data has no text or integer column. Name the ID columns in ids.")
     return [asdict(advise(rows[name], name, times)) for name in columns]

@@ -1,8 +1,8 @@
 """What a trainer is: one method that turns the rows known before some time into vectors."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, TypeVar, cast, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from embedbank.embeddings.versions import STATIC, Version
 from embedbank.errors import InputError
 from embedbank.learning.labels import Labels
+
+State = TypeVar("State")
 
 
 class TooLittleData(InputError):
@@ -21,10 +23,19 @@ class TooLittleData(InputError):
 class TrainingData:
     """The rows that a version may learn from, in the order in which they became known.
 
-    `times` and `known` are int64 nanoseconds, or None for static data. `labels` is set when the rows are labels, and
-    `ids` (the key first) and `features` then name their input columns. The first `seen` rows were given to the
-    previous fit of this backfill, and `memory` is one dict for the whole backfill, in which a trainer may keep whatever
-    makes the next fit cheaper. `final` is true at the last cut-off.
+    Attributes:
+        rows: The rows, as an Arrow table.
+        key: The ID column to learn vectors for.
+        times: When each row happened, in int64 nanoseconds. None for static data.
+        known: When each row became known, in int64 nanoseconds. None for static data.
+        labels: The checked targets, if the rows are labels.
+        ids: The ID columns, with the key first.
+        features: The other input columns.
+        seed: The seed given to `train`.
+        as_of: The cut-off, in nanoseconds. Every row was known before it.
+        seen: How many rows, from the first, the previous fit of this backfill was given.
+        final: Whether this is the last cut-off.
+        memory: One dict for the whole backfill, in which a trainer may keep whatever makes the next fit cheaper.
     """
 
     rows: pa.Table
@@ -44,31 +55,58 @@ class TrainingData:
         return int(self.rows.num_rows)
 
     def random(self) -> np.random.Generator:
-        """A generator that depends only on the seed and the number of rows."""
+        """Return a generator that depends only on the seed and the number of rows."""
         return np.random.default_rng([self.seed, len(self)])
 
+    def state(self, kind: type[State]) -> State:
+        """Return this backfill's one instance of a class, which is kept in `memory`.
+
+        Args:
+            kind: A class, usually a mutable dataclass. The first call makes the instance, with no arguments.
+        """
+        if kind.__qualname__ not in self.memory:
+            self.memory[kind.__qualname__] = kind()
+        return cast(State, self.memory[kind.__qualname__])
+
     def in_known_order(self) -> "TrainingData":
+        """Return the data sorted by when each row became known."""
         if self.known is None or np.all(self.known[1:] >= self.known[:-1]):
             return self
         return self.take(np.argsort(self.known, kind="stable"))
 
     def take(self, rows: NDArray[np.int64] | slice) -> "TrainingData":
+        """Return some of the rows, with their times and labels.
+
+        Args:
+            rows: Row numbers, or a slice.
+        """
         if self.labels is not None:
             labels = self.labels.take(rows)
             return replace(self, rows=labels.rows, times=labels.times, known=labels.known, labels=labels)
-        times, known = (None if values is None else values[rows] for values in (self.times, self.known))
-        taken = self.rows[rows] if isinstance(rows, slice) else self.rows.take(rows)
-        return replace(self, rows=taken, times=times, known=known)
+        return replace(
+            self,
+            rows=self.rows[rows] if isinstance(rows, slice) else self.rows.take(rows),
+            times=None if self.times is None else self.times[rows],
+            known=None if self.known is None else self.known[rows],
+        )
 
 
 @dataclass(frozen=True)
 class Learned:
-    """One vector per key. `fallback` serves unknown keys, and is the mean if left out. `info` must be JSON."""
+    """What a trainer's `fit` returns.
 
-    keys: Any
+    Attributes:
+        keys: The distinct keys, as a list or any array.
+        vectors: A matrix with a row for each key.
+        fallback: The vector for unknown keys. By default, the mean of the vectors.
+        info: JSON to record with the version.
+        attachments: Named bytes to store with the version, which `Version.attachment` reads back.
+    """
+
+    keys: pa.Array | Iterable[object]
     vectors: ArrayLike
     fallback: ArrayLike | None = None
-    info: Mapping[str, Any] = field(default_factory=dict)
+    info: Mapping[str, object] = field(default_factory=dict)
     attachments: Mapping[str, bytes] = field(default_factory=dict)
 
 
@@ -81,5 +119,13 @@ class Trainer(Protocol):
     """
 
     def fit(self, data: TrainingData, start: Version | None) -> Learned:
-        """Learn vectors for `data.key`. `start` is the version to go on from, if any, and sets the dimension."""
+        """Learn vectors for `data.key`.
+
+        Args:
+            data: The rows known before the cut-off.
+            start: The version to go on from, if any. The vectors must have its dimension.
+
+        Returns:
+            The keys and their vectors.
+        """
         ...

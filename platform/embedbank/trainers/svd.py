@@ -19,10 +19,10 @@ from embedbank.trainers.advice import check_embeddable
 from embedbank.trainers.backfill.chain import fit_chain
 from embedbank.trainers.counting import count_matrix
 from embedbank.trainers.decomposition import reduce
+from embedbank.trainers.id_lists import flat_ids, id_rows
+from embedbank.trainers.options import Dim, MinCount, TrainerOptions, default_dimension
 from embedbank.trainers.protocol import Learned, TooLittleData, TrainingData
 from embedbank.trainers.sources import table_data
-from embedbank.trainers.supervised.inputs import members, owners
-from embedbank.trainers.supervised.settings import LARGEST_COUNT, LARGEST_DIM, check_range, default_dimension
 
 LARGEST_WEIGHT = 1e15
 FAINT = 0.03
@@ -30,21 +30,20 @@ FAINT = 0.03
 
 
 @dataclass(frozen=True, kw_only=True)
-class Svd:
+class Svd(TrainerOptions):
     """Entities are near if they occur with the same `context` values, or have similar numeric `columns`."""
 
-    dim: int | None = None
+    dim: Dim | None = None
     context: str | tuple[str, ...] = ()
     columns: str | tuple[str, ...] = ()
     weight: str | None = None
     weighting: Literal["tfidf", "count"] = "tfidf"
     centre: bool = False
     aggregate: Literal["last", "mean"] = "mean"
-    min_count: int = 1
+    min_count: MinCount = 1
 
     def __post_init__(self) -> None:
-        check_range("dim", self.dim, 1, LARGEST_DIM)
-        check_range("min_count", self.min_count, 1, LARGEST_COUNT)
+        super().__post_init__()
         if self.context and self.columns:
             raise InputError("svd takes context (columns of IDs or categories) or columns (numbers), not both.")
 
@@ -118,12 +117,12 @@ class _Counts:
     def add(self, rows: pa.Table, key: str, contexts: Sequence[str], weight: str | None) -> None:
         weights = _weights(rows, weight)
         columns = [key, *contexts]
-        codes, *cells = in_parallel(lambda name: self._encode(name, members(rows[name])), columns, rows=len(rows))
+        codes, *cells = in_parallel(lambda name: self._encode(name, flat_ids(rows[name])), columns, rows=len(rows))
         per_key = np.bincount(codes, minlength=len(self.vocabularies[key]))[1:]
         per_key[: len(self.per_key)] += self.per_key
         self.rows, self.per_key = self.rows + len(rows), per_key
         for name, found in zip(contexts, cells, strict=True):
-            owner = owners(rows[name]) if is_list(rows[name].type) else slice(None)
+            owner = id_rows(rows[name]) if is_list(rows[name].type) else slice(None)
             shape = (len(per_key), len(self.vocabularies[name].values))
             block = count_matrix(codes[owner], found[:, None], weights[owner], shape)
             if name in self.blocks:

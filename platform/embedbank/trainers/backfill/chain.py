@@ -1,8 +1,7 @@
-"""A chain of versions: each from what was known before its cut-off, and each in the space of the one before."""
+"""The backfill loop, and the chain of versions that it makes: each is in the space of the one before."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -18,9 +17,29 @@ from embedbank.tables.times import format_instant
 from embedbank.trainers.protocol import Learned, TooLittleData, Trainer, TrainingData
 
 
-def links(data: TrainingData, cutoffs: Sequence[int]) -> Iterator[TrainingData]:
-    """The data as it stood at each cut-off, passing over those that bring nothing new."""
-    data = replace(data, memory={})
+def backfill(fit: Callable[[TrainingData], None], data: TrainingData, cutoffs: Sequence[int]) -> None:
+    """Call `fit` with the rows known before each cut-off, earliest first.
+
+    A cut-off is passed over if it brings no new row, or if `fit` raises `TooLittleData`. If all are, that is raised.
+    """
+    seen = None
+    shortage = None
+    with progress.task(f"Learning {data.key}", total=len(cutoffs)) as advance:
+        for known in _at_cutoffs(replace(data, memory={}), cutoffs):
+            try:
+                fit(replace(known, seen=seen or 0))
+                seen = len(known)
+            except TooLittleData as error:
+                shortage = error
+            advance()
+    if seen is None:
+        raise shortage or TooLittleData(
+            f"No row was known before {format_instant(max(cutoffs))}, so there is nothing to learn from. "
+            "Give a later as_of, or check the times of the data."
+        )
+
+
+def _at_cutoffs(data: TrainingData, cutoffs: Sequence[int]) -> Iterator[TrainingData]:
     if data.known is None:
         yield replace(data, as_of=max(cutoffs))
         return
@@ -39,70 +58,101 @@ def fit_chain(
     *,
     start: Version | None = None,
     space: Release | None = None,
-    info: dict[str, Any] | None = None,
+    info: Mapping[str, object] | None = None,
 ) -> list[Version]:
-    """Unpublished versions for the cut-offs, or `TooLittleData` if there is none.
+    """Backfill a trainer's unpublished versions. `start`, `space` and `info` are those of `VersionChain`."""
+    rotate = getattr(trainer, "rotate", True) and not getattr(trainer, "freeze", False)
+    chain = VersionChain(info or {}, start, space, rotate)
+    backfill(lambda known: chain.append(trainer.fit(known, chain.last), known), data, cutoffs)
+    return chain.versions
 
-    The first goes on from `start`, which the caller has checked is no later than it. Each is rotated onto the newest
-    earlier version, whether of this chain or of the release `space`, unless the trainer has `freeze` or not `rotate`.
+
+@dataclass
+class VersionChain:
+    """Turns what a trainer learned at each cut-off into unpublished versions of one space.
+
+    Attributes:
+        info: What every version records.
+        start: The version that the first goes on from. The caller has checked that it is no later.
+        space: A release to share a space with.
+        rotate: Whether to rotate each version onto the newest earlier one, of this chain or of `space`.
     """
-    versions: list[Version] = []
-    seen, shortage = 0, None
-    with progress.task(f"Learning {data.key}", total=len(cutoffs)) as advance:
-        for link in links(data, cutoffs):
-            previous = versions[-1] if versions else start
-            try:
-                learned = trainer.fit(replace(link, seen=seen), previous)
-            except TooLittleData as error:
-                shortage = error
-            else:
-                if not isinstance(learned, Learned):
-                    raise InputError(f"A trainer's fit must return eb.Learned; got {type(learned).__name__}.")
-                onto = space.at(link.as_of) if space else None
-                if onto is None or (versions and onto.as_of_ns < versions[-1].as_of_ns):
-                    onto = previous
-                if getattr(trainer, "freeze", False) or not getattr(trainer, "rotate", True):
-                    onto = None
-                versions.append(linked(learned, link, previous, onto, info or {}))
-                seen = len(link)
-            advance()
-    if not versions:
-        raise shortage or TooLittleData(
-            f"No row was known before {format_instant(max(cutoffs))}, so there is nothing to learn from. "
-            "Give a later as_of, or check the times of the data."
+
+    info: Mapping[str, object]
+    start: Version | None = None
+    space: Release | None = None
+    rotate: bool = True
+    versions: list[Version] = field(default_factory=list)
+
+    @property
+    def last(self) -> Version | None:
+        """The version that the next one goes on from."""
+        return self.versions[-1] if self.versions else self.start
+
+    def append(self, learned: Learned, data: TrainingData) -> None:
+        """Add the version learned from `data`: aligned, and with the keys of the last version that it left out."""
+        if not isinstance(learned, Learned):
+            raise InputError(f"A trainer's fit must return eb.Learned; got {type(learned).__name__}.")
+        previous = self.last
+        onto = self._alignment_target(data.as_of)
+        parents = [parent for parent in (previous, onto) if parent is not None]
+        entries, attachments = label_sets.learned_from(data.labels, data.key, parents)
+        attachments |= learned.attachments
+        info = {**self.info, "seed": data.seed, "rows": len(data), **learned.info}
+        if entries:
+            info["label_set"] = entries
+        version = draft(
+            learned.keys,
+            learned.vectors,
+            as_of=data.as_of,
+            fallback=learned.fallback,
+            info=info,
+            attachments=attachments,
         )
-    return versions
+        if previous is not None:
+            if version.dim != previous.dim:
+                raise InputError(
+                    f"The trainer gave dimension {version.dim}, but was to go on from dimension {previous.dim}. "
+                    "Another dimension needs space='new'."
+                )
+            if onto is not None:
+                version = align(version, onto)
+            version = _with_old_keys(version, previous, attachments, realign=onto not in (None, previous))
+        self.versions.append(version)
+
+    def _alignment_target(self, as_of: int) -> Version | None:
+        if not self.rotate:
+            return None
+        released = self.space.at(as_of) if self.space else None
+        if released is None or (self.versions and released.as_of_ns < self.versions[-1].as_of_ns):
+            return self.last
+        return released
 
 
-def linked(
-    learned: Learned, data: TrainingData, previous: Version | None, onto: Version | None, info: dict[str, Any]
-) -> Version:
-    """What a trainer learned as a version in the space of `onto`, with the keys of `previous` that it left out."""
-    parents = [parent for parent in (previous, onto) if parent is not None]
-    entries, attachments = label_sets.learned_from(data.labels, data.key, parents)
-    info = info | {"seed": data.seed, "rows": len(data)} | dict(learned.info)
-    if entries:
-        info["label_set"] = entries
-    attachments |= learned.attachments
-    common: dict[str, Any] = {"as_of": data.as_of, "attachments": attachments}
-    version = draft(learned.keys, learned.vectors, fallback=learned.fallback, info=info, **common)
-    if previous is None:
-        return version
-    if version.dim != previous.dim:
-        raise InputError(
-            f"The trainer gave dimension {version.dim}, but was to go on from dimension {previous.dim}. "
-            "Another dimension needs space='new'."
-        )
-    if onto is not None:
-        version = align(version, onto)
-
+def _with_old_keys(version: Version, previous: Version, attachments: dict[str, bytes], *, realign: bool) -> Version:
+    """Add the vectors of the keys that only `previous` has. With `realign`, rotate them into the version's space."""
     new_keys, old_keys = same_type(version.keys, previous.keys)
     lost = np.flatnonzero(version.positions(old_keys) < 0)
     lost = lost[previous.vectors[lost].any(axis=1)]  # A zero vector says nothing, so the fallback serves better.
     if not len(lost):
         return version
-    if onto not in (None, previous):
+    if realign:
         previous = align(replace(previous, as_of_ns=version.as_of_ns), version)
-    kept = previous.vectors[lost]
-    keys, vectors = pa.concat_arrays([new_keys, old_keys.take(lost)]), np.concatenate([version.vectors, kept])
-    return draft(keys, vectors, fallback=version.fallback, info=version.info, **common)
+    keys = pa.concat_arrays([new_keys, old_keys.take(lost)])
+    vectors = np.concatenate([version.vectors, previous.vectors[lost]])
+    return draft(
+        keys, vectors, as_of=version.as_of_ns, fallback=version.fallback, info=version.info, attachments=attachments
+    )
+
+
+# TEMPORARY, until supervised_chain uses backfill.
+def links(data: TrainingData, cutoffs: Sequence[int]) -> Iterator[TrainingData]:
+    return _at_cutoffs(replace(data, memory={}), cutoffs)
+
+
+def linked(
+    learned: Learned, data: TrainingData, previous: Version | None, onto: object, info: dict[str, str]
+) -> Version:
+    chain = VersionChain(info, previous)
+    chain.append(learned, data)
+    return chain.versions[0]

@@ -18,7 +18,7 @@ from embedbank.learning.preprocessing import categories, same_type
 from embedbank.storage.repository import Repository
 from embedbank.trainers.backfill.digests import KnownRows
 from embedbank.trainers.backfill.schedule import Schedule
-from embedbank.trainers.supervised.inputs import members
+from embedbank.trainers.id_lists import flat_ids
 
 _NOT_RECIPE = ("device", "fingerprint")
 
@@ -179,7 +179,7 @@ def without_removed_keys(stale: Version, rows: KnownRows) -> Version:
     data = rows.data
     if data.key not in data.rows.column_names:
         return stale
-    present = categories(members(data.rows[data.key][: rows.count(stale.as_of_ns)]))
+    present = categories(flat_ids(data.rows[data.key][: rows.count(stale.as_of_ns)]))
     kept = np.flatnonzero(pc.is_in(*same_type(stale.keys, present)))
     if len(kept) in (0, stale.rows):
         return stale

@@ -1,6 +1,7 @@
 """`skipgram`: word2vec's skip-gram with negative sampling, over event sequences, lists of IDs or words."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
@@ -8,20 +9,23 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from embedbank import progress
+from embedbank.arguments import Between
 from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError
 from embedbank.learning.preprocessing import UNKNOWN, Vocabulary, decoded, is_list
 from embedbank.tables.writing.adding import names
 from embedbank.trainers.counting import grouped
+from embedbank.trainers.id_lists import flat_ids, id_rows
+from embedbank.trainers.options import Dim, MinCount, Share, TrainerOptions, default_dimension
 from embedbank.trainers.protocol import Learned, TooLittleData, TrainingData
 from embedbank.trainers.skipgram.kernel import skipgram_epoch
-from embedbank.trainers.supervised.inputs import members, owners
-from embedbank.trainers.supervised.settings import LARGEST_COUNT, LARGEST_DIM, check_range, default_dimension
 
 NOISE_POWER = 0.75
 ENOUGH_TOKENS = 1_000_000
 """Without `epochs`, small data gets more than five, until about this many tokens have gone by."""
 NOT_A_WORD = r"[^\pL\pM\pN_]+"
+
+Size = Annotated[int, Between(1, 10_000)]
 
 
 @dataclass(frozen=True)
@@ -34,31 +38,26 @@ class _Sequences:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Skipgram:
+class Skipgram(TrainerOptions):
     """Keys are near if they occur near the same keys.
 
     The sequences are the events of each `context` value in time order, or the words of each `text`, or the lists that
     the key column holds.
     """
 
-    dim: int | None = None
+    dim: Dim | None = None
     context: str | None = None
     text: str | None = None
-    window: int = 5
-    negatives: int = 5
-    epochs: int | None = None
-    min_count: int = 2
-    sample: float = 1e-3
-    learning_rate: float = 0.025
+    window: Size = 5
+    negatives: Size = 5
+    epochs: Size | None = None
+    min_count: MinCount = 2
+    sample: Share = 1e-3
+    learning_rate: Share = 0.025
     freeze: bool = False
 
     def __post_init__(self) -> None:
-        check_range("dim", self.dim, 1, LARGEST_DIM)
-        for option in ("window", "negatives", "epochs"):
-            check_range(option, getattr(self, option), 1, 10_000)
-        check_range("min_count", self.min_count, 1, LARGEST_COUNT)
-        check_range("sample", self.sample, 0, 1)
-        check_range("learning_rate", self.learning_rate, 0, 1)
+        super().__post_init__()
         if self.context and self.text:
             raise InputError("skipgram takes context (whose events make a sequence) or text (words), not both.")
 
@@ -115,10 +114,10 @@ class Skipgram:
         if self.text:
             text = pc.utf8_lower(decoded(data.rows[self.text]).cast(pa.large_string()))
             words = pc.split_pattern_regex(text, NOT_A_WORD)
-            tokens, rows = members(words), owners(words)
+            tokens, rows = flat_ids(words), id_rows(words)
             return _Sequences(pc.if_else(pc.equal(tokens, ""), None, tokens), rows, rows)
         column = data.rows[data.key]
-        tokens, rows = members(column), owners(column)
+        tokens, rows = flat_ids(column), id_rows(column)
         if self.context is None:
             if not is_list(column.type):
                 raise InputError("skipgram needs context (the column whose events make a sequence) or text (words).")

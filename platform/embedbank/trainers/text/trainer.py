@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from embedbank.arguments import Count
 from embedbank.catalog.identity import is_present
 from embedbank.catalog.ownership import readers
 from embedbank.catalog.records import split_ref
@@ -27,25 +28,21 @@ from embedbank.tables.times import TIMESTAMP
 from embedbank.tables.writing.adding import names
 from embedbank.tables.writing.revision import write
 from embedbank.trainers.decomposition import reduce
-from embedbank.trainers.supervised.settings import LARGEST_DIM, check_range
+from embedbank.trainers.options import Dim, TrainerOptions
 from embedbank.trainers.text.encoder import encode
 
 KNOWN = "known_at"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Text:
+class Text(TrainerOptions):
     """`model` is a sentence-transformers name or folder. `dim` shortens its vectors by PCA."""
 
     text: str | tuple[str, ...]
     model: str = "sentence-transformers/all-MiniLM-L6-v2"
-    dim: int | None = None
-    batch_size: int = 32
+    dim: Dim | None = None
+    batch_size: Count = 32
     device: str = "auto"
-
-    def __post_init__(self) -> None:
-        check_range("dim", self.dim, 1, LARGEST_DIM)
-        check_range("batch_size", self.batch_size, 1)
 
 
 def train_text(
