@@ -55,7 +55,7 @@ def test_a_network_of_two_features_gets_their_shapley_values(kind):
     labels = ["user", "other", "other"]
     columns = [Column(f"c{place}", label, "plain") for place, label in enumerate(labels)]
     design = Design(problem.design.values, columns, problem.design.ids)
-    problem = Problem(kind, design, problem.truth, problem.offsets, problem.weights)
+    problem = Problem(kind, design, problem.y, problem.offsets, problem.weights)
     network = next(grow_network(problem, Tuning())).predictor
 
     def margins(shown):

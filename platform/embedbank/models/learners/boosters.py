@@ -97,12 +97,12 @@ class XGBoostTrees(Trees):
             design.values, max_bin=params["max_bin"], nthread=params.get("n_jobs"), **_types(design)
         )
         data.set_info(
-            label=problem.y,
+            label=problem.labels,
             weight=problem.weights,
             base_margin=problem.offsets,
             feature_weights=np.array([min(1, EMBEDDING_DRAWS / widths.get(c.label, 1)) for c in design.columns]),
         )
-        fixed = {"objective": cls.OBJECTIVES[problem.kind], "seed": seed, "base_score": 0.5}
+        fixed = {"objective": cls.OBJECTIVES[problem.task], "seed": seed, "base_score": 0.5}
         booster = xgboost.Booster(
             params | fixed | ({"num_class": problem.outputs} if problem.outputs > 1 else {}), [data]
         )
@@ -172,13 +172,13 @@ class LightGBMTrees(Trees):
     @classmethod
     def grow(cls, problem: Problem, params: dict[str, Any], rounds: Sequence[int], seed: int) -> Iterator[Self]:
         lightgbm = require("lightgbm", "lightgbm")
-        fixed = {"objective": problem.kind, "num_class": problem.outputs, "seed": seed, "verbose": -1}
+        fixed = {"objective": problem.task, "num_class": problem.outputs, "seed": seed, "verbose": -1}
         shaped = {"num_leaves": 2 ** min(params["max_depth"], 10), "bagging_freq": 1, "min_data_in_leaf": 5}
         options = shaped | params | fixed | {"deterministic": True, "force_col_wise": True, "feature_pre_filter": False}
         offsets = problem.offsets if problem.outputs > 1 else problem.offsets[:, 0]
         codes = [place for place, column in enumerate(problem.design.columns) if column.group == CODES]
         data = lightgbm.Dataset(
-            problem.design.values, problem.y, weight=problem.weights, init_score=offsets, categorical_feature=codes
+            problem.design.values, problem.labels, weight=problem.weights, init_score=offsets, categorical_feature=codes
         )
         booster, done = lightgbm.Booster(options, data), 0
         for count in rounds:

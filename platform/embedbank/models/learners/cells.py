@@ -9,7 +9,7 @@ import numpy as np
 
 from embedbank.learning.preprocessing import Vocabulary
 from embedbank.models.features.matrix import Column, Design
-from embedbank.models.learners.protocol import Problem, plain_ids
+from embedbank.models.learners.protocol import Problem, scalar_ids
 from embedbank.models.margins import Matrix, to_means
 from embedbank.storage.packing import pack, unpack
 
@@ -31,7 +31,7 @@ class Grid:
     @classmethod
     def fit(cls, design: Design) -> "Grid":
         """Every ID column alone, then the pairs whose values recur together."""
-        vocabularies = {name: Vocabulary.fit(keys, min_count=2) for name, keys in plain_ids(design).items()}
+        vocabularies = {name: Vocabulary.fit(keys, min_count=2) for name, keys in scalar_ids(design).items()}
         varied = [name for name, vocabulary in vocabularies.items() if len(vocabulary) > 1]
         pairs = cls(vocabularies, [list(pair) for pair in combinations(varied[:MOST_PAIRED], 2)])
         recurring = [pair for pair, cells in zip(pairs.crossings, pairs.cells(design), strict=True) if _recur(cells)]
@@ -76,8 +76,8 @@ class CellMeans:
     @classmethod
     def fit(cls, grid: Grid, problem: Problem, seed: int) -> tuple["CellMeans", Design]:
         """Also the training rows' own columns, in which each has the means of other rows than itself."""
-        commonest = np.sort(np.argsort(-problem.truth.sum(axis=0), kind="stable")[:MOST_CLASSES])
-        surprises = (problem.truth - to_means(problem.kind, problem.offsets))[:, commonest]
+        commonest = np.sort(np.argsort(-problem.y.sum(axis=0), kind="stable")[:MOST_CLASSES])
+        surprises = (problem.y - to_means(problem.task, problem.offsets))[:, commonest]
         weighted = np.vstack([problem.weights, problem.weights * surprises.T])
         folds = np.random.default_rng(seed).permutation(len(problem)) % CROSS_FITS
         cells, tables, own = [], [], []

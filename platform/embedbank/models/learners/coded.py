@@ -15,7 +15,7 @@ from embedbank.learning.preprocessing import Vocabulary, partly_null, unseen_ids
 from embedbank.models.features.matrix import CODES, Column, Design
 from embedbank.models.learners.boosters import Trees
 from embedbank.models.learners.cells import CellMeans, Grid
-from embedbank.models.learners.protocol import Predictor, Problem, Step, Tuning, plain_ids
+from embedbank.models.learners.protocol import Predictor, Problem, Step, Tuning, scalar_ids
 from embedbank.models.learners.trees import grow_trees
 from embedbank.models.margins import Matrix
 from embedbank.storage.packing import pack, unpack
@@ -29,7 +29,8 @@ HIDDEN_SHARE = 0.05
 def common_values(design: Design) -> dict[str, Vocabulary]:
     """For each ID column that has any, the values with enough rows to split on."""
     found = {
-        name: Vocabulary.fit(keys, min_count=FEWEST_ROWS, limit=MOST_VALUES) for name, keys in plain_ids(design).items()
+        name: Vocabulary.fit(keys, min_count=FEWEST_ROWS, limit=MOST_VALUES)
+        for name, keys in scalar_ids(design).items()
     }
     return {name: vocabulary for name, vocabulary in found.items() if len(vocabulary.values)}
 
@@ -90,8 +91,8 @@ class CodedTrees:
 
 
 def grow_coded_trees(problem: Problem, tuning: Tuning) -> Iterator[Step]:
-    problem = problem.without_echo()
-    nullable = [name for name, keys in plain_ids(problem.design).items() if partly_null(keys)]
+    problem = problem.without_overlapping_id()
+    nullable = [name for name, keys in scalar_ids(problem.design).items() if partly_null(keys)]
     problem = replace(problem, design=_with_new_ids(problem.design, nullable, tuning.seed))
     design, vocabularies, means = problem.design, {}, None
     if (grid := Grid.fit(design)).has_pairs:

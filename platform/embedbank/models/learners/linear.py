@@ -10,7 +10,7 @@ import pyarrow as pa
 from embedbank.learning.preprocessing import Scaler, categories, is_missing, one_hot, partly_null
 from embedbank.models.features.matrix import Design
 from embedbank.models.learners.boosters import Trees
-from embedbank.models.learners.protocol import BASE, MANY_ROWS, Problem, Step, Tuning, add_parts, by_label, plain_ids
+from embedbank.models.learners.protocol import BASE, MANY_ROWS, Problem, Step, Tuning, add_parts, by_label, scalar_ids
 from embedbank.models.learners.trees import fixed_trees
 from embedbank.models.margins import Matrix, losses, to_means
 from embedbank.storage.packing import pack, unpack
@@ -136,7 +136,7 @@ def _ridge_path(
     scaler = Scaler.fit(design.values)
     dense = scaler.transform(design.values)
     dense -= (centre := dense.mean(axis=0, dtype=np.float64).astype(np.float32))
-    coded = {name: KeyIndex.encode([categories(keys)]) for name, keys in plain_ids(design).items()}
+    coded = {name: KeyIndex.encode([categories(keys)]) for name, keys in scalar_ids(design).items()}
     sizes = [len(index) + 1 for index, _ in coded.values()]
     ids = one_hot(np.column_stack([leaves[:, :0], *(codes for _, codes in coded.values())]), sizes)
     leaf_counts = leaves.max(axis=0) + 1
@@ -166,7 +166,7 @@ class _Ridge:
         self.solution = np.zeros(sum(self.sizes))
         squares = [np.einsum("nc,nc->c", dense, dense), ids.sum(axis=0).A1]
         counts = [*(np.repeat(block, outputs) for block in squares), *(block.sum(axis=0).A1 for block in leaves)]
-        self.curvature = np.concatenate(counts) * max(float(problem.truth.var(axis=0).mean()), 1e-3)
+        self.curvature = np.concatenate(counts) * max(float(problem.y.var(axis=0).mean()), 1e-3)
 
     def _blocks(self, flat: Matrix) -> list[Matrix]:
         parts = np.split(flat, np.cumsum(self.sizes)[:-1])
@@ -178,7 +178,7 @@ class _Ridge:
 
         problem, dense = self.problem, self.dense
         penalties = np.repeat([penalty, ID_PENALTY, *[LEAF_PENALTY * penalty] * problem.outputs], self.sizes)
-        penalties *= 4 if problem.kind == "regression" else 1
+        penalties *= 4 if problem.task == "regression" else 1
         unit = 1 / np.sqrt(penalties + self.curvature)
 
         def objective(scaled: Matrix) -> tuple[float, Matrix]:
@@ -186,13 +186,11 @@ class _Ridge:
             coefficients, effects, *values = self._blocks(flat.astype(np.float32))
             margins = problem.offsets + dense @ coefficients + self.ids @ effects
             margins += np.column_stack([block @ found for block, found in zip(self.leaves, values, strict=True)])
-            means = to_means(problem.kind, margins)
-            errors = ((means - problem.truth) * problem.weights[:, None]).astype(np.float32)
+            means = to_means(problem.task, margins)
+            errors = ((means - problem.y) * problem.weights[:, None]).astype(np.float32)
             slopes = [dense.T @ errors, self.ids.T @ errors]
             slopes += [block.T @ error for block, error in zip(self.leaves, errors.T, strict=True)]
-            loss = (losses(problem.kind, problem.truth, means) * problem.weights).sum() + (
-                penalties * flat**2
-            ).sum() / 2
+            loss = (losses(problem.task, problem.y, means) * problem.weights).sum() + (penalties * flat**2).sum() / 2
             return loss, (np.concatenate([slope.ravel() for slope in slopes]) + penalties * flat) * unit
 
         limits = {"maxiter": ITERATIONS, "ftol": 1e-5, "maxcor": 6}

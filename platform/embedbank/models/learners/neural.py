@@ -90,11 +90,11 @@ class Neural:
 
 def grow_network(problem: Problem, tuning: Tuning) -> Iterator[Step]:
     """The mean of a few networks, or one if the rows are many. Each stops early by itself, on a slice of its rows."""
-    design, ids = problem.without_echo().design, list(problem.design.ids)
+    design, ids = problem.without_overlapping_id().design, list(problem.design.ids)
     rows = _rows(design.values, design.ids, problem.offsets).append_column(WEIGHT, pa.array(problem.weights))
-    classes = {"binary": (0, 1), "multiclass": tuple(range(problem.outputs)), "regression": ()}[problem.kind]
-    kind: Any = problem.kind
-    target = Target("target", kind, classes, problem.y.astype(np.int64 if classes else np.float64), True)
+    classes = {"binary": (0, 1), "multiclass": tuple(range(problem.outputs)), "regression": ()}[problem.task]
+    kind: Any = problem.task
+    target = Target("target", kind, classes, problem.labels.astype(np.int64 if classes else np.float64), True)
     labels, networks = Labels(rows, (target,), tuple(ids)), []
     for place, shape in enumerate(SHAPES[: 1 if tuning.fast or len(problem) > MANY_ROWS else None]):
         settings = Settings(dim=tuning.dim, offset=OFFSET, weight=WEIGHT, dropout=0.2, min_count=3, patience=3, **shape)

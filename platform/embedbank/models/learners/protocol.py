@@ -1,64 +1,77 @@
-"""What every learner is given, and what it gives back."""
+"""What a learner is given (`Problem`, `Tuning`), what it yields (`Step`, `Predictor`), and how it is declared."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Literal, Protocol, Self
 
 import numpy as np
 import pyarrow as pa
 
-from embedbank.learning.splits import Rows
 from embedbank.models.features.matrix import Design
 from embedbank.models.margins import Matrix
+from embedbank.types import Int64s, Json
 
 MANY_ROWS = 50_000
+"""Above this many training rows, learners use deeper trees and fewer networks. A rule of thumb."""
 BASE = ""
-"""Among contributions, the label of the part that is the same for all rows."""
+"""The key, among contributions, of the part that is the same for all rows."""
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Training rows. A learner predicts what remains of `truth` after the margins in `offsets`.
+    """Training rows. A learner fits margins that, added to `offsets`, predict `y`.
 
-    `echoing` is an ID column whose labels overlap in time, so that its rows partly repeat one outcome.
+    Attributes:
+        task: "binary", "multiclass" or "regression".
+        design: The features.
+        y: The (n, outputs) target, one-hot for a multiclass task.
+        offsets: The (n, outputs) margins that are already accounted for.
+        weights: The (n,) sample weights.
+        overlapping_id: An ID column whose labels overlap in time, so that the rows of one ID partly repeat one outcome.
     """
 
-    kind: str
+    task: str
     design: Design
-    truth: Matrix
+    y: Matrix
     offsets: Matrix
     weights: Matrix
-    echoing: str | None = None
+    overlapping_id: str | None = None
 
     def __len__(self) -> int:
-        return len(self.truth)
+        return len(self.y)
 
     @property
     def outputs(self) -> int:
-        return int(self.truth.shape[1])
+        return int(self.y.shape[1])
 
     @property
     def costly(self) -> bool:
-        """Whether boosting takes long enough to be worth a few short cuts."""
+        """Whether boosting takes long enough to be worth a higher learning rate and earlier stopping."""
         return len(self) > MANY_ROWS or self.outputs > 3
 
     @property
-    def y(self) -> Matrix:
-        return self.truth.argmax(axis=1) if self.kind == "multiclass" else self.truth[:, 0]
+    def labels(self) -> Matrix:
+        """The target as one number a row: the class or the value."""
+        return self.y.argmax(axis=1) if self.task == "multiclass" else self.y[:, 0]
 
-    def take(self, rows: Rows) -> "Problem":
-        parts = (self.design.take(rows), self.truth[rows], self.offsets[rows], self.weights[rows])
-        return Problem(self.kind, *parts, self.echoing)
+    def take(self, rows: Int64s) -> "Problem":
+        design = self.design.take(rows)
+        return replace(self, design=design, y=self.y[rows], offsets=self.offsets[rows], weights=self.weights[rows])
 
-    def without_echo(self) -> "Problem":
-        """For a learner that would take the repeats for evidence, and trust what it knows of an entity too much."""
-        if self.echoing not in self.design.ids:
+    def select(self, names: Sequence[str]) -> "Problem":
+        return replace(self, design=self.design.select(names))
+
+    def without_overlapping_id(self) -> "Problem":
+        """Blank out `overlapping_id`, for a learner that would count each repeat of an outcome as new evidence."""
+        if self.overlapping_id not in self.design.ids:
             return self
-        blank = {self.echoing: pa.nulls(len(self), self.design.ids[self.echoing].type)}
+        blank = {self.overlapping_id: pa.nulls(len(self), self.design.ids[self.overlapping_id].type)}
         return replace(self, design=replace(self.design, ids=self.design.ids | blank))
 
-    def using(self, names: Sequence[str]) -> "Problem":
-        return replace(self, design=self.design.select(names))
+    kind = property(lambda self: self.task)
+    truth = property(lambda self: self.y)
+    echoing = property(lambda self: self.overlapping_id)
+    using = select
 
 
 @dataclass(frozen=True)
@@ -66,33 +79,37 @@ class Tuning:
     """`params` are the tree options that the user or a search has fixed. Without `threads`, trees use all cores."""
 
     booster: str = "xgboost"
-    params: dict[str, Any] = field(default_factory=dict)
+    params: Json = field(default_factory=dict)
     fast: bool = False
-    dim: Any = None
+    dim: int | Literal["search"] | None = None
     seed: int = 0
     threads: int | None = None
 
 
 class Predictor(Protocol):
-    """A fitted model, without the overall level."""
+    """A fitted model. Its margins leave out the problem's offsets."""
 
     @property
     def names(self) -> list[str]:
-        """The design's columns that it reads."""
+        """The design's columns that the model reads."""
 
-    def margins(self, design: Design) -> Matrix: ...
+    def margins(self, design: Design) -> Matrix:
+        """The (n, outputs) margins."""
 
     def contributions(self, design: Design) -> dict[str, Matrix]:
-        """Parts of the margins by label, and `BASE`, that add up to them."""
+        """An (n, outputs) part for each column label and for `BASE`. The parts add up to the margins."""
 
     def to_bytes(self) -> bytes: ...
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self: ...
 
 
 @dataclass(frozen=True)
 class Step:
     """A model at one `setting` of its complexity, such as a number of rounds.
 
-    If it only extends the step before, `added` gives the margins to add to that one's, which is less work.
+    If the model only extends that of the step before, `added` is the extension, which is less work to predict with.
     """
 
     setting: float
@@ -100,12 +117,40 @@ class Step:
     added: Predictor | None = None
 
 
-def plain_ids(design: Design) -> dict[str, pa.Array]:
+@dataclass(frozen=True, kw_only=True)
+class Learner:
+    """One model of the report: how to fit it, and how model selection treats it.
+
+    Attributes:
+        grow: Yields models of growing complexity. Validation chooses among them, and stops asking when they get worse.
+        setting: What `Step.setting` counts.
+        hidden: The feature groups that the learner does not get.
+        patience: How many steps without a gain end the search.
+        stack_prior: The weight that the stack is pulled towards.
+        cost: The rank of its fitting time. The slowest learner is started first.
+        fast: Whether `preset="fast"` includes it.
+        applies: Whether to fit it unasked, given the design and the names of the usable ID columns.
+        shap: How its contributions are computed, in the words of the report.
+    """
+
+    grow: Callable[[Problem, Tuning], Iterator[Step]]
+    setting: str
+    hidden: tuple[str, ...] = ()
+    patience: int = 1
+    stack_prior: float
+    cost: int
+    fast: bool = True
+    applies: Callable[[Design, set[str]], bool] = lambda design, ids: True
+    shap: str = "exact, by TreeSHAP"
+
+
+def scalar_ids(design: Design) -> dict[str, pa.Array]:
     """The ID columns that hold one ID a row, not a list."""
     return {name: keys for name, keys in design.ids.items() if not keys.type.num_fields}
 
 
-def add_parts(total: dict[str, Matrix], parts: dict[str, Matrix], weight: Any = 1.0) -> dict[str, Matrix]:
+def add_parts(total: dict[str, Matrix], parts: dict[str, Matrix], weight: float = 1.0) -> dict[str, Matrix]:
+    """Add weighted contributions to `total` in place, and return it."""
     for label, part in parts.items():
         total[label] = total.get(label, 0.0) + weight * np.asarray(part, np.float64)
     return total

@@ -21,7 +21,7 @@ FAST_STEPS = 7
 def tree_params(problem: Problem, tuning: Tuning) -> dict[str, Any]:
     """Options for a problem's size, under XGBoost's names. Few rows get shallow trees and small leaves."""
     rows, large = len(problem), len(problem) > MANY_ROWS
-    curvature = 4 if problem.kind == "regression" else 1
+    curvature = 4 if problem.task == "regression" else 1
     rate = (0.09 if problem.costly else 0.04) * (2.2 if tuning.fast else 1)
     if "rounds" in tuning.params:
         rate = float(np.clip(8 / tuning.params["rounds"], 0.03, 0.3))
