@@ -33,6 +33,10 @@ class Page:
         self[selector].clear()
         self[selector].send_keys(text, "\n")
 
+    def follow(self, selector):
+        """Find and click a link in one step, since the page draws its lists again as replies arrive."""
+        self.driver.execute_script("document.querySelector(arguments[0]).click()", selector)
+
     def sign_out(self):
         self["#sign-out"].click()
         wait_until(lambda: self.texts("#sign-in:not([hidden])"), "the form to sign in", 20)
@@ -80,7 +84,7 @@ def test_signing_in_and_out(page, world):
 def test_the_next_team_sees_nothing_of_the_one_before(page, world):
     page.enter("#team-key", world.keys["growth"])
     page.shows("#embeddings", "user")
-    page["a[href='#user']"].click()
+    page.follow("a[href='#user']")
     page.shows("#legend", "pro")
     page.shows("#diff", "keys lost")
     page.sign_out()
@@ -107,7 +111,7 @@ def test_a_revoked_key_clears_the_page(page, world, api):
 def test_neighbours_map_versions_and_diff(page, world):
     page.enter("#team-key", world.keys["growth"])
     page.shows("#embeddings", "user")
-    page["a[href='#user']"].click()
+    page.follow("a[href='#user']")
     page.shows("#title", "user@2")
     page.enter("#key", "17")
     page.shows("#neighbours strong", "17")
@@ -126,7 +130,7 @@ def test_neighbours_map_versions_and_diff(page, world):
     assert set(page.texts("#neighbours td:nth-child(3)")[1:]) == {"max"}
     page.enter("#key", "99999")
     page.shows("#near .error", "does not hold 99999")
-    page["#versions a[href='#user%401']"].click()
+    page.follow("#versions a[href='#user%401']")
     page.shows("#title", "user@1")
 
 
@@ -136,9 +140,9 @@ def test_html_stays_text_and_large_keys_stay_exact(page, world):
     page.shows("#legend", HTML_KEY)
     assert page.texts("#description") == [HTML_KEY]
     assert (page.texts("img"), page.driver.title) == ([], "embedbank")
-    page["a[href='#tiny']"].click()
+    page.follow("a[href='#tiny']")
     page.shows("#neighbours", str(BIG_KEY))
-    page["a[href='#notes%3Atext']"].click()
+    page.follow("a[href='#notes%3Atext']")
     page.shows("#neighbours th", "ticket")
 
 
