@@ -11,8 +11,9 @@ from embedbank.embeddings.alignment import MAX_ANCHORS, procrustes, residual
 from embedbank.embeddings.versions import Version
 from embedbank.kernels import in_parallel
 from embedbank.neighbours.embedding import open_embedding
-from embedbank.neighbours.exact import ExactIndex, Matrix, Positions, Space, unit
+from embedbank.neighbours.exact import ExactIndex, MetricSpace, unit
 from embedbank.storage.repository import Repository
+from embedbank.types import Float32s, Int64s
 
 _SAMPLE = 500
 _BLOCK_VALUES = 1 << 17
@@ -97,23 +98,23 @@ def compare(old: Version, new: Version, *, k: int = 10, top: int = 10) -> Diff:
     )
 
 
-def _gather(version: Version, rows: NDArray[np.int64], dim: int) -> Matrix:
+def _gather(version: Version, rows: NDArray[np.int64], dim: int) -> Float32s:
     vectors = version.vectors.take(rows, axis=0)
     return vectors if vectors.shape[1] == dim else np.pad(vectors, ((0, 0), (0, dim - vectors.shape[1])))
 
 
-def _drift(before: Matrix, after: Matrix) -> NDArray[np.float32]:
+def _drift(before: Float32s, after: Float32s) -> NDArray[np.float32]:
     """The cosine distance of vectors of length 1."""
     change = before - after
     return np.einsum("nd,nd->n", change, change) / 2
 
 
-def _overlap(old: Matrix, new: Matrix, k: int) -> float | None:
+def _overlap(old: Float32s, new: Float32s, k: int) -> float | None:
     """For a sample of unit rows, how many new neighbours were as near as the k-th old one, so that ties agree."""
     if not (k := min(k, len(old) - 1)):
         return None
-    asked: Positions = np.random.default_rng(0).choice(len(old), min(_SAMPLE, len(old)), replace=False)
-    spaces = Space(old, "dot"), Space(new, "dot")
+    asked: Int64s = np.random.default_rng(0).choice(len(old), min(_SAMPLE, len(old)), replace=False)
+    spaces = MetricSpace(old, "dot"), MetricSpace(new, "dot")
     before, after = (ExactIndex(space).search(space.vectors[asked], k, asked) for space in spaces)
     as_they_were = spaces[0].best(old[asked], after.positions, k)
     return float((as_they_were.scores >= before.scores[:, -1:] - 1e-6).mean())

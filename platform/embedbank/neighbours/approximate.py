@@ -1,6 +1,6 @@
-"""An inverted file of 4-bit codes proposes candidates, and the stored vectors rank them.
+"""Approximate search: FAISS's inverted file of 4-bit codes proposes candidates, and the stored vectors rank them.
 
-How many lists to probe and how many candidates to rank is measured against exact search, never guessed.
+The number of lists to probe and of candidates to rank is tuned against exact search when the index is built.
 """
 
 import json
@@ -8,31 +8,34 @@ import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
-from embedbank.neighbours.exact import ExactIndex, Matrix, Nearest, Positions, Space
+from embedbank.neighbours.exact import ExactIndex, MetricSpace, Nearest
+from embedbank.types import Bytes, Float32s, Float64s, Int64s
 
-Search = Callable[[Matrix, int, Positions], Nearest]
+if TYPE_CHECKING:
+    from faiss import IndexIVFPQFastScan
+
+Search = Callable[[Float32s, int, Int64s], Nearest]
 """Takes queries, k, and the position of each query that is itself stored."""
 
 RECALL = 0.95
 """The least share of the true neighbours that a search finds."""
 TUNED_K = 10
 
-_PROBED = (0.985, 0.997)
+_PROBED_SHARES = (0.985, 0.997)
 """Shares of the true neighbours that the probed lists must hold. The codes may lose the rest of the margin.
 Filters start at the second: a query far from all that is allowed tends to miss all its neighbours or none."""
 _SAMPLE = 500
-_WIDENINGS = (1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128)
+_CANDIDATES_PER_NEIGHBOUR = (1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128)
 _ADDED_VALUES = 1 << 23
 
 
 @dataclass(frozen=True)
 class Effort:
-    """Probe `probes` lists and rank `candidates` of what they hold. `recall` is what that was measured to find."""
+    """How many lists a search probes and how many candidates it ranks, with the recall measured for that."""
 
     probes: int
     candidates: int
@@ -40,15 +43,19 @@ class Effort:
 
 
 class ApproximateIndex:
-    """`effort` suits unfiltered searches for up to TUNED_K neighbours. None means that only exact search will do."""
+    """A FAISS index with its tuning.
 
-    def __init__(self, space: Space, codes: Any, effort: Effort | None = None) -> None:
+    `effort` suits unfiltered searches for up to TUNED_K neighbours. It is None if no effort reached RECALL.
+    """
+
+    def __init__(self, space: MetricSpace, codes: "IndexIVFPQFastScan", effort: Effort | None = None) -> None:
         self._space = space
         self.codes = codes
         self.effort = effort
+        self.nbytes = codes.ntotal * (codes.code_size + 8)
 
     @classmethod
-    def build(cls, space: Space) -> "ApproximateIndex":
+    def build(cls, space: MetricSpace) -> "ApproximateIndex":
         index = cls(space, _encode(space))
         index.effort = index.tune(TUNED_K)
         return index
@@ -60,69 +67,72 @@ class ApproximateIndex:
         (folder / "effort.json").write_text(json.dumps(self.effort and asdict(self.effort)))
 
     @classmethod
-    def load(cls, space: Space, folder: Path) -> "ApproximateIndex":
+    def load(cls, space: MetricSpace, folder: Path) -> "ApproximateIndex":
         import faiss
 
         effort = json.loads((folder / "effort.json").read_text())
         return cls(space, faiss.read_index(str(folder / "codes.faiss")), effort and Effort(**effort))
 
-    def searcher(self, effort: Effort, allowed: NDArray[np.uint8] | None = None) -> Search:
-        """`allowed` has one bit for each position, the lowest bit first."""
+    def searcher(self, effort: Effort, allowed: Bytes | None = None) -> Search:
+        """Return a search function. `allowed` has one bit for each position, the lowest bit first."""
         import faiss
 
-        space, only = self._space, {} if allowed is None else {"sel": faiss.IDSelectorBitmap(allowed)}
+        only = {} if allowed is None else {"sel": faiss.IDSelectorBitmap(allowed)}
         parameters = faiss.SearchParametersIVF(nprobe=effort.probes, **only)
 
-        def search(queries: Matrix, k: int, own: Positions) -> Nearest:
-            _, candidates = self.codes.search(prepared := space.prepare(queries), effort.candidates, params=parameters)
-            return space.best(queries, candidates, k, own, prepared)
+        def search(queries: Float32s, k: int, own: Int64s) -> Nearest:
+            _, candidates = self.codes.search(self._space.prepare(queries), effort.candidates, params=parameters)
+            return self._space.best(queries, candidates, k, own)
 
         return search
 
-    def tune(self, k: int, allowed: NDArray[np.uint8] | None = None) -> Effort | None:
-        """The least effort that reaches RECALL, by four standard errors, with a sample of the entities as queries."""
+    def tune(self, k: int, allowed: Bytes | None = None) -> Effort | None:
+        """Find the least effort whose recall, on a sample of the entities, is four standard errors above RECALL."""
         space = self._space
         asked = np.random.default_rng(0).choice(space.size, min(_SAMPLE, space.size), replace=False)
-        queries = space.vectors[asked]
         if space.metric != "l2":
-            asked, queries = asked[queries.any(axis=1)], queries[queries.any(axis=1)]
+            asked = asked[space.vectors[asked].any(axis=1)]
+        queries = space.vectors[asked]
         if len(asked) < _SAMPLE // 10:
             return None
-        truth = ExactIndex(space, set_bits(allowed)).search(queries, k, asked)
-        for share in _PROBED if allowed is None else _PROBED[1:]:
-            probes = self._probes(queries, truth.positions, share)
-            for widening in _WIDENINGS:
-                effort = Effort(probes, math.ceil((k + 1) * widening), recall=0)
-                recalls = self._recalls(self.searcher(effort, allowed)(queries, k, asked), truth)
+        expected = ExactIndex(space, set_bits(allowed)).search(queries, k, asked)
+        for share in _PROBED_SHARES if allowed is None else _PROBED_SHARES[1:]:
+            probes = self._probes(queries, expected.positions, share)
+            for factor in _CANDIDATES_PER_NEIGHBOUR:
+                effort = Effort(probes, math.ceil((k + 1) * factor), recall=0)
+                recalls = self._recalls(self.searcher(effort, allowed)(queries, k, asked), expected)
                 if recalls.mean() - 4 * recalls.std() / math.sqrt(len(recalls)) >= RECALL:
                     return replace(effort, recall=round(float(recalls.mean()), 4))
         return None
 
-    def _probes(self, queries: Matrix, truth: Positions, share: float) -> int:
-        """How many lists, nearest first, hold this share of the true neighbours."""
+    def _probes(self, queries: Float32s, expected: Int64s, share: float) -> int:
+        """Count the lists, nearest first, that hold this share of the true neighbours."""
         import faiss
 
-        prepare, quantizer = self._space.prepare, self.codes.quantizer
-        _, homes = faiss.knn(prepare(self._space.vectors[truth.ravel()]), quantizer.reconstruct_n(), 1)
+        prepare = self._space.prepare
+        quantizer = self.codes.quantizer
+        _, homes = faiss.knn(prepare(self._space.vectors[expected.ravel()]), quantizer.reconstruct_n(), 1)
         ranks = np.argsort(quantizer.assign(prepare(queries), self.codes.nlist), axis=1)
-        needed = np.take_along_axis(ranks, homes.reshape(truth.shape), axis=1)
+        needed = np.take_along_axis(ranks, homes.reshape(expected.shape), axis=1)
         return int(np.quantile(needed, share, method="higher")) + 1
 
-    def _recalls(self, found: Nearest, truth: Nearest) -> NDArray[np.float64]:
-        """By score rather than by position, so that either of two equal vectors is a right answer."""
-        worst = truth.scores[:, -1:]
+    def _recalls(self, found: Nearest, expected: Nearest) -> Float64s:
+        """Return each query's recall. It compares scores, so that either of two equal vectors is a right answer."""
+        worst = expected.scores[:, -1:]
         close = found.scores <= worst if self._space.metric == "l2" else found.scores >= worst
         return (close & (found.positions >= 0)).mean(axis=1)
 
 
-def set_bits(bitmap: NDArray[np.uint8] | None) -> Positions | None:
+def set_bits(bitmap: Bytes | None) -> Int64s | None:
+    """Return the positions that a bitmap allows."""
     return None if bitmap is None else np.flatnonzero(np.unpackbits(bitmap, bitorder="little"))
 
 
-def _encode(space: Space) -> Any:
+def _encode(space: MetricSpace) -> "IndexIVFPQFastScan":
+    """Train the inverted file on a sample, and add all vectors to it."""
     import faiss
 
-    size, dim = space.size, space.dim
+    size, dim = space.vectors.shape
     lists = round(math.sqrt(size))
     sample = space.prepare(space.vectors[np.random.default_rng(1).choice(size, min(size, 40 * lists), replace=False)])
     means = faiss.Kmeans(dim, lists, niter=8, min_points_per_centroid=1)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +11,9 @@ import pyarrow as pa
 from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError, suggest
 from embedbank.joins.asof import Picked, match
-from embedbank.joins.current import until_next_write
 from embedbank.joins.training_sets.snapshot import settled
 from embedbank.joins.windows.filters import checked_filter, passing
-from embedbank.neighbours.derived import derived
+from embedbank.neighbours.caching import cached_for
 from embedbank.neighbours.index import bitmap
 from embedbank.neighbours.results import COLUMNS
 from embedbank.storage.repository import Repository
@@ -24,7 +22,7 @@ from embedbank.tables.times import SECOND, now
 
 
 @dataclass(frozen=True)
-class _Feature:
+class _TableColumn:
     table: Table
     column: str
 
@@ -38,25 +36,28 @@ class _Feature:
 
 
 class EntityFeatures:
-    """Columns, as of `at` or else now, of the feature tables that have the embedding's key.
+    """The columns of the feature tables that have the embedding's key, as of `at` or else now.
 
     A name is "table:column", "table:*", or a column that only one of those tables has. A table that `visible`
-    rejects is as good as absent, in errors too.
+    rejects is treated as absent, in error messages too.
     """
 
     def __init__(
         self, store: Repository, key: str, at: int | None, visible: Callable[[str], bool] = lambda table: True
     ) -> None:
-        self._store, self._key, self._at, self._visible = store, key, at, visible
+        self._store = store
+        self._key = key
+        self._at = at
+        self._visible = visible
 
     def available(self) -> list[str]:
-        """The features that hold one value for each entity."""
+        """List the features that hold one value for each entity."""
         return [one.ref for one in self._all if not pa.types.is_nested(one.type)]
 
     def values(self, names: Sequence[str], keys: pa.Array) -> dict[str, pa.Array]:
-        """Each feature for each key, under the name that it was asked by unless a result has such a column."""
+        """Read features for `keys`. A name that clashes with a column of the result becomes "table:column"."""
         features = {}
-        for name in [names] if isinstance(names, str) else names:
+        for name in names:
             for feature in self._resolve(name):
                 features[feature.ref if ":" in name or name in COLUMNS else name] = feature
         tables = {feature.table.name: feature.table for feature in features.values()}
@@ -64,17 +65,18 @@ class EntityFeatures:
         return {name: rows[feature.table.name].column(feature.column) for name, feature in features.items()}
 
     def width(self, names: Sequence[str]) -> int:
-        """How many numbers `values` gives for each key."""
+        """Count the numbers that `values` gives for each key."""
         features = [feature for name in names for feature in self._resolve(name)]
         return sum(getattr(one.type, "list_size", 1) for one in features)
 
-    def allowed(self, where: Mapping[str, Any], version: Version) -> bytes:
-        """The bitmap of the entities that meet every condition.
+    def allowed(self, where: Mapping[str, object], version: Version) -> bytes:
+        """Return the bitmap of the entities that meet every condition.
 
-        It is kept until a table changes. If rows may yet expire or become known, one for "now" lasts out the second.
+        The bitmap is cached until a table changes. If rows may yet expire or become known, a bitmap for "now" is
+        cached for the current second only.
         """
         tests = [
-            (feature.table, checked_filter({feature.column: _typed(condition, feature)}, feature.table) or {})
+            (feature.table, checked_filter({feature.column: _parse_condition(condition, feature)}, feature.table) or {})
             for name, condition in where.items()
             for feature in self._resolve(name)
         ]
@@ -82,36 +84,42 @@ class EntityFeatures:
         def evaluate() -> bytes:
             mask = np.ones(version.rows, dtype=bool)
             for table, test in tests:
-                if (passed := passing(test, None, self._rows(table, version.keys).column)) is not None:
+                passed = passing(test, None, self._rows(table, version.keys).column)
+                if passed is not None:
                     mask &= passed
             return bitmap(mask)
 
         time = now() if self._at is None else self._at
         changing = not all(settled(self._store, table, (self._key,), time) for table, _ in tests)
         when = changing and (("now", time // SECOND) if self._at is None else ("at", time))
-        return derived(version, (repr([(table.digest, table.ref, test) for table, test in tests]), when), evaluate)
+        key = (repr([(table.digest, table.ref, test) for table, test in tests]), when)
+        return cached_for(self._store, version, key, evaluate, version.rows // 8)
 
     @cached_property
-    def _all(self) -> list[_Feature]:
-        if (key := (EntityFeatures, self._key)) not in (kept := until_next_write(self._store)):
-            kept[key] = [one for table in list_tables(self._store) for one in self._of(table)]
-        return [one for one in kept[key] if self._visible(one.table.name)]
+    def _all(self) -> list[_TableColumn]:
+        def read() -> list[_TableColumn]:
+            return [feature for table in list_tables(self._store) for feature in self._columns_of(table)]
 
-    def _of(self, table: Table | None) -> list[_Feature]:
+        features = self._store.until_next_write().get((EntityFeatures, self._key), read)
+        return [feature for feature in features if self._visible(feature.table.name)]
+
+    def _columns_of(self, table: Table | None) -> list[_TableColumn]:
         if table is None or table.definition.kind != "features" or table.definition.keys != (self._key,):
             return []
-        return [_Feature(table, column) for column in table.feature_columns]
+        return [_TableColumn(table, column) for column in table.feature_columns]
 
-    def _resolve(self, name: str) -> list[_Feature]:
-        table, colon, column = str(name).partition(":")
+    def _resolve(self, name: str) -> list[_TableColumn]:
+        table, colon, column = name.partition(":")
         if colon:
             offered = [feature for feature in self._all if feature.table.name == table]
-            offered = offered or self._of(find_table(self._store, table) if self._visible(table) else None)
+            offered = offered or self._columns_of(find_table(self._store, table) if self._visible(table) else None)
             found = [feature for feature in offered if column in ("*", feature.column)]
-        elif len(found := [feature for feature in self._all if feature.column == name]) > 1:
+        else:
+            found = [feature for feature in self._all if feature.column == name]
+        if len(found) > 1 and not colon:
             raise InputError(f"Several tables have {name!r}. Write {' or '.join(repr(one.ref) for one in found)}.")
         if not found:
-            hint = suggest(str(name), [one.ref if colon else one.column for one in self._all])
+            hint = suggest(name, [one.ref if colon else one.column for one in self._all])
             raise InputError(f"There is no feature {name!r} in a table of features keyed by {self._key!r}.{hint}")
         return found
 
@@ -120,12 +128,12 @@ class EntityFeatures:
         return match(table, (self._key,), [keys], times).picked
 
 
-def _typed(condition: Any, feature: _Feature) -> Any:
-    """A condition in which text, as a command line or a form gives it, is the number or boolean that it spells."""
+def _parse_condition(condition: object, feature: _TableColumn) -> object:
+    """Convert text in a condition, as a command line or a form gives it, to the column's number or boolean."""
     if isinstance(condition, Mapping):
-        return {test: _typed(value, feature) for test, value in condition.items()}
+        return {test: _parse_condition(value, feature) for test, value in condition.items()}
     if isinstance(condition, list):
-        return [_typed(value, feature) for value in condition]
+        return [_parse_condition(value, feature) for value in condition]
     if not isinstance(condition, str) or not pa.types.is_primitive(feature.type) or pa.types.is_temporal(feature.type):
         return condition
     for kind in (feature.type, pa.float64()):

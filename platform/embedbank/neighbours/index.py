@@ -1,98 +1,115 @@
 """Chooses between exact and approximate search, for each size, filter and k."""
 
-import functools
-import threading
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from embedbank import progress
-from embedbank.neighbours.approximate import TUNED_K, ApproximateIndex, Search, set_bits
-from embedbank.neighbours.exact import NOBODY, ExactIndex, Matrix, Metric, Nearest, Positions, Space
+from embedbank.neighbours.approximate import TUNED_K, ApproximateIndex, Effort, Search, set_bits
+from embedbank.neighbours.exact import NOBODY, ExactIndex, Metric, MetricSpace, Nearest
+from embedbank.storage.memory_cache import DEFAULT_BYTES, MemoryCache
+from embedbank.types import Bools, Bytes, Float32s, Int64s
 
 EXACT_LIMIT = 50_000
 """Up to this many entities, after filtering, every search is exact."""
 _APPROXIMATE_K = 1_000
+"""A search for more neighbours than this is exact."""
 _CANDIDATES = 1 << 18
 """Neighbours sought at a time, which bounds the memory of a large batch."""
 
-Cache = Callable[[str, Callable[[Path], None]], Path]
+DiskCache = Callable[[str, Callable[[Path], None]], Path]
+"""Takes a variant and a function that fills a folder, and returns the folder, as `Files.cached` does."""
 
 
 class Index:
-    """Nearest neighbours among `vectors`. `cache(variant, build)` keeps what is slow to build, if there is a place."""
+    """Nearest neighbours among `vectors`. The FAISS index is kept on `disk`, and tunings and blocks in `memory`."""
 
-    def __init__(self, vectors: Matrix, metric: Metric, cache: Cache | None = None) -> None:
-        self._space = Space(vectors, metric)
-        self._cache = cache
-        self._method = functools.lru_cache(maxsize=16)(self._choose)
-        self._approximate: ApproximateIndex | None = None
-        self._building = threading.Lock()
+    def __init__(
+        self, vectors: Float32s, metric: Metric, disk: DiskCache | None = None, memory: MemoryCache | None = None
+    ) -> None:
+        self._space = MetricSpace(vectors, metric)
+        self._disk = disk
+        self._memory = memory or MemoryCache()
+        self._identity = object()
 
     @property
     def approximate(self) -> ApproximateIndex:
-        with self._building:
-            self._approximate = self._approximate or self._load()
-            return self._approximate
+        """The FAISS index, which is built or loaded on first use."""
+        return self._memory.get((self._identity, ApproximateIndex), self._load, lambda index: index.nbytes)
 
     def _load(self) -> ApproximateIndex:
         def build() -> ApproximateIndex:
             with progress.task(f"Indexing {self._space.size:,} vectors"):
                 return ApproximateIndex.build(self._space)
 
-        if self._cache is None:
+        if self._disk is None:
             return build()
-        folder = self._cache(f"neighbours-{self._space.metric}", lambda folder: build().save(folder))
+        folder = self._disk(f"neighbours-{self._space.metric}", lambda folder: build().save(folder))
         return ApproximateIndex.load(self._space, folder)
 
     def recall(self) -> float:
-        """The share of the true ten nearest that an unfiltered search was measured to find."""
+        """Return the share of the true ten nearest that an unfiltered search was measured to find."""
         effort = self.approximate.effort if self._space.size > EXACT_LIMIT else None
         return 1.0 if effort is None else effort.recall
 
     def search(
         self,
-        queries: Matrix,
+        queries: Float32s,
         k: int,
         *,
-        own: Positions = NOBODY,
+        own: Int64s = NOBODY,
         allowed: bytes | None = None,
         exact: bool = False,
     ) -> Nearest:
-        """The `k` nearest of each query, other than its `own` position, among the positions in the bitmap `allowed`."""
+        """Find the `k` nearest for each query among the bitmap `allowed`, leaving out the query's `own` position."""
         k = min(k, self._space.size)
-        tuned_k = TUNED_K if k <= TUNED_K else 1 << (k - 1).bit_length()
-        method = self._method(allowed, None if exact or k > _APPROXIMATE_K else tuned_k)
+        method = self._exact(allowed) if exact or k > _APPROXIMATE_K else self._fastest(allowed, k)
         if not len(queries) or not k:
             return Nearest(np.empty((len(queries), k), np.int64), np.empty((len(queries), k), np.float32))
-        if len(queries) <= (step := max(1, _CANDIDATES // k)):
+        step = max(1, _CANDIDATES // k)
+        if len(queries) <= step:
             return method(queries, k, own)
         parts = [method(queries[at : at + step], k, own[at : at + step]) for at in range(0, len(queries), step)]
         return Nearest(*map(np.vstack, zip(*parts, strict=True)))
 
-    def _choose(self, allowed: bytes | None, tuned_k: int | None) -> Search:
-        bits = None if allowed is None else np.frombuffer(allowed, dtype=np.uint8)
-        size = self._space.size if bits is None else int(np.bitwise_count(bits).sum())
-        if tuned_k is None or size <= EXACT_LIMIT:
-            return ExactIndex(self._space, set_bits(bits)).search
-        index = self.approximate
-        effort = index.effort if bits is None and tuned_k == TUNED_K else index.tune(tuned_k, bits)
-        if effort is None:
-            return ExactIndex(self._space, set_bits(bits)).search
-        approximately = index.searcher(effort, bits)
+    def _exact(self, allowed: bytes | None) -> Search:
+        def make() -> ExactIndex:
+            return ExactIndex(self._space, set_bits(_bits(allowed)))
 
-        def search(queries: Matrix, k: int, own: Positions) -> Nearest:
+        return self._memory.get((self._identity, allowed), make, lambda index: DEFAULT_BYTES + index.nbytes).search
+
+    def _fastest(self, allowed: bytes | None, k: int) -> Search:
+        """Return approximate search where that is worthwhile and accurate enough, and exact search elsewhere."""
+        tuned_k = TUNED_K if k <= TUNED_K else 1 << (k - 1).bit_length()
+        bits = _bits(allowed)
+        effort = self._memory.get((self._identity, allowed, tuned_k), lambda: self._tune(bits, tuned_k))
+        if effort is None:
+            return self._exact(allowed)
+        approximately = self.approximate.searcher(effort, bits)
+
+        def search(queries: Float32s, k: int, own: Int64s) -> Nearest:
             found = approximately(queries, k, own)
-            if len(short := (found.positions[:, -1] < 0).nonzero()[0]):
-                exactly, theirs = self._method(allowed, None), own[short] if len(own) else own
-                found.positions[short], found.scores[short] = exactly(queries[short], k, theirs)
+            short = np.flatnonzero(found.positions[:, -1] < 0)
+            if len(short):  # The probed lists held under k entities for these queries.
+                again = self._exact(allowed)(queries[short], k, own[short] if len(own) else own)
+                found.positions[short] = again.positions
+                found.scores[short] = again.scores
             return found
 
         return search
 
+    def _tune(self, bits: Bytes | None, k: int) -> Effort | None:
+        size = self._space.size if bits is None else int(np.bitwise_count(bits).sum())
+        if size <= EXACT_LIMIT:
+            return None
+        return self.approximate.effort if bits is None and k == TUNED_K else self.approximate.tune(k, bits)
 
-def bitmap(mask: NDArray[np.bool_]) -> bytes:
-    """A mask over positions in the form that `Index.search` takes."""
+
+def bitmap(mask: Bools) -> bytes:
+    """Pack a mask over positions into the form that `Index.search` takes."""
     return np.packbits(mask, bitorder="little").tobytes()
+
+
+def _bits(allowed: bytes | None) -> Bytes | None:
+    return None if allowed is None else np.frombuffer(allowed, np.uint8)

@@ -4,16 +4,17 @@ from typing import Literal
 
 import numpy as np
 
-from embedbank.neighbours.exact import ExactIndex, Matrix, Positions, Space, unit
+from embedbank.neighbours.exact import ExactIndex, MetricSpace, unit
+from embedbank.types import Float32s, Int64s
 
 SAMPLE = 2_000
 _FEWEST_FOR_TSNE = 10
 
 
 class Projection:
-    """Fitted on the directions of a sample of the vectors. `explained` is the share of variance that PCA shows."""
+    """PCA or t-SNE of a sample of the vectors, scaled to length 1. `explained` is PCA's share of variance."""
 
-    def __init__(self, vectors: Matrix, method: Literal["pca", "tsne"]) -> None:
+    def __init__(self, vectors: Float32s, method: Literal["pca", "tsne"]) -> None:
         self._vectors = vectors
         self.sample = np.sort(np.random.default_rng(0).choice(len(vectors), min(SAMPLE, len(vectors)), replace=False))
         self._directions = unit(vectors[self.sample])
@@ -22,16 +23,17 @@ class Projection:
         self._axes = np.pad(axes[:2], ((0, 2 - len(axes[:2])), (0, 0))).T
         variance = float(np.square(spread).sum())
         self.explained: float | None = float(np.square(spread[:2]).sum()) / variance if variance else 1.0
-        self._layout: Matrix | None = None
+        self._layout: Float32s | None = None
         if method == "tsne" and len(self.sample) >= _FEWEST_FOR_TSNE and variance > 1e-6 and vectors.shape[1] > 1:
             from sklearn.manifold import TSNE
 
             layout = TSNE(perplexity=min(30, len(self.sample) / 3), max_iter=500, random_state=0)
-            self._layout, self.explained = layout.fit_transform(self._directions), None
+            self._layout = layout.fit_transform(self._directions)
+            self.explained = None
 
-    def place(self, positions: Positions) -> Matrix:
-        """A point for each position. t-SNE cannot place new points, so they go where the nearest sampled one is."""
+    def place(self, positions: Int64s) -> Float32s:
+        """Return a point for each position. t-SNE cannot place new points, so they go to the nearest sampled one."""
         directions = unit(self._vectors[positions])
         if self._layout is None:
             return (directions - self._centre) @ self._axes
-        return self._layout[ExactIndex(Space(self._directions, "dot")).search(directions, 1).positions[:, 0]]
+        return self._layout[ExactIndex(MetricSpace(self._directions, "dot")).search(directions, 1).positions[:, 0]]

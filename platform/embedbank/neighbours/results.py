@@ -1,14 +1,13 @@
 """Queries and results of a search, in the forms that a store and a client share."""
 
 from collections.abc import Mapping
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from embedbank.errors import InputError
+from embedbank.types import Array, Float32s
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -16,8 +15,8 @@ if TYPE_CHECKING:
 COLUMNS = ("query", "rank", "key", "score")
 
 
-def as_queries(vectors: Any, dim: int) -> NDArray[np.float32]:
-    """One vector or several, as a matrix that is safe to search with."""
+def as_queries(vectors: object, dim: int) -> Float32s:
+    """Convert one vector or several to a float32 matrix, and refuse a wrong shape, NaN or infinity."""
     try:
         with np.errstate(over="ignore"):
             queries = np.ascontiguousarray(vectors, dtype=np.float32)
@@ -27,35 +26,20 @@ def as_queries(vectors: Any, dim: int) -> NDArray[np.float32]:
         queries = queries.reshape(-1, len(queries) or dim)
     if queries.ndim != 2 or queries.shape[1] != dim:
         raise InputError(f"Query vectors must have dimension {dim}; got the shape {queries.shape}.")
-    if not (finite := np.isfinite(queries)).all():
+    finite = np.isfinite(queries)
+    if not finite.all():
         row = int(np.argmin(finite.all(axis=1)))
         what = "NaN" if np.isnan(queries[row]).any() else "inf"
         raise InputError(f"Query vector {row} holds {what}. A query must be finite.")
     return queries
 
 
-def to_frame(columns: Mapping[str, Any]) -> "pd.DataFrame":
-    """Of NumPy or Arrow columns: those of COLUMNS, then any features. Integers stay exact beside nulls.
-
-    The first four are put together from blocks, as Arrow does it, since pandas' constructor outlasts a search.
-    """
-    import pandas as pd
-    from pandas.core.internals import BlockManager, blocks
-
-    arrays = [one if isinstance(one := columns[name], np.ndarray) else np.array(one) for name in COLUMNS]
-    parts = tuple(blocks.new_block_2d(array[None], blocks.BlockPlacement(at)) for at, array in enumerate(arrays))
-    axes = [_header().view(), pd.RangeIndex(len(arrays[0]))]
-    frame = pd.DataFrame._from_mgr(BlockManager(parts, axes, verify_integrity=False), axes)
-    shown = {
-        name: column.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get if column.null_count else None)
-        for name, column in columns.items()
-        if name not in COLUMNS
-    }
-    return pd.concat([frame, pd.DataFrame(shown)], axis=1) if shown else frame
-
-
-@cache
-def _header() -> "pd.Index":
+def to_frame(columns: Mapping[str, Array | pa.Array | pa.ChunkedArray]) -> "pd.DataFrame":
+    """Make a DataFrame of the columns in COLUMNS and of any features. Integers stay exact beside nulls."""
     import pandas as pd
 
-    return pd.Index(COLUMNS)
+    data = {name: np.require(columns[name], requirements="W") for name in COLUMNS}
+    for name, column in columns.items():
+        if name not in COLUMNS and not isinstance(column, np.ndarray):
+            data[name] = column.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get if column.null_count else None)
+    return pd.DataFrame(data, copy=False)

@@ -45,6 +45,7 @@ class MemoryCache:
         """Return the value of `key`, calling `make` if there is none. Threads that ask together share one call.
 
         `size` gives the bytes that the value holds, without memory-mapped ones. An exception is not kept.
+        `make` must not wait for another thread that asks for the same key.
         """
         entry = self._touch(key)
         if entry is not None:
@@ -69,13 +70,23 @@ class MemoryCache:
         return None if entry is None else entry.value
 
     def put(self, key: Hashable, value: object, size: int = DEFAULT_BYTES) -> None:
-        """Set or replace the value of `key`. The newest value stays, even if it alone exceeds the budget."""
+        """Set or replace the value of `key`.
+
+        A value counts as at most a quarter of the budget. Otherwise one large index and the small values around it
+        would push each other out on every request.
+        """
+        entry = _Entry(value, min(size, self.budget // 4))
         with self._lock:
             self._remove(key)
-            self._entries[key] = _Entry(value, size)
-            self.size += size
-            while self.size > self.budget and len(self._entries) > 1:
+            self._entries[key] = entry
+            self.size += entry.size
+            while self.size > self.budget:
                 self._remove(next(iter(self._entries)))
+
+    def discard(self, key: Hashable) -> None:
+        """Drop the value of `key`, if there is one."""
+        with self._lock:
+            self._remove(key)
 
     def clear(self) -> None:
         """Drop every value, so that the next read opens the files again."""
