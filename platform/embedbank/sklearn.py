@@ -1,21 +1,21 @@
 """A store's embeddings inside a scikit-learn pipeline."""
 
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import orjson
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from embedbank.arguments import checked_options
+from embedbank.arguments import as_tuple, checked_options
 from embedbank.errors import InputError
-from embedbank.joins.current import until_next_write
+from embedbank.joins.features import FeatureLike
 from embedbank.joins.plan import Plan
 from embedbank.joins.training_sets.result import TrainingSet
 from embedbank.joins.untimed import check_untimed, date_columns
@@ -23,8 +23,8 @@ from embedbank.learning.labels import read_labels
 from embedbank.learning.leakage.label_sets import check_unseen
 from embedbank.store import Store
 from embedbank.tables.reading import read
-from embedbank.tables.times import instant_or_now, nanoseconds
-from embedbank.tables.writing.adding import names
+from embedbank.tables.times import instant_or_now
+from embedbank.types import Array, PathLike, Time
 
 _TARGET = "(target)"
 _stores = WeakKeyDictionary[object, Store]()
@@ -34,18 +34,25 @@ _stores = WeakKeyDictionary[object, Store]()
 class EmbeddingTransformer(TransformerMixin, BaseEstimator):
     """Turns the ID columns of a DataFrame into embeddings, or into any other features of a training set.
 
-    Each row gets the version that its `time` may see; with `at` (a time, or "now") all rows are asked at once, and
-    features that have a history need one of the two. `fit` pins the releases, so a later promotion changes nothing. The
-    columns that are not keys or the time pass through first, unless `passthrough` is off. A missing vector is NaN.
+    `fit` pins the embeddings' releases, so a later promotion changes nothing. Tables are read as they are at the time
+    of each `transform`.
+
+    Args:
+        store: A store, or its path.
+        features: One feature or a list, as for `Store.training_set`.
+        time: The column that says when each row is asked.
+        at: One time for all rows, or "now", in place of `time`. Features that have a history need one of the two.
+        keys: Maps the store's key columns to those of the DataFrame.
+        passthrough: Keep the columns that are neither keys nor the time, before the features.
     """
 
     def __init__(
         self,
-        store: Store | str | os.PathLike[str],
-        features: str | Sequence[Any],
+        store: Store | PathLike,
+        features: str | Sequence[FeatureLike],
         *,
         time: str | None = None,
-        at: Any = None,
+        at: Time | None = None,
         keys: Mapping[str, str] | None = None,
         passthrough: bool = True,
     ) -> None:
@@ -56,7 +63,21 @@ class EmbeddingTransformer(TransformerMixin, BaseEstimator):
         self.keys = keys
         self.passthrough = passthrough
 
-    def fit(self, X: pd.DataFrame, y: Any = None) -> Self:
+    def fit(self, X: pd.DataFrame, y: ArrayLike | None = None) -> Self:
+        """Resolve the features, and pin their releases. Nothing is learned.
+
+        Args:
+            X: The rows, with the key columns and the time column.
+            y: The targets, which are used only to check that the vectors did not learn them.
+
+        Returns:
+            The transformer.
+
+        Raises:
+            InputError: An option, a feature or `X` cannot be used.
+            NotFoundError: A table, embedding or version does not exist.
+            LeakageError: A row could see its future, or a vector that learned its label.
+        """
         given = checked_options(EmbeddingTransformer, self.get_params(deep=False))
         _stores.pop(self, None)
         plan = Plan.resolve(self._store(), given["features"], given["keys"])
@@ -74,29 +95,46 @@ class EmbeddingTransformer(TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X: pd.DataFrame) -> pd.DataFrame:
+        """Join the features to some rows.
+
+        Args:
+            X: Rows with the columns that `fit` saw.
+
+        Returns:
+            The columns that pass through, then the features, with the index of `X`. A missing vector is NaN.
+
+        Raises:
+            InputError: `X` is no DataFrame, or lacks a key column or the time column.
+        """
         check_is_fitted(self)
         plan = self._plan()
-        wanted = [name for name in _frame(X) if name in (*plan.inputs, self.time)]
-        rows = read(X[wanted], ids=plan.keys, times=names(self.time))
-        if self.time is None:
-            times = np.full(len(X), instant_or_now(self.at))
-        else:
-            times = nanoseconds(rows[self.time], column=self.time)
-        joined = plan.run(rows, times)
+        rows = read(self._inputs(plan, X), ids=plan.keys, times=as_tuple(self.time))
+        joined = plan.run_at(rows, time=self.time, at=instant_or_now(self.at))
         values = {name: column for name, column in joined.features.items() if name in joined.coverage}
         added = TrainingSet(rows.select([]), values, joined.coverage).to_pandas()
         added.index = X.index
         return pd.concat([X[self.columns_], added], axis=1, copy=False) if self.columns_ else added
 
-    def get_feature_names_out(self, input_features: Any = None) -> Any:
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
+        """Name the columns that `transform` gives.
+
+        Args:
+            input_features: Ignored. scikit-learn's pipelines pass it.
+
+        Returns:
+            The names, in order.
+        """
         check_is_fitted(self)
         return self.feature_names_out_
 
-    def _check_labels(self, plan: Plan, X: pd.DataFrame, y: Any) -> None:
+    def _inputs(self, plan: Plan, X: pd.DataFrame) -> pd.DataFrame:
+        return X[[name for name in _frame(X) if name in (*plan.inputs, self.time)]]
+
+    def _check_labels(self, plan: Plan, X: pd.DataFrame, y: ArrayLike) -> None:
         """Refuse vectors that learned these entities' labels: every cross-validated score would be too good."""
         if not any(version.info.get("label_set") for release in plan.releases for version in release.versions):
             return
-        rows = X[[name for name in X if name in (*plan.inputs, self.time)]]
+        rows = self._inputs(plan, X)
         outcomes = y.to_frame() if isinstance(y, pd.Series) else pd.DataFrame(y)
         for name, column in outcomes.loc[:, outcomes.nunique() > 1].items():
             target = name if isinstance(name, str) and name not in rows else _TARGET
@@ -107,20 +145,23 @@ class EmbeddingTransformer(TransformerMixin, BaseEstimator):
     def _store(self) -> Store:
         if isinstance(self.store, Store):
             return self.store
-        if (store := _stores.get(self)) is None or store.root != Path(self.store).expanduser().resolve():
+        store = _stores.get(self)
+        if store is None or store.root != Path(self.store).expanduser().resolve():
             store = _stores[self] = Store(self.store)
         return store
 
     def _plan(self) -> Plan:
-        """The pinned releases, and the tables as they are now."""
-        kept, key = until_next_write(store := self._store()), (__name__, orjson.dumps(self.plan_))
-        plan = kept.get(key) or Plan.from_json(store, self.plan_)
+        """Load the plan with its pinned releases, on the tables as they are now."""
+        store = self._store()
+        cache = store.until_next_write()
+        key = (EmbeddingTransformer, orjson.dumps(self.plan_))
+        plan = cache.find(key) or Plan.from_json(store, self.plan_)
         if plan.in_catalog:
-            kept[key] = plan
+            cache.put(key, plan)
         return plan
 
 
-def _frame(X: Any) -> pd.DataFrame:
+def _frame(X: object) -> pd.DataFrame:
     if not isinstance(X, pd.DataFrame):
         raise InputError(
             f"EmbeddingTransformer finds columns by name, so it needs a DataFrame; got {type(X).__name__}."

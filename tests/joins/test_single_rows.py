@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import embedbank as eb
-from embedbank.joins.windows import aggregates as windows
+from embedbank.storage.memory_cache import BUDGET_BYTES, DEFAULT_BYTES
 
 NAIVE = {
     "count": len,
@@ -30,10 +30,9 @@ def events(rng, late):
 
 @pytest.mark.parametrize("late", [0, 0.3])
 @pytest.mark.parametrize("spans", [(1, 3), (2, None)])
-@pytest.mark.parametrize("room", [windows.KEPT_BYTES, 500_000, 0])
-def test_long_histories_asked_in_any_order_by_several_threads(store, monkeypatch, late, spans, room):
-    monkeypatch.setattr(windows, "KEPT_BYTES", room)
-    monkeypatch.setattr(windows, "_recent", windows._Recent())
+@pytest.mark.parametrize("room", [BUDGET_BYTES, 1_500_000, 0])
+def test_long_histories_asked_in_any_order_by_several_threads(store, late, spans, room):
+    store.memory_cache.budget = room
     rng = np.random.default_rng(0)
     rows = events(rng, late)
     store.add_events("e", rows, ids="a", time="t", known_at="known" if late else None)
@@ -52,7 +51,7 @@ def test_long_histories_asked_in_any_order_by_several_threads(store, monkeypatch
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(check, rng.integers(10**5, 10**6, 24)))
-    assert windows._recent._size <= room
+    assert store.memory_cache.size <= max(room, DEFAULT_BYTES)  # The newest value always stays.
 
 
 def test_another_writer_is_seen_at_once(store):

@@ -48,6 +48,11 @@ class Release:
     def numbers(self) -> tuple[int, ...]:
         return tuple(version.number for version in self.versions)
 
+    @property
+    def is_stored(self) -> bool:
+        """Whether every version is in the store, and none is a draft."""
+        return all(self.numbers)
+
     @cached_property
     def _as_of(self) -> list[int]:
         return [version.as_of_ns for version in self.versions]

@@ -1,27 +1,29 @@
 """Features of the label's own time."""
 
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from embedbank.errors import InputError
-from embedbank.joins.features import Calendar
-from embedbank.joins.request import Answer, Request
+from embedbank.joins.request import Output, Request
+from embedbank.joins.resolved import CalendarJoin
 from embedbank.kernels import in_parallel, slices
 from embedbank.tables.buffers import nullable, to_numbers
-from embedbank.tables.sorting import Indices
 from embedbank.tables.times import SECOND
+from embedbank.types import Int32s, Int64s
+
+if TYPE_CHECKING:
+    from holidays import HolidayBase
 
 _HOUR = 3600 * SECOND
-_SIMPLE = {"hour": pc.hour, "weekday": pc.day_of_week, "day": pc.day, "month": pc.month}
+_ARROW_PARTS = {"hour": pc.hour, "weekday": pc.day_of_week, "day": pc.day, "month": pc.month}
 
 
-def local_hours(times: Indices, timezone: str) -> NDArray[np.int32]:
-    """What the clocks of a zone showed at these instants, in whole hours since 1970."""
+def local_hours(times: Int64s, timezone: str) -> Int32s:
+    """Return what the clocks of a zone showed at these instants, in whole hours since 1970."""
     hours = np.empty(len(times), np.int32)
 
     def convert(rows: slice) -> None:
@@ -38,33 +40,32 @@ def local_hours(times: Indices, timezone: str) -> NDArray[np.int32]:
 
 
 @cache
-def holidays_of(country: str) -> Any:
-    """The public holidays and weekend of a country, or of a part of one such as "DE-BY"."""
+def holidays_of(country: str) -> "HolidayBase":
+    """Return the public holidays and weekend of a country, or of a region such as "DE-BY"."""
     import holidays
 
-    code, _, part = country.upper().partition("-")
+    code, _, region = country.upper().partition("-")
     try:
-        return holidays.country_holidays(code, subdiv=part or None)
+        return holidays.country_holidays(code, subdiv=region or None)
     except NotImplementedError as error:
         raise InputError(f"No holidays are known for {country!r}. Give an ISO code such as 'US' or 'DE-BY'.") from error
 
 
-def join_calendar(feature: Calendar, request: Request, answer: Answer) -> None:
-    """Each part is worked out once for each hour that occurs."""
-    hours = nullable(local_hours(request.times, feature.timezone)).dictionary_encode()
+def join_calendar(join: CalendarJoin, request: Request, output: Output) -> None:
+    """Compute each part once for each distinct hour, and spread the results over the rows."""
+    hours = nullable(local_hours(request.times, join.timezone)).dictionary_encode()
     clocks = nullable(to_numbers(hours.dictionary, np.int32) * np.int64(3600)).view(pa.timestamp("s"))
-    parts = list(feature.parts or ())
-    columns = in_parallel(lambda part: _part(part, clocks, feature.country).take(hours.indices), parts, rows=len(hours))
-    for part, values in zip(parts, columns, strict=True):
-        answer.add(feature.prefix + part, values, found=len(values))
+    parts = in_parallel(lambda part: _part(part, clocks, join.country).take(hours.indices), join.parts, rows=len(hours))
+    for name, values in zip(join.outputs, parts, strict=True):
+        output.add(name, values, found=len(values))
 
 
 def _part(part: str, clocks: pa.Array, country: str | None) -> pa.Array:
-    if part in _SIMPLE:
-        return _SIMPLE[part](clocks)
+    if part in _ARROW_PARTS:
+        return _ARROW_PARTS[part](clocks)
     if part == "weekend":
         weekend = holidays_of(country).weekend if country else (5, 6)
         return pc.is_in(pc.day_of_week(clocks), nullable(np.array(list(weekend))))
     days = clocks.cast(pa.date32())
-    free = [day for day in pc.unique(days).to_pylist() if day in holidays_of(country)]
-    return pc.is_in(days, pa.array(free, pa.date32()))
+    days_off = [day for day in pc.unique(days).to_pylist() if day in holidays_of(country)]
+    return pc.is_in(days, pa.array(days_off, pa.date32()))

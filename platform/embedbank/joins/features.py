@@ -1,30 +1,39 @@
-"""What a training set can ask for. Plain text such as "usage:minutes" or "user@3" is short for the first two.
+"""The features that a user can ask for. Text such as "usage:minutes" or "user@3" is short for Columns or Vectors.
 
-Everywhere, `key` names the label column or columns to match on, where they are not named as in the store.
+These classes only hold the options. They are checked when they are used, by `resolve.py`. Below, `t` is the time at
+which a label row is asked.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass, fields, replace
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Literal, NewType, TypeAlias, TypeVar
 
 from embedbank.arguments import checked_options
+from embedbank.embeddings.releases import Release
 from embedbank.errors import InputError, check_choice, shown
+from embedbank.tables.revisions import Table
+from embedbank.types import Duration, Json
 
 Names = str | Sequence[str]
-Aggregate = Literal[
+AggregateName = Literal[
     "count", "sum", "mean", "min", "max", "std", "last", "distinct", "active_days", "since_first", "since_last"
 ]
-Part = Literal["hour", "weekday", "day", "month", "weekend", "holiday"]
+CalendarPart = Literal["hour", "weekday", "day", "month", "weekend", "holiday"]
 
 
 @dataclass(frozen=True)
 class Columns:
-    """Columns of the newest row of a table that is known at the label's time; by default all of its features.
+    """Columns of a table, from the newest row that is known at the label's time.
 
-    `prefix` goes before each column's name. `by` picks the ID to match on in a table of events.
+    Args:
+        table: A table's name, or "name@3" for one revision.
+        columns: The columns to join. By default, all but the keys and times.
+        key: The label columns to match on, if they are not named as in the table.
+        by: The ID column to match on in a table of events.
+        prefix: Text to put before each column's name.
     """
 
-    table: Any
+    table: str | Table
     columns: Names | None = None
     _: KW_ONLY
     key: Names | None = None
@@ -34,9 +43,16 @@ class Columns:
 
 @dataclass(frozen=True)
 class Vectors:
-    """An embedding's vector and status, from the newest version whose `as_of` is not after the label's time."""
+    """An embedding's vector and its status, from the newest version whose `as_of` is not after the label's time.
 
-    embedding: Any
+    Args:
+        embedding: An embedding's name, or "name@3" to pin one version.
+        key: The label column to match on, if it is not named as the embedding's key.
+        name: The name of the vector column. The status column is "<name>_status".
+        allow_leakage: Join even a version that is later than the rows, or that learned their labels.
+    """
+
+    embedding: str | Release
     _: KW_ONLY
     key: str | None = None
     name: str | None = None
@@ -45,42 +61,64 @@ class Vectors:
 
 @dataclass(frozen=True)
 class Window:
-    """An aggregate of the events in `[t - over, t)` that were known by `t`; without `over`, of all earlier ones.
+    """An aggregate of an entity's events in `[t - over, t)` that were known by the label's time `t`.
 
-    Events whose `column` is null or NaN are left out. With no events, counts and sums are 0 and the rest is null.
-    `std` is the sample's, and `since_*` are seconds. `by=()` takes the whole table. `where` maps columns to a value,
-    a list of values, or comparisons: `{"status": ["open", "held"], "cost": {">": 5}}`.
+    With no events, counts and sums are 0 and the other aggregates are null.
+
+    Args:
+        table: The name of a table that has times.
+        by: The table's columns that identify the entity. `()` takes the whole table.
+        agg: The aggregate. "std" is the sample standard deviation, and "since_first" and "since_last" are seconds.
+        column: The column to aggregate. Events where it is null or NaN are left out.
+        over: The window's length, such as "30d". By default, all earlier events.
+        where: Keeps the events whose columns match a value, a list of values, or comparisons, as in
+            `{"status": ["open", "held"], "cost": {">": 5}}`.
+        key: The label columns to match with `by`, if they have other names.
+        name: The name of the result. By default, a name such as "tickets_cost_sum_30d_by_user_id".
     """
 
-    table: Any
+    table: str | Table
     _: KW_ONLY
     by: Names
-    agg: Aggregate = "count"
+    agg: AggregateName = "count"
     column: str | None = None
-    over: Any = None
-    where: Mapping[str, Any] | None = None
+    over: Duration | None = None
+    where: Mapping[str, object] | None = None
     key: Names | None = None
     name: str | None = None
 
 
 @dataclass(frozen=True)
 class History:
-    """The mean or sum of an embedding over an entity's events in `[t - over, t)`, in the version that `t` may see.
+    """The mean or sum of an embedding over an entity's events in `[t - over, t)`, where `t` is the label's time.
 
-    `column` holds each event's ID or list of IDs, and defaults to the embedding's key. Events count by their
-    `weight` column, and half as much every `half_life`. IDs that the version lacks are skipped.
+    The vectors come from the version that `t` may see. IDs that the version lacks are skipped.
+
+    Args:
+        table: The name of a table that has times.
+        by: The table's columns that identify the entity.
+        embedding: An embedding's name, or a table's vector column such as "tickets:text".
+        column: The column with each event's ID or list of IDs. By default, the embedding's key.
+        agg: "mean" or "sum".
+        weight: A column of numbers that weights the events.
+        half_life: The age at which an event counts half, such as "7d".
+        over: The window's length. By default, all earlier events.
+        where: A filter on the events, as for `Window`.
+        key: The label columns to match with `by`, if they have other names.
+        name: The name of the vector column. The status column is "<name>_status".
+        allow_leakage: Use even a version that is later than the rows, or that learned their labels.
     """
 
-    table: Any
+    table: str | Table
     _: KW_ONLY
     by: Names
-    embedding: Any
+    embedding: str | Release | Columns
     column: str | None = None
     agg: Literal["mean", "sum"] = "mean"
     weight: str | None = None
-    half_life: Any = None
-    over: Any = None
-    where: Mapping[str, Any] | None = None
+    half_life: Duration | None = None
+    over: Duration | None = None
+    where: Mapping[str, object] | None = None
     key: Names | None = None
     name: str | None = None
     allow_leakage: bool = False
@@ -88,11 +126,19 @@ class History:
 
 @dataclass(frozen=True)
 class Pool:
-    """The mean or sum of an embedding over a column of ID lists: one of the labels, or a feature listed before."""
+    """The mean or sum of an embedding over a column that holds lists of IDs.
+
+    Args:
+        column: A column of the labels, or a feature that is listed earlier.
+        embedding: An embedding's name, or "name@3" to pin one version.
+        agg: "mean" or "sum".
+        name: The name of the vector column. The status column is "<name>_status".
+        allow_leakage: Use even a version that is later than the rows, or that learned their labels.
+    """
 
     column: str
     _: KW_ONLY
-    embedding: Any
+    embedding: str | Release
     agg: Literal["mean", "sum"] = "mean"
     name: str | None = None
     allow_leakage: bool = False
@@ -100,12 +146,16 @@ class Pool:
 
 @dataclass(frozen=True)
 class Calendar:
-    """Parts of the label's time on the clocks of `timezone`. Monday is weekday 0.
+    """Parts of the label's own time. Monday is weekday 0.
 
-    `country`, such as "US" or "DE-BY", adds public holidays and sets the weekend's days.
+    Args:
+        parts: By default "hour", "weekday", "month" and "weekend", and "holiday" if there is a country.
+        timezone: The zone whose clocks are read, such as "Europe/Paris".
+        country: A code such as "US" or "DE-BY", which sets the public holidays and the days of the weekend.
+        prefix: Text to put before each column's name.
     """
 
-    parts: Part | Sequence[Part] | None = None
+    parts: CalendarPart | Sequence[CalendarPart] | None = None
     _: KW_ONLY
     timezone: str = "UTC"
     country: str | None = None
@@ -113,33 +163,41 @@ class Calendar:
 
 
 Feature = Columns | Vectors | Window | History | Pool | Calendar
-Kind = TypeVar("Kind", bound=Feature)
+SomeFeature = TypeVar("SomeFeature", bound=Feature)
 KINDS: dict[str, type[Feature]] = {
     kind.__name__.lower(): kind for kind in (Columns, Vectors, Window, History, Pool, Calendar)
 }
 
+if TYPE_CHECKING:
+    FeatureLike: TypeAlias = str | Feature | Json | Release
+    """An item of `features=`."""
+else:
+    FeatureLike = NewType("FeatureLike", object)  # `Resolver` checks it, and has the more helpful message.
 
-def checked_feature(feature: Kind) -> Kind:
-    """The feature with its options checked against their annotations. This happens where it is used."""
+
+def checked_feature(feature: SomeFeature) -> SomeFeature:
+    """Return the feature with its options checked against their annotations."""
     try:
         return replace(feature, **checked_options(type(feature), vars(feature)))
     except InputError as error:
         raise InputError(f"In a {type(feature).__name__}, {error}") from None
 
 
-def from_mapping(options: Mapping[str, Any]) -> Feature:
-    """A feature as pipelines and the command line write it: its kind gives the first argument.
+def from_mapping(options: Mapping[str, object]) -> Feature:
+    """Build a feature from the form that pipelines and the command line use: `{kind: first argument, **options}`.
 
     >>> from_mapping({"window": "tickets", "by": "user_id"}) == Window("tickets", by="user_id")
     True
     """
-    name = next((name for name in KINDS if name in options and (name != "columns" or "table" not in options)), None)
-    if name is None and "table" not in options:
+    name = next((name for name in KINDS if name in options and (name != "columns" or "table" not in options)), "table")
+    if name not in options:
         raise InputError(f"The feature {shown(options)} must start with its kind: one of {', '.join(KINDS)}.")
-    kind, first = (Columns, "table") if name is None else (KINDS[name], name)
-    rest = {option: value for option, value in options.items() if option != first}
+    kind = KINDS.get(name, Columns)
+    rest: Json = dict(options)
+    first = rest.pop(name)
     for option in rest:
         check_choice(f"An option of {kind.__name__}", option, [field.name for field in fields(kind)[1:]])
-    if needed := [field.name for field in fields(kind)[1:] if field.default is MISSING and field.name not in rest]:
-        raise InputError(f"The feature {shown(options)} also needs {needed[0]}.")
-    return checked_feature(kind(options[first], **rest))
+    for field in fields(kind)[1:]:
+        if field.default is MISSING and field.name not in rest:
+            raise InputError(f"The feature {shown(options)} also needs {field.name}.")
+    return checked_feature(kind(first, **rest))

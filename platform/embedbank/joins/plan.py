@@ -1,269 +1,213 @@
-"""A plan: resolved features, ready to run on any rows, and to be saved with a model or a training set."""
+"""A plan: a list of joins, ready to run on any rows and to be saved with a model or a training set."""
 
 import json
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from embedbank.arguments import as_tuple
 from embedbank.catalog.records import Use
-from embedbank.embeddings.releases import Release, head, load_release
-from embedbank.errors import InputError, NotFoundError, check_columns
+from embedbank.embeddings.releases import Release
+from embedbank.errors import InputError, check_columns
 from embedbank.joins.asof import join_columns
 from embedbank.joins.calendar import join_calendar
-from embedbank.joins.current import until_next_write
-from embedbank.joins.features import KINDS, Calendar, Columns, Feature, History, Pool, Vectors, Window
-from embedbank.joins.request import Answer, Request, check_leakage
-from embedbank.joins.resolve import Nanoseconds, Resolver
+from embedbank.joins.features import Feature, FeatureLike
+from embedbank.joins.request import Output, Request
+from embedbank.joins.resolve import Resolver
+from embedbank.joins.resolved import CalendarJoin, ColumnsJoin, EmbeddingJoin, Join, WindowJoin
+from embedbank.joins.saved_plans import SavedPlan, load_joins, save_joins
 from embedbank.joins.training_sets.result import TrainingSet
-from embedbank.joins.vectors import join_vectors
-from embedbank.joins.windows.aggregates import Windows
+from embedbank.joins.vectors import check_leakage, join_vectors
+from embedbank.joins.windows.join import WindowStep
 from embedbank.joins.windows.pooling import join_history, join_pool
 from embedbank.storage.repository import Repository
-from embedbank.tables.revisions import STATIC, Table, open_table
-from embedbank.tables.writing.adding import names
+from embedbank.tables.revisions import STATIC, Table
+from embedbank.tables.times import nanoseconds
+from embedbank.types import Int64s
 
-Step = Callable[[Request, Answer], None]
-_ALONE: dict[type, Callable[..., None]] = {
-    Vectors: join_vectors,
-    History: join_history,
-    Pool: join_pool,
-    Calendar: join_calendar,
+Step = Callable[[Request, Output], None]
+
+_STEPS: dict[str, Callable[[list[Any]], Step]] = {
+    "columns": lambda joins: partial(join_columns, joins),
+    "window": WindowStep,
+    "vectors": lambda joins: partial(join_vectors, *joins),
+    "history": lambda joins: partial(join_history, *joins),
+    "pool": lambda joins: partial(join_pool, *joins),
+    "calendar": lambda joins: partial(join_calendar, *joins),
 }
+"""What runs each kind of join. Columns or windows of one table and key share a step, and other joins run alone."""
 
 
-def _step(features: list[Any]) -> Step:
-    kind = type(features[0])
-    if kind is Window:
-        return Windows(features)
-    return partial(join_columns, features) if kind is Columns else partial(_ALONE[kind], features[0])
-
-
-def _spelling(request: Any) -> str | None:
-    """Text that only the same request has, if it is made of plain values."""
-
-    def feature(one: Any) -> Any:
-        if not isinstance(one, Feature):
-            raise TypeError
-        return {type(one).__qualname__: list(vars(one).values())}
-
-    try:
-        return json.dumps(request, default=feature)
-    except (TypeError, ValueError):
-        return None
-
-
-def outputs(feature: Feature) -> list[str]:
-    """The columns that a resolved feature adds."""
-    if isinstance(feature, Columns | Calendar):
-        parts = feature.columns if isinstance(feature, Columns) else feature.parts
-        return [feature.prefix + part for part in names(parts)]
-    return [str(feature.name)] if isinstance(feature, Window) else [str(feature.name), f"{feature.name}_status"]
+def outputs(join: Join) -> list[str]:  # BRIDGE
+    return join.outputs  # BRIDGE
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """Features with their revisions and releases pinned: later writes to the store do not change what it gives."""
+    """Joins in the order asked. Their revisions and releases are pinned, so later writes do not change the result."""
 
-    features: Sequence[Any]
+    features: Sequence[Join]
 
     @classmethod
     def resolve(
         cls,
         store: Repository,
-        features: Iterable[Any] | str,
+        features: Iterable[FeatureLike] | str,
         keys: Mapping[str, str] | None = None,
         full_names: bool = False,
     ) -> "Plan":
-        """Where the features are plain values, asking again before the next write gives the same plan."""
-        asked, kept = (None,) if features is None else names(features), until_next_write(store)
-        if (key := _spelling([asked, keys, full_names])) in kept:
-            return kept[key]
+        """Resolve what a user asked for. A request of plain values is cached until the next write."""
+        asked = (None,) if features is None else as_tuple(features)
+        cache = store.until_next_write()
+        request = _as_text([asked, keys, full_names])
+        plan = cache.find((Plan, request))
+        if plan is not None:
+            return plan
         resolver = Resolver(store, keys, full_names)
-        plan = cls([resolver.resolve(one) for one in asked])
-        if repeated := [name for name, count in Counter(plan.outputs).items() if count > 1]:
-            raise InputError(
-                f"Two features would be named {repeated[0]!r}. Ask for it once, pass full_names=True to put the "
-                "table's name before each column, or give the feature a name= or prefix=."
-            )
-        if key and plan.in_catalog:
-            kept[key] = plan
+        plan = cls([resolver.resolve(feature) for feature in asked])
+        for name, count in Counter(plan.outputs).items():
+            if count > 1:
+                raise InputError(
+                    f"Two features would be named {name!r}. Ask for it once, pass full_names=True to put the "
+                    "table's name before each column, or give the feature a name= or prefix=."
+                )
+        if request is not None and plan.in_catalog:
+            cache.put((Plan, request), plan)
         return plan
 
-    @cached_property
-    def outputs(self) -> list[str]:
-        return [name for feature in self.features for name in outputs(feature)]
+    @classmethod
+    def from_json(cls, store: Repository, saved: SavedPlan, *, current_tables: bool = True) -> "Plan":
+        """Load a saved plan with its own releases, on the tables as they are now or else as they were."""
+        return cls(load_joins(store, saved, current_tables=current_tables))
 
-    @cached_property
-    def _outputs(self) -> set[str]:
-        return set(self.outputs)
+    def to_json(self) -> SavedPlan:
+        """Return the plan as JSON. Its embeddings must be published."""
+        return save_joins(self.features, self.tables, self.releases)
 
-    @cached_property
-    def keys(self) -> list[str]:
-        """The label columns that are matched as keys."""
-        return list(dict.fromkeys(name for one in self.features for name in names(getattr(one, "key", None))))
-
-    @cached_property
-    def inputs(self) -> list[str]:
-        """All label columns that the features read."""
-        made, lists = set[str](), []
-        for feature in self.features:
-            lists += [feature.column] if isinstance(feature, Pool) and feature.column not in made else []
-            made.update(outputs(feature))
-        return list(dict.fromkeys(self.keys + lists))
-
-    @cached_property
-    def tables(self) -> list[Table]:
-        return list({id(one.table): one.table for one in self._with_sources() if hasattr(one, "table")}.values())
-
-    @cached_property
-    def releases(self) -> list[Release]:
-        sources = (getattr(feature, "embedding", None) for feature in self.features)
-        return list(dict.fromkeys(source for source in sources if isinstance(source, Release)))
-
-    @property
-    def in_catalog(self) -> bool:
-        """Whether only a write can change its tables. A view declared to Feast changes with its files."""
-        return all(table.revision for table in self.tables)
-
-    @property
-    def timed(self) -> bool:
-        """Whether any answer depends on when it is asked."""
-        return (
-            any(table.definition.time for table in self.tables)
-            or any(release.newest.as_of_ns != STATIC for release in self.releases)
-            or any(isinstance(feature, Calendar) for feature in self.features)
-        )
-
-    @property
-    def uses(self) -> list[Use]:
-        """What the plan reads, for `record_uses`. Nothing `follows`; a model sets that where it does."""
-        read: dict[int, set[str]] = {id(table): set(table.definition.given_times) for table in self.tables}
-        for feature in self._with_sources():
-            for option in ("by", "columns", "column", "weight") if hasattr(feature, "table") else ():
-                read[id(feature.table)].update(names(getattr(feature, option, None)))
-            if where := getattr(feature, "where", None):
-                read[id(feature.table)].update(where)
-        tables = [Use("table", t.name, (t.revision,), tuple(sorted(read[id(t)]))) for t in self.tables if t.revision]
-        return tables + [Use("embedding", one.name, one.numbers) for one in self.releases if all(one.numbers)]
-
-    def _with_sources(self) -> Iterator[Any]:
-        for feature in self.features:
-            yield feature
-            if isinstance(getattr(feature, "embedding", None), Columns):
-                yield feature.embedding
-
-    def with_release(self, release: Release) -> "Plan":
-        """The same features, with `release` in place of the unpinned embedding of its name."""
-        old = [one for one in self.releases if one.name == release.name and not one.pinned]
-        return Plan(
-            [replace(f, embedding=release) if getattr(f, "embedding", None) in old else f for f in self.features]
-        )
-
-    @cached_property
-    def _steps(self) -> list[Step]:
-        """Features in the order asked, with those that can share their work in one step."""
-        groups: dict[Any, list[Any]] = {}
-        for at, one in enumerate(self.features):
-            shared = (type(one), one.table, one.by, one.key) if isinstance(one, Columns | Window) else at
-            groups.setdefault(shared, []).append(one)
-        return [_step(group) for group in groups.values()]
-
-    @cached_property
-    def _guarded(self) -> list[Release]:
-        """The releases that must not meet rows from before their time."""
-        sources = (one.embedding for one in self.features if not getattr(one, "allow_leakage", True))
-        return list(dict.fromkeys(source for source in sources if isinstance(source, Release)))
-
-    def run(self, rows: pa.Table, times: NDArray[np.int64]) -> TrainingSet:
-        """The features of these rows, each asked at its time."""
-        check_columns(self.inputs, present := rows.schema.names, "the rows")
-        if clashes := self._outputs.intersection(present):
+    def run(self, rows: pa.Table, times: Int64s) -> TrainingSet:
+        """Join the features to these rows, each row as of its time."""
+        present = rows.schema.names
+        check_columns(self.inputs, present, "the rows")
+        clashes = set(present).intersection(self.outputs)
+        if clashes:
             raise InputError(
                 f"The rows have a column {min(clashes)!r}, and so has a requested feature. Rename or drop the column, "
                 "pass full_names=True, or give the feature a name= or prefix=."
             )
-        for release in self._guarded:
+        for release in self._guarded_releases:
             check_leakage(release, times)
-        request, answer = Request(rows, times), Answer()
+        request = Request(rows, times)
+        output = Output()
         for step in self._steps:
-            step(request, answer)
-        return TrainingSet(rows, {name: answer.columns[name] for name in self.outputs}, answer.coverage)
+            step(request, output)
+        return TrainingSet(rows, {name: output.columns[name] for name in self.outputs}, output.coverage)
 
-    def to_json(self) -> dict[str, Any]:
-        """The plan as JSON. Its embeddings must be published."""
-        tables, releases = self.tables, self.releases
+    def run_at(self, rows: pa.Table, *, time: str | None = None, at: int | None = None) -> TrainingSet:
+        """Run with each row at the time in its column `time`, or else with all rows at `at`."""
+        return self.run(rows, np.full(len(rows), at) if time is None else nanoseconds(rows[time], column=time))
 
-        def spell(value: Any) -> Any:
-            if value is None or isinstance(value, str):
-                return value
-            if isinstance(value, Table):
-                return tables.index(value)
-            if isinstance(value, Release):
-                return releases.index(value)
-            if isinstance(value, Feature):
-                return {"kind": type(value).__name__.lower()} | {name: spell(one) for name, one in vars(value).items()}
-            return int(value) if isinstance(value, Nanoseconds) else list(value) if isinstance(value, tuple) else value
+    @cached_property
+    def outputs(self) -> list[str]:
+        return [name for join in self.features for name in join.outputs]
 
-        if drafts := [release.name for release in releases if not all(release.numbers)]:
-            raise InputError(f"Embedding {drafts[0]!r} is held in memory only. Publish it before saving what uses it.")
-        return {
-            "tables": [
-                {
-                    "name": t.name,
-                    "revision": t.revision,
-                    "digest": t.digest,
-                    "content": None if t.revision else t.to_json(),
-                }
-                for t in tables
-            ],
-            "embeddings": [
-                {"name": one.name, "release": one.id, "versions": list(one.numbers), "pinned": one.pinned}
-                for one in releases
-            ],
-            "features": [spell(feature) for feature in self.features],
+    @cached_property
+    def keys(self) -> list[str]:
+        """The label columns that are matched as keys."""
+        return list(dict.fromkeys(name for join in self.features for name in join.keys))
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        """All the label columns that the joins read, with the keys first."""
+        inputs = list(self.keys)
+        added: set[str] = set()
+        for join in self.features:
+            inputs += [name for name in join.inputs if name not in added]
+            added.update(join.outputs)
+        return list(dict.fromkeys(inputs))
+
+    @cached_property
+    def tables(self) -> list[Table]:
+        return list(dict.fromkeys(table for join in self.features for table in join.tables))
+
+    @cached_property
+    def releases(self) -> list[Release]:
+        return list(dict.fromkeys(join.release for join in self.features if join.release))
+
+    @property
+    def in_catalog(self) -> bool:
+        """Whether only a write can change the tables. A view declared to Feast changes with its files."""
+        return all(table.revision for table in self.tables)
+
+    @property
+    def timed(self) -> bool:
+        """Whether any result depends on the time at which it is asked."""
+        return (
+            any(table.definition.time for table in self.tables)
+            or any(release.newest.as_of_ns != STATIC for release in self.releases)
+            or any(isinstance(join, CalendarJoin) for join in self.features)
+        )
+
+    @property
+    def uses(self) -> list[Use]:
+        """The stored tables and releases that the plan reads, for `record_uses`. None of them is followed."""
+        read = {table: set(table.definition.given_times) for table in self.tables if table.revision}
+        for join in self.features:
+            for table, columns in join.reads:
+                read.get(table, set()).update(column for column in columns if column is not None)
+        uses = [Use("table", table.name, (table.revision,), tuple(sorted(read[table]))) for table in read]
+        return uses + [Use("embedding", one.name, one.numbers) for one in self.releases if one.is_stored]
+
+    def readers(self, release: Release) -> list[EmbeddingJoin]:
+        """Return the joins that read this very release."""
+        return [join for join in self.features if isinstance(join, EmbeddingJoin) and join.embedding is release]
+
+    def with_release(self, release: Release) -> "Plan":
+        """Return the plan with `release` in place of the unpinned release of the same name."""
+        return self._swap({old: release for old in self.releases if old.name == release.name and not old.pinned})
+
+    def with_published(self, published: Sequence[Release]) -> "Plan":
+        """Return the plan with each release that was held in memory replaced by the published one of its name."""
+        drafts = [release for release in self.releases if not release.is_stored]
+        return self._swap({old: new for old in drafts for new in published if old.name == new.name})
+
+    def allowing_leakage(self) -> "Plan":
+        return Plan([replace(j, allow_leakage=True) if isinstance(j, EmbeddingJoin) else j for j in self.features])
+
+    def _swap(self, releases: Mapping[Release, Release]) -> "Plan":
+        swapped: dict[Join, Join] = {
+            join: replace(join, embedding=new) for old, new in releases.items() for join in self.readers(old)
         }
+        return Plan([swapped.get(join, join) for join in self.features])
 
-    @classmethod
-    def from_json(
-        cls, store: Repository, saved: Mapping[str, Any], *, current_tables: bool = True, follow: bool = False
-    ) -> "Plan":
-        """A saved plan, on the tables as they are now or as they were, and on its own releases unless it `follow`s."""
+    @cached_property
+    def _guarded_releases(self) -> list[Release]:
+        return list(dict.fromkeys(join.guarded_release for join in self.features if join.guarded_release))
 
-        def table(one: Mapping[str, Any]) -> Table:
-            if not current_tables and one["content"]:
-                return Table.from_json(store, one["name"], 0, one["content"], one["digest"])
-            found = open_table(store, one["name"] if current_tables else f"{one['name']}@{one['revision']}")
-            if current_tables and found.revision and not one["revision"]:
-                raise NotFoundError(
-                    f"The Feast view {one['name']!r} is gone, and another table has its name. Fit the model again."
-                )
-            return found
+    @cached_property
+    def _steps(self) -> list[Step]:
+        groups: dict[Hashable, list[Join]] = defaultdict(list)
+        for position, join in enumerate(self.features):
+            group = (
+                (join.kind, join.table, join.by, join.key) if isinstance(join, ColumnsJoin | WindowJoin) else position
+            )
+            groups[group].append(join)
+        return [_STEPS[joins[0].kind](joins) for joins in groups.values()]
 
-        tables = [table(one) for one in saved["tables"]]
-        with store.catalog.read() as db:
-            releases = [
-                load_release(store, db, head(db, one["name"]))
-                if follow and not one["pinned"]
-                else load_release(
-                    store, db, head(db, one["name"]), one["versions"], id=one["release"], pinned=one["pinned"]
-                )
-                for one in saved["embeddings"]
-            ]
 
-        def read(option: str, value: Any) -> Any:
-            if option in ("table", "embedding"):
-                return feature(value) if isinstance(value, dict) else (tables if option == "table" else releases)[value]
-            if option in ("over", "half_life") and value:
-                return Nanoseconds(value)
-            return tuple(value) if isinstance(value, list) else value
+def _as_text(request: object) -> str | None:
+    """Return text that identifies a request, or None if the request holds anything but plain values and features."""
 
-        def feature(one: Mapping[str, Any]) -> Feature:
-            return KINDS[one["kind"]](**{option: read(option, one[option]) for option in one.keys() - {"kind"}})
+    def spell(feature: object) -> dict[str, list[object]]:
+        if not isinstance(feature, Feature):
+            raise TypeError
+        return {type(feature).__qualname__: list(vars(feature).values())}
 
-        return cls([feature(one) for one in saved["features"]])
+    try:
+        return json.dumps(request, default=spell)
+    except (TypeError, ValueError):
+        return None

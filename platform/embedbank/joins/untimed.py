@@ -8,9 +8,10 @@ import pyarrow.compute as pc
 from embedbank.catalog.records import split_ref
 from embedbank.embeddings.versions import STATIC, Version
 from embedbank.errors import InputError, LeakageError, NotFoundError
-from embedbank.joins.features import Calendar, Columns
+from embedbank.joins.features import Columns
 from embedbank.joins.plan import Plan
 from embedbank.joins.resolve import Resolver
+from embedbank.joins.resolved import CalendarJoin
 from embedbank.storage.repository import Repository
 from embedbank.tables.arrays import is_text, plain
 from embedbank.tables.keys import whole
@@ -33,15 +34,16 @@ def check_untimed(store: Repository, plan: Plan, dates: Collection[str]) -> None
     `dates` names the rows' date columns. Vectors that have an `as_of` but no known history, such as published ones,
     are refused only if there is such a column, which may be a forgotten `time`.
     """
-    if source := history_of(store, plan):
-        raise missing_time(source, dates)
+    cause = history_of(store, plan)
+    if cause:
+        raise missing_time(cause, dates)
     for release in plan.releases if dates else ():
         if release.newest.as_of_ns != STATIC:
             raise missing_time(f"Embedding {release.name!r} is as of {release.newest.as_of:%Y-%m-%d}", dates)
 
 
 def missing_time(cause: str, dates: Collection[str]) -> MissingTime:
-    """The error for rows without a time, with the remedy."""
+    """Return the error for rows without a time, with the remedy."""
     column = f"time={next(iter(dates))!r} if that column" if dates else "time=, the column that"
     return MissingTime(
         f"{cause}, and the rows have no time, so they could see their future. Give {column} says when each row is "
@@ -50,25 +52,25 @@ def missing_time(cause: str, dates: Collection[str]) -> MissingTime:
 
 
 def table_history(table: Table) -> str | None:
-    """A clause that names a table if it has a history."""
+    """Return a clause for `missing_time` if the table has a history."""
     return f"Table {table.name!r} changes with time" if table.definition.time else None
 
 
 def history_of(store: Repository, plan: Plan) -> str | None:
-    """A clause that names the first source of a plan that has a history, if any has."""
+    """Return a clause for `missing_time` about the first of a plan's sources that has a history, if any."""
     for table in plan.tables:
-        if clause := table_history(table):
-            return clause
+        if table.definition.time:
+            return table_history(table)
     for release in plan.releases:
         if has_history(store, release.newest):
             return f"Embedding {release.name!r} learned from timed rows"
-    if any(isinstance(feature, Calendar) for feature in plan.features):
+    if any(isinstance(join, CalendarJoin) for join in plan.features):
         return "Calendar features change with time"
     return None
 
 
 def has_history(store: Repository, version: Version) -> bool:
-    """Whether a version learned from timed rows, itself or through what it read or started from.
+    """Return whether a version learned from timed rows, itself or through what it read or started from.
 
     Trained versions say so in `info["timed"]`. Those of a format 1 store are judged by the rest of their `info`.
     """
@@ -87,31 +89,33 @@ def has_history(store: Repository, version: Version) -> bool:
 
 
 def _source_has_history(store: Repository, ref: str, reader: Version) -> bool:
-    """A source that is gone, or whose name now stands for something later, may have had one."""
+    """A source that is gone, or whose name now stands for something later, is taken to have had a history."""
+    resolver = Resolver(store)
     try:
-        source = Resolver(store).source(ref)
+        source = resolver.source(ref)
     except NotFoundError:
         return True
     if isinstance(source, Columns):
-        return bool(source.table.definition.time)
+        return bool(resolver.table(source.table).definition.time)
     later = source.newest.as_of_ns > reader.as_of_ns or split_ref(ref) == (reader.name, reader.number)
     return later or has_history(store, source.newest)
 
 
 def date_columns(rows: pa.Table, *, skip: Collection[str] = (), time_format: str | None = None) -> dict[str, int]:
-    """The columns, other than those in `skip`, that `time=` would read as times, each with its latest time."""
+    """Find the columns, other than `skip`, that `time=` could read, and return the latest time of each."""
     found = {}
     for name in rows.column_names:
         if name in skip:
             continue
         values = rows[name].drop_null()
-        if (latest := _latest(values[:SAMPLE_ROWS], time_format)) is not None:
+        latest = _latest(values[:SAMPLE_ROWS], time_format)
+        if latest is not None:
             found[name] = _latest(values, time_format) or latest
     return found
 
 
 def _latest(column: pa.ChunkedArray, time_format: str | None) -> int | None:
-    """The latest time under any reading that fits all the values, or None if none does."""
+    """Return the latest time under any format that fits all the values, or None if no format does."""
     from embedbank.tables.time_parsing import UNITS, readings
 
     values = whole(plain(column))

@@ -1,1 +1,1 @@
-"""Building, returning and saving training sets and snapshots."""
+"""The verbs that run a plan (`training_set`, `online`, `snapshot`), their result, and saved training sets."""

@@ -1,40 +1,44 @@
 """Building training sets from labels of any size, and the same values online."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 import pyarrow as pa
 
 from embedbank import progress
+from embedbank.arguments import as_tuple
 from embedbank.engines import Engine, is_local, map_batches
 from embedbank.errors import InputError
+from embedbank.joins.features import FeatureLike
 from embedbank.joins.plan import Plan
-from embedbank.joins.training_sets.result import Coverage, TrainingSet
-from embedbank.joins.training_sets.saved import ask, save_training_set
+from embedbank.joins.request import Coverage
+from embedbank.joins.saved_plans import SavedPlan
+from embedbank.joins.training_sets.result import TrainingSet
+from embedbank.joins.training_sets.saved import save_training_set
 from embedbank.joins.untimed import check_untimed, date_columns
 from embedbank.kernels import ahead
 from embedbank.storage.repository import Repository
 from embedbank.tables.reading import ReadOptions, read, read_batches
 from embedbank.tables.reading.typed import categoricals
 from embedbank.tables.times import instant_or_now, now
-from embedbank.tables.writing.adding import names
+from embedbank.types import Data, Time
 
 EAGER_ROWS = 4_000_000
-"""More labels than this are joined when the result is used, so that `to_parquet` can stream them."""
+"""More labels than this are joined only when the result is used, so that `to_parquet` can stream them."""
 PIECE_BYTES = 128 << 20
+"""The size of each piece of a streamed result. A few pieces are in memory at a time."""
 
 
 def training_set(
     store: Repository,
-    labels: Any,
+    labels: Data,
     *,
-    features: Iterable[Any],
+    features: Iterable[FeatureLike],
     time: str | None = None,
-    at: Any = None,
+    at: Time | None = None,
     keys: Mapping[str, str] | None = None,
     full_names: bool = False,
     allow_leakage: bool = False,
@@ -43,145 +47,191 @@ def training_set(
     timezone: str | None = None,
     **reading: Unpack[ReadOptions],
 ) -> TrainingSet:
-    """Join features to labels, each row with what was known at its own `time`, or all of them as of `at`.
+    """Join features to labels, giving each row what was known at its own time.
 
-    One of the two is needed for timed tables, and for embeddings that learned from timed rows.
+    Args:
+        labels: The rows, with the key columns that the features need. Their other columns are kept.
+        features: Text such as "table:column", "table:*", "embedding" or "embedding@3", and `Window`, `History`,
+            `Pool`, `Calendar`, `Columns` and `Vectors` objects.
+        time: The column that says when each row is asked.
+        at: One time for all rows, or "now", in place of `time`. Features that have a history need one of the two.
+        keys: Maps the store's key columns to those of the labels, as in `{"user_id": "buyer_id"}`.
+        full_names: Put the table's name before each of its columns, as in "usage__minutes".
+        allow_leakage: Join a pinned version even to rows from before its `as_of`.
+        save: A name under which to keep the result in the store, so that it can be read or rebuilt later.
+        engine: "local", or "ray" to share the rows among the workers of a Ray cluster.
+        timezone: The zone of times that state none. By default, UTC.
+        **reading: How to read a file or database, such as `time_format`. See docs/files.md.
 
-    `features` lists "table:column", "table:*", "embedding", "embedding@3", and `Window`, `History`, `Pool`,
-    `Calendar`, `Columns` and `Vectors` objects. `keys` maps the store's key columns to the labels' own, as in
-    `{"user_id": "buyer_id"}`. `save` keeps the result in the store under that name, to be rebuilt identically later.
-    `engine="ray"` shares the rows among the workers of a Ray cluster.
+    Returns:
+        One row for each label, in the labels' order.
+
+    Raises:
+        InputError: A feature, a column or an option cannot be used.
+        NotFoundError: A table, embedding or version does not exist.
+        LeakageError: A row could see its future.
     """
     if time is not None and at is not None:
         raise InputError("Give time=, the labels' time column, or at=, one time for all rows, but not both.")
     plan = Plan.resolve(store, features, keys, full_names)
     if allow_leakage:
-        plan = Plan([replace(f, allow_leakage=True) if hasattr(f, "allow_leakage") else f for f in plan.features])
-    asked: dict[str, Any] = {"time": time, "at": None if time else instant_or_now(at, timezone)}
-    batches = partial(read_batches, labels, ids=plan.keys, times=names(time), timezone=timezone, **reading)
+        plan = plan.allowing_leakage()
+    instant = None if time else instant_or_now(at, timezone)
+    batches = partial(read_batches, labels, ids=plan.keys, times=as_tuple(time), timezone=timezone, **reading)
     head, rest = _first_rows(batches(), EAGER_ROWS)
     if time is None and at is None and plan.timed:
         check_untimed(store, plan, date_columns(head, skip=plan.keys, time_format=reading.get("time_format")))
-    local = is_local(engine)
-    join = partial(ask, plan, **asked) if local else partial(_ask_saved, store, plan.to_json(), **asked)
-    if rest is not None:
-        sample = ask(plan, head.slice(0, 1000), **asked).to_arrow()
-        result: TrainingSet = _Deferred(join, engine, batches, chain([head], rest), sample.nbytes / len(sample))
+    run = plan.run_at if is_local(engine) else partial(_run_saved, store, plan.to_json())
+    join = partial(run, time=time, at=instant)
+    if rest is None:
+        result = _join_all(join, [head], engine)
     else:
-        result = join(head) if local else _joined(map_batches(join, [head], engine))
-    if not reading:  # The options may change values.
+        sample = plan.run_at(head.slice(0, 1000), time=time, at=instant).to_arrow()
+        piece_rows = max(1, PIECE_BYTES * len(sample) // sample.nbytes)
+        result = _LazyTrainingSet(join, engine, batches, chain([head], rest), piece_rows)
+    if not reading:  # Reading options may change the values.
         result.categoricals = {name: values for name, values in categoricals(labels).items() if name != time}
-    if all(all(release.numbers) for release in plan.releases) or save:
-        result.manifest = {**asked, "labels": head.column_names, "plan": plan.to_json()}
+    if save or all(release.is_stored for release in plan.releases):
+        result.manifest = {"time": time, "at": instant, "labels": head.column_names, "plan": plan.to_json()}
     if save is not None:
         save_training_set(store, save, result, plan)
     return result
 
 
-def _ask_saved(store: Repository, plan: dict[str, Any], rows: pa.Table, **asked: Any) -> TrainingSet:
-    return ask(Plan.from_json(store, plan, current_tables=False), rows, **asked)
-
-
-def _joined(pieces: Iterable[TrainingSet]) -> TrainingSet:
-    parts, totals = list(pieces), _Totals()
-    for part in parts:
-        totals.add(part)
-    features = {name: pa.concat_arrays([part.features[name] for part in parts]) for name in parts[0].features}
-    return TrainingSet(pa.concat_tables(part.rows for part in parts), features, totals.coverage)
-
-
-class _Totals:
-    """The rows and coverage of the pieces so far."""
-
-    def __init__(self) -> None:
-        self.rows = 0
-        self.coverage: Coverage = {}
-
-    def add(self, piece: TrainingSet) -> None:
-        self.rows += len(piece)
-        for name, counts in piece.coverage.items():
-            before = self.coverage.get(name, {})
-            self.coverage[name] = {state: before.get(state, 0) + count for state, count in counts.items()}
-
-
 def online(
     store: Repository,
-    rows: Any,
-    features: Iterable[Any],
+    rows: Data,
+    features: Iterable[FeatureLike],
     *,
     keys: Mapping[str, str] | None = None,
     full_names: bool = False,
 ) -> TrainingSet:
-    """The features of these rows now: a training set at the present time, so the values are the same."""
+    """Get the present features of some rows. The code, and so the values, are those of `training_set(at="now")`.
+
+    Args:
+        rows: The rows, with the key columns that the features need, such as `{"user_id": [7]}`.
+        features: As for `training_set`.
+        keys: Maps the store's key columns to those of the rows.
+        full_names: Put the table's name before each of its columns.
+
+    Returns:
+        One row for each row given, in the same order.
+
+    Raises:
+        InputError: A feature or a column cannot be used.
+        NotFoundError: A table, embedding or version does not exist.
+    """
     plan = Plan.resolve(store, features, keys, full_names)
     table = read(rows, ids=plan.keys)
     return plan.run(table, np.full(len(table), now()))
 
 
+def _run_saved(store: Repository, plan: SavedPlan, rows: pa.Table, *, time: str | None, at: int | None) -> TrainingSet:
+    """A Ray worker gets the plan as JSON, and maps the store's files itself."""
+    return Plan.from_json(store, plan, current_tables=False).run_at(rows, time=time, at=at)
+
+
+def _join_all(join: Callable[[pa.Table], TrainingSet], batches: Iterable[pa.Table], engine: Engine) -> TrainingSet:
+    if is_local(engine):
+        return join(pa.concat_tables(batches))
+    parts = list(map_batches(join, batches, engine))
+    features = {name: pa.concat_arrays([part.features[name] for part in parts]) for name in parts[0].features}
+    coverage = _total_coverage([part.coverage for part in parts])
+    return TrainingSet(pa.concat_tables(part.rows for part in parts), features, coverage)
+
+
+def _total_coverage(parts: list[Coverage]) -> Coverage:
+    return {
+        name: {state: sum(part[name][state] for part in parts) for state in counts} for name, counts in parts[0].items()
+    }
+
+
 def _first_rows(batches: Iterator[pa.Table], limit: int) -> tuple[pa.Table, Iterator[pa.Table] | None]:
-    """The batches up to the first that passes `limit` rows, and the later ones unless they ended before that."""
-    taken, rows = [], 0
+    """Read batches until they pass `limit` rows. Return them and the unread ones, or None if they ended first."""
+    taken = []
+    rows = 0
     for batch in batches:
         taken.append(batch)
-        if (rows := rows + len(batch)) > limit:
+        rows += len(batch)
+        if rows > limit:
             return pa.concat_tables(taken), batches
     return pa.concat_tables(taken), None
 
 
-class _Deferred(TrainingSet):
-    """A training set too large to join unasked. Writing it holds a few pieces in memory at a time."""
+class _LazyTrainingSet(TrainingSet):
+    """A large training set, which is joined whole when its columns are used, and in pieces when it is written.
+
+    `started` is the first reading of the labels, and `read_again` begins another.
+    """
 
     def __init__(
         self,
         join: Callable[[pa.Table], TrainingSet],
         engine: Engine,
-        batches: Callable[[], Iterator[pa.Table]],
+        read_again: Callable[[], Iterator[pa.Table]],
         started: Iterator[pa.Table],
-        row_bytes: float,
+        piece_rows: int,
     ) -> None:
-        self._join, self._engine, self._batches, self._started = join, engine, batches, [started]
-        self._piece_rows = max(1, int(PIECE_BYTES / row_bytes))
-        self._streamed: _Totals | None = None
-        self.manifest, self.categoricals = {}, {}
+        self._join = join
+        self._engine = engine
+        self._read_again = read_again
+        self._started = [started]
+        self._piece_rows = piece_rows
+        self._whole: TrainingSet | None = None
+        self._streamed_rows = 0
+        self.manifest = {}
+        self.categoricals = {}
+
+    @cached_property
+    def rows(self) -> pa.Table:
+        return self._joined().rows
+
+    @cached_property
+    def features(self) -> dict[str, pa.Array]:  # type: ignore[override]
+        return self._joined().features
+
+    @cached_property
+    def coverage(self) -> Coverage:  # type: ignore[override]
+        return self._joined().coverage
+
+    def __len__(self) -> int:
+        return self._streamed_rows or len(self.rows)
+
+    def __repr__(self) -> str:
+        if self._streamed_rows or self._whole is not None:
+            return super().__repr__()
+        return f"<TrainingSet: over {EAGER_ROWS:,} rows, joined when used>"
 
     def _labels(self) -> Iterator[pa.Table]:
         if self._started:
             return self._started.pop()
-        head, rest = _first_rows(self._batches(), 0)
+        head, rest = _first_rows(self._read_again(), 0)
         if rest is None:
             raise InputError("The labels were a stream, which is used up. Write them to a file to use them twice.")
         return chain([head], rest)
 
-    @cached_property
-    def _whole(self) -> TrainingSet:
-        if is_local(self._engine):
-            return self._join(pa.concat_tables(self._labels()))
-        return _joined(map_batches(self._join, self._labels(), self._engine))
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "coverage" and self._streamed:
-            return self._streamed.coverage
-        if name in ("rows", "features", "coverage"):
-            return getattr(self._whole, name)
-        raise AttributeError(name)
-
-    def __len__(self) -> int:
-        return self._streamed.rows if self._streamed else len(self._whole)
-
-    def __repr__(self) -> str:
-        known = self._streamed or "_whole" in vars(self)
-        return super().__repr__() if known else f"<TrainingSet: over {EAGER_ROWS:,} rows, joined when used>"
+    def _joined(self) -> TrainingSet:
+        if self._whole is None:
+            self._whole = _join_all(self._join, self._labels(), self._engine)
+        return self._whole
 
     def _pieces(self) -> Iterator[pa.Table]:
-        if "_whole" in vars(self):
+        if self._whole is not None:
             yield self._whole.to_arrow()
             return
-        step, totals = self._piece_rows, _Totals()
+        step = self._piece_rows
         labels = (batch.slice(start, step) for batch in self._labels() for start in range(0, len(batch), step))
-        local = is_local(self._engine)  # The next piece is then joined while this one is written.
+        # Locally, the next piece is joined while this one is written.
+        pieces = (
+            ahead(self._join, labels, 1) if is_local(self._engine) else map_batches(self._join, labels, self._engine)
+        )
+        rows = 0
+        coverages = []
         with progress.task("Joining") as advance:
-            for piece in ahead(self._join, labels, 1) if local else map_batches(self._join, labels, self._engine):
-                totals.add(piece)
+            for piece in pieces:
+                rows += len(piece)
+                coverages.append(piece.coverage)
                 yield piece.to_arrow()
                 advance(len(piece))
-        self._streamed = totals
+        self._streamed_rows = rows
+        self.coverage = _total_coverage(coverages)

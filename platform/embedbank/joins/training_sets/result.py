@@ -1,10 +1,9 @@
 """A training set, and its forms: Arrow, pandas, NumPy and files."""
 
 import json
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -13,28 +12,51 @@ from numpy.typing import NDArray
 from embedbank.arguments import checked_methods
 from embedbank.embeddings.versions import to_matrix
 from embedbank.errors import InputError, check_columns
+from embedbank.joins.request import Coverage
+from embedbank.joins.saved_plans import SavedPlan
+from embedbank.joins.windows.aggregates import casts_to_float
 from embedbank.tables.definition import is_vector
 from embedbank.tables.exporting.files import write_parquet, write_table
+from embedbank.types import PathLike
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Coverage = dict[str, dict[str, int]]
 MANIFEST_KEY = "embedbank"
+
+
+class Manifest(TypedDict, total=False):
+    """How a training set was made: the `time` column or `at` in nanoseconds, the label columns and the plan.
+
+    A saved training set also has its `ref`, its number of `rows` and its `coverage`.
+    """
+
+    time: str | None
+    at: int | None
+    labels: list[str]
+    plan: SavedPlan
+    ref: str
+    rows: int
+    coverage: Coverage
 
 
 @checked_methods
 class TrainingSet:
-    """The label `rows` with their `features`: one row for each label, in the labels' order.
+    """Labels with their features: one row for each label, in the labels' order.
 
-    `coverage` counts, for each feature, the rows that were found, got a fallback vector, had expired or were missing.
-    `manifest` names the features, table revisions and embedding versions behind it.
+    Attributes:
+        rows: The label columns, as an Arrow table.
+        features: The joined columns by name, as Arrow arrays. Each vector has a status column.
+        coverage: For each feature, how many rows were "found", "fallback", "expired" and "missing".
+        manifest: The features, table revisions and embedding versions behind the result.
     """
 
     def __init__(self, rows: pa.Table, features: dict[str, pa.Array], coverage: Coverage) -> None:
-        self.rows, self.features, self.coverage = rows, features, coverage
-        self.manifest: dict[str, Any] = {}
-        self.categoricals: dict[str, Any] = {}  # pandas' own form of the label columns that were categorical
+        self.rows = rows
+        self.features = features
+        self.coverage = coverage
+        self.manifest: Manifest = {}
+        self.categoricals: dict[str, pd.Categorical] = {}  # `to_pandas` gives these label columns back as they came.
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -48,19 +70,32 @@ class TrainingSet:
         features = f"{len(lines)} feature{'s' * (len(lines) != 1)}"
         return "\n".join([f"<TrainingSet: {len(self):,} rows, {features}>", *lines])
 
-    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.to_arrow().__arrow_c_stream__(requested_schema)
 
     def to_arrow(self) -> pa.Table:
-        """Vectors are fixed-size lists of float32, and null where missing."""
+        """Convert to Arrow, without a copy.
+
+        Returns:
+            The label columns, then the features. A vector is a fixed-size list of float32, or null where missing.
+        """
         names = [*self.rows.column_names, *self.features]
         return pa.Table.from_arrays([*self.rows.columns, *self.features.values()], names=names)
 
     def to_pandas(self) -> "pd.DataFrame":
-        """Vectors become the columns `user_0`, `user_1`, ... Integers and booleans with gaps stay exact."""
+        """Convert to pandas.
+
+        Returns:
+            The label columns, then the features. The vector "user" becomes the columns "user_0", "user_1" and so on.
+            Integers and booleans with missing values get pandas' nullable types, and so stay exact.
+
+        Raises:
+            InputError: A vector's column would have the name of another column.
+        """
         import pandas as pd
 
-        table, frames = self.to_arrow(), []
+        table = self.to_arrow()
+        frames = []
         for name, column in zip(table.column_names, table.columns, strict=True):
             if is_vector(column.type):
                 names = [f"{name}_{dimension}" for dimension in range(column.type.list_size)]
@@ -77,9 +112,17 @@ class TrainingSet:
         return frame
 
     def to_numpy(self, columns: Sequence[str] | None = None) -> NDArray[np.floating]:
-        """A matrix of the features, or of these columns, with vectors spread out and NaN for gaps.
+        """Convert numeric columns to one matrix.
 
-        It is float32 if all columns are, and float64 otherwise.
+        Args:
+            columns: The label or feature columns to take. By default, all the features without their statuses.
+
+        Returns:
+            A column for each number and for each dimension of a vector, with NaN for missing values. The matrix is
+            float32 if all the columns are, and otherwise float64.
+
+        Raises:
+            InputError: A column does not exist, or does not hold numbers.
         """
         table = self.to_arrow()
         names = [name for name in self.features if name in self.coverage] if columns is None else columns
@@ -87,12 +130,26 @@ class TrainingSet:
         blocks = [_as_matrix(name, table[name]) for name in names]
         return np.concatenate([np.empty((len(table), 0), np.float32), *blocks], axis=1)
 
-    def to_parquet(self, path: str | os.PathLike[str]) -> None:
-        """Write Parquet, whole or not at all, with the manifest in its metadata."""
+    def to_parquet(self, path: PathLike) -> None:
+        """Write a Parquet file, whole or not at all, with the manifest in its metadata.
+
+        Args:
+            path: The file to write or replace. A large training set is joined and written in pieces.
+
+        Raises:
+            EmbedbankError: The file cannot be written.
+        """
         write_parquet(self._pieces(), Path(path).expanduser(), self._metadata)
 
-    def to_file(self, path: str | os.PathLike[str]) -> None:
-        """Write Parquet, JSON Lines, or CSV or TSV that is safe to open in a spreadsheet, as the suffix says."""
+    def to_file(self, path: PathLike) -> None:
+        """Write a file in the format that its suffix names.
+
+        Args:
+            path: A Parquet, JSON Lines, CSV or TSV file. CSV and TSV are safe to open in a spreadsheet.
+
+        Raises:
+            EmbedbankError: The suffix is unknown, or the file cannot be written.
+        """
         if Path(path).suffix.lower() == ".parquet":
             self.to_parquet(path)
         else:
@@ -105,7 +162,7 @@ class TrainingSet:
         yield self.to_arrow()
 
 
-def _series(column: pa.ChunkedArray) -> Any:
+def _series(column: pa.ChunkedArray) -> "pd.Series":
     import pandas as pd
 
     kind = column.type
@@ -116,11 +173,11 @@ def _series(column: pa.ChunkedArray) -> Any:
     return series if pa.types.is_large_string(kind) else series.copy()  # Arrow's views are read-only.
 
 
-def _as_matrix(name: str, column: pa.ChunkedArray) -> NDArray[Any]:
-    kind, types = column.type, pa.types
+def _as_matrix(name: str, column: pa.ChunkedArray) -> NDArray[np.floating]:
+    kind = column.type
     if is_vector(kind):
         return to_matrix(column)
-    if not (types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind) or types.is_decimal(kind)):
+    if not casts_to_float(kind):
         raise InputError(
             f"Column {name!r} holds {kind}, not numbers. Name the columns that you want, or use to_pandas."
         )

@@ -1,28 +1,19 @@
 """Saved training sets: Parquet in the store, with a manifest from which they can be built again."""
 
-from typing import Any
-
-import numpy as np
-import pyarrow as pa
 import sqlalchemy as sa
 
 from embedbank.catalog import schema
 from embedbank.catalog.records import check_name, log_event, next_number, not_found, record_uses, split_ref
 from embedbank.joins.plan import Plan
-from embedbank.joins.training_sets.result import TrainingSet
+from embedbank.joins.training_sets.result import Manifest, TrainingSet
 from embedbank.storage.repository import Repository
 from embedbank.tables.keys import whole
 from embedbank.tables.parquet import read_parquet
-from embedbank.tables.times import nanoseconds, now
-
-
-def ask(plan: Plan, rows: pa.Table, *, time: str | None, at: int | None) -> TrainingSet:
-    """Run a plan with each row at the time in its column `time`, or else all rows at `at`."""
-    return plan.run(rows, np.full(len(rows), at) if time is None else nanoseconds(rows[time], column=time))
+from embedbank.tables.times import now
 
 
 def save_training_set(store: Repository, name: str, table: TrainingSet, plan: Plan) -> None:
-    """Keep a training set as the next of its name, and with it the revisions and versions that it read."""
+    """Store a training set under the next number of its name, and record the revisions and versions that it read."""
     check_name(name, "training set")
     with store.writing():
         files = [store.files.put(table.to_parquet, ".parquet")]
@@ -37,18 +28,33 @@ def save_training_set(store: Repository, name: str, table: TrainingSet, plan: Pl
 
 
 def saved_training_set(store: Repository, ref: str, *, rebuild: bool = False) -> TrainingSet:
-    """A saved training set: the newest of a name, or `"name@2"`.
+    """Read a training set that `training_set(save=...)` stored.
 
-    With `rebuild`, its labels are joined again to the revisions and versions in its manifest, which gives the same
-    table whatever was appended, replaced or promoted since.
+    Args:
+        ref: A name, for its newest training set, or "name@2".
+        rebuild: Join the saved labels again to the revisions and versions in the manifest. The result is the same
+            whatever was appended, replaced or promoted since.
+
+    Returns:
+        The training set, with its manifest.
+
+    Raises:
+        NotFoundError: There is no such training set.
+        DamagedError: Its file is missing or fails its checksum.
     """
-    row = _row(store, ref)
+    name, number = split_ref(ref)
+    columns = schema.training_sets.c
+    query = sa.select(schema.training_sets).where(columns.name == name).order_by(columns.number.desc())
+    with store.catalog.read() as db:
+        row = db.execute(query if number is None else query.where(columns.number == number)).first()
+        if row is None:
+            raise not_found(db, schema.training_sets, "training set", name, number)
     manifest = row.manifest
     stored = read_parquet(store.files.checked(row.files[0]), manifest["labels"] if rebuild else None)
     rows = stored.select(manifest["labels"])
     if rebuild:
         plan = Plan.from_json(store, manifest["plan"], current_tables=False)
-        table = ask(plan, rows, time=manifest["time"], at=manifest["at"])
+        table = plan.run_at(rows, time=manifest["time"], at=manifest["at"])
     else:
         features = {name: whole(stored[name]) for name in stored.column_names[rows.num_columns :]}
         table = TrainingSet(rows, features, manifest["coverage"])
@@ -56,17 +62,12 @@ def saved_training_set(store: Repository, ref: str, *, rebuild: bool = False) ->
     return table
 
 
-def list_training_sets(store: Repository) -> list[dict[str, Any]]:
-    """The manifest of every saved training set."""
+def list_training_sets(store: Repository) -> list[Manifest]:
+    """List the saved training sets.
+
+    Returns:
+        The manifest of each, by name and number, with its `ref`, `rows` and `coverage`.
+    """
     columns = schema.training_sets.c
     with store.catalog.read() as db:
         return list(db.scalars(sa.select(columns.manifest).order_by(columns.name, columns.number)))
-
-
-def _row(store: Repository, ref: str) -> sa.Row[Any]:
-    (name, number), columns = split_ref(ref), schema.training_sets.c
-    query = sa.select(schema.training_sets).where(columns.name == name).order_by(columns.number.desc())
-    with store.catalog.read() as db:
-        if (row := db.execute(query if number is None else query.where(columns.number == number)).first()) is None:
-            raise not_found(db, schema.training_sets, "training set", name, number)
-    return row

@@ -1,104 +1,110 @@
 """Every entity as of one time, without label rows; and a table's vector column seen as an embedding."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from embedbank.arguments import as_tuple
 from embedbank.embeddings.releases import Release
-from embedbank.embeddings.versions import Version, draft, to_matrix
+from embedbank.embeddings.versions import Version, draft
 from embedbank.errors import InputError
-from embedbank.joins.asof import match
-from embedbank.joins.features import Columns, Vectors
+from embedbank.joins.features import FeatureLike
 from embedbank.joins.plan import Plan
 from embedbank.joins.resolve import Resolver
+from embedbank.joins.resolved import ColumnsJoin, TableJoin, VectorsJoin
 from embedbank.joins.training_sets.result import TrainingSet
+from embedbank.joins.vectors import find_vectors, visible_keys
 from embedbank.storage.repository import Repository
 from embedbank.tables.keys import TEXT, as_keys, whole
 from embedbank.tables.revisions import STATIC, Table
 from embedbank.tables.times import instant_or_now
-from embedbank.tables.writing.adding import names
+from embedbank.types import Time
 
 
 def snapshot(
     store: Repository,
-    features: Iterable[Any],
+    features: Iterable[FeatureLike],
     *,
-    at: Any = None,
+    at: Time | None = None,
     key: str | Sequence[str] | None = None,
     full_names: bool = False,
 ) -> TrainingSet:
-    """The features of every entity that is known at `at` (by default now), in order of key.
+    """Get the features of every entity that is known at one time.
 
-    The entities are those of the features that are matched on `key`, which defaults to the first feature's.
+    Args:
+        features: As for `training_set`. They must all be about one kind of entity.
+        at: The time. By default, now.
+        key: The entity's key columns. By default, those of the first feature.
+        full_names: Put the table's name before each of its columns.
+
+    Returns:
+        One row for each key that any of the features knows by then, in order of key.
+
+    Raises:
+        InputError: A feature cannot be used, or needs another column than `key`.
+        NotFoundError: A table, embedding or version does not exist.
     """
-    plan, time = Plan.resolve(store, features, full_names=full_names), instant_or_now(at)
-    keyed = [feature for feature in plan.features if getattr(feature, "key", None)]
-    columns = names(key) or (names(keyed[0].key) if keyed else ())
-    parts = [_entities(feature, time) for feature in keyed if names(feature.key) == columns]
+    plan = Plan.resolve(store, features, full_names=full_names)
+    time = instant_or_now(at)
+    keyed = [join for join in plan.features if isinstance(join, TableJoin | VectorsJoin) and join.keys]
+    columns = as_tuple(key) or (keyed[0].keys if keyed else ())
+    parts = [_known_keys(join, time) for join in keyed if join.keys == columns]
     if not parts or not set(plan.inputs) <= set(columns):
         raise InputError(
             f"A snapshot has one row for each {list(columns) or 'key'}, but these features need {plan.inputs}. "
             "Ask for features of one entity, or give rows to training_set with at=."
         )
-    rows = _distinct(columns, parts)
-    return plan.run(rows, np.full(len(rows), time))
+    return plan.run_at(_sorted_distinct(columns, parts), at=time)
 
 
-def _entities(feature: Any, time: int) -> list[pa.Array]:
-    if not isinstance(feature, Vectors):
-        return _known_keys(feature.table, feature.by, time)
-    release = feature.embedding
-    version = release.newest if release.pinned else release.at(time)
-    return [release.newest.keys[:0] if version is None else version.keys]
+def resolve_release(store: Repository, ref: str, at: Time | int | None = None) -> Release:
+    """Return the release behind "user" or "user@3". A vector column gives one that holds its vectors as of `at`."""
+    source = Resolver(store).vector_source(ref)
+    if isinstance(source, Release):
+        return source
+    time = at if isinstance(at, int) else instant_or_now(at)
+    if settled(store, source.table, source.by, time):
+        key = (_column_version, source.table.digest, source.by, source.columns)
+        version = store.memory_cache.get(key, lambda: _column_version(source, time), lambda made: made.vectors.nbytes)
+    else:
+        version = _column_version(source, time)
+    return Release(ref, source.by[0], [version])
 
 
-def _known_keys(table: Table, by: tuple[str, ...], time: int) -> list[pa.Array]:
-    """The keys that have a row known by then, once for each segment that has one."""
+def settled(store: Repository, table: Table, by: tuple[str, ...], time: int) -> bool:
+    """Return whether this revision gives the same rows at `time` and ever after, so that results can be cached."""
+
+    def last_change() -> int:
+        return max(int(segment.runs(by).usable_from.max(initial=STATIC)) for segment in table.segments)
+
+    return table.definition.ttl is None and time >= store.memory_cache.get((settled, table.digest, by), last_change)
+
+
+def _column_version(source: ColumnsJoin, time: int) -> Version:
+    keys = whole(_sorted_distinct(source.by, [_known_keys(source, time)])[0])
+    matrix, positions = find_vectors(source, keys, np.full(len(keys), time))
+    info = {"method": "column", "sources": [source.table.ref]}
+    return draft(keys.filter(positions >= 0), matrix[positions[positions >= 0]], as_of=STATIC, info=info)
+
+
+def _known_keys(join: TableJoin | VectorsJoin, time: int) -> list[pa.Array]:
+    """Return the key columns of the entities that a join knows by `time`. A key may come more than once."""
+    if isinstance(join, VectorsJoin):
+        return [visible_keys(join.embedding, time)]
     parts = []
-    for segment in table.segments:
-        runs = segment.runs(by)
+    for segment in join.table.segments:
+        runs = segment.runs(join.by)
         firsts = runs.starts[:-1]
-        rows = runs.rows(firsts[runs.usable_from[firsts] <= time] if table.definition.time else firsts)
-        parts.append(segment.columns.select(list(by)).take(rows))
-    return [as_keys(column, name) for name, column in zip(by, pa.concat_tables(parts).columns, strict=True)]
+        rows = runs.rows(firsts[runs.usable_from[firsts] <= time] if join.table.definition.time else firsts)
+        parts.append(segment.columns.select(list(join.by)).take(rows))
+    return [as_keys(column, name) for name, column in zip(join.by, pa.concat_tables(parts).columns, strict=True)]
 
 
-def _distinct(columns: tuple[str, ...], parts: list[list[pa.Array]]) -> pa.Table:
+def _sorted_distinct(columns: tuple[str, ...], parts: list[list[pa.Array]]) -> pa.Table:
+    """Merge several lists of key columns. A column that is integers in one and text in another becomes text."""
     merged = {}
     for name, pieces in zip(columns, zip(*parts, strict=True), strict=True):
         mixed = len({piece.type for piece in pieces}) > 1
         merged[name] = pa.chunked_array([piece.cast(TEXT) if mixed else piece for piece in pieces])
     return pa.table(merged).group_by(list(columns)).aggregate([]).sort_by([(name, "ascending") for name in columns])
-
-
-def resolve_release(store: Repository, ref: str, at: Any = None) -> Release:
-    """The release behind "user" or "user@3", or for a vector column, one that holds its vectors as of `at`."""
-    source = Resolver(store).vector_source(ref)
-    if isinstance(source, Release):
-        return source
-    time = at if isinstance(at, int) else instant_or_now(at)
-    return Release(ref, names(source.by)[0], [_column_version(store, source, time)])
-
-
-def settled(store: Repository, table: Table, by: tuple[str, ...], time: int) -> bool:
-    """Whether this revision gives the same answers at `time` and ever after, so that they can be kept."""
-
-    def last_change() -> int:
-        return max(int(segment.runs(by).usable_from.max(initial=STATIC)) for segment in table.segments)
-
-    return table.definition.ttl is None and time >= store.remember((table.digest, by), last_change)
-
-
-def _column_version(store: Repository, source: Columns, time: int) -> Version:
-    table, by, (column,) = source.table, names(source.by), names(source.columns)
-
-    def build() -> Version:
-        keys = whole(_distinct(by, [_known_keys(table, by, time)])[0])
-        vectors = to_matrix(match(table, by, [keys], np.full(len(keys), time)).picked.column(column))
-        usable = np.isfinite(vectors).all(axis=1)
-        info = {"method": "column", "sources": [table.ref]}
-        return draft(keys.filter(usable), vectors[usable], as_of=STATIC, info=info)
-
-    return store.remember((table.digest, by, column), build) if settled(store, table, by, time) else build()

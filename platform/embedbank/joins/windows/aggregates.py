@@ -1,127 +1,176 @@
-"""Window aggregates. Windows over one table and key share their sorting, their bounds and their passes.
+"""Every aggregate that a `Window` can ask for.
 
-A few rows of one key are the usual request online. What was prepared for that key is kept for the next ones, so their
-time does not grow with its history.
+To add one:
+
+1. Add its name to `AggregateName` in `joins/features.py`, and describe it in docs/training-sets.md.
+2. Add an entry to `AGGREGATES`, at the end of this file. Its `method` is one of two:
+   - `FromTree`, if it follows from the count, sum, extremes or sum of squares that `summary_tree.py` keeps.
+   - For anything else, such as a median, a function like `_distinct`. It gets an `EventSeries`, and returns a function
+     that computes one window length for all rows. Its loop goes in `sweeps.py`: see `count_distinct`.
+3. Add its plain definition to `tests/joins/reference.py`, which the random tests compare it with.
+
+Names, filters, late events, caching and saved plans need nothing more.
 """
 
-import threading
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from embedbank.joins.request import Answer, Request
-from embedbank.joins.windows.series import Results, Series, Wanted
-from embedbank.joins.windows.timeline import ALL, Asked, Events, Sweep, Timeline
-from embedbank.kernels import in_parallel
-from embedbank.tables.revisions import STATIC
-from embedbank.tables.sorting import Indices
+from embedbank.errors import InputError
+from embedbank.joins.calendar import local_hours
+from embedbank.joins.features import AggregateName
+from embedbank.joins.windows.summary_tree import AGE, COUNT, DEVIATION, EVENT, MAX, MEAN, MIN, SPREAD, SUM, VALUE
+from embedbank.joins.windows.sweeps import count_distinct
+from embedbank.joins.windows.timeline import Events, Sweep
+from embedbank.tables.buffers import frozen, nullable
+from embedbank.tables.revisions import Table
+from embedbank.types import Bytes, Float64s, Int32s
 
-KEPT_BYTES = 512 << 20
-"""About how much memory a process gives to the keys that it was asked about last."""
-_FEW_ROWS = 100
-_EVENT_BYTES, _LEAST_BYTES = 24, 256 << 10
-_LATEST = -(STATIC + 1)
+TreeInput = Literal["events", "values", "order"]
+"""What a tree summarises: the events' positions, their values as floats, or floats that sort as the values do."""
+
+
+@dataclass(eq=False)
+class EventSeries:
+    """The events that pass a window's filter, with their values in its column (None if it has no column)."""
+
+    events: Events
+    values: pa.Array
+    timezone: str
+
+    @cached_property
+    def sorted_values(self) -> pa.Array | None:
+        """The distinct values in order, or None if a float holds each value exactly."""
+        kind = self.values.type
+        if pa.types.is_floating(kind) or pa.types.is_boolean(kind):
+            return None
+        if pa.types.is_integer(kind) and np.abs(as_floats(self.values)).max(initial=0) < 2**53:
+            return None
+        return pc.unique(self.values).sort()
+
+    def tree_input(self, which: TreeInput) -> Float64s:
+        if which == "events":
+            return frozen(np.empty(0))
+        if which == "values" or self.sorted_values is None:
+            return as_floats(self.values)
+        return as_floats(pc.index_in(self.values, self.sorted_values))
+
+
+class WindowColumn(NamedTuple):
+    """A window's value for each label row, and the number of rows whose window held an event."""
+
+    values: pa.Array
+    found: int
+
+
+Compute = Callable[[Sweep, int | None], WindowColumn]
+"""Computes a window of some length in nanoseconds, or of all history, for the rows of a sweep."""
 
 
 @dataclass(frozen=True)
-class _Prepared:
-    """One key's events and series, from the revision with that `digest`. Its trees change, so requests take turns."""
+class FromTree:
+    """An aggregate that `summarise` computes: from which input, by which summary, and with which result.
 
-    digest: str
-    size: int
-    events: Events
-    series: list[Series]
-    turn: threading.Lock = field(default_factory=threading.Lock)
+    `finish` makes the Arrow column from the series, the results, and each window's number of events up to 2.
+    """
 
-
-class _Recent:
-    """What was prepared last, up to `KEPT_BYTES`."""
-
-    def __init__(self) -> None:
-        self._kept: OrderedDict[Hashable, _Prepared] = OrderedDict()
-        self._size, self._lock = 0, threading.Lock()
-
-    def get(self, key: Hashable) -> _Prepared | None:
-        with self._lock:
-            if found := self._kept.get(key):
-                self._kept.move_to_end(key)
-            return found
-
-    def put(self, key: Hashable, prepared: _Prepared) -> None:
-        with self._lock:
-            replaced, self._kept[key] = self._kept.pop(key, None), prepared
-            self._size += prepared.size - (replaced.size if replaced else 0)
-            while self._size > KEPT_BYTES:
-                self._size -= self._kept.popitem(last=False)[1].size
+    input: TreeInput
+    summary: int
+    result: int
+    finish: Callable[[EventSeries, Float64s, Bytes], pa.Array]
 
 
-_recent = _Recent()
+@dataclass(frozen=True)
+class Aggregate:
+    """How an aggregate is computed, and which types of column it accepts."""
+
+    method: FromTree | Callable[[EventSeries], Compute]
+    accepts: Callable[[pa.DataType], bool] = lambda kind: True
+    needs_column: bool = True
 
 
-class Windows:
-    """Resolved windows that share one table and key."""
+def check_aggregate(name: AggregateName, table: Table, column: str | None) -> None:
+    """Refuse an aggregate that cannot be computed from this column."""
+    if column is not None:
+        table.check_columns([column])
+        kind = table.schema.field(column).type
+        if not AGGREGATES[name].accepts(kind):
+            raise InputError(f"Column {column!r} of table {table.name!r} holds {kind}, which has no {name}.")
+    elif AGGREGATES[name].needs_column:
+        raise InputError(f"A Window with agg={name!r} needs column=, the column to aggregate.")
 
-    def __init__(self, windows: Sequence[Any]) -> None:
-        self._table, self._by, self._key = windows[0].table, windows[0].by, windows[0].key
-        self._names = [str(window.name) for window in windows]
-        overs = [0, *sorted({window.over or ALL for window in windows}, key=lambda over: (over == ALL, over))]
-        self._overs, self._reach = np.array(overs), None if ALL in overs else int(overs[-1])
-        alike: dict[Hashable, dict[int, Any]] = {}
-        for place, window in enumerate(windows):
-            alike.setdefault((repr(window.where), window.column), {})[place] = window
-        self._wanted = [Wanted.of(some, overs) for some in alike.values()]
-        self._columns = list({name for one in self._wanted for name in (one.column, *(one.where or ())) if name})
-        self._purpose = repr([self._table.name, self._by, [(w.agg, w.column, w.over, w.where) for w in windows]])
 
-    def __call__(self, request: Request, answer: Answer) -> None:
-        asked = Asked.sort(request.keys(self._key), request.times)
-        if len(asked.starts) == 2 and len(request) <= _FEW_ROWS:
-            found = self._prepare(asked)
-        else:
-            found = self._timeline(asked, *asked.spans(self._reach))
-        if isinstance(found, Timeline):
-            self._answer(asked, found.events, lambda at: self._series(at, found, lasting=False), request, answer)
-        else:
-            with found.turn:
-                self._answer(asked, found.events, found.series.__getitem__, request, answer)
+def as_floats(values: pa.Array) -> Float64s:
+    return frozen((values if values.type == pa.float64() else values.cast(pa.float64(), safe=False)).to_numpy())
 
-    def _answer(
-        self, asked: Asked, events: Events, series: Callable[[int], Series], request: Request, answer: Answer
-    ) -> None:
-        """The cores share out the keys, or the series if there is only one key."""
-        bounds, results = Sweep(asked, events).bounds(self._overs), Results(len(self._names), len(request))
 
-        def columns(at: int) -> dict[int, pa.Array]:
-            return series(at).answer(asked, bounds, results)
+def casts_to_float(kind: pa.DataType) -> bool:
+    types = pa.types
+    return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind) or types.is_decimal(kind))
 
-        for part in in_parallel(columns, range(len(self._wanted)), rows=len(request) * (len(asked.starts) == 2)):
-            for place, values in part.items():
-                answer.add(self._names[place], values, found=int(np.count_nonzero(results.sizes[place])))
 
-    def _timeline(self, asked: Asked, since: Indices, until: Indices) -> Timeline:
-        timeline = Timeline(self._table, self._by, asked.keys, since, until)
-        timeline.load(self._columns)
-        return timeline
+def _is_flat(kind: pa.DataType) -> bool:
+    return not pa.types.is_nested(kind)
 
-    def _series(self, at: int, timeline: Timeline, *, lasting: bool) -> Series:
-        return Series(self._wanted[at], timeline, self._table.definition.timezone or "UTC", lasting=lasting)
 
-    def _prepare(self, asked: Asked) -> _Prepared | Timeline:
-        """One key's span is widened to multiples of the reach, to serve later rows too. A huge one is not kept."""
-        since, until = STATIC, _LATEST
-        if reach := self._reach:
-            since = max(since, (int(asked.times[0]) // reach - 1) * reach)
-            until = min(until, (int(asked.times[-1]) // reach + 1) * reach)
-        key = (self._purpose, since, until, *(column[0].as_py() for column in asked.keys))
-        if (prepared := _recent.get(key)) and prepared.digest == self._table.digest:
-            return prepared
-        timeline, count = self._timeline(asked, np.array([since]), np.array([until])), len(self._wanted)
-        if (size := _LEAST_BYTES + _EVENT_BYTES * len(timeline.events.times) * count) > KEPT_BYTES:
-            return timeline
-        series = [self._series(at, timeline, lasting=True) for at in range(count)]
-        _recent.put(key, prepared := _Prepared(self._table.digest, size, timeline.events, series))
-        return prepared
+def _count(series: EventSeries, results: Float64s, sizes: Bytes) -> pa.Array:
+    return nullable(results.view(np.int64))
+
+
+def _floats(least_events: int) -> Callable[[EventSeries, Float64s, Bytes], pa.Array]:
+    """Give the results as they are, and null for a window with too few events."""
+    return lambda series, results, sizes: nullable(results, sizes >= least_events if least_events else None)
+
+
+def _last(series: EventSeries, results: Float64s, sizes: Bytes) -> pa.Array:
+    return series.values.take(nullable(results.view(np.int64), sizes > 0))
+
+
+def _extreme(series: EventSeries, results: Float64s, sizes: Bytes) -> pa.Array:
+    """Give a minimum or maximum in the column's own type."""
+    if series.sorted_values is not None:
+        return series.sorted_values.take(nullable(results.astype(np.int64), sizes > 0))
+    values = nullable(results, sizes > 0)
+    return values if values.type == series.values.type else values.cast(series.values.type)
+
+
+def _distinct(series: EventSeries) -> Compute:
+    values = series.values
+    if pa.types.is_floating(values.type):
+        values = nullable(as_floats(values) + 0.0)  # Adding zero turns -0.0 into 0.0.
+    encoded = values.dictionary_encode()
+    return partial(_count_codes, frozen(encoded.indices.to_numpy()), len(encoded.dictionary))
+
+
+def _active_days(series: EventSeries) -> Compute:
+    days = local_hours(series.events.times, series.timezone) // 24
+    days -= days.min() if len(days) else 0
+    return partial(_count_codes, frozen(days), int(days.max(initial=0)) + 1)
+
+
+def _count_codes(codes: Int32s, code_count: int, sweep: Sweep, over: int | None) -> WindowColumn:
+    """Count each window's distinct codes. Each event has a code in `range(code_count)`."""
+    counts = np.zeros(sweep.rows.count, np.int64)
+    inside = np.zeros(len(codes), np.int8)
+    sweep.run(count_distinct, sweep.rows.numbers, *sweep.windows(over), codes, code_count, inside, counts)
+    return WindowColumn(nullable(counts), int(np.count_nonzero(counts)))
+
+
+AGGREGATES: dict[AggregateName, Aggregate] = {
+    "count": Aggregate(FromTree("events", MAX, COUNT, _count), needs_column=False),
+    "sum": Aggregate(FromTree("values", SUM, VALUE, _floats(least_events=0)), accepts=casts_to_float),
+    "mean": Aggregate(FromTree("values", SUM, MEAN, _floats(least_events=1)), accepts=casts_to_float),
+    "std": Aggregate(FromTree("values", SPREAD, DEVIATION, _floats(least_events=2)), accepts=casts_to_float),
+    "min": Aggregate(FromTree("order", MIN, VALUE, _extreme), accepts=_is_flat),
+    "max": Aggregate(FromTree("order", MAX, VALUE, _extreme), accepts=_is_flat),
+    "last": Aggregate(FromTree("events", MAX, EVENT, _last)),
+    "since_first": Aggregate(FromTree("events", MIN, AGE, _floats(least_events=1)), needs_column=False),
+    "since_last": Aggregate(FromTree("events", MAX, AGE, _floats(least_events=1)), needs_column=False),
+    "distinct": Aggregate(_distinct, accepts=_is_flat),
+    "active_days": Aggregate(_active_days, needs_column=False),
+}

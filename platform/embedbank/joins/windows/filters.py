@@ -1,4 +1,4 @@
-"""The `where` of windows and pooled history."""
+"""Checking and applying `where`, the filter of windows, pooled history and neighbour searches."""
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import date
@@ -9,13 +9,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from embedbank.errors import InputError, check_choice, shown
 from embedbank.tables.revisions import Table
 from embedbank.tables.times import instant
+from embedbank.types import Bools
+
+Filter = dict[str, dict[str, Any]]
+"""A checked filter: `{column: {operator: value}}`, with values that JSON can hold."""
 
 MAX_LISTED = 1_000_000
+"""The limit that docs/python.md states."""
 _COMPARISONS = {
     "==": "equal",
     "!=": "not_equal",
@@ -25,15 +29,15 @@ _COMPARISONS = {
     ">=": "greater_equal",
 }
 _OPERATORS = (*_COMPARISONS, "in", "not in")
-_scalar = lru_cache(maxsize=1024, typed=True)(pa.scalar)  # Making one takes longer than a small test.
+_scalar = lru_cache(maxsize=1024, typed=True)(pa.scalar)  # Making a scalar takes longer than testing a few rows.
 
 
-def _is_many(value: Any) -> bool:
+def _is_many(value: object) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | bytes) and getattr(value, "shape", None) != ()
 
 
-def _plain(value: Any) -> Any:
-    """One value as JSON can hold it, since saved models and training sets keep their filters."""
+def _plain(value: object) -> object:
+    """Return one value as JSON can hold it, since saved models and training sets keep their filters."""
     if _is_many(value):
         raise InputError(f"where compares a column with single values; got {shown(value)}.")
     if isinstance(value, np.datetime64):
@@ -43,7 +47,7 @@ def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic | np.ndarray) else value
 
 
-def _operand(operator: str, value: Any) -> Any:
+def _operand(operator: str, value: Any) -> object:
     check_choice("A comparison in where", operator, _OPERATORS)
     if operator in ("in", "not in"):
         listed = _is_many(value) and not isinstance(value, Mapping)
@@ -56,8 +60,8 @@ def _operand(operator: str, value: Any) -> Any:
     return _plain(value)
 
 
-def checked_filter(where: Mapping[str, Any] | None, table: Table) -> dict[str, dict[str, Any]] | None:
-    """A filter as {column: {operator: value}}, tried out on the table's types."""
+def checked_filter(where: Mapping[str, object] | None, table: Table) -> Filter | None:
+    """Normalise a user's filter, and try it on the table's types."""
     if not where:
         return None
     table.check_columns(list(where))
@@ -78,7 +82,7 @@ def checked_filter(where: Mapping[str, Any] | None, table: Table) -> dict[str, d
 
 def _test(values: pa.Array, operator: str, value: Any) -> pa.Array:
     if operator in ("in", "not in"):
-        by_type: dict[type, list[Any]] = {}
+        by_type: dict[type, list[object]] = {}
         for one in value:
             by_type.setdefault(type(one), []).append(one)
         tests = (pc.fill_null(_is_in(values, wanted), False) for wanted in by_type.values())
@@ -92,16 +96,17 @@ def _test(values: pa.Array, operator: str, value: Any) -> pa.Array:
 
 
 def _is_in(values: pa.Array, wanted: list[Any]) -> pa.Array:
-    """Whether each value equals one of `wanted`, which are of one type, in one pass however many they are."""
+    """Test whether each value is among `wanted`, which are all of one type."""
     if len(wanted) == 1 or wanted[0] is None:
         return _test(values, "==", wanted[0])
     if _holds_times(values):
         return _is_in(_nanoseconds(values), [instant(one) for one in wanted])
     _test(values[:0], "==", wanted[0])  # `is_in` would cast between types that cannot be compared.
-    options = pa.array([one for one in wanted if one == one])
+    options = pa.array([one for one in wanted if one == one])  # NaN equals nothing.
     if pa.types.is_floating(values.type) or pa.types.is_floating(options.type):
         # Adding zero turns -0.0 into 0.0, which `is_in` would tell apart.
-        values, options = (pc.add(one.cast(pa.float64(), safe=False), 0.0) for one in (values, options))
+        values = pc.add(values.cast(pa.float64(), safe=False), 0.0)
+        options = pc.add(options.cast(pa.float64(), safe=False), 0.0)
     return pc.is_in(values, options)
 
 
@@ -113,13 +118,11 @@ def _nanoseconds(times: pa.Array) -> pa.Array:
     return times.cast(pa.timestamp("ns")).cast(pa.int64())
 
 
-def passing(
-    where: Mapping[str, Mapping[str, Any]], filled: str | None, column: Callable[[str], pa.Array]
-) -> NDArray[np.bool_] | None:
-    """Which rows pass a checked filter and have a value in the column `filled`. None stands for all of them."""
-    tests = [_test(column(name), *test) for name, tests in where.items() for test in tests.items()]
-    if filled is not None:
-        values = column(filled)
+def passing(where: Filter, required: str | None, column: Callable[[str], pa.Array]) -> Bools | None:
+    """Return which rows pass a filter and have a value in the column `required`, or None if all do."""
+    tests = [_test(column(name), operator, value) for name in where for operator, value in where[name].items()]
+    if required is not None:
+        values = column(required)
         floats = pa.types.is_floating(values.type)
         if values.null_count or (floats and np.isnan(values.to_numpy().min(initial=0))):
             tests.append(pc.invert(values.is_null(nan_is_null=True)))

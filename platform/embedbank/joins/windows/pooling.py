@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,103 +9,103 @@ import pyarrow.compute as pc
 
 from embedbank.embeddings.lookup import FOUND, MISSING, Matrix
 from embedbank.embeddings.releases import Release
-from embedbank.embeddings.versions import to_matrix
+from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError
-from embedbank.joins.asof import match
-from embedbank.joins.features import Columns, History, Pool
-from embedbank.joins.request import Answer, Request, by_version
-from embedbank.joins.windows import sweeps
-from embedbank.joins.windows.series import as_floats
-from embedbank.joins.windows.timeline import Asked, Events, Sweep, Timeline
+from embedbank.joins.request import Output, Request, take_keys
+from embedbank.joins.resolved import ColumnsJoin, HistoryJoin, PoolJoin
+from embedbank.joins.vectors import by_version, column_vectors, find_vectors
+from embedbank.joins.windows.aggregates import as_floats
+from embedbank.joins.windows.sweeps import pool
+from embedbank.joins.windows.timeline import Events, SortedRows, Sweep, Timeline
 from embedbank.tables.arrays import is_list
 from embedbank.tables.buffers import frozen, nullable
-from embedbank.tables.key_index import Positions
 from embedbank.tables.keys import as_keys, whole
+from embedbank.types import Float64s, Int32s, Int64s
 
 
 class _Pools:
-    """The pooled vectors of one feature, filled in version by version."""
+    """The pooled vectors of one join, filled in version by version."""
 
-    def __init__(self, feature: History | Pool, count: int, dim: int) -> None:
-        self._feature = feature
-        self._vectors, self._filled = np.empty((count, dim), np.float32), np.zeros(count, np.bool_)
+    def __init__(self, rows: int, dim: int, agg: str, over: int | None = None, half_life: int | None = None) -> None:
+        self._mean = agg == "mean"
+        self._over = over
+        self._decay = math.log(2) / half_life if half_life else 0.0
+        self._vectors = np.empty((rows, dim), np.float32)
+        self._filled = np.zeros(rows, np.bool_)
 
-    def fill(self, asked: Asked, events: Events, positions: Positions, matrix: Matrix, weights: Any = None) -> None:
-        """Pool `matrix[positions]` over the events of these label rows, skipping negative positions."""
-        over, half_life = getattr(self._feature, "over", None), getattr(self._feature, "half_life", None)
-        weights = np.ones(len(positions)) if weights is None else weights
-        if len(usable := np.flatnonzero(positions >= 0)) < len(positions):
-            events, positions, weights = events.only(usable), positions.take(usable), weights.take(usable)
-        rate, mean = math.log(2) / half_life if half_life else 0.0, self._feature.agg == "mean"
-        inputs = (asked.times, events.times, frozen(weights), positions, frozen(matrix), rate, mean)
-        outputs = (np.zeros(len(positions), np.int8), self._filled, self._vectors)
-        sweep = Sweep(asked, events)
-        sweep.run(sweeps.pool, asked.rows, *sweep.windows(over), *inputs, *outputs)
+    def fill(self, rows: SortedRows, events: Events, matrix: Matrix, positions: Int32s, weights: Float64s) -> None:
+        """Pool `matrix[positions]` over the events of these rows, skipping negative positions."""
+        usable = np.flatnonzero(positions >= 0)
+        if len(usable) < len(positions):
+            events = events.only(usable)
+            positions = positions.take(usable)
+            weights = weights.take(usable)
+        inputs = (rows.times, events.times, frozen(weights), positions, frozen(matrix), self._decay, self._mean)
+        inside = np.zeros(len(positions), np.int8)
+        sweep = Sweep(rows, events)
+        sweep.run(pool, rows.numbers, *sweep.windows(self._over), *inputs, inside, self._filled, self._vectors)
 
-    def add_to(self, answer: Answer) -> None:
+    def add_to(self, output: Output, name: str) -> None:
         self._vectors[~self._filled] = np.nan
-        answer.add_vectors(str(self._feature.name), self._vectors, np.where(self._filled, FOUND, MISSING).astype("u1"))
+        output.add_vectors(name, self._vectors, np.where(self._filled, FOUND, MISSING).astype(np.uint8))
 
 
-def _exploded(events: Events, ids: pa.Array, column: str) -> tuple[Events, pa.Array]:
-    """One event for each ID, where a column holds lists of them."""
+def join_history(join: HistoryJoin, request: Request, output: Output) -> None:
+    source = join.embedding
+    dim = source.dim if isinstance(source, Release) else source.table.schema.field(source.columns[0]).type.list_size
+    pools = _Pools(len(request), dim, join.agg, join.over, join.half_life)
+    if isinstance(source, Release):
+        for version, numbers in by_version(source, request.times):
+            if version is not None:
+                _pool_events(join, version, request, numbers, pools)
+    else:
+        _pool_events(join, source, request, np.arange(len(request)), pools)
+    pools.add_to(output, join.name)
+
+
+def _pool_events(
+    join: HistoryJoin, source: Version | ColumnsJoin, request: Request, numbers: Int64s, pools: _Pools
+) -> None:
+    """Pool for the rows with these numbers. An event's ID is looked up as of the time when the event became known."""
+    keys = [take_keys(column, numbers) for column in request.keys(join.key)]
+    rows = SortedRows.sort(keys, request.times.take(numbers))
+    timeline = Timeline(join.table, join.by, rows.keys, *rows.spans(join.over))
+    events = timeline.matching(join.where, join.weight)
+    if join.column is None:
+        assert isinstance(source, ColumnsJoin)
+        matrix, positions = column_vectors(timeline.column(source.columns[0], events))
+    else:
+        events, ids = _one_event_per_id(events, timeline.column(join.column, events), join.column)
+        known = np.maximum(events.times, events.known) if events.late else events.times
+        matrix, positions = find_vectors(source, ids, known)
+    weights = as_floats(timeline.column(join.weight, events)) if join.weight else np.ones(len(positions))
+    if join.weight and not np.isfinite(weights).all():
+        raise InputError(f"Column {join.weight!r} holds inf, which cannot be a weight. Filter it out with where.")
+    pools.fill(
+        replace(rows, count=len(request), numbers=numbers.take(rows.numbers)), events, matrix, positions, weights
+    )
+
+
+def join_pool(join: PoolJoin, request: Request, output: Output) -> None:
+    """Pool lists as if they were histories: each row is a key of its own, with its IDs as events just before it."""
+    lists = output.columns[join.column] if join.column in output.columns else whole(request.rows[join.column])
+    if not is_list(lists.type) and lists.null_count < len(lists):
+        raise InputError(f"Pool needs lists of IDs, but column {join.column!r} holds {lists.type}.")
+    pools = _Pools(len(request), join.embedding.dim, join.agg)
+    for version, numbers in by_version(join.embedding, request.times):
+        if version is not None:
+            starts = np.arange(len(numbers) + 1)
+            rows = SortedRows(len(request), numbers, np.ones(len(numbers), np.int64), starts, [])
+            events = Events(starts, np.zeros(len(numbers), np.int64))
+            events, ids = _one_event_per_id(events, lists.take(nullable(numbers)), join.column)
+            times = request.times.take(numbers).repeat(np.diff(events.starts))
+            pools.fill(rows, events, *find_vectors(version, ids, times), np.ones(len(ids)))
+    pools.add_to(output, join.name)
+
+
+def _one_event_per_id(events: Events, ids: pa.Array, column: str) -> tuple[Events, pa.Array]:
+    """Where a column holds lists of IDs, repeat each event for each of its IDs."""
     if not is_list(ids.type):
         return events, as_keys(ids, column)
     sizes = pc.list_value_length(ids).fill_null(0).to_numpy()
     return events.only(np.arange(len(ids)).repeat(sizes)), as_keys(ids.flatten(), column)
-
-
-def join_history(feature: Any, request: Request, answer: Answer) -> None:
-    source, keys = feature.embedding, request.keys(feature.key)
-    versioned = isinstance(source, Release)
-    dim = source.dim if versioned else source.table.schema.field(source.columns[0]).type.list_size
-    pools = _Pools(feature, len(request), dim)
-    for version, rows in by_version(source, request.times) if versioned else [(None, np.arange(len(request)))]:
-        if versioned and version is None:
-            continue
-        own_keys = keys if len(rows) == len(request) else [column.take(nullable(rows)) for column in keys]
-        asked = Asked.sort(own_keys, request.times.take(rows))
-        timeline = Timeline(feature.table, feature.by, asked.keys, *asked.spans(feature.over))
-        events = timeline.matching(feature.where, feature.weight)
-        if version is not None:
-            events, ids = _exploded(events, timeline.column(feature.column, events), feature.column)
-            positions, matrix = version.matrix_rows(ids), version.contents.matrix
-        else:
-            events, positions, matrix = _content_vectors(feature, timeline, events)
-        weights = as_floats(timeline.column(feature.weight, events)) if feature.weight else None
-        if weights is not None and not np.isfinite(weights).all():
-            raise InputError(
-                f"Column {feature.weight!r} holds inf, which cannot be a weight. Filter it out with where."
-            )
-        pools.fill(replace(asked, rows=rows.take(asked.rows)), events, positions, matrix, weights)
-    pools.add_to(answer)
-
-
-def _content_vectors(feature: Any, timeline: Timeline, events: Events) -> tuple[Events, Positions, Matrix]:
-    """Each event's vector from a vector column: its own row's, or its ID's at the time the event became known."""
-    source: Columns = feature.embedding
-    (column,) = source.columns or ()
-    if source.table.name == feature.table.name and feature.column is None:
-        vectors = timeline.column(column, events)
-    else:
-        events, ids = _exploded(events, timeline.column(feature.column, events), feature.column)
-        visible = np.maximum(events.times, events.known) if events.late else events.times
-        vectors = match(source.table, tuple(source.by or ()), [ids], visible).picked.column(column)
-    matrix = to_matrix(vectors).astype(np.float32, copy=False)
-    positions = np.where(np.isfinite(matrix).all(axis=1), np.arange(len(matrix)), -1).astype(np.int32)
-    return events, positions, matrix
-
-
-def join_pool(feature: Pool, request: Request, answer: Answer) -> None:
-    earlier = answer.columns.get(feature.column)
-    lists = whole(request.rows[feature.column]) if earlier is None else earlier
-    if not is_list(lists.type) and lists.null_count < len(lists):
-        raise InputError(f"Pool needs lists of IDs, but column {feature.column!r} holds {lists.type}.")
-    pools = _Pools(feature, len(request), feature.embedding.dim)
-    for version, rows in by_version(feature.embedding, request.times):
-        if version is not None:
-            # Each row is a key of its own, with one event just before it.
-            starts, zeros = np.arange(len(rows) + 1), np.zeros(len(rows), np.int64)
-            events, ids = _exploded(Events(starts, zeros), lists.take(nullable(rows)), feature.column)
-            pools.fill(Asked(rows, zeros + 1, starts, []), events, version.matrix_rows(ids), version.contents.matrix)
-    pools.add_to(answer)
