@@ -16,7 +16,8 @@ def test_small_commands_load_no_heavy_library(store, tmp_path):
         words = [sys.executable, "-X", "importtime", "-m", "embedbank", "--store", store.root, *command.split()]
         imports = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, check=True).stderr.split()
         assert "pyarrow" in imports
-        assert not {"numba", "pandas", "duckdb", "embedbank.models"} & set(imports)
+        assert not {"numba", "pandas", "embedbank.models"} & set(imports)
+        assert ("duckdb" in imports) == ("out.csv" in command)  # only to write text
     assert (tmp_path / "out.csv").read_text().splitlines()[
         1
     ] == '1,2024-02-01T00:00:00Z,0.5,"a",true,"[1.0,0.0]","found"'

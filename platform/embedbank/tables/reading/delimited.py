@@ -19,7 +19,7 @@ import pyarrow.csv
 from embedbank.errors import InputError
 from embedbank.kernels import ahead
 from embedbank.tables.buffers import text_array
-from embedbank.tables.exporting.spelling import header_line, unquoted_name, without_apostrophes
+from embedbank.tables.exporting.marks import signed_header, unguard_formulas, unquoted_name
 from embedbank.tables.reading import exported
 from embedbank.tables.reading.header import column_names, could_be_one_column, header_position, rows_to_search
 from embedbank.tables.reading.readings import Candidate
@@ -45,7 +45,7 @@ class Delimited:
         if own_header is not None:
             self.separator, self.names = own_header
             self.decimal_comma = False
-            self._header_bytes = len("".join(lines[: header_line(self.names, self.separator).count("\n")]).encode())
+            self._header_bytes = len("".join(lines[: signed_header(self.names, self.separator).count("\n")]).encode())
         else:
             self._find_header(lines)
 
@@ -90,7 +90,7 @@ class Delimited:
     def batches(self) -> Generator[list[pa.Array], None, None]:
         with closing(self._cells()) as batches:
             for batch in batches:
-                yield list(map(without_apostrophes, batch)) if self._guarded else batch
+                yield list(map(unguard_formulas, batch)) if self._guarded else batch
 
     def _cells(self) -> Generator[list[pa.Array], None, None]:
         with self.file.utf8() as stream, closing(ahead(self._split, self._blocks(stream))) as blocks:
@@ -187,13 +187,13 @@ def _exported_header(lines: list[str]) -> tuple[str, list[str]] | None:
     start = "".join(lines).replace("\r\n", "\n")
     for separator in ",\t":
         names = _unguarded(next(_rows(lines, separator)))
-        if unquoted_name(names) is not None and start.startswith(header_line(names, separator)):
+        if unquoted_name(names) is not None and start.startswith(signed_header(names, separator)):
             return separator, names
     return None
 
 
 def _unguarded(cells: list[str]) -> list[str]:
-    return without_apostrophes(text_array(cells)).to_pylist()
+    return unguard_formulas(text_array(cells)).to_pylist()
 
 
 def _rows(lines: Iterable[str], separator: str, *, strict: bool = False) -> Any:

@@ -16,7 +16,7 @@ from embedbank.errors import InputError
 from embedbank.kernels import prefetched
 from embedbank.tables import time_parsing
 from embedbank.tables.duck import connect
-from embedbank.tables.exporting.spelling import JSON_MARK
+from embedbank.tables.exporting.marks import JSON_SIGNATURE
 from embedbank.tables.reading import exported
 from embedbank.tables.reading.readings import Candidate
 from embedbank.tables.reading.text_file import TextFile
@@ -41,7 +41,7 @@ class JsonLines:
             raise InputError(f"{self.holder} is empty.")
         with self.path.open("rb") as copied:
             first = copied.readline()
-        self.exported = _COMPACT.match(first) is not None and first.endswith(JSON_MARK)
+        self.exported = _COMPACT.match(first) is not None and first.endswith(JSON_SIGNATURE)
         self._timezone = file.request.timezone
         with self._errors(), connect() as db:
             keys = self._keys(db)
