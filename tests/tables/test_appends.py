@@ -1,7 +1,9 @@
 """A retry adds nothing, a real change is never dropped, and each file's content goes in once."""
 
 import gzip
+import os
 import random
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
@@ -104,6 +106,39 @@ def test_old_files_of_a_glob_do_not_undo_a_correction_but_a_named_file_does(stor
     plans(store, {"user": [4], "plan": ["big"]})
     plans(store, inbox / "a.csv")
     assert plan(store) == "free"
+
+
+def rename_files(folder, target):
+    for path in folder.iterdir():
+        path.rename(path.with_name(f"old {path.name}"))
+    folder.rename(target)
+
+
+def copy_anew_and_delete(folder, target):
+    shutil.copytree(folder, target, copy_function=shutil.copyfile)
+    shutil.rmtree(folder)
+
+
+@pytest.mark.parametrize("move", [shutil.move, shutil.copytree, rename_files, copy_anew_and_delete])
+def test_moved_files_do_not_undo_a_correction(store, inbox, move):
+    for number, value in enumerate(["free", "big", "free"]):
+        os.utime(plan_file(inbox / f"day{number}.csv", value), (number, number))
+        plans(store, inbox)
+    corrected = plans(store, {"user": [1], "plan": ["pro"]})
+    move(inbox, moved := inbox.with_name("moved"))
+    assert plans(store, moved).ref == plans(store, moved / "*.csv").ref == corrected.ref
+    assert plan(store) == "pro"
+    plan_file(moved / "day3.csv", "big")
+    plans(store, moved)
+    assert plan(store) == "big"
+
+
+def test_a_new_delivery_with_an_old_content_is_no_move(store, inbox):
+    for number, value in enumerate(["free", "pro", "free"]):
+        (folder := inbox / f"day{number}").mkdir()
+        os.utime(plan_file(folder / "plans.csv", value), (number, number))
+        plans(store, folder)
+        assert plan(store) == value
 
 
 def test_a_file_is_parsed_once_alone_or_among_others_and_after_gc(store, inbox, monkeypatch):

@@ -24,6 +24,8 @@ from embedbank.tables.keys import whole
 from embedbank.tables.segments import Segment
 from embedbank.tables.times import nanoseconds
 
+RevisionRow = sa.Row[Any]
+
 STATIC = int(np.iinfo(np.int64).min)
 """The time of what has none: before every other."""
 
@@ -130,13 +132,13 @@ _CURRENT = sa.select(schema.revisions).join(
 )
 
 
-def revision_row(db: sa.Connection, name: str, number: int | None = None) -> sa.Row[Any] | None:
+def revision_row(db: sa.Connection, name: str, number: int | None = None) -> RevisionRow | None:
     """The catalog's row for a revision, by default the current one."""
     query = _CURRENT if number is None else sa.select(schema.revisions).where(schema.revisions.c.number == number)
     return db.execute(query.where(schema.revisions.c.name == name)).first()
 
 
-def table_from_row(store: Repository, row: sa.Row[Any]) -> Table:
+def table_from_row(store: Repository, row: RevisionRow) -> Table:
     if row.content is None:
         raise NotFoundError(f"Revision {row.name}@{row.number} was removed by gc. Ask for {row.name!r} instead.")
     return Table.from_json(store, row.name, row.number, row.content, row.digest)

@@ -1,91 +1,105 @@
-"""The files and batches that a table was given since it was last replaced.
+"""The files and batches that a table was given since it was last replaced, and which files of a write are new.
 
 A revision's `batch` in the catalog is the digest of the rows that it was given, then a line of JSON for each file.
 It outlives garbage collection, so a file is still known when it comes again.
 """
 
+import ast
 from collections.abc import Iterable
 from dataclasses import astuple, dataclass, field
 from pathlib import Path
-from typing import Any
 
 import orjson
 import sqlalchemy as sa
 
 from embedbank.catalog import schema
 from embedbank.tables.reading.sources import content_id, format_of
+from embedbank.tables.revisions import RevisionRow
+from embedbank.types import Json
 
 
 @dataclass(frozen=True)
 class SourceFile:
-    """`place` is where a file is, and `content` what it holds. Both include the sheet or member that is read."""
+    """A file's identity. `place` is its quoted path and `content` its checksum, each with `#sheet` or `#member`."""
 
     place: str
     content: str
+    modified: int = field(compare=False)
 
     @classmethod
-    def of(cls, path: Path, options: dict[str, Any]) -> "SourceFile":
+    def of(cls, path: Path, options: Json) -> "SourceFile":
         option = "member" if path.suffix.lower() == ".zip" else "sheet" if format_of(path) == "workbook" else ""
         inside = f"#{options[option]}" if option in options else ""
-        return cls(ascii(str(path.resolve())) + inside, content_id(path) + inside)
+        return cls(ascii(str(path.resolve())) + inside, content_id(path) + inside, path.stat().st_mtime_ns)
+
+    @property
+    def path(self) -> Path:
+        return Path(ast.literal_eval(self.place))  # Python reads the `#sheet` as a comment.
+
+    def is_moved_from(self, earlier: "SourceFile") -> bool:
+        """Whether this file is `earlier` in another place, and not a new file with the same content.
+
+        Moving and renaming keep the modification time. A copy may not, but keeps the name.
+        """
+        return self.modified == earlier.modified or (self.path.name == earlier.path.name and not earlier.path.exists())
 
 
 @dataclass(frozen=True)
 class Load:
-    """A file's `rows` had this `digest`. The table holds them among its rows from `start` to `stop`, as added."""
+    """A file that was read. Its `rows` had this `digest`, and lie among the table's rows from `start` to `stop`."""
 
-    place: str
-    content: str
+    file: SourceFile
     digest: str
     rows: int
     start: int
     stop: int
 
 
-def lines_of(loads: Iterable[Load]) -> str:
+def format_loads(loads: Iterable[Load]) -> str:
+    """The lines that follow the digest in a revision's `batch`."""
     return "".join("\n" + orjson.dumps(astuple(load)).decode() for load in loads)
 
 
-def digest_of(batch: str) -> str:
+def batch_digest(batch: str) -> str:
+    """The digest of the rows that a revision was given."""
     return batch.partition("\n")[0]
-
-
-def loads_of(batch: str) -> list[Load]:
-    return [Load(*orjson.loads(line)) for line in batch.split("\n")[1:]]
 
 
 @dataclass
 class History:
-    """`last` is the file that the table was given last, unless other rows came after it."""
+    """What a table was given, oldest first. `last` is the latest file, or None if other rows came after it."""
 
     by_place: dict[str, list[Load]] = field(default_factory=dict)
-    by_content: dict[str, Load] = field(default_factory=dict)
+    by_content: dict[str, list[Load]] = field(default_factory=dict)
     digests: set[str] = field(default_factory=set)
     last: SourceFile | None = None
 
     @classmethod
-    def read(cls, db: sa.Connection, current: sa.Row[Any] | None) -> "History":
+    def read(cls, db: sa.Connection, current: RevisionRow | None) -> "History":
+        """The history of the table whose current revision this is. Without one, it is empty."""
         history = cls()
         if current is None:
             return history
         revisions = schema.revisions.c
         since = sa.select(revisions.batch).where(revisions.name == current.name, revisions.number >= current.base)
         for batch in db.scalars(since.order_by(revisions.number)).all():
-            history.digests.add(digest_of(batch))
+            history.digests.add(batch_digest(batch))
             history.last = None
-            for load in loads_of(batch) if "\n" in batch else ():
-                history.by_place.setdefault(load.place, []).append(load)
-                history.by_content[load.content] = load
+            for file, *fields in map(orjson.loads, batch.split("\n")[1:]):
+                load = Load(SourceFile(*file), *fields)
+                history.by_place.setdefault(load.file.place, []).append(load)
+                history.by_content.setdefault(load.file.content, []).append(load)
                 history.digests.add(load.digest)
-                history.last = SourceFile(load.place, load.content)
+                history.last = load.file
         return history
 
-    def has_met(self, file: SourceFile) -> bool:
+    def knows(self, file: SourceFile) -> bool:
+        """Whether the table was given a file in this place, or with this content."""
         return file.place in self.by_place or file.content in self.by_content
 
     def is_unchanged(self, file: SourceFile) -> bool:
         """Whether the file is as it was when it was last loaded."""
-        return file.place in self.by_place and self.by_place[file.place][-1].content == file.content
+        return file.place in self.by_place and self.by_place[file.place][-1].file == file
 
 
 @dataclass
@@ -93,26 +107,34 @@ class Selection:
     """Which of the `files` of one write need reading, judged on the table whose base revision is `base`.
 
     A file whose content the table has is left out. But a file of features can set a value back to an earlier one, so
-    when `overriding` it is left out only if it is one of `several` and unchanged, or if it was the last thing added.
+    when `overriding` it is left out only if it was the last thing added, or if it is one of `several` and is unchanged
+    or has only moved.
     """
 
     files: dict[SourceFile, Path]
     base: int | None
     overriding: bool
     several: bool
-    rereading: bool = False  # the files are known, but the options for reading them are not
+    rereading: bool = False  # the files are known, but the options for reading them have changed
     wanted: list[SourceFile] = field(default_factory=list)
-    counts: list[int] = field(default_factory=list)
+    counts: list[int] = field(default_factory=list)  # the rows of each wanted file, which the reader fills in
 
     def choose(self, history: History) -> None:
-        """Of files with equal content the last is read, because later rows override earlier ones."""
-        fresh = [file for file in self.files if not self.is_held(file, history)]
+        """Set `wanted`. Of files with equal content the last is read, because later rows override earlier ones."""
+        fresh = [file for file in self.files if not self.is_loaded(file, history)]
         last = {file.content: file for file in fresh}
         self.wanted = [file for file in fresh if last[file.content] is file]
 
-    def is_held(self, file: SourceFile, history: History) -> bool:
+    def is_loaded(self, file: SourceFile, history: History) -> bool:
+        """Whether the table has this file already."""
         if self.rereading:
             return False
         if not self.overriding:
             return file.content in history.by_content
-        return history.is_unchanged(file) if self.several else file == history.last
+        if not self.several:
+            return file == history.last
+        if history.is_unchanged(file):
+            return True
+        earlier = [load.file for load in history.by_content.get(file.content, [])]
+        # While the file that first had this content is still among these files, this one is a second delivery.
+        return not any(old in self.files for old in earlier) and any(map(file.is_moved_from, earlier))

@@ -40,11 +40,11 @@ def new_rows(incoming: Incoming, table: Table | None, history: History, selectio
         seen.add(part.digest)
         if part.start == part.stop:
             continue
-        if (selection and file and selection.is_held(file, history)) or (known and events):
+        if (selection and file and selection.is_loaded(file, history)) or (known and events):
             keep[rows] = False
         elif known:
             doubtful[rows] = True
-        elif table and selection and file and (table.unlisted or history.has_met(file)):
+        elif table and selection and file and (table.unlisted or history.knows(file)):
             # A file of features that is named alone says all its values again.
             old = _rows_before_growing(incoming, part, file, history) if events or selection.several else 0
             if old:
@@ -67,12 +67,12 @@ def loads(incoming: Incoming | None, keep: Mask, held: int, history: History, se
     for file, part in zip(selection.wanted, incoming.parts if incoming is not None else (), strict=True):
         stop = start + int(keep[part.start : part.stop].sum())
         first = start if stop > start or file.place in history.by_place else 0  # else its rows came some other way
-        read[file.content] = Load(file.place, file.content, part.digest, part.stop - part.start, first, stop)
+        read[file.content] = Load(file, part.digest, part.stop - part.start, first, stop)
         start = stop
     return [
-        replace(read.get(file.content) or history.by_content[file.content], place=file.place)
+        replace(read.get(file.content) or history.by_content[file.content][-1], file=file)
         for file in selection.files
-        if not history.is_unchanged(file) or (keep.any() and not selection.is_held(file, history))
+        if not history.is_unchanged(file) or (keep.any() and not selection.is_loaded(file, history))
     ]
 
 

@@ -23,7 +23,7 @@ from embedbank.tables.times import format_duration, now
 from embedbank.tables.writing import repeats
 from embedbank.tables.writing.compatibility import breaking_change
 from embedbank.tables.writing.incoming import SEGMENT_BYTES, Incoming, chain
-from embedbank.tables.writing.loads import History, Selection, digest_of, lines_of
+from embedbank.tables.writing.loads import History, Selection, batch_digest, format_loads
 
 Mode = Literal["append", "replace"] | None
 
@@ -119,7 +119,7 @@ class _Change:
             self._added = len(added)
             self.table = added.table if onto is None else _appended(store, onto, added)
         if selection and (self.table or onto):
-            self._lines = lines_of(repeats.loads(incoming, keep, onto.rows if onto else 0, history, selection))
+            self._lines = format_loads(repeats.loads(incoming, keep, onto.rows if onto else 0, history, selection))
 
     def commit(self, owner: str | None, description: str | None) -> Table:
         if self._current and not self.table and not self._lines and owner is None and description is None:
@@ -145,7 +145,7 @@ class _Change:
         if onto is not None and self._row is not None:
             if not _extends(incoming.schema, onto.schema):
                 raise _changed_meanwhile(self._name)
-            if onto.definition.origin is None and digest_of(self._row.batch) in incoming.whole.aliases:
+            if onto.definition.origin is None and batch_digest(self._row.batch) in incoming.whole.aliases:
                 return np.zeros(len(incoming), bool)  # The last write again, which needs no look at the rows.
         return repeats.new_rows(incoming, onto, history, selection)
 
@@ -163,7 +163,7 @@ class _Change:
         if self._mode != "replace" or row is None or self._current is None or row.base != row.number:
             return False
         alike = (self._current.definition, self._current.schema) == (incoming.definition, incoming.schema)
-        return alike and digest_of(row.batch) in incoming.whole.aliases
+        return alike and batch_digest(row.batch) in incoming.whole.aliases
 
     def _insert(self, db: sa.Connection, table: Table, owner: str | None) -> None:
         claim_name(db, table.name, "table")
