@@ -115,3 +115,27 @@ def test_other_programs_files_keep_their_apostrophes_and_their_quoted_numbers(tm
     assert read(path).to_pylist() == [{"k": "'=x", "n": 1}]
     path.write_text('"k","n"\n"\'tis","1"\n"\'@bob",""\n')
     assert read(path).to_pydict() == {"k": ["'tis", "@bob"], "n": [1, None]}
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl"])
+def test_blobs_are_written_if_they_are_text_and_refused_like_infinite_dates_if_not(tmp_path, suffix):
+    write_table(pa.table({"a": [b"=x"], "b": [["é".encode()]]}), path := tmp_path / f"out{suffix}")
+    assert read(path).to_pylist() == [{"a": "=x", "b": ["é"]}]
+    infinite_day = pa.array([2**31 - 1], pa.date32())
+    for column in (
+        [b"\xff"],
+        [[b"\xff"]],
+        infinite_day,
+        pa.array([2**63 - 1], pa.timestamp("us", "UTC")),
+        pa.array([1 - 2**63], pa.timestamp("us")),
+        pa.ListArray.from_arrays([0, 1], infinite_day),
+    ):
+        with pytest.raises(InputError, match=r"Column 'odd' .* Write \.parquet instead"):
+            write_table(pa.table({"id": [1], "odd": column}), path)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl"])
+def test_whole_floats_stay_floats_and_a_lone_null_stays_a_row(tmp_path, suffix):
+    table = pa.table({"x": [2.0, None, 3.0]})
+    write_table(table, path := tmp_path / f"it's{suffix}")
+    assert read(path).equals(table)

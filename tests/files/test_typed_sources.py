@@ -143,3 +143,23 @@ def test_sql_over_files(tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             query_files(sql, sources, **options)
+
+
+def test_values_that_hold_themselves_are_refused_wherever_they_lie(store):
+    loop = []
+    loop += [loop, loop]
+    ring = {"a": 1}
+    ring["b"] = ring
+    store.publish("e", [1], np.ones((1, 2)), key="k")
+    for odd in (loop, [None, loop], ring, (None, {"a": 1, "b": loop})):
+        column = [None, odd]
+        for rows in (
+            {"k": [1, 2], "x": column},
+            [{"k": 1}, {"k": 2, "x": odd}],
+            pd.DataFrame({"k": [1, 2], "x": pd.Series(column, dtype=object)}),
+        ):
+            with pytest.raises(InputError, match=r"column 'x'.*holds itself"):
+                store.add_features("f", rows, key="k")
+        for keys in (column, iter(column)):
+            with pytest.raises(InputError, match="holds itself"):
+                store.embedding("e").lookup(keys)

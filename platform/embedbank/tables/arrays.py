@@ -1,16 +1,19 @@
 """Python, NumPy and pandas columns as Arrow arrays, with no value changed on the way."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, ValuesView
 from contextlib import suppress
 from datetime import date
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from embedbank.arguments import MAX_DEPTH
 from embedbank.errors import InputError
 
 _REFUSALS = (ValueError, TypeError, OverflowError, NotImplementedError)
+_CONTAINERS = (list, tuple, dict, ValuesView, np.ndarray)
 
 
 def as_array(values: Any, where: str, *, times: bool = False) -> pa.Array | pa.ChunkedArray:
@@ -21,6 +24,7 @@ def as_array(values: Any, where: str, *, times: bool = False) -> pa.Array | pa.C
         raise InputError(f"The values of {where} must be a list or an array; got {values!r:.80}.")
     if hasattr(values, "to_arrow"):
         return values.to_arrow()
+    check_nesting(values, where)
     if isinstance(values, np.ndarray) and values.ndim == 2:
         return pa.FixedSizeListArray.from_arrays(pa.array(values.reshape(-1)), values.shape[1])
     if isinstance(values, np.ndarray) and values.dtype.kind in "mM" and values.dtype.str[-2] in "YMWhm":
@@ -32,6 +36,28 @@ def as_array(values: Any, where: str, *, times: bool = False) -> pa.Array | pa.C
         return pa.array(values, from_pandas=True)
     except _REFUSALS as error:
         return _mixed(list(values), where, error)
+
+
+def check_nesting(values: Iterable[object], where: str) -> None:
+    """Refuse Python values that hold themselves or nest very deep, because Arrow would overflow its stack on them."""
+    level = [values]
+    for _ in range(MAX_DEPTH):
+        contents = list(map(_python_items, level))
+        if not any(issubclass(kind, _CONTAINERS) for kind in set(map(type, chain.from_iterable(contents)))):
+            return
+        level = list(
+            {id(item): item for item in chain.from_iterable(contents) if isinstance(item, _CONTAINERS)}.values()
+        )
+    raise InputError(f"In {where}: a value nests over {MAX_DEPTH} deep, or holds itself. Flatten it or leave it out.")
+
+
+def _python_items(container: Iterable[object]) -> Iterable[object]:
+    """The Python objects in a container. An array of numbers has none."""
+    if isinstance(container, dict):
+        return container.values()
+    if getattr(container, "dtype", object) != object:  # noqa: E721
+        return ()
+    return container.ravel() if isinstance(container, np.ndarray) else container
 
 
 def _iso(value: Any) -> Any:

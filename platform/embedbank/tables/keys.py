@@ -1,6 +1,7 @@
 """Keys are 64-bit integers or text, whatever type they arrive in, and never pass through floats."""
 
 import numbers
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embedbank.errors import InputError
+from embedbank.tables.arrays import check_nesting
 
 INTEGER = pa.int64()
 TEXT = pa.large_string()
@@ -72,6 +74,9 @@ def _to_arrow(values: Any, column: str) -> pa.Array:
         values = [values]
     elif isinstance(values, np.ndarray) and values.ndim != 1:
         raise InputError(f"The keys of {column!r} must be one-dimensional; got shape {values.shape}.")
+    if isinstance(values, Iterable):
+        values = list(values) if isinstance(values, Iterator) else values
+        check_nesting(values, f"the keys of {column!r}")
     try:
         text = isinstance(values, list) and values and isinstance(values[0], str)
         return whole(pa.array(values, TEXT if text else None, from_pandas=True))

@@ -100,18 +100,27 @@ def _writable(column: pa.ChunkedArray, name: str, for_json: bool) -> pa.Array:
             return _json_text(values)
         return values.cast(TEXT)
     except (ValueError, TypeError, OverflowError, NotImplementedError) as error:
-        raise InputError(f"Column {name!r} cannot be written as text: {error}. Write .parquet instead.") from error
+        raise InputError(
+            f"Column {name!r} ({kind}) cannot be written as text: {error.__cause__ or error}. Write .parquet instead."
+        ) from error
 
 
 def _iso_text(times: pa.Array) -> pa.Array:
     """Dates and times in ISO 8601, with no more digits than each one needs."""
     kind = times.type
+    text = (times if pa.types.is_date(kind) else times.cast(pa.timestamp(kind.unit))).cast(TEXT)
+    if pc.match_substring_regex(text, r"^\d{4}-").false_count:
+        raise ValueError("it has a date that is infinite, or beyond the year 9999")
     if pa.types.is_date(kind):
-        return times.cast(TEXT)
-    text = pc.binary_replace_slice(times.cast(pa.timestamp(kind.unit)).cast(TEXT), 10, 11, "T")
+        return text
+    text = pc.binary_replace_slice(text, 10, 11, "T")
     if kind.unit != "s":
         text = pc.ascii_rtrim(pc.ascii_rtrim(text, "0"), ".")
     return pc.binary_replace_slice(text, 99, 99, "Z") if kind.tz else text  # A slice past the end appends.
+
+
+def _as_text(value: object) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)
 
 
 def _json_text(values: pa.Array) -> pa.Array:
@@ -122,5 +131,5 @@ def _json_text(values: pa.Array) -> pa.Array:
         rows = to_numbers(items, _FLOATS[kind.value_type]).reshape(len(values), kind.list_size)
     else:
         rows = values.to_pylist()
-    text = text_array([orjson.dumps(row, str, orjson.OPT_SERIALIZE_NUMPY).decode() for row in rows])
+    text = text_array([orjson.dumps(row, _as_text, orjson.OPT_SERIALIZE_NUMPY).decode() for row in rows])
     return pc.if_else(values.is_valid(), text, pa.NA)
