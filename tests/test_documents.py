@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 import embedbank as eb
-from embedbank.cli.common import parse_value
+from embedbank.cli.options import parse_value
 from embedbank.documents import load_yaml
 from tests.sharing.served import in_process
 

@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 import embedbank as eb
-from embedbank.cli.feast import app
+from embedbank.cli import app
 from embedbank.feast_registry import redis_store
 from tests.feast.clients import day, fill, plugged, stock, usage
 
@@ -156,7 +156,7 @@ def test_mistakes_are_named(store, redis_server):
 
 def test_the_command(store, redis_server):
     arguments = ["user", "--store", str(fill(store).root), "--redis", f"{redis_server.address},db=2", "--json"]
-    result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    result = CliRunner().invoke(app, ["materialize", *arguments], catch_exceptions=False)
     assert json.loads(result.stdout) == [{"view": "user", "written": 2, "kept": 0, "removed": 0}]
     assert online(store, "user:user", [3]) == [[3, 3]]
 

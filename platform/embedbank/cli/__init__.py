@@ -1,4 +1,8 @@
-"""The `embedbank` command. Each command opens a store, calls one method and prints the result."""
+"""The `embedbank` command. Each command opens a store, calls one method and prints the result.
+
+A new command is a function under `@command(app)` (commands.py) in the module of its subject. It imports heavy
+libraries inside its body, so that `--help` stays quick.
+"""
 
 import atexit
 import gc
@@ -7,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from embedbank.cli import data, feast, models, operations, project, serving, sharing, training
+from embedbank.cli import embeddings, models, operations, pipelines, sharing, tables, training
 from embedbank.errors import EmbedbankError
 from embedbank.kernels import one_off
 
@@ -25,8 +29,7 @@ QUICK = (
     "explain",
     "verify",
 )
-"""Commands that make only a few calls to compiled loops."""
-WITH_TREES = ("fit", "predict", "explain")
+"""Commands that make only a few calls to kernels, and so run under `kernels.one_off`."""
 
 app = typer.Typer(
     help="Train, version and share ID embeddings without leaking the future.",
@@ -34,7 +37,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (project, data, training, models, sharing, serving, feast, operations):
+for commands in (pipelines, tables, training, models, embeddings, sharing, operations):
     app.add_typer(commands.app)
 
 
@@ -55,24 +58,14 @@ def _start(
         context.with_resource(one_off())
 
 
-def _import_xgboost_alone() -> None:
-    """XGBoost loads scikit-learn if it can, for wrappers that no command uses. That is a third of a short run."""
-    sys.modules["sklearn"] = None  # type: ignore[assignment]
-    try:
-        import xgboost  # noqa: F401
-    finally:
-        del sys.modules["sklearn"]
-
-
 def main(arguments: list[str] | None = None) -> None:
+    """Run a command line, by default this process's. An `EmbedbankError` becomes one message and exit status 1."""
     words = sys.argv[1:] if arguments is None else arguments
     if words[:1] == ["--store"]:  # It is an option of each command, but people also put it first.
         words = [*words[2:], *words[:2]]
-    if arguments is None:  # The process is ours. Looking for cycles among fresh imports is a fifth of a short run.
+    if arguments is None:  # The command owns the process. Collecting garbage while importing is a fifth of a short run.
         gc.set_threshold(1_000_000 if words and words[0] in QUICK else 100_000)
         atexit.register(gc.freeze)
-        if words and words[0] in WITH_TREES and "--help" not in words:
-            _import_xgboost_alone()
     try:
         app(words, prog_name="embedbank")
     except EmbedbankError as error:

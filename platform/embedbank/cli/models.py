@@ -1,29 +1,17 @@
 """Commands for models."""
 
-import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from embedbank import progress
-from embedbank.cli.common import (
-    DEFAULT_STORE,
-    JsonOption,
-    Out,
-    Owner,
-    StoreOption,
-    given,
-    open_store,
-    option,
-    pairs,
-    parse_value,
-    show,
-)
-from embedbank.cli.reading import Zone, reads_files
+from embedbank.cli.commands import Call, command
+from embedbank.cli.options import Data, Out, Owner, Zone, given, option, pairs, parse_value
+from embedbank.cli.printing import console
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -31,8 +19,7 @@ if TYPE_CHECKING:
     from embedbank.learning.signature import Asked
     from embedbank.models import Model, Report
 
-app = typer.Typer()
-PANEL = "Models"
+app = typer.Typer(rich_help_panel="Models")
 
 
 Ref = Annotated[str, typer.Argument(help="A model, such as churn or churn@2.")]
@@ -42,11 +29,11 @@ At = Annotated[str | None, option("When rows without a time column are asked. Th
 AllowStale = Annotated[bool, typer.Option("--allow-stale", help="Answer even long after an event table's last event.")]
 
 
-@app.command(rich_help_panel=PANEL)
-@reads_files
+@command(app, reads_files=True)
 def fit(
+    call: Call,
     name: Annotated[str, typer.Argument(help="The model's name.")],
-    labels: Annotated[str, typer.Argument(help="A file, a quoted glob, or a database URL with --read query=SQL.")],
+    labels: Data,
     target: Annotated[str, option("The column to predict.")],
     time: Annotated[str | None, option("The column that says when each prediction is made.")] = None,
     known_at: Annotated[str | None, option("The column that says when each outcome became known.")] = None,
@@ -89,9 +76,6 @@ def fit(
     owner: Owner = None,
     html: Html = None,
     timezone: Zone = None,
-    store: StoreOption = DEFAULT_STORE,
-    json: JsonOption = False,
-    **reading: Any,
 ) -> None:
     """Fit and compare models, and save the best."""
     options = given(time=time, known_at=known_at, horizon=parse_value(horizon), task=task, ids=ids, tables=table)
@@ -102,46 +86,45 @@ def fit(
         holdout=parse_value(holdout), split=split, folds=folds, models=model, booster=booster, preset=preset
     )
     options |= given(search=parse_value(search), top=top, seed=seed, engine=engine, owner=owner, timezone=timezone)
-    options |= given(at=at) | reading
+    options |= given(at=at) | call.reading
     params = {setting: parse_value(text) for setting, text in pairs("--param", param).items()}
     with progress.shown():
-        fitted = open_store(store).fit(name, labels, target=target, params=params, follow=follow, **options)
-    _show_report(fitted.report, html, json)
+        fitted = call.store.fit(name, labels, target=target, params=params, follow=follow, **options)
+    _show_report(call, fitted.report, html)
 
 
-def _show_report(report: "Report", html: Path | None, as_json: bool) -> None:
-    if as_json:
-        show(report.to_json(), as_json)
+def _show_report(call: Call, report: "Report", html: Path | None) -> None:
+    if call.as_json:
+        call.show(report.to_json())
     else:
-        from rich.console import Console
-
-        Console(width=None if sys.stdout.isatty() else 120).print(report)
+        console().print(report)
     if html:
         typer.echo(f"Wrote {report.save(html)}", err=True)
 
 
 @contextmanager
 def _unknown_values_noted(model: "Model", asked: "Asked") -> Iterator[None]:
-    """In place of Python's warning, one line that has the new IDs too."""
+    """Replace the warning about unknown categories with one line on standard error, which also lists new IDs."""
     from embedbank.learning.predictions import UnknownCategoryWarning, describe_unknown
 
     with warnings.catch_warnings(action="ignore", category=UnknownCategoryWarning):
         yield
-    if unknown := model.unknown_values(asked):
+    unknown = model.unknown_values(asked)
+    if unknown:
         typer.echo(describe_unknown(unknown), err=True)
 
 
-def _deliver(table: "pa.Table", out: Path | None, as_json: bool) -> None:
+def _print_or_write(call: Call, table: "pa.Table", out: Path | None) -> None:
     from embedbank.tables.exporting.files import write_table
 
     if out:
         write_table(table, out)
-    show({"rows": len(table), "file": str(out)} if out else table, as_json)
+    call.show({"rows": len(table), "file": str(out)} if out else table)
 
 
-@app.command(rich_help_panel=PANEL)
-@reads_files
+@command(app, reads_files=True)
 def predict(
+    call: Call,
     model: Ref,
     rows: Annotated[str, typer.Argument(help="Rows shaped like the model's labels.")],
     out: Out = None,
@@ -149,20 +132,17 @@ def predict(
     allow_stale: AllowStale = False,
     engine: Engine = "local",
     timezone: Zone = None,
-    store: StoreOption = DEFAULT_STORE,
-    json: JsonOption = False,
-    **reading: Any,
 ) -> None:
     """Add a model's predictions to rows."""
-    opened = open_store(store).model(model)
-    asked = opened.signature.read(rows, at=at, timezone=timezone, **reading)
+    opened = call.store.model(model)
+    asked = opened.signature.read(rows, at=at, timezone=timezone, **call.reading)
     with _unknown_values_noted(opened, asked):
-        _deliver(opened.predict_table(asked, allow_stale=allow_stale, **given(engine=engine)), out, json)
+        _print_or_write(call, opened.predict_table(asked, allow_stale=allow_stale, **given(engine=engine)), out)
 
 
-@app.command(rich_help_panel=PANEL)
-@reads_files
+@command(app, reads_files=True)
 def explain(
+    call: Call,
     model: Ref,
     rows: Annotated[
         str | None, typer.Argument(help="Rows to explain. Without them, features are ranked overall.")
@@ -172,33 +152,30 @@ def explain(
     at: At = None,
     allow_stale: AllowStale = False,
     timezone: Zone = None,
-    store: StoreOption = DEFAULT_STORE,
-    json: JsonOption = False,
-    **reading: Any,
 ) -> None:
     """Show what each feature added to a model's predictions (SHAP)."""
     import pyarrow as pa
 
-    opened = open_store(store).model(model)
+    opened = call.store.model(model)
     if rows is None:
-        _deliver(pa.Table.from_pylist(opened.explanation(of=of).importance()), out, json)
+        _print_or_write(call, pa.Table.from_pylist(opened.explanation(of=of).importance()), out)
         return
-    asked = opened.signature.read(rows, at=at, timezone=timezone, **reading)
+    asked = opened.signature.read(rows, at=at, timezone=timezone, **call.reading)
     with _unknown_values_noted(opened, asked):
         found = opened.explanation(asked, of=of, allow_stale=allow_stale)
-    if out or json:
-        _deliver(pa.Table.from_pandas(found.to_pandas(), preserve_index=False), out, json)
+    if out or call.as_json:
+        _print_or_write(call, pa.Table.from_pandas(found.to_pandas(), preserve_index=False), out)
     else:
-        show(found.strongest(), json)
+        call.show(found.strongest())
 
 
-@app.command(rich_help_panel=PANEL)
-def inputs(model: Ref, store: StoreOption = DEFAULT_STORE, json: JsonOption = False) -> None:
+@command(app)
+def inputs(call: Call, model: Ref) -> None:
     """Show the columns that a model takes, and what it predicts."""
-    opened = open_store(store).model(model)
+    opened = call.store.model(model)
     signature = opened.signature
-    if json:
-        show(signature.to_json(), json)
+    if call.as_json:
+        call.show(signature.to_json())
         return
     gives = {
         "binary": f"the probability that {opened.target} is {signature.positive_class}",
@@ -211,16 +188,16 @@ def inputs(model: Ref, store: StoreOption = DEFAULT_STORE, json: JsonOption = Fa
         | ({"values": f"in {signature.timezone or 'UTC'}, unless they name a zone"} if column.type == "time" else {})
         for column in signature.columns
     ]
-    show(columns, json, title=f"{opened.ref} predicts {gives[signature.kind]}")
+    call.show(columns, title=f"{opened.ref} predicts {gives[signature.kind]}")
 
 
-@app.command(rich_help_panel=PANEL)
-def report(model: Ref, html: Html = None, store: StoreOption = DEFAULT_STORE, json: JsonOption = False) -> None:
+@command(app)
+def report(call: Call, model: Ref, html: Html = None) -> None:
     """Show a model's report."""
-    _show_report(open_store(store).model(model).report, html, json)
+    _show_report(call, call.store.model(model).report, html)
 
 
-@app.command(rich_help_panel=PANEL)
-def models(store: StoreOption = DEFAULT_STORE, json: JsonOption = False) -> None:
+@command(app)
+def models(call: Call) -> None:
     """List the saved models."""
-    show(open_store(store).models(), json)
+    call.show(call.store.models())

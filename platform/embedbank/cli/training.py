@@ -1,29 +1,16 @@
 """Commands for learning embeddings, and for deciding whether to."""
 
 import warnings
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from embedbank import progress
-from embedbank.cli.common import (
-    DEFAULT_STORE,
-    Force,
-    JsonOption,
-    Owner,
-    StoreOption,
-    given,
-    open_store,
-    option,
-    pairs,
-    parse_value,
-    show,
-)
-from embedbank.cli.reading import Zone, reads_files
+from embedbank.cli.commands import Call, command
+from embedbank.cli.options import Force, Owner, Zone, given, option, pairs, parse_value
 
-app = typer.Typer()
+app = typer.Typer(rich_help_panel="Embeddings")
 
-PANEL = "Embeddings"
 Time = Annotated[str | None, option("The column that says when each prediction is made.", panel="Labels")]
 KnownAt = Annotated[str | None, option("The column that says when each outcome was known.", panel="Labels")]
 Horizon = Annotated[str | None, option("How long after its time an outcome is known, such as 30d.", panel="Labels")]
@@ -42,13 +29,13 @@ Context = Annotated[list[str] | None, option("The column that the key occurs wit
 Seed = Annotated[int, typer.Option(help="The same seed and data give the same result.")]
 
 
-def _one_or_all(values: list[str] | None) -> Any:
+def _one_or_all(values: list[str] | None) -> str | list[str] | None:
     return values[0] if values and len(values) == 1 else values
 
 
-@app.command(rich_help_panel=PANEL)
-@reads_files
+@command(app, reads_files=True)
 def train(
+    call: Call,
     name: Annotated[str, typer.Argument(help="The embedding's name.")],
     method: Annotated[
         str | None, option("supervised, svd, skipgram, leaves, text or module:Class. By default it follows the data.")
@@ -83,9 +70,6 @@ def train(
     ids: Ids = None,
     features: Features = None,
     timezone: Zone = None,
-    store: StoreOption = DEFAULT_STORE,
-    json: JsonOption = False,
-    **reading: Any,
 ) -> None:
     """Learn an embedding, or backfill a chain of its versions, and publish it."""
     from embedbank.embeddings.versions import NotPromotedWarning
@@ -94,39 +78,36 @@ def train(
     arguments |= given(dim=parse_value(dim), as_of=as_of, every=every, start=start, freeze=freeze or None)
     arguments |= given(labels=labels, target=target, task=task, time=time, known_at=known_at, horizon=horizon)
     arguments |= given(ids=ids, features=features, timezone=timezone, space=space, owner=owner, description=description)
-    arguments |= {"method": method, "seed": seed, "force": force} | reading
+    arguments |= {"method": method, "seed": seed, "force": force} | call.reading
     arguments |= {setting: parse_value(value) for setting, value in pairs("--set", options).items()}
     with progress.shown(), warnings.catch_warnings(action="ignore", category=NotPromotedWarning):
-        version = open_store(store).train(name, **arguments)
+        version = call.store.train(name, **arguments)
     summary = {"name": version.name, "version": version.number, "ref": version.ref, "as_of": version.as_of}
     summary |= {"keys": version.rows, "dim": version.dim, "promoted": version.promoted}
     validation = version.info.get("curves", {}).get("validation")
     notes = given(validation_loss=validation and min(validation), residual=version.info.get("residual"))
-    show(summary | notes | given(refusal=version.refusal), json)
+    call.show(summary | notes | given(refusal=version.refusal))
     version.raise_if_refused()
 
 
-@app.command(rich_help_panel=PANEL)
-@reads_files
+@command(app, reads_files=True)
 def check(
+    call: Call,
     data: Annotated[str, typer.Argument(help="A file of labels or events, or the name of a stored table.")],
     ids: Annotated[list[str] | None, option("An ID column; repeatable. By default, all.", "--id", "--ids")] = None,
     time: Annotated[str | None, option("The time column, for the coverage of later rows.")] = None,
     timezone: Zone = None,
-    store: StoreOption = DEFAULT_STORE,
-    json: JsonOption = False,
-    **reading: Any,
 ) -> None:
     """Say for each ID column whether to embed it, encode it plainly or drop it."""
     from embedbank.trainers import advice
 
-    options = given(ids=ids, time=time, timezone=timezone) | reading
-    show(advice.check(open_store(store) if advice.names_a_table(data) else None, data, **options), json)
+    options = given(ids=ids, time=time, timezone=timezone) | call.reading
+    call.show(advice.check(call.store if advice.names_a_table(data) else None, data, **options))
 
 
-@app.command(rich_help_panel=PANEL)
-@reads_files
+@command(app, reads_files=True)
 def compare(
+    call: Call,
     labels: Annotated[str, typer.Argument(help="The file of labels.")],
     column: Annotated[str, option("The ID column to encode in each way.", "--column", "--key")],
     target: Annotated[str, option("The column to predict.", panel="Labels")],
@@ -144,14 +125,11 @@ def compare(
     features: Features = None,
     ignore: Annotated[list[str] | None, option("A column that is no feature; repeatable.", panel="Labels")] = None,
     timezone: Zone = None,
-    store: StoreOption = DEFAULT_STORE,
-    json: JsonOption = False,
-    **reading: Any,
 ) -> None:
     """Score a column as one-hot, SVD and learned vectors, with all else equal."""
     options = given(column=column, target=target, head=head, dim=dim, events=events, context=context, seed=seed)
     options |= given(task=task, time=time, known_at=known_at, horizon=horizon, ids=ids, features=features)
-    options |= given(at=at, ignore=ignore, timezone=timezone) | reading
+    options |= given(at=at, ignore=ignore, timezone=timezone) | call.reading
     with progress.shown():
-        rows = open_store(store).compare(labels, **options)
-    show(rows, json, f"{column} on the hold-out; lift is over one-hot, with its 95% interval")
+        rows = call.store.compare(labels, **options)
+    call.show(rows, f"{column} on the hold-out; lift is over one-hot, with its 95% interval")

@@ -9,43 +9,47 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from embedbank import progress
-from embedbank.cli.common import DEFAULT_STORE, JsonOption, StoreOption, given, open_store, pairs, parse_value, show
+from embedbank.cli.commands import DEFAULT_STORE, Call, command
+from embedbank.cli.options import pairs, parse_value
+from embedbank.cli.printing import console
 
 if TYPE_CHECKING:
     from embedbank.pipeline import Run
     from embedbank.store import Store
 
-app = typer.Typer()
-PANEL = "Getting started"
+app = typer.Typer(rich_help_panel="Getting started")
 TEMPLATES = Path(__file__).parent.parent / "pipeline" / "templates"
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder for the store.")]
 
 
-@app.command(rich_help_panel=PANEL)
+@command(app, store=False)
 def init(
+    call: Call,
     folder: Folder,
     catalog: Annotated[str | None, typer.Option(help="A PostgreSQL URL. The default is SQLite in the folder.")] = None,
-    json: JsonOption = False,
 ) -> None:
     """Make a store, with a starter pipeline to edit."""
     store, pipeline = _with_template(folder, "pipeline.yaml", catalog)
-    show({"store": str(store.root), "pipeline": str(pipeline), "next": _command("run", pipeline, store=folder)}, json)
+    call.show(
+        {"store": str(store.root), "pipeline": str(pipeline), "next": _command_line("run", pipeline, store=folder)}
+    )
 
 
-@app.command(rich_help_panel=PANEL)
+@command(app, store=False)
 def demo(
+    call: Call,
     folder: Folder,
     full: Annotated[bool, typer.Option("--full", help="300,000 labels in place of 15,000.")] = False,
-    json: JsonOption = False,
 ) -> None:
     """Make a store, and run the whole job on a simulated telecom."""
     store, pipeline = _with_template(folder, "telco_churn.yaml")
-    _run(pipeline, store, folder, json, overrides={"simulate.size": "full"} if full else {})
+    _run(call, pipeline, store, folder, overrides={"simulate.size": "full"} if full else {})
 
 
-@app.command(rich_help_panel=PANEL)
+@command(app)
 def run(
+    call: Call,
     file: Annotated[Path, typer.Argument(help="The pipeline's YAML file.")],
     data: Annotated[Path | None, typer.Option(metavar="DIR", help="Where its files are. Default: beside it.")] = None,
     settings: Annotated[
@@ -54,71 +58,70 @@ def run(
     force: Annotated[
         bool, typer.Option("--force", help="Replace what others made or changed, and promote what the gate refuses.")
     ] = False,
-    store: StoreOption = DEFAULT_STORE,
-    json: JsonOption = False,
 ) -> None:
     """Run a pipeline, skipping what has not changed. A store that is named and does not exist is made."""
     from embedbank.store import Store
 
     overrides = {name: parse_value(text) for name, text in pairs("--set", settings).items()}
-    is_new = store != DEFAULT_STORE and not (os.path.isdir(store) and any(store.iterdir()))  # noqa: PTH112  It never raises.
-    opened = Store.create(store) if is_new else open_store(store)
-    _run(file, opened, store, json, data=data, overrides=overrides, **given(force=force or None))
+    folder = call.folder
+    is_filled = os.path.isdir(folder) and any(folder.iterdir())  # noqa: PTH112  Path.is_dir can raise.
+    store = call.store if is_filled or folder == DEFAULT_STORE else Store.create(folder)
+    _run(call, file, store, folder, data=data, overrides=overrides, force=force)
 
 
 def _with_template(folder: Path, name: str, catalog: str | None = None) -> tuple["Store", Path]:
-    """The store in a folder, and a pipeline in it. Whichever exists already is left as it is."""
+    """Make a store in a folder, and copy a pipeline into it. A store or pipeline that exists is left as it is."""
     from embedbank.store import Store
 
-    store, pipeline = Store.create(folder, catalog=catalog, exist_ok=True), folder / name
+    store = Store.create(folder, catalog=catalog, exist_ok=True)
+    pipeline = folder / name
     if not pipeline.exists():
         pipeline.write_bytes((TEMPLATES / name).read_bytes())
     return store, pipeline
 
 
-def _command(*words: object, store: Path) -> str:
+def _command_line(*words: object, store: Path) -> str:
     return shlex.join(["embedbank", *map(str, words), *(() if store == DEFAULT_STORE else ("--store", str(store)))])
 
 
-def _run(file: Path, store: "Store", given_as: Path, as_json: bool, **options: Any) -> None:
+def _run(call: Call, file: Path, store: "Store", given_as: Path, **options: Any) -> None:
     from embedbank import pipeline
 
     with progress.shown():
         result = pipeline.run(file, store, **options)
-    if as_json:
+    if call.as_json:
         reports = {name: model.report.to_json() for name, model in result.models.items()}
         facts = {"store": store.root, "simulated": result.simulated, "files": result.files, "models": reports}
-        show(facts | {"steps": [asdict(step) for step in result.steps]}, as_json)
+        call.show(facts | {"steps": [asdict(step) for step in result.steps]})
     else:
-        _summarise(result, given_as)
+        _summarise(call, result, given_as)
 
 
-def _summarise(result: "Run", store: Path) -> None:
-    from rich.console import Console
-
-    console = Console(highlight=False, markup=False, width=None if Console().is_terminal else 120)
+def _summarise(call: Call, result: "Run", store: Path) -> None:
+    out = console()
     for model in result.models.values():
-        console.print(model.report, "")
+        out.print(model.report, "")
     steps = [
         {"step": step.kind.replace("_", " "), "name": step.ref, "result": step.outcome}
         | {"time": "skipped, unchanged" if step.skipped else f"{step.seconds:.1f} s"}
         for step in result.steps
     ]
-    show(steps, False, "Results")
+    call.show(steps, "Results")
     if result.simulated:
-        console.print("The data is simulated: the scores show how the tool works, not how accurate it is.", style="dim")
-    if samples := _sample_neighbours(result):
-        console.print()
-        show(samples, False, "Sample neighbours")
-    console.print("\nWhat to try next", style="bold")
+        out.print("The data is simulated: the scores show how the tool works, not how accurate it is.", style="dim")
+    samples = _sample_neighbours(result)
+    if samples:
+        out.print()
+        call.show(samples, "Sample neighbours")
+    out.print("\nWhat to try next", style="bold")
     for line in _next_steps(result, samples, store):
-        console.print(f"  {line}", soft_wrap=True)
+        out.print(f"  {line}", soft_wrap=True)
 
 
-def _sample_neighbours(result: "Run") -> list[dict[str, Any]]:
+def _sample_neighbours(result: "Run") -> list[dict[str, object]]:
     refs = [step.ref for step in result.steps if step.kind == "embedding"]
     refs += [ref for model in result.models.values() for ref in model.embeddings]
-    samples = []
+    samples: list[dict[str, object]] = []
     for name in list(dict.fromkeys(ref.partition("@")[0] for ref in refs))[:4]:
         embedding = result.store.embedding(name)
         for key in embedding.keys[:1].tolist():
@@ -128,13 +131,18 @@ def _sample_neighbours(result: "Run") -> list[dict[str, Any]]:
     return samples
 
 
-def _next_steps(result: "Run", samples: list[dict[str, Any]], store: Path) -> list[str]:
+def _next_steps(result: "Run", samples: list[dict[str, object]], store: Path) -> list[str]:
     lines = [f"Open {path}" for path in result.files if path.suffix == ".html"]
     if samples:
-        name, key = samples[0]["embedding"], samples[0]["key"]
-        commands = [("neighbours", name, key), ("team", "add", "growth"), ("grant", name, "growth"), ("serve",)]
-        lines += [_command(*words, store=store) for words in commands]
+        name = samples[0]["embedding"]
+        commands = [
+            ("neighbours", name, samples[0]["key"]),
+            ("team", "add", "growth"),
+            ("grant", name, "growth"),
+            ("serve",),
+        ]
+        lines += [_command_line(*words, store=store) for words in commands]
         lines[-1] += "    # the API and the explorer, at http://127.0.0.1:8000"
-    return lines + [_command("predict", name, "ROWS.csv", store=store) for name in list(result.models)[:1]] or [
-        _command("tables", store=store)
-    ]
+    if result.models:
+        lines.append(_command_line("predict", next(iter(result.models)), "ROWS.csv", store=store))
+    return lines or [_command_line("tables", store=store)]

@@ -1,34 +1,22 @@
 """Commands for tables and training sets."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from embedbank import progress
-from embedbank.cli.common import (
-    DEFAULT_STORE,
-    JsonOption,
-    Out,
-    Owner,
-    StoreOption,
-    given,
-    open_store,
-    option,
-    pairs,
-    show,
-)
-from embedbank.cli.reading import Zone, reads_files
+from embedbank.cli.commands import Call, command
+from embedbank.cli.options import Data, Out, Owner, Zone, given, option, pairs
 
 if TYPE_CHECKING:
     from embedbank.joins.training_sets.result import TrainingSet
     from embedbank.tables.revisions import Table
 
-app = typer.Typer()
+app = typer.Typer(rich_help_panel="Tables and training sets")
 
 
 Name = Annotated[str, typer.Argument(help="The table's name.")]
-Data = Annotated[str, typer.Argument(help="A file, a quoted glob, or a database URL with --read query=SQL.")]
 KnownAt = Annotated[str | None, option("The column that says when each row became known.")]
 Delay = Annotated[str | None, option("How long after its time a row is known, such as 1d.")]
 Mode = Annotated[str | None, option("append or replace, if the table exists.")]
@@ -41,7 +29,7 @@ Features = Annotated[
 FullNames = Annotated[bool, typer.Option("--full-names", help="Name columns table__column.")]
 
 
-def _described(table: "Table") -> dict[str, Any]:
+def _summary(table: "Table") -> dict[str, object]:
     definition = table.definition
     return {
         "table": table.name,
@@ -54,9 +42,9 @@ def _described(table: "Table") -> dict[str, Any]:
     }
 
 
-@app.command(rich_help_panel="Tables and training sets")
-@reads_files
+@command(app, reads_files=True)
 def add_features(
+    call: Call,
     name: Name,
     data: Data,
     key: Annotated[list[str] | None, option("The key column; repeat it for a composite key.")] = None,
@@ -67,21 +55,18 @@ def add_features(
     mode: Mode = None,
     owner: Owner = None,
     timezone: Zone = None,
-    store: StoreOption = DEFAULT_STORE,
-    json: JsonOption = False,
-    **reading: Any,
 ) -> None:
     """Store snapshots of entities."""
     options = given(
         key=key, time=time, known_at=known_at, delay=delay, ttl=ttl, mode=mode, owner=owner, timezone=timezone
     )
-    table = open_store(store).add_features(name, data, **options, **reading)
-    show(_described(table), json)
+    table = call.store.add_features(name, data, **options, **call.reading)
+    call.show(_summary(table))
 
 
-@app.command(rich_help_panel="Tables and training sets")
-@reads_files
+@command(app, reads_files=True)
 def add_events(
+    call: Call,
     name: Name,
     data: Data,
     ids: Annotated[list[str] | None, option("An ID column; repeatable.", "--id", "--ids")] = None,
@@ -91,25 +76,22 @@ def add_events(
     mode: Mode = None,
     owner: Owner = None,
     timezone: Zone = None,
-    store: StoreOption = DEFAULT_STORE,
-    json: JsonOption = False,
-    **reading: Any,
 ) -> None:
     """Store things that happened, for windows, pooled history and trainers."""
     options = given(ids=ids, time=time, known_at=known_at, delay=delay, mode=mode, owner=owner, timezone=timezone)
-    table = open_store(store).add_events(name, data, **options, **reading)
-    show(_described(table), json)
+    table = call.store.add_events(name, data, **options, **call.reading)
+    call.show(_summary(table))
 
 
-@app.command(rich_help_panel="Tables and training sets")
-def tables(store: StoreOption = DEFAULT_STORE, json: JsonOption = False) -> None:
+@command(app)
+def tables(call: Call) -> None:
     """List the tables."""
-    show([_described(table) for table in open_store(store).tables()], json)
+    call.show([_summary(table) for table in call.store.tables()])
 
 
-@app.command(rich_help_panel="Tables and training sets")
-@reads_files
+@command(app, reads_files=True)
 def training_set(
+    call: Call,
     labels: Data,
     features: Features,
     time: Annotated[str | None, option("The labels' time column.")] = None,
@@ -123,13 +105,10 @@ def training_set(
     ] = False,
     engine: Annotated[str | None, option("local, or ray for a cluster.")] = None,
     timezone: Zone = None,
-    store: StoreOption = DEFAULT_STORE,
-    json: JsonOption = False,
-    **reading: Any,
 ) -> None:
     """Join features to labels, each row as of its own time."""
-    options = given(time=time, at=at, save=save, engine=engine, timezone=timezone) | reading
-    table = open_store(store).training_set(
+    options = given(time=time, at=at, save=save, engine=engine, timezone=timezone) | call.reading
+    table = call.store.training_set(
         labels,
         features=features,
         keys=pairs("--map", keys),
@@ -137,49 +116,47 @@ def training_set(
         allow_leakage=allow_leakage,
         **options,
     )
-    _deliver(table, out, json, summary=save is not None)
+    _print_or_write(call, table, out, summary=save is not None)
 
 
-@app.command(rich_help_panel="Tables and training sets")
+@command(app)
 def snapshot(
+    call: Call,
     features: Features,
     at: Annotated[str | None, option("The time to look from. The default is now.")] = None,
     out: Out = None,
     full_names: FullNames = False,
-    store: StoreOption = DEFAULT_STORE,
-    json: JsonOption = False,
 ) -> None:
     """Give the features of every entity as of one time."""
-    _deliver(open_store(store).snapshot(features, at=at, full_names=full_names), out, json)
+    _print_or_write(call, call.store.snapshot(features, at=at, full_names=full_names), out)
 
 
-@app.command(rich_help_panel="Tables and training sets")
+@command(app)
 def saved(
+    call: Call,
     ref: Annotated[str | None, typer.Argument(help="A name, or name@number. Without it, list them.")] = None,
     rebuild: Annotated[bool, typer.Option("--rebuild", help="Join it again from its manifest.")] = False,
     out: Out = None,
-    store: StoreOption = DEFAULT_STORE,
-    json: JsonOption = False,
 ) -> None:
     """List the saved training sets, or read or rebuild one."""
     if ref is None:
-        manifests = open_store(store).saved_training_sets()
-        show([{"ref": one["ref"], "rows": one["rows"], "features": list(one["coverage"])} for one in manifests], json)
+        manifests = call.store.saved_training_sets()
+        call.show([{"ref": one["ref"], "rows": one["rows"], "features": list(one["coverage"])} for one in manifests])
     else:
-        _deliver(open_store(store).saved_training_set(ref, rebuild=rebuild), out, json)
+        _print_or_write(call, call.store.saved_training_set(ref, rebuild=rebuild), out)
 
 
-def _deliver(table: "TrainingSet", out: Path | None, as_json: bool, *, summary: bool = False) -> None:
+def _print_or_write(call: Call, table: "TrainingSet", out: Path | None, *, summary: bool = False) -> None:
     """Print the rows; or, if they go elsewhere, how well each feature covers them."""
     if out is None and not summary:
-        show(table.to_arrow(), as_json)
+        call.show(table.to_arrow())
         return
     if out is not None:
         with progress.shown():
             table.to_file(out)
     place = str(out or table.manifest["ref"])
-    if as_json:
-        show({"rows": len(table), "written": place, "coverage": table.coverage}, as_json)
+    if call.as_json:
+        call.show({"rows": len(table), "written": place, "coverage": table.coverage})
     else:
         coverage = [{"feature": name, **counts} for name, counts in table.coverage.items()]
-        show(coverage, as_json, f"{len(table):,} rows written to {place}")
+        call.show(coverage, f"{len(table):,} rows written to {place}")

@@ -1,0 +1,209 @@
+"""Commands that publish, read and change embeddings."""
+
+import re
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from embedbank import progress
+from embedbank.cli.commands import Call, command
+from embedbank.cli.options import Force, Owner, given
+from embedbank.errors import InputError, PromotionRefused
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from embedbank.embeddings.versions import Version
+    from embedbank.lifecycle.gate import Review
+
+app = typer.Typer(rich_help_panel="Embeddings")
+
+Ref = Annotated[str, typer.Argument(help="user, user@3, or a table's vector column as table:column.")]
+At = Annotated[str | None, typer.Option(help="Use the version and features of this time.", show_default=False)]
+
+
+def _summary(version: "Version") -> dict[str, object]:
+    from embedbank.lifecycle.lineage import as_of_text
+
+    about = {"ref": version.ref, "name": version.name, "version": version.number, "as_of": as_of_text(version)}
+    return about | {"count": version.rows, "dim": version.dim, "promoted": version.promoted}
+
+
+def _keys(texts: list[str]) -> "pa.Array":
+    """Convert keys to an Arrow array. `pa.array` would import pandas, which doubles the time of the command."""
+    import numpy as np
+
+    from embedbank.tables.buffers import nullable, text_array
+
+    if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) for text in texts):
+        return nullable(np.array(texts, np.int64))
+    return text_array([text.encode(errors="replace").decode() for text in texts])
+
+
+def _conditions(texts: list[str]) -> dict[str, dict[str, Any]]:
+    """Parse the values of --where. `=` or `!=` twice for one feature makes a list.
+
+    >>> _conditions(["plan=pro", "plan=max", "minutes >= 60"])
+    {'plan': {'in': ['pro', 'max']}, 'minutes': {'>=': '60'}}
+    """
+    where: dict[str, dict[str, Any]] = {}
+    for text in texts:
+        match = re.fullmatch(r"(.+?)\s*(!=|<=|>=|==?|<|>)\s*(.*)", text, re.DOTALL)
+        if match is None:
+            raise InputError(f"{text!r} is not a condition. Write one like plan=pro or 'minutes>=60'.")
+        tests = where.setdefault(match[1], {})
+        if match[2] in ("=", "==", "!="):
+            tests.setdefault("not in" if match[2] == "!=" else "in", []).append(match[3])
+        else:
+            tests[match[2]] = match[3]
+    return where
+
+
+@command(app, reads_files=True)
+def publish(
+    call: Call,
+    name: Annotated[str, typer.Argument(help="The embedding's name.")],
+    file: Annotated[Path, typer.Argument(help="Parquet, CSV or npy.")],
+    key: Annotated[str | None, typer.Option(help="The ID column. The first version needs it.")] = None,
+    column: Annotated[list[str] | None, typer.Option(help="A column of the vector, if the file has others.")] = None,
+    keys: Annotated[Path | None, typer.Option(help="The keys of x.npy, if they are not in x.keys.npy.")] = None,
+    as_of: Annotated[str | None, typer.Option(help="A time after all that it learned from. Default: now.")] = None,
+    space: Annotated[str | None, typer.Option(help="From the second version on: same, align or new.")] = None,
+    owner: Owner = None,
+    description: Annotated[str | None, typer.Option(help="What it is, for other teams.")] = None,
+    force: Force = False,
+) -> None:
+    """Publish vectors from a file. Exits with 1 if they are stored but not promoted."""
+    from embedbank.embeddings.versions import NotPromotedWarning
+
+    options = given(key=key, columns=column, keys=keys, as_of=as_of, space=space, owner=owner, description=description)
+    with warnings.catch_warnings(action="ignore", category=NotPromotedWarning):
+        version = call.store.publish_file(name, file, force=force, **options, **call.reading)
+    call.show(_summary(version))
+    version.raise_if_refused()
+
+
+@command(app)
+def embeddings(call: Call) -> None:
+    """List the embeddings."""
+    from embedbank.lifecycle.lineage import summaries
+
+    call.show(summaries(call.store))
+
+
+@command(app)
+def lookup(
+    call: Call, ref: Ref, keys: Annotated[list[str], typer.Argument(help="One key or several.")], at: At = None
+) -> None:
+    """Print the vectors of keys."""
+    embedding = call.store.embedding(ref, at=at)
+    found = embedding.lookup(_keys(keys))
+    status = found.status.tolist()
+    vectors = [None if state == "missing" else vector for state, vector in zip(status, found.vectors, strict=True)]
+    if call.as_json:
+        call.show({"name": embedding.name, "version": embedding.version, "vectors": vectors, "status": status})
+    else:
+        rows = zip(keys, status, vectors, strict=True)
+        call.show([{"key": key, "status": state, "vector": vector} for key, state, vector in rows], embedding.ref)
+
+
+@command(app)
+def neighbours(
+    call: Call,
+    ref: Ref,
+    keys: Annotated[list[str] | None, typer.Argument(help="One key or several.", show_default=False)] = None,
+    vector: Annotated[list[str] | None, typer.Option(help="Search by a vector instead: 0.1,0.2,...")] = None,
+    k: Annotated[int, typer.Option("-k", "--k", help="Neighbours for each.")] = 10,
+    metric: Annotated[str, typer.Option(help="cosine, dot or l2.")] = "cosine",
+    where: Annotated[list[str] | None, typer.Option(help="Such as plan=pro or 'minutes>=60'; repeatable.")] = None,
+    features: Annotated[list[str] | None, typer.Option("--show", help="A feature to show; repeatable.")] = None,
+    exact: Annotated[bool, typer.Option("--exact", help="Compare with every vector.")] = False,
+    at: At = None,
+) -> None:
+    """Print the entities nearest to keys or vectors."""
+    embedding = call.store.embedding(ref, at=at)
+    vectors = [text.strip("[] ").split(",") for text in vector] if vector else None
+    options = given(k=k, metric=metric, where=_conditions(where or []), show=features)
+    with progress.shown():
+        found = embedding.nearest(keys=_keys(keys) if keys else None, vectors=vectors, exact=exact, **options)
+    call.show(found.rows, embedding.ref)
+
+
+@command(app)
+def export(
+    call: Call,
+    ref: Ref,
+    file: Annotated[Path, typer.Argument(help="A .parquet, .csv or .npy file to write.")],
+    at: At = None,
+) -> None:
+    """Write an embedding's keys and vectors to a file."""
+    embedding = call.store.embedding(ref, at=at)
+    call.show({"ref": embedding.ref, "count": len(embedding), "files": list(map(str, embedding.export(file)))})
+
+
+@command(app)
+def diff(
+    call: Call,
+    old: Annotated[str, typer.Argument(help="Such as user@2.")],
+    new: Annotated[str, typer.Argument(help="Such as user@3.")],
+    k: Annotated[int, typer.Option("-k", "--k", help="Neighbours to compare.")] = 10,
+    top: Annotated[int, typer.Option(help="Keys to give as examples.")] = 10,
+) -> None:
+    """Compare two versions: neighbours kept, keys gained and lost, drift, and who moved most."""
+    _show_parts(call, call.store.diff(old, new, k=k, top=top).to_json(), {"moved": "Moved most"})
+
+
+@command(app)
+def promote(
+    call: Call,
+    ref: Annotated[str, typer.Argument(help="Such as user@3.")],
+    force: Force = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only report what the gate would say.")] = False,
+) -> None:
+    """Make a version the current one, unless a following model or a granted team would suffer."""
+    if dry_run:
+        review = call.store.review(ref)
+        _show_verdicts(call, review, ref)
+        if not review.passed:
+            raise PromotionRefused(str(review), review)
+        return
+    try:
+        call.show(_summary(call.store.promote(ref, force=force)))
+    except PromotionRefused as refusal:
+        _show_verdicts(call, refusal.report, ref)
+        raise
+
+
+def _show_verdicts(call: Call, review: "Review", ref: str) -> None:
+    if review.verdicts or call.as_json:
+        call.show(review.to_json(), f"Following models on {ref}")
+    elif review.passed:
+        typer.echo(str(review))
+
+
+@command(app)
+def rollback(
+    call: Call, name: Annotated[str, typer.Argument(help="The embedding's name.")], force: Force = False
+) -> None:
+    """Undo an embedding's last publish, train or promotion, unless a following model or a granted team would suffer."""
+    call.show(_summary(call.store.rollback(name, force=force)))
+
+
+@command(app)
+def lineage(call: Call, ref: Annotated[str, typer.Argument(help="user, or user@3 for one version.")]) -> None:
+    """Show an embedding's versions, the data that made them, who uses them, and its log."""
+    titles = {
+        part: part.replace("_", " ").capitalize() for part in ("versions", "models", "training_sets", "teams", "log")
+    }
+    _show_parts(call, call.store.lineage(ref), titles)
+
+
+def _show_parts(call: Call, result: dict[str, Any], titles: dict[str, str]) -> None:
+    """For people, the lists named in `titles` become tables of their own."""
+    call.show({name: value for name, value in result.items() if call.as_json or name not in titles})
+    for name, title in titles.items():
+        if result[name] and not call.as_json:
+            typer.echo()
+            call.show(result[name], title)
