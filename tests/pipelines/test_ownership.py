@@ -2,6 +2,7 @@
 
 import shutil
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 import pytest
 
 import embedbank as eb
+from embedbank.catalog import ownership
 from embedbank.cli import main
 from embedbank.errors import ConflictError, PromotionRefused
 from embedbank.pipeline import runner
@@ -49,14 +51,14 @@ def test_a_description_or_owner_is_applied_and_nothing_is_made(pipeline, store):
     notes = {f"{step}.{part}": text for step in steps for part, text in (("owner", "crm"), ("description", "orders"))}
     assert made(eb.run(pipeline, store, overrides=notes)) == []
     with store.catalog.read() as db:
-        for table in runner.OWNED.values():
+        for table in ownership.OWNED.values():
             assert ("crm", "orders") in [(row.owner, row.description) for row in db.execute(table.select())]
 
     store.add_team("growth")
     store.set_owner("orders", "growth")
     assert "orders@2" in made(eb.run(pipeline, store, overrides=notes | {"tables.orders.delay": "1h"}))
     with store.catalog.read() as db:
-        assert runner.owners(db)["table", "orders"] == "growth"
+        assert ownership.owners(db)["table", "orders"] == "growth"
 
 
 def test_an_edit_does_not_move_a_granted_name_unless_forced(tmp_path, store):
@@ -107,6 +109,26 @@ def test_it_replaces_neither_what_it_did_not_make_nor_what_was_changed(pipeline,
     assert made(eb.run(pipeline, store)) == []
     BY_HAND[what](store)
     with pytest.raises(ConflictError, match=f"{what}@3 was changed outside"):
+        eb.run(pipeline, store)
+
+
+@pytest.mark.parametrize(
+    ("what", "verb"),
+    [("profile", "add_features"), ("product", "train"), ("model big", "fit"), ("set big", "training_set")],
+)
+def test_a_write_by_someone_else_during_a_step_is_reported(pipeline, store, what, verb, monkeypatch):  # noqa: F811
+    store.add_features("other", {"user": [1], "v": [1]}, key="user")
+    real = getattr(eb.Store, verb)
+
+    def overtaken(*arguments, **options):
+        monkeypatch.undo()
+        with ThreadPoolExecutor() as someone_else:
+            someone_else.submit(BY_HAND[what], eb.Store(store.root)).result()
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(eb.Store, verb, overtaken)
+    name = what.split()[-1]
+    with pytest.raises(ConflictError, match=f"Someone wrote {name}@1 while the pipeline was writing {name}@2"):
         eb.run(pipeline, store)
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 import embedbank as eb
-from embedbank.trainers import train as training
+from embedbank.trainers.backfill import job
 from embedbank.trainers.backfill.digests import KnownRows
 from tests.operations.stored_format import ARCHIVES
 from tests.trainers.planted import day, planted, train
@@ -189,7 +189,7 @@ def test_a_chain_on_labels_that_recorded_no_digests_goes_on(store, monkeypatch):
         return list(served(store).values())
 
     with monkeypatch.context() as patched:
-        patched.setattr(training, "stamped", lambda drafts, *_: drafts)
+        patched.setattr(job, "stamped", lambda drafts, *_: drafts)
         assert again(DATA[DATA.time < day(50)], as_of=day(61)) == [1, 2, 3]
     assert again(DATA) == again(DATA) == [1, 2, 4, 5]
     assert again(DATA.assign(kind=DATA.kind.where(DATA.user != 3, "a"))) == [6, 7, 8, 9]

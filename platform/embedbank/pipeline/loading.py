@@ -1,6 +1,5 @@
 """Reading a pipeline file, with every fault reported at its line and column before anything runs."""
 
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,17 +7,19 @@ from typing import Any
 
 import yaml
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
 from embedbank.arguments import checked_value
 from embedbank.catalog.records import check_name
 from embedbank.documents import parse_yaml
 from embedbank.errors import EmbedbankError, InputError, shown, suggest
 from embedbank.joins.features import from_mapping
-from embedbank.pipeline.schema import SECTIONS, Pipeline
+from embedbank.pipeline.schema import SECTIONS, Entry, Pipeline
 from embedbank.tables.reading.options import ReadOptions, checked_reading
 from embedbank.tables.times import duration
 from embedbank.trainers.methods import default_method
 from embedbank.trainers.train import option_names
+from embedbank.types import Json, PathLike
 
 Place = tuple[str | int, ...]
 
@@ -26,7 +27,7 @@ Place = tuple[str | int, ...]
 class Document:
     """A checked pipeline, and where in its file each part stands."""
 
-    def __init__(self, path: str | os.PathLike[str], overrides: Mapping[str, Any]) -> None:
+    def __init__(self, path: PathLike, overrides: Mapping[str, object]) -> None:
         self.path = Path(path).expanduser()
         self._marks: dict[Place, yaml.Mark] = {}
         content = self._parse()
@@ -58,7 +59,7 @@ class Document:
         mark = self._marks[place]
         return f"{self.path}, line {mark.line + 1}, column {mark.column + 1} ({'.'.join(map(str, place))})"
 
-    def _parse(self) -> dict[str, Any]:
+    def _parse(self) -> Json:
         parsed = parse_yaml(self.path, str(self.path))
         if parsed.node is None or not isinstance(parsed.content, dict):
             raise InputError(f"{self.path} must hold sections such as `tables:` and `models:`.")
@@ -75,10 +76,12 @@ class Document:
             self._marks[*place, name] = start.start_mark
             self._mark(child, (*place, name))
 
-    def _invalid(self, fault: Any) -> InputError:
+    def _invalid(self, fault: ErrorDetails) -> InputError:
         place = fault["loc"]
         if fault["type"] == "extra_forbidden":
-            problem = _unknown("field", place[-1], (Pipeline if len(place) == 1 else SECTIONS[place[0]]).model_fields)
+            problem = _unknown(
+                "field", place[-1], (Pipeline if len(place) == 1 else SECTIONS[str(place[0])]).model_fields
+            )
         elif fault["type"] == "missing":
             problem = f"{place[-1]!r} is required."
         elif fault["type"] == "value_error":
@@ -98,7 +101,7 @@ class Document:
                     with self.at(section, name, field):
                         self._check_field(spec, field, value)
 
-    def _check_field(self, spec: Any, field: str, value: Any) -> None:
+    def _check_field(self, spec: Entry, field: str, value: Any) -> None:
         if value is None:
             return
         if field in ("labels", "source"):
@@ -108,7 +111,7 @@ class Document:
         elif field in ("delay", "ttl", "horizon", "every"):
             duration(value)
         elif field in ("file", "first_of", "report", "out"):
-            checked_value(field, value, Sequence[str | os.PathLike[str]])
+            checked_value(field, value, Sequence[PathLike])
         elif field in ReadOptions.__annotations__:
             checked_reading(**{field: value})
         elif field == "features":
@@ -118,7 +121,7 @@ class Document:
         elif field == "method":
             option_names(value)
         elif field in (spec.model_extra or ()):
-            options = option_names(spec.method or default_method(spec.given()))
+            options = option_names(spec.given().get("method") or default_method(spec.given()))
             if field not in options:
                 raise InputError(_unknown("field", field, options))
 
@@ -128,10 +131,12 @@ def _unknown(what: str, name: object, known: Iterable[str]) -> str:
     return f"there is no {what} {name!r}." + (suggest(str(name), names) or f" There are: {', '.join(names) or 'none'}.")
 
 
-def _override(content: dict[str, Any], dotted: str, value: Any) -> None:
+def _override(content: Json, dotted: str, value: object) -> None:
+    """Set the value at a dotted path."""
     *parents, last = dotted.split(".")
     for name in parents:
         if not isinstance(content.get(name), dict):
             raise InputError(f"{dotted} cannot be set: {_unknown('section', name, map(str, content))}")
-        content[name] = content = dict(content[name])  # A copy, since a YAML alias may share it.
+        content[name] = dict(content[name])  # A copy, since a YAML alias may share it.
+        content = content[name]
     content[last] = value

@@ -5,19 +5,24 @@ A run logs each step with the identity of its result. The line counts only while
 
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import sqlalchemy as sa
 
 from embedbank.catalog import schema
 from embedbank.catalog.identity import NUMBERED, created_at
-from embedbank.catalog.records import log_event, next_number
+from embedbank.catalog.records import log_event, next_number, split_ref
 from embedbank.embeddings.releases import find_head
+from embedbank.errors import ConflictError
 from embedbank.pipeline.sources import fingerprint
 from embedbank.tables.revisions import revision_row
+from embedbank.types import Json
 
 Kind = Literal["table", "embedding", "model", "training_set"]
 _WRITES = {"table": ["create", "replace"], "embedding": ["publish"], "model": ["fit"], "training_set": ["save"]}
+"""The actions with which a step's own write is logged."""
+_CHANGES = {**_WRITES, "table": ["create", "replace", "append"], "embedding": ["publish", "promote", "rollback"]}
+"""All the actions that change what a name holds."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,10 @@ class Holding:
 
 @dataclass(frozen=True)
 class Provenance:
-    """What a name holds, and the last record of a pipeline for that name. It is `intact` if it is about that."""
+    """What a name holds, and the last record of a pipeline for that name.
+
+    `intact` says that the name still holds the record's result, and `logged` that the run lived to log the step.
+    """
 
     holding: Holding
     record: Record | None = None
@@ -68,14 +76,15 @@ class Provenance:
 
 
 def find_provenance(db: sa.Connection, kind: Kind, name: str) -> Provenance | None:
-    """None if the name is free."""
-    if (holding := find_holding(db, kind, name)) is None:
+    """Find out who made what a name holds. None if the name is free."""
+    holding = find_holding(db, kind, name)
+    if holding is None:
         return None
     log = schema.log.c
     newest_first = schema.log.select().order_by(log.id.desc())
     steps = db.execute(newest_first.where(log.action == f"pipeline {kind}", log.subject == name).limit(100)).all()
     for step in steps:
-        if _is_about(step, holding):
+        if _is_about(step.detail, step.at, name, holding):
             return Provenance(holding, _record(step.detail), intact=True, logged=True)
         if "not promoted" not in step.detail.get("outcome", ""):  # The first release also logged refused steps.
             break
@@ -89,12 +98,15 @@ def find_provenance(db: sa.Connection, kind: Kind, name: str) -> Provenance | No
 
 
 def find_holding(db: sa.Connection, kind: Kind, name: str) -> Holding | None:
-    if kind == "embedding" and (head := find_head(db, name)) is not None:
+    """What a name holds now, if anything."""
+    head = find_head(db, name) if kind == "embedding" else None
+    if head is not None:
         return holding_of(db, kind, name, max(head.versions))
     if kind in ("model", "training_set"):
         number = next_number(db, NUMBERED[kind], name) - 1
         return holding_of(db, kind, name, number) if number else None
-    if (revision := revision_row(db, name)) is None:
+    revision = revision_row(db, name)
+    if revision is None:
         return None
     holding = holding_of(db, "table", name, revision.number)
     if kind == "embedding":  # Text vectors are a table, which gains a revision whenever its source does.
@@ -105,24 +117,49 @@ def find_holding(db: sa.Connection, kind: Kind, name: str) -> Holding | None:
 
 
 def holding_of(db: sa.Connection, kind: Kind, name: str, number: int) -> Holding:
+    """The holding of one numbered revision or version."""
     written = db.scalar(sa.select(NUMBERED[kind].c.created_at).filter_by(name=name, number=number)) or 0
     return Holding(kind, f"{name}@{number}", fingerprint(number, written), written)
 
 
-def authorship(kind: Kind, name: str, record: Record) -> dict[str, Any]:
+def authorship(kind: Kind, name: str, record: Record) -> Json:
     """What a step's own write adds to its line in the log."""
     return asdict(record) | {"step": [kind, name]}
 
 
 def log_step(db: sa.Connection, kind: Kind, name: str, record: Record, holding: Holding) -> None:
+    """Log a step as done."""
     log_event(db, f"pipeline {kind}", name, **asdict(record), identity=holding.identity)
 
 
-def _is_about(step: sa.Row[Any], holding: Holding) -> bool:
-    if "identity" in step.detail:
-        return bool(step.detail["identity"] == holding.identity)
-    return step.detail["ref"] in (holding.ref, step.subject) and holding.created_at <= step.at
+def log_position(db: sa.Connection) -> int:
+    """The ID of the log's last line."""
+    return db.scalar(sa.select(sa.func.max(schema.log.c.id))) or 0
 
 
-def _record(detail: dict[str, Any]) -> Record:
-    return Record(**{one.name: detail[one.name] for one in fields(Record) if one.name in detail})
+def check_only_writer(db: sa.Connection, kind: Kind, ref: str, author: Json, *, since: int) -> None:
+    """Raise `ConflictError` if anyone but `author` changed a step's name after the log position `since`."""
+    name, number = split_ref(ref)
+    actions = _CHANGES[kind] if number else _WRITES["table"]  # Text vectors are appended to whenever their source is.
+    for line in db.execute(schema.log.select().where(schema.log.c.id > since, schema.log.c.action.in_(actions))):
+        if (
+            split_ref(line.subject)[0] == name
+            and line.detail.get("author") != author
+            and not line.detail.get("refusal")
+        ):
+            keep = "add its rows to the source" if kind == "table" else "give the step another name"
+            raise ConflictError(
+                f"Someone wrote {line.subject} while the pipeline was writing {ref}. Both can still be read by their "
+                f"numbers, until gc runs. Check which of them the name should hold. To keep both, {keep} and run again."
+            )
+
+
+def _is_about(step: Json, logged_at: int, name: str, holding: Holding) -> bool:
+    """Whether a logged step made what the name holds. The first release logged no identity."""
+    if "identity" in step:
+        return bool(step["identity"] == holding.identity)
+    return step["ref"] in (holding.ref, name) and holding.created_at <= logged_at
+
+
+def _record(detail: Json) -> Record:
+    return Record(**{part.name: detail[part.name] for part in fields(Record) if part.name in detail})

@@ -18,21 +18,24 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic_core import InitErrorDetails
 
-from embedbank.arguments import Between, checked_value
+from embedbank.arguments import Between, as_tuple, checked_value
 from embedbank.errors import InputError
 from embedbank.models import fit
 from embedbank.models.options import Options
 from embedbank.tables.reading import ReadOptions
 from embedbank.tables.times import instant, instant_or_now
-from embedbank.tables.writing.adding import names
-from embedbank.trainers.methods import METHODS, default_method, make_trainer, method_options
+from embedbank.trainers.methods import METHODS, choose_method, default_method, method_options
 from embedbank.trainers.train import train
+from embedbank.types import Json, Time
 
 Names = str | list[str]
 Path = Annotated[str, Field(min_length=1)]
 Paths = Annotated[list[Path], Field(min_length=1)]
 
+NOTES = ("owner", "description")
+OUTPUTS = ("report", "out")
 _FIT_OPTIONS = {field.name for field in dataclasses.fields(Options)}
 
 
@@ -46,9 +49,11 @@ def _as_value_error() -> Iterator[None]:
 
 
 class Strict(BaseModel):
+    """A mapping that refuses unknown fields."""
+
     model_config = ConfigDict(extra="forbid", arbitrary_types_allowed=True, protected_namespaces=())
 
-    def given(self, *without: str) -> dict[str, Any]:
+    def given(self, *without: str) -> Json:
         """The fields that the file sets, so that the library's own defaults hold for the rest."""
         return {name: getattr(self, name) for name in sorted(self.model_fields_set.difference(without))}
 
@@ -56,9 +61,20 @@ class Strict(BaseModel):
 class Entry(Strict):
     """An entry of a section. Its values must pass the checks that the same arguments would in Python."""
 
+    def options(self) -> Json:
+        """The given fields that decide what a step makes."""
+        options = self.given(*OUTPUTS, *NOTES, "force")
+        if options.get("space") != "new":
+            options.pop("space", None)
+        return options
+
+    def notes(self) -> dict[str, str]:
+        """The owner and description, where given."""
+        return {part: value for part, value in self.given().items() if part in NOTES and value is not None}
+
     @field_validator("*", mode="wrap")
     @classmethod
-    def _as_an_argument(cls, value: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+    def _as_an_argument(cls, value: object, validate: ValidatorFunctionWrapHandler, info: ValidationInfo) -> object:
         name = str(info.field_name)
         valid = validate(value)
         with _as_value_error():
@@ -74,13 +90,11 @@ class Entry(Strict):
         elif name == "at":
             instant_or_now(value)
         elif name in ("as_of", "start"):
-            for time in names(value) if name == "as_of" else [value]:
+            for time in as_tuple(value) if name == "as_of" else [value]:
                 instant(time)
 
 
-_READING: dict[str, Any] = {
-    name: (kind, None) for name, kind in get_type_hints(ReadOptions, include_extras=True).items()
-}
+_READING: Json = {name: (kind, None) for name, kind in get_type_hints(ReadOptions, include_extras=True).items()}
 _Reading: Any = create_model("_Reading", __base__=Entry, **_READING)
 
 
@@ -102,7 +116,7 @@ class Origin(_Reading):
         return self
 
     @property
-    def reading(self) -> dict[str, Any]:
+    def reading(self) -> Json:
         return {name: value for name, value in self.given().items() if name in ReadOptions.__annotations__}
 
 
@@ -135,6 +149,8 @@ class Table(Origin):
 
 
 class Labels(Origin):
+    """A label set: rows with outcomes, and the roles of their columns."""
+
     target: Names | None = None
     time: str | None = None
     known_at: str | None = None
@@ -142,10 +158,10 @@ class Labels(Origin):
     ids: Names = Field(default_factory=list)
 
 
-def _options_of(verb: Callable[..., Any]) -> dict[str, Any]:
+def _options_of(verb: Callable[..., object]) -> Json:
     """A verb's keyword options as optional fields."""
     parameters = inspect.signature(verb, eval_str=True).parameters.values()
-    return {one.name: (one.annotation, None) for one in parameters if one.kind is one.KEYWORD_ONLY}
+    return {option.name: (option.annotation, None) for option in parameters if option.kind is option.KEYWORD_ONLY}
 
 
 class _Training(Entry):
@@ -162,11 +178,16 @@ class _Training(Entry):
         options = {name: given[name] for name in given.keys() & (self.model_extra or {}) - _READING.keys()}
         if method in METHODS and options.keys() <= set(method_options(method)):
             try:
-                make_trainer(method, options, [])
+                choose_method(method, options)
             except InputError as error:
                 blamed = [word for word in re.findall(r"\w+", str(error)) if word in options][:1]
                 problem = {"error": ValueError(str(error).removesuffix("."))}
-                fault: Any = {"type": "value_error", "loc": tuple(blamed), "input": options, "ctx": problem}
+                fault: InitErrorDetails = {
+                    "type": "value_error",
+                    "loc": tuple(blamed),
+                    "input": options,
+                    "ctx": problem,
+                }
                 raise ValidationError.from_exception_data("Embedding", [fault]) from error
         return self
 
@@ -182,20 +203,20 @@ class _Fitting(Entry):
             Options(name="model", **{name: value})
 
 
-_TRAINING: dict[str, Any] = _options_of(train) | dict.fromkeys(
-    ("method", "labels", "events", "table"), (str | None, None)
-)
+_TRAINING: Json = _options_of(train) | dict.fromkeys(("method", "labels", "events", "table"), (str | None, None))
 Embedding: Any = create_model("Embedding", __base__=_Training, **_TRAINING)
 Model: Any = create_model("Model", __base__=_Fitting, **_options_of(fit))
 
 
 class TrainingSet(Entry):
+    """A training set to save, and with `out` to write as a file."""
+
     labels: str
-    features: list[str | dict[str, Any]]
+    features: list[str | Json]
     keys: dict[str, str] | None = None
     full_names: bool = False
     allow_leakage: bool = False
-    at: Any = None
+    at: Time | None = None
     engine: Literal["local", "ray"] = "local"
     out: Path | None = None
 
@@ -208,6 +229,8 @@ class Simulation(Entry):
 
 
 class Pipeline(Strict):
+    """A whole file."""
+
     name: str | None = None
     description: str | None = None
     simulate: Simulation | None = None
@@ -219,7 +242,7 @@ class Pipeline(Strict):
     training_sets: dict[str, TrainingSet] = Field(default_factory=dict)
 
 
-SECTIONS: dict[str, Any] = {
+SECTIONS: dict[str, type[Entry]] = {
     "simulate": Simulation,
     "sources": Source,
     "tables": Table,

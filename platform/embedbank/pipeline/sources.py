@@ -4,39 +4,41 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import orjson
 import pyarrow as pa
 import xxhash
 
+from embedbank.arguments import as_tuple
 from embedbank.errors import InputError, check_choice
 from embedbank.pipeline.loading import Document
-from embedbank.pipeline.schema import Origin
+from embedbank.pipeline.schema import Names, Origin
 from embedbank.storage.disk import checksum
 from embedbank.tables.reading import query_files, read, source_files
-from embedbank.tables.writing.adding import names
 from embedbank.tables.writing.batches import Digest
+from embedbank.types import Data, Json
 
 _BUNDLED = ("breast_cancer", "diabetes", "digits", "iris", "wine")
 
 
-def fingerprint(*parts: Any) -> str:
+def fingerprint(*parts: object) -> str:
+    """A hash of JSON-like values. The log stores these, so a change would make every step run again."""
     options = orjson.OPT_SORT_KEYS | orjson.OPT_NON_STR_KEYS
     return xxhash.xxh3_128_hexdigest(orjson.dumps(parts, default=str, option=options))
 
 
 class Sources:
-    """Each file is hashed, and each named source read, at most once a run."""
+    """Reads a pipeline's data. Each file is hashed, and each named source read, at most once a run."""
 
     def __init__(self, document: Document, folder: Path) -> None:
-        self._document, self._folder = document, folder
+        self._document = document
+        self._folder = folder
         self._named: dict[str, pa.Table] = {}
         self._fetched: dict[int, pa.Table] = {}
         self._checksums: dict[Path, str] = {}
 
-    def fingerprint(self, origin: Origin, options: Mapping[str, Any] | None = None) -> str:
-        """Changes with the origin's options, by default all of them, and with the content of anything that it reads."""
+    def fingerprint(self, origin: Origin, options: Mapping[str, object] | None = None) -> str:
+        """A hash of an origin's options, by default all of them, and of the content of all that it reads."""
         content: list[str] = []
         if origin.url:
             digest = Digest()
@@ -51,7 +53,7 @@ class Sources:
         given = origin.given() if options is None else options
         return fingerprint({name: given[name] for name in given.keys() - {"file", "first_of", "url"}}, content)
 
-    def data(self, origin: Origin) -> tuple[Any, dict[str, Any]]:
+    def data(self, origin: Origin) -> tuple[Data, Json]:
         """What to hand to a reader, and the options for it. Files are left for the reader to stream."""
         reading = {name: value for name, value in origin.reading.items() if name != "query"}
         if origin.url:
@@ -67,9 +69,10 @@ class Sources:
             return getattr(datasets, f"load_{origin.sklearn}")(as_frame=True).frame, reading
         return self._files(origin), reading
 
-    def rows(self, origin: Origin, *, ids: Any, times: Any) -> pa.Table:
+    def rows(self, origin: Origin, *, ids: Names, times: Names) -> pa.Table:
+        """Read an origin into memory, with these columns as IDs and as times."""
         data, reading = self.data(origin)
-        return read(data, ids=names(ids), times=names(times), timezone=origin.timezone, **reading)
+        return read(data, ids=as_tuple(ids), times=as_tuple(times), timezone=origin.timezone, **reading)
 
     def _source(self, name: str) -> pa.Table:
         if name not in self._named:
@@ -96,7 +99,7 @@ class Sources:
         return [name for name in visible if name == origin.source or re.search(rf"(?i)\b{re.escape(name)}\b", query)]
 
     def _files(self, origin: Origin) -> list[Path]:
-        wanted = [self._folder / Path(name).expanduser() for name in names(origin.file or origin.first_of)]
+        wanted = [self._folder / Path(name).expanduser() for name in as_tuple(origin.file or origin.first_of)]
         if origin.first_of:
             wanted = [next((path for path in wanted if path.exists()), wanted[0])]
         try:

@@ -6,12 +6,14 @@ customer's kind of trouble. Only the codes carry the last two, and most codes ar
 """
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
+
+from embedbank.types import Array, Int64s
 
 SIZES = {"small": (15_000, 12_500, 600), "full": (300_000, 250_000, 8_000)}
 """Label rows, users and ticket codes."""
@@ -28,7 +30,8 @@ _DAY = np.timedelta64(86_400, "s")
 
 class _Telecom:
     def __init__(self, users: int, codes: int, seed: int) -> None:
-        self.rng = rng = np.random.default_rng(seed)
+        rng = np.random.default_rng(seed)
+        self.rng = rng
         self.users = users
         self.trouble = rng.integers(0, len(TOPICS), users)
         self.contract = rng.choice(3, users, p=[0.55, 0.25, 0.2])
@@ -37,24 +40,25 @@ class _Telecom:
         self.code_risk = self.topic_risk[np.arange(codes) % len(TOPICS)] + rng.normal(0, 0.2, codes)
         self.code_names = pa.array([f"{TOPICS[code % len(TOPICS)]}-{code:04d}" for code in range(codes)])
 
-    def times(self, count: int, start: Any) -> NDArray[np.datetime64]:
+    def times(self, count: int, start: np.datetime64 | Array) -> NDArray[np.datetime64]:
         return start + (self.rng.random(count) * (MONTHS[-1] - start)).astype("timedelta64[s]")
 
-    def codes(self, users: NDArray[np.int64]) -> NDArray[np.int64]:
+    def codes(self, users: Int64s) -> Int64s:
         """A ticket code for each user: four times in five of their own topic, and low numbers more often."""
-        rng, topics = self.rng, len(TOPICS)
+        rng = self.rng
+        topics = len(TOPICS)
         topic = np.where(rng.random(len(users)) < 0.8, self.trouble[users], rng.integers(0, topics, len(users)))
         in_topic = (len(self.code_names) - topic - 1) // topics + 1
         return (rng.random(len(users)) ** 1.5 * in_topic).astype(np.int64) * topics + topic
 
-    def calls(self, users: NDArray[np.int64], start: Any) -> dict[str, NDArray[Any]]:
+    def calls(self, users: Int64s, start: np.datetime64 | Array) -> dict[str, Array]:
         codes = self.codes(users)
         risk = 0.9 * self.code_risk[codes] + 0.6 * self.topic_risk[self.trouble[users]]
         risk += 1.6 * self.fading[users] - 0.6 * self.contract[users] - 1.7
         churned = self.rng.logistic(size=len(users)) < risk
         return {"user_id": users, "ticket_code": codes, "time": self.times(len(users), start), "churned": churned}
 
-    def labels(self, rows: int) -> dict[str, NDArray[Any]]:
+    def labels(self, rows: int) -> dict[str, Array]:
         """Everyone calls once. Some of those who stay call again, over 30 days later."""
         first = self.calls(np.arange(self.users), MONTHS[_FIRST_LABELS])
         free_from = first["time"] + 31 * _DAY
@@ -63,7 +67,7 @@ class _Telecom:
         order = np.argsort(np.concatenate([first["time"], second["time"]]), kind="stable")
         return {name: np.concatenate([first[name], second[name]])[order] for name in first}
 
-    def tickets(self, left: NDArray[np.datetime64]) -> dict[str, NDArray[Any]]:
+    def tickets(self, left: NDArray[np.datetime64]) -> dict[str, Array]:
         users = self.rng.integers(0, self.users, 5 * self.users)
         opened = self.times(len(users), MONTHS[0])
         logged = opened + self.rng.exponential(6 * 3600, len(users)).astype("timedelta64[s]")
@@ -71,15 +75,16 @@ class _Telecom:
         columns["minutes_on_hold"] = self.rng.gamma(2, 4, len(users)).round(1)
         return {name: values[opened < left[users]] for name, values in columns.items()}
 
-    def usage(self, left: NDArray[np.datetime64]) -> dict[str, NDArray[Any]]:
+    def usage(self, left: NDArray[np.datetime64]) -> dict[str, Array]:
         """Each month's totals, dated at its end."""
-        users, ends = np.tile(np.arange(self.users), len(MONTHS) - 1), MONTHS[1:].repeat(self.users)
+        users = np.tile(np.arange(self.users), len(MONTHS) - 1)
+        ends = MONTHS[1:].repeat(self.users)
         level = self.rng.lognormal(0, 0.3, self.users)[users] * (1 - 0.8 * self.fading[users])
         columns = {"user_id": users, "month_end": ends, "minutes": self.rng.poisson(300 * level)}
         columns |= {"data_gb": self.rng.gamma(6, level).round(2), "texts": self.rng.poisson(40 * level)}
         return {name: values[ends < left[users]] for name, values in columns.items()}
 
-    def plans(self) -> dict[str, NDArray[Any]]:
+    def plans(self) -> dict[str, Array]:
         tier = self.rng.integers(0, 3, self.users)
         return {
             "user_id": np.arange(self.users),
@@ -93,7 +98,8 @@ def write(folder: Path, *, size: Literal["small", "full"], seed: int) -> None:
     """Write plans, usage, tickets and labels as Parquet files."""
     rows, users, codes = SIZES[size]
     telecom = _Telecom(users, codes, seed)
-    labels, left = telecom.labels(rows), np.full(users, MONTHS[-1] + _DAY)
+    labels = telecom.labels(rows)
+    left = np.full(users, MONTHS[-1] + _DAY)
     left[labels["user_id"][labels["churned"]]] = labels["time"][labels["churned"]] + 30 * _DAY
     tables = {
         "plans": telecom.plans(),

@@ -1,1 +1,6 @@
-"""Ways of learning vectors, behind one small protocol."""
+"""Ways of learning vectors, and the verb `train`, which runs any of them.
+
+A new trainer is a module here with one dataclass: its fields are its options (`options.py`), and its `fit` turns the
+rows known before a cut-off into vectors (`protocol.py`). Add it to `METHODS` in `methods.py`; `svd.py` is an example.
+`train.py` does the rest, with `sources/` for reading the rows and `backfill/` for cut-offs, alignment and publishing.
+"""

@@ -2,24 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, Literal, Unpack
+from typing import Literal, Unpack
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from embedbank.arguments import as_tuple
 from embedbank.errors import InputError
+from embedbank.learning.columns import categories
+from embedbank.learning.id_lists import flat_ids, row_of_each_id
 from embedbank.learning.labels import Labels
-from embedbank.learning.preprocessing import UNKNOWN, Vocabulary, categories
+from embedbank.learning.vocabulary import UNKNOWN, Vocabulary
 from embedbank.storage.repository import Repository
 from embedbank.tables.arrays import is_text
 from embedbank.tables.reading import ReadOptions, read
 from embedbank.tables.revisions import open_table
 from embedbank.tables.times import nanoseconds
-from embedbank.tables.writing.adding import names
-from embedbank.trainers.id_lists import flat_ids, id_rows
 from embedbank.trainers.protocol import TooLittleData
+from embedbank.types import (
+    Data,
+    Int64s,
+    Json,
+)
 
 LATER_SHARE = 0.2
 LEAST_COVERAGE = 0.1
@@ -28,7 +33,9 @@ FEW_VALUES = 30
 
 @dataclass(frozen=True)
 class Advice:
-    """`recurring` is the share of rows whose ID has other rows too.
+    """What to do with an ID column, and why.
+
+    `recurring` is the share of rows whose ID has other rows too.
 
     `later_coverage` is the share of the last fifth of the rows whose ID occurs before them. Without a time it is the
     share that a new row can expect, which is `recurring`.
@@ -43,18 +50,21 @@ class Advice:
     reason: str
 
 
-def advise(values: pa.ChunkedArray, column: str, times: NDArray[np.int64] | None) -> Advice:
+def advise(values: pa.ChunkedArray, column: str, times: Int64s | None) -> Advice:
+    """Judge an ID column by how often its values recur, and how many of the later rows they cover."""
     vocabulary, codes = Vocabulary.coding(flat_ids(values))
-    counts, distinct = np.bincount(codes, minlength=len(vocabulary)), len(vocabulary.values)
-    absent, counts[UNKNOWN] = counts[UNKNOWN] / max(1, len(codes)), 0
-    recurring = coverage = float(counts[counts > 1].sum() / max(1, len(codes)))
+    distinct = len(vocabulary.values)
+    counts = np.bincount(codes, minlength=len(vocabulary))
+    absent = counts[UNKNOWN] / max(1, len(codes))
+    counts[UNKNOWN] = 0
+    recurring = float(counts[counts > 1].sum() / max(1, len(codes)))
+    coverage = recurring
     if times is not None and len(codes) and times.min() < times.max():
-        times = times[id_rows(values)]
+        times = times[row_of_each_id(values)]
         later = times >= max(np.quantile(times, 1 - LATER_SHARE, method="higher"), times.min() + 1)
         earlier = np.bincount(codes[~later], minlength=len(vocabulary)) > 0
         earlier[UNKNOWN] = False
         coverage = float(earlier[codes[later]].mean()) if later.any() else recurring
-    per_id = float(counts.sum() / max(1, distinct))
 
     advice: Literal["embed", "encode", "drop"]
     if distinct < 2:
@@ -71,10 +81,11 @@ def advise(values: pa.ChunkedArray, column: str, times: NDArray[np.int64] | None
         advice, reason = "embed", f"{distinct:,} values recur, and cover {coverage:.0%} of later rows."
     if absent >= 0.01:
         reason += f" {absent:.0%} of the rows have none."
-    return Advice(column, advice, distinct, per_id, recurring, coverage, reason)
+    return Advice(column, advice, distinct, float(counts.sum() / max(1, distinct)), recurring, coverage, reason)
 
 
 def id_advice(labels: Labels, column: str) -> Advice:
+    """Judge an ID column of some labels."""
     return advise(labels.rows[column], column, labels.times)
 
 
@@ -95,33 +106,47 @@ def check_embeddable(values: pa.ChunkedArray, column: str, min_count: int) -> No
         )
 
 
-def names_a_table(data: Any) -> bool:
+def names_a_table(data: object) -> bool:
     """Whether `data` is a bare name, which no file has."""
     return isinstance(data, str) and not set(data) & set("./\\*:")
 
 
 def check(
     store: Repository | None,
-    data: Any,
+    data: Data,
     *,
     ids: str | Sequence[str] = (),
     time: str | None = None,
     timezone: str | None = None,
     **reading: Unpack[ReadOptions],
-) -> list[dict[str, Any]]:
-    """For each ID column: how often it recurs, how many later rows it covers, and whether to embed, encode or drop it.
+) -> list[Json]:
+    """Say for each ID column whether to embed it, encode it plainly or drop it.
 
-    `data` is the name of a table in the store, a file, or a table in memory, and further keywords say how to read a
-    file. `ids` default to a stored table's keys, and otherwise to every column of text or integers.
+    Args:
+        data: The name of a table in the store, a file, or a table in memory.
+        ids: The ID columns. By default a stored table's keys, and otherwise every column of text or integers.
+        time: The time column, to find how many later rows bring new IDs. A stored table has its own.
+        timezone: The zone of times that name none. By default, UTC.
+        **reading: How to read a file, as for `add_events`.
+
+    Returns:
+        A dict for each column: `column`; `advice`, which is "embed", "encode" or "drop"; `distinct`; `rows_per_id`;
+        `recurring`, the share of rows whose ID has other rows too; `later_coverage`, the share of the last fifth of
+        the rows whose ID occurs before them; and `reason`, in words.
+
+    Raises:
+        InputError: The data cannot be read, or has no ID column.
+        NotFoundError: The store has no table of that name.
     """
-    columns = names(ids)
+    columns = as_tuple(ids)
     if store is not None and names_a_table(data):
-        table = open_table(store, data)
+        table = open_table(store, str(data))
         columns = columns or table.definition.keys
         scan = table.scan(columns)
-        rows, times = scan.rows, scan.times if table.definition.time else None
+        rows = scan.rows
+        times = scan.times if table.definition.time else None
     else:
-        rows = read(data, ids=columns, times=names(time), timezone=timezone, **reading)
+        rows = read(data, ids=columns, times=as_tuple(time), timezone=timezone, **reading)
         times = nanoseconds(rows[time], column=time) if time else None
         columns = columns or tuple(name for name in rows.column_names if _may_be_id(flat_ids(rows[name])))
     if not columns:
@@ -130,7 +155,8 @@ def check(
 
 
 def _may_be_id(values: pa.Array) -> bool:
-    """pandas turns integer IDs into floats as soon as one is missing."""
+    """Whether values are text or integers, counting the floats that pandas makes of integers with a null."""
     if pa.types.is_floating(values.type):
-        return bool((whole := categories(values)).null_count and pa.types.is_integer(whole.type))
+        whole = categories(values)
+        return bool(whole.null_count and pa.types.is_integer(whole.type))
     return bool(is_text(values.type) or pa.types.is_integer(values.type))

@@ -1,35 +1,19 @@
-"""Rows grouped by entity, and counted into a sparse matrix, in time that grows only with the rows."""
+"""Counting rows into a sparse matrix of entities by columns.
+
+SciPy's conversion from COO holds every (row, column) pair before it sums them, which for `leaves` is one for each tree.
+"""
 
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from embedbank.kernels import in_parallel, kernel, slices
+from embedbank.tables.sorting import group
+from embedbank.trainers.decomposition import SparseMatrix
+from embedbank.types import Array, Float32s, Int32s, Int64s
 
 
-def grouped(groups: NDArray[np.int32], count: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """A stable counting sort: the positions of group 0, then those of group 1 and so on; and where each group ends."""
-    order, places = np.empty(len(groups), np.int64), np.zeros(count + 1, np.int64)
-    _sort(groups, order, places)
-    return order, places[:-1]
-
-
-@kernel
-def _sort(groups: Any, order: Any, places: Any) -> None:
-    for group in groups:
-        places[group + 1] += 1
-    for group in range(1, len(places)):
-        places[group] += places[group - 1]
-    for position, group in enumerate(groups):
-        order[places[group]] = position
-        places[group] += 1
-
-
-def count_matrix(
-    entities: NDArray[np.int32], cells: NDArray[Any], weights: NDArray[np.float32], shape: tuple[int, int]
-) -> Any:
+def count_matrix(entities: Int32s, cells: Array, weights: Float32s, shape: tuple[int, int]) -> SparseMatrix:
     """A CSR matrix in which row `r` has added `weights[r]` to each of the columns `cells[r]` of its entity.
 
     Entities and cells are a vocabulary's codes: they start at 1, and the unknown code 0 is not counted.
@@ -40,31 +24,43 @@ def count_matrix(
     """
     from scipy import sparse
 
-    order, ends = grouped(entities, shape[0] + 1)
+    order, starts = group(entities, shape[0] + 1)
+    ends = starts[1:]  # ends[0] is where the unknown code's rows end, and so where those of entity 1 begin.
     cuts = np.searchsorted(ends, [piece.start for piece in slices(len(entities))]).clip(max=shape[0])
 
-    def part(piece: NDArray[np.int64]) -> tuple[Any, Any, Any]:
-        most = min((piece[-1] - piece[0]) * cells.shape[1], (len(piece) - 1) * shape[1]) + 1
-        sizes = np.empty(len(piece) - 1, np.int64)
-        columns, values = np.empty(most, np.int32), np.empty(most, np.float32)
-        used = _add_up(order, piece, cells, weights, shape[1], sizes, columns, values)
+    def count(ends: Int64s) -> tuple[Int64s, Int32s, Float32s]:
+        most = min((ends[-1] - ends[0]) * cells.shape[1], (len(ends) - 1) * shape[1]) + 1
+        sizes = np.empty(len(ends) - 1, np.int64)
+        columns = np.empty(most, np.int32)
+        values = np.empty(most, np.float32)
+        used = _add_up(order, ends, cells, weights, shape[1], sizes, columns, values)
         return sizes, columns[:used], values[:used]
 
-    parts = in_parallel(part, [ends[first : last + 1] for first, last in pairwise([*cuts, shape[0]])])
-    sizes, columns, values = in_parallel(np.concatenate, zip(*parts, strict=True), rows=len(entities))
-    starts = np.append(0, sizes.cumsum()).astype(np.int32 if len(values) < 2**31 else np.int64)
-    return sparse.csr_array((values, columns, starts), shape=shape)
+    parts = in_parallel(count, [ends[first : last + 1] for first, last in pairwise([*cuts, shape[0]])])
+    sizes, columns, values = map(np.concatenate, zip(*parts, strict=True))
+    row_starts = np.append(0, sizes.cumsum()).astype(np.int32 if len(values) < 2**31 else np.int64)
+    return sparse.csr_array((values, columns, row_starts), shape=shape)
 
 
 @kernel
-def _add_up(order: Any, ends: Any, cells: Any, weights: Any, width: int, sizes: Any, columns: Any, values: Any) -> int:
+def _add_up(
+    order: Int64s,
+    ends: Int64s,
+    cells: Array,
+    weights: Float32s,
+    width: int,
+    sizes: Int64s,
+    columns: Int32s,
+    values: Float32s,
+) -> int:
     """For the entities between these ends, fill in how many columns each has, which they are, and their sums."""
-    sums, seen, used = np.zeros(width + 1), np.zeros(width + 1, np.bool_), 0
+    sums = np.zeros(width + 1)
+    seen = np.zeros(width + 1, np.bool_)
     seen[0] = True
+    used = 0
     for entity in range(len(sizes)):
         first = used
-        for at in range(ends[entity], ends[entity + 1]):
-            row = order[at]
+        for row in order[ends[entity] : ends[entity + 1]]:
             for part in range(cells.shape[1]):
                 cell = np.int32(cells[row, part])
                 columns[used] = cell - 1  # Kept only if the cell is new, without a branch to mispredict.
@@ -73,6 +69,8 @@ def _add_up(order: Any, ends: Any, cells: Any, weights: Any, width: int, sizes: 
                 sums[cell] += weights[row]
         for at in range(first, used):
             cell = columns[at] + 1
-            values[at], sums[cell], seen[cell] = sums[cell], 0, False
+            values[at] = sums[cell]
+            sums[cell] = 0
+            seen[cell] = False
         sizes[entity] = used - first
     return used

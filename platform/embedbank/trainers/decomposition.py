@@ -1,79 +1,69 @@
-"""The leading singular directions of a matrix, without ever making a sparse one dense."""
+"""Truncated SVD and PCA by subspace iteration, without ever making a sparse matrix dense.
 
-import functools
+scikit-learn's `randomized_svd` is the same algorithm. It cannot centre a sparse matrix, which `leaves` needs, or start
+from the previous version's vectors, which lets a backfill make two passes over the matrix for a cut-off, not six.
+"""
+
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-from embedbank.embeddings.versions import Matrix
-from embedbank.kernels import fast_kernel, in_parallel
+from embedbank.kernels import CORES, in_parallel
+from embedbank.types import Float32s
 
-SPARE_DIRECTIONS = 10
-LANES = 16
-"""Subspaces are widened to a multiple of this, which costs nothing: a processor takes that many numbers at once."""
+if TYPE_CHECKING:
+    from scipy import sparse
+
+SparseMatrix: TypeAlias = "sparse.csr_array"
+AnyMatrix: TypeAlias = "Float32s | sparse.csr_array"
+
+SPARE_DIRECTIONS = 16
+"""The subspace is this much wider than the result, so that the last directions converge too."""
 ITERATIONS = 5
-BRIEF_ITERATIONS = 1
+"""The default of scikit-learn's `TruncatedSVD`."""
 EXACT_SIDE = 1024
-MOST_PIECES = 8
-"""A product is summed from pieces whose number follows from the matrix, so that its bits do not depend on the cores."""
-BLOCK_ROWS = 2048
+"""A dense matrix whose shorter side is at most this long is decomposed exactly."""
 
 
 @dataclass(frozen=True)
 class Reduced:
     """Each row's coordinates (U times S), and the share of the variance that they keep."""
 
-    vectors: Matrix
+    vectors: Float32s
     explained: float
 
-    def directions(self, matrix: Any) -> Matrix:
+    def directions(self, matrix: AnyMatrix) -> Float32s:
         """The (columns, dim) matrix that gives these coordinates to the rows of the `matrix` that was reduced."""
         return (matrix.T @ self.vectors) / np.square(self.vectors).sum(axis=0).clip(1e-30)
 
 
 def reduce(
-    matrix: Any,
+    matrix: AnyMatrix,
     dim: int,
     random: np.random.Generator,
     *,
     centre: bool,
-    guess: Matrix | None = None,
-    brief: bool = False,
+    guess: Float32s | None = None,
+    iterations: int = ITERATIONS,
 ) -> Reduced:
-    """Truncated SVD of a sparse or dense float32 matrix, or PCA if `centre`. Dimensions beyond its rank are 0.
+    """Truncated SVD of a float32 matrix, or PCA if `centre`. Dimensions beyond the matrix's rank are 0.
 
-    It works on the Gram matrix of the short side: exactly if that is small and dense, and otherwise by subspace
-    iteration, which starts from any `guess` at the vectors. With a good guess it can be `brief`.
+    It finds the eigenvectors of the shorter side's Gram matrix. With a `guess` at the vectors, fewer `iterations` do.
     """
-    # BLAS's threads spin between calls, on the cores that the sparse products need.
-    with _libraries().limit(limits=None if isinstance(matrix, np.ndarray) else 1, user_api="blas"):
-        return _reduce(matrix, dim, random, centre, guess, BRIEF_ITERATIONS if brief else ITERATIONS)
-
-
-@functools.cache
-def _libraries() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
-
-
-def _reduce(
-    matrix: Any, dim: int, random: np.random.Generator, centre: bool, guess: Matrix | None, iterations: int
-) -> Reduced:
-    (rows, columns), dense = matrix.shape, isinstance(matrix, np.ndarray)
+    rows, columns = matrix.shape
+    dense = isinstance(matrix, np.ndarray)
     mean = np.asarray(matrix.mean(axis=0, dtype=np.float64) if centre else np.zeros(columns), np.float32).ravel()
-    tall, short, ones = rows >= columns, min(rows, columns), np.ones(rows, np.float32)
+    ones = np.ones(rows, np.float32)
+    tall = rows >= columns
+    short = min(rows, columns)
     times_gram = _gram_product(matrix, ones, mean) if tall else _gram_product(matrix.T, mean, ones)
 
     if dense and short <= EXACT_SIDE:
         basis = np.eye(short, dtype=np.float32)
     else:
-        basis = _aligned_zeros(short, min(short, -(-(dim + SPARE_DIRECTIONS) // LANES) * LANES))
-        random.standard_normal(dtype=np.float32, out=basis)
+        basis = random.standard_normal((short, min(short, dim + SPARE_DIRECTIONS)), np.float32)
         if guess is not None:
             hint = (matrix.T @ guess - np.outer(mean, guess.sum(axis=0)) if tall else guess)[:, : basis.shape[1]]
             basis[:, : hint.shape[1]] = hint + 1e-3 * np.abs(hint).mean() * basis[:, : hint.shape[1]]
@@ -81,14 +71,16 @@ def _reduce(
             basis = _orthonormal(times_gram(basis))
 
     image = times_gram(basis)
-    squares, rotation = np.linalg.eigh(_inner(basis, image))
+    squares, rotation = np.linalg.eigh(basis.T.astype(np.float64) @ image)
     order = np.argsort(-squares)[: min(dim, np.count_nonzero(squares > 1e-6 * max(squares.max(), 1e-6)))]
-    squares, rotation = squares[order], rotation[:, order]
+    squares = squares[order]
+    rotation = rotation[:, order]
     if tall:
         directions = basis @ rotation.astype(np.float32)
         vectors = matrix @ directions - mean @ directions
     else:
         vectors = image @ (rotation / np.sqrt(squares)).astype(np.float32)
+    # An axis has no sign of its own, so make its largest coordinate positive.
     vectors *= np.where(vectors.max(axis=0) < -vectors.min(axis=0), np.float32(-1), np.float32(1))
     values = matrix.ravel() if dense else matrix.data
     total = np.einsum("i,i->", values, values, dtype=np.float64) - rows * float(mean @ mean)
@@ -96,89 +88,33 @@ def _reduce(
     return Reduced(np.pad(vectors, ((0, 0), (0, dim - len(order)))), explained)
 
 
-def _gram_product(matrix: Any, left: Matrix, right: Matrix) -> Callable[[Matrix], Matrix]:
-    """Multiplication by `A.T @ A`, where `A = matrix - outer(left, right)`."""
+def _gram_product(matrix: AnyMatrix, left: Float32s, right: Float32s) -> Callable[[Float32s], Float32s]:
+    """Return multiplication by `A.T @ A`, where `A = matrix - outer(left, right)`."""
     if isinstance(matrix, np.ndarray):
         centred = matrix - np.outer(left, right)
         return lambda basis: centred.T @ (centred @ basis)
-    rows = matrix.tocsr()
-    arrays = (rows.indptr.astype(np.int64), rows.indices.astype(np.int32, copy=False), rows.data, left)
-    count = int(np.clip(2 * (rows.nnz // (64 * len(right))), 2, MOST_PIECES))
-    pieces = list(pairwise([0, *np.searchsorted(rows.indptr, np.arange(1, count) * rows.nnz // count), len(left)]))
+    shifted = left.any() and right.any()
 
-    def product(basis: Matrix) -> Matrix:
-        shift = right @ basis
+    def product(basis: Float32s) -> Float32s:
+        image = matrix @ basis
+        if not shifted:
+            return np.asarray(matrix.T @ image)
+        image -= np.outer(left, np.einsum("i,ij->j", right, basis))
+        return np.asarray(matrix.T @ image - np.outer(right, np.einsum("i,ij->j", left, image)))
 
-        def part(piece: tuple[int, int]) -> Matrix:
-            _gram_rows(*arrays, basis, shift, *piece, total := _aligned_zeros(len(basis) + 1, basis.shape[1]))
-            return total
+    def on_all_cores(basis: Float32s) -> Float32s:
+        parts = np.array_split(basis, min(CORES, basis.shape[1]), axis=1)
+        return np.hstack(in_parallel(product, parts, rows=matrix.nnz))
 
-        total, *others = in_parallel(part, pieces, rows=rows.nnz)
-        for other in others:
-            total += other
-        if shift.any():
-            total[:-1] -= np.outer(right, total[-1])
-        return total[:-1]
-
-    return product
+    return on_all_cores
 
 
-def _aligned_zeros(rows: int, width: int) -> Matrix:
-    """Rows are read in random order, so each should span as few cache lines as it can."""
-    flat = np.zeros(rows * width + LANES, np.float32)
-    return flat[-flat.ctypes.data // flat.itemsize % LANES :][: rows * width].reshape(rows, width)
-
-
-@fast_kernel
-def _gram_rows(
-    starts: NDArray[np.int64],
-    columns: NDArray[np.int32],
-    values: Matrix,
-    left: Matrix,
-    basis: Matrix,
-    shift: Matrix,
-    first: int,
-    last: int,
-    total: Matrix,
-) -> None:
-    """Both halves of the product in one pass, with nothing as big as the long side. The last row is for `left`."""
-    width = basis.shape[1]
-    image = np.empty(width, np.float32)
-    for row in range(first, last):
-        for axis in range(width):
-            image[axis] = -left[row] * shift[axis]
-        for at in range(starts[row], starts[row + 1]):
-            value, source = values[at], basis[np.uint32(columns[at])]
-            for axis in range(width):
-                image[axis] += value * source[axis]
-        for at in range(starts[row], starts[row + 1]):
-            value, target = values[at], total[np.uint32(columns[at])]
-            for axis in range(width):
-                target[axis] += value * image[axis]
-        for axis in range(width):
-            total[len(basis), axis] += left[row] * image[axis]
-
-
-def _orthonormal(matrix: Matrix) -> Matrix:
-    """In place, a basis of the columns' span from their Gram matrix: far quicker than QR if it is tall."""
-    lengths = np.sqrt(np.diag(gram := _inner(matrix, matrix)))
+def _orthonormal(matrix: Float32s) -> Float32s:
+    """An orthonormal basis of the columns' span. Going by their small Gram matrix is far quicker than QR."""
+    wide = matrix.astype(np.float64)
+    gram = wide.T @ wide
+    lengths = np.sqrt(np.diag(gram))
     inverse = np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > 0)
     squares, rotation = np.linalg.eigh(gram * np.outer(inverse, inverse))
     scale = (squares > 1e-12 * squares[-1]) / np.sqrt(squares.clip(1e-30))
-    change = rotation * scale * inverse[:, None]
-    in_parallel(lambda rows: np.matmul(matrix[rows], change, out=matrix[rows]), _blocks(matrix), rows=matrix.size)
-    return matrix
-
-
-def _inner(first: Matrix, second: Matrix) -> NDArray[np.float64]:
-    """`first.T @ second` in float64, without a float64 copy of either."""
-
-    def part(rows: slice) -> NDArray[np.float64]:
-        wide = first[rows].astype(np.float64)
-        return wide.T @ (wide if second is first else second[rows])
-
-    return np.sum(in_parallel(part, _blocks(first), rows=first.size), axis=0)
-
-
-def _blocks(matrix: Matrix) -> list[slice]:
-    return [slice(first, first + BLOCK_ROWS) for first in range(0, len(matrix), BLOCK_ROWS)]
+    return np.asarray(wide @ (rotation * scale * inverse[:, None]), np.float32)

@@ -1,16 +1,17 @@
-"""The methods by name, and their options."""
+"""The methods by name, and how a method and its options become a trainer."""
 
 import dataclasses
-import functools
 import importlib
 import inspect
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import cast
 
 import xxhash
 
 from embedbank.errors import InputError, check_choice, suggest
+from embedbank.trainers.protocol import Trainer
+from embedbank.types import Json
 
 METHODS = {
     "supervised": "embedbank.trainers.supervised.trainer:Supervised",
@@ -19,14 +20,76 @@ METHODS = {
     "leaves": "embedbank.trainers.leaves:Leaves",
     "text": "embedbank.trainers.text.trainer:Text",
 }
+"""Each class is named as text, so that a train imports only its own method's libraries."""
 
 
-def default_method(options: Mapping[str, Any]) -> str:
+@dataclasses.dataclass(frozen=True)
+class Method:
+    """A trainer, with its optional attributes filled in.
+
+    Attributes:
+        info: What each version records: the method's name and options and, for a user's trainer, a hash of its code.
+        reads: The columns that the trainer needs besides the key. None means all.
+        dim: The dimension asked for, if any.
+        freeze: Whether the trainer leaves the vectors that it starts from as they are.
+        embeds_words: Whether the keys are the words of a text column, and not a column of their own.
+    """
+
+    trainer: Trainer
+    info: Json
+    reads: Sequence[str] | None
+    dim: int | None
+    freeze: bool
+    embeds_words: bool
+
+
+def choose_method(method: str | Trainer, options: Mapping[str, object], other_names: Sequence[str] = ()) -> Method:
+    """Make a named method's trainer with these options, or take a user's trainer object.
+
+    `other_names` are further names to suggest for a misspelt option.
+    """
+    options = {option: value for option, value in options.items() if value is not None}
+    if isinstance(method, str):
+        trainer = _make_trainer(method, options, other_names)
+    elif isinstance(method, type) or not isinstance(method, Trainer):
+        raise InputError(f"method must be a name, or an object with a method fit(data, start); got {method!r}.")
+    else:
+        refuse_options("a trainer object, which holds its own options", **options)
+        trainer = method
+
+    kind = type(trainer)
+    info: Json = {"method": method if isinstance(method, str) else kind.__name__, "options": _field_values(trainer)}
+    if f"{kind.__module__}:{kind.__name__}" not in METHODS.values():
+        info["trainer"] = _code_and_arguments(trainer, options)
+    dim = getattr(trainer, "dim", None)
+    return Method(
+        trainer,
+        info,
+        reads=getattr(trainer, "reads", None),
+        dim=dim if isinstance(dim, int) else None,
+        freeze=bool(getattr(trainer, "freeze", False)),
+        embeds_words=bool(getattr(trainer, "text", None)),
+    )
+
+
+def default_method(options: Mapping[str, object]) -> str:
     """The method that suits a train's data."""
     return "supervised" if options.get("labels") is not None else "text" if options.get("text") else "svd"
 
 
-def trainer_class(method: str) -> type:
+def method_options(method: str) -> list[str]:
+    """The names of a method's options."""
+    return list(inspect.signature(_trainer_class(method)).parameters)
+
+
+def refuse_options(use: str, **options: object) -> None:
+    """Raise `InputError` if any of these options was given, since none applies to `use`."""
+    for option, value in options.items():
+        if not (value is None or value is False or (isinstance(value, list | tuple) and not value)):
+            raise InputError(f"{option} does not apply to {use}. Leave it out.")
+
+
+def _trainer_class(method: str) -> type[Trainer]:
     """The class of a built-in method, or of a user's own named as `package.module:Class`."""
     if not re.fullmatch(r"\w+(\.\w+)*:\w+", method):
         check_choice("method", method, METHODS)
@@ -37,65 +100,51 @@ def trainer_class(method: str) -> type:
         raise InputError(f"The trainer {method!r} cannot be loaded: {error}. Is its folder on PYTHONPATH?") from error
     if not isinstance(found, type) or not (method in METHODS or hasattr(found, "fit")):
         raise InputError(f"{method!r} is not a trainer: it must be a class with a method fit(data, start).")
-    return found
+    return cast(type[Trainer], found)
 
 
-def method_options(method: str) -> list[str]:
-    return list(inspect.signature(trainer_class(method)).parameters)
-
-
-def make_trainer(method: str, options: dict[str, Any], others: list[str]) -> Any:
-    """A method's trainer with these options, checked and converted. `others` are names to suggest as well."""
+def _make_trainer(method: str, options: Mapping[str, object], other_names: Sequence[str]) -> Trainer:
+    """Construct a method's class. A built-in method's options are first converted to the types of its fields."""
     import pydantic
 
-    kind, names = trainer_class(method), method_options(method)
+    names = method_options(method)
     for option in options:
         if option not in names:
-            hint = suggest(option, [*names, *others]) or f" Its options are: {', '.join(names) or 'none'}."
+            hint = suggest(option, [*names, *other_names]) or f" Its options are: {', '.join(names) or 'none'}."
             raise InputError(f"Method {method!r} has no option {option!r}.{hint}")
     if method not in METHODS:
-        return kind(**options)
+        return _trainer_class(method)(**options)
     try:
-        return _adapter(kind).validate_python(options)
+        return pydantic.TypeAdapter(_trainer_class(method)).validate_python(options)
     except pydantic.ValidationError as error:
         option = str(error.errors()[0]["loc"][0])
-        wanted = dict.fromkeys(_plainly(one["msg"]) for one in error.errors() if one["loc"][0] == option)
+        wanted = dict.fromkeys(_plainly(fault["msg"]) for fault in error.errors() if fault["loc"][0] == option)
         given = f"; got {options[option]!r}" if option in options else ""
         raise InputError(f"Option {option} of method {method!r}: {', or '.join(wanted)}{given}.") from error
-
-
-@functools.cache
-def _adapter(kind: type) -> Any:
-    import pydantic
-
-    return pydantic.TypeAdapter(kind)
 
 
 def _plainly(message: str) -> str:
     return message.removeprefix("Input ").replace("tuple", "list").replace("Field required", "it is needed")
 
 
-def recorded_options(trainer: Any) -> dict[str, Any]:
-    """A trainer's options as JSON, for its versions' records."""
+def _field_values(trainer: object) -> Json:
     fields = dataclasses.fields(trainer) if dataclasses.is_dataclass(trainer) else ()
     return _as_json({field.name: getattr(trainer, field.name) for field in fields})
 
 
-def recorded_trainer(trainer: Any, options: Mapping[str, Any]) -> dict[str, Any]:
-    """The code and arguments of a user's own trainer, so that a repeated train notices when they change."""
+def _code_and_arguments(trainer: Trainer, options: Mapping[str, object]) -> Json:
+    """Describe a user's own trainer, so that a repeated train notices when it has changed."""
     kind = type(trainer)
-    if f"{kind.__module__}:{kind.__name__}" in METHODS.values():
-        return {}
     try:
         code = inspect.getsource(kind).encode()
-    except (OSError, TypeError):  # It was typed at a prompt.
+    except (OSError, TypeError):  # The class was typed at a prompt.
         compiled = getattr(trainer.fit, "__code__", None)
         code = repr(compiled and (compiled.co_code, compiled.co_consts, compiled.co_names)).encode()
     held = {name: getattr(trainer, name, None) for name in [*inspect.signature(kind).parameters, "dim", "rotate"]}
     return {"code": xxhash.xxh3_64_hexdigest(code), "arguments": _as_json(held | dict(options))}
 
 
-def _as_json(options: Mapping[str, Any]) -> dict[str, Any]:
+def _as_json(options: Mapping[str, object]) -> Json:
     import orjson
 
     return dict(orjson.loads(orjson.dumps(options, default=repr, option=orjson.OPT_NON_STR_KEYS)))

@@ -6,11 +6,12 @@ from typing import Any, Protocol, TypeVar, cast, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from embedbank.embeddings.versions import STATIC, Version
 from embedbank.errors import InputError
 from embedbank.learning.labels import Labels
+from embedbank.types import Int64s
 
 State = TypeVar("State")
 
@@ -40,8 +41,8 @@ class TrainingData:
 
     rows: pa.Table
     key: str
-    times: NDArray[np.int64] | None = None
-    known: NDArray[np.int64] | None = None
+    times: Int64s | None = None
+    known: Int64s | None = None
     labels: Labels | None = None
     ids: tuple[str, ...] = ()
     features: tuple[str, ...] = ()
@@ -74,7 +75,7 @@ class TrainingData:
             return self
         return self.take(np.argsort(self.known, kind="stable"))
 
-    def take(self, rows: NDArray[np.int64] | slice) -> "TrainingData":
+    def take(self, rows: Int64s | slice) -> "TrainingData":
         """Return some of the rows, with their times and labels.
 
         Args:

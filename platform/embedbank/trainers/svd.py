@@ -2,36 +2,47 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from embedbank.arguments import as_tuple
 from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError, check_columns
-from embedbank.kernels import fast_kernel, in_parallel
-from embedbank.learning.preprocessing import UNKNOWN, Scaler, Vocabulary, is_list, is_numeric, number_matrix, numbers
+from embedbank.kernels import in_parallel
+from embedbank.learning.columns import is_id_list, is_numeric, number_matrix, numbers
+from embedbank.learning.id_lists import flat_ids, row_of_each_id
+from embedbank.learning.scaling import Scaler
+from embedbank.learning.vocabulary import UNKNOWN, Vocabulary
 from embedbank.tables.definition import is_vector
 from embedbank.tables.revisions import Table
-from embedbank.tables.writing.adding import names
 from embedbank.trainers.advice import check_embeddable
 from embedbank.trainers.backfill.chain import fit_chain
 from embedbank.trainers.counting import count_matrix
-from embedbank.trainers.decomposition import reduce
-from embedbank.trainers.id_lists import flat_ids, id_rows
+from embedbank.trainers.decomposition import ITERATIONS, AnyMatrix, SparseMatrix, reduce
 from embedbank.trainers.options import Dim, MinCount, TrainerOptions, default_dimension
 from embedbank.trainers.protocol import Learned, TooLittleData, TrainingData
 from embedbank.trainers.sources import table_data
+from embedbank.types import (
+    Float32s,
+    Float64s,
+    Int32s,
+    Int64s,
+)
 
 LARGEST_WEIGHT = 1e15
+"""The square of a weight must stay well within float32."""
 FAINT = 0.03
-"""A vector that is shorter than this share of its row may be no more than what the iteration left of its start."""
+"""A vector shorter than this share of its matrix row may be only noise, left over from the iteration's random start."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Svd(TrainerOptions):
-    """Entities are near if they occur with the same `context` values, or have similar numeric `columns`."""
+    """Entities are near if they occur with the same `context` values, or have similar numeric `columns`.
+
+    docs/embeddings.md explains each option.
+    """
 
     dim: Dim | None = None
     context: str | tuple[str, ...] = ()
@@ -49,7 +60,7 @@ class Svd(TrainerOptions):
 
     @property
     def reads(self) -> list[str] | None:
-        return [*names(self.context), *names(self.columns), *names(self.weight)] or None
+        return [*as_tuple(self.context), *as_tuple(self.columns), *as_tuple(self.weight)] or None
 
     def fit(self, data: TrainingData, start: Version | None) -> Learned:
         keys, matrix = self._contexts(data) if self.context else self._numbers(data)
@@ -59,21 +70,23 @@ class Svd(TrainerOptions):
         dim = start.dim if start else self.dim or (default if self.context else min(default, matrix.shape[1]))
         centre = self.centre or not self.context
         learned = components(keys, matrix, dim, data, start, centre=centre)
-        return learned if centre else _without_unreached(learned, matrix)
+        return learned if centre else _without_unreached(learned, keys, matrix)
 
-    def _contexts(self, data: TrainingData) -> tuple[pa.Array, Any]:
-        """Counts, damped and weighted by how rare each context is, in rows of length 1."""
+    def _contexts(self, data: TrainingData) -> tuple[pa.Array, SparseMatrix]:
+        """The keys, and their matrix of counts by context value, weighted as `weighting` says."""
         from scipy import sparse
 
-        if data.key in (contexts := tuple(dict.fromkeys(names(self.context)))):
+        contexts = tuple(dict.fromkeys(as_tuple(self.context)))
+        if data.key in contexts:
             raise InputError(f"context must be another column than the key {data.key!r}.")
-        if is_list(data.rows[data.key].type):
+        if is_id_list(data.rows[data.key].type):
             raise InputError(f"Column {data.key!r} holds lists, and svd takes one key in each row. Use skipgram.")
-        counts = data.memory.setdefault("counts", _Counts())
+        counts = data.state(_Counts)
         counts.add(data.rows[counts.rows :], data.key, contexts, self.weight)
-        if len(contexts) == 1 and not is_list(data.rows[contexts[0]].type) and counts.per_key.max(initial=0) <= 1:
+        if len(contexts) == 1 and not is_id_list(data.rows[contexts[0]].type) and counts.per_key.max(initial=0) <= 1:
             check_embeddable(data.rows[data.key], data.key, self.min_count)
-        keys, blocks = counts.vocabularies[data.key].values, list(counts.blocks.values())
+        keys = counts.vocabularies[data.key].values
+        blocks = list(counts.blocks.values())
         matrix = blocks[0] if len(blocks) == 1 else sparse.hstack(blocks, format="csr")
         if self.weight:  # A return cancels its purchase, and what is left of it counts for nothing.
             matrix = matrix * (matrix > 0)
@@ -86,19 +99,19 @@ class Svd(TrainerOptions):
             matrix = matrix[kept]
         return keys, _tfidf(matrix) if self.weighting == "tfidf" and len(keys) else matrix
 
-    def _numbers(self, data: TrainingData) -> tuple[pa.Array, NDArray[np.float32]]:
-        """Each entity's mean or newest values, filled, logged and scaled."""
-        columns = list(names(self.columns)) or _numeric_columns(data)
+    def _numbers(self, data: TrainingData) -> tuple[pa.Array, Float32s]:
+        """The keys, and each key's mean or newest values, filled, logged and scaled."""
+        columns = list(as_tuple(self.columns)) or _numeric_columns(data)
         check_columns(columns, data.rows.column_names, "the data")
         keys, codes = Vocabulary.coding(data.rows[data.key], min_count=self.min_count)
-        values, entities = number_matrix(data.rows, columns), len(keys)
+        values = number_matrix(data.rows, columns)
         if self.aggregate == "last":
             order = np.arange(len(data)) if data.times is None else np.argsort(data.times, kind="stable")
-            newest = np.zeros(entities, np.int64)
+            newest = np.zeros(len(keys), np.int64)
             np.maximum.at(newest, codes[order], np.arange(len(data)))
             merged = values[order[newest]]
         else:
-            merged = np.column_stack([_means(column, codes, entities) for column in values.T])
+            merged = np.column_stack([_means(column, codes, len(keys)) for column in values.T])
         merged = merged[UNKNOWN + 1 :]
         measured = np.isfinite(merged).any(axis=1)
         merged = merged[measured]
@@ -110,9 +123,9 @@ class _Counts:
     """For each context column, how much each key has occurred with each value. A backfill adds only its new rows."""
 
     rows: int = 0
-    per_key: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
+    per_key: Int64s = field(default_factory=lambda: np.zeros(0, np.int64))
     vocabularies: dict[str, Vocabulary] = field(default_factory=dict)
-    blocks: dict[str, Any] = field(default_factory=dict)
+    blocks: dict[str, SparseMatrix] = field(default_factory=dict)
 
     def add(self, rows: pa.Table, key: str, contexts: Sequence[str], weight: str | None) -> None:
         weights = _weights(rows, weight)
@@ -120,9 +133,10 @@ class _Counts:
         codes, *cells = in_parallel(lambda name: self._encode(name, flat_ids(rows[name])), columns, rows=len(rows))
         per_key = np.bincount(codes, minlength=len(self.vocabularies[key]))[1:]
         per_key[: len(self.per_key)] += self.per_key
-        self.rows, self.per_key = self.rows + len(rows), per_key
+        self.rows += len(rows)
+        self.per_key = per_key
         for name, found in zip(contexts, cells, strict=True):
-            owner = id_rows(rows[name]) if is_list(rows[name].type) else slice(None)
+            owner = row_of_each_id(rows[name]) if is_id_list(rows[name].type) else slice(None)
             shape = (len(per_key), len(self.vocabularies[name].values))
             block = count_matrix(codes[owner], found[:, None], weights[owner], shape)
             if name in self.blocks:
@@ -130,23 +144,25 @@ class _Counts:
                 block += self.blocks[name]
             self.blocks[name] = block
 
-    def _encode(self, name: str, values: pa.Array) -> NDArray[np.int32]:
+    def _encode(self, name: str, values: pa.Array) -> Int32s:
         """The values' codes, after the column's vocabulary has taken in the new ones."""
         found, codes = Vocabulary.coding(values)
-        known = self.vocabularies[name] = self.vocabularies.get(name, Vocabulary.from_json([])).extended(found.values)
+        known = self.vocabularies.get(name, Vocabulary.from_json([])).extended(found.values)
+        self.vocabularies[name] = known
         return np.append(UNKNOWN, known.encode(found.values)).astype(np.int32).take(codes) if self.rows else codes
 
 
 def components(
-    keys: pa.Array, matrix: Any, dim: int, data: TrainingData, start: Version | None, *, centre: bool
+    keys: pa.Array, matrix: AnyMatrix, dim: int, data: TrainingData, start: Version | None, *, centre: bool
 ) -> Learned:
-    """The keys' rows, reduced. A backfill's links only adjust the one before, but the last is the one that stays."""
+    """Reduce the keys' rows to `dim`. Between a backfill's first and last cut-off, one iteration adjusts `start`."""
     guess = start.lookup(keys).vectors if start else None
-    reduced = reduce(matrix, dim, data.random(), centre=centre, guess=guess, brief=data.seen > 0 and not data.final)
+    iterations = 1 if data.seen and not data.final else ITERATIONS
+    reduced = reduce(matrix, dim, data.random(), centre=centre, guess=guess, iterations=iterations)
     return Learned(keys, reduced.vectors, info={"explained": reduced.explained})
 
 
-def _without_unreached(learned: Learned, matrix: Any) -> Learned:
+def _without_unreached(learned: Learned, keys: pa.Array, matrix: SparseMatrix) -> Learned:
     """Leave out the keys that share no context, even through other keys, with any that the components describe.
 
     The exact vector of such a key is zero, and the direction of the computed one is noise.
@@ -159,15 +175,18 @@ def _without_unreached(learned: Learned, matrix: Any) -> Learned:
     reached = np.ones(len(vectors), np.float32)
     reached[faint] = 0
     contexts = matrix.T @ reached
-    while len(faint) and (linked := matrix[faint] @ contexts > 0).any():
+    while len(faint):
+        linked = matrix[faint] @ contexts > 0
+        if not linked.any():
+            break
         reached[faint[linked]] = 1
         contexts = matrix[faint[linked]].sum(axis=0)
         faint = faint[~linked]
     kept = np.flatnonzero(reached)
-    return replace(learned, keys=learned.keys.take(kept), vectors=vectors[kept]) if len(kept) else learned
+    return replace(learned, keys=keys.take(kept), vectors=vectors[kept]) if len(kept) else learned
 
 
-def _weights(rows: pa.Table, column: str | None) -> NDArray[np.float32]:
+def _weights(rows: pa.Table, column: str | None) -> Float32s:
     if column is None:
         return np.broadcast_to(np.float32(1), len(rows))
     weights = numbers(rows[column], column)
@@ -176,49 +195,37 @@ def _weights(rows: pa.Table, column: str | None) -> NDArray[np.float32]:
     return np.nan_to_num(weights).astype(np.float32)
 
 
-def _tfidf(counts: Any) -> Any:
+def _tfidf(counts: SparseMatrix) -> SparseMatrix:
+    """The log of each count, times the rarity of its column, in rows of length 1. No row may be empty."""
     from scipy import sparse
 
-    values = np.log1p(counts.data)
-    _weigh_rows(counts.indptr, counts.indices, values, counts.shape[1])
+    occurrences = np.bincount(counts.indices, minlength=counts.shape[1])
+    rarity = np.log1p(counts.shape[0] / occurrences.clip(1)).astype(np.float32)
+    values = np.log1p(counts.data) * rarity[counts.indices]
+    lengths = np.sqrt(np.add.reduceat(np.square(values, dtype=np.float64), counts.indptr[:-1]))
+    values /= lengths.astype(np.float32).repeat(np.diff(counts.indptr))
     return sparse.csr_array((values, counts.indices, counts.indptr), shape=counts.shape)
 
 
-@fast_kernel
-def _weigh_rows(starts: Any, columns: Any, values: Any, width: int) -> None:
-    """In place, each value times its column's rarity, in rows of length 1."""
-    occurrences = np.zeros(width, np.int32)
-    for column in columns:
-        occurrences[np.uint32(column)] += 1
-    rarity = np.log1p((len(starts) - 1) / np.maximum(occurrences, 1)).astype(np.float32)
-    for row in range(len(starts) - 1):
-        part, places, square = values[starts[row] : starts[row + 1]], columns[starts[row] : starts[row + 1]], 0.0
-        for at in range(len(part)):
-            part[at] *= rarity[np.uint32(places[at])]
-            square += np.float64(part[at]) ** 2
-        for at in range(len(part)):
-            part[at] /= np.float32(np.sqrt(square))
-
-
-def _means(column: NDArray[np.float64], codes: NDArray[np.int32], entities: int) -> NDArray[np.float64]:
+def _means(column: Float64s, codes: Int32s, entities: int) -> Float64s:
     present = np.isfinite(column)
-    sums, counts = (np.bincount(codes, weights, entities) for weights in (np.where(present, column, 0), present))
+    sums = np.bincount(codes, np.where(present, column, 0), entities)
+    counts = np.bincount(codes, present, entities)
     return np.divide(sums, counts, out=np.full(entities, np.nan), where=counts > 0)
 
 
 def _numeric_columns(data: TrainingData) -> list[str]:
-    def wanted(column: pa.Field) -> bool:
-        return column.name in data.features and (is_numeric(column.type) or is_vector(column.type))
-
-    if found := [column.name for column in data.rows.schema if wanted(column)]:
+    numeric = [column.name for column in data.rows.schema if is_numeric(column.type) or is_vector(column.type)]
+    found = [name for name in numeric if name in data.features]
+    if found:
         return found
     raise InputError("svd needs context, a column of IDs that the key occurs with, or numeric columns to reduce.")
 
 
-def svd_chain(table: Table, cutoffs: Sequence[int], *, key: str, seed: int = 0, **options: Any) -> list[Version]:
-    """Aligned versions in memory, one for each cut-off that has enough rows before it. `options` are `Svd`'s."""
-    trainer = Svd(**options)
-    # With no link final, the rows that a model scores get vectors made like those that it was fitted on.
+def svd_chain(table: Table, cutoffs: Sequence[int], *, key: str, context: str, dim: int, seed: int) -> list[Version]:
+    """Backfill unpublished versions for a model's own use. There are none if the table has too few rows."""
+    trainer = Svd(context=context, dim=dim)
+    # With no cut-off final, the rows that a model scores get vectors made like those that it was fitted on.
     data = replace(table_data(table, key, trainer.reads, seed), final=False)
     try:
         return fit_chain(trainer, data, cutoffs, info={"method": "svd"})

@@ -12,7 +12,7 @@ from embedbank.embeddings.releases import Release
 from embedbank.embeddings.versions import Version, draft
 from embedbank.errors import InputError
 from embedbank.learning.leakage import label_sets
-from embedbank.learning.preprocessing import same_type
+from embedbank.learning.vocabulary import same_type
 from embedbank.tables.times import format_instant
 from embedbank.trainers.protocol import Learned, TooLittleData, Trainer, TrainingData
 

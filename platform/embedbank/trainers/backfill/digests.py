@@ -1,6 +1,7 @@
 """Digests of the rows known before a cut-off, which tell whether a version's data has changed since it was trained.
 
-They are stored with versions, so a change to the hashing makes every chain train again.
+They are stored with versions, so a change to the hashing makes every chain train again. The hashes of
+`learning.leakage`, which are stored too, would miss changes: they round integers above 2**53 and ignore a list's order.
 """
 
 from collections.abc import Sequence
@@ -10,21 +11,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
-from numpy.typing import NDArray
 
-from embedbank.learning.preprocessing import decoded
+from embedbank.learning.columns import decoded
 from embedbank.tables.arrays import is_list, is_text
 from embedbank.trainers.protocol import TrainingData
-
-Hashes = NDArray[np.uint64]
+from embedbank.types import (
+    Float64s,
+    UInt64s,
+)
 
 _NULL = np.uint64(0xD1B54A32D192ED03)
 _MULTIPLIERS = (np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB))  # SplitMix64's
-_BLOCK = 2**15
 
 
 class KnownRows:
-    """Timed training data, sorted by when it became known, as seen through `columns`."""
+    """Timed training data, sorted by when it became known, of which only `columns` count. None means all."""
 
     def __init__(self, data: TrainingData, columns: Sequence[str] | None) -> None:
         assert data.known is not None
@@ -33,14 +34,15 @@ class KnownRows:
         self._columns = [name for name in sorted(data.rows.column_names) if columns is None or name in columns]
 
     def count(self, cutoff: int) -> int:
+        """The number of rows known before a cut-off."""
         return int(np.searchsorted(self._known, cutoff))
 
     def digest(self, cutoff: int) -> str:
-        """Equal for the same rows in any order, and whether whole numbers are held as integers or as floats."""
+        """A digest of the rows known before a cut-off. It ignores their order, and whether 1 is stored as 1.0."""
         return f"{int(self._totals[self.count(cutoff)]):016x}"
 
     @cached_property
-    def _totals(self) -> Hashes:
+    def _totals(self) -> UInt64s:
         totals = np.zeros(len(self.data) + 1, np.uint64)
         for clock in (self.data.times, self._known):
             _mix(totals[1:], np.asarray(clock).view(np.uint64))
@@ -49,18 +51,16 @@ class KnownRows:
         return np.cumsum(totals, out=totals)
 
 
-def _mix(hashes: Hashes, values: Hashes) -> Hashes:
-    """Fold `values` into `hashes` in place, in blocks that fit the processor's cache."""
-    for start in range(0, len(hashes), _BLOCK):
-        block = hashes[start : start + _BLOCK]
-        block += values[start : start + _BLOCK]
-        for multiplier in _MULTIPLIERS:
-            block *= multiplier
-            block ^= block >> np.uint64(32)
+def _mix(hashes: UInt64s, values: UInt64s) -> UInt64s:
+    """Fold `values` into `hashes` in place."""
+    hashes += values
+    for multiplier in _MULTIPLIERS:
+        hashes *= multiplier
+        hashes ^= hashes >> np.uint64(32)
     return hashes
 
 
-def _hashes(values: pa.Array) -> Hashes:
+def _hashes(values: pa.Array) -> UInt64s:
     """64 bits for each value, which differ when the values do."""
     kind = values.type
     if pa.types.is_null(kind):
@@ -83,14 +83,14 @@ def _hashes(values: pa.Array) -> Hashes:
     return np.asarray(hashes)
 
 
-def _number_hashes(numbers: NDArray[np.float64]) -> Hashes:
+def _number_hashes(numbers: Float64s) -> UInt64s:
     with np.errstate(invalid="ignore"):
         integers = numbers.astype(np.int64)
     bits = np.where(integers == numbers, integers.view(np.uint64), numbers.view(np.uint64))
     return np.where(np.isnan(numbers), _NULL, bits)
 
 
-def _list_hashes(lists: pa.Array) -> Hashes:
+def _list_hashes(lists: pa.Array) -> UInt64s:
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
     ends = np.cumsum(lengths)
     positions = np.arange(1, lengths.sum() + 1) - np.repeat(ends - lengths, lengths)

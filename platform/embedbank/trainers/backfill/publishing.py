@@ -1,6 +1,6 @@
 """Publishing a train's versions, without storing a second copy of those that the gate refused last time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -24,7 +24,8 @@ def commit_once(
     **notes: str,
 ) -> Version:
     """Commit drafts in the space of `onto`, or in a new one. If they are stored already, promote those."""
-    if (stored := _stored_already(store, name, drafts, onto)) is None:
+    stored = _stored_already(store, name, drafts, onto)
+    if stored is None:
         space: Space = "new" if onto is None else "same"
         return commit(store, name, drafts, key=key, space=space, onto=onto, force=force, **notes)
     try:
@@ -33,9 +34,14 @@ def commit_once(
         version = replace(stored, refusal=str(error))
         warn_if_refused(version)
         return version
+    apply_notes(store, name, notes)
+    return version
+
+
+def apply_notes(store: Repository, name: str, notes: Mapping[str, str]) -> None:
+    """Set the owner and description of an embedding that gets no new version."""
     with store.writing(), store.catalog.write() as db:
         describe(db, "embedding", name, notes)
-    return version
 
 
 def _stored_already(store: Repository, name: str, drafts: Sequence[Version], onto: Release | None) -> Version | None:
@@ -50,7 +56,6 @@ def _stored_already(store: Repository, name: str, drafts: Sequence[Version], ont
 
 
 def _same(stored: Version, draft: Version) -> bool:
-    if (stored.as_of_ns, stored.info.get("data")) != (draft.as_of_ns, draft.info.get("data")):
-        return False
-    alike = all(stored.info.get(part) == draft.info.get(part) for part in ("method", "options", "seed", "trainer"))
+    parts = ("data", "method", "options", "seed", "trainer")
+    alike = stored.as_of_ns == draft.as_of_ns and all(stored.info.get(part) == draft.info.get(part) for part in parts)
     return alike and stored.keys.equals(draft.keys) and np.array_equal(stored.vectors, draft.vectors)

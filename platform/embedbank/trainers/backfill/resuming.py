@@ -1,10 +1,12 @@
-"""What is left to do when a train is repeated: which versions still stand, and which cut-offs need one."""
+"""What is left to do when a train is repeated: which versions are up to date, and which cut-offs need one.
 
-from collections.abc import Callable, Mapping, Sequence
+A version is up to date if it has this train's recipe (method, options, seed and `init`) and learned from the same rows.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import takewhile
-from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -13,12 +15,19 @@ import sqlalchemy as sa
 from embedbank.catalog import schema
 from embedbank.embeddings.releases import Release
 from embedbank.embeddings.versions import Version, draft
+from embedbank.errors import InputError, NotFoundError
+from embedbank.learning.columns import categories
+from embedbank.learning.id_lists import flat_ids
 from embedbank.learning.leakage.label_sets import fingerprint
-from embedbank.learning.preprocessing import categories, same_type
+from embedbank.learning.vocabulary import same_type
 from embedbank.storage.repository import Repository
+from embedbank.tables.revisions import open_table
 from embedbank.trainers.backfill.digests import KnownRows
 from embedbank.trainers.backfill.schedule import Schedule
-from embedbank.trainers.id_lists import flat_ids
+from embedbank.trainers.sources import table_data
+from embedbank.types import (
+    Json,
+)
 
 _NOT_RECIPE = ("device", "fingerprint")
 
@@ -33,26 +42,22 @@ class Remainder:
     """The chain's last cut-off, whether or not it is among those to train."""
 
 
-class Chain:
-    """A release, seen from a train with this recipe (`info`) and data.
+class EarlierRun:
+    """A release, compared with a train that may be a repeat of the train that made it.
 
-    `earlier_rows` reads the data as it was in a source that a version names, or gives None if that is gone.
+    `info` is what the new train's versions would record, and `reads` the columns that it takes from a table.
     """
 
     def __init__(
-        self,
-        store: Repository,
-        release: Release,
-        rows: KnownRows,
-        info: Mapping[str, Any],
-        earlier_rows: Callable[[str], KnownRows | None],
+        self, store: Repository, release: Release, rows: KnownRows, info: Json, reads: Sequence[str] | None
     ) -> None:
         self._store = store
         self._release = release
         self._rows = rows
         self._info = info
-        self._earlier_rows = cache(earlier_rows)
-        self._stands = cache(self._check)
+        self._reads = reads
+        self._earlier_rows = cache(self._read_revision)
+        self._up_to_date = cache(lambda version: self._same_recipe(version) and self._same_data(version))
 
     def remainder(self, schedule: Schedule) -> Remainder | None:
         """What the schedule adds to the release, or None if the release is no earlier run of this train."""
@@ -62,6 +67,7 @@ class Chain:
         return self._of_list(wanted) if schedule.step is None else self._of_grid(wanted, schedule, schedule.step)
 
     def _of_list(self, wanted: list[int]) -> Remainder | None:
+        """The remainder of a list of cut-offs: all from the first that has no up-to-date version."""
         left = [cutoff for cutoff in wanted if not self._passed_over(cutoff)]
         settled = list(takewhile(lambda cutoff: self._settled(cutoff, wanted), left))
         cutoffs = left[len(settled) :]
@@ -71,13 +77,14 @@ class Chain:
         return Remainder(cutoffs, stale, wanted[-1])
 
     def _settled(self, cutoff: int, wanted: list[int]) -> bool:
+        """Whether the version that serves a cut-off is up to date, and has all the rows known by then."""
         version = self._release.at(cutoff)
-        if version is None or version.as_of_ns not in wanted or not self._stands(version):
+        if version is None or version.as_of_ns not in wanted or not self._up_to_date(version):
             return False
         return self._rows.count(cutoff) == self._rows.count(version.as_of_ns)
 
     def _of_grid(self, wanted: list[int], schedule: Schedule, step: int) -> Remainder | None:
-        """The chain keeps its own dates, since the grid shifts with the first row and ends where the data did."""
+        """The remainder of a grid. Old versions keep their dates, since a grid shifts with its first and last row."""
         versions = [version for version in self._release.versions if self._rows.count(version.as_of_ns)]
         if schedule.start is not None:
             versions = [version for version in versions if version.as_of_ns >= schedule.start]
@@ -90,8 +97,8 @@ class Chain:
             return None
         last = max(wanted[-1], own[-1].as_of_ns)
         span = [version for version in versions if own[0].as_of_ns <= version.as_of_ns <= last]
-        span = [version for version in span if self._stands(version) or not self._passed_over(version.as_of_ns)]
-        stale = span[len(list(takewhile(self._stands, span))) :]
+        span = [version for version in span if self._up_to_date(version) or not self._passed_over(version.as_of_ns)]
+        stale = span[len(list(takewhile(self._up_to_date, span))) :]
         reached = span[-1].as_of_ns if span else last
         new = [cutoff for cutoff in wanted if cutoff > reached and self._rows.count(cutoff) > self._rows.count(reached)]
         # Runs that come about once a step each add one version, not the grid's and their own a few days apart.
@@ -100,7 +107,7 @@ class Chain:
         return Remainder([*(version.as_of_ns for version in stale), *new], stale, last)
 
     def _has_step(self, version: Version, first: int, step: int) -> bool:
-        """A version that records no schedule is judged by the dates of those that were trained with it."""
+        """Whether a version is of a grid with this step. If it records none, the dates of its siblings decide."""
         if "schedule" in version.info:
             return bool(version.info["schedule"]["every"] == step)
         source = _source(version)
@@ -112,13 +119,18 @@ class Chain:
         later = next((version for version in self._release.versions if version.as_of_ns > cutoff), None)
         if later is None or later.info.get("schedule", {}).get("first_made") != later.as_of_ns:
             return False
-        return _first_tried(later) <= cutoff and self._stands(later)
+        return _first_tried(later) <= cutoff and self._up_to_date(later)
 
-    def _check(self, version: Version) -> bool:
-        return self._same_recipe(version) and self._same_data(version)
+    def _read_revision(self, ref: str) -> KnownRows | None:
+        """The rows of a table's earlier revision, unless gc has removed it."""
+        try:
+            data = table_data(open_table(self._store, ref), self._rows.data.key, self._reads, seed=0)
+        except (NotFoundError, InputError):
+            return None
+        return None if data.known is None else KnownRows(data.in_known_order(), None)
 
     def _same_recipe(self, version: Version) -> bool:
-        """Older versions record fewer options, so only those that the version has are compared."""
+        """Compare the options that the version records, which are fewer in older versions."""
         theirs = version.info
         if any(theirs.get(part) != self._info.get(part) for part in ("method", "seed", "init")):
             return False
@@ -135,7 +147,8 @@ class Chain:
         if "data" in version.info:
             return bool(version.info["data"] == self._rows.digest(cutoff))
         # Without a digest, go by what the version says of its source. Failing that, the count has to do.
-        if (labels := self._rows.data.labels) is not None and "labels" in version.info:
+        labels = self._rows.data.labels
+        if labels is not None and "labels" in version.info:
             recorded = version.info["labels"]["fingerprint"]
             count = max(info["rows"] for info in self._all_infos if info.get("labels") == version.info["labels"])
             return bool(recorded == fingerprint(labels.take(slice(0, count))))
@@ -143,8 +156,8 @@ class Chain:
         return earlier is None or earlier.digest(cutoff) == self._rows.digest(cutoff)
 
     @cached_property
-    def _all_infos(self) -> Sequence[dict[str, Any]]:
-        """Of replaced versions too, since a train's label fingerprint covers the rows of its last one."""
+    def _all_infos(self) -> Sequence[Json]:
+        """The records of all versions, even replaced ones. A label fingerprint covers a train's last version."""
         with self._store.catalog.read() as db:
             return db.scalars(sa.select(schema.versions.c.info).filter_by(name=self._release.name)).all()
 
@@ -155,18 +168,19 @@ def _source(version: Version) -> tuple[object, object]:
 
 
 def _first_tried(version: Version) -> int:
+    """The first cut-off of the train that made a version, even if it had too little data for a version."""
     return int(version.info.get("schedule", {}).get("first_tried", version.as_of_ns))
 
 
 def within_space(release: Release, cutoffs: list[int]) -> list[int]:
-    """The cut-offs from the release's first version on, if its own train found too little before that."""
+    """Drop the cut-offs before the release's first version, if its own train tried them and found too little."""
     first = release.versions[0]
     later = [cutoff for cutoff in cutoffs if cutoff >= first.as_of_ns]
     return later if later and _first_tried(first) <= cutoffs[0] else cutoffs
 
 
 def stamped(drafts: list[Version], rows: KnownRows, step: int | None, first_tried: int) -> list[Version]:
-    """The drafts with what a later train needs to tell whether they still stand."""
+    """Add to each draft what a later train needs to tell whether it is up to date."""
     schedule = {"every": step, "first_tried": first_tried, "first_made": drafts[0].as_of_ns}
     return [
         replace(version, info=version.info | {"data": rows.digest(version.as_of_ns), "schedule": schedule})
@@ -175,7 +189,7 @@ def stamped(drafts: list[Version], rows: KnownRows, step: int | None, first_trie
 
 
 def without_removed_keys(stale: Version, rows: KnownRows) -> Version:
-    """A version that is to be trained again, as a starting point that does not bring back keys whose rows are gone."""
+    """Make a stale version the starting point of its replacement, without the keys whose rows are gone."""
     data = rows.data
     if data.key not in data.rows.column_names:
         return stale

@@ -1,13 +1,11 @@
 """The cut-offs of a train: the times as of which it makes versions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from embedbank.errors import InputError
 from embedbank.tables.times import duration, format_duration, format_instant, instant, now
+from embedbank.types import Duration, Int64s, Time
 
 SECOND = 10**9
 DAY = 86_400 * SECOND
@@ -16,7 +14,7 @@ MOST_VERSIONS = 1000
 
 @dataclass(frozen=True)
 class Schedule:
-    """The cut-offs in order, and those of the step, the first cut-off and the last that the caller gave."""
+    """The cut-offs in order. `step`, `start` and `as_of` (the last cut-off) are None unless the caller gave them."""
 
     cutoffs: list[int]
     step: int | None = None
@@ -25,9 +23,14 @@ class Schedule:
 
 
 def plan_cutoffs(
-    known: NDArray[np.int64] | None, *, as_of: Any, every: Any, start: Any, timezone: str | None
+    known: Int64s | None,
+    *,
+    as_of: Time | Sequence[Time] | None,
+    every: Duration | None,
+    start: Time | None,
+    timezone: str | None,
 ) -> Schedule:
-    """`as_of`, which may be a list and defaults to now; with `every`, a grid that leads up to it.
+    """Plan the cut-offs: `as_of`, which may be a list and defaults to now, or with `every` a grid that leads up to it.
 
     The grid runs from `start`, or from one step after the day on which the first row was known, so that later rows
     never move it. Without `as_of` it ends just after the last row, so that later rows fall after every cut-off.
@@ -42,17 +45,19 @@ def plan_cutoffs(
         return Schedule(given or [now()], as_of=given[-1] if given else None)
     if len(given) > 1:
         raise InputError("Give every or a list for as_of, not both.")
-    if (step := duration(every)) <= 0:
+    step = duration(every)
+    if step <= 0:
         raise InputError("every must be longer than 0, such as '30d'.")
 
-    earliest, unit = int(known.min()), min(step, DAY)
-    first = earliest // unit * unit + step if start is None else instant(start, timezone)
+    unit = min(step, DAY)
+    first = int(known.min()) // unit * unit + step if start is None else instant(start, timezone)
     last = given[0] if given else _just_after(known, unit)
     if start is not None and not given:
         last = max(last, min(first, now()))
     if start is not None and first > last:
         raise InputError(f"start ({format_instant(first)}) is after the last cut-off ({format_instant(last)}).")
-    if (count := (last - first) // step + 1) > MOST_VERSIONS:
+    count = (last - first) // step + 1
+    if count > MOST_VERSIONS:
         raise InputError(
             f"every={format_duration(step)!r} would make {count:,} versions, and the most is {MOST_VERSIONS:,}. "
             "Give a longer step or a later start."
@@ -60,8 +65,8 @@ def plan_cutoffs(
     return Schedule([*range(first, last, step), last], step, None if start is None else first, last if given else None)
 
 
-def _just_after(known: NDArray[np.int64], unit: int) -> int:
-    """The end of the day, or shorter unit, of the last row known by now. Until that has come, the end of its second."""
+def _just_after(known: Int64s, unit: int) -> int:
+    """The end of the `unit` in which the last row so far became known or, if that is still ahead, of its second."""
     present = now()
     newest = int(known.max(where=known < present, initial=known.min()))
     ends = ((newest // length + 1) * length for length in (unit, SECOND))

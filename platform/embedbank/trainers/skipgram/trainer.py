@@ -1,26 +1,33 @@
 """`skipgram`: word2vec's skip-gram with negative sampling, over event sequences, lists of IDs or words."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from embedbank import progress
-from embedbank.arguments import Between
+from embedbank.arguments import Between, as_tuple
 from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError
-from embedbank.learning.preprocessing import UNKNOWN, Vocabulary, decoded, is_list
-from embedbank.tables.writing.adding import names
-from embedbank.trainers.counting import grouped
-from embedbank.trainers.id_lists import flat_ids, id_rows
+from embedbank.learning.columns import decoded, is_id_list
+from embedbank.learning.id_lists import flat_ids, row_of_each_id
+from embedbank.learning.vocabulary import UNKNOWN, Vocabulary
+from embedbank.tables.sorting import group
 from embedbank.trainers.options import Dim, MinCount, Share, TrainerOptions, default_dimension
 from embedbank.trainers.protocol import Learned, TooLittleData, TrainingData
 from embedbank.trainers.skipgram.kernel import skipgram_epoch
+from embedbank.types import (
+    Bools,
+    Float32s,
+    Int32s,
+    Int64s,
+)
 
 NOISE_POWER = 0.75
+"""As in word2vec."""
 ENOUGH_TOKENS = 1_000_000
 """Without `epochs`, small data gets more than five, until about this many tokens have gone by."""
 NOT_A_WORD = r"[^\pL\pM\pN_]+"
@@ -33,8 +40,16 @@ class _Sequences:
     """Tokens in reading order, each with the number of its sequence and of the row that it came from."""
 
     tokens: pa.Array
-    sequences: NDArray[np.int64]
-    rows: NDArray[np.int64]
+    sequences: Int64s
+    rows: Int64s
+
+
+@dataclass
+class _State:
+    """What a backfill keeps between cut-offs: both layers' weights, and how many of the first vectors are frozen."""
+
+    weights: tuple[Float32s, Float32s] | None = None
+    frozen: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +57,7 @@ class Skipgram(TrainerOptions):
     """Keys are near if they occur near the same keys.
 
     The sequences are the events of each `context` value in time order, or the words of each `text`, or the lists that
-    the key column holds.
+    the key column holds. docs/embeddings.md explains each option.
     """
 
     dim: Dim | None = None
@@ -63,22 +78,14 @@ class Skipgram(TrainerOptions):
 
     @property
     def reads(self) -> tuple[str, ...]:
-        return names(self.context or self.text)
+        return as_tuple(self.context or self.text)
 
     def fit(self, data: TrainingData, start: Version | None) -> Learned:
         read = self._sequences(data)
-        vocabulary = Vocabulary.fit(read.tokens, min_count=self.min_count)
-        codes = vocabulary.encode(read.tokens)
-        paired = _paired(codes, read.sequences, len(vocabulary))
-        counted = vocabulary.values
-        vocabulary = Vocabulary(counted.filter(paired[1:]))
-        if start is not None:
-            vocabulary = Vocabulary(start.keys).extended(vocabulary.values)
-            codes = vocabulary.encode(read.tokens)
-        elif not paired[1:].all():
-            codes = np.append(UNKNOWN, vocabulary.encode(counted))[codes]
+        vocabulary, codes = self._encode(read, start)
         kept = (codes != UNKNOWN) & (read.sequences >= 0)
-        tokens, sequences = (codes[kept] - 1).astype(np.int32), read.sequences[kept]
+        tokens = (codes[kept] - 1).astype(np.int32)
+        sequences = read.sequences[kept]
         if len(vocabulary.values) < 2 or not np.any(sequences[1:] == sequences[:-1]):
             raise TooLittleData(
                 f"skipgram found no two values of {data.key!r} in one sequence that each occur {self.min_count} times "
@@ -86,63 +93,76 @@ class Skipgram(TrainerOptions):
             )
 
         random = data.random()
-        vectors, outputs = self._starting_vectors(data, start, len(vocabulary.values), random)
+        state = data.state(_State)
+        if state.weights is None and start and self.freeze:
+            state.frozen = len(start.keys)
+        vectors, outputs = self._starting_weights(state, start, len(vocabulary.values), random)
         counts = np.bincount(tokens, minlength=len(vectors))
         # A backfill trains on each new token, and on as many old ones so that old keys move along with the rest.
         new = read.rows[kept] >= data.seen
         chances = np.where(new, 1, min(1, new.sum() / max(1, len(new) - new.sum()))).astype(np.float32)
-        frozen = data.memory.setdefault("frozen", len(start.keys) if start and self.freeze else 0)
         epochs = self.epochs or int(np.clip(ENOUGH_TOKENS // len(tokens), 5, 50))
         rates = np.linspace(self.learning_rate, self.learning_rate / 250, epochs + 1)
-        tables = (self._keep_chances(counts), _noise_table(counts))
+        inputs = (tokens, sequences, chances, self._keep_chances(counts), _noise_table(counts), vectors, outputs)
         losses = []
         with progress.task("Training", total=epochs) as advance:
-            for epoch in range(epochs):
-                shape, seed = (self.window, self.negatives, frozen), int(random.integers(1, 2**62))
-                span = (rates[epoch], rates[epoch + 1])
-                losses.append(
-                    skipgram_epoch(tokens, sequences, chances, *tables, vectors, outputs, *shape, *span, seed)
-                )
+            for first_rate, last_rate in pairwise(rates):
+                seed = int(random.integers(1, 2**62))
+                loss = skipgram_epoch(*inputs, self.window, self.negatives, state.frozen, first_rate, last_rate, seed)
+                losses.append(loss)
                 advance()
         if not np.isfinite(vectors).all():
             raise InputError("Training diverged: the vectors are not finite. Lower learning_rate.")
-        data.memory["vectors"] = (vectors, outputs)
+        state.weights = (vectors, outputs)
         curves = {"epoch": list(range(1, epochs + 1)), "train": losses}
         return Learned(vocabulary.values, vectors, info={"curves": curves})
+
+    def _encode(self, read: _Sequences, start: Version | None) -> tuple[Vocabulary, Int32s]:
+        """The keys of `start`, then the new keys that can be learned; and each token's code among those."""
+        frequent = Vocabulary.fit(read.tokens, min_count=self.min_count)
+        codes = frequent.encode(read.tokens)
+        paired = _paired(codes, read.sequences, len(frequent))
+        vocabulary = Vocabulary(frequent.values.filter(paired[1:]))
+        if start is not None:
+            vocabulary = Vocabulary(start.keys).extended(vocabulary.values)
+            return vocabulary, vocabulary.encode(read.tokens)
+        return vocabulary, np.append(np.int32(UNKNOWN), vocabulary.encode(frequent.values))[codes]
 
     def _sequences(self, data: TrainingData) -> _Sequences:
         if self.text:
             text = pc.utf8_lower(decoded(data.rows[self.text]).cast(pa.large_string()))
             words = pc.split_pattern_regex(text, NOT_A_WORD)
-            tokens, rows = flat_ids(words), id_rows(words)
+            tokens = flat_ids(words)
+            rows = row_of_each_id(words)
             return _Sequences(pc.if_else(pc.equal(tokens, ""), None, tokens), rows, rows)
         column = data.rows[data.key]
-        tokens, rows = flat_ids(column), id_rows(column)
+        tokens = flat_ids(column)
+        rows = row_of_each_id(column)
         if self.context is None:
-            if not is_list(column.type):
+            if not is_id_list(column.type):
                 raise InputError("skipgram needs context (the column whose events make a sequence) or text (words).")
             return _Sequences(tokens, rows, rows)
         groups = decoded(data.rows[self.context]).dictionary_encode().indices.fill_null(-1).to_numpy()[rows]
         order = np.arange(len(rows))
         if data.times is not None and np.any(data.times[1:] < data.times[:-1]):
             order = np.argsort(data.times[rows], kind="stable")
-        order = order[grouped(groups[order] + 1, groups.max(initial=0) + 2)[0]]
+        order = order[group(groups[order] + 1, int(groups.max(initial=0)) + 2)[0]]
         return _Sequences(tokens.take(order), groups[order].astype(np.int64), rows[order])
 
-    def _starting_vectors(
-        self, data: TrainingData, start: Version | None, size: int, random: np.random.Generator
-    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    def _starting_weights(
+        self, state: _State, start: Version | None, size: int, random: np.random.Generator
+    ) -> tuple[Float32s, Float32s]:
         dim = start.dim if start else self.dim or max(16, default_dimension(size))
         vectors = (random.random((size, dim), np.float32) - np.float32(0.5)) / np.float32(dim)
         outputs = np.zeros_like(vectors)
-        if "vectors" in data.memory:
-            for new, old in zip((vectors, outputs), data.memory["vectors"], strict=True):
+        if state.weights is not None:
+            for new, old in zip((vectors, outputs), state.weights, strict=True):
                 new[: len(old)] = old
         elif start is not None:
             vectors[: len(start.keys)] = start.vectors
         return vectors, outputs
 
-    def _keep_chances(self, counts: NDArray[np.int64]) -> NDArray[np.float32]:
+    def _keep_chances(self, counts: Int64s) -> Float32s:
         """word2vec's thinning of frequent tokens. With few keys all are frequent, so it starts above the mean count."""
         if not self.sample:
             return np.ones(len(counts), np.float32)
@@ -150,12 +170,11 @@ class Skipgram(TrainerOptions):
         return ((np.sqrt(excess) + 1) / excess).astype(np.float32)
 
 
-def _paired(codes: NDArray[np.int64], sequences: NDArray[np.int64], size: int) -> NDArray[np.bool_]:
-    """Whether each code shares a sequence with another. One that does not would keep its random starting vector."""
+def _paired(codes: Int64s, sequences: Int64s, size: int) -> Bools:
+    """Whether each code shares a sequence with another. A lone code would keep its random starting vector."""
     kept = (codes != UNKNOWN) & (sequences >= 0)
-    if not kept.all():
-        codes = codes[kept]
-        sequences = sequences[kept]
+    codes = codes[kept]
+    sequences = sequences[kept]
     adjacent = (sequences[1:] == sequences[:-1]) & (codes[1:] != codes[:-1])
     paired = np.zeros(size, bool)
     paired[codes[1:][adjacent]] = True
@@ -163,7 +182,7 @@ def _paired(codes: NDArray[np.int64], sequences: NDArray[np.int64], size: int) -
     return paired
 
 
-def _noise_table(counts: NDArray[np.int64]) -> NDArray[np.int32]:
+def _noise_table(counts: Int64s) -> Int32s:
     """Tokens repeated in proportion to a power of their counts, so that a uniform draw gives a negative sample."""
     shares = np.cumsum(counts**NOISE_POWER)
     ends = np.round(shares / shares[-1] * max(2**16, 8 * len(counts))).astype(np.int64)

@@ -1,23 +1,27 @@
-"""A pretrained sentence-transformers model, run with as little wasted work as its results allow."""
+"""Running a pretrained sentence-transformers model on each distinct text, in batches that need little padding."""
 
 import functools
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from embedbank import progress
-from embedbank.embeddings.lookup import Matrix
 from embedbank.errors import InputError, require
+from embedbank.types import Float32s, Int64s
+
+if TYPE_CHECKING:
+    from sentence_transformers import SentenceTransformer
 
 TEXTS_AT_ONCE = 2048
+"""How many texts are tokenised together to be sorted by length."""
 
 
-def encode(texts: pa.Array, model: str, device: str, batch_size: int) -> Matrix:
-    """Vectors of length 1, and NaN for a null. Each distinct text is encoded once."""
-    encoder, coded = _encoder(model, device), texts.dictionary_encode()
+def encode(texts: pa.Array, model: str, device: str, batch_size: int) -> Float32s:
+    """Return a vector of length 1 for each text, and NaNs for a null."""
+    encoder = _encoder(model, device)
+    coded = texts.dictionary_encode()
     order = np.argsort(pc.binary_length(coded.dictionary).to_numpy(), kind="stable")
     vectors = np.full((len(order) + 1, encoder.get_embedding_dimension()), np.nan, np.float32)
     with progress.task("Encoding text", total=len(order)) as advance:
@@ -35,27 +39,21 @@ def encode(texts: pa.Array, model: str, device: str, batch_size: int) -> Matrix:
     return vectors[coded.indices.fill_null(-1).to_numpy()]
 
 
-def _by_tokens(encoder: Any, texts: list[str]) -> NDArray[np.intp]:
+def _by_tokens(encoder: "SentenceTransformer", texts: list[str]) -> Int64s:
     """The order that needs the least padding. The library goes by characters, which only roughly tell the tokens."""
     mask = encoder.preprocess(texts).get("attention_mask")
     return np.arange(len(texts)) if mask is None else np.argsort(mask.sum(dim=1).numpy(), kind="stable")
 
 
 @functools.lru_cache(maxsize=2)
-def _encoder(model: str, device: str) -> Any:
+def _encoder(model: str, device: str) -> "SentenceTransformer":
     library = require("sentence_transformers", "text")
-    import torch
-
-    from embedbank.trainers.supervised import onednn
-    from embedbank.trainers.supervised.torch_network import choose_device
+    from embedbank.trainers.devices import choose_device
 
     try:
-        encoder = library.SentenceTransformer(model, device=str(choose_device(device)))
+        encoder: SentenceTransformer = library.SentenceTransformer(model, device=str(choose_device(device)))
     except (OSError, ValueError) as error:
         raise InputError(
             f"The text model {model!r} cannot be loaded. Give a sentence-transformers name or a folder. {error}"
         ) from error
-    for layer in encoder.modules():
-        if type(layer) is torch.nn.Linear and onednn.suits(layer.weight):
-            layer.forward = onednn.fixed(layer)  # type: ignore[assignment]
     return encoder

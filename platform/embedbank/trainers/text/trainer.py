@@ -2,20 +2,18 @@
 
 import base64
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from embedbank.arguments import Count
+from embedbank.arguments import Count, as_tuple
 from embedbank.catalog.identity import is_present
 from embedbank.catalog.ownership import readers
 from embedbank.catalog.records import split_ref
-from embedbank.embeddings.versions import Matrix, Version, to_vector_column
+from embedbank.embeddings.versions import Version, to_vector_column
 from embedbank.errors import ConflictError, EmbedbankError, InputError, PromotionRefused
 from embedbank.feast_registry.identity import view_created_at
 from embedbank.joins.training_sets.snapshot import resolve_release
@@ -23,26 +21,59 @@ from embedbank.storage.disk import locked
 from embedbank.storage.repository import Repository
 from embedbank.tables.definition import Definition
 from embedbank.tables.keys import TEXT, whole
-from embedbank.tables.revisions import STATIC, Table, find_table, list_tables, open_table, revision_row
+from embedbank.tables.revisions import STATIC, Scan, Table, find_table, list_tables, open_table, revision_row
 from embedbank.tables.times import TIMESTAMP
-from embedbank.tables.writing.adding import names
 from embedbank.tables.writing.revision import write
 from embedbank.trainers.decomposition import reduce
 from embedbank.trainers.options import Dim, TrainerOptions
 from embedbank.trainers.text.encoder import encode
+from embedbank.types import Float32s, Json
 
 KNOWN = "known_at"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Text(TrainerOptions):
-    """`model` is a sentence-transformers name or folder. `dim` shortens its vectors by PCA."""
+    """`model` is a sentence-transformers name or folder. `dim` shortens its vectors by PCA.
+
+    docs/embeddings.md explains each option.
+    """
 
     text: str | tuple[str, ...]
     model: str = "sentence-transformers/all-MiniLM-L6-v2"
     dim: Dim | None = None
     batch_size: Count = 32
     device: str = "auto"
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    """How a table of text vectors is made. The table's definition stores it as its `origin`.
+
+    `lineage` stays the same while rows are only appended to `source`. With a PCA, `projection` is its mean and
+    directions as float32 in base64, and `as_of` is its cut-off.
+    """
+
+    source: str
+    text: list[str]
+    model: str
+    batch_size: int
+    device: str
+    lineage: str
+    projection: str | None = None
+    as_of: int | None = None
+    method: str = "text"
+
+    def to_json(self) -> Json:
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+    def encode(self, texts: pa.Array) -> Float32s:
+        return encode(texts, self.model, self.device, self.batch_size)
+
+
+def _find_recipe(table: Table) -> _Recipe | None:
+    origin = table.definition.origin
+    return _Recipe(**origin) if origin and origin.get("method") == "text" else None
 
 
 def train_text(
@@ -55,71 +86,75 @@ def train_text(
     *,
     space: str | None = None,
     force: bool = False,
-    **described: Any,
+    **notes: str,
 ) -> Version:
-    """Make the table `name`, with a vector column `name` and a row for each row of `source`. Returns it at `as_of`.
+    """Make the table `name`, with a vector for each row of `source`, and return the vectors as of `as_of`.
 
     A row's vector is known when its text is. With `dim`, the PCA is fitted on the texts known before `as_of`, and no
     vector is known earlier than that. A retrain keeps the PCA unless `space` is "new". While a team or a model
     reads the vectors, their space changes only with `force`.
     """
-    table, existing = open_table(store, source), find_table(store, name)
-    if existing is not None and _origin(existing) is None:
+    table = open_table(store, source)
+    existing = find_table(store, name)
+    old = _find_recipe(existing) if existing else None
+    if existing is not None and old is None:
         raise ConflictError(f"Table {name!r} exists and does not hold text vectors. Choose another name.")
     if key is None and len(table.definition.keys) > 1:
         raise InputError(f"Give key, the ID that each text belongs to: one of {', '.join(table.definition.keys)}.")
-    key, columns = key or table.definition.keys[0], list(names(options.text))
+    key = key or table.definition.keys[0]
     if name in (key, table.definition.time, KNOWN):
         raise InputError(f"The vectors' column is named after them, so {name!r} would clash. Choose another name.")
-    model = str(folder.resolve()) if (folder := Path(options.model).expanduser()).is_dir() else options.model
-    origin: dict[str, Any] = {"method": "text", "source": table.name, "text": columns, "model": model}
-    origin |= {"batch_size": options.batch_size, "device": options.device, "lineage": _lineage(store, table)}
-    if existing is not None:
-        change = (
-            "space='new'" if space == "new" and options.dim else _change(store, existing, origin, options.dim, as_of)
-        )
-        if change is None:
-            origin |= {part: one for part, one in (_origin(existing) or {}).items() if part in ("projection", "as_of")}
+    folder = Path(options.model).expanduser()
+    model = str(folder.resolve()) if folder.is_dir() else options.model
+    columns = list(as_tuple(options.text))
+    recipe = _Recipe(table.name, columns, model, options.batch_size, options.device, _lineage(store, table))
+    if existing is not None and old is not None:
+        changes = {
+            "space='new'": space == "new" and options.dim is not None,
+            "another source table": old.source != table.name or _source(store, existing, old) is None,
+            "another model": old.model != model,
+            "other text columns": old.text != columns,
+            "another dim": options.dim != (existing.schema.field(name).type.list_size if old.projection else None),
+            "an as_of before that of their PCA": old.as_of is not None and old.as_of > as_of,
+        }
+        if not any(changes.values()):
+            recipe = replace(recipe, projection=old.projection, as_of=old.as_of)
         elif not force:
-            _check_unread(store, name, change)
+            _check_unread(store, name, next(change for change, applies in changes.items() if applies))
 
     scan = table.scan([key, *columns])
-    texts, early = _texts(scan.rows, columns), scan.known < as_of
+    texts = _texts(scan.rows, columns)
+    early = scan.known < as_of
     # Texts are padded to the longest in their batch, so those known in time get batches of their own.
-    first, rest = (_encode(texts.filter(part), origin) for part in (early, ~early))
-    vectors = np.empty((len(texts), first.shape[1]), np.float32)
-    vectors[early], vectors[~early] = first, rest
-    if options.dim is not None and "projection" not in origin:
-        origin |= _fit_projection(
-            first[~np.isnan(first[:, 0])], options.dim, as_of if table.definition.time else STATIC
+    known_in_time = recipe.encode(texts.filter(early))
+    vectors = np.empty((len(texts), known_in_time.shape[1]), np.float32)
+    vectors[early] = known_in_time
+    vectors[~early] = recipe.encode(texts.filter(~early))
+    time = table.definition.time
+    if options.dim is not None and recipe.projection is None:
+        recipe = replace(
+            recipe, projection=_fit_projection(known_in_time, options.dim), as_of=as_of if time else STATIC
         )
 
-    time = table.definition.time
-    definition = Definition(
-        "features", (key,), time, time and _known_column(table), ttl=table.definition.ttl, origin=origin
-    )
+    known_at = time and (KNOWN if time != KNOWN else f"vector_{KNOWN}")
+    definition = Definition("features", (key,), time, known_at, ttl=table.definition.ttl, origin=recipe.to_json())
     with store.writing(), locked(_lock(store)):
-        rows = _rows(name, definition, scan.rows[key], scan.times, scan.known, vectors)
-        write(store, name, definition, [rows], mode="replace", **described)
+        rows = _rows(name, definition, recipe, scan, vectors)
+        write(
+            store,
+            name,
+            definition,
+            [rows],
+            mode="replace",
+            owner=notes.get("owner"),
+            description=notes.get("description"),
+        )
     version = resolve_release(store, f"{name}:{name}", at=as_of if options.dim else as_of - 1).newest
     return replace(version, name=name, promoted=True, info=version.info | {"method": "text", "model": model})
 
 
-def _change(store: Repository, old: Table, origin: dict[str, Any], dim: int | None, as_of: int) -> str | None:
-    """What would give a retrain's vectors another meaning than the `old` ones have, if anything."""
-    former = old.definition.origin or {}
-    former_dim = old.schema.field(old.name).type.list_size if "projection" in former else None
-    changes = {
-        "another source table": former["source"] != origin["source"] or _source(store, old) is None,
-        "another model": former["model"] != origin["model"],
-        "other text columns": former["text"] != origin["text"],
-        "another dim": former_dim != dim,
-        "an as_of before that of their PCA": former.get("as_of", STATIC) > as_of,
-    }
-    return next((change for change, applies in changes.items() if applies), None)
-
-
 def _check_unread(store: Repository, name: str, change: str) -> None:
+    """Refuse a change to the meaning of vectors that a team or a model reads."""
     with store.catalog.read() as db:
         if reading := readers(db, name):
             raise PromotionRefused(
@@ -130,7 +165,7 @@ def _check_unread(store: Repository, name: str, change: str) -> None:
 
 def refresh(store: Repository) -> None:
     """Encode the rows that any text table's source has gained. Call it inside a write."""
-    for name in [table.name for table in list_tables(store) if _origin(table) and _behind(store, table)]:
+    for name in [table.name for table in list_tables(store) if _changed_source(store, table)]:
         try:
             with locked(_lock(store)):
                 _catch_up(store, open_table(store, name))
@@ -138,11 +173,10 @@ def refresh(store: Repository) -> None:
             warnings.warn(f"The write is stored, but {name!r} has no vectors for it yet. {error}", stacklevel=2)
 
 
-def _source(store: Repository, table: Table) -> Table | None:
+def _source(store: Repository, table: Table, recipe: _Recipe) -> Table | None:
     """The table that the vectors were made from, unless it is gone. A later holder of its name does not count."""
-    origin = table.definition.origin or {}
-    name = origin["source"]
-    base = split_ref(origin["lineage"])[1]
+    name = recipe.source
+    base = split_ref(recipe.lineage)[1]
     with store.catalog.read() as db:
         if base is not None:
             same = is_present(db, "table", name, base)
@@ -153,28 +187,29 @@ def _source(store: Repository, table: Table) -> Table | None:
     return find_table(store, name) if same else None
 
 
-def _behind(store: Repository, table: Table) -> Table | None:
-    """The source of a text table, if it has changed."""
-    origin = table.definition.origin or {}
-    source = _source(store, table)
-    return source if source and (source.rows, _lineage(store, source)) != (table.rows, origin["lineage"]) else None
+def _changed_source(store: Repository, table: Table) -> tuple[Table, _Recipe] | None:
+    """The source and recipe of a table of text vectors, if the source has changed since they were made."""
+    recipe = _find_recipe(table)
+    source = _source(store, table, recipe) if recipe else None
+    if recipe is None or source is None or (source.rows, _lineage(store, source)) == (table.rows, recipe.lineage):
+        return None
+    return source, recipe
 
 
 def _catch_up(store: Repository, table: Table) -> None:
-    if (source := _behind(store, table)) is None:
+    """Encode the rows that were appended to a table's source or, if the source was replaced, all its rows."""
+    changed = _changed_source(store, table)
+    if changed is None:
         return
-    origin, [key] = {**(table.definition.origin or {}), "lineage": _lineage(store, source)}, table.definition.keys
-    appended = origin == table.definition.origin
-    done, scan = table.rows if appended else 0, source.scan([key, *origin["text"]])
-    definition, rows = replace(table.definition, origin=origin), scan.rows[done:]
-    vectors = _encode(_texts(rows, origin["text"]), origin)
-    batch = _rows(table.name, definition, rows[key], scan.times[done:], scan.known[done:], vectors)
-    write(store, table.name, definition, [batch], mode="append" if appended else "replace")
-
-
-def _origin(table: Table) -> dict[str, Any] | None:
-    origin = table.definition.origin
-    return origin if origin and origin.get("method") == "text" else None
+    source, old = changed
+    recipe = replace(old, lineage=_lineage(store, source))
+    appended = recipe == old
+    done = table.rows if appended else 0
+    scan = source.scan([*table.definition.keys, *recipe.text])
+    scan = Scan(scan.rows[done:], scan.times[done:], scan.known[done:])
+    definition = replace(table.definition, origin=recipe.to_json())
+    rows = _rows(table.name, definition, recipe, scan, recipe.encode(_texts(scan.rows, recipe.text)))
+    write(store, table.name, definition, [rows], mode="append" if appended else "replace")
 
 
 def _lineage(store: Repository, source: Table) -> str:
@@ -185,12 +220,9 @@ def _lineage(store: Repository, source: Table) -> str:
 
 
 def _lock(store: Repository) -> Path:
-    (path := store.state / "text.lock").touch()
+    path = store.state / "text.lock"
+    path.touch()
     return path
-
-
-def _known_column(source: Table) -> str:
-    return KNOWN if source.definition.time != KNOWN else f"vector_{KNOWN}"
 
 
 def _texts(rows: pa.Table, columns: list[str]) -> pa.Array:
@@ -203,20 +235,24 @@ def _texts(rows: pa.Table, columns: list[str]) -> pa.Array:
     return whole(pc.if_else(pc.equal(joined, ""), None, joined))
 
 
-def _rows(
-    name: str, definition: Definition, keys: Any, times: NDArray[np.int64], known: NDArray[np.int64], vectors: Matrix
-) -> pa.Table:
-    origin, missing = definition.origin or {}, np.isnan(vectors[:, 0])
-    if "projection" in origin:
-        saved = np.frombuffer(base64.b64decode(origin["projection"]), np.float32).reshape(-1, vectors.shape[1])
-        vectors, known = np.einsum("nd,kd->nk", vectors - saved[0], saved[1:]), np.maximum(known, origin["as_of"])
-    columns = {definition.keys[0]: keys, name: to_vector_column(np.ascontiguousarray(vectors), missing)}
-    for column, values in zip(definition.given_times, (times, known), strict=False):
+def _rows(name: str, definition: Definition, recipe: _Recipe, scan: Scan, vectors: Float32s) -> pa.Table:
+    """The rows to store for these rows of the source: key, vector (after any PCA) and times."""
+    missing = np.isnan(vectors[:, 0])
+    known = scan.known
+    if recipe.projection is not None and recipe.as_of is not None:
+        saved = np.frombuffer(base64.b64decode(recipe.projection), np.float32).reshape(-1, vectors.shape[1])
+        vectors = np.einsum("nd,kd->nk", vectors - saved[0], saved[1:])
+        known = np.maximum(known, recipe.as_of)
+    [key] = definition.keys
+    columns = {key: scan.rows[key], name: to_vector_column(np.ascontiguousarray(vectors), missing)}
+    for column, values in zip(definition.given_times, (scan.times, known), strict=False):
         columns[column] = pa.array(values, TIMESTAMP)
     return pa.table(columns)
 
 
-def _fit_projection(vectors: Matrix, dim: int, as_of: int) -> dict[str, Any]:
+def _fit_projection(vectors: Float32s, dim: int) -> str:
+    """Fit a PCA to the vectors that are not missing, and return it as `_Recipe.projection`."""
+    vectors = vectors[~np.isnan(vectors[:, 0])]
     if dim > min(len(vectors) - 1, vectors.shape[1]):
         raise InputError(
             f"dim={dim} is too many for {len(vectors):,} texts known in time, of {vectors.shape[1]} dimensions each. "
@@ -224,8 +260,4 @@ def _fit_projection(vectors: Matrix, dim: int, as_of: int) -> dict[str, Any]:
         )
     directions = reduce(vectors, dim, np.random.default_rng(0), centre=True).directions(vectors)
     saved = np.vstack([vectors.mean(axis=0), directions.T])
-    return {"as_of": as_of, "projection": base64.b64encode(saved.tobytes()).decode()}
-
-
-def _encode(texts: pa.Array, origin: dict[str, Any]) -> Matrix:
-    return encode(texts, origin["model"], origin["device"], origin["batch_size"])
+    return base64.b64encode(saved.tobytes()).decode()

@@ -1,49 +1,72 @@
-"""Labels and tables as the data that trainers are given."""
+"""Labels, with any features joined to them, as the source of a train."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from embedbank.catalog.records import Use
-from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError, NotFoundError, suggest
 from embedbank.joins.plan import Plan
-from embedbank.joins.untimed import MissingTime, date_columns, has_history, history_of
-from embedbank.learning.labels import Labels
+from embedbank.joins.untimed import MissingTime, history_of
+from embedbank.learning.labels import Labels, Task
 from embedbank.learning.leakage.checks import check_join
-from embedbank.learning.preprocessing import is_list
+from embedbank.learning.leakage.label_sets import fingerprint
 from embedbank.storage.repository import Repository
-from embedbank.tables.keys import as_keys
-from embedbank.tables.revisions import Table
 from embedbank.tables.times import format_instant
+from embedbank.trainers.backfill.schedule import Schedule
+from embedbank.trainers.methods import Method
 from embedbank.trainers.protocol import TooLittleData, TrainingData
+from embedbank.trainers.sources.protocol import Prepared
+from embedbank.types import (
+    Int64s,
+)
 
 FEWEST_LABELS = 20
 
 
+@dataclass(frozen=True)
+class LabelSource:
+    """Labels, with the roles that the caller gave their columns. The first of `ids` is the key."""
+
+    store: Repository
+    labels: Labels
+    method: Method
+    ids: Sequence[str]
+    features: Sequence[object]
+    targets: Sequence[str]
+    task: Task | dict[str, Task] | None
+    seed: int
+
+    @property
+    def known(self) -> Int64s | None:
+        return self.labels.known
+
+    def prepare(self, schedule: Schedule) -> Prepared:
+        last = schedule.cutoffs[-1]
+        if schedule.as_of is not None:
+            _check_as_of(self.labels, schedule.cutoffs[0])
+        joined = with_features(self.store, self.labels, self.features, last - 1)
+        data = label_data(joined.labels, self.ids[0], self.ids, joined.features, self.seed)
+        refs = [f"{use.name}@{max(use.numbers)}" for use in joined.uses if use.numbers]
+        roles = {"target": list(self.targets), "ids": list(data.ids), "features": joined.features, "task": self.task}
+        info = {"labels": roles | {"fingerprint": fingerprint(self.labels.known_before(last))}, "sources": refs}
+        # A trainer that does not say what it reads may read any column. `leaves` does so only if given no features.
+        reads_all = self.method.reads is None and not (self.method.info["method"] == "leaves" and data.features)
+        columns = None if reads_all else [*data.ids, *data.features, *self.targets, *(self.method.reads or ())]
+        return Prepared(data, info, static=not joined.labels.dated and not refs, columns=columns)
+
+
 def label_data(labels: Labels, key: str, ids: Sequence[str], features: Sequence[str], seed: int) -> TrainingData:
+    """Labels as the data of a trainer."""
     columns = tuple(dict.fromkeys([key, *ids]))
     return TrainingData(labels.rows, key, labels.times, labels.known, labels, columns, tuple(features), seed)
 
 
-def table_data(table: Table, key: str, columns: Sequence[str] | None, seed: int) -> TrainingData:
-    """A table's rows: the key with these columns, or with all. Words have no column, so the key may be absent."""
-    keys = [key] if key in table.schema.names else []
-    scan = table.scan(None if columns is None else [*keys, *columns])
-    rows = scan.rows
-    if keys and not is_list(rows[key].type):
-        rows = rows.set_column(rows.column_names.index(key), key, as_keys(rows[key], key))
-    times, known = (scan.times, scan.known) if table.definition.time else (None, None)
-    features = tuple(name for name in table.feature_columns if name != key and name in rows.column_names)
-    return TrainingData(rows, key, times, known, ids=tuple(keys), features=features, seed=seed)
-
-
 @dataclass(frozen=True)
 class Joined:
-    """Labels with all their features as columns, the names of those, and what was read from the store for them."""
+    """Labels with all their features as columns, the features' names, and what they read from the store."""
 
     labels: Labels
     features: list[str]
@@ -60,12 +83,14 @@ def with_features(store: Repository, labels: Labels, features: Sequence[Any], un
         raise InputError(f"at ({format_instant(labels.at)}) is after as_of. Give an earlier at, or a later as_of.")
     own = [name for name in features if isinstance(name, str) and name in labels.rows.column_names]
     barred = {labels.known_at, *(target.name for target in labels.targets)}
-    if leaking := barred.intersection(own):
+    leaking = barred.intersection(own)
+    if leaking:
         raise InputError(f"Column {leaking.pop()!r} gives the outcome away, so it cannot be a feature.")
-    if len(own) == len(features):
+    others = [feature for feature in features if feature not in own]
+    if not others:
         return Joined(labels, own)
     try:
-        plan = Plan.resolve(store, others := [feature for feature in features if feature not in own])
+        plan = Plan.resolve(store, others)
     except NotFoundError as error:
         hints = (suggest(name, labels.other_columns) for name in others if isinstance(name, str))
         raise NotFoundError(f"{error} Nor do the labels have such a column.{next(filter(None, hints), '')}") from error
@@ -79,21 +104,7 @@ def with_features(store: Repository, labels: Labels, features: Sequence[Any], un
     return Joined(labels.with_columns(joined), [*own, *joined], plan.uses)
 
 
-def is_dated(data: TrainingData, table: Table | None = None) -> bool:
-    """Whether the labels, or the `table` that the rows are from, hold dates. What they teach is then not static."""
-    if data.labels is not None:
-        return data.labels.dated
-    if data.known is not None:
-        return True
-    return table is not None and bool(date_columns(_plain_columns(table), skip=[data.key]))
-
-
-def _plain_columns(table: Table) -> pa.Table:
-    """The columns that could hold dates, without the cost of reading vectors."""
-    return table.scan([column.name for column in table.schema if not pa.types.is_nested(column.type)]).rows
-
-
-def check_as_of(labels: Labels, as_of: int) -> None:
+def _check_as_of(labels: Labels, as_of: int) -> None:
     """Refuse an `as_of` that the caller gave, if labels without a time hold dates from after it."""
     for name, latest in labels.dates.items():
         if latest >= as_of:
@@ -101,13 +112,6 @@ def check_as_of(labels: Labels, as_of: int) -> None:
                 f"Column {name!r} has dates up to {format_instant(latest)}, so a version as of {format_instant(as_of)} "
                 f"would learn from its future. Give time={name!r} with known_at or horizon, or leave out as_of."
             )
-
-
-def learns_history(store: Repository, data: TrainingData, parents: Iterable[Version | None]) -> bool:
-    """A new version's `info["timed"]`: whether its rows, their features or the versions before it have a history."""
-    if data.known is not None or (data.labels is not None and data.labels.joined_history):
-        return True
-    return any(has_history(store, parent) for parent in parents if parent is not None)
 
 
 def known_labels(data: TrainingData, method: str, *, narrow: bool = True) -> Labels:

@@ -1,0 +1,165 @@
+"""For each kind of step: what it reads, the call of the store that makes it, and how its result is summed up."""
+
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+
+import pyarrow as pa
+
+from embedbank.arguments import as_tuple
+from embedbank.catalog.identity import created_at
+from embedbank.catalog.ownership import owners
+from embedbank.catalog.records import split_ref
+from embedbank.embeddings.publishing import current_release
+from embedbank.embeddings.versions import NotPromotedWarning
+from embedbank.errors import InputError, PromotionRefused
+from embedbank.pipeline import schema
+from embedbank.pipeline.loading import Document
+from embedbank.pipeline.provenance import Kind
+from embedbank.pipeline.schema import NOTES, Entry
+from embedbank.pipeline.sources import Sources, fingerprint
+from embedbank.store import Store
+from embedbank.tables.reading.conventions import MEANING
+from embedbank.tables.revisions import find_table
+from embedbank.trainers.methods import default_method
+from embedbank.types import Json
+
+Notes = Mapping[str, str | None]
+"""The owner and description to write, where they differ from the last run's."""
+
+_REFERENCES = ("events", "table", "init", "tables", "embeddings", "features")
+"""Options that can name a table or an embedding."""
+_ROLES = ("target", "time", "known_at", "horizon", "ids", "timezone")
+"""What a label set says about its columns."""
+
+
+@dataclass
+class Steps:
+    """Makes the things that a pipeline names."""
+
+    document: Document
+    store: Store
+    sources: Sources
+    force: bool
+
+    def __post_init__(self) -> None:
+        self._label_rows = cache(self._read_labels)
+
+    def inputs(self, kind: Kind, name: str, spec: Entry, *, every_word: bool = False) -> str:
+        """A fingerprint of a step's rows, and of each table and embedding that its options name.
+
+        The first release looked for such names in all options, which `every_word` repeats.
+        """
+        options = spec.options()
+        if isinstance(spec, schema.Table):
+            return self.sources.fingerprint(spec, options)
+        if is_text(kind, options):  # Text vectors follow their table by themselves, for as long as it is that table.
+            with self.store.catalog.read() as db:
+                return fingerprint(created_at(db, "table", options.get("events") or options.get("table") or ""))
+        read: dict[str, object] = {}
+        if labels := options.get("labels"):
+            with self.document.at("labels", labels):
+                read[""] = self.sources.fingerprint(self.document.pipeline.labels[labels])
+        scanned = options.keys() - {"labels"} if every_word else options.keys() & _REFERENCES
+        for word in set(_words([options[option] for option in scanned])) - ({name} if kind == "embedding" else set()):
+            if release := current_release(self.store, word):
+                read[word] = [version.file for version in release.versions]
+            elif table := find_table(self.store, word):
+                read[word] = table.digest
+        return fingerprint(read)
+
+    def make(self, kind: Kind, name: str, spec: Entry, notes: Notes, *, new_space: bool) -> str:
+        """Run a step, and return the ref of its result. `new_space` says that an embedding's options were edited."""
+        if isinstance(spec, schema.Table):
+            return self._table(name, spec, notes)
+        if isinstance(spec, schema.TrainingSet):
+            return self._training_set(name, spec)
+        return self._model(name, spec, notes) if kind == "model" else self._embedding(name, spec, notes, new_space)
+
+    def outcome(self, kind: Kind, ref: str) -> str:
+        """A few words on a step's result."""
+        if kind == "table":
+            return f"{self.store.table(ref).rows:,} rows"
+        if kind == "model":
+            report = self.store.model(ref).report
+            return f"{report.scored_on} {report.name_of(report.metric)} {report.score:.4f} ({report.chosen})"
+        if kind == "training_set":
+            manifest = next(saved for saved in self.store.saved_training_sets() if saved["ref"] == ref)
+            return f"{manifest['rows']:,} rows, {len(manifest['coverage'])} features"
+        release = current_release(self.store, split_ref(ref)[0])
+        if release is None:
+            table = self.store.table(ref)
+            return f"{table.rows:,} texts, {table.schema.field(ref).type.list_size} dimensions"
+        chain = f", {len(release.versions)} versions" if release.versions[1:] else ""
+        return f"{release.newest.rows:,} keys, {release.dim} dimensions{chain}"
+
+    def _table(self, name: str, spec: schema.Table, notes: Notes) -> str:
+        data, reading = self.sources.data(spec)
+        options = {option: getattr(spec, option) for option in ("time", "known_at", "delay", "timezone")}
+        # The file says all there is to say about reading, so the table forgets the options that it no longer gives.
+        options |= {**dict.fromkeys(MEANING), **reading, **notes, "mode": "replace"}
+        if spec.ids is None:
+            return self.store.add_features(name, data, key=spec.key or (), ttl=spec.ttl, **options).ref
+        return self.store.add_events(name, data, ids=spec.ids, **options).ref
+
+    def _embedding(self, name: str, spec: Entry, notes: Notes, new_space: bool) -> str:
+        options = self._with_labels(spec) if spec.given().get("labels") else spec.given(*NOTES)
+        if "ids" in options:
+            options["ids"] = [column for column in as_tuple(options["ids"]) if column != options.get("key")]
+        renewed = new_space and not options.get("space")
+        options |= {**notes, **({"space": "new"} if renewed else {}), **({"force": True} if self.force else {})}
+        with warnings.catch_warnings(action="ignore", category=NotPromotedWarning):
+            version = self.store.train(name, **options)
+        if version.refusal:
+            cause = "The edited options start a new space. " if renewed else ""
+            remedy = "undo the edit, give `space: same` to stay in the current space, or " if renewed else ""
+            raise PromotionRefused(
+                f"{cause}{version.ref} is stored but not promoted, so the run stops here. {version.refusal} "
+                f"To go on, {remedy}run the pipeline with force (--force)."
+            )
+        return version.ref
+
+    def _model(self, name: str, spec: Entry, notes: Notes) -> str:
+        with self.store.catalog.read() as db:
+            owner = notes.get("owner") or owners(db).get(("model", name))
+        return self.store.fit(
+            name, **self._with_labels(spec), owner=owner, description=spec.notes().get("description")
+        ).ref
+
+    def _training_set(self, name: str, spec: schema.TrainingSet) -> str:
+        time = None if spec.at else self.document.pipeline.labels[spec.labels].time
+        made = self.store.training_set(
+            self._label_rows(spec.labels), time=time, save=name, **spec.given("labels", "out")
+        )
+        return str(made.manifest["ref"])
+
+    def _with_labels(self, spec: Entry) -> Json:
+        """A step's options, with its label set's rows and the roles of their columns."""
+        options = spec.given("report", *NOTES)
+        name = options["labels"]
+        roles = {role: value for role, value in self.document.pipeline.labels[name].given().items() if role in _ROLES}
+        if "target" not in roles | options:
+            raise InputError(f"target is required, here or in the label set {name!r}.")
+        return roles | options | {"labels": self._label_rows(name)}
+
+    def _read_labels(self, name: str) -> pa.Table:
+        labels = self.document.pipeline.labels[name]
+        with self.document.at("labels", name):
+            times = dict.fromkeys(column for column in (labels.time, labels.known_at) if column)
+            return self.sources.rows(labels, ids=labels.ids, times=list(times))
+
+
+def is_text(kind: Kind, options: Json) -> bool:
+    """Whether a step makes text vectors."""
+    return kind == "embedding" and (options.get("method") or default_method(options)) == "text"
+
+
+def _words(value: object) -> Iterator[str]:
+    """Whatever in a step's options could name a table or an embedding."""
+    if isinstance(value, str):
+        yield from re.findall(r"^[\w-]+(?=$|[:@])", value)
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _words(item)

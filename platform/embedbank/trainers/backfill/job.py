@@ -1,0 +1,94 @@
+"""One train of one source: which cut-offs are left to do, and fitting them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from embedbank.embeddings.releases import Release
+from embedbank.embeddings.versions import STATIC, Version
+from embedbank.joins.untimed import has_history
+from embedbank.storage.repository import Repository
+from embedbank.trainers.backfill.chain import fit_chain
+from embedbank.trainers.backfill.digests import KnownRows
+from embedbank.trainers.backfill.origin import Origin, choose_origin, init_version
+from embedbank.trainers.backfill.resuming import EarlierRun, Remainder, stamped, within_space, without_removed_keys
+from embedbank.trainers.backfill.schedule import Schedule
+from embedbank.trainers.methods import Method
+from embedbank.trainers.sources import Prepared
+
+
+@dataclass(frozen=True)
+class Work:
+    """The cut-offs to fit, what they go on from, and the versions of the current release that they replace."""
+
+    cutoffs: list[int]
+    origin: Origin
+    stale: Sequence[Version] = ()
+
+
+class Job:
+    """A method with its rows and cut-offs. `init` names an embedding to start from."""
+
+    def __init__(
+        self, store: Repository, method: Method, source: Prepared, schedule: Schedule, init: str | None
+    ) -> None:
+        self._store = store
+        self._method = method
+        self._schedule = schedule
+        self._static = source.static and schedule.as_of is None
+        self._data = source.data.in_known_order()
+        self._info = source.info | method.info | {"seed": source.data.seed}
+        self._init = None
+        if init is not None:
+            self._init = init_version(store, init, self._first_cutoff(schedule.cutoffs), method)
+            self._info["init"] = self._init.ref
+        # A train as of now has a new cut-off each time, so only a train with dates of its own can be a repeat.
+        repeatable = self._data.known is not None and (schedule.step is not None or schedule.as_of is not None)
+        self._rows = KnownRows(self._data, source.columns) if repeatable else None
+
+    def remaining_work(self, current: Release | None, space: str | None) -> Work | Version:
+        """Return what is left to fit. If an earlier run did it all, return that run's last version."""
+        cutoffs = self._schedule.cutoffs
+        if self._rows is not None and current is not None and space != "new":
+            earlier = EarlierRun(self._store, current, self._rows, self._info, self._method.reads)
+            left = earlier.remainder(self._schedule)
+            if left is None:
+                cutoffs = within_space(current, cutoffs)
+            elif left.cutoffs:
+                return Work(left.cutoffs, Origin(self._resume_from(current, left, self._rows), current), left.stale)
+            else:
+                return current.at(left.last) or current.newest
+        origin = choose_origin(current, self._init, self._first_cutoff(cutoffs), self._method, space)
+        static = self._static and all(parent.as_of is None for parent in origin.parents)
+        return Work([STATIC] if static else cutoffs, origin)
+
+    def fit(self, work: Work) -> list[Version]:
+        """Return the unpublished versions of the work's cut-offs."""
+        origin = work.origin
+        info = self._info | {"timed": self._has_history(origin)}
+        drafts = fit_chain(
+            self._method.trainer, self._data, work.cutoffs, start=origin.start, space=origin.onto, info=info
+        )
+        if work.stale and drafts[-1].as_of_ns < work.stale[-1].as_of_ns:
+            # The rows of the last stale version are gone, so nothing was fitted for its date. Replace it all the same.
+            drafts.append(replace(drafts[-1], as_of_ns=work.stale[-1].as_of_ns))
+        return drafts if self._rows is None else stamped(drafts, self._rows, self._schedule.step, work.cutoffs[0])
+
+    def _first_cutoff(self, cutoffs: list[int]) -> int:
+        """The first cut-off that has any row before it."""
+        known = self._data.known
+        earliest = STATIC if known is None or not len(known) else int(known[0])
+        return next((cutoff for cutoff in cutoffs if cutoff > earliest), cutoffs[-1])
+
+    def _resume_from(self, current: Release, left: Remainder, rows: KnownRows) -> Version:
+        """The version that the remaining cut-offs go on from: usually the last that stays."""
+        kept = current.at(left.cutoffs[0] - 1)
+        if self._init is not None and (self._method.freeze or kept is None or kept.info.get("init") != self._init.ref):
+            return self._init
+        return kept or without_removed_keys(left.stale[0], rows)
+
+    def _has_history(self, origin: Origin) -> bool:
+        """Whether the rows, their features or the versions that they go on from depend on time."""
+        labels = self._data.labels
+        if self._data.known is not None or (labels is not None and labels.joined_history):
+            return True
+        return any(has_history(self._store, parent) for parent in origin.parents)
