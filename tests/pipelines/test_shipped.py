@@ -66,7 +66,7 @@ def test_real_tickets_go_from_the_csv_to_a_second_model_a_second_team_and_stock_
     run = eb.run(PIPELINES / "incidents.yaml", store, data=tmp_path, overrides=overrides)
 
     report = run.models["sla"].report
-    assert (report.facts["holdout_start"], report.score >= 0.78) == ("2016-05-01T00:00:00Z", True)
+    assert (report.holdout_start, report.score >= 0.78) == ("2016-05-01T00:00:00Z", True)
     assert [release.name for release in store.embeddings()] == ["caller", "symptom"]
     assert [row["embedding"] for row in run.models["reassigned"].report.embeddings] == ["caller"]
     assert store.versions("caller")[-1].ref == next(step.ref for step in run.steps if step.kind == "embedding")

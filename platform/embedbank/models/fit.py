@@ -1,49 +1,49 @@
-"""`fit`: from labels and names to a saved model with its report."""
+"""`fit`: from labels to a saved model with its report. `_fit` lists the steps."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal, Unpack
 
+from threadpoolctl import threadpool_limits
+
 from embedbank import progress
+from embedbank.arguments import as_tuple
 from embedbank.catalog.records import check_name
-from embedbank.joins.features import Feature
+from embedbank.joins.features import FeatureLike
 from embedbank.learning.labels import Labels, Task, read_labels
-from embedbank.learning.metrics import HEADLINES
 from embedbank.learning.splits import Split
-from embedbank.models.ensemble.model_selection import Choice, Contest
+from embedbank.models.ensemble.model_selection import ModelSelection, fit_candidates
 from embedbank.models.features.embeddings import embedding_name, for_publishing, pool_histories
 from embedbank.models.features.planning import Planner
-from embedbank.models.features.selection import Selection, Selector
+from embedbank.models.features.selection import Selector
 from embedbank.models.model import Model, open_model
 from embedbank.models.options import Options
-from embedbank.models.report.scoring import Assessor, giveaways
-from embedbank.models.saving import Fitted, check_embedding_names, save_model
-from embedbank.models.validation.drift import censored
-from embedbank.models.validation.preparation import Stage, Stager
-from embedbank.models.validation.splits import Layout, lay_out
+from embedbank.models.report.building import build_report
+from embedbank.models.report.scoring import Evaluation
+from embedbank.models.saving import FittedModel, check_embedding_names, save_model
+from embedbank.models.validation.preparation import prepare_folds
+from embedbank.models.validation.splits import Splits, split_labels
 from embedbank.storage.repository import Repository
 from embedbank.tables.reading import ReadOptions
-from embedbank.tables.times import format_instant
-from embedbank.tables.writing.adding import names
+from embedbank.types import Data, Duration, Json, Time
 
 
 def fit(
     store: Repository,
     name: str,
-    labels: Any,
+    labels: Data,
     *,
     target: str,
     time: str | None = None,
     known_at: str | None = None,
-    horizon: Any = None,
-    at: Any = None,
+    horizon: Duration | None = None,
+    at: Time | None = None,
     ids: str | Sequence[str] = (),
     tables: str | Sequence[str] = (),
-    embeddings: str | Sequence[Any] = (),
-    features: Sequence[Any] | None = None,
+    embeddings: str | Sequence[FeatureLike] = (),
+    features: Sequence[FeatureLike] | None = None,
     task: Task | None = None,
     ignore: str | Sequence[str] = (),
-    holdout: Any = None,
+    holdout: Time | float | None = None,
     split: Split | None = None,
     folds: int = 5,
     models: str | Sequence[str] | None = None,
@@ -64,25 +64,64 @@ def fit(
 ) -> Model:
     """Fit and compare models, refit the best on all labels, and save it as the next version of `name`.
 
-    Timed labels need `known_at` or `horizon`. Labels without `time` can use data that has a history only if `at` (a
-    time, or "now") says when they all read it.
+    Args:
+        name: The model's name.
+        labels: A file, data frame, Arrow table or dict of columns, with a row for each example. Columns that no
+            other argument names are features.
+        target: The column to predict.
+        time: The column that says when each prediction is made. Without `time` the labels are static.
+        known_at: The column that says when each outcome was learned. Timed labels need `known_at` or `horizon`.
+        horizon: How long after `time` every outcome is known, such as "30d".
+        at: When static labels read the store: a time, or "now". They need `at` to use data that has a history.
+        ids: ID columns. The first is the entity. Vectors trained for a column are published as `<name>_<column>`.
+        tables: Tables to plan features from, matched on the columns that they share with the labels.
+        embeddings: Shared embeddings, by name or as `eb.Vectors`.
+        features: Exactly the features to use beside the labels' columns and `embeddings`. Nothing is then planned.
+        task: "binary", "multiclass" or "regression". By default the target's values decide.
+        ignore: Label columns that are no feature, ID or join key.
+        holdout: The hold-out's start time, its share of the rows, or False. A split by time holds out the last
+            fifth by default, and other splits nothing.
+        split: "time" (the default for timed labels), "group" or "stratified" (the default for static labels).
+        folds: The number of folds of a group or stratified split.
+        models: Which of baseline, target_encoding, xgboost, id_trees, network, linear, gbdt_lr and stack to fit. The
+            best on validation is saved, or the stack if it is listed. By default, all that suit the data.
+        booster: The library that grows the trees.
+        params: Fixed options of the trees, such as `{"max_depth": 4}`. docs/models.md lists them.
+        search: How to tune the trees: a number of trials, a time such as "60s", or a grid of options.
+        preset: "fast" leaves out the network and gbdt_lr, and uses fewer rounds and columns.
+        embedding_mode: Which trained vectors the training rows get: those of their own time ("chain"), those of the
+            fold's start ("frozen"), or none ("off").
+        dim: The dimension of trained embeddings, or "search" to choose it on validation.
+        top: The share of rows on which the report measures precision and recall.
+        follow: Read the current release of each shared embedding, rather than keep the versions of this fit.
+        owner: Who owns the model and the embeddings that it publishes.
+        description: What the model is for.
+        seed: Seeds the splits, samples and models.
+        engine: "ray" runs folds and trials as Ray tasks.
+        timezone: The zone of times that name none, and of calendar features. By default UTC.
+        **reading: How to read the labels' file, such as `time_format`. docs/files.md lists the options.
 
-    Features are planned from `ids`, `tables` and the labels' other columns
-    (less those in `ignore`), unless `features` lists them. Vectors trained for `ids` are published as
-    `<name>_<column>`. `embeddings` are shared ones, whose versions the model keeps unless it is to `follow` them.
+    Returns:
+        The saved model. Its `report` has the scores.
 
-    `holdout` is a start time, a share, or False; timed labels hold out their last fifth. `models` picks from baseline,
-    target_encoding, xgboost, id_trees, network, linear, gbdt_lr and stack. `params` fixes options of the trees, and
-    `search` tunes them: give a number of trials, a time such as "60s", or a grid. docs/models.md has the rest.
+    Raises:
+        InputError: An argument is invalid, or the labels are too few to validate a model.
+        NotFoundError: A table or an embedding does not exist.
+        LeakageError: A feature would show the model an outcome or the future.
+        ConflictError: A name is taken, or the model would not work on what the store holds now.
+
+    Example:
+        model = store.fit("churn", labels, target="churned", time="time", horizon="30d",
+                          ids=["user_id"], tables=["tickets"])
     """
     options = Options(
         name=check_name(name, "model"),
-        tables=names(tables),
-        embeddings=_listed(embeddings),
-        features=None if features is None else _listed(features),
-        ignore=names(ignore),
+        tables=as_tuple(tables),
+        embeddings=as_tuple(embeddings),
+        features=features,
+        ignore=as_tuple(ignore),
         holdout=holdout,
-        models=names(models),
+        models=as_tuple(models),
         booster=booster,
         params=params or {},
         split=split,
@@ -96,110 +135,62 @@ def fit(
         engine=engine,
         timezone=timezone,
     )
-    roles: dict[str, Any] = {"time": time, "known_at": known_at, "horizon": horizon, "ids": names(ids), "task": task}
-    read = read_labels(labels, target=target, at=at, ignore=options.ignore, timezone=timezone, **roles, **reading)
-    with _one_blas_thread():
-        fitted = _fit(store, read, options)
-    return open_model(store, save_model(store, fitted, follow=follow, owner=owner, description=description))
+    roles: Json = {"time": time, "known_at": known_at, "horizon": horizon, "ids": as_tuple(ids), "task": task}
+    examples = read_labels(labels, target=target, at=at, ignore=options.ignore, timezone=timezone, **roles, **reading)
+    import scipy.linalg  # noqa: F401  SciPy has a BLAS of its own, which must be loaded before it can be limited.
+
+    # The matrix products of a fit are small, and BLAS threads that spin after each would take cores from the trees.
+    with threadpool_limits(1, "blas"):
+        fitted = _fit(store, examples, options)
+    ref = save_model(store, fitted, follow=follow, owner=owner, description=description)
+    return open_model(store, ref)
 
 
-def _one_blas_thread() -> Any:
-    """The products here are thin, and BLAS threads that spin after each one take the cores from the trees."""
-    import scipy.linalg  # noqa: F401  It has a BLAS of its own, which must be loaded to be limited.
-    from threadpoolctl import threadpool_limits
+def _fit(store: Repository, labels: Labels, options: Options) -> FittedModel:
+    """Run every step between reading the labels and saving the model."""
+    # Split the labels into validation folds and a hold-out.
+    splits, refit_splits = split_labels(labels, options)
 
-    return threadpool_limits(1, "blas")
-
-
-def _listed(features: Any) -> list[Any]:
-    return [features] if isinstance(features, str | Mapping | Feature) else list(features)
-
-
-@dataclass(frozen=True)
-class _Study:
-    """One layout worked through, up to but not including the refit."""
-
-    layout: Layout
-    selection: Selection
-    stages: list[Stage]
-    contest: Contest
-
-    @classmethod
-    def run(cls, planner: Planner, selector: Selector, layout: Layout) -> "_Study":
-        with progress.task("Choosing features"):
-            selection = selector.select(layout)
-        with progress.task("Preparing folds"):
-            stages = list(Stager(planner, layout, selection))
-        exercises = [stage.exercise for stage in stages]
-        contest = Contest(exercises[: len(layout.validation)], exercises[-1], planner.options)
-        if layout.holdout:
-            contest.play_holdout(exercises[len(layout.validation)])
-        return cls(layout, selection, stages, contest)
-
-
-def _fit(store: Repository, labels: Labels, options: Options) -> Fitted:
-    layouts, planner = lay_out(labels, options), Planner(store, labels, options)
+    # Plan candidate features from the labels' columns, the tables and the embeddings.
+    planner = Planner(store, labels, options)
     with progress.task("Planning features"):
         proposal = planner.propose()
         pooled = pool_histories(planner.resolver, labels, proposal.histories, options)
         proposal.features += pooled.features
-        learned = [
-            embedding_name(options.name, column) for column in proposal.embedded if options.embedding_mode != "off"
-        ]
-        check_embedding_names(store, options.name, [*learned, *(release.name for release in pooled.releases)])
+        to_publish = [release.name for release in pooled.releases]
+        if options.embedding_mode != "off":
+            to_publish += [embedding_name(options.name, column) for column in proposal.embedded]
+        check_embedding_names(store, options.name, to_publish)
         selector = Selector(labels, proposal.features, options.tuning)
-    studies = [_Study.run(planner, selector, layout) for layout in layouts]
-    final = studies[-1].stages[-1]
-    # The headline is this model's hold-out score, so only the validation before the hold-out may choose it.
-    choice, ensemble = studies[-1].contest.refit(final.exercise, studies[0].contest.choice.chosen)
+
+    # Select features, prepare the folds, and fit every candidate model on every validation fold.
+    selection = _validate(planner, selector, splits)
+
+    # Choose the best model, or the weights of a stack, on validation alone.
+    choice = selection.choose(splits.validation)
+
+    # Score the hold-out, with every candidate fitted on the labels before it.
+    selection.fit_holdout(choice)
+    evaluation = Evaluation(labels, selection, choice, options)
+
+    # Refit the chosen model on all labels, with rounds and weights that draw on the hold-out too. If the hold-out
+    # took most of the labels, validate again on all of them first.
+    final = selection if refit_splits is None else _validate(planner, selector, refit_splits)
+    final_choice = final.choose(list(final.curves), choice.model)
+    ensemble = final.refit(final_choice)
+
+    # Write the report.
     with progress.task("Scoring"):
-        report = _report(labels, options, studies[0], studies[-1], choice)
-    report["notes"] = [*report["notes"], *proposal.notes]
-    releases = [for_publishing(release, labels) for release in [*final.learned.releases, *pooled.releases]]
-    return Fitted(labels, options, final, ensemble, releases, report)
+        report = build_report(evaluation, final, final_choice, proposal.notes)
+
+    releases = [for_publishing(release, labels) for release in [*final.folds.embeddings.releases, *pooled.releases]]
+    return FittedModel(labels, options, final.folds, ensemble, releases, report)
 
 
-def _report(labels: Labels, options: Options, scored: _Study, last: _Study, choice: Choice) -> dict[str, Any]:
-    assessor, layout, final = Assessor(labels, scored.stages, scored.contest, options), scored.layout, last.stages[-1]
-    notes = [
-        f"Column {name!r} predicts the target almost perfectly by itself. If it is not known when a prediction is "
-        "made, it is a leak: leave it out."
-        for name in giveaways(final.exercise.problem)
-    ]
-    if censored(labels):
-        notes.append(
-            "Outcomes take a varying time to arrive. If the labels stop at the present, the latest rows hold only the "
-            "quick ones, so scores on them, above all calibration, differ from what new rows will show."
-        )
-    if (tried := len((stage := assessor.judged[0]).exercise.problem)) < len(stage.fold.train):
-        notes.append(
-            f"To save time, the scored models trained on {tried:,} of the {len(stage.fold.train):,} rows open to them."
-        )
-    start = layout.holdout.start if layout.holdout else None
-    twins = {twin: name for name, twin in last.contest.lineup.twins.items() if twin not in options.models}
-    searched = last.contest.searched
-    return {
-        "target": labels.target.name,
-        "kind": labels.target.task,
-        "metric": HEADLINES[labels.target.task],
-        "chosen": twins.get(choice.chosen, choice.chosen),
-        "weights": choice.weights,
-        "booster": options.booster,
-        "scored_on": "hold-out" if layout.holdout else "validation",
-        "split": layout.split,
-        "holdout_start": None if start is None else format_instant(start),
-        "labels": len(labels),
-        "scored": len(assessor.y),
-        "top": options.top,
-        "rows": assessor.models(),
-        "folds": assessor.folds(),
-        "entities": assessor.by_entity(),
-        "embeddings": assessor.embeddings(),
-        "dropped_groups": last.selection.dropped_groups,
-        "levelled": last.selection.levelled,
-        "seasonal": final.exercise.seasons.names if final.exercise.seasons else [],
-        "params": searched.params if searched else dict(options.params),
-        "trials": searched.trials if searched else [],
-        "curves": assessor.curves() | {"embedding": final.learned.curves},
-        "notes": [*notes, *layout.notes, *last.selection.notes],
-    }
+def _validate(planner: Planner, selector: Selector, splits: Splits) -> ModelSelection:
+    """Select features, build each fold's matrices, and fit every candidate model on the validation folds."""
+    with progress.task("Choosing features"):
+        features = selector.select(splits)
+    with progress.task("Preparing folds"):
+        folds = prepare_folds(planner, splits, features)
+    return fit_candidates(folds, planner.options)

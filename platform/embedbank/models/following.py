@@ -1,17 +1,19 @@
-"""What a release would do to a model that follows its embedding, judged against the vectors it was fitted on."""
+"""Judging what a release would do to a model that follows the embedding, against the vectors of the model's fit.
+
+docs/sharing.md states the thresholds below, and tests/sharing/test_gate.py tries them on retrains of real data.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from embedbank.embeddings.releases import Release
 from embedbank.embeddings.versions import STATIC, Version, draft
 from embedbank.learning import metrics
 from embedbank.models.replay import Replay, Replayer
 from embedbank.tables.times import now, to_datetime
+from embedbank.types import Array, Bools
 
 METRIC_LOSS = 0.005
 """In AUC, or as a share of log loss or RMSE. A measured loss counts only if it is also twice its standard error."""
@@ -26,10 +28,16 @@ LABELS_THAT_OVERRULE = 1_000
 
 @dataclass(frozen=True)
 class Verdict:
-    """What one model does on the candidate. "Before" is on the vectors that the model was fitted on.
+    """What one model would do on the candidate vectors. "Before" means on the vectors that it was fitted on.
 
-    `agreement` is 1 for equal predictions and near 0 for unrelated ones. `risk` is what the metric would lose if all
-    of the change were noise. Both are None if the model could not be replayed.
+    Attributes:
+        model: The model's name and version.
+        problem: Why the gate refuses, or None if the model passes.
+        agreement: 1 for equal predictions, and near 0 for unrelated ones. None if the model could not be replayed.
+        risk: What the metric would lose if all of the change in predictions were noise.
+        coverage_before, coverage_after: The share of the model's rows that find a vector.
+        unseen_labels: How many labels neither version can have learned from, or 0 if they are too few to score.
+        metric, metric_before, metric_after: The headline metric's name, and its values on those labels.
     """
 
     model: str
@@ -46,7 +54,7 @@ class Verdict:
 
 @dataclass(frozen=True)
 class _Period:
-    """A span of time in which the candidate serves one version, or none, and the fitted release did too."""
+    """A span of time in which the fitted release and the candidate each serve one version, or none."""
 
     start: int
     is_past: bool
@@ -63,14 +71,10 @@ def judge(replayer: Replayer, current: Release, candidate: Release) -> Verdict:
     fitted = replayer.fitted
     if candidate.dim != fitted.dim:
         return Verdict(ref, f"reads {fitted.dim} dimensions, and the new version has {candidate.dim}")
-    verdicts = []
-    for period in _changed_periods(fitted, current, candidate):
-        verdicts.append(_judge_period(replayer, period))
-        if verdicts[-1].problem:
-            break
-    verdict = Verdict(ref, agreement=1.0, risk=0.0)
-    if verdicts:
-        verdict = verdicts[-1] if verdicts[-1].problem else verdicts[0]
+    verdicts = (_judge_period(replayer, period) for period in _changed_periods(fitted, current, candidate))
+    verdict = next(verdicts, Verdict(ref, agreement=1.0, risk=0.0))
+    if not verdict.problem:
+        verdict = next((earlier for earlier in verdicts if earlier.problem), verdict)
     if candidate.space not in (current.space, fitted.space):
         problems = filter(None, ["would be moved to another space", verdict.problem])
         return replace(verdict, problem=", and ".join(problems))
@@ -78,7 +82,7 @@ def judge(replayer: Replayer, current: Release, candidate: Release) -> Verdict:
 
 
 def _changed_periods(fitted: Release, current: Release, candidate: Release) -> Iterator[_Period]:
-    """Latest first. Periods that serve the very version that the model was fitted on are left out."""
+    """The periods in which the candidate serves neither the current version nor the fitted one, the latest first."""
     starts = sorted({version.as_of_ns for release in (fitted, current, candidate) for version in release.versions})
     present = now()
     end = None
@@ -103,7 +107,7 @@ def _judge_period(replayer: Replayer, period: _Period) -> Verdict:
     verdict = _compare(replayer, baseline, period.served, period.is_past)
     if not verdict.problem:
         return verdict
-    # Versions later than every label were served to the model, but it learned from this one.
+    # A baseline that starts after the last label taught the model nothing, so try the version that did as well.
     learned_from = replayer.fitted.at(min(period.start, replayer.last_label))
     if learned_from is not None and learned_from is not baseline:
         second = _compare(replayer, learned_from, period.served, period.is_past)
@@ -113,9 +117,10 @@ def _judge_period(replayer: Replayer, period: _Period) -> Verdict:
 
 
 def _compare(replayer: Replayer, baseline: Version, version: Version, is_past: bool) -> Verdict:
+    """Replay the model on both versions, and check coverage, the metric on unseen labels, and the risk."""
     before = replayer.replay(baseline)
     after = replayer.replay(version)
-    metric = metrics.HEADLINES[before.kind]
+    metric = metrics.HEADLINES[before.task]
     agreement = _agreement(before.predictions, after.predictions)
     risk = _risk(before, after.predictions)
     verdict = Verdict(replayer.model.ref, None, agreement, risk, before.coverage, after.coverage)
@@ -126,9 +131,9 @@ def _compare(replayer: Replayer, baseline: Version, version: Version, is_past: b
     overruled = False
     unseen = np.flatnonzero(_unseen(baseline, before) & _unseen(version, before))
     if len(unseen) >= FEWEST_LABELS and len(np.unique(before.y[unseen])) > 1:
-        bootstrap = metrics.Bootstrap(before.kind, before.y[unseen], unseen)
+        bootstrap = metrics.Bootstrap(before.task, before.y[unseen], unseen)
         scores = [bootstrap.headlines(one.predictions[unseen]) for one in (after, before)]
-        gains = metrics.gain(before.kind, *scores)
+        gains = metrics.gain(before.task, *scores)
         new, old = (float(drawn[0]) for drawn in scores)
         verdict = replace(verdict, unseen_labels=len(unseen), metric=metric, metric_before=old, metric_after=new)
         if is_past:  # The model was fitted on these labels beside the baseline, so any other version scores lower.
@@ -139,12 +144,13 @@ def _compare(replayer: Replayer, baseline: Version, version: Version, is_past: b
             overruled = gains[0] >= 0 and len(unseen) >= LABELS_THAT_OVERRULE
 
     if not overruled and _too_risky(replayer, baseline, risk, agreement):
-        cost = f"{risk:.3f} AUC" if before.kind == "binary" else f"{risk:.1%} in {metric}"
+        cost = f"{risk:.3f} AUC" if before.task == "binary" else f"{risk:.1%} in {metric}"
         problems.append(f"would change its predictions too much (agreement {agreement:.2f}, risking {cost})")
     return replace(verdict, problem=", and ".join(problems) or None)
 
 
 def _too_risky(replayer: Replayer, baseline: Version, risk: float, agreement: float) -> bool:
+    """Whether predictions move too far. A middling risk is compared with the risk of shuffled vectors."""
     if risk > GREATEST_RISK or agreement < LEAST_AGREEMENT:
         return True
     if risk <= METRIC_LOSS:
@@ -154,33 +160,35 @@ def _too_risky(replayer: Replayer, baseline: Version, risk: float, agreement: fl
     return risk > _risk(replayer.replay(baseline), replayer.replay(shuffled).predictions) / 2
 
 
-def _unseen(version: Version, replay: Replay) -> NDArray[np.bool_]:
+def _unseen(version: Version, replay: Replay) -> Bools:
     """The labels that a version cannot have learned from. Static labels have no time to tell by."""
     if replay.known is not None and version.as_of is not None:
         return replay.known >= version.as_of_ns
     return np.full(len(replay.y), version.info.get("method") != "published" and not version.info.get("label_set"))
 
 
-def _agreement(before: NDArray[Any], after: NDArray[Any]) -> float:
+def _agreement(before: Array, after: Array) -> float:
     """Lin's concordance correlation, which unlike Pearson's also falls when predictions shift or shrink."""
     spread = np.sum(before.var(axis=0) + after.var(axis=0) + np.square(before.mean(axis=0) - after.mean(axis=0)))
     return float(1 - np.square(before - after).mean(axis=0).sum() / spread) if spread else 1.0
 
 
-def _risk(current: Replay, changed: NDArray[Any]) -> float:
+def _risk(current: Replay, changed: Array) -> float:
     """The loss to expect from `changed` predictions if the current ones are right. It needs no unseen label."""
     right = current.predictions
-    if current.kind == "binary":
+    if current.task == "binary":
         return _expected_auc(right, right) - _expected_auc(right, changed)
-    if current.kind == "multiclass":
-        now, then = (-np.sum(right * np.log(np.maximum(one, 1e-15))) for one in (right, changed))
+    if current.task == "multiclass":
+        loss, changed_loss = (-np.sum(right * np.log(np.maximum(one, 1e-15))) for one in (right, changed))
     else:
         error = np.square(current.y - right).mean()
-        now, then = np.sqrt([error, error + np.square(changed - right).mean()])
-    return float(-metrics.gain(current.kind, then, now))
+        loss, changed_loss = np.sqrt([error, error + np.square(changed - right).mean()])
+    return float(-metrics.gain(current.task, changed_loss, loss))
 
 
-def _expected_auc(chances: NDArray[Any], scores: NDArray[Any]) -> float:
+def _expected_auc(chances: Array, scores: Array) -> float:
+    """The AUC to expect of `scores` if each row is positive with its probability in `chances`."""
     _, rank = np.unique(scores, return_inverse=True)
-    positive, negative = np.bincount(rank, chances), np.bincount(rank, 1 - chances)
+    positive = np.bincount(rank, chances)
+    negative = np.bincount(rank, 1 - chances)
     return float(positive @ (negative.cumsum() - negative / 2) / (positive.sum() * negative.sum()))

@@ -1,4 +1,4 @@
-"""What a fit was asked to do, checked once."""
+"""The options of `fit`, with their limits. Pipeline files are checked against the same class."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,12 +8,13 @@ from typing import Annotated, Any, Literal
 from embedbank.arguments import Between, checked, checked_value
 from embedbank.engines import Engine
 from embedbank.errors import InputError, check_choice
+from embedbank.joins.features import FeatureLike
 from embedbank.learning.splits import Split
 from embedbank.models.learners.protocol import Tuning
+from embedbank.models.learners.registry import LEARNERS
 from embedbank.tables.times import duration
+from embedbank.types import Time
 
-MODELS = ("baseline", "target_encoding", "xgboost", "id_trees", "network", "linear", "gbdt_lr", "stack")
-FAST_MODELS = ("baseline", "target_encoding", "xgboost", "id_trees", "linear", "stack")
 MAX_TRIALS = 100_000
 TREE_OPTIONS = {
     "rounds": Annotated[int, Between(1, 100_000)],
@@ -30,16 +31,16 @@ TREE_OPTIONS = {
 
 
 @checked
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Options:
-    """`fit` documents these."""
+    """The arguments of `fit` that steer the fitting. `fit` documents each."""
 
     name: str
     tables: Sequence[str] = ()
-    embeddings: Sequence[Any] = ()
-    features: Sequence[Any] | None = None
+    embeddings: Sequence[FeatureLike] = ()
+    features: Sequence[FeatureLike] | None = None
     ignore: Sequence[str] = ()
-    holdout: Any = None
+    holdout: Time | float | None = None
     models: Sequence[str] = ()
     booster: Literal["xgboost", "lightgbm"] = "xgboost"
     params: Mapping[str, Any] = field(default_factory=dict)
@@ -56,13 +57,13 @@ class Options:
 
     def __post_init__(self) -> None:
         for option in ("tables", "embeddings", "models"):  # A name that is given twice would be planned twice.
-            distinct = {one if isinstance(one, str) else id(one): one for one in getattr(self, option)}
-            object.__setattr__(self, option, tuple(distinct.values()))
+            distinct = {item if isinstance(item, str) else id(item): item for item in getattr(self, option)}
+            setattr(self, option, tuple(distinct.values()))
         for model in self.models:
-            check_choice("A model", model, MODELS)
-        object.__setattr__(self, "params", {name: _tree_option(name, value) for name, value in self.params.items()})
+            check_choice("A model", model, (*LEARNERS, "stack"))
+        self.params = {name: _tree_option(name, value) for name, value in self.params.items()}
         if isinstance(self.search, Mapping):
-            object.__setattr__(self, "search", _grid(self.search))
+            self.search = _grid(self.search)
         elif isinstance(self.search, str):
             duration(self.search)
 
@@ -72,16 +73,18 @@ class Options:
 
     @property
     def tuning(self) -> Tuning:
+        """The options that the learners take."""
         return Tuning(self.booster, dict(self.params), self.fast, None if self.dim == "search" else self.dim, self.seed)
 
 
-def _tree_option(name: str, value: Any) -> Any:
+def _tree_option(name: str, value: object) -> float:
     check_choice("A tree option", name, TREE_OPTIONS)
     return checked_value(name, value, TREE_OPTIONS[name])
 
 
-def _grid(search: Mapping[str, Sequence[Any]]) -> dict[str, list[Any]]:
-    if not 0 < (points := math.prod(map(len, search.values()))) <= MAX_TRIALS:
+def _grid(search: Mapping[str, Sequence[object]]) -> dict[str, list[float]]:
+    points = math.prod(map(len, search.values()))
+    if not 0 < points <= MAX_TRIALS:
         raise InputError(
             f"A grid gives each option a list of values, and has 1 to {MAX_TRIALS:,} points; this one has {points:,}."
         )

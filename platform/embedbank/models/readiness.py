@@ -21,7 +21,7 @@ def without_scheduled_versions(plan: Plan, until: int) -> Plan:
     """The plan without the published versions that only start after `until`, which the fit has never met."""
     for release in plan.releases:
         started = tuple(version for version in release.versions if version.as_of_ns <= until)
-        if all(release.numbers) and 0 < len(started) < len(release.versions):
+        if release.is_stored and 0 < len(started) < len(release.versions):
             plan = plan.with_release(replace(release, versions=started, id=None))
     return plan
 
@@ -61,7 +61,8 @@ def check_followed(store: Repository, model: Model, recipe: Recipe) -> dict[str,
             current = load_release(store, db, row)
         if any(_differs(fitted, current) for fitted in recipe.plan.releases):
             replayer = Replayer(model, recipe, name)
-            if problem := judge(replayer, replayer.fitted, current).problem:
+            problem = judge(replayer, replayer.fitted, current).problem
+            if problem:
                 cause = f"It was fitted on {replayer.fitted.newest.ref}. Under {current.newest.ref} it {problem}."
                 raise _unsaved(model.name, cause, "Fit it again, or without follow.")
         passed[name] = row.release
@@ -74,7 +75,8 @@ def _differs(fitted: Release, current: Release) -> bool:
 
 def still_served(db: sa.Connection, releases: dict[str, int]) -> bool:
     """Whether each embedding still points to the release with this ID."""
-    return all((row := find_head(db, name)) and row.release == release for name, release in releases.items())
+    rows = {name: find_head(db, name) for name in releases}
+    return all(row is not None and row.release == releases[name] for name, row in rows.items())
 
 
 def _unsaved(model: str, cause: str, remedy: str) -> ConflictError:

@@ -15,9 +15,9 @@ from embedbank.storage.repository import Repository
 
 @dataclass(frozen=True)
 class Replay:
-    """A model's predictions for its stored labels. `coverage` is the share of them that the embedding gave a vector."""
+    """A model's predictions for its stored labels. `coverage` is the share of those rows that found a vector."""
 
-    kind: str
+    task: str
     predictions: Matrix
     y: Matrix
     known: Matrix | None
@@ -32,7 +32,7 @@ class Replayer:
 
     def __init__(self, model: Model, recipe: Recipe, name: str) -> None:
         self.model = model
-        self.fitted = next(one for one in recipe.plan.releases if one.name == name and not one.pinned)
+        self.fitted = next(release for release in recipe.plan.releases if release.name == name and not release.pinned)
         self._recipe = recipe
         self._rows, self._times = model._sample_rows()
         self.last_label = int(self._times.max())
@@ -40,6 +40,7 @@ class Replayer:
 
     @classmethod
     def of_saved(cls, store: Repository, model: Model, name: str) -> "Replayer":
+        """The replayer of a stored model, with the releases that the model was saved with."""
         saved = model._info["recipe"]
         return cls(model, Recipe.from_json(saved, Plan.from_json(store, saved["plan"])), name)
 
@@ -52,9 +53,8 @@ class Replayer:
     def _run(self, version: Version) -> Replay:
         always = Release(self.fitted.name, self.fitted.key, (replace(version, as_of_ns=STATIC),))
         plan = self._recipe.plan.with_release(always)
-        readers = [feature for feature in plan.features if getattr(feature, "embedding", None) is always]
         coverage = plan.run(self._rows, self._times).coverage
-        found = np.mean([coverage[feature.name]["found"] for feature in readers])
+        found = np.mean([coverage[join.name]["found"] for join in plan.readers(always)])
         predictions = self.model._predict(self._rows, self._times, replace(self._recipe, plan=plan))
         sample = self.model._sample
         return Replay(self.model.kind, predictions, sample["y"], sample.get("known"), float(found / len(self._times)))

@@ -16,7 +16,6 @@ from embedbank.embeddings.publishing import Decision, current_release, decide, r
 from embedbank.embeddings.releases import Release, find_head
 from embedbank.embeddings.versions import not_promoted
 from embedbank.errors import ConflictError
-from embedbank.joins.plan import Plan
 from embedbank.learning.labels import Labels
 from embedbank.learning.splits import at_most
 from embedbank.models.ensemble.stacking import Ensemble
@@ -24,24 +23,27 @@ from embedbank.models.features.pipeline import Recipe
 from embedbank.models.model import Model
 from embedbank.models.options import Options
 from embedbank.models.readiness import check_followed, check_sources, still_served, without_scheduled_versions
-from embedbank.models.validation.preparation import Stage
+from embedbank.models.report.data import ReportData
+from embedbank.models.validation.preparation import PreparedFolds
 from embedbank.storage.packing import pack, table_bytes
 from embedbank.storage.repository import Repository
 from embedbank.tables.times import now
+from embedbank.types import Json
 
 SAMPLE_ROWS = 5000
+"""A model keeps this many of its latest labels, as docs/sharing.md promises for the promotion gate."""
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FittedModel:
     """A model before it is saved. `releases` are the embeddings to publish with it."""
 
     labels: Labels
     options: Options
-    stage: Stage
+    folds: PreparedFolds
     ensemble: Ensemble
     releases: list[Release]
-    report: dict[str, Any]
+    report: ReportData
 
 
 def check_embedding_names(store: Repository, model: str, names: Sequence[str]) -> None:
@@ -61,31 +63,32 @@ def check_embedding_names(store: Repository, model: str, names: Sequence[str]) -
             )
 
 
-def save_model(store: Repository, fitted: Fitted, *, follow: bool, owner: str | None, description: str | None) -> str:
-    """Returns the new model's reference. Raises `ConflictError` if a write during the fit has broken the model.
+def save_model(store: Repository, fitted: FittedModel, follow: bool, owner: str | None, description: str | None) -> str:
+    """Store the model and publish the vectors that it trained. Return its reference, such as "churn@2".
 
-    The model always reads the vectors that it trained. They also take over their names, unless the gate refuses.
+    The model always reads its own vectors. They also take over their names, unless the promotion gate refuses.
+
+    Raises:
+        ConflictError: The model would not work on what the store holds now.
     """
     name = fitted.options.name
     recipe = _recipe(fitted)
     own = {release.name for release in fitted.releases}
-    shared = [release.name for release in recipe.plan.releases if not release.pinned and all(release.numbers)]
-    info = _info(fitted, recipe, following=[one for one in dict.fromkeys(shared) if follow and one not in own])
+    shared = [release.name for release in recipe.plan.releases if not release.pinned and release.is_stored]
+    info = _info(fitted, recipe, following=[name for name in dict.fromkeys(shared) if follow and name not in own])
     contents = {
-        "ensemble": fitted.ensemble.to_bytes(),
-        "statistics": fitted.stage.statistics.to_bytes(),
-        "sample": _sample(fitted.labels, info["inputs"]),
-        "report": orjson.dumps(fitted.report, option=orjson.OPT_SERIALIZE_NUMPY),
+        "ensemble": (fitted.ensemble.to_bytes(), ".safetensors"),
+        "statistics": (fitted.folds.statistics.to_bytes(), ".safetensors"),
+        "sample": (_sample(fitted.labels, info["inputs"]), ".safetensors"),
+        "report": (orjson.dumps(fitted.report, option=orjson.OPT_SERIALIZE_NUMPY), ".json"),
     }
     with store.writing():
-        info["parts"] = {
-            part: store.files.put_bytes(data, ".json" if part == "report" else ".safetensors")
-            for part, data in contents.items()
-        }
+        info["parts"] = {part: store.files.put_bytes(data, suffix) for part, (data, suffix) in contents.items()}
         row = {"name": name, "number": 0, "created_at": now(), "owner": owner, "description": description, "info": info}
         unsaved = Model(store, cast("sa.Row[Any]", SimpleNamespace(**row)))
         stored = [_stored(store, release, name) for release in fitted.releases]
-        while True:  # Replays are slow, so they run outside the transaction, and again if what they judged has moved.
+        # The gate's checks are slow, so they run outside the transaction, and again if what they judged has changed.
+        while True:
             decisions = [decide(store, current_release(store, release.name), release) for release in stored]
             check_embedding_names(store, name, sorted(own))
             followed = check_followed(store, unsaved, recipe)
@@ -103,20 +106,20 @@ def save_model(store: Repository, fitted: Fitted, *, follow: bool, owner: str | 
     return ref
 
 
-def _recipe(fitted: Fitted) -> Recipe:
+def _recipe(fitted: FittedModel) -> Recipe:
     """The features that the chosen ensemble uses."""
     used = fitted.ensemble.names
-    recipe = Recipe.of([feature for feature in fitted.stage.features if feature.column.name in used])
+    recipe = Recipe.of([feature for feature in fitted.folds.features if feature.column.name in used])
     labels = fitted.labels
     last_label = labels.at if labels.times is None else int(labels.times.max())
     until = max(now(), last_label or 0)
     return replace(recipe, plan=without_scheduled_versions(recipe.plan, until))
 
 
-def _info(fitted: Fitted, recipe: Recipe, following: list[str]) -> dict[str, Any]:
+def _info(fitted: FittedModel, recipe: Recipe, following: list[str]) -> Json:
     """What the catalog says about the model. `_insert` adds what depends on the numbers of its own versions."""
     labels = fitted.labels
-    ids = list(fitted.stage.exercise.problem.design.ids)
+    ids = list(fitted.folds.last.problem.design.ids)
     inputs = [column for column in labels.rows.column_names if column in {*recipe.inputs, *ids, labels.time}]
     return {
         "kind": labels.target.task,
@@ -132,14 +135,14 @@ def _info(fitted: Fitted, recipe: Recipe, following: list[str]) -> dict[str, Any
         "follows": following,
         "embeddings": [],
         "refusals": [],
-        "summary": _summary(fitted.report),
+        "summary": {name: getattr(fitted.report, name) for name in ("chosen", "metric", "scored_on", "score")},
     }
 
 
 def _publish(
     store: Repository, db: sa.Connection, release: Release, decision: Decision, model: str, owner: str | None
 ) -> Release:
-    """Number the vectors that the fit trained, in a space of their own."""
+    """Record the vectors that the fit trained as versions of a new space, and return them with their numbers."""
     _check_inherited(db, release.name, model, owner)
     description = f"Vectors of {release.key}, trained by the model {model}."
     added = record(
@@ -162,10 +165,11 @@ def _check_inherited(db: sa.Connection, name: str, model: str, owner: str | None
         )
 
 
-def _insert(db: sa.Connection, row: dict[str, Any], recipe: Recipe, published: list[Release]) -> str:
+def _insert(db: sa.Connection, row: Json, recipe: Recipe, published: list[Release]) -> str:
+    """Add the model to the catalog as the next version of its name, with what it uses."""
     name = row["name"]
     number = next_number(db, schema.models, name)
-    plan = _with_published(recipe.plan, published)
+    plan = recipe.plan.with_published(published)
     newest = [release.newest for release in published]
     info = row["info"] | {
         "recipe": replace(recipe, plan=plan).to_json(),
@@ -180,29 +184,14 @@ def _insert(db: sa.Connection, row: dict[str, Any], recipe: Recipe, published: l
     return f"{name}@{number}"
 
 
-def _with_published(plan: Plan, published: list[Release]) -> Plan:
-    """The plan with each release that was held in memory replaced by its numbered versions."""
-    by_name = {release.name: release for release in published}
-    features = []
-    for feature in plan.features:
-        source = getattr(feature, "embedding", None)
-        in_memory = isinstance(source, Release) and source.name in by_name and not all(source.numbers)
-        features.append(replace(feature, embedding=by_name[feature.embedding.name]) if in_memory else feature)
-    return Plan(features)
-
-
-def _summary(report: dict[str, Any]) -> dict[str, Any]:
-    score = next(row[report["metric"]] for row in report["rows"] if row["model"] == report["chosen"])
-    return {part: report[part] for part in ("chosen", "metric", "scored_on")} | {"score": score}
-
-
 def _stored(store: Repository, release: Release, model: str) -> Release:
+    """Write the files of a release that the fit trained, marked as this model's."""
     versions = (replace(version, info=version.info | {"model": model}) for version in release.versions)
     return replace(release, versions=tuple(version.stored(store.files) for version in versions))
 
 
 def _sample(labels: Labels, inputs: list[str]) -> bytes:
-    """Some of the latest labels, on which to replay the model and to explain it."""
+    """Pack some of the latest labels, on which the model is later replayed and explained."""
     rows = np.arange(len(labels))
     if labels.times is not None:
         rows = np.flatnonzero(labels.times >= np.sort(labels.times)[-SAMPLE_ROWS:][0])

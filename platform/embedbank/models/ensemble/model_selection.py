@@ -1,147 +1,158 @@
-"""Fitting every model on every fold, choosing among them, and refitting the choice."""
+"""Fitting every candidate model on every fold, choosing among them, and refitting the choice on all labels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
 from embedbank import progress
 from embedbank.engines import run_tasks
-from embedbank.models.ensemble.candidates import (
-    TREES,
-    Lineup,
-    Run,
+from embedbank.learning.splits import Fold
+from embedbank.models.ensemble.candidates import Candidates, list_candidates
+from embedbank.models.ensemble.early_stopping import (
+    ValidationCurve,
     best_step,
-    fit_member,
-    line_up,
-    pooled_losses,
-    run_member,
+    fit_to_step,
+    mean_losses,
+    validation_curve,
 )
-from embedbank.models.ensemble.stacking import Ensemble, OutOfFold, combine, stack_weights
-from embedbank.models.ensemble.tuning import Searched, search_trees
+from embedbank.models.ensemble.stacking import Ensemble, stack_weights, weighted_sum
+from embedbank.models.ensemble.tuning import search_trees
 from embedbank.models.learners.protocol import Predictor, Tuning
+from embedbank.models.learners.registry import LEARNERS, TREES
 from embedbank.models.learners.trees import side_by_side
-from embedbank.models.margins import Matrix
+from embedbank.models.margins import Matrix, to_predictions
 from embedbank.models.options import Options
-from embedbank.models.validation.fold import Exercise
+from embedbank.models.validation.fold import FoldData, Margins
+from embedbank.models.validation.preparation import PreparedFolds
+from embedbank.types import Float64s
 
 T = TypeVar("T")
 
-SLOWEST_FIRST = ("network", "xgboost", "target_encoding", "baseline", "id_trees", "gbdt_lr", "linear")
+MANY_MORE_ROWS = 1.6
+"""Trees that are refitted on this many times the rows that they were validated on get one more step."""
 
 
 @dataclass(frozen=True)
 class Choice:
-    """The step of each model, and the weights of the one chosen: a single 1, unless it is the stack."""
+    """The chosen `model`, the `weights` of its members (a single 1 unless it is the stack), and each learner's step."""
 
-    steps: dict[str, int]
-    chosen: str
+    model: str
     weights: dict[str, float]
+    steps: dict[str, int]
 
 
 @dataclass(frozen=True, eq=False)
-class Round:
-    """All models on one fold."""
+class ModelSelection:
+    """The candidates' results on the folds. `fit_candidates` makes it.
 
-    exercise: Exercise
-    runs: dict[str, Run]
+    Attributes:
+        tunings: Each fitted learner's options. The trees' are the best of the search's `trials`, if there was one.
+        curves: Each learner's validation curve, for each validation fold and, after `fit_holdout`, for the hold-out.
+    """
 
-    @property
-    def weight(self) -> float:
-        """A fold says more the more rows it scores, and the nearer its training rows are to all of them."""
-        return float(len(self.exercise.problem) * len(self.exercise.settled) ** 0.5)
+    folds: PreparedFolds
+    candidates: Candidates
+    tunings: dict[str, Tuning]
+    trials: list[dict[str, float]]
+    curves: dict[Fold, dict[str, ValidationCurve]]
 
-    def out_of_fold(self, steps: dict[str, int]) -> OutOfFold:
-        rows = self.exercise.settled
-        margins = {name: self.runs[name].at(step).scored[rows] for name, step in steps.items()}
-        return OutOfFold(self.exercise.scored_truth[rows], margins, self.weight)
+    def losses(self, name: str, folds: Sequence[Fold]) -> Float64s:
+        """A learner's mean loss over these folds, at each step."""
+        weights = [self.folds.data[fold].weight for fold in folds]
+        return mean_losses([self.curves[fold][name] for fold in folds], weights)
 
-    def margins(self, choice: Choice) -> dict[str, Matrix]:
-        """Each model's margins for the scored rows, under choices that were made without them."""
-        answers = {name: run.at(choice.steps[name]) for name, run in self.runs.items()}
-        if choice.chosen == "stack":
-            answers["stack"] = combine(answers, choice.weights)
-        return {name: self.exercise.levelled(answered) for name, answered in answers.items()}
+    def choose(self, folds: Sequence[Fold], model: str | None = None) -> Choice:
+        """Choose on these folds each learner's step, and the stack's weights or the best model if none is given."""
+        losses = {name: self.losses(name, folds) for name in self.tunings}
+        steps = {name: best_step(losses[name]) for name in losses}
 
+        def best_of(names: list[str]) -> str:
+            return min(names, key=lambda name: losses[name][steps[name]])
 
-def _each(work: Callable[[str, Tuning], T], tunings: dict[str, Tuning], exercise: Exercise, title: str) -> dict[str, T]:
-    """Work on every member, starting with the slowest."""
+        members = self.candidates.eligible
+        model = model and self.candidates.aliases.get(model, model)
+        if model in losses or not self.candidates.stacked:
+            best = model if model in losses else best_of(members)
+            return Choice(best, {best: 1.0}, steps)
+        trees = [name for name in members if name in TREES]
+        if trees and (self.tunings["baseline"].fast or self.folds.last.problem.costly):
+            # The three tree models differ little, so where they are slow only the best goes into the stack.
+            members = [best_of(trees), *(name for name in members if name not in TREES)]
+        out_of_fold = {self.folds.data[fold]: self._margins(fold, steps) for fold in folds}
+        return Choice("stack", stack_weights(members, out_of_fold), steps)
 
-    def one(name: str, threads: int | None) -> T:
-        done = work(name, replace(tunings[name], threads=threads))
-        advance()
-        return done
+    def fit_holdout(self, choice: Choice) -> None:
+        """Fit every candidate on the labels before the hold-out, if there is one, at least to its chosen step."""
+        holdout = self.folds.splits.holdout
+        if holdout:
+            self.curves[holdout] = _fit_fold(self.folds.data[holdout], self.tunings, choice.steps)
 
-    names = sorted(tunings, key=SLOWEST_FIRST.index)
-    with progress.task(title, total=len(names)) as advance:
-        found = dict(zip(names, side_by_side(one, names, len(exercise.problem)), strict=True))
-    return {name: found[name] for name in tunings}
+    def predictions(self, fold: Fold, choice: Choice) -> dict[str, Matrix]:
+        """Every model's predictions for the fold's test rows, with the steps and weights of `choice`."""
+        data = self.folds.data[fold]
+        margins = self._margins(fold, choice.steps)
+        if choice.model == "stack":
+            margins["stack"] = weighted_sum(margins, choice.weights)
+        margins |= {name: margins[same] for name, same in self.candidates.aliases.items()}
+        return {name: to_predictions(data.problem.task, data.with_intercept(margins[name])) for name in margins}
 
-
-def _play(exercise: Exercise, tunings: dict[str, Tuning], reach: dict[str, int]) -> dict[str, Run]:
-    def run(name: str, tuning: Tuning) -> Run:
-        return run_member(name, exercise, tuning, reach.get(name, 0))
-
-    return _each(run, tunings, exercise, "Fitting models")
-
-
-class Contest:
-    """Validation is played at once. A hold-out, played after it, informs the refit's rounds and weights only."""
-
-    def __init__(self, validation: Sequence[Exercise], final: Exercise, options: Options) -> None:
-        self.lineup: Lineup = line_up(options, final.problem.design, validation[0].problem.echoing)
-        # The three tree models differ little, so where they are slow only the best of them goes into the stack.
-        self._one_tree = options.fast or final.problem.costly
-        self.tunings = dict.fromkeys(self.lineup.members, options.tuning)
-        self.searched: Searched | None = None
-        if options.search is not None:
-            trees = [name for name in TREES if name in self.tunings]
-            self.searched = search_trees(trees[-1], validation, options)
-            for name in trees:
-                self.tunings[name] = replace(options.tuning, params=self.searched.params)
-        played = run_tasks(partial(_play, tunings=self.tunings, reach={}), validation, engine=options.engine)
-        self.validation = [Round(exercise, runs) for exercise, runs in zip(validation, played, strict=True)]
-        self.choice = self.choose(self.validation)
-        self.holdout: Round | None = None
-
-    def play_holdout(self, exercise: Exercise) -> None:
-        self.holdout = Round(exercise, _play(exercise, self.tunings, self.choice.steps))
-
-    def choose(self, rounds: Sequence[Round], chosen: str | None = None) -> Choice:
-        """Each model's best step on these folds, and the stack or the best model, unless one is `chosen` already."""
-        weights, eligible = [one.weight for one in rounds], self.lineup.eligible
-        runs = {name: [one.runs[name] for one in rounds] for name in self.tunings}
-        steps = {name: best_step(runs[name], weights) for name in runs}
-        losses = {name: pooled_losses(runs[name], weights)[steps[name]] for name in runs}
-        if chosen in runs:
-            return Choice(steps, chosen, {chosen: 1.0})
-        if not self.lineup.stacked:
-            best = min(eligible, key=losses.__getitem__)
-            return Choice(steps, best, {best: 1.0})
-        if self._one_tree and (trees := [name for name in eligible if name in TREES]):
-            eligible = [min(trees, key=losses.__getitem__), *(name for name in eligible if name not in TREES)]
-        folds = [one.out_of_fold({name: steps[name] for name in eligible}) for one in rounds]
-        return Choice(steps, "stack", stack_weights(rounds[0].exercise.kind, folds))
-
-    def validation_margins(self) -> list[dict[str, Matrix]]:
-        """Where there are several folds, each is scored under the choices that the others make."""
-        rounds = self.validation
-        return [one.margins(self.choose([other for other in rounds if other is not one] or rounds)) for one in rounds]
-
-    def refit(self, exercise: Exercise, chosen: str) -> tuple[Choice, Ensemble]:
-        """Fit the `chosen` model on all labels. Trees with far more rows than they were tried on get a step more."""
-        rounds = [*self.validation, self.holdout] if self.holdout else self.validation
-        choice = self.choose(rounds, self.lineup.twins.get(chosen, chosen))
-        grown = len(exercise.problem) > 1.6 * len((self.holdout or self.validation[0]).exercise.problem)
+    def refit(self, choice: Choice) -> Ensemble:
+        """Fit the chosen model on all labels."""
+        final = self.folds.last
+        validated = self.folds.data[self.folds.splits.scored[0]]
+        many_more_rows = len(final.problem) > MANY_MORE_ROWS * len(validated.problem)
 
         def fit(name: str, tuning: Tuning) -> Predictor:
-            return fit_member(name, exercise, tuning, choice.steps[name] + (name in TREES and grown))
+            return fit_to_step(name, final.problem, tuning, choice.steps[name] + (name in TREES and many_more_rows))
 
-        members = _each(fit, {name: self.tunings[name] for name in choice.weights}, exercise, "Refitting on all labels")
-        answered = combine({name: exercise.answer(member) for name, member in members.items()}, choice.weights)
-        weights = {name: weight * exercise.scale for name, weight in choice.weights.items()}
-        if exercise.seasons:
-            members["seasons"], weights["seasons"] = exercise.seasons, sum(weights.values())
-        if exercise.tracker:
-            members["level"], weights["level"] = exercise.tracker, 1.0
-        return choice, Ensemble(members, weights, exercise.level(answered))
+        members = _fit_each(
+            fit, {name: self.tunings[name] for name in choice.weights}, final, "Refitting on all labels"
+        )
+        margins = weighted_sum({name: final.predict(member) for name, member in members.items()}, choice.weights)
+        weights = {name: weight * final.scale for name, weight in choice.weights.items()}
+        if final.seasons:
+            members["seasons"] = final.seasons
+            weights["seasons"] = sum(weights.values())
+        if final.tracker:
+            members["level"] = final.tracker
+            weights["level"] = 1.0
+        return Ensemble(members, weights, final.intercept(margins))
+
+    def _margins(self, fold: Fold, steps: Mapping[str, int]) -> dict[str, Margins]:
+        return {name: curve.margins_at(steps[name]) for name, curve in self.curves[fold].items()}
+
+
+def fit_candidates(folds: PreparedFolds, options: Options) -> ModelSelection:
+    """Search the trees' options if asked, and fit every candidate model on every validation fold."""
+    validation = [folds.data[fold] for fold in folds.splits.validation]
+    candidates = list_candidates(options, folds.last.problem.design, validation[0].problem.overlapping_id)
+    tunings = dict.fromkeys(candidates.fitted, options.tuning)
+    trials: list[dict[str, float]] = []
+    if options.search is not None:
+        trees = [name for name in TREES if name in tunings]
+        params, trials = search_trees(trees[-1], validation, options)
+        tunings |= dict.fromkeys(trees, replace(options.tuning, params=params))
+    curves = run_tasks(partial(_fit_fold, tunings=tunings, least_steps={}), validation, engine=options.engine)
+    return ModelSelection(folds, candidates, tunings, trials, dict(zip(folds.splits.validation, curves, strict=True)))
+
+
+def _fit_fold(fold: FoldData, tunings: dict[str, Tuning], least_steps: dict[str, int]) -> dict[str, ValidationCurve]:
+    def fit(name: str, tuning: Tuning) -> ValidationCurve:
+        return validation_curve(name, fold, tuning, least_steps.get(name, 0))
+
+    return _fit_each(fit, tunings, fold, "Fitting models")
+
+
+def _fit_each(fit: Callable[[str, Tuning], T], tunings: dict[str, Tuning], fold: FoldData, title: str) -> dict[str, T]:
+    """Call `fit` for each learner under one progress bar, starting with the slowest."""
+
+    def fit_with_threads(name: str, threads: int | None) -> T:
+        result = fit(name, replace(tunings[name], threads=threads))
+        advance()
+        return result
+
+    names = sorted(tunings, key=lambda name: -LEARNERS[name].cost)
+    with progress.task(title, total=len(names)) as advance:
+        results = side_by_side(fit_with_threads, names, len(fold.problem))
+    return {name: results[names.index(name)] for name in tunings}

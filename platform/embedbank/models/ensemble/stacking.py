@@ -1,95 +1,87 @@
-"""The second level: a weighted sum of the models' margins, fitted on predictions that each made out of fold."""
+"""Stacking: a weighted sum of the models' margins, with weights fitted on out-of-fold predictions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from embedbank.models.ensemble.candidates import TREES
 from embedbank.models.features.level_tracking import Tracker
 from embedbank.models.features.matrix import Design
-from embedbank.models.learners.boosters import Trees
-from embedbank.models.learners.coded import CodedTrees
-from embedbank.models.learners.linear import LeafLinear, Linear
-from embedbank.models.learners.neural import Neural
 from embedbank.models.learners.protocol import BASE, Predictor, add_parts
+from embedbank.models.learners.registry import LEARNERS, PREDICTORS, TREES
 from embedbank.models.margins import Matrix, intercept, losses, to_means
-from embedbank.models.validation.fold import Answered
+from embedbank.models.validation.fold import FoldData, Margins
 from embedbank.storage.packing import pack, unpack
 
-USUAL = {"trees": 0.45, "id_trees": 0.22, "network": 0.15, "linear": 0.1, "gbdt_lr": 0.1}
-"""One period is weak evidence, so weights are pulled towards these. The three tree models split their share."""
-PULL = 0.08
-"""The cost of straying from them, as a share of what the best model gains over a constant."""
-SCALE_PULL = 1.5
+PRIOR_PENALTY = 0.08
+"""The cost of straying from the learners' `stack_prior`, as a share of the best model's gain over a constant."""
+SUM_PENALTY = 1.5
+"""The cost of weights that do not sum to 1, relative to that penalty."""
 LEAST_WEIGHT = 0.06
-_KINDS: dict[str, Any] = {
-    "trees": Trees,
-    "linear": Linear,
-    "leaves": LeafLinear,
-    "coded": CodedTrees,
-    "network": Neural,
-    "level": Tracker,
-}
+"""A model with a smaller share of the weights is left out, which saves its refit."""
+_STORED_CLASSES: dict[str, type[Predictor]] = {**PREDICTORS, "level": Tracker}
 
 
-@dataclass(frozen=True)
-class OutOfFold:
-    """One fold's outcomes, each model's margins for them, and how much the fold counts."""
+def stack_weights(names: Sequence[str], out_of_fold: Mapping[FoldData, Mapping[str, Margins]]) -> dict[str, float]:
+    """The non-negative weights of these models that minimise the loss on the folds' settled test rows.
 
-    truth: Matrix
-    margins: dict[str, Matrix]
-    weight: float
-
-
-def stack_weights(kind: str, folds: Sequence[OutOfFold]) -> dict[str, float]:
-    """Weights of at least 0. They sum to over 1 if the models are too timid. Each fold's level is left free."""
+    Each fold gets an intercept of its own. One period is weak evidence, so the weights are shrunk towards a prior.
+    They sum to over 1 if the models are underconfident.
+    """
     from scipy.optimize import minimize
 
-    names = list(folds[0].margins)
-    shares = np.array([fold.weight for fold in folds]) / sum(fold.weight for fold in folds)
-    stacked = [np.stack(list(fold.margins.values()), axis=-1).astype(np.float64) for fold in folds]
+    total_weight = sum(fold.weight for fold in out_of_fold)
+    stacked = {
+        fold: np.stack([margins[name].test[fold.settled] for name in names], axis=-1).astype(np.float64)
+        for fold, margins in out_of_fold.items()
+    }
 
-    def loss(weights: Matrix) -> tuple[float, Matrix]:
-        total, slope = 0.0, np.zeros(len(names))
-        for fold, margins, share in zip(folds, stacked, shares, strict=True):
+    def loss_and_gradient(weights: Matrix) -> tuple[float, Matrix]:
+        loss = 0.0
+        gradient = np.zeros(len(names))
+        for fold, margins in stacked.items():  # The margins are (rows, outputs, models).
+            task = fold.problem.task
+            y = fold.test_y[fold.settled]
+            share = fold.weight / total_weight
             combined = margins @ weights
-            means = to_means(kind, combined + intercept(kind, fold.truth, combined))
-            total += share * losses(kind, fold.truth, means).mean()
-            slope += share * np.einsum("nk,nkm->m", means - fold.truth, margins - margins.mean(axis=0)) / len(means)
-        return total, slope
+            means = to_means(task, combined + intercept(task, y, combined))
+            loss += share * losses(task, y, means).mean()
+            gradient += share * np.einsum("nk,nkm->m", means - y, margins - margins.mean(axis=0)) / len(means)
+        return loss, gradient
 
-    constant, best = loss(np.zeros(len(names)))[0], min(loss(alone)[0] for alone in np.eye(len(names)))
-    pull = PULL * min(max(constant - best, 0.05 * constant), best + 1e-6 * constant)
+    constant_loss = loss_and_gradient(np.zeros(len(names)))[0]
+    best_loss = min(loss_and_gradient(alone)[0] for alone in np.eye(len(names)))
+    unit = PRIOR_PENALTY * min(max(constant_loss - best_loss, 0.05 * constant_loss), best_loss + 1e-6 * constant_loss)
+    trees = np.isin(names, TREES).sum()  # The tree models share one prior weight.
+    prior = np.array([LEARNERS[name].stack_prior / (trees if name in TREES else 1) for name in names])
+    prior /= prior.sum()
 
-    usual = np.array([USUAL["trees"] / np.isin(names, TREES).sum() if name in TREES else USUAL[name] for name in names])
-    usual /= usual.sum()
-
-    def objective(weights: Matrix) -> tuple[float, Matrix]:
-        (total, slope), uneven, excess = loss(weights), weights - usual * weights.sum(), weights.sum() - 1
-        cost, cost_slope = uneven @ uneven + SCALE_PULL * excess**2, uneven - uneven @ usual + SCALE_PULL * excess
-        return total / pull + cost, slope / pull + 2 * cost_slope
+    def penalised(weights: Matrix) -> tuple[float, Matrix]:
+        loss, gradient = loss_and_gradient(weights)
+        from_prior = weights - prior * weights.sum()
+        excess = weights.sum() - 1
+        penalty = from_prior @ from_prior + SUM_PENALTY * excess**2
+        return loss / unit + penalty, gradient / unit + 2 * (from_prior - from_prior @ prior + SUM_PENALTY * excess)
 
     bounds = [(0, None)] * len(names)
-    found = minimize(
-        objective, usual, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 25, "gtol": 1e-2}
-    ).x
-    kept = np.where(found >= LEAST_WEIGHT * found.sum(), found, 0)
-    return {
-        name: float(weight * found.sum() / kept.sum()) for name, weight in zip(names, kept, strict=True) if weight
-    } or {names[0]: 1.0}
+    limits = {"maxiter": 25, "gtol": 1e-2}
+    best = minimize(penalised, prior, jac=True, method="L-BFGS-B", bounds=bounds, options=limits).x
+    kept = np.where(best >= LEAST_WEIGHT * best.sum(), best, 0)
+    weights = {name: float(share * best.sum() / kept.sum()) for name, share in zip(names, kept, strict=True) if share}
+    return weights or {names[0]: 1.0}
 
 
-def combine(answers: dict[str, Answered], weights: dict[str, float]) -> Answered:
-    shares, parts = np.array(list(weights.values())), [answers[name] for name in weights]
-    scored, latest = np.stack([part.scored for part in parts], -1), np.stack([part.latest for part in parts], -1)
-    return Answered(scored @ shares, latest @ shares)
+def weighted_sum(margins: Mapping[str, Margins], weights: Mapping[str, float]) -> Margins:
+    """The margins of a stack with these weights."""
+    shares = np.array(list(weights.values()))
+    test = np.stack([margins[name].test for name in weights], axis=-1)
+    recent = np.stack([margins[name].recent for name in weights], axis=-1)
+    return Margins(test @ shares, recent @ shares)
 
 
 @dataclass(frozen=True, eq=False)
 class Ensemble:
-    """What a saved model computes: `level` plus the weighted margins of its members, of which it may have just one."""
+    """What a saved model computes: the intercept, `level`, plus the weighted margins of one member or several."""
 
     members: dict[str, Predictor]
     weights: dict[str, float]
@@ -97,12 +89,14 @@ class Ensemble:
 
     @property
     def names(self) -> set[str]:
+        """The columns that any member reads."""
         return {name for member in self.members.values() for name in member.names}
 
     def margins(self, design: Design) -> Matrix:
         return sum((self.weights[name] * member.margins(design) for name, member in self.members.items()), self.level)
 
     def contributions(self, design: Design) -> dict[str, Matrix]:
+        """SHAP values by feature. The margin is a weighted sum of the members', so these are the same sum of theirs."""
         total = {BASE: np.tile(self.level, (len(design), 1))}
         for name, member in self.members.items():
             add_parts(total, member.contributions(design), self.weights[name])
@@ -110,7 +104,8 @@ class Ensemble:
 
     def to_bytes(self) -> bytes:
         kinds = {
-            name: kind for name, member in self.members.items() for kind in _KINDS if isinstance(member, _KINDS[kind])
+            name: next(kind for kind, stored in _STORED_CLASSES.items() if isinstance(member, stored))
+            for name, member in self.members.items()
         }
         document = {"kinds": kinds, "weights": self.weights, "level": self.level.tolist()}
         return pack(document, {name: member.to_bytes() for name, member in self.members.items()})
@@ -118,5 +113,5 @@ class Ensemble:
     @classmethod
     def from_bytes(cls, data: bytes) -> "Ensemble":
         saved, arrays = unpack(data)
-        members = {name: _KINDS[kind].from_bytes(arrays[name]) for name, kind in saved["kinds"].items()}
+        members = {name: _STORED_CLASSES[kind].from_bytes(arrays[name]) for name, kind in saved["kinds"].items()}
         return cls(members, saved["weights"], np.array(saved["level"]))

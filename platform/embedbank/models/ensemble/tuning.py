@@ -1,70 +1,65 @@
-"""Searching the trees' options on validation, with Optuna."""
+"""Searching the trees' options on the validation folds, with Optuna."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import product
-from math import prod
-from typing import Any
+from typing import TYPE_CHECKING
 
 from embedbank import progress
 from embedbank.engines import run_tasks
-from embedbank.models.ensemble.candidates import pooled_losses, run_member
+from embedbank.models.ensemble.early_stopping import mean_losses, validation_curve
 from embedbank.models.learners.protocol import Tuning
 from embedbank.models.options import Options
-from embedbank.models.validation.fold import Exercise
+from embedbank.models.validation.fold import FoldData
 from embedbank.tables.times import SECOND, duration
 
-TRIALS_AT_ONCE = 4
-"""On Ray. Locally each trial has all the cores."""
-
-
-@dataclass(frozen=True)
-class Searched:
-    """The best options, and every trial's options with its validation `loss`."""
-
-    params: dict[str, Any]
-    trials: list[dict[str, Any]]
-
-
-def search_trees(member: str, folds: Sequence[Exercise], options: Options) -> Searched:
-    """A grid is tried whole. A number of trials or a time budget starts with the defaults."""
+if TYPE_CHECKING:
     import optuna
 
-    wanted = options.search
-    grid = dict(wanted) if isinstance(wanted, Mapping) else None
-    count = prod(map(len, grid.values())) if grid is not None else wanted if isinstance(wanted, int) else None
-    deadline = time.monotonic() + duration(wanted) / SECOND if count is None else float("inf")
-    score = partial(_loss, member=member, folds=folds, tuning=options.tuning)
-    tried: list[tuple[float, dict[str, Any]]] = [] if grid else [(score({}), {})]
+Params = dict[str, float]
 
-    with _quiet(optuna), progress.task("Searching", total=count) as advance:
-        study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=options.seed))
-        for point in _points(grid or {}):
+RAY_TRIALS_AT_ONCE = 4
+"""A local search runs one trial at a time, on all cores."""
+
+
+def search_trees(name: str, folds: Sequence[FoldData], options: Options) -> tuple[Params, list[Params]]:
+    """Return the best options of the learner `name`, and every trial's options with its validation `loss`.
+
+    A grid is tried whole. A search with a number of trials or a time budget starts with the default options.
+    """
+    search = options.search
+    grid = search if isinstance(search, Mapping) else {}
+    points = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+    count = None if isinstance(search, str) else search if isinstance(search, int) else len(points)
+    deadline = time.monotonic() + duration(search) / SECOND if isinstance(search, str) else float("inf")
+    at_once = RAY_TRIALS_AT_ONCE if options.engine == "ray" else 1
+    score = partial(_loss, name=name, folds=folds, tuning=options.tuning)
+    tried: list[tuple[Params, float]] = [] if grid else [({}, score({}))]
+
+    with _quiet_study(options.seed) as study, progress.task("Searching", total=count) as advance:
+        for point in points if grid else ():
             study.enqueue_trial(point)
-        while (left := (count or len(tried) + TRIALS_AT_ONCE) - len(tried)) > 0 and time.monotonic() < deadline:
-            trials = [study.ask() for _ in range(min(left, TRIALS_AT_ONCE if options.engine == "ray" else 1))]
-            points = [_suggest(trial, grid, options.params) for trial in trials]
-            for trial, point, loss in zip(trials, points, run_tasks(score, points, engine=options.engine), strict=True):
+        while len(tried) != count and time.monotonic() < deadline:
+            trials = [study.ask() for _ in range(at_once if count is None else min(at_once, count - len(tried)))]
+            batch = [_suggest(trial, grid, options.params) for trial in trials]
+            for trial, point, loss in zip(trials, batch, run_tasks(score, batch, engine=options.engine), strict=True):
                 study.tell(trial, loss)
-                tried.append((loss, point))
+                tried.append((point, loss))
                 advance()
-    best = min(tried, key=lambda trial: trial[0])[1]
-    return Searched({**options.params, **best}, [point | {"loss": loss} for loss, point in tried])
+    best, _ = min(tried, key=lambda trial: trial[1])
+    return {**options.params, **best}, [point | {"loss": loss} for point, loss in tried]
 
 
-def _loss(params: dict[str, Any], *, member: str, folds: Sequence[Exercise], tuning: Tuning) -> float:
-    runs = [run_member(member, exercise, replace(tuning, params=tuning.params | params)) for exercise in folds]
-    return float(min(pooled_losses(runs, [len(exercise.scored) for exercise in folds])))
+def _loss(params: Params, *, name: str, folds: Sequence[FoldData], tuning: Tuning) -> float:
+    curves = [validation_curve(name, fold, replace(tuning, params=tuning.params | params)) for fold in folds]
+    return float(mean_losses(curves, [len(fold.test) for fold in folds]).min())
 
 
-def _points(grid: dict[str, Sequence[Any]]) -> list[dict[str, Any]]:
-    return [dict(zip(grid, values, strict=True)) for values in product(*grid.values())] if grid else []
-
-
-def _suggest(trial: Any, grid: dict[str, Sequence[Any]] | None, fixed: Mapping[str, Any]) -> dict[str, Any]:
+def _suggest(trial: "optuna.Trial", grid: Mapping[str, Sequence[float]], fixed: Mapping[str, float]) -> Params:
+    """The next point of the grid, or without a grid Optuna's suggestion for each option that the user has not fixed."""
     if grid:
         return {option: trial.suggest_categorical(option, list(values)) for option, values in grid.items()}
     point = {
@@ -78,11 +73,13 @@ def _suggest(trial: Any, grid: dict[str, Sequence[Any]] | None, fixed: Mapping[s
 
 
 @contextmanager
-def _quiet(optuna: Any) -> Iterator[None]:
-    """Optuna prints a line for each study and trial unless told otherwise."""
-    before = optuna.logging.get_verbosity()
+def _quiet_study(seed: int) -> Iterator["optuna.Study"]:
+    """A study that prints nothing. Optuna's verbosity is process-wide, so it is put back afterwards."""
+    import optuna
+
+    verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     try:
-        yield
+        yield optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed))
     finally:
-        optuna.logging.set_verbosity(before)
+        optuna.logging.set_verbosity(verbosity)

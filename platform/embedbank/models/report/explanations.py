@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
 
@@ -13,72 +13,99 @@ from embedbank.models.ensemble.stacking import Ensemble
 from embedbank.models.features.matrix import Design
 from embedbank.models.learners.protocol import BASE
 from embedbank.models.margins import Matrix
+from embedbank.types import Json
 
 if TYPE_CHECKING:
     import pandas as pd
+    import shap
 
 _RESERVED = ("base", "margin", "class")
 
 
+class Importance(TypedDict):
+    """A feature, and its mean absolute SHAP value."""
+
+    feature: str
+    importance: float
+
+
 @dataclass(frozen=True)
 class Explanation:
-    """`values` is (rows, features), the strongest feature first. `data` holds the feature, if it is a single number."""
+    """SHAP values of some rows. For each row, `base` and the `values` add up to `margin`.
+
+    Attributes:
+        features: The features' names, the strongest first.
+        values: Each feature's contribution, (rows, features).
+        data: Each feature's own value, (rows, features). NaN for a category, a vector or a missing value.
+        base: The part of each row's margin that no feature explains.
+        margin: The model's output for each row: log-odds, a class's logit, or the predicted value.
+        classes: For a multiclass model, the class that is explained in each row.
+    """
 
     features: list[str]
     values: Matrix
     data: Matrix
     base: Matrix
     margin: Matrix
-    classes: list[Any] | None
+    classes: list[object] | None
 
-    def importance(self) -> list[dict[str, Any]]:
-        """Each feature's mean absolute contribution."""
+    def importance(self) -> list[Importance]:
+        """Return a dict for each feature, the strongest first: `feature`, and its mean absolute SHAP `importance`."""
         sizes = np.abs(self.values).sum(axis=0) / max(len(self.values), 1)
         return [{"feature": name, "importance": float(size)} for name, size in zip(self.features, sizes, strict=True)]
 
-    def strongest(self, count: int = 5) -> list[dict[str, Any]]:
-        """Each row's largest contributions, one dict for each."""
+    def strongest(self, count: int = 5) -> list[Json]:
+        """List each row's largest contributions.
+
+        Args:
+            count: How many features to list for each row.
+
+        Returns:
+            A dict for each: the `row` (from 1), its `margin`, the `feature`, its `value` and its `contribution`.
+        """
         return [
             {"row": row + 1, "margin": float(self.margin[row]), "feature": self.features[place]}
-            | {"value": None if np.isnan(datum := self.data[row, place]) else float(datum)}
+            | {"value": None if np.isnan(self.data[row, place]) else float(self.data[row, place])}
             | {"contribution": float(self.values[row, place])}
             for row, places in enumerate(np.argsort(-np.abs(self.values), axis=1)[:, :count])
             for place in places
         ]
 
     def to_pandas(self) -> "pd.DataFrame":
+        """Return a data frame with a column for each feature, then `base`, `margin` and, if multiclass, `class`."""
         import pandas as pd
 
         names = [f"{name} (feature)" if name in _RESERVED else name for name in self.features]
         frame = pd.DataFrame(self.values, columns=names).assign(base=self.base, margin=self.margin)
         return frame if self.classes is None else frame.assign(**{"class": self.classes})
 
-    def to_shap(self) -> Any:
-        """A `shap.Explanation`, for the plots of the shap package."""
+    def to_shap(self) -> "shap.Explanation":
+        """Return a `shap.Explanation`, for the plots of the shap package."""
         import shap
 
         return shap.Explanation(self.values, base_values=self.base, data=self.data, feature_names=self.features)
 
 
 def explain(
-    ensemble: Ensemble, design: Design, kind: str, classes: Sequence[Any], of: Any, rescalings: Mapping[str, Rescaling]
+    model: Ensemble, design: Design, kind: str, classes: Sequence[object], of: object, scales: Mapping[str, Rescaling]
 ) -> Explanation:
-    """An ensemble's margin is a weighted sum of its members', so its SHAP values are the same sum of theirs."""
+    """Explain each row's likeliest class, or the class `of`. `scales` restore the units of the features."""
     if of is not None and kind != "multiclass":
         raise InputError("of picks a class of a multiclass model. This model has one margin, so leave it out.")
-    parts, margins, rows = ensemble.contributions(design), ensemble.margins(design), np.arange(len(design))
+    margins = model.margins(design)
+    rows = np.arange(len(design))
     outputs = margins.argmax(axis=1)
     if of is not None:
         spelt = [str(value) for value in classes]
         check_choice("of", str(of), spelt)
         outputs[:] = spelt.index(str(of))
-    picked = {label: part[rows, outputs] for label, part in parts.items()}
+    picked = {label: part[rows, outputs] for label, part in model.contributions(design).items()}
     base = picked.pop(BASE)
     features = sorted(picked, key=lambda label: -np.abs(picked[label]).mean())
 
     widths = Counter(column.label for column in design.columns)
     single = {
-        column.label: rescalings.get(column.name, Rescaling()).invert(values)
+        column.label: scales.get(column.name, Rescaling()).invert(values)
         for column, values in zip(design.columns, design.values.T, strict=True)
         if widths[column.label] == 1
     }

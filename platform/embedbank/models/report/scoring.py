@@ -1,198 +1,121 @@
-"""From a contest to the facts of its report: scores, lifts with their intervals, curves and warnings."""
+"""Scoring the compared models: metrics, lifts with their intervals, and the points of their curves."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, replace
-from itertools import product
-from typing import Any
+from functools import cached_property
+from typing import cast
 
 import numpy as np
 
 from embedbank.learning import metrics
 from embedbank.learning.labels import Labels
-from embedbank.learning.splits import at_most, entities
-from embedbank.models.ensemble.candidates import pooled_losses
-from embedbank.models.ensemble.model_selection import Contest
-from embedbank.models.features.matrix import EMBEDDINGS, LEARNED, TARGET_ENCODING, Design
-from embedbank.models.features.selection import probe
-from embedbank.models.learners.protocol import Problem
-from embedbank.models.learners.trees import side_by_side
-from embedbank.models.margins import Matrix, to_predictions
+from embedbank.learning.splits import entities
+from embedbank.models.ensemble.model_selection import Choice, ModelSelection
+from embedbank.models.margins import Matrix
 from embedbank.models.options import Options
-from embedbank.models.validation.drift import group_means, ranks
-from embedbank.models.validation.preparation import Stage
+from embedbank.models.report.data import Curves, Lifts, Scores
 
-WORTHWHILE = 0.005
-"""Half a point of AUC, or half a percent of a loss."""
-PROBE_ROWS = 30_000
-PROBE_COLUMNS = 20
-NEARLY_PERFECT_AUC = 0.99
-NEARLY_PERFECT_R2 = 0.93
 CURVE_POINTS = 100
 FEWEST_ENTITY_ROWS = 30
+"""Seen or unseen entities are scored apart only if they have this many rows."""
 
 
-class Assessor:
-    """Judges on the hold-out if there is one, and otherwise on the validation folds put together."""
+class Evaluation:
+    """Every model's predictions for the scored rows: the hold-out, or without one all validation folds together.
 
-    def __init__(self, labels: Labels, stages: Sequence[Stage], contest: Contest, options: Options) -> None:
-        self.kind, self.contest, self.options, self.stages = labels.target.task, contest, options, stages
-        self.validated = [self._predictions(margins) for margins in contest.validation_margins()]
-        self.validated_y = [labels.y[stage.fold.test] for stage in stages[: len(self.validated)]]
-        self.judged = stages[len(self.validated) :][:1] if contest.holdout else stages[: len(self.validated)]
-        by_fold = [self._predictions(contest.holdout.margins(contest.choice))] if contest.holdout else self.validated
+    Attributes:
+        y, predictions: The scored rows' outcomes, and each model's predictions for them.
+        validation: Each model's predictions for each validation fold.
+    """
+
+    def __init__(self, labels: Labels, selection: ModelSelection, choice: Choice, options: Options) -> None:
+        self.labels = labels
+        self.selection = selection
+        self.options = options
+        self.task = labels.target.task
+        self.splits = selection.folds.splits
+        self.validation = {}
+        for fold in self.splits.validation:  # Where there are other folds, they make the choices for this one.
+            others = [other for other in self.splits.validation if other is not fold]
+            self.validation[fold] = selection.predictions(fold, selection.choose(others) if others else choice)
+        holdout = self.splits.holdout
+        by_fold = [selection.predictions(holdout, choice)] if holdout else list(self.validation.values())
         self.predictions = {name: np.concatenate([fold[name] for fold in by_fold]) for name in by_fold[0]}
+        self._rows = np.concatenate([fold.test for fold in self.splits.scored])
+        self.y = labels.y[self._rows]
 
-        everyone, rows = entities(labels), np.concatenate([stage.fold.test for stage in self.judged])
-        self.y, self.entities, self.static = labels.y[rows], everyone[rows], labels.static
-        self.seen = np.concatenate([np.isin(everyone[one.fold.test], everyone[one.fold.train]) for one in self.judged])
+    @cached_property
+    def bootstrap(self) -> metrics.Bootstrap:
+        """Resamples of the scored rows, by entity."""
+        return metrics.Bootstrap(self.task, self.y, entities(self.labels)[self._rows])
 
-    def _predictions(self, margins: dict[str, Matrix]) -> dict[str, Matrix]:
-        twinned = margins | {name: margins[twin] for name, twin in self.contest.lineup.twins.items()}
-        return {name: to_predictions(self.kind, found) for name, found in twinned.items()}
+    def lifts(self, **comparisons: tuple[Matrix, Matrix]) -> Lifts:
+        """For each name, the lift of the first of two `bootstrap.headlines` over the second, with its interval."""
+        found = {}
+        for name, (new, old) in comparisons.items():
+            lift = self.bootstrap.lift(new, old)
+            found |= {name: lift.value, f"{name}_low": lift.low, f"{name}_high": lift.high}
+        return cast(Lifts, found)
 
-    def _scores(self, y: Matrix, predictions: Matrix) -> dict[str, float]:
-        return metrics.scores(self.kind, y, predictions, self.options.top)
-
-    def models(self) -> list[dict[str, Any]]:
-        bootstrap = metrics.Bootstrap(self.kind, self.y, self.entities)
-        resampled = {name: bootstrap.headlines(found) for name, found in self.predictions.items()}
+    def model_scores(self) -> list[Scores]:
+        """Each model's metrics, its headline metric on validation, and its lifts."""
+        headlines = {name: self.bootstrap.headlines(predicted) for name, predicted in self.predictions.items()}
+        validation_y = np.concatenate([self.labels.y[fold.test] for fold in self.validation])
         rows = []
-        for name, found in self.predictions.items():
-            row: dict[str, Any] = {"model": name, **self._scores(self.y, found)}
-            row["validation"] = metrics.headline(
-                self.kind, np.concatenate(self.validated_y), np.concatenate([fold[name] for fold in self.validated])
-            )
-            rows.append(
-                row | _lifts(bootstrap, resampled[name], resampled["baseline"], resampled.get("target_encoding"))
-            )
+        for name, predicted in self.predictions.items():
+            row = self._scores(self.y, predicted, model=name)
+            out_of_fold = np.concatenate([fold[name] for fold in self.validation.values()])
+            row["validation"] = metrics.headline(self.task, validation_y, out_of_fold)
+            row.update(self.lifts(lift=(headlines[name], headlines["baseline"])))
+            if "target_encoding" in headlines:
+                row.update(self.lifts(lift_over_encoding=(headlines[name], headlines["target_encoding"])))
+            rows.append(row)
         return rows
 
-    def folds(self) -> list[dict[str, Any]]:
-        """Every model's scores on each validation fold."""
+    def fold_scores(self) -> list[Scores]:
+        """Each model's metrics on each validation fold."""
         return [
-            {"model": name, "fold": place + 1, **self._scores(y, found)}
-            for place, (y, fold) in enumerate(zip(self.validated_y, self.validated, strict=True))
-            for name, found in fold.items()
+            self._scores(self.labels.y[fold.test], predicted, model=name, fold=number)
+            for number, (fold, predictions) in enumerate(self.validation.items(), 1)
+            for name, predicted in predictions.items()
         ]
 
-    def by_entity(self) -> list[dict[str, Any]]:
-        """Rows whose entity was among the training rows, and the others, apart."""
-        sides = {"seen": self.seen, "unseen": ~self.seen}
-        if not self.seen.any():
-            return []
+    def entity_scores(self) -> list[Scores]:
+        """Each model's metrics on the rows whose entity was among the training rows, and on the others."""
+        entity = entities(self.labels)
+        seen = np.concatenate([np.isin(entity[fold.test], entity[fold.train]) for fold in self.splits.scored])
         return [
-            {"model": name, "entities": side, "rows": int(rows.sum()), **self._scores(self.y[rows], found[rows])}
-            for side, rows in sides.items()
-            if rows.sum() >= FEWEST_ENTITY_ROWS and np.ptp(self.y[rows])
-            for name, found in self.predictions.items()
+            self._scores(self.y[rows], predicted[rows], model=name, entities=side, rows=int(rows.sum()))
+            for side, rows in (("seen", seen), ("unseen", ~seen))
+            if seen.any() and rows.sum() >= FEWEST_ENTITY_ROWS and np.ptp(self.y[rows])
+            for name, predicted in self.predictions.items()
         ]
 
-    def embeddings(self) -> list[dict[str, Any]]:
-        """Each embedding's lift when it alone is added to small trees on the strongest columns."""
-        columns = [column for stage in self.judged for column in stage.exercise.problem.design.columns]
-        labels = list(dict.fromkeys(column.label for column in columns if column.group in (LEARNED, EMBEDDINGS)))
-        if not labels:
-            return []
-        probed = [self._probe_embeddings(stage, labels) for stage in self.judged]
-        bootstrap = metrics.Bootstrap(self.kind, self.y, self.entities)
-        found = {key: bootstrap.headlines(np.concatenate([fold[key] for fold in probed])) for key in probed[0]}
-        rows = []
-        for label in labels:
-            alone, encoded = (bootstrap.lift(found[label, codes], found[None, codes]) for codes in (False, True))
-            worth = {"verdict": _verdict(encoded)}
-            rows.append(
-                {"embedding": label, **_spread("lift", alone), **_spread("lift_over_encoding", encoded), **worth}
-            )
-        return rows
+    def curves(self, embedding: dict[str, list[float]]) -> Curves:
+        """The points of the report's charts, with the given training curves of the embeddings."""
+        curves = Curves(calibration={}, roc={}, pr={}, training={}, embedding=embedding)
+        for name, predicted in self.predictions.items():
+            if self.task == "multiclass":
+                curves["calibration"][name] = metrics.calibration(predicted.argmax(1) == self.y, predicted.max(1))
+            else:
+                curves["calibration"][name] = metrics.calibration(self.y, predicted)
+            if self.task == "binary":
+                curves["roc"][name], curves["pr"][name] = _roc_and_precision_recall(self.y, predicted)
+        for name in self.selection.tunings:
+            losses = self.selection.losses(name, self.splits.validation)
+            shown = np.sqrt(2 * losses) if self.task == "regression" else losses  # From half the squared error to RMSE.
+            settings = max((self.selection.curves[fold][name].settings for fold in self.validation), key=len)
+            curves["training"][name] = list(zip(settings, shown.tolist(), strict=True))
+        return curves
 
-    def _probe_embeddings(self, stage: Stage, labels: list[str]) -> dict[tuple[str | None, bool], Matrix]:
-        exercise, tuning, shrink = stage.exercise, self.options.tuning, 3 if self.options.fast else 1
-        problem = exercise.problem.take(
-            at_most(np.arange(len(exercise.problem)), PROBE_ROWS // shrink // len(self.judged))
-        )
-        columns = problem.design.columns
-        plain = problem.design.without((TARGET_ENCODING, LEARNED, EMBEDDINGS)).names
-        encoded = [column.name for column in columns if column.group == TARGET_ENCODING]
-        plain, encoded = (
-            self._strongest(problem, names, PROBE_COLUMNS // min(shrink, 2)) for names in (plain, encoded)
-        )
-
-        def margins(variant: tuple[str | None, bool], threads: int | None) -> Matrix:
-            label, with_encoding = variant
-            names = plain + encoded * with_encoding + [column.name for column in columns if column.label == label]
-            if not names:
-                return exercise.levelled(exercise.no_answer)
-            trees = probe(problem.using(names), replace(tuning, threads=threads), colsample_bytree=1, subsample=1)
-            return exercise.levelled(exercise.answer(trees))
-
-        variants = list(product([None, *labels], [False, True] if encoded else [False]))
-        probed = side_by_side(margins, variants, len(problem))
-        level = probed[0].mean(axis=0)  # All get one level: a lucky guess at a drifting level is no lift.
-        predicted = (to_predictions(self.kind, one - one.mean(axis=0) + level) for one in probed)
-        found = dict(zip(variants, predicted, strict=True))
-        return {(label, True): found[label, False] for label in [None, *labels]} | found
-
-    def _strongest(self, problem: Problem, names: list[str], count: int) -> list[str]:
-        if len(names) <= count:
-            return names
-        gains = probe(problem.using(names), self.options.tuning).gains()
-        return [names[place] for place in np.argsort(-gains, kind="stable")[:count]]
-
-    def curves(self) -> dict[str, dict[str, Any]]:
-        """Points for the report's charts, by chart and model."""
-        charts: dict[str, dict[str, Any]] = {"calibration": {}, "roc": {}, "pr": {}, "training": {}}
-        for name, found in self.predictions.items():
-            pair = (found.argmax(axis=1) == self.y, found.max(axis=1)) if self.kind == "multiclass" else (self.y, found)
-            charts["calibration"][name] = metrics.calibration(*pair)
-            if self.kind == "binary":
-                rows, positives = metrics.hits(self.y, found)
-                picks = np.unique(np.linspace(0, len(rows) - 1, CURVE_POINTS).astype(int))[len(rows) > CURVE_POINTS :]
-                rows, positives, recall = rows[picks], positives[picks], positives[picks] / positives[-1]
-                charts["roc"][name] = [
-                    [0, 0],
-                    *np.column_stack([(rows - positives) / (self.y == 0).sum(), recall]).tolist(),
-                ]
-                charts["pr"][name] = np.column_stack([recall, positives / rows]).tolist()
-        rounds = self.contest.validation
-        for name in self.contest.tunings:
-            runs = [one.runs[name] for one in rounds]
-            losses = np.array(pooled_losses(runs, [one.weight for one in rounds]))
-            losses = np.sqrt(2 * losses) if self.kind == "regression" else losses
-            longest = max(runs, key=lambda run: len(run.settings))
-            charts["training"][name] = list(zip(longest.settings, losses.tolist(), strict=True))
-        return charts
+    def _scores(self, y: Matrix, predicted: Matrix, **keys: str | int) -> Scores:
+        return cast(Scores, keys | metrics.scores(self.task, y, predicted, self.options.top))
 
 
-def _verdict(lift: metrics.Lift) -> str:
-    return "not worth its cost" if lift.value < WORTHWHILE else "worth it" if lift.low > 0 else "may be chance"
-
-
-def _spread(name: str, lift: metrics.Lift) -> dict[str, float]:
-    return {name if part == "value" else f"{name}_{part}": value for part, value in asdict(lift).items()}
-
-
-def _lifts(bootstrap: metrics.Bootstrap, own: Matrix, baseline: Matrix, encoded: Matrix | None) -> dict[str, float]:
-    lifts = _spread("lift", bootstrap.lift(own, baseline))
-    return lifts if encoded is None else lifts | _spread("lift_over_encoding", bootstrap.lift(own, encoded))
-
-
-def giveaways(problem: Problem) -> list[str]:
-    """The columns that predict the target almost perfectly by themselves."""
-    sample = problem.take(at_most(np.arange(len(problem)), 10_000))
-    design: Design = sample.design.without((LEARNED, EMBEDDINGS))
-    ranked, places = ranks(design.values), dict[str, list[int]]()
-    for place, column in enumerate(design.columns):
-        places.setdefault(column.label, []).append(place)
-    found = []
-    for label, own in places.items():
-        values = ranked[:, own]
-        bins = values.argmax(axis=1) if len(own) > 1 else (values[:, 0] * min(32, len(sample) // 10)).astype(np.int64)
-        left = (sample.truth - group_means(bins, sample.truth)[bins]).var(axis=0).sum() / max(
-            sample.truth.var(axis=0).sum(), 1e-12
-        )
-        ordered = problem.kind == "binary" and any(
-            abs(metrics.auc(sample.y, one) - 0.5) > NEARLY_PERFECT_AUC - 0.5 for one in values.T
-        )
-        if ordered or 1 - left > NEARLY_PERFECT_R2:
-            found.append(label)
-    return found
+def _roc_and_precision_recall(y: Matrix, predicted: Matrix) -> tuple[list[list[float]], list[list[float]]]:
+    flagged, positives = metrics.hits(y, predicted)
+    recall = positives / positives[-1]
+    roc = np.column_stack([(flagged - positives) / (y == 0).sum(), recall])
+    precision_recall = np.column_stack([recall, positives / flagged])
+    shown = np.unique(np.linspace(0, len(flagged) - 1, CURVE_POINTS).astype(int))
+    if len(flagged) > CURVE_POINTS:  # The precision of the single highest score is 0 or 1, and says nothing.
+        shown = shown[1:]
+    return [[0, 0], *roc[shown].tolist()], precision_recall[shown].tolist()

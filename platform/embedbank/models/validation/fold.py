@@ -1,4 +1,8 @@
-"""Training rows as a problem for the learners, and what it takes to read their answers."""
+"""One fold's matrices and targets, and how a model's margins on them are read.
+
+A margin is a prediction before the link function: log-odds, class logits or the plain value. Learners predict margins
+without an intercept. The intercept is fitted afterwards on the most recent labels, because the target's level drifts.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -12,89 +16,102 @@ from embedbank.models.features.level_tracking import Tracker
 from embedbank.models.features.matrix import LEVEL, Design
 from embedbank.models.learners.protocol import Predictor, Problem
 from embedbank.models.margins import Matrix, answers, intercept, shape_losses
-from embedbank.models.validation.drift import echoes, latest_known, period_offsets, periods, recency_weights, settled
-from embedbank.models.validation.seasons import take_out_seasons
+from embedbank.models.validation import drift
+from embedbank.models.validation.seasons import fit_seasons
 
 
 @dataclass(frozen=True)
-class Answered:
-    """A model's margins for the scored rows, and for the training rows that set the level."""
+class Margins:
+    """A model's margins, (rows, outputs), for a fold's test rows and for its most recent training rows."""
 
-    scored: Matrix
-    latest: Matrix
+    test: Matrix
+    recent: Matrix
 
 
 @dataclass(frozen=True, eq=False)
-class Exercise:
-    """A problem to learn and rows to score. A regression is learned in units of `scale`; all else here is unscaled."""
+class FoldData:
+    """A fold that is ready for the learners.
+
+    Attributes:
+        problem: The training rows. A regression target is standardised there, and nowhere else.
+        scale: The standard deviation of a regression target, or 1.
+        recent, recent_y: The training rows whose labels arrived last. The intercept is fitted on them.
+        test, test_y: The rows to score.
+        settled: Positions of the test rows that had time for slow outcomes too. Models are compared on these.
+        tracker: Moves the level of censored labels with a column of an event table.
+        seasons: The linear model of the seasonal columns, which every learner starts from.
+    """
 
     problem: Problem
     scale: float
-    latest: Design
-    latest_truth: Matrix
-    scored: Design
-    scored_truth: Matrix
+    recent: Design
+    recent_y: Matrix
+    test: Design
+    test_y: Matrix
     settled: Rows
     tracker: Tracker | None
     seasons: Predictor | None
 
     @classmethod
-    def pose(
+    def prepare(
         cls, train: Labels, design: Design, test: Labels, scored: Design, *, levelled: bool, seasonal: Collection[str]
-    ) -> "Exercise":
-        """If `levelled`, each period's level is taken out, and recent rows count for more.
+    ) -> "FoldData":
+        """Make a fold from the training labels with their `design`, and the test labels with theirs, `scored`.
 
-        What the `seasonal` columns explain is taken out too, and is part of every answer.
+        If `levelled`, each period's level becomes an offset, and recent rows weigh more. What the `seasonal` columns
+        explain becomes an offset too, and is added back to every prediction.
         """
-        kind, truth, times = train.target.task, answers(train.target), train.times if levelled else None
-        centre, scale = (truth.mean(), float(truth.std()) or 1.0) if kind == "regression" else (0, 1.0)
-        scaled = (truth - centre) / scale if kind == "regression" else truth
-        weights = np.ones(len(train)) if times is None else recency_weights(times)
-        offsets, echoing = period_offsets(kind, scaled, times), train.ids[0] if echoes(train) else None
-        problem = Problem(kind, design.without([LEVEL]), scaled, offsets, weights, echoing)
-        seasons = None
-        if names := [name for name in design.names if name in seasonal]:
-            seasons, problem = take_out_seasons(problem, names, None if times is None else periods(times))
-        latest = latest_known(train.known, len(train))
+        task = train.target.task
+        y = answers(train.target)
+        scale = (float(y.std()) or 1.0) if task == "regression" else 1.0
+        scaled = (y - y.mean()) / scale if task == "regression" else y
+        times = train.times if levelled else None
+        weights = np.ones(len(train)) if times is None else drift.recency_weights(times)
+        offsets = drift.period_offsets(task, scaled, times)
+        overlapping_id = train.ids[0] if drift.labels_overlap(train) else None
+        problem = Problem(task, design.without([LEVEL]), scaled, offsets, weights, overlapping_id)
+        seasons, problem = fit_seasons(problem, seasonal, times)
+        recent = drift.latest_known(train.known, len(train))
         tracked = [column.name for column in design.columns if column.group == LEVEL]
-        tracker = Tracker(tracked, kind, float(truth[latest].mean())) if tracked else None
-        return cls(
-            problem,
-            scale,
-            design.take(latest),
-            truth[latest],
-            scored,
-            answers(test.target),
-            settled(train, test),
-            tracker,
-            seasons,
-        )
+        tracker = Tracker(tracked, task, float(y[recent].mean())) if tracked else None
+        settled = drift.settled_rows(train, test)
+        test_y = answers(test.target)
+        return cls(problem, scale, design.take(recent), y[recent], scored, test_y, settled, tracker, seasons)
 
     @property
-    def kind(self) -> str:
-        return self.problem.kind
+    def weight(self) -> float:
+        """How much this fold counts among others: more for more training rows, and for more test rows."""
+        return float(len(self.problem) * len(self.settled) ** 0.5)
 
-    def answer(self, predictor: Predictor, onto: Answered | None = None) -> Answered:
-        """A model's answer, or what `onto` becomes with its margins added."""
+    def predict(self, predictor: Predictor, start: Margins | None = None) -> Margins:
+        """A fitted model's margins, added to `start`, which is by default `intercept_only`."""
 
         def margins(design: Design) -> Matrix:
             return self.scale * predictor.margins(design) if len(design) else np.empty((0, self.problem.outputs))
 
-        onto = onto or self.no_answer
-        return Answered(onto.scored + margins(self.scored), onto.latest + margins(self.latest))
+        start = start or self.intercept_only
+        return Margins(start.test + margins(self.test), start.recent + margins(self.recent))
 
     @cached_property
-    def no_answer(self) -> Answered:
-        """That of a model with no columns."""
-        zeros = Answered(np.zeros(self.scored_truth.shape), np.zeros(self.latest_truth.shape))
-        return self.answer(self.seasons, zeros) if self.seasons else zeros
+    def intercept_only(self) -> Margins:
+        """The margins of a model that has only an intercept, and the seasons."""
+        zeros = Margins(np.zeros(self.test_y.shape), np.zeros(self.recent_y.shape))
+        return self.predict(self.seasons, zeros) if self.seasons else zeros
 
-    def choice_losses(self, answered: Answered) -> Matrix:
-        return shape_losses(self.kind, self.scored_truth[self.settled], answered.scored[self.settled])
+    def validation_losses(self, margins: Margins) -> Matrix:
+        """Each settled test row's loss under the best intercept, so that a drifting level decides no choice."""
+        return shape_losses(self.problem.task, self.test_y[self.settled], margins.test[self.settled])
 
-    def level(self, answered: Answered) -> Matrix:
-        return intercept(self.kind, self.latest_truth, answered.latest)
+    def intercept(self, margins: Margins) -> Matrix:
+        """The intercept that makes the predictions for the recent rows right on average."""
+        return intercept(self.problem.task, self.recent_y, margins.recent)
 
-    def levelled(self, answered: Answered) -> Matrix:
-        """The scored rows' margins as a saved model would give them."""
-        return answered.scored + self.level(answered) + (self.tracker.margins(self.scored) if self.tracker else 0)
+    def with_intercept(self, margins: Margins) -> Matrix:
+        """The test rows' margins as a saved model would give them."""
+        return margins.test + self.intercept(margins) + (self.tracker.margins(self.test) if self.tracker else 0)
+
+    pose, answer, choice_losses = prepare, predict, validation_losses
+    no_answer = property(lambda self: self.intercept_only)
+
+
+Exercise = FoldData

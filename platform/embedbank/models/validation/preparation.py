@@ -1,12 +1,15 @@
-"""Each fold's matrices. Whatever depends on labels is made here, from that fold's training labels alone."""
+"""Building each fold's matrices.
 
-from collections.abc import Iterator, Sequence
+Features that no label went into are joined once, for all folds. Target encodings and trained embeddings depend on
+labels, so each fold fits them on its own training labels.
+"""
+
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from embedbank.errors import InputError
-from embedbank.joins.features import Pool, Vectors
 from embedbank.learning.labels import Labels
 from embedbank.learning.splits import Fold, Rows, at_most
 from embedbank.models.features.embeddings import Trained, cutoffs, learn_vectors
@@ -17,105 +20,127 @@ from embedbank.models.features.pipeline import Feature, Recipe, id_columns
 from embedbank.models.features.planning import COLUMNS, Planner
 from embedbank.models.features.selection import Selection
 from embedbank.models.validation.drift import censored
-from embedbank.models.validation.fold import Exercise
-from embedbank.models.validation.splits import Layout
+from embedbank.models.validation.fold import FoldData
+from embedbank.models.validation.splits import Splits
 
-TRIED_ROWS = 120_000
-"""Models are compared on this many training rows or half of all labels, and validated on half as many."""
+SAMPLED_ROWS = 120_000
+"""The hold-out's models train on at most this many rows or half of all labels, and validation's on half of that."""
 
 
 @dataclass(frozen=True, eq=False)
-class Stage:
-    """A fold made ready, with all that it takes to make the same columns for new rows."""
+class PreparedFolds:
+    """Every fold's `data`. The `features`, `statistics` and `embeddings` are the last fold's, which a model saves."""
 
-    fold: Fold
-    exercise: Exercise
+    splits: Splits
+    selection: Selection
+    data: dict[Fold, FoldData]
     features: list[Feature]
     statistics: LabelStatistics
-    learned: Trained
+    embeddings: Trained
+
+    @property
+    def last(self) -> FoldData:
+        """The fold with the most training rows: all labels, if these folds lead to a refit."""
+        return self.data[self.splits.folds[-1]]
+
+
+def prepare_folds(planner: Planner, splits: Splits, selection: Selection) -> PreparedFolds:
+    """Build the matrices of every fold from the selected features. Raises `InputError` if there is no feature."""
+    builder = _FoldBuilder(planner, splits, selection)
+    data = {}
+    for fold in splits.folds:
+        train = planner.labels.take(fold.train)
+        embeddings = builder.train_embeddings(fold, train)
+        statistics = LabelStatistics.fit(train, planner.proposal.coded)
+        data[fold] = builder.build(fold, train, statistics, embeddings)
+    features = [*builder.joined_features(fold), *builder.lookups, *embeddings.features]
+    return PreparedFolds(splits, selection, data, features, statistics, embeddings)
+
+
+class _FoldBuilder:
+    """Holds the columns that all folds share."""
+
+    def __init__(self, planner: Planner, splits: Splits, selection: Selection) -> None:
+        self.planner = planner
+        self.labels = planner.labels
+        self.options = planner.options
+        self.splits = splits
+        self.selection = selection
+        selected = _kept(planner.proposal.features, {name for names in selection.kept.values() for name in names})
+        # Vector lookups are repeated for each fold, since embedding_mode="frozen" reads them at the fold's start.
+        self.lookups = [feature for feature in selected if _is_lookup(feature)]
+        self.joined = [feature for feature in selected if not _is_lookup(feature)]
+        self.level_features = self._level_features()
+        self.shared = Recipe.of([*self.joined, *self.level_features]).run(self.labels.rows, self.labels.asked_times)
+
+    def joined_features(self, fold: Fold) -> list[Feature]:
+        """The shared columns that feature selection kept for this fold."""
+        return [*_kept(self.joined, set(self.selection.kept[fold])), *self.level_features]
+
+    def build(self, fold: Fold, train: Labels, statistics: LabelStatistics, embeddings: Trained) -> FoldData:
+        """Put the shared columns, the target encodings and the vectors side by side, for training and test rows."""
+        proposal = self.planner.proposal
+        test = self.labels.take(fold.test)
+        times = self.labels.asked_times
+        shared = self.shared.select([feature.column.name for feature in self.joined_features(fold)])
+        lookups = Recipe.of([*self.lookups, *embeddings.features])
+
+        train_times = np.full(len(train), fold.start) if self._is_frozen(fold) else times[fold.train]
+        encoded = statistics.encode_own(train, id_columns(train.rows, proposal.coded), self.options.seed)
+        design = Design.beside([shared.take(fold.train), encoded, lookups.run(train.rows, train_times)])
+        if not design.columns:
+            reasons = " ".join([*proposal.notes, *self.selection.notes])
+            raise InputError(
+                f"There is nothing to learn from. Give tables, embeddings or more columns. {reasons}".strip()
+            )
+        encoded = statistics.encode(id_columns(test.rows, proposal.coded), times[fold.test])
+        scored = Design.beside([shared.take(fold.test), encoded, lookups.run(test.rows, times[fold.test])])
+
+        data = FoldData.prepare(
+            train, design, test, scored, levelled=self.selection.levelled, seasonal=self.selection.seasonal
+        )
+        if fold is self.splits.final:
+            return data
+        limit = max(SAMPLED_ROWS, len(self.labels) // 2) // (2 if self.options.fast else 1)
+        sample = at_most(np.arange(len(train)), limit if fold is self.splits.holdout else limit // 2, self.options.seed)
+        return replace(data, problem=data.problem.take(sample))
+
+    def train_embeddings(self, fold: Fold, train: Labels) -> Trained:
+        """The ID embeddings of one fold, which know none of its test labels."""
+        if fold.start is None:
+            return self._train(fold.train, None if train.static else cutoffs(train, train, [], self.options) or [0])
+        return self._train(fold.train, [fold.start]) if self._is_frozen(fold) else self._chain
+
+    @cached_property
+    def _chain(self) -> Trained:
+        """The one chain of versions that all folds cut by time share. A version knows only earlier labels."""
+        starts = [fold.start for fold in self.splits.folds if fold.start is not None]
+        rows = self.splits.folds[-1].train
+        development = self.labels.take(self.splits.development_rows)
+        return self._train(rows, cutoffs(self.labels.take(rows), development, starts, self.options))
+
+    def _train(self, rows: Rows, cuts: list[int] | None) -> Trained:
+        names = [column.name for column in self.shared.columns if column.group == COLUMNS]
+        context = self.shared.select(names).take(rows)
+        ids = self.planner.proposal.embedded
+        return learn_vectors(self.planner.resolver, self.labels.take(rows), context, ids, cuts, self.options)
+
+    def _level_features(self) -> list[Feature]:
+        """For censored labels, the means over a whole event table that the target's level may follow."""
+        development = self.labels.take(self.splits.development_rows)
+        if self.labels.times is None or not censored(development):
+            return []
+        return level_features(self.planner.proposal.histories, development, int(np.ptp(self.labels.times)))
+
+    def _is_frozen(self, fold: Fold) -> bool:
+        return self.options.embedding_mode == "frozen" and fold.start is not None
+
+
+def _kept(features: list[Feature], names: set[str]) -> list[Feature]:
+    """The features with these names, and the embeddings, which feature selection never drops."""
+    return [feature for feature in features if feature.column.name in names or feature.column.group == EMBEDDINGS]
 
 
 def _is_lookup(feature: Feature) -> bool:
     joins = feature.formula.joins.values()
-    return bool(joins) and all(isinstance(join, Vectors | Pool) for join in joins)
-
-
-class Stager:
-    """Columns that no label went into are joined once, for all folds."""
-
-    def __init__(self, planner: Planner, layout: Layout, selection: Selection) -> None:
-        self.labels, self.options, self.resolver = planner.labels, planner.options, planner.resolver
-        self.proposal, self.layout, self.selection = planner.proposal, layout, selection
-        wanted = {name for names in selection.kept.values() for name in names}
-        features = [
-            one for one in self.proposal.features if one.column.name in wanted or one.column.group == EMBEDDINGS
-        ]
-        self.lookups = [feature for feature in features if _is_lookup(feature)]
-        self.joined = [feature for feature in features if not _is_lookup(feature)]
-        self.tracked = self._tracked()
-        self.times = self.labels.asked_times
-        self.design = Recipe.of([*self.joined, *self.tracked]).run(self.labels.rows, self.times)
-        self._chain: Trained | None = None
-
-    def __iter__(self) -> Iterator[Stage]:
-        return map(self._stage, self.layout.folds)
-
-    def _tracked(self) -> list[Feature]:
-        """Censored labels may not learn from whole tables, but can take their level from one."""
-        chosen_on = self.labels.take(self.layout.open_rows)
-        if self.labels.times is None or not censored(chosen_on):
-            return []
-        return level_features(self.proposal.histories, chosen_on, int(np.ptp(self.labels.times)))
-
-    def _frozen(self, fold: Fold) -> bool:
-        return self.options.embedding_mode == "frozen" and fold.start is not None
-
-    def _stage(self, fold: Fold) -> Stage:
-        train, test, kept = self.labels.take(fold.train), self.labels.take(fold.test), set(self.selection.kept[fold])
-        joined = [one for one in self.joined if one.column.name in kept or one.column.group == EMBEDDINGS]
-        joined += self.tracked
-        learned, statistics = self._learned(fold), LabelStatistics.fit(train, self.proposal.coded)
-        lookups = Recipe.of([*self.lookups, *learned.features])
-        common = self.design.select([feature.column.name for feature in joined])
-
-        fitted_at = np.full(len(train), fold.start) if self._frozen(fold) else self.times[fold.train]
-        own = statistics.encode_own(train, id_columns(train.rows, self.proposal.coded), self.options.seed)
-        design = Design.beside([common.take(fold.train), own, lookups.run(train.rows, fitted_at)])
-        encoded = statistics.encode(id_columns(test.rows, self.proposal.coded), self.times[fold.test])
-        scored = Design.beside([common.take(fold.test), encoded, lookups.run(test.rows, self.times[fold.test])])
-        if not design.columns:
-            reasons = " ".join([*self.proposal.notes, *self.selection.notes])
-            raise InputError(
-                f"There is nothing to learn from. Give tables, embeddings or more columns. {reasons}".strip()
-            )
-        exercise = Exercise.pose(
-            train, design, test, scored, levelled=self.selection.levelled, seasonal=self.selection.seasonal
-        )
-        if len(test):
-            limit = (
-                max(TRIED_ROWS, len(self.labels) // 2)
-                // (1 + self.options.fast)
-                // (1 + (fold is not self.layout.holdout))
-            )
-            tried = at_most(np.arange(len(train)), limit, self.options.seed)
-            exercise = replace(exercise, problem=exercise.problem.take(tried))
-        return Stage(fold, exercise, [*joined, *self.lookups, *learned.features], statistics, learned)
-
-    def _learned(self, fold: Fold) -> Trained:
-        """Folds cut by time share one chain: a version knows only earlier labels, and one starts each fold."""
-        if fold.start is None:
-            train = self.labels.take(fold.train)
-            return self._learn(fold.train, None if train.static else cutoffs(train, train, [], self.options) or [0])
-        if self._frozen(fold):
-            return self._learn(fold.train, [fold.start])
-        if self._chain is None:
-            starts = [one.start for one in self.layout.folds if one.start is not None]
-            rows = self.layout.folds[-1].train
-            cuts = cutoffs(self.labels.take(rows), self.labels.take(self.layout.open_rows), starts, self.options)
-            self._chain = self._learn(rows, cuts)
-        return self._chain
-
-    def _learn(self, rows: Rows, cuts: Sequence[int] | None) -> Trained:
-        context = self.design.select([column.name for column in self.design.columns if column.group == COLUMNS])
-        labels: Labels = self.labels.take(rows)
-        return learn_vectors(self.resolver, labels, context.take(rows), self.proposal.embedded, cuts, self.options)
+    return bool(joins) and all(join.is_lookup for join in joins)

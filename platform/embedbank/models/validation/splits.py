@@ -1,6 +1,6 @@
-"""Laying out a fit's folds: the hold-out, and the validation that may not know anything of it."""
+"""Splitting a fit's labels into a hold-out, and validation folds that know nothing of the hold-out."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -23,17 +23,28 @@ from embedbank.models.options import Options
 from embedbank.tables.times import format_instant, instant
 
 HOLDOUT_SHARE = 0.2
+LEAST_BEFORE_HOLDOUT = 0.4
+"""If the hold-out leaves a smaller share of the labels than this, the saved model is tuned again on all labels."""
 VALIDATION_SHARES = (0.25, 0.15)
+"""A split by time validates on the first of these last shares of the rows that leaves enough to train on."""
 LEAST_AFTER_PURGE = 0.25
-"""If purging leaves a smaller share of the rows than this to train on, validation is by entity."""
+"""If purging leaves a smaller share of the rows than this to train on, validation falls back to shuffled folds."""
 FALLBACK_FOLDS = 3
 FALLBACK_SHARE = 0.45
-"""Those folds still look ahead where they can: they score this last share of the rows, and train on earlier ones."""
+"""Where they can, the fallback folds score only this last share of the rows, and train only on earlier rows."""
 
 
 @dataclass(frozen=True)
-class Layout:
-    """`split` is how `validation` was cut. `final` has all the labels to train on, and none to score."""
+class Splits:
+    """The folds of one fit.
+
+    Attributes:
+        split: How the validation folds were cut: "time", "group" or "stratified".
+        validation: The folds that features, models and settings are chosen on.
+        holdout: The fold that is scored after those choices.
+        final: The fold of the refit, which trains on all labels and scores none.
+        notes: What the report should say about the split.
+    """
 
     split: str
     validation: list[Fold]
@@ -46,13 +57,26 @@ class Layout:
         return [*self.validation, *(fold for fold in (self.holdout, self.final) if fold)]
 
     @property
-    def open_rows(self) -> Rows:
-        """The labels that choices may rest on: all but those that were unknown at the hold-out's start."""
+    def scored(self) -> list[Fold]:
+        """The folds behind the report's scores: the hold-out if there is one, and otherwise validation."""
+        return [self.holdout] if self.holdout else self.validation
+
+    @property
+    def development_rows(self) -> Rows:
+        """The labels that choices may use: those known at the hold-out's start, or all if there is no hold-out."""
         return (self.holdout or self.folds[-1]).train
 
 
-def lay_out(labels: Labels, options: Options) -> list[Layout]:
-    """One layout; or two, the second for the final model, if the hold-out leaves too few labels to choose well on."""
+def split_labels(labels: Labels, options: Options) -> tuple[Splits, Splits | None]:
+    """Split the labels as the options ask.
+
+    Returns:
+        The splits to score on, and usually None. If the hold-out leaves too few labels to tune well on, the second
+        value splits all labels again, for the model that is saved.
+
+    Raises:
+        InputError: The split does not suit the labels, or they are too few.
+    """
     split = options.split or ("stratified" if labels.static else "time")
     if split == "time" and labels.static:
         raise InputError("split='time' needs time, the labels' time column.")
@@ -61,22 +85,22 @@ def lay_out(labels: Labels, options: Options) -> list[Layout]:
     rows = np.arange(len(labels))
     final = Fold(rows, rows[:0], None if labels.known is None else int(labels.known.max()) + 1)
     holdout = _holdout(labels, split, options)
-    if holdout and (scoring := _validated(labels, holdout.train, split, options)):
-        if len(holdout.train) >= 0.4 * len(labels):
-            return [Layout(scoring.split, scoring.validation, holdout, final, scoring.notes)]
-        if whole := _validated(labels, rows, split, options):
-            note = (
-                f"Only {len(holdout.train):,} of the {len(labels):,} labels could be used before the hold-out, so its "
-                "scores are those of a weaker model. The saved model's features and settings were chosen on all labels."
-            )
-            first = Layout(scoring.split, scoring.validation, holdout, None, [*scoring.notes, note])
-            return [first, Layout(whole.split, whole.validation, None, final)]
+    development = _validation(labels, holdout.train, split, options) if holdout else None
+    if holdout and development and len(holdout.train) >= LEAST_BEFORE_HOLDOUT * len(labels):
+        return replace(development, holdout=holdout, final=final), None
+    whole = _validation(labels, rows, split, options)
+    if holdout and development and whole:
+        note = (
+            f"Only {len(holdout.train):,} of the {len(labels):,} labels could be used before the hold-out, so its "
+            "scores are those of a weaker model. The saved model's features and settings were chosen on all labels."
+        )
+        return replace(development, holdout=holdout, notes=[*development.notes, note]), replace(whole, final=final)
     if options.holdout not in (None, False):
         raise InputError(
             f"Too few labels come before the hold-out {options.holdout!r} to choose a model. Make it smaller."
         )
-    if whole := _validated(labels, rows, split, options):
-        return [Layout(whole.split, whole.validation, None, final, whole.notes)]
+    if whole:
+        return replace(whole, final=final), None
     raise InputError(
         f"{len(labels):,} labels are too few, or too alike, to validate a model: every fold needs at least "
         f"{FEWEST_TRAINING_ROWS} rows to train on, and two different outcomes on each side. Give more labels."
@@ -84,24 +108,26 @@ def lay_out(labels: Labels, options: Options) -> list[Layout]:
 
 
 def _holdout(labels: Labels, split: str, options: Options) -> Fold | None:
-    asked, rows = options.holdout, np.arange(len(labels))
-    if asked is False or (asked is None and split != "time"):
+    """The hold-out that was asked for. The default hold-out is left out if the labels are too few for it."""
+    if options.holdout is False or (options.holdout is None and split != "time"):
         return None
-    share = HOLDOUT_SHARE if asked is None else asked if isinstance(asked, int | float) else None
-    if share is not None and not 0 < share < 1:
+    asked = HOLDOUT_SHARE if options.holdout is None else options.holdout
+    rows = np.arange(len(labels))
+    if not isinstance(asked, int | float):
+        if labels.times is None:
+            raise InputError(f"The labels have no time, so holdout must be a share such as 0.2; got {asked!r}.")
+        fold = time_fold(labels, rows, instant(asked, options.timezone))
+    elif not 0 < asked < 1:
         raise InputError(f"holdout must be a start time, a share between 0 and 1, or False; got {asked!r}.")
-    if labels.times is not None:
-        start = instant(asked, options.timezone) if share is None else start_of_last(labels.times, share)
-        fold = time_fold(labels, rows, start)
-    elif share is None:
-        raise InputError(f"The labels have no time, so holdout must be a share such as 0.2; got {asked!r}.")
+    elif labels.times is not None:
+        fold = time_fold(labels, rows, start_of_last(labels.times, asked))
     elif split == "group":
-        fold = group_holdout(_entity_groups(labels), rows, share, options.seed + 1)
+        fold = group_holdout(_entity_groups(labels), rows, asked, options.seed + 1)
     else:
-        fold = stratified_holdout(labels, rows, share, options.seed + 1)
+        fold = stratified_holdout(labels, rows, asked, options.seed + 1)
     if fold.usable(labels):
         return fold
-    if asked is None:
+    if options.holdout is None:
         return None
     since = "" if fold.start is None else f" from {format_instant(fold.start)}"
     raise InputError(
@@ -110,38 +136,49 @@ def _holdout(labels: Labels, split: str, options: Options) -> Fold | None:
     )
 
 
-def _validated(labels: Labels, rows: Rows, split: str, options: Options) -> Layout | None:
-    notes = []
+def _validation(labels: Labels, rows: Rows, split: str, options: Options) -> Splits | None:
+    """Validation folds within `rows`, or None if the rows are too few."""
     if split == "time":
-        assert labels.times is not None
-        for share in VALIDATION_SHARES:
-            fold = time_fold(labels, rows, start_of_last(labels.times[rows], share))
-            if fold.usable(labels) and len(fold.train) >= LEAST_AFTER_PURGE * len(rows):
-                return Layout(split, [fold])
-        many = labels.ids and len(np.unique(entities(labels)[rows])) >= 10 * FALLBACK_FOLDS
-        split = "group" if many else "stratified"
-        notes = [f"Purging left too few rows to validate in time, so choices were made on {split} folds."]
-        folds = _shuffled(labels, rows, split, FALLBACK_FOLDS, options.seed)
-        late = labels.times >= start_of_last(labels.times[rows], FALLBACK_SHARE)
-        forward = [Fold(fold.train[~late[fold.train]], fold.test[late[fold.test]]) for fold in folds]
-        usable = [tried for tried in (forward, folds) if all(fold.usable(labels) for fold in tried)]
-        return Layout(split, usable[0], notes=notes) if usable else None
-    if not labels.static:
-        notes = [f"With split={split!r} models train on rows later than those they score, which can flatter them."]
-    folds = _shuffled(labels, rows, split, options.folds, options.seed)
-    return Layout(split, folds, notes=notes) if all(fold.usable(labels) for fold in folds) else None
+        return _validation_by_time(labels, rows, options.seed)
+    note = f"With split={split!r} models train on rows later than those they score, which can flatter them."
+    folds = _shuffled_folds(labels, rows, split, options.folds, options.seed)
+    usable = all(fold.usable(labels) for fold in folds)
+    return Splits(split, folds, notes=[] if labels.static else [note]) if usable else None
 
 
-def _entity_groups(labels: Labels) -> Rows:
-    """A number for each row's entity. Rows without one share theirs with their copies."""
-    groups = entities(labels)
-    nameless = np.flatnonzero(groups < len(labels))
-    if len(nameless):
-        groups[nameless] = repeats(labels.take(nameless))
-    return groups
+def _validation_by_time(labels: Labels, rows: Rows, seed: int) -> Splits | None:
+    """One fold that scores the latest rows, or shuffled folds if purging leaves too little to train on."""
+    assert labels.times is not None
+    for share in VALIDATION_SHARES:
+        fold = time_fold(labels, rows, start_of_last(labels.times[rows], share))
+        if fold.usable(labels) and len(fold.train) >= LEAST_AFTER_PURGE * len(rows):
+            return Splits("time", [fold])
+    many_entities = labels.ids and len(np.unique(entities(labels)[rows])) >= 10 * FALLBACK_FOLDS
+    split = "group" if many_entities else "stratified"
+    note = f"Purging left too few rows to validate in time, so choices were made on {split} folds."
+    shuffled = _shuffled_folds(labels, rows, split, FALLBACK_FOLDS, seed)
+    late = labels.times >= start_of_last(labels.times[rows], FALLBACK_SHARE)
+    forward = [Fold(fold.train[~late[fold.train]], fold.test[late[fold.test]]) for fold in shuffled]
+    for folds in (forward, shuffled):
+        if all(fold.usable(labels) for fold in folds):
+            return Splits(split, folds, notes=[note])
+    return None
 
 
-def _shuffled(labels: Labels, rows: Rows, split: str, count: int, seed: int) -> list[Fold]:
+def _shuffled_folds(labels: Labels, rows: Rows, split: str, count: int, seed: int) -> list[Fold]:
     if split == "group":
         return group_folds(_entity_groups(labels), rows, count, seed)
     return stratified_folds(labels, rows, count, seed)
+
+
+def _entity_groups(labels: Labels) -> Rows:
+    """A group number for each row's entity. A row without an entity shares its number with its copies."""
+    groups = entities(labels)
+    without_entity = np.flatnonzero(groups < len(labels))
+    if len(without_entity):
+        groups[without_entity] = repeats(labels.take(without_entity))
+    return groups
+
+
+Layout = Splits
+Splits.open_rows = Splits.development_rows

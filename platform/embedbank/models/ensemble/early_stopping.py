@@ -1,0 +1,76 @@
+"""Growing one learner on one fold, step by step, until its test loss stops falling.
+
+A step is a setting of the learner's complexity, such as a number of boosting rounds or a ridge penalty.
+"""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
+
+import numpy as np
+
+from embedbank.models.learners.protocol import Predictor, Problem, Step, Tuning
+from embedbank.models.learners.registry import LEARNERS
+from embedbank.models.validation.fold import FoldData, Margins
+from embedbank.types import Float64s
+
+TOLERANCE = 5e-4
+"""Losses within this share of each other count as equal."""
+
+
+@dataclass
+class ValidationCurve:
+    """One learner's setting, test loss and margins at each step, on one fold."""
+
+    settings: list[float] = field(default_factory=list)
+    losses: list[float] = field(default_factory=list)
+    margins: list[Margins] = field(default_factory=list)
+
+    def margins_at(self, step: int) -> Margins:
+        """The margins at this step, or at the last if the learner stopped earlier."""
+        return self.margins[min(step, len(self.margins) - 1)]
+
+
+def validation_curve(name: str, fold: FoldData, tuning: Tuning, least_step: int = 0) -> ValidationCurve:
+    """Grow the learner while its test loss falls, and at least to `least_step`."""
+    patience = 1 if tuning.fast or fold.problem.costly else LEARNERS[name].patience
+    curve = ValidationCurve()
+    steps_without_gain = 0
+    for step in _steps(name, fold.problem, tuning):
+        margins = fold.predict(step.added, curve.margins[-1]) if step.added else fold.predict(step.predictor)
+        loss = float(fold.validation_losses(margins).mean())
+        gained = loss < min(curve.losses, default=np.inf) * (1 - TOLERANCE)
+        steps_without_gain = 0 if gained else steps_without_gain + 1
+        curve.settings.append(step.setting)
+        curve.losses.append(loss)
+        curve.margins.append(Margins(margins.test.astype(np.float32), margins.recent.astype(np.float32)))
+        if steps_without_gain >= patience and len(curve.losses) > least_step:
+            break
+    return curve
+
+
+def mean_losses(curves: Sequence[ValidationCurve], weights: Sequence[float]) -> Float64s:
+    """The weighted mean of the folds' losses at each step. A curve that stopped early keeps its last loss."""
+    steps = max(len(curve.losses) for curve in curves)
+    padded = [np.pad(curve.losses, (0, steps - len(curve.losses)), "edge") for curve in curves]
+    return np.average(padded, axis=0, weights=weights)
+
+
+def best_step(losses: Float64s) -> int:
+    """The last of the steps that are as good as the best, since the refit has more rows than any fold had."""
+    return int(np.flatnonzero(losses <= losses.min() * (1 + TOLERANCE))[-1])
+
+
+def fit_to_step(name: str, problem: Problem, tuning: Tuning, step: int) -> Predictor:
+    """Grow the learner to this step, or to its last if it has fewer."""
+    return deque(islice(_steps(name, problem, tuning), step + 1), maxlen=1)[0].predictor
+
+
+def _steps(name: str, problem: Problem, tuning: Tuning) -> Iterator[Step]:
+    learner = LEARNERS[name]
+    design = problem.design.without(learner.hidden)
+    if not design.columns:  # A learner needs a column. With a constant one, it fits only an intercept.
+        first_column = problem.design.select(problem.design.names[:1])
+        design = replace(first_column, values=np.zeros((len(problem), 1), np.float32))
+    return learner.grow(replace(problem, design=design), tuning)

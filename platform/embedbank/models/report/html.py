@@ -1,0 +1,114 @@
+"""The report as HTML. Names come from users' data, so all text is escaped."""
+
+from collections.abc import Iterator
+from html import escape
+
+from embedbank.models.learners.registry import LEARNERS
+from embedbank.models.report import charts, text
+from embedbank.models.report.data import Lines, ReportData
+from embedbank.models.report.explanations import Explanation
+
+STYLE = """
+:root { color-scheme: light dark; --ink: #1c2026; --soft: #5d6570; --rule: #e1e4e8; --paper: #fff; --mark: #fff4ec; }
+@media (prefers-color-scheme: dark) {
+  :root { --ink: #e6e8eb; --soft: #a0a7b1; --rule: #343a42; --paper: #16191d; --mark: #33261d; }
+}
+body { margin: 0 auto; max-width: 1080px; padding: 32px 20px 64px; background: var(--paper); color: var(--ink);
+  font: 15px/1.5 system-ui, sans-serif; }
+h1 { margin: 0 0 8px; font-size: 28px; } h2 { margin: 36px 0 8px; font-size: 19px; }
+p { margin: 8px 0; max-width: 820px; } .caption { color: var(--soft); font-size: 13.5px; }
+.note { border-left: 3px solid #e69f00; padding-left: 12px; }
+.sheet { overflow-x: auto; } table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
+th, td { padding: 6px 14px; border-bottom: 1px solid var(--rule); text-align: right; white-space: nowrap; }
+th { color: var(--soft); font-size: 13px; font-weight: 600; } th:first-child, td:first-child { text-align: left; }
+tr:has(strong) { background: var(--mark); }
+.charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(300px, 1fr)); gap: 24px; }
+figure { margin: 0; } figcaption { font-weight: 600; font-size: 14px; margin-left: 16%; }
+svg { width: 100%; display: block; } .sheet svg { min-width: 800px; }
+text { fill: var(--soft); font-size: 11px; } text.name { fill: var(--ink); font-size: 12px; }
+polyline { fill: none; stroke-width: 1.6; stroke-linejoin: round; } .bar { fill: #0072b2; }
+.grid { stroke: var(--rule); } .guide { stroke: var(--soft); stroke-dasharray: 3 3; }
+.legend { display: flex; flex-wrap: wrap; gap: 0 12px; margin-left: 16%; font-size: 12px; color: var(--soft); }
+.legend i { display: inline-block; width: 12px; height: 3px; margin: 0 4px 3px 0; }
+"""
+_UNITS = {
+    "binary": "log-odds",
+    "multiclass": "the logit of each row's likeliest class",
+    "regression": "the target's units",
+}
+
+
+def page(model: str, report: ReportData, explanation: Explanation) -> str:
+    """The whole page: tables, score curves, SHAP values and training curves."""
+    title = escape(f"Model {model}")
+    return (
+        '<!doctype html><html lang="en"><head><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f"<title>{title}</title><style>{STYLE}</style></head><body><h1>{title}</h1>{summary_and_tables(report, 'h2')}"
+        f'<h2>Curves</h2><div class="charts">{"".join(_score_charts(report))}</div>'
+        f"<h2>What drives the predictions</h2>{_paragraph(_shap_caption(report, explanation), 'caption')}"
+        f'<div class="sheet">{charts.beeswarm(explanation)}</div>'
+        f"<h2>Training</h2>{_paragraph(' '.join(_training_caption(report)), 'caption')}"
+        f'<div class="charts">{"".join(_training_charts(report))}</div></body></html>'
+    )
+
+
+def summary_and_tables(report: ReportData, heading: str) -> str:
+    """The summary, notes and tables, with titles in the tag `heading`. In a notebook they take the notebook's style."""
+    notes = "".join(_paragraph(note, "note") for note in report.notes)
+    return _paragraph(text.summary(report)) + notes + "".join(_table(table, heading) for table in text.tables(report))
+
+
+def _paragraph(words: str, css_class: str = "") -> str:
+    return f'<p class="{css_class}">{escape(words)}</p>' if words else ""
+
+
+def _table(table: text.TextTable, heading: str) -> str:
+    rows = ["".join(f'<th scope="col">{escape(name)}</th>' for name in table.header)]
+    for place, row in enumerate(table.rows):
+        tags = "<td><strong>{}</strong></td>" if place == table.bold_row else "<td>{}</td>"
+        rows.append("".join(tags.format(escape(cell)) for cell in row))
+    body = f'<div class="sheet"><table>{"".join(f"<tr>{row}</tr>" for row in rows)}</table></div>'
+    return f"<{heading}>{escape(table.title)}</{heading}>{body}{_paragraph(table.caption, 'caption')}"
+
+
+def _score_charts(report: ReportData) -> Iterator[str]:
+    yield charts.line_chart("ROC", report.curves["roc"], "false positive rate", "true positive rate", diagonal=True)
+    yield charts.line_chart("Precision and recall", report.curves["pr"], "recall", "precision")
+    axes = ("confidence", "accuracy") if report.kind == "multiclass" else ("predicted", "observed")
+    yield charts.line_chart("Calibration", report.curves["calibration"], *axes, diagonal=True)
+
+
+def _training_charts(report: ReportData) -> Iterator[str]:
+    loss = "validation RMSE" if report.metric == "rmse" else "validation log loss"
+    for title, setting in (("Trees", "rounds"), ("Linear models", "ridge penalty")):
+        lines = {name: line for name, line in report.curves["training"].items() if LEARNERS[name].setting == setting}
+        yield charts.line_chart(title, lines, setting, loss, log_x=True)
+    epochs = report.curves["embedding"]
+    if epochs:
+        sides: Lines = {side: list(zip(epochs["epoch"], epochs[side], strict=True)) for side in ("train", "validation")}
+        yield charts.line_chart("Embeddings, first version", sides, "epoch", "loss")
+
+
+def _shap_caption(report: ReportData, explanation: Explanation) -> str:
+    parts = [f"{weight:.2f} of {name} ({LEARNERS[name].shap})" for name, weight in report.weights.items()]
+    if report.seasonal:
+        parts.append(f"{sum(report.weights.values()):.2f} of the linear fit that they start from (exact)")
+    return (
+        f"These explain the saved model on {len(explanation.values):,} of its latest labels, in "
+        f"{_UNITS[report.kind]}. Its margin is the overall level plus {'; '.join(parts)}. Each contribution "
+        "is the same weighted sum, and an embedding's dimensions count as one. Red dots are high values of a feature "
+        "and blue ones low; grey ones are gaps, categories or vectors."
+    )
+
+
+def _training_caption(report: ReportData) -> Iterator[str]:
+    if report.levelled:
+        yield "Each period's level was taken out in training, and so were features that mostly tell the time."
+    if report.seasonal:
+        yield f"Every model starts from a linear fit to the columns that move with time: {', '.join(report.seasonal)}."
+    if report.dropped_groups:
+        yield f"Validation dropped these groups of features: {', '.join(report.dropped_groups)}."
+    searched = f", the best of {len(report.trials)} trials" if report.trials else ""
+    options = ", ".join(f"{name} {value:.3g}" for name, value in report.params.items()) or "their default options"
+    yield f"The trees are {report.booster}'s, with {options}{searched}."
