@@ -3,10 +3,11 @@ from itertools import islice, pairwise
 import numpy as np
 import pyarrow as pa
 import pytest
+import xgboost
 
 from embedbank.models.features.matrix import CODES, Column, Design
 from embedbank.models.learners.boosters import XGBoostTrees
-from embedbank.models.learners.neural import grow_network
+from embedbank.models.learners.network import grow_network
 from embedbank.models.learners.protocol import BASE, Problem, Tuning
 from embedbank.models.learners.trees import grow_trees
 
@@ -40,7 +41,9 @@ def test_trees_get_the_values_that_xgboost_gives(kind, width, options):
     trees = next(XGBoostTrees.grow(problem_of(kind, 3000, width, 0), {"max_bin": 64, **options}, [6], 0))
     asked = problem_of(kind, 600, width, 1).design
     asked.values[:3, 0] = [40, 1000, -1]
-    expected = trees.booster.predict(trees._data(asked), pred_contribs=True).reshape(600, trees.outputs, width + 1)
+    types = {"feature_types": ["c", *"q" * (width - 1)], "enable_categorical": True}
+    data = xgboost.DMatrix(asked.values, base_margin=np.zeros((600, trees.outputs)), **types)
+    expected = trees.booster.predict(data, pred_contribs=True).reshape(600, trees.outputs, width + 1)
 
     for rows in (600, 1):
         found = trees.contributions(asked.take(np.arange(rows)))
@@ -59,7 +62,7 @@ def test_a_network_of_two_features_gets_their_shapley_values(kind):
     network = next(grow_network(problem, Tuning())).predictor
 
     def margins(shown):
-        values = np.where(np.isin(labels, shown), design.values, network.typical)
+        values = np.where(np.isin(labels, shown), design.values, network.medians)
         ids = design.ids if "user" in shown else {"user": pa.nulls(700, pa.int64())}
         return network.margins(Design(values, columns, ids))
 

@@ -13,9 +13,10 @@ from sklearn.metrics import log_loss, roc_auc_score
 from embedbank.errors import InputError, NotFoundError
 from embedbank.learning.labels import read_labels
 from embedbank.trainers.supervised.examples import Examples
+from embedbank.trainers.supervised.inputs import Dataset
 from embedbank.trainers.supervised.network import Network
 from embedbank.trainers.supervised.settings import Settings
-from embedbank.trainers.supervised.torch_network import Learner
+from embedbank.trainers.supervised.steps import Stepper
 from embedbank.trainers.supervised.trainer import fit_network, supervised_chain
 from tests.trainers.planted import day, planted, purity
 
@@ -29,6 +30,11 @@ def rows_of(frame):
 def fitted(data, target="y", ids=("user",), features=(), **settings):
     labels = read_labels(data, target=target, ids=ids)
     return fit_network(labels, ids=ids, features=features, settings=Settings(**settings))
+
+
+def examples_of(labels, network, settings):
+    dataset = Dataset.from_labels(labels, labels.ids, network.encoder.numeric, settings)
+    return Examples.from_dataset(dataset, network, settings)
 
 
 def with_baskets(data):
@@ -60,7 +66,7 @@ def test_signal_that_lies_only_in_pairs_of_ids_is_found(cutoffs):
     data["y"] = (data.user + data.item + (random.random(15_000) < 0.1)) % 2
     labels = read_labels(data[:12_000], target="y", ids=["user", "item"], **TIMED)
     chain = supervised_chain(labels, [day(n).value for n in cutoffs], ids=["user", "item"])
-    assert roc_auc_score(data.y[12_000:], chain.network.predict(rows_of(data[12_000:]))) > 0.85
+    assert roc_auc_score(data.y[12_000:], chain.networks[-1].predict(rows_of(data[12_000:]))) > 0.85
     assert purity(chain.versions["item"][-1], groups=2) > 0.95
 
 
@@ -91,8 +97,8 @@ def test_numpy_and_torch_agree_and_the_network_survives_saving(tmp_path):
         log_loss(data.kind, loaded.predict(labels.rows, 1)),
         np.mean((loaded.predict(labels.rows, 2) - data.amount) ** 2) / data.amount.var(ddof=0),
     ]
-    learner = Learner(network, settings, np.random.default_rng(0))
-    assert learner.evaluate(Examples.of(labels, network, settings)) == pytest.approx(np.mean(losses), rel=1e-4)
+    stepper = Stepper(network, settings, np.random.default_rng(0))
+    assert stepper.evaluate(examples_of(labels, network, settings)) == pytest.approx(np.mean(losses), rel=1e-4)
     assert loaded.predict(labels.rows[:0]).shape == (0,)
     code = "import sys, embedbank.trainers.supervised.network; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
@@ -101,30 +107,53 @@ def test_numpy_and_torch_agree_and_the_network_survives_saving(tmp_path):
 def test_a_step_writes_only_the_rows_of_its_batch():
     labels = read_labels(planted(1000), target="y", ids=["user"])
     network = fit_network(labels, ids=["user"], settings=Settings(epochs=1))
-    learner = Learner(network, Settings(id_dropout=0), np.random.default_rng(0))
-    before, examples = learner.table.clone(), Examples.of(labels, network, Settings()).take(np.arange(10))
-    learner.train(examples, 10)
-    assert torch.nonzero((learner.table != before).any(dim=1)).ravel().tolist() == sorted(set(examples.encoded.codes))
+    stepper = Stepper(network, Settings(id_dropout=0), np.random.default_rng(0))
+    table = stepper.model.embeddings.vectors
+    before, examples = table.clone(), examples_of(labels, network, Settings()).take(np.arange(10))
+    stepper.train(examples, 10)
+    assert torch.nonzero((table != before).any(dim=1)).ravel().tolist() == sorted(set(examples.encoded.codes))
 
 
 def test_the_layers_follow_pytorchs_adamw():
+    labels = read_labels(planted(200), target="y", ids=["user"])
     settings = Settings(epochs=1, weight_decay=0.1)
-    learner = Learner(fitted(planted(200), epochs=1), settings, np.random.default_rng(0))
-    twin = learner.flat.detach().clone().requires_grad_()
-    reference = torch.optim.AdamW([twin], lr=settings.learning_rate, betas=(0.9, 0.99), weight_decay=0.1)
+    network = fit_network(labels, ids=["user"], settings=settings)
+    stepper = Stepper(network, settings, np.random.default_rng(0))
+    weights = list(stepper.model.parameters())
+    twins = [weight.detach().clone().requires_grad_() for weight in weights]
+    reference = torch.optim.AdamW(twins, lr=settings.learning_rate, betas=(0.9, 0.99), weight_decay=0.1)
+    for weight, twin in zip(weights, twins, strict=True):
+        weight.register_hook(lambda gradient, twin=twin: setattr(twin, "grad", gradient.clone()))
     for _ in range(5):
-        twin.grad = torch.randn_like(twin)
+        stepper.train(examples_of(labels, network, settings), 200)
         reference.step()
-        with torch.no_grad():
-            learner._adamw(twin.grad.clone())
-    assert torch.allclose(learner.flat, twin, atol=1e-6)
+    torch.testing.assert_close(weights, twins, atol=1e-6, rtol=1e-5)
+
+
+def test_training_leaves_pytorchs_settings_and_random_state_alone():
+    before = torch.__config__.parallel_info(), torch.get_rng_state().tolist()
+    fitted(planted(200), epochs=1, noise=0.1, features=["x"])
+    assert (torch.__config__.parallel_info(), torch.get_rng_state().tolist()) == before
+
+
+def test_a_chain_keeps_arrays_with_their_labels_whatever_their_order():
+    data = planted(2000).drop_duplicates("time").sort_values("time")
+    found = []
+    for rows in (data, data.sample(frac=1, random_state=0)):
+        labels = read_labels(rows, target="amount", ids=["user"], **TIMED)
+        arrays = {name: rows[[column]].to_numpy() for name, column in {"numbers": "x", "offsets": "noise"}.items()}
+        chain = supervised_chain(
+            labels, [day(40).value, day(80).value], ids=["user"], **arrays, settings=Settings(epochs=2)
+        )
+        found.append(chain.versions["user"][-1].vectors)
+    assert np.array_equal(*found)
 
 
 def test_rare_ids_merge_into_an_unknown_row_that_is_trained():
     data = planted()
     rare = planted(1000, seed=2).assign(user=np.arange(1000, 2000), y=(np.arange(1000) % 20 > 0).astype(int))
     network = fitted(pd.concat([data, rare]))
-    assert len(network.inputs.vocabularies["user"].values) == 160
+    assert len(network.encoder.vocabularies["user"].values) == 160
     unseen = network.predict(pa.table({"user": [123_456, None, 1500]}))
     assert np.allclose(unseen, unseen[0])
     assert unseen[0] > 0.75  # as the rare users do, where all users average 0.56
@@ -181,7 +210,7 @@ def test_daily_links_end_as_good_as_one_fit():
     chain = supervised_chain(labels, [day(n).value for n in range(1, 81)], ids=["user"])
     single = fit_network(labels, ids=["user"])
     assert len(chain.versions["user"]) == 80
-    assert log_loss(later.kind, chain.network.predict(rows_of(later))) < 1.05 * log_loss(
+    assert log_loss(later.kind, chain.networks[-1].predict(rows_of(later))) < 1.05 * log_loss(
         later.kind, single.predict(rows_of(later))
     )
 

@@ -1,67 +1,72 @@
-"""Margins: log-odds, class logits or plain values, always as an (n, outputs) matrix."""
+"""Margins, and the losses and predictions that follow from them.
 
-from typing import Any
+A margin is a model's raw output: log-odds, class logits or a plain value, always as an (n, outputs) matrix. Its mean is
+the probability or value that it stands for. `task` is "binary", "multiclass" or "regression".
+"""
+
+from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from embedbank.learning.labels import Target
+from embedbank.types import Array
 
-Matrix = NDArray[Any]
+Matrix: TypeAlias = Array
 
 
 def answers(target: Target) -> Matrix:
-    """What the means of perfect margins would be: the value, or a 1 in the column of the row's class."""
+    """The target as an (n, outputs) matrix `y`: one-hot for a multiclass task, else one column."""
     if target.task == "multiclass":
         return np.eye(len(target.classes), dtype=np.float32)[target.values]
     return target.values[:, None].astype(np.float64)
 
 
-def to_means(kind: str, margins: Matrix) -> Matrix:
-    """Probabilities, or values."""
-    if kind == "binary":
+def to_means(task: str, margins: Matrix) -> Matrix:
+    """Apply the inverse link: the sigmoid, the softmax, or nothing for a regression."""
+    if task == "binary":
         return 1 / (1 + np.exp(-np.clip(margins, -35, 35)))
-    if kind == "multiclass":
+    if task == "multiclass":
         odds = np.exp(margins - margins.max(axis=-1, keepdims=True))
         return odds / odds.sum(axis=-1, keepdims=True)
     return margins
 
 
-def to_margins(kind: str, means: Matrix) -> Matrix:
-    if kind == "regression":
+def to_margins(task: str, means: Matrix) -> Matrix:
+    """Apply the link. Probabilities are first kept away from 0 and 1."""
+    if task == "regression":
         return means
-    shares = np.clip(means, 1e-5, 1 - 1e-5)
-    return np.log(shares / (1 - shares) if kind == "binary" else shares)
+    probabilities = np.clip(means, 1e-5, 1 - 1e-5)
+    return np.log(probabilities / (1 - probabilities) if task == "binary" else probabilities)
 
 
-def to_predictions(kind: str, margins: Matrix) -> Matrix:
-    """As users get them: (n, k) for a multiclass target, else (n,)."""
-    means = to_means(kind, margins)
-    return means if kind == "multiclass" else means[:, 0]
+def to_predictions(task: str, margins: Matrix) -> Matrix:
+    """The means in the shape that users get: (n, classes) for a multiclass task, else (n,)."""
+    means = to_means(task, margins)
+    return means if task == "multiclass" else means[:, 0]
 
 
-def losses(kind: str, truth: Matrix, means: Matrix) -> Matrix:
-    """Each row's log loss or half squared error. Its gradient in the margins is `means - truth`."""
-    if kind == "regression":
-        return (means - truth)[:, 0] ** 2 / 2
-    given = np.abs(1 - truth - means)[:, 0] if kind == "binary" else np.einsum("nk,nk->n", truth, means)
-    return -np.log(np.maximum(given, 1e-15))
+def losses(task: str, y: Matrix, means: Matrix) -> Matrix:
+    """Each row's log loss or half squared error. Its gradient in the margins is `means - y`."""
+    if task == "regression":
+        return (means - y)[:, 0] ** 2 / 2
+    likelihood = np.abs(1 - y - means)[:, 0] if task == "binary" else np.einsum("nk,nk->n", y, means)
+    return -np.log(np.maximum(likelihood, 1e-15))
 
 
-def intercept(kind: str, truth: Matrix, margins: Matrix) -> Matrix:
-    """What to add to the margins for predictions to be right on average."""
-    if kind == "regression":
-        return (truth - margins).mean(axis=0)
-    wanted = (truth.sum(axis=0) + 0.1) / (len(truth) + 0.1 * max(2, truth.shape[1]))
-    shift = to_margins(kind, wanted) - margins.mean(axis=0)
+def intercept(task: str, y: Matrix, margins: Matrix) -> Matrix:
+    """The (outputs,) constant to add to the margins, for predictions to be right on average."""
+    if task == "regression":
+        return (y - margins).mean(axis=0)
+    class_rates = (y.sum(axis=0) + 0.1) / (len(y) + 0.1 * max(2, y.shape[1]))  # Smoothed, as a class may be absent.
+    shift = to_margins(task, class_rates) - margins.mean(axis=0)
     for _ in range(30):
-        step = to_margins(kind, wanted) - to_margins(kind, to_means(kind, margins + shift).mean(axis=0))
+        step = to_margins(task, class_rates) - to_margins(task, to_means(task, margins + shift).mean(axis=0))
         shift += step
         if np.abs(step).max() < 1e-3:
             break
     return shift
 
 
-def shape_losses(kind: str, truth: Matrix, margins: Matrix) -> Matrix:
-    """The losses that remain once the overall level is right. Choices go by these, because the level drifts."""
-    return losses(kind, truth, to_means(kind, margins + intercept(kind, truth, margins)))
+def shape_losses(task: str, y: Matrix, margins: Matrix) -> Matrix:
+    """Each row's loss once the intercept is refitted. Models are chosen by these, because base rates drift."""
+    return losses(task, y, to_means(task, margins + intercept(task, y, margins)))

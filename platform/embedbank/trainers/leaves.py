@@ -1,148 +1,155 @@
-"""`leaves`: where a boosted forest sends an entity's rows, as a dense vector."""
+"""`leaves`: the leaves that boosted trees send an entity's rows to, reduced to a dense vector by SVD."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from embedbank.arguments import Between
 from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError
-from embedbank.learning.labels import Labels, Target
+from embedbank.learning.boosting import booster_params, leaf_numbers, train_booster
+from embedbank.learning.columns import is_id_list, is_quantity, number_matrix
+from embedbank.learning.labels import Labels
 from embedbank.learning.precision import Rescaling, fit_rescalings, rescaled
-from embedbank.learning.preprocessing import Vocabulary, is_list, is_quantity, number_matrix
+from embedbank.learning.vocabulary import Vocabulary
 from embedbank.trainers.advice import check_embeddable
 from embedbank.trainers.counting import count_matrix
+from embedbank.trainers.options import Dim, MinCount, Share, TrainerOptions, default_dimension
 from embedbank.trainers.protocol import Learned, TrainingData
 from embedbank.trainers.sources import known_labels
-from embedbank.trainers.supervised.settings import LARGEST_COUNT, LARGEST_DIM, check_range, default_dimension
 from embedbank.trainers.svd import components
+from embedbank.types import Array, Float32s, Int64s
 
-MOST_CATEGORIES = 1000
+if TYPE_CHECKING:
+    from xgboost import Booster
+
+MAX_CATEGORIES = 1000
+"""A column's rarer values are treated as one."""
 ROWS_PER_LEAF = 4096
-"""Trees are grown on a sample of the labels, since a leaf is no better placed by more than this many."""
-BLOCK = 2**16
+"""Trees are grown on a sample of the labels, with about this many rows for each leaf of a full tree."""
+BLOCK_ROWS = 2**16
+"""How many rows go through the trees at once, which bounds memory."""
 REGROWTH = 2
 """A backfill grows new trees once it has this many times the labels that the last ones were grown on."""
-_OBJECTIVES = {"binary": "binary:logistic", "multiclass": "multi:softprob", "regression": "reg:squarederror"}
+
+
+@dataclass(frozen=True)
+class _Columns:
+    """The trees' inputs: the numeric columns, then a code from each vocabulary."""
+
+    numeric: list[str]
+    rescalings: list[Rescaling]
+    vocabularies: dict[str, Vocabulary]
+
+    @property
+    def categorical(self) -> list[bool]:
+        return [False] * len(self.rescalings) + [True] * len(self.vocabularies)
+
+    def matrix(self, rows: pa.Table) -> Float32s:
+        numbers = rescaled(number_matrix(rows, self.numeric), self.rescalings)
+        codes = [vocabulary.encode_with_null(rows[name])[None] for name, vocabulary in self.vocabularies.items()]
+        return np.concatenate([numbers.T, *codes], dtype=np.float32).T
 
 
 @dataclass(frozen=True)
 class _Forest:
-    booster: Any
-    numeric: list[str]
-    rescalings: list[Rescaling]
-    vocabularies: dict[str, Vocabulary]
+    """Trees that were grown when there were `rows` labels, and the `leaves` of the labels so far, in blocks."""
+
+    booster: "Booster"
+    columns: _Columns
     rows: int
     losses: list[float]
-    nodes: int
-    """The most that a tree can have."""
+    leaves: list[Array] = field(default_factory=list)
 
-    def leaves(self, rows: pa.Table) -> NDArray[Any]:
-        """For each row and tree, its leaf's number among all the forest's nodes, from 1."""
-        matrix = _matrix(rows, self.numeric, self.rescalings, self.vocabularies)
-        found = self.booster.predict(matrix, pred_leaf=True).reshape(len(rows), -1)
-        kind = np.min_scalar_type(found.shape[1] * self.nodes)
-        return found.astype(kind) + (1 + np.arange(found.shape[1]) * self.nodes).astype(kind)
+
+@dataclass
+class _State:
+    forest: _Forest | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Leaves:
-    """Entities are near if their rows fall in the same leaves of XGBoost trees, which never see the key itself."""
+class Leaves(TrainerOptions):
+    """Learn vectors that are near if two entities' rows fall in the same leaves. The trees never see the key itself.
 
-    dim: int | None = None
-    trees: int = 40
-    depth: int = 4
-    learning_rate: float = 0.15
-    min_count: int = 1
+    Args:
+        dim: The vectors' length. By default it follows the number of keys.
+        trees: The number of boosting rounds.
+        depth: The trees' greatest depth.
+        learning_rate: XGBoost's learning rate.
+        min_count: Keys with fewer rows get no vector of their own.
+    """
 
-    def __post_init__(self) -> None:
-        check_range("dim", self.dim, 1, LARGEST_DIM)
-        check_range("trees", self.trees, 1, 10_000)
-        check_range("depth", self.depth, 1, 12)
-        check_range("learning_rate", self.learning_rate, 0, 1)
-        check_range("min_count", self.min_count, 1, LARGEST_COUNT)
+    dim: Dim | None = None
+    trees: Annotated[int, Between(1, 10_000)] = 40
+    depth: Annotated[int, Between(1, 12)] = 4
+    learning_rate: Share = 0.15
+    min_count: MinCount = 1
 
     def fit(self, data: TrainingData, start: Version | None) -> Learned:
+        """Learn one cut-off's vectors, from the share of each key's rows that falls in each leaf."""
         labels = known_labels(data, "leaves")
-        if len(labels.targets) > 1 or is_list(labels.rows[data.key].type):
+        if len(labels.targets) > 1 or is_id_list(labels.rows[data.key].type):
             raise InputError("leaves takes one target, and one key in each row. supervised takes several of both.")
         if start is None:
             check_embeddable(labels.rows[data.key], data.key, self.min_count)
-        forest, leaves = data.memory.get("forest"), data.memory.get("leaves", [])
-        if forest is None or len(labels) >= REGROWTH * forest.rows:
-            forest, leaves = self._grow(data, labels), []
-        done = sum(map(len, leaves))
-        leaves = [*leaves, *(forest.leaves(labels.rows.slice(at, BLOCK)) for at in range(done, len(labels), BLOCK))]
-        data.memory.update(forest=forest, leaves=leaves)
+        state = data.state(_State)
+        if state.forest is None or len(labels) >= REGROWTH * state.forest.rows:
+            state.forest = self._grow(data, labels)
+        forest = state.forest
+        for first in range(sum(map(len, forest.leaves)), len(labels), BLOCK_ROWS):
+            forest.leaves.append(self._leaves(forest, labels.rows.slice(first, BLOCK_ROWS)))
 
-        entities, codes = Vocabulary.coding(labels.rows[data.key], min_count=self.min_count)
-        nodes = np.concatenate(leaves)
-        shares = (nodes.shape[1] ** -0.5 / np.bincount(codes)[codes]).astype(np.float32)
-        means = count_matrix(codes, nodes, shares, (len(entities.values), nodes.shape[1] * forest.nodes))
-
-        dim = start.dim if start else self.dim or default_dimension(len(entities))
-        learned = components(entities.values, means, dim, data, start, centre=True)
+        keys, codes = Vocabulary.coding(labels.rows[data.key], min_count=self.min_count)
+        leaves = np.concatenate(forest.leaves)
+        trees = leaves.shape[1]
+        shares = (trees**-0.5 / np.bincount(codes)[codes]).astype(np.float32)
+        means = count_matrix(codes, leaves, shares, (len(keys.values), trees * self._nodes_per_tree))
+        dim = start.dim if start else self.dim or default_dimension(len(keys))
+        learned = components(keys.values, means, dim, data, start, centre=True)
         curves = {"epoch": list(range(1, self.trees + 1)), "train": forest.losses}
         return replace(learned, info={**learned.info, "curves": curves})
 
-    def _grow(self, data: TrainingData, labels: Labels) -> _Forest:
-        import xgboost
+    @property
+    def _nodes_per_tree(self) -> int:
+        return 2 << self.depth
 
-        sample = _sample(labels, ROWS_PER_LEAF << self.depth, data.random())
-        rows, target = labels.rows.take(sample), labels.target
+    def _leaves(self, forest: _Forest, rows: pa.Table) -> Array:
+        """For each row and tree, its leaf's number among the nodes of all trees, from 1."""
+        leaves = leaf_numbers(forest.booster, forest.columns.matrix(rows), forest.columns.categorical)
+        trees = leaves.shape[1]
+        numbers = leaves + 1 + np.arange(trees, dtype=np.int32) * self._nodes_per_tree
+        return numbers.astype(np.min_scalar_type(trees * self._nodes_per_tree))
+
+    def _grow(self, data: TrainingData, labels: Labels) -> _Forest:
+        sample = _sample(labels, ROWS_PER_LEAF * 2**self.depth, data.random())
+        rows = labels.rows.take(sample)
         named = dict.fromkeys([*data.ids, *(data.features or labels.other_columns)])
-        names = [name for name in named if name != data.key and not is_list(rows[name].type)]
+        names = [name for name in named if name != data.key and not is_id_list(rows[name].type)]
         if not names:
             raise InputError(f"leaves needs columns besides {data.key!r} for its trees to split on. Give features.")
         numeric = [name for name in names if name not in data.ids and is_quantity(rows[name].type)]
-        vocabularies = {
-            name: Vocabulary.fit(rows[name], min_count=2, limit=MOST_CATEGORIES)
-            for name in names
-            if name not in numeric
-        }
-        rescalings = fit_rescalings(number_matrix(rows, numeric))
-        y = target.values[sample]
-        if target.task == "regression":
+        coded = [name for name in names if name not in numeric]
+        vocabularies = {name: Vocabulary.fit(rows[name], min_count=2, limit=MAX_CATEGORIES) for name in coded}
+        columns = _Columns(numeric, fit_rescalings(number_matrix(rows, numeric)), vocabularies)
+        y = labels.y[sample]
+        if labels.target.task == "regression":
             y = Rescaling.fit(y).apply(y)
-        matrix = _matrix(rows, numeric, rescalings, vocabularies, y)
-        parameters = objective(target) | {"max_depth": self.depth, "eta": self.learning_rate}
-        parameters |= {"seed": data.seed, "colsample_bynode": 0.8, "max_bin": 64}
-        history: dict[str, dict[str, Any]] = {}
-        booster = xgboost.train(
-            parameters, matrix, self.trees, evals=[(matrix, "train")], evals_result=history, verbose_eval=False
-        )
-        [losses] = history["train"].values()
-        return _Forest(booster, numeric, rescalings, vocabularies, len(labels), losses, 2 ** (self.depth + 1))
+        options = {"max_depth": self.depth, "eta": self.learning_rate, "colsample_bynode": 0.8, "seed": data.seed}
+        params = booster_params(labels.target.task, len(labels.target.classes), options)
+        booster, losses = train_booster(params, self.trees, (columns.matrix(rows), y), categorical=columns.categorical)
+        return _Forest(booster, columns, len(labels), losses)
 
 
-def objective(target: Target) -> dict[str, Any]:
-    """XGBoost's parameters for this target."""
-    classes = {"num_class": len(target.classes)} if target.task == "multiclass" else {}
-    return {"objective": _OBJECTIVES[target.task], **classes}
-
-
-def _sample(labels: Labels, most: int, random: np.random.Generator) -> NDArray[np.intp]:
-    """All the rows, or about `most` of them. Only common classes are thinned."""
-    if len(labels) <= most:
+def _sample(labels: Labels, size: int, random: np.random.Generator) -> Int64s:
+    """All the rows, or at most about `size` of them. Only common classes are thinned."""
+    if len(labels) <= size:
         return np.arange(len(labels))
     classes = np.zeros(len(labels), np.int64) if labels.target.task == "regression" else labels.y
     counts = np.bincount(classes)
-    return np.flatnonzero(random.random(len(labels)) * counts[classes] < most / len(counts))
+    return np.flatnonzero(random.random(len(labels)) * counts[classes] < size / len(counts))
 
 
-def _matrix(
-    rows: pa.Table,
-    numeric: list[str],
-    rescalings: list[Rescaling],
-    vocabularies: dict[str, Vocabulary],
-    answers: NDArray[Any] | None = None,
-) -> Any:
-    import xgboost
-
-    quantities = rescaled(number_matrix(rows, numeric), rescalings)
-    codes = [known.encode_with_null(rows[name])[None] for name, known in vocabularies.items()]
-    values = np.concatenate([quantities.T, *codes], dtype=np.float32).T
-    kinds = ["q"] * quantities.shape[1] + ["c"] * len(vocabularies)
-    return xgboost.DMatrix(values, answers, feature_types=kinds, enable_categorical=True)
+def objective(target: object) -> dict[str, float | str]:  # TEMPORARY
+    return booster_params(target.task, len(target.classes), {})  # TEMPORARY

@@ -1,1 +1,9 @@
-"""The ways to learn from a design. Each yields models of growing complexity, and validation picks among them."""
+"""The models that `fit` compares and stacks.
+
+Each model of the report has a file of its name: baseline, target_encoding, xgboost, id_trees, network, linear and
+gbdt_lr. The other files serve them: trees, boosters and tree_shap for boosted trees, ridge for the two linear models,
+and cell_means for id_trees.
+
+To add a learner, write a file with a `Predictor` class and a `LEARNER` (both are described in protocol.py, and
+linear.py is an example), and list the two in registry.py.
+"""

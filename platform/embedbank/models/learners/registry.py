@@ -1,49 +1,28 @@
 """The learners by name. A new learner is registered here."""
 
-from embedbank.models.features.history import HISTORY
-from embedbank.models.features.matrix import EMBEDDINGS, LEARNED, TARGET_ENCODING
+from embedbank.models.learners import baseline, gbdt_lr, id_trees, linear, network, target_encoding, xgboost
 from embedbank.models.learners.boosters import Trees
-from embedbank.models.learners.coded import CodedTrees, common_values, grow_coded_trees
-from embedbank.models.learners.linear import LeafLinear, Linear, grow_leaf_linear, grow_linear
-from embedbank.models.learners.neural import Neural, grow_network
 from embedbank.models.learners.protocol import Learner, Predictor
-from embedbank.models.learners.trees import grow_trees
 
-_T = {"grow": grow_trees, "setting": "rounds", "patience": 2, "stack_prior": 0.45}
 LEARNERS: dict[str, Learner] = {
-    "baseline": Learner(hidden=(TARGET_ENCODING, LEARNED, EMBEDDINGS), cost=4, **_T),
-    "target_encoding": Learner(hidden=(LEARNED, EMBEDDINGS), cost=5, **_T),
-    "xgboost": Learner(cost=6, **_T),
-    "id_trees": Learner(
-        grow=grow_coded_trees,
-        setting="rounds",
-        hidden=(TARGET_ENCODING, LEARNED, EMBEDDINGS, *HISTORY),
-        patience=2,
-        stack_prior=0.22,
-        cost=3,
-        applies=lambda design, ids: bool(ids & common_values(design).keys()),
-    ),
-    "network": Learner(
-        grow=grow_network,
-        setting="networks",
-        hidden=(TARGET_ENCODING, LEARNED),
-        stack_prior=0.15,
-        cost=7,
-        fast=False,
-        applies=lambda design, ids: bool(ids),
-    ),
-    "linear": Learner(
-        grow=grow_linear, setting="ridge penalty", hidden=(TARGET_ENCODING, LEARNED), stack_prior=0.1, cost=1
-    ),
-    "gbdt_lr": Learner(
-        grow=grow_leaf_linear, setting="ridge penalty", hidden=(LEARNED,), stack_prior=0.1, cost=2, fast=False
-    ),
+    "baseline": baseline.LEARNER,
+    "target_encoding": target_encoding.LEARNER,
+    "xgboost": xgboost.LEARNER,
+    "id_trees": id_trees.LEARNER,
+    "network": network.LEARNER,
+    "linear": linear.LEARNER,
+    "gbdt_lr": gbdt_lr.LEARNER,
 }
+"""In the order of the report."""
+
 TREES = ("baseline", "target_encoding", "xgboost")
+"""The same boosted trees on ever more feature groups. In a stack they share one `stack_prior`."""
+
 PREDICTORS: dict[str, type[Predictor]] = {
     "trees": Trees,
-    "linear": Linear,
-    "leaves": LeafLinear,
-    "coded": CodedTrees,
-    "network": Neural,
+    "linear": linear.Linear,
+    "leaves": gbdt_lr.GbdtLr,
+    "coded": id_trees.IdTrees,
+    "network": network.NetworkEnsemble,
 }
+"""The fitted models' classes, under the names that saved models record. Those names must not change."""

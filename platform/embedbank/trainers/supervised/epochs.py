@@ -1,141 +1,154 @@
-"""The supervised network's epochs: validation, learning-rate decay and early stopping."""
+"""The supervised network's training loop: validation, learning-rate decay and early stopping.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+The constants here are rules of thumb. tests/trainers/test_supervised.py holds the behaviour that they must give.
+"""
+
+from collections import defaultdict
+from contextlib import AbstractContextManager
+from copy import deepcopy
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 
 from embedbank import progress
 from embedbank.errors import InputError
 from embedbank.trainers.supervised.examples import Examples
 from embedbank.trainers.supervised.network import Network
 from embedbank.trainers.supervised.settings import Settings
-from embedbank.trainers.supervised.torch_network import Learner
+from embedbank.trainers.supervised.steps import Stepper
+from embedbank.types import Bools
 
-RARE = 100
+RARE_ROWS = 100
 """An ID with fewer training rows than this can memorise their labels."""
-RELEARNING_PATIENCE = 2
-DECAY = 0.5
-LEAST_GAIN = 1e-3
+PLATEAU_EPOCHS = 2
+"""After this many epochs without a gain, rare IDs are no longer reset, and each further one halves the rates."""
+MIN_GAIN = 1e-3
+"""The share by which the loss must fall for an epoch to count as a gain."""
 OPENING_STEPS = 400
-CLEAR_LOSS = 0.05
-"""Signal that lies in how IDs combine shows late, so a new network's first steps end early only on a clear loss."""
-MOST_VALIDATION_ROWS = 50_000
-BATCHES = 24
+OPENING_TOLERANCE = 0.05
+"""Signal that lies in how IDs combine shows late, so in its opening steps a new network stops only if this far off."""
+MAX_VALIDATION_ROWS = 50_000
+STEPS_PER_EPOCH = 24
 PRODUCTS_PER_THREAD = 15_000_000
+"""How many multiplications a step needs to keep one more thread busy."""
+
+_OPENMP = ThreadpoolController().select(user_api="openmp")
 
 
 @dataclass(frozen=True)
-class Lesson:
-    """The examples of one fit, the newest last.
+class TrainingRun:
+    """What one fit goes over.
 
-    `history` counts all the labels so far, learned earlier or now. `new` marks the examples that the network has not
-    learned from before. A `warm` network may already be at its best.
+    Attributes:
+        examples: The examples, oldest first.
+        total_labels: How many labels there are so far, including those that earlier fits learned from.
+        is_new: Which examples the network has not learned from before.
+        warm: Whether the network is trained, and so may already be at its best.
     """
 
     examples: Examples
-    history: int
-    new: NDArray[np.bool_]
+    total_labels: int
+    is_new: Bools
     warm: bool = False
 
     def split(self, share: float) -> tuple[Examples, Examples]:
         """Training and validation rows. The newest validate, so that IDs which only tell the time do not look good."""
         rows = len(self.examples)
-        held = min(int(share * self.history), int(max(share, 0.2) * rows), MOST_VALIDATION_ROWS)
+        held = min(int(share * self.total_labels), int(max(share, 0.2) * rows), MAX_VALIDATION_ROWS)
         return self.examples.take(np.arange(rows - held)), self.examples.take(np.arange(rows - held, rows))
 
-    @property
-    def batch_size(self) -> int:
-        """A power of two that gives a pass over the whole history a few dozen steps, from 64 to 2,048."""
-        rows = min(self.history, 4 * len(self.examples))
-        return int(np.clip(2 ** np.round(np.log2(rows / BATCHES)), 64, 2048))
+    def batch_size(self, settings: Settings) -> int:
+        """The setting, or a power of two from 64 to 2,048 that gives a pass over all labels a few dozen steps."""
+        rows = min(self.total_labels, 4 * len(self.examples))
+        return settings.batch_size or int(np.clip(2 ** np.round(np.log2(rows / STEPS_PER_EPOCH)), 64, 2048))
 
 
-def fit_epochs(network: Network, lesson: Lesson, settings: Settings, random: np.random.Generator) -> Network:
-    """The network after this lesson."""
-    batch_size = settings.batch_size or lesson.batch_size
-    with _threads_for(network, batch_size):
-        return _fit(Learner(network, settings, random), lesson, batch_size)
+def fit_vectors(network: Network, run: TrainingRun, settings: Settings, random: np.random.Generator) -> Network:
+    """Return the network after one pass in which only the vectors learn."""
+    with _limit_threads(network, run.batch_size(settings)):
+        stepper = Stepper(network, settings, random)
+        stepper.train(run.examples, run.batch_size(settings), layers=False)
+        return stepper.model.to_network()
 
 
-def fit_vectors(network: Network, lesson: Lesson, settings: Settings, random: np.random.Generator) -> Network:
-    """The network after one pass in which only the vectors learn."""
-    batch_size = settings.batch_size or lesson.batch_size
-    with _threads_for(network, batch_size):
-        learner = Learner(network, settings, random)
-        learner.train(lesson.examples, batch_size, layers=False)
-        return learner.network()
+def fit_epochs(network: Network, run: TrainingRun, settings: Settings, random: np.random.Generator) -> Network:
+    """Return the network at its best epoch, after its vectors have also learned from the validation rows."""
+    batch_size = run.batch_size(settings)
+    training, validation = run.split(settings.validation)
+    with _limit_threads(network, batch_size):
+        stepper = Stepper(network, settings, random)
+        curves, best_epoch, best_loss = _train_until_plateau(stepper, training, validation, batch_size, run.warm)
+        unlearned = np.flatnonzero(run.is_new)
+        if best_epoch:
+            unlearned = unlearned[unlearned >= len(training)]
+        if len(unlearned):
+            stepper.decay = 1.0
+            stepper.train(run.examples.take(unlearned), batch_size, layers=False)
+    constant_loss = (validation or training).constant_loss(network.heads)
+    gain = 1 - best_loss / constant_loss if constant_loss else 0.0
+    return replace(stepper.model.to_network(), curves=curves, gain=gain)
 
 
-@contextmanager
-def _threads_for(network: Network, batch_size: int) -> Iterator[None]:
-    """Use no more threads than a step has work for: on small matrices they only wait for one another."""
-    before, products = torch.get_num_threads(), batch_size * sum(part.size for part in network.weights.values())
-    torch.set_num_threads(min(before, max(1, products // PRODUCTS_PER_THREAD)))
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
-def _fit(learner: Learner, lesson: Lesson, batch_size: int) -> Network:
-    """Train until validation stops improving, and go back to the best weights.
+def _train_until_plateau(
+    stepper: Stepper, training: Examples, validation: Examples, batch_size: int, warm: bool
+) -> tuple[dict[str, list[float]], int, float]:
+    """Train until validation stops improving, restore the best weights, and return the curves, best epoch and loss.
 
     A network that meets a rare ID for the second time has already put that row's label into its vector, and learns
-    to trust such vectors far too much. So at first each epoch takes rare IDs back to where they started, and the layers
+    to trust such vectors far too much. So at first each epoch resets rare IDs to where they started, and the layers
     see vectors of the quality that new rows will get. When that stops helping, the vectors are kept between epochs.
-
-    Finally the vectors, but not the layers, learn from the validation rows too.
     """
-    settings = learner.settings
-    training, validation = lesson.split(settings.validation)
-    counts = np.bincount(training.encoded.codes, minlength=len(learner.table))
-    counts[learner.starts] = RARE
-    rare = torch.from_numpy(np.flatnonzero((counts > 0) & (counts < RARE))).to(learner.device)
-    first_vectors, first_evidence = learner.table[rare], learner.evidence[rare]
+    settings = stepper.settings
+    embeddings = stepper.model.embeddings
+    counts = np.bincount(training.encoded.codes, minlength=len(embeddings.vectors))
+    counts[stepper.model.start.encoder.first_codes] = RARE_ROWS  # The rows of unknown IDs are never reset.
+    rare = torch.from_numpy(np.flatnonzero((counts > 0) & (counts < RARE_ROWS))).to(stepper.device)
+    first_vectors = embeddings.vectors[rare]
+    first_evidence = embeddings.evidence[rare]
+    resetting = len(validation) > 0
 
-    curves: dict[str, list[float]] = {"epoch": [], "train": [], "validation": [], "learning_rate": []}
-    best_loss = learner.evaluate(validation) if lesson.warm and len(validation) else np.inf
-    best, best_epoch = [tensor.clone() for tensor in learner.state], 0
-    relearning, stale = len(validation) > 0, 0
+    curves: dict[str, list[float]] = defaultdict(list)
+    best_loss = stepper.evaluate(validation) if warm and len(validation) else np.inf
+    best_state = deepcopy(stepper.model.state_dict())
+    best_epoch = 0
+    stale = 0
     with progress.task("Training", total=settings.epochs) as advance:
         for epoch in range(1, settings.epochs + 1):
-            if relearning and epoch > 1:
-                learner.table[rare], learner.evidence[rare] = first_vectors, first_evidence
-            train_loss = learner.train(training, batch_size)
-            loss = learner.evaluate(validation) if len(validation) else train_loss
+            if resetting:
+                embeddings.vectors[rare] = first_vectors
+                embeddings.evidence[rare] = first_evidence
+            train_loss = stepper.train(training, batch_size)
+            loss = stepper.evaluate(validation) if len(validation) else train_loss
             if not np.isfinite(loss):
                 raise InputError("Training diverged: the loss is not finite. Lower learning_rate or id_learning_rate.")
-            for name, value in zip(
-                curves, (epoch, train_loss, loss, settings.learning_rate * learner.rate), strict=True
-            ):
+            rate = settings.learning_rate * stepper.decay
+            for name, value in {"epoch": epoch, "train": train_loss, "validation": loss, "learning_rate": rate}.items():
                 curves[name].append(value)
             advance()
 
-            stale = 0 if loss < best_loss * (1 - LEAST_GAIN) else stale + 1
+            stale = 0 if loss < best_loss * (1 - MIN_GAIN) else stale + 1
             if loss < best_loss:
-                best_loss, best_epoch = loss, epoch
-                _copy(learner.state, best)
-            relearning = relearning and stale < RELEARNING_PATIENCE
-            if not lesson.warm and learner.steps < OPENING_STEPS and loss < best_loss * (1 + CLEAR_LOSS):
+                best_loss = loss
+                best_epoch = epoch
+                for key, tensor in stepper.model.state_dict().items():
+                    best_state[key].copy_(tensor)
+            resetting = resetting and stale < PLATEAU_EPOCHS
+            if not warm and stepper.steps < OPENING_STEPS and loss < best_loss * (1 + OPENING_TOLERANCE):
                 continue
             if stale >= settings.patience:
                 break
-            if stale >= RELEARNING_PATIENCE:
-                learner.rate *= DECAY
-
-    _copy(best, learner.state)
-    unlearned = np.flatnonzero(lesson.new)
-    if len(unlearned := unlearned[unlearned >= (len(training) if best_epoch else 0)]):
-        learner.rate = 1.0
-        learner.train(lesson.examples.take(unlearned), batch_size, layers=False)
-    blind = (validation if len(validation) else training).blind_loss(learner.start.heads)
-    return replace(learner.network(), curves=curves, gain=1 - best_loss / blind if blind else 0.0)
+            if stale >= PLATEAU_EPOCHS:
+                stepper.decay /= 2
+    stepper.model.load_state_dict(best_state)
+    return dict(curves), best_epoch, best_loss
 
 
-def _copy(sources: list[torch.Tensor], targets: list[torch.Tensor]) -> None:
-    for source, target in zip(sources, targets, strict=True):
-        target.copy_(source)
+def _limit_threads(network: Network, batch_size: int) -> AbstractContextManager[object]:
+    """Use no more threads than a step has work for: on small matrices they only wait for one another.
+
+    OpenMP's limit holds for the calling thread alone, whereas `torch.set_num_threads` would change the whole process.
+    """
+    products = batch_size * sum(part.size for part in network.weights.values())
+    return _OPENMP.limit(limits=min(torch.get_num_threads(), max(1, products // PRODUCTS_PER_THREAD)))

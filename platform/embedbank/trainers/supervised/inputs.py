@@ -1,88 +1,132 @@
-"""Label rows as the arrays that the supervised network takes."""
+"""The supervised network's inputs: as given (`Inputs`, `Dataset`), and as codes and scaled numbers (`Encoded`)."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from embedbank.errors import check_columns
-from embedbank.learning.preprocessing import (
-    Scaler,
-    Vocabulary,
-    decoded,
-    is_list,
-    is_missing,
-    is_quantity,
-    number_matrix,
-    partly_null,
-)
+from embedbank.errors import InputError, check_columns
+from embedbank.learning.columns import is_id_list, is_missing, is_quantity, number_matrix, numbers, partly_null
+from embedbank.learning.id_lists import flat_ids, ids_per_row
+from embedbank.learning.labels import Labels, Target
+from embedbank.learning.scaling import Scaler
+from embedbank.learning.vocabulary import UNKNOWN, Vocabulary
 from embedbank.trainers.supervised.settings import Settings
+from embedbank.types import Array, Float32s, Int64s
 
 
-def members(column: pa.ChunkedArray) -> pa.Array:
-    """The IDs in a column, whether each row holds one or a list."""
-    values = decoded(column)
-    return values.flatten() if is_list(values.type) else values
+@dataclass(frozen=True)
+class Inputs:
+    """Rows to train on or to predict.
 
-
-def owners(column: pa.ChunkedArray) -> NDArray[np.int64]:
-    """The row that each of `members(column)` comes from."""
-    rows = np.arange(len(column))
-    return np.repeat(rows, pc.list_value_length(column).fill_null(0).to_numpy()) if is_list(column.type) else rows
-
-
-def ranges(starts: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArray[np.int64]:
-    """The positions of several runs, one run after another.
-
-    >>> ranges(np.array([5, 0]), np.array([2, 3])).tolist()
-    [5, 6, 0, 1, 2]
+    Attributes:
+        ids: The columns to embed. Each row of one holds an ID or a list of IDs.
+        numbers: An (n, columns) matrix, with NaN for missing values.
+        offsets: The (n, outputs) margins of the first target that the network only corrects.
     """
-    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
+
+    ids: Mapping[str, pa.Array | pa.ChunkedArray]
+    numbers: Array
+    offsets: Array | None = None
+
+    @classmethod
+    def from_table(cls, rows: pa.Table, ids: Sequence[str], numeric: list[str], offset: str | None) -> "Inputs":
+        offsets = None if offset is None else number_matrix(rows, [offset])
+        return cls({name: rows[name] for name in ids}, number_matrix(rows, numeric), offsets)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Training rows.
+
+    Attributes:
+        inputs: What the network reads.
+        targets: What it predicts.
+        weights: Each row's sample weight.
+        times: Each row's time. The newest rows validate, or random ones if there are no times.
+        categories: Those of `inputs.ids` that are only features, and so get small embeddings.
+        numeric: The columns that `inputs.numbers` came from, if it came from a table.
+    """
+
+    inputs: Inputs
+    targets: Sequence[Target]
+    weights: Array | None = None
+    times: Int64s | None = None
+    categories: Sequence[str] = ()
+    numeric: Sequence[str] = ()
+
+    @classmethod
+    def from_labels(cls, labels: Labels, ids: Sequence[str], features: Sequence[str], settings: Settings) -> "Dataset":
+        """Read the IDs, the features, and the settings' `weight` and `offset` from the labels' columns."""
+        rows = labels.rows
+        named = [*ids, *features, *(name for name in (settings.weight, settings.offset) if name is not None)]
+        check_columns(named, rows.column_names, "the labels")
+        numeric = [name for name in features if name not in ids and is_quantity(rows[name].type)]
+        categories = [name for name in features if name not in ids and name not in numeric]
+        inputs = Inputs.from_table(rows, [*ids, *categories], numeric, settings.offset)
+        width = len(labels.target.classes) if labels.target.task == "multiclass" else 1
+        if inputs.offsets is not None and (inputs.offsets.shape[1] != width or not np.isfinite(inputs.offsets).all()):
+            raise InputError(
+                f"Column {settings.offset!r} is the offset, so it must hold {width} finite numbers in each row."
+            )
+        weights = None if settings.weight is None else _row_weights(rows, settings.weight)
+        return cls(inputs, labels.targets, weights, labels.times, categories, numeric)
+
+    def __len__(self) -> int:
+        return len(self.inputs.numbers)
+
+    def oldest_first(self) -> Int64s:
+        """The rows in order of time. Without times they are shuffled, the same way whatever the seed."""
+        if self.times is None:
+            return np.random.default_rng(0).permutation(len(self))
+        return np.argsort(self.times, kind="stable")
+
+
+def _row_weights(rows: pa.Table, column: str) -> Array:
+    weights = numbers(rows[column], column)
+    bad = np.count_nonzero(~(np.isfinite(weights) & (weights >= 0)))
+    if bad:
+        raise InputError(
+            f"Column {column!r} is the weight, but is negative or null in {bad:,} rows. Drop or fill them."
+        )
+    return weights
 
 
 @dataclass(frozen=True)
 class Encoded:
     """Rows as bags of codes and as scaled numbers.
 
-    Row `r` has `sizes[r, c]` codes for ID column `c`: one, unless the column holds lists. `codes` has them row after
-    row, and numbers the IDs of all columns in one sequence.
+    Attributes:
+        codes: The codes of all bags, row after row. The IDs of all columns are numbered in one sequence.
+        sizes: The (n, ID columns) number of codes in each bag: one, unless the column holds lists.
+        numbers: The (n, width) scaled numbers.
     """
 
-    codes: NDArray[np.int64]
-    sizes: NDArray[np.int64]
-    numbers: NDArray[np.float32]
-
-    def __len__(self) -> int:
-        return len(self.sizes)
+    codes: Int64s
+    sizes: Int64s
+    numbers: Float32s
 
     @property
-    def pooled(self) -> bool:
+    def has_lists(self) -> bool:
         return len(self.codes) != self.sizes.size
 
-    def take(self, rows: NDArray[np.int64]) -> "Encoded":
-        if self.pooled:
+    def take(self, rows: Int64s) -> "Encoded":
+        if self.has_lists:
             lengths = self.sizes.sum(axis=1)
-            codes = self.codes[ranges((np.cumsum(lengths) - lengths)[rows], lengths[rows])]
+            codes = self.codes[_ranges((np.cumsum(lengths) - lengths)[rows], lengths[rows])]
         else:
             codes = self.codes.reshape(self.sizes.shape).take(rows, axis=0).ravel()
         return Encoded(codes, self.sizes.take(rows, axis=0), self.numbers.take(rows, axis=0))
 
 
-def _numbers(rows: pa.Table, numeric: list[str], nullable: list[str]) -> NDArray[np.float64]:
-    matrix = number_matrix(rows, numeric)
-    return np.column_stack([matrix, *(is_missing(rows[name]) for name in nullable)]) if nullable else matrix
-
-
 @dataclass(frozen=True)
-class Inputs:
-    """A vocabulary for each ID or category column, and a scaler for the numeric ones.
+class InputEncoder:
+    """A vocabulary for each ID column, and a scaler for the numbers, which came from the columns `numeric` if any.
 
-    A null shares its code with unknown values. So each `nullable` column, which had nulls in training, has a flag after
-    the numeric columns, and what is special about having no value is learned from that.
+    A null shares its code with unknown IDs. So each `nullable` ID column, which had nulls in training, has a flag after
+    the numbers, from which the network learns what is special about having no ID.
     """
 
     vocabularies: dict[str, Vocabulary]
@@ -91,37 +135,49 @@ class Inputs:
     nullable: list[str]
 
     @classmethod
-    def fit(cls, rows: pa.Table, ids: Sequence[str], features: Sequence[str], settings: Settings) -> "Inputs":
-        check_columns([*ids, *features], rows.column_names, "the labels")
-        numeric = [name for name in features if name not in ids and is_quantity(rows[name].type)]
-        coded = [name for name in dict.fromkeys([*ids, *features]) if name not in numeric]
-        vocabularies = {name: Vocabulary.fit(members(rows[name]), min_count=settings.min_count) for name in coded}
-        nullable = [name for name in coded if partly_null(rows[name])]
-        return cls(vocabularies, numeric, Scaler.fit(_numbers(rows, numeric, nullable), settings.scaling), nullable)
+    def fit(cls, dataset: Dataset, settings: Settings) -> "InputEncoder":
+        ids = dataset.inputs.ids
+        vocabularies = {name: Vocabulary.fit(flat_ids(ids[name]), min_count=settings.min_count) for name in ids}
+        nullable = [name for name in ids if partly_null(ids[name])]
+        scaler = Scaler.fit(_with_null_flags(dataset.inputs, nullable), settings.scaling)
+        return cls(vocabularies, list(dataset.numeric), scaler, nullable)
 
-    def continuing(self, earlier: "Inputs") -> "Inputs":
-        """These inputs in the layout of `earlier`: its codes come first, and its columns are the flagged ones."""
+    def continuing(self, earlier: "InputEncoder") -> "InputEncoder":
+        """This encoder in the layout of an earlier one: old IDs keep their codes, and the same columns are flagged."""
         grown = {name: old.extended(self.vocabularies[name].values) for name, old in earlier.vocabularies.items()}
-        return Inputs(grown, self.numeric, replace(self.scaler, flagged=earlier.scaler.flagged), self.nullable)
+        return replace(self, vocabularies=grown, scaler=replace(self.scaler, flagged=earlier.scaler.flagged))
 
     @cached_property
-    def starts(self) -> NDArray[np.int64]:
-        """Where each column's codes begin. That first code is the column's unknown."""
+    def first_codes(self) -> Int64s:
+        """Where each ID column's codes begin. That first code is the column's unknown ID."""
         return np.cumsum([0, *map(len, self.vocabularies.values())])[:-1]
 
-    def encode(self, rows: pa.Table) -> Encoded:
-        check_columns([*self.vocabularies, *self.numeric], rows.column_names, "the rows")
-        sizes = np.ones((rows.num_rows, len(self.vocabularies)), np.int64)
+    def encode(self, inputs: Inputs) -> Encoded:
+        sizes = np.ones((len(inputs.numbers), len(self.vocabularies)), np.int64)
         columns = []
-        for index, ((name, vocabulary), start) in enumerate(zip(self.vocabularies.items(), self.starts, strict=True)):
-            codes = vocabulary.encode(members(column := rows[name]))
-            if is_list(column.type):
-                lengths = pc.list_value_length(column).fill_null(0).to_numpy()
-                codes = np.insert(codes, np.cumsum(lengths)[lengths == 0], 0)  # an empty list is one unknown ID
-                sizes[:, index] = np.maximum(lengths, 1)
-            columns.append(codes + start)
-        first = (np.cumsum(sizes) - sizes.ravel()).reshape(sizes.shape)
+        for place, (name, vocabulary) in enumerate(self.vocabularies.items()):
+            codes = vocabulary.encode(flat_ids(inputs.ids[name]))
+            if is_id_list(inputs.ids[name].type):
+                lengths = ids_per_row(inputs.ids[name])
+                codes = np.insert(codes, np.cumsum(lengths)[lengths == 0], UNKNOWN)  # An empty list is one unknown ID.
+                sizes[:, place] = np.maximum(lengths, 1)
+            columns.append(codes + self.first_codes[place])
+        bag_starts = (np.cumsum(sizes) - sizes.ravel()).reshape(sizes.shape)
         flat = np.empty(sizes.sum(), np.int64)
-        for index, codes in enumerate(columns):
-            flat[first[:, index] if len(codes) == len(sizes) else ranges(first[:, index], sizes[:, index])] = codes
-        return Encoded(flat, sizes, self.scaler.transform(_numbers(rows, self.numeric, self.nullable)))
+        for codes, starts, lengths in zip(columns, bag_starts.T, sizes.T, strict=True):
+            flat[starts if len(codes) == len(starts) else _ranges(starts, lengths)] = codes
+        return Encoded(flat, sizes, self.scaler.transform(_with_null_flags(inputs, self.nullable)))
+
+
+def _with_null_flags(inputs: Inputs, nullable: list[str]) -> Array:
+    flags = [is_missing(inputs.ids[name]) for name in nullable]
+    return np.column_stack([inputs.numbers, *flags]) if flags else inputs.numbers
+
+
+def _ranges(starts: Int64s, lengths: Int64s) -> Int64s:
+    """The positions of several runs, one run after another.
+
+    >>> _ranges(np.array([5, 0]), np.array([2, 3])).tolist()
+    [5, 6, 0, 1, 2]
+    """
+    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())

@@ -1,186 +1,173 @@
-"""`supervised`: the ID embeddings of a network that is trained to predict labels."""
+"""`supervised`: the ID embeddings of a network that is trained to predict labels.
 
-from collections.abc import Sequence
+`Supervised` is the trainer of `store.train`. `train_network` fits one network on arrays, and `fit_network` on labels.
+`supervised_chain` backfills the embeddings of several ID columns at once, for `store.fit`.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError
+from embedbank.learning.id_lists import flat_ids
 from embedbank.learning.labels import Labels
 from embedbank.learning.leakage.label_sets import fingerprint
-from embedbank.learning.preprocessing import UNKNOWN, Vocabulary, numbers
-from embedbank.tables.writing.adding import names
+from embedbank.learning.vocabulary import UNKNOWN, Vocabulary
 from embedbank.trainers.advice import check_embeddable
-from embedbank.trainers.backfill.chain import linked, links
+from embedbank.trainers.backfill.chain import VersionChain, backfill
 from embedbank.trainers.protocol import Learned, TooLittleData, TrainingData
 from embedbank.trainers.sources import known_labels, label_data
 from embedbank.trainers.supervised.examples import Examples
 from embedbank.trainers.supervised.initialisation import can_continue, continued_network, new_network
-from embedbank.trainers.supervised.inputs import Inputs, members
+from embedbank.trainers.supervised.inputs import Dataset, InputEncoder, Inputs
 from embedbank.trainers.supervised.network import Network
-from embedbank.trainers.supervised.settings import LARGEST_UNASKED_DIM, Settings
+from embedbank.trainers.supervised.settings import Settings
+from embedbank.types import Array
 
-FIRST_SEARCHED_DIM = 8
+SEARCHED_DIMS = (8, 16, 32, 64)
 SEARCH_GAIN = 2e-3
 """The share by which validation loss must fall for a doubled dimension to be worth it."""
 NO_GAIN = 0.005
-LEAST_GROWTH = 0.1
-FEWEST_NEW_LABELS = 1000
+"""A network whose `gain` is under this has found next to nothing."""
+MIN_GROWTH = 0.1
+MIN_NEW_LABELS = 1000
+"""The layers are retrained once the new labels are `MIN_GROWTH` of all, and either this many or half of all."""
+
+
+def train_network(
+    dataset: Dataset, settings: Settings, *, seed: int = 0, starts: Mapping[str, Version] | None = None
+) -> Network:
+    """Train a new network. An ID column in `starts` begins with that version's vectors."""
+    from embedbank.trainers.supervised.epochs import TrainingRun, fit_epochs
+
+    if not dataset.inputs.ids:
+        raise InputError("The embedding network needs at least one ID or category column. Name one in ids.")
+    encoder = InputEncoder.fit(dataset, settings)
+
+    def train(settings: Settings) -> Network:
+        random = np.random.default_rng(seed)
+        network = new_network(dataset, encoder, settings, random, starts or {})
+        examples = Examples.from_dataset(dataset, network, settings).take(dataset.oldest_first())
+        return fit_epochs(network, TrainingRun(examples, len(dataset), np.ones(len(dataset), bool)), settings, random)
+
+    if settings.dim != "search" or starts:
+        return train(settings)
+    losses: list[float] = []
+    for dim in SEARCHED_DIMS:
+        network = train(replace(settings, dim=dim))
+        losses.append(min(network.curves["validation"]))
+        if len(losses) > 1 and losses[-1] > losses[-2] * (1 - SEARCH_GAIN):
+            break
+        best = network
+    dims: list[float] = list(SEARCHED_DIMS[: len(losses)])
+    return replace(best, curves=best.curves | {"searched_dim": dims, "searched_validation": losses})
 
 
 def fit_network(
-    labels: Labels,
-    *,
-    ids: Sequence[str],
-    features: Sequence[str] = (),
-    settings: Settings | None = None,
-    seed: int = 0,
-    starts: dict[str, Version] | None = None,
+    labels: Labels, *, ids: Sequence[str], features: Sequence[str] = (), settings: Settings | None = None, seed: int = 0
 ) -> Network:
-    """Train one network on all of these labels. A column in `starts` begins with that version's vectors."""
-    from embedbank.trainers.supervised.epochs import Lesson, fit_epochs
-
+    """Train a new network on these columns of the labels."""
     settings = settings or Settings()
-    inputs = Inputs.fit(labels.rows, ids, features, settings)
-    if not inputs.vocabularies:
-        raise InputError("The embedding network needs at least one ID or category column. Name one in ids.")
-
-    def fit(shaped: Settings) -> Network:
-        random = np.random.default_rng(seed)
-        network = new_network(labels, inputs, ids, shaped, random, starts or {})
-        examples = Examples.of(labels, network, shaped).take(_newest_last(labels))
-        return fit_epochs(network, Lesson(examples, len(labels), np.ones(len(labels), bool)), shaped, random)
-
-    if settings.dim != "search" or starts:
-        return fit(settings)
-    dim, best = FIRST_SEARCHED_DIM, fit(replace(settings, dim=FIRST_SEARCHED_DIM))
-    tried: dict[str, list[float]] = {"searched_dim": [dim], "searched_validation": [min(best.curves["validation"])]}
-    while (dim := 2 * dim) <= LARGEST_UNASKED_DIM:
-        network = fit(replace(settings, dim=dim))
-        tried["searched_dim"].append(dim)
-        tried["searched_validation"].append(min(network.curves["validation"]))
-        if tried["searched_validation"][-1] > tried["searched_validation"][-2] * (1 - SEARCH_GAIN):
-            break
-        best = network
-    return replace(best, curves=best.curves | tried)
+    return train_network(Dataset.from_labels(labels, ids, features, settings), settings, seed=seed)
 
 
-def _newest_last(labels: Labels) -> NDArray[np.int64]:
-    """The labels in order of time. Static ones are shuffled, the same way whatever the seed."""
-    if labels.times is None:
-        return np.random.default_rng(0).permutation(len(labels))
-    return np.argsort(labels.times, kind="stable")
-
-
-@dataclass(frozen=True)
+@dataclass
 class _Checkpoint:
-    """The last network whose layers were trained, and how many of the labels, from the first, it has learned from."""
+    """A backfill's last network whose layers were trained, and how many labels, from the first, it has learned from."""
 
-    network: Network
-    rows: int
+    network: Network | None = None
+    rows: int = 0
 
 
-def _continue(base: _Checkpoint, data: TrainingData, labels: Labels, inputs: Inputs, settings: Settings) -> Network:
-    """Learn from the labels since the checkpoint, and from the old labels of IDs that have just earned a row.
+def _next_network(data: TrainingData, dataset: Dataset, settings: Settings, start: Version | None = None) -> Network:
+    """Train for one cut-off: on from the backfill's checkpoint if that fits, else anew from the vectors of `start`.
 
-    Layers trained on a few labels at a time drift, so until there are enough only the vectors learn. All labels are
-    gone over again if none is new, and each time their number doubles while the network has found next to nothing.
+    A continued network learns from the labels since the checkpoint, and from the old labels of IDs that have just got
+    a vector. Layers trained on a few labels at a time drift, so until there are enough only the vectors learn. All
+    labels are gone over again if none is new, and each time their number doubles while the network has found nothing.
     """
-    from embedbank.trainers.supervised.epochs import Lesson, fit_epochs, fit_vectors
+    from embedbank.trainers.supervised.epochs import TrainingRun, fit_epochs, fit_vectors
 
-    random, count = data.random(), len(labels)
-    network = continued_network(base.network, labels, inputs, settings, random)
-    examples = Examples.of(labels, network, settings)
-    untrained = np.concatenate([table.evidence == 0 for table in network.tables.values()])
-    new = np.arange(count) >= base.rows
-    new[np.repeat(np.arange(count), examples.encoded.sizes.sum(axis=1))[untrained[examples.encoded.codes]]] = True
-    lost = base.network.gain < NO_GAIN and base.rows.bit_length() < count.bit_length()
-    order = _newest_last(labels)
-    if not lost and base.rows < count:
-        order = order[new[order]]
-    lesson = Lesson(examples.take(order), count, new[order], warm=not lost)
-
-    few = 0 < count - base.rows < max(LEAST_GROWTH * count, min(FEWEST_NEW_LABELS, count / 2))
-    if few and not lost and network.heads == base.network.heads:
-        return replace(fit_vectors(network, lesson, settings, random), curves=base.network.curves)
-    network = fit_epochs(network, lesson, settings, random)
-    data.memory["checkpoint"] = _Checkpoint(network, count)
+    checkpoint = data.state(_Checkpoint)
+    earlier = checkpoint.network
+    count = len(dataset)
+    encoder = earlier and InputEncoder.fit(dataset, settings)
+    if not (earlier and encoder and can_continue(earlier, dataset, encoder, settings)):
+        network = train_network(dataset, settings, seed=data.seed, starts={data.key: start} if start else None)
+    else:
+        random = data.random()
+        network = continued_network(earlier, dataset, encoder, settings, random)
+        examples = Examples.from_dataset(dataset, network, settings)
+        is_new = (np.arange(count) >= checkpoint.rows) | _has_untrained_id(examples, network)
+        start_over = earlier.gain < NO_GAIN and checkpoint.rows.bit_length() < count.bit_length()
+        order = dataset.oldest_first()
+        if not start_over and checkpoint.rows < count:
+            order = order[is_new[order]]
+        run = TrainingRun(examples.take(order), count, is_new[order], warm=not start_over)
+        few_are_new = 0 < count - checkpoint.rows < max(MIN_GROWTH * count, min(MIN_NEW_LABELS, count / 2))
+        if few_are_new and not start_over and network.heads == earlier.heads:
+            return replace(fit_vectors(network, run, settings, random), curves=earlier.curves)
+        network = fit_epochs(network, run, settings, random)
+    checkpoint.network = network
+    checkpoint.rows = count
     return network
+
+
+def _has_untrained_id(examples: Examples, network: Network) -> Array:
+    untrained = np.concatenate([table.evidence == 0 for table in network.tables.values()])
+    row_of_code = np.repeat(np.arange(len(examples)), examples.encoded.sizes.sum(axis=1))
+    return np.bincount(row_of_code[untrained[examples.encoded.codes]], minlength=len(examples)) > 0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Supervised(Settings):
-    """Vectors that help a network to predict the labels' targets."""
+    """Learn vectors that help a network to predict the labels' targets. `Settings` lists the options."""
 
     @property
     def reads(self) -> tuple[str, ...]:
-        return (*names(self.weight), *names(self.offset))
+        return tuple(name for name in (self.weight, self.offset) if name is not None)
 
     def fit(self, data: TrainingData, start: Version | None) -> Learned:
+        """Learn one cut-off's vectors. A backfill's last version carries the network, for the next to go on from."""
         labels = known_labels(data, "supervised")
+        checkpoint = data.state(_Checkpoint)
+        saved = start.info.get("network") if start else None
         if start is None:
             check_embeddable(labels.rows[data.key], data.key, self.min_count)
-        learned = _learned(self.next_network(data, labels, start), data.key)
-        if self.weight:
-            learned = _with_weight(learned, labels, data.key, self.weight, start)
-        if self.freeze or not data.final:
+        elif checkpoint.network is None and saved and saved["key"] == data.key and not self.freeze:
+            checkpoint.network = Network.from_bytes(start.attachment("network"))
+            unchanged = fingerprint(labels.take(slice(0, saved["rows"]))) == saved["labels"]
+            checkpoint.rows = saved["rows"] if unchanged else 0
+
+        dataset = Dataset.from_labels(labels, data.ids, data.features, self)
+        learned = _learned(_next_network(data, dataset, self, start), data.key)
+        if dataset.weights is not None:  # Nothing was learned about a new key whose labels all weigh 0.
+            counted = Vocabulary.fit(flat_ids(labels.rows[data.key].filter(dataset.weights > 0)))
+            kept = counted.encode(learned.keys) != UNKNOWN
+            if start is not None:
+                kept |= start.positions(learned.keys) >= 0
+            learned = replace(learned, keys=learned.keys.filter(kept), vectors=np.asarray(learned.vectors)[kept])
+        if self.freeze or not data.final or checkpoint.network is None:
             return learned
-        base = data.memory["checkpoint"]
-        saved = {"key": data.key, "rows": base.rows, "labels": fingerprint(labels.take(slice(0, base.rows)))}
-        return replace(
-            learned, info={**learned.info, "network": saved}, attachments={"network": base.network.to_bytes()}
-        )
-
-    def next_network(self, data: TrainingData, labels: Labels, start: Version | None) -> Network:
-        """Go on from the backfill's checkpoint, else from the one saved with `start`, else from its vectors."""
-        saved = start.info.get("network") if start else None
-        if "checkpoint" not in data.memory and start and saved and saved["key"] == data.key and not self.freeze:
-            same = fingerprint(labels.take(slice(0, saved["rows"]))) == saved["labels"]
-            data.memory["checkpoint"] = _Checkpoint(
-                Network.from_bytes(start.attachment("network")), saved["rows"] * same
-            )
-
-        if base := data.memory.get("checkpoint"):
-            inputs = Inputs.fit(labels.rows, data.ids, data.features, self)
-            if can_continue(base.network, labels, inputs, self):
-                return _continue(base, data, labels, inputs, self)
-        starts = {data.key: start} if start else None
-        network = fit_network(
-            labels, ids=data.ids, features=data.features, settings=self, seed=data.seed, starts=starts
-        )
-        data.memory["checkpoint"] = _Checkpoint(network, len(labels))
-        return network
+        digest = fingerprint(labels.take(slice(0, checkpoint.rows)))
+        info = {**learned.info, "network": {"key": data.key, "rows": checkpoint.rows, "labels": digest}}
+        return replace(learned, info=info, attachments={"network": checkpoint.network.to_bytes()})
 
 
 def _learned(network: Network, column: str) -> Learned:
     vectors = network.vectors(column)
-    info: dict[str, Any] = {"curves": network.curves}
-    return Learned(network.inputs.vocabularies[column].values, vectors[1:], vectors[0], info)
-
-
-def _with_weight(learned: Learned, labels: Labels, key: str, weight: str, start: Version | None) -> Learned:
-    """Without the new keys whose labels all weigh 0. Nothing was learned about them."""
-    counted = labels.rows[key].filter(numbers(labels.rows[weight], weight) > 0)
-    kept = Vocabulary.fit(members(counted)).encode(learned.keys) != UNKNOWN
-    if start is not None:
-        kept |= start.positions(learned.keys) >= 0
-    return replace(learned, keys=learned.keys.filter(kept), vectors=np.asarray(learned.vectors)[kept])
+    return Learned(network.encoder.vocabularies[column].values, vectors[1:], vectors[0], {"curves": network.curves})
 
 
 @dataclass(frozen=True)
 class Chain:
-    """A network for each cut-off in `as_of`, and its vectors for each ID column that had any."""
+    """The network of each cut-off that had enough labels, and the versions of each ID column."""
 
-    as_of: list[int]
     networks: list[Network]
     versions: dict[str, list[Version]]
-
-    @property
-    def network(self) -> Network | None:
-        return self.networks[-1] if self.networks else None
 
 
 def supervised_chain(
@@ -188,25 +175,36 @@ def supervised_chain(
     cutoffs: Sequence[int],
     *,
     ids: Sequence[str],
-    features: Sequence[str] = (),
+    numbers: Array | None = None,
+    offsets: Array | None = None,
     settings: Settings | None = None,
     seed: int = 0,
+    features: Sequence[str] = (),  # TEMPORARY
 ) -> Chain:
-    """Warm-started networks, each from the labels known before its cut-off, and all their ID embeddings, in memory.
+    """Backfill warm-started networks and all their ID embeddings, in memory.
 
-    Every network has the tasks and classes of `labels` as a whole, so that their predictions can be put together.
+    `numbers` and `offsets` are those of `Inputs`, with a row for each label. Every network has the tasks and classes
+    of the labels as a whole.
     """
-    trainer, chain = Supervised(**vars(settings or Settings())), Chain([], [], {column: [] for column in ids})
-    for link in links(label_data(labels, ids[0], ids, features, seed), cutoffs):
-        try:
-            network = trainer.next_network(link, known_labels(link, "supervised", narrow=False), None)
-        except TooLittleData:
-            continue
-        chain.as_of.append(link.as_of)
-        chain.networks.append(network)
-        for column, versions in chain.versions.items():
-            if len(network.inputs.vocabularies[column].values):
-                previous = versions[-1] if versions else None
-                info = {"method": "supervised"}
-                versions.append(linked(_learned(network, column), replace(link, key=column), previous, previous, info))
-    return chain
+    if settings and (features or settings.offset):  # TEMPORARY
+        given = Inputs.from_table(labels.rows, [], list(features), settings.offset)  # TEMPORARY
+        numbers, offsets = given.numbers, given.offsets  # TEMPORARY
+    order = np.arange(len(labels)) if labels.known is None else np.argsort(labels.known, kind="stable")
+    all_numbers = np.empty((len(labels), 0)) if numbers is None else numbers
+    chains = {column: VersionChain({"method": "supervised"}) for column in ids}
+    networks = []
+
+    def fit(data: TrainingData) -> None:
+        known = known_labels(data, "supervised", narrow=False)
+        rows = order[: len(known)]  # A backfill hands over the labels in the order in which they became known.
+        columns = {name: known.rows[name] for name in ids}
+        inputs = Inputs(columns, all_numbers[rows], None if offsets is None else offsets[rows])
+        network = _next_network(data, Dataset(inputs, known.targets, times=known.times), settings or Settings())
+        networks.append(network)
+        for column, chain in chains.items():
+            if len(network.encoder.vocabularies[column].values):
+                chain.append(_learned(network, column), replace(data, key=column))
+
+    with suppress(TooLittleData):
+        backfill(fit, label_data(labels, ids[0], ids, (), seed), cutoffs)
+    return Chain(networks, {column: chain.versions for column, chain in chains.items()})

@@ -1,0 +1,8 @@
+"""`baseline`: the `xgboost` model without target encodings or embeddings, to show what those add."""
+
+from dataclasses import replace
+
+from embedbank.models.features.matrix import EMBEDDINGS, LEARNED, TARGET_ENCODING
+from embedbank.models.learners import xgboost
+
+LEARNER = replace(xgboost.LEARNER, hidden=(TARGET_ENCODING, LEARNED, EMBEDDINGS), cost=4)

@@ -1,0 +1,111 @@
+"""`network`: the `supervised` trainer's network as a model. ID embeddings and features go through dense layers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import cast
+
+import numpy as np
+import pyarrow as pa
+from threadpoolctl import threadpool_limits
+
+from embedbank.kernels import in_parallel
+from embedbank.learning.labels import Target, Task
+from embedbank.learning.vocabulary import unseen_ids
+from embedbank.models.features.matrix import LEARNED, TARGET_ENCODING, Design
+from embedbank.models.learners.protocol import BASE, MANY_ROWS, Learner, Problem, Step, Tuning
+from embedbank.models.margins import Matrix
+from embedbank.storage.packing import pack, unpack
+from embedbank.trainers.supervised.inputs import Dataset, Inputs
+from embedbank.trainers.supervised.network import Network
+from embedbank.trainers.supervised.settings import Settings
+from embedbank.trainers.supervised.trainer import train_network
+
+_SHARED = Settings(dropout=0.2, min_count=3, patience=3)
+VARIANTS = (
+    replace(_SHARED, hidden=(256,), id_dropout=0.5, noise=0.5),
+    replace(_SHARED, hidden=(128, 64), id_dropout=0.2),
+    replace(_SHARED, hidden=(256,), id_dropout=0.2, noise=0.8),
+)
+"""The networks that are averaged. They differ in depth and regularisation, so that their errors differ."""
+PERMUTATIONS = 2
+"""How many random orders of the features estimate Shapley values. Each is also used in reverse."""
+BLOCK_ROWS = 512
+"""How many rows are explained together. Their first layer should stay in the processor's cache."""
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkEnsemble:
+    """The mean of a few networks. Contributions are measured from a row of `medians` whose IDs are unknown."""
+
+    names: list[str]
+    networks: list[Network]
+    medians: Matrix
+
+    def margins(self, design: Design) -> Matrix:
+        inputs = Inputs(design.ids, design.matrix(self.names))
+        return np.mean([network.margins(inputs) for network in self.networks], axis=0)
+
+    def contributions(self, design: Design) -> dict[str, Matrix]:
+        """Shapley values, estimated by revealing the features one by one in a few random orders."""
+        design = design.select(self.names)
+        ids = list(self.networks[0].tables)
+        labels = [column.label for column in design.columns]
+        inputs_by_label: dict[str, list[int]] = {label: [] for label in [*labels, *ids]}
+        for place, label in enumerate([*ids, *labels]):
+            inputs_by_label[label].append(place)
+        groups = list(inputs_by_label.values())
+        random = np.random.default_rng(0)
+        ranks = [random.permutation(len(groups)) for _ in range(PERMUTATIONS)]  # The step that reveals each group.
+        ranks += [len(groups) - 1 - rank for rank in ranks]
+        orders = [[groups[group] for group in rank.argsort()] for rank in ranks]
+        reference = Inputs({name: unseen_ids(1, pa.int64()) for name in ids}, self.medians[None])
+
+        def explain(first: int) -> Matrix:
+            rows = slice(first, first + BLOCK_ROWS)
+            inputs = Inputs({name: design.ids[name][rows] for name in ids}, design.values[rows])
+            by_network = [network.margin_paths(inputs, reference, orders) for network in self.networks]
+            paths = np.mean(by_network, axis=0, dtype=np.float64)
+            changes = [np.diff(path, axis=0)[rank] for rank, path in zip(ranks, paths, strict=True)]
+            return np.concatenate([np.mean(changes, axis=0), paths[0, :1]])
+
+        with threadpool_limits(1, "blas"):
+            parts = np.concatenate(in_parallel(explain, range(0, len(design), BLOCK_ROWS)), axis=1)
+        return dict(zip([*inputs_by_label, BASE], parts, strict=True))
+
+    def to_bytes(self) -> bytes:
+        saved = {f"network{place}": network.to_bytes() for place, network in enumerate(self.networks)}
+        return pack(self.names, {**saved, "typical": self.medians})
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "NetworkEnsemble":
+        names, arrays = unpack(data)
+        medians = arrays.pop("typical")
+        return cls(names, [Network.from_bytes(arrays[name].tobytes()) for name in sorted(arrays)], medians)
+
+
+def grow_network(problem: Problem, tuning: Tuning) -> Iterator[Step]:
+    """Yield one model: the mean of the `VARIANTS`, or the first alone if rows are many. Each stops early by itself."""
+    design = problem.without_overlapping_id().design
+    classes = () if problem.task == "regression" else tuple(range(max(2, problem.outputs)))
+    values = problem.labels.astype(np.int64 if classes else np.float64)
+    target = Target("target", cast(Task, problem.task), classes, values)
+    dataset = Dataset(Inputs(design.ids, design.values, problem.offsets), (target,), problem.weights)
+    variants = VARIANTS[:1] if tuning.fast or len(problem) > MANY_ROWS else VARIANTS
+    networks = [
+        train_network(dataset, replace(settings, dim=tuning.dim), seed=tuning.seed * len(VARIANTS) + place)
+        for place, settings in enumerate(variants)
+    ]
+    medians = networks[0].encoder.scaler.median[: len(design.columns)]
+    yield Step(len(networks), NetworkEnsemble(design.names, networks, np.array(medians, np.float32)))
+
+
+LEARNER = Learner(
+    grow=grow_network,
+    setting="networks",
+    hidden=(TARGET_ENCODING, LEARNED),
+    stack_prior=0.15,
+    cost=7,
+    fast=False,
+    applies=lambda design, ids: bool(ids),
+    shap="estimated by sampling feature orders from a typical row",
+)

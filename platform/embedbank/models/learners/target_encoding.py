@@ -1,0 +1,8 @@
+"""`target_encoding`: the `xgboost` model with target encodings but no embeddings, to show what embeddings add."""
+
+from dataclasses import replace
+
+from embedbank.models.features.matrix import EMBEDDINGS, LEARNED
+from embedbank.models.learners import xgboost
+
+LEARNER = replace(xgboost.LEARNER, hidden=(LEARNED, EMBEDDINGS), cost=5)
