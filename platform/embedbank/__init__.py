@@ -27,15 +27,15 @@ if TYPE_CHECKING:
 
 # Each name loads its module on first use, so that the client and `--help` never wait for the rest.
 _MODULES = {
-    "client": ["Client", "ServerError"],
-    "neighbours.embedding": ["Embedding"],
-    "joins.features": ["Calendar", "Columns", "History", "Pool", "Vectors", "Window"],
-    "joins.training_sets.result": ["TrainingSet"],
-    "learning.predictions": ["Predictions", "UnknownCategoryWarning"],
-    "models": ["Model", "Report"],
-    "pipeline": ["run"],
-    "store": ["Store"],
-    "trainers.protocol": ["Learned", "Trainer", "TrainingData"],
+    "embedbank.client": ["Client", "ServerError"],
+    "embedbank.neighbours.embedding": ["Embedding"],
+    "embedbank.joins.features": ["Calendar", "Columns", "History", "Pool", "Vectors", "Window"],
+    "embedbank.joins.training_sets.result": ["TrainingSet"],
+    "embedbank.learning.predictions": ["Predictions", "UnknownCategoryWarning"],
+    "embedbank.models": ["Model", "Report"],
+    "embedbank.pipeline": ["run"],
+    "embedbank.store": ["Store"],
+    "embedbank.trainers.protocol": ["Learned", "Trainer", "TrainingData"],
 }
 
 __all__ = [
@@ -72,7 +72,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     for module, names in _MODULES.items():
         if name in names:
-            return getattr(importlib.import_module(f"embedbank.{module}"), name)
+            return getattr(importlib.import_module(module), name)
     raise AttributeError(f"module 'embedbank' has no attribute {name!r}")
 
 

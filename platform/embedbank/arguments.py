@@ -2,7 +2,7 @@
 
 Each annotation becomes a pydantic schema when it is first needed. The schemas are strict, so "false" is no boolean and
 2.5 is no count, but they convert what plainly means the same: NumPy scalars, any iterable for a list, and one item for
-a list of one. An argument annotated `Any`, as data is, is passed on as it is: never copied, and never consumed.
+a list of one. Data, keys, times and durations (see types.py) are passed on as they are: never copied or consumed.
 """
 
 import contextlib
@@ -31,9 +31,11 @@ _MAX_FILE_NAME_BYTES = 255
 _CONTAINERS = (list, tuple, dict)
 _INT64_MAX = 2**63 - 1
 
-Checked = TypeVar("Checked", bound=Callable[..., Any])
+Checked = TypeVar("Checked", bound=Callable[..., object])
 T = TypeVar("T")
 Class = TypeVar("Class", bound=type)
+Check = Callable[[object], object]
+"""Converts one argument, or raises `InputError`."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ def checked(target: Checked) -> Checked:
     parameters = _Parameters(target)
 
     @functools.wraps(target)
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: object, **kwargs: object) -> object:
         args = parameters.by_position(args)
         if kwargs:
             kwargs = parameters.by_name(kwargs)
@@ -89,13 +91,13 @@ def checked_methods(cls: Class) -> Class:
     return cls
 
 
-def checked_options(owner: Callable[..., Any], options: Mapping[str, Any]) -> dict[str, Any]:
-    """Keyword arguments for a function or class, checked and converted without calling it."""
+def checked_options(owner: Callable[..., object], options: Mapping[str, object]) -> dict[str, Any]:
+    """Check and convert keyword arguments for a function or class, without calling it."""
     return _parameters_of(owner).by_name(options)
 
 
-def checked_value(name: str, value: Any, annotation: Any) -> Any:
-    """One value, checked and converted as an argument of that name and annotation would be."""
+def checked_value(name: str, value: object, annotation: object) -> Any:
+    """Check and convert one value, as an argument of that name and annotation."""
     return _cached_check(name, annotation)(value)
 
 
@@ -111,9 +113,9 @@ def as_tuple(given: T | Iterable[T] | None) -> tuple[T, ...]:
 class _Parameters:
     """The checks of one signature."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., object]) -> None:
         self._function = function
-        self._named: dict[str, Callable[[Any], Any]] = {}
+        self._named: dict[str, Check] = {}
 
     @functools.cached_property
     def _signature(self) -> inspect.Signature:
@@ -133,28 +135,28 @@ class _Parameters:
         return annotations
 
     @functools.cached_property
-    def _positional(self) -> list[Callable[[Any], Any]]:
+    def _positional(self) -> list[Check]:
         parameters = self._signature.parameters.values()
         return [self._check(one.name) for one in parameters if one.kind <= one.POSITIONAL_OR_KEYWORD]
 
-    def by_position(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    def by_position(self, args: tuple[object, ...]) -> tuple[object, ...]:
         values = tuple(map(operator.call, self._positional, args))
         if len(args) > len(values):
             further = _cached_check("Each argument", self._annotations.get("*", Any))
             values += tuple(map(further, args[len(values) :]))
         return values
 
-    def by_name(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    def by_name(self, kwargs: Mapping[str, object]) -> dict[str, Any]:
         return {name: (self._named.get(name) or self._check(name))(value) for name, value in kwargs.items()}
 
-    def check_binding(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
+    def check_binding(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> None:
         try:
             self._signature.bind(*args, **kwargs)
         except TypeError as error:
             name = self._function.__qualname__.removesuffix(".__init__")
             raise InputError(f"{name}(): {error}. help() shows what it takes.") from None
 
-    def _check(self, name: str) -> Callable[[Any], Any]:
+    def _check(self, name: str) -> Check:
         if name not in self._annotations:
             if "**" in self._annotations:
                 return _cached_check(name, self._annotations["**"])
@@ -169,26 +171,27 @@ class _Parameters:
 _parameters_of = functools.cache(_Parameters)
 
 
-def _shallow(name: str, value: Any) -> Any:
-    """Arrow crashes on a list that holds itself. Following first items finds that without a pass over the data."""
+def _check_depth(name: str, value: object) -> object:
+    """Refuse a list that holds itself, on which Arrow crashes. Following first items avoids a pass over the data."""
     inner = value
     depth = 0
     while isinstance(inner, _CONTAINERS) and inner:
         inner = next(iter(inner.values())) if isinstance(inner, dict) else inner[0]
-        if (depth := depth + 1) > MAX_DEPTH:
+        depth += 1
+        if depth > MAX_DEPTH:
             raise InputError(f"{name} nests over {MAX_DEPTH} deep, or holds itself.")
     return value
 
 
-def _check(name: str, annotation: Any, default: Any = inspect.Parameter.empty) -> Callable[[Any], Any]:
-    """A function that converts a value or refuses it. None stands for a default that is empty or False."""
+def _check(name: str, annotation: object, default: object = inspect.Parameter.empty) -> Check:
+    """Build the check of one argument. None is accepted in place of a default that is empty or False."""
     rule = _rule(annotation)
     if rule is _ANYTHING:
-        return functools.partial(_shallow, name)
+        return functools.partial(_check_depth, name)
     validate = SchemaValidator(rule.schema).validate_python
     takes_none = default is False or (isinstance(default, str | tuple) and not default)
 
-    def check(value: Any) -> Any:
+    def check(value: object) -> object:
         if value is default or (value is None and takes_none):
             return default
         try:
@@ -204,17 +207,17 @@ _cached_check = functools.lru_cache(maxsize=256)(_check)
 
 @dataclass(frozen=True)
 class _Rule:
-    """What an annotation allows: as a schema, in words, and the texts to suggest for a misspelt one."""
+    """What an annotation allows: its schema, its description in errors, and the choices to suggest for a typo."""
 
     schema: CoreSchema
     words: str
     choices: tuple[str, ...] = ()
 
 
-_ANYTHING = _Rule(core_schema.no_info_plain_validator_function(functools.partial(_shallow, "An item")), "anything")
+_ANYTHING = _Rule(core_schema.no_info_plain_validator_function(functools.partial(_check_depth, "An item")), "anything")
 
 
-def _refusal(name: str, rule: _Rule, value: Any, error: ValidationError) -> InputError:
+def _refusal(name: str, rule: _Rule, value: object, error: ValidationError) -> InputError:
     faults = error.errors(include_url=False)
     if any(fault["type"] == "too_long" for fault in faults):
         return InputError(f"{name} may list at most {MAX_ITEMS:,} items.")
@@ -225,7 +228,7 @@ def _refusal(name: str, rule: _Rule, value: Any, error: ValidationError) -> Inpu
     return InputError(f"{name} must be {rule.words}; got {shown(value)}.{next(filter(None, hints), '')}")
 
 
-def _rule(annotation: Any, bounds: Between | None = None) -> _Rule:
+def _rule(annotation: object, bounds: Between | None = None) -> _Rule:
     kind = get_origin(annotation) or annotation
     parts = get_args(annotation)
     if kind is Annotated:
@@ -248,7 +251,7 @@ def _rule(annotation: Any, bounds: Between | None = None) -> _Rule:
         item = _rule(parts[0] if parts else Any)
         schema = core_schema.list_schema(item.schema, max_length=MAX_ITEMS, fail_fast=True)
         words = "a list" if item is _ANYTHING else f"a list in which each is {item.words}"
-        return _Rule(core_schema.no_info_wrap_validator_function(_listed, schema), words, item.choices)
+        return _Rule(core_schema.no_info_wrap_validator_function(_as_list, schema), words, item.choices)
     if kind in (Mapping, dict):
         key, value = map(_rule, parts or (Any, Any))
         words = "a dict" if value is _ANYTHING else f"a dict from {key.words} to {value.words}"
@@ -258,8 +261,8 @@ def _rule(annotation: Any, bounds: Between | None = None) -> _Rule:
     return _ANYTHING
 
 
-def _union(parts: Sequence[Any], bounds: Between | None) -> _Rule:
-    """None and `...` mean that an option is left out, so the words pass over them."""
+def _union(parts: Sequence[object], bounds: Between | None) -> _Rule:
+    """Build the rule of a union. None and `...` mean that an option is left out, so the description omits them."""
     is_path = any(get_origin(part) is os.PathLike for part in parts)
     absent = [core_schema.is_instance_schema(part) for part in parts if part in (NoneType, EllipsisType)]
     rules = [_rule(part, bounds) for part in parts if part not in (NoneType, EllipsisType, str if is_path else None)]
@@ -283,24 +286,24 @@ def _number(kind: type, bounds: Between | None) -> _Rule:
     return _Rule(_converted(_scalar, schema), ("a whole number" if kind is int else "a number") + limits)
 
 
-def _converted(convert: Callable[[Any], Any], schema: CoreSchema) -> CoreSchema:
+def _converted(convert: Check, schema: CoreSchema) -> CoreSchema:
     return core_schema.no_info_before_validator_function(convert, schema)
 
 
-def _scalar(value: Any) -> Any:
-    """A NumPy scalar as Python's own, and a time zone as its name."""
+def _scalar(value: Any) -> object:
+    """Convert a NumPy scalar to Python's own type, and a time zone to its name."""
     if getattr(value, "shape", None) == () and getattr(getattr(value, "dtype", None), "kind", "O") in "biufU":
         return value.item()
     return str(value) if isinstance(value, tzinfo) else value
 
 
-def _flag(value: Any) -> Any:
+def _flag(value: object) -> object:
     value = _scalar(value)
     return bool(value) if isinstance(value, numbers.Integral) and value in (0, 1) else value
 
 
-def _listed(value: Any, validate: Callable[[Any], list[Any]]) -> Sequence[Any]:
-    """A tuple stays one. Only one item too many is drawn, since an iterator may never end."""
+def _as_list(value: Any, validate: Callable[[Any], list[object]]) -> Sequence[object]:
+    """Validate one item or any iterable as a list, or a tuple as a tuple. An endless iterator is cut short."""
     if isinstance(value, list):
         return validate(value)
     items = iter([value])
@@ -311,7 +314,7 @@ def _listed(value: Any, validate: Callable[[Any], list[Any]]) -> Sequence[Any]:
     return tuple(valid) if isinstance(value, tuple) else valid
 
 
-def _path(value: Any) -> Any:
+def _path(value: Any) -> object:
     try:
         spelt = os.fsencode(Path(value).expanduser())
     except (TypeError, UnicodeError):

@@ -24,7 +24,7 @@ class Parsed:
 
 
 def load_yaml(text: str | bytes | Path, source: str, *, as_feast: bool = False) -> Any:
-    """The content of YAML text, or of the file at a path. `source` names it in errors.
+    """Load YAML text, or the file at a path. `source` names it in errors.
 
     Only true and false are booleans, and a key may be given once. `as_feast` drops those two rules, for files that
     Feast reads too.
@@ -36,7 +36,7 @@ def load_yaml(text: str | bytes | Path, source: str, *, as_feast: bool = False) 
 
 
 def parse_yaml(text: str | bytes | Path, source: str, *, as_feast: bool = False) -> Parsed:
-    """As `load_yaml`, with the nodes."""
+    """Load YAML as `load_yaml` does, and keep the nodes for error messages with line numbers."""
     if isinstance(text, Path):
         try:
             with text.open("rb") as file:
@@ -60,8 +60,8 @@ def parse_yaml(text: str | bytes | Path, source: str, *, as_feast: bool = False)
 
 
 class _Refused(yaml.MarkedYAMLError):
-    def __init__(self, problem: str, mark: Any, path: str | None = None) -> None:
-        super().__init__(problem=problem, problem_mark=mark, note=path)
+    def __init__(self, problem: str, mark: object, path: str | None = None) -> None:
+        super().__init__(problem=problem, problem_mark=mark, note=path)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class _BoundedLoader(yaml.SafeLoader):
         self._characters = 0
         self._path: list[str] = []
 
-    def compose_node(self, parent: Any, index: Any) -> Any:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         event = self.peek_event()
         if isinstance(event, yaml.AliasEvent):
             node: Any = super().compose_node(parent, index)
@@ -103,7 +103,7 @@ class _BoundedLoader(yaml.SafeLoader):
         self._sizes[node] = _Size(self._values - values, self._characters - characters, depth)
         return node
 
-    def _add(self, size: _Size, mark: Any) -> None:
+    def _add(self, size: _Size, mark: object) -> None:
         self._values += size.values
         self._characters += size.characters
         if len(self._path) + size.depth > MAX_DEPTH:
@@ -111,7 +111,7 @@ class _BoundedLoader(yaml.SafeLoader):
         if self._values > MAX_VALUES or self._characters > MAX_BYTES:
             raise _Refused(f"with its aliases written out, this holds over {MAX_VALUES:,} values or 1 MB", mark)
 
-    def construct_object(self, node: Any, deep: bool = False) -> Any:
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> object:
         kind = node.tag.removeprefix("tag:yaml.org,2002:")
         if node.tag not in self.yaml_constructors:
             raise _Refused(f"the tag {shown(kind)} is unknown. Remove it, or put the text in quotes", node.start_mark)
@@ -126,7 +126,7 @@ class _BoundedLoader(yaml.SafeLoader):
 class _StrictLoader(_BoundedLoader):
     """As in YAML 1.2, `off` is a mode and `NO` a country, and no key is repeated."""
 
-    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
+    def resolve(self, kind: type[yaml.Node], value: str, implicit: tuple[bool, bool]) -> str:
         tag: str = super().resolve(kind, value, implicit)
         return self.DEFAULT_SCALAR_TAG if tag.endswith(":bool") and value.lower() not in ("true", "false") else tag
 
@@ -137,11 +137,8 @@ class _StrictLoader(_BoundedLoader):
             if not isinstance(key, yaml.ScalarNode):
                 raise _Refused("a key must be a name, not a list or a mapping", key.start_mark)
             if key.value in seen:
-                raise _Refused(
-                    f"{shown(key.value)} is given twice. Keep one",
-                    key.start_mark,
-                    ".".join([*self._path[1:], key.value]),
-                )
+                path = ".".join([*self._path[1:], key.value])
+                raise _Refused(f"{shown(key.value)} is given twice. Keep one", key.start_mark, path)
             seen.add(key.value)
         return node
 

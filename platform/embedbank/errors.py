@@ -37,7 +37,12 @@ class CatalogError(EmbedbankError):
 
 
 class PromotionRefused(EmbedbankError):
-    """A model that follows the embedding, or a team that was granted it, would suffer. `report` holds the evidence."""
+    """A model that follows the embedding, or a team that was granted it, would suffer from a promotion.
+
+    Args:
+        message: The cause and the remedy.
+        report: The gate's `Review`, which is kept as the attribute `report`.
+    """
 
     def __init__(self, message: str, report: Any = None) -> None:
         super().__init__(message)
@@ -50,12 +55,13 @@ _BRIEF.maxstring = _BRIEF.maxother = 100
 
 
 def shown(value: object) -> str:
-    """A value as an error message quotes it: short, however large or deep it is.
+    """Quote a value for an error message, briefly however large or deep the value is.
 
     >>> shown(list(range(1000)))
     '[0, 1, 2, 3, 4, 5, ...]'
     """
-    if shape := getattr(value, "shape", None):
+    shape = getattr(value, "shape", None)
+    if shape:
         return f"{type(value).__name__} of shape {shape}"
     try:
         return _BRIEF.repr(value)
@@ -64,7 +70,7 @@ def shown(value: object) -> str:
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:
-    """A sentence that offers the nearest choice, or nothing if none is near.
+    """Return a sentence that offers the nearest choice, or "" if none is near.
 
     >>> suggest("minuts", ["minutes", "cost"])
     " Did you mean 'minutes'?"
@@ -86,7 +92,7 @@ def check_choice(option: str, value: object, choices: Iterable[str]) -> None:
 
 
 def check_columns(wanted: Iterable[str], present: Iterable[str], holder: str) -> None:
-    """Refuse the first wanted column that `holder` lacks."""
+    """Refuse the first `wanted` column that is not `present`. `holder` names the data in the message."""
     names = list(present)
     for column in wanted:
         if column not in names:

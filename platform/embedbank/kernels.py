@@ -21,19 +21,19 @@ FEW_ROWS = 20_000
 PARALLEL_ROWS = 20_000
 """Under this many rows, starting threads costs more than it saves."""
 
-_helpers: list[Callable[..., Any]] = []
+_helpers: list[Callable[..., object]] = []
 _THREADS = "embedbank-kernel"
 _compiling = threading.Lock()
 _one_off = ContextVar("one_off", default=False)
 
 
 def inline(function: Callable[P, R]) -> Callable[P, R]:
-    """Let the kernels of the same module call this function."""
+    """Mark a function that the kernels of its module may call."""
     _helpers.append(function)
     return function
 
 
-def kernel(function: Callable[P, R], is_small: Callable[..., bool] | None = None, **options: Any) -> Callable[P, R]:
+def kernel(function: Callable[P, R], is_small: Callable[..., bool] | None = None, **options: object) -> Callable[P, R]:
     """Compile a loop over NumPy arrays on first use, cache it on disk, and run it without the GIL."""
 
     @functools.cache
@@ -58,7 +58,9 @@ def kernel(function: Callable[P, R], is_small: Callable[..., bool] | None = None
     return call
 
 
-def kernel_sized_by(argument: str, few: int = FEW_ROWS, **options: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def kernel_sized_by(
+    argument: str, few: int = FEW_ROWS, **options: object
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """A kernel whose work grows with the size of one array. Under `one_off`, up to `few` items run uncompiled."""
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
@@ -69,10 +71,10 @@ def kernel_sized_by(argument: str, few: int = FEW_ROWS, **options: Any) -> Calla
 
 
 def array_kernel(function: Callable[P, R]) -> Callable[P, R]:
-    """A kernel in NumPy's whole-array operations, whose first argument has an item for each row.
+    """Declare a kernel written in NumPy's whole-array operations, whose first argument has an item for each row.
 
-    Compiling it gains only on a few rows, where each operation costs more to call than to do. So many rows, and any
-    under `one_off`, never wait for Numba to load.
+    Compiling helps only on a few rows, where each operation costs more to call than to do. Many rows, and any number
+    under `one_off`, run as plain NumPy and never wait for Numba to load.
     """
     compiled = kernel(function)
 
@@ -85,7 +87,10 @@ def array_kernel(function: Callable[P, R]) -> Callable[P, R]:
 
 @contextmanager
 def one_off() -> Iterator[None]:
-    """For a process that answers once and ends: while its loops are small, they run without Numba."""
+    """Run small kernels as plain Python inside this block, for a process that answers once and ends.
+
+    Loading Numba and a first cached kernel takes 0.32 s, against about 0.5 s for a whole short command.
+    """
     token = _one_off.set(True)
     try:
         yield
@@ -94,12 +99,12 @@ def one_off() -> Iterator[None]:
 
 
 def fast_kernel(function: Callable[P, R]) -> Callable[P, R]:
-    """A kernel whose float sums may be reordered, so that they vectorise."""
+    """Declare a kernel whose float sums may be reordered, so that they vectorise."""
     return kernel(function, fastmath={"reassoc", "contract"})
 
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T], *, rows: int = PARALLEL_ROWS) -> list[R]:
-    """`function` of each item, in order, on all cores unless each call has only a few `rows` to work on."""
+    """Map `function` over `items` on all cores, or on this thread if each call has only a few `rows` to work on."""
     work = list(items)
     if len(work) < 2 or rows < PARALLEL_ROWS or threading.current_thread().name.startswith(_THREADS):
         return [function(item) for item in work]
@@ -109,7 +114,7 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T], *, rows: int = P
 
 
 def ahead(function: Callable[[T], R], items: Iterable[T], threads: int = CORES) -> Generator[R, None, None]:
-    """`function` of each item, in order, computed a few items before it is asked for, on threads of its own."""
+    """Map `function` over `items` lazily and in order, while threads compute the next few results."""
     with ThreadPoolExecutor(threads) as pool:
         calls = deque[Future[R]]()
         for item in items:
@@ -121,7 +126,7 @@ def ahead(function: Callable[[T], R], items: Iterable[T], threads: int = CORES) 
 
 
 def prefetched(items: Iterable[T]) -> Generator[T, None, None]:
-    """The same items, each one made on another thread while the one before it is used."""
+    """Yield the same items, none of which may be None, while another thread makes the next one."""
     source = iter(items)
     with ThreadPoolExecutor(1) as pool:
         call = pool.submit(next, source, None)
@@ -132,12 +137,13 @@ def prefetched(items: Iterable[T]) -> Generator[T, None, None]:
 
 @functools.cache
 def _pool(process: int) -> ThreadPoolExecutor:
-    """One for each process, since threads do not survive a fork."""
+    """Return this process's thread pool. Threads do not survive a fork, so the process id is the cache key."""
     return ThreadPoolExecutor(CORES, _THREADS)
 
 
 def slices(rows: int) -> list[slice]:
     """Cut `rows` rows into one even piece for each core, or leave them whole if they are few."""
-    if (pieces := min(CORES, rows // PARALLEL_ROWS)) < 2:
+    pieces = min(CORES, rows // PARALLEL_ROWS)
+    if pieces < 2:
         return [slice(0, rows)]
     return [slice(start, stop) for start, stop in pairwise(rows * piece // pieces for piece in range(pieces + 1))]

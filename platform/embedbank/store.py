@@ -1,14 +1,17 @@
-"""The store: one object, opened from a folder, with every verb."""
+"""`Store`: the one object that users open. Each of its methods is a function from a lower layer.
+
+To add a verb, write a function whose first parameter is a `Repository`, and assign it in the class below. Its
+signature and docstring are then the method's, and its arguments are checked against its annotations.
+"""
 
 import functools
 import importlib
-import json
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from embedbank import feast_registry
 from embedbank.arguments import checked, checked_methods, checked_value
@@ -17,34 +20,37 @@ from embedbank.embeddings import publishing, releases
 from embedbank.errors import ConflictError, EmbedbankError
 from embedbank.joins.training_sets import building as training_set
 from embedbank.joins.training_sets import saved, snapshot
-from embedbank.lifecycle import access, gc, removal, teams, verify
+from embedbank.lifecycle import access, diff, gate, gc, lineage, removal, teams, verify
 from embedbank.lifecycle import backup as backups
 from embedbank.neighbours import vector_files
 from embedbank.neighbours.embedding import open_embedding
 from embedbank.storage.disk import writing_to
-from embedbank.storage.repository import SETTINGS, STATE, Repository, is_store
+from embedbank.storage.repository import SETTINGS, STATE, Repository, is_store, mark_as_store
 from embedbank.tables import revisions
 from embedbank.tables.writing import adding
+from embedbank.types import PathLike
 
 
 @dataclass(frozen=True)
 class _LazyMethod:
+    """A method of `Store` whose function is imported when the method is first used, by a call or by `help()`."""
+
     module: str
     function: str
 
     @functools.cached_property
-    def _verb(self) -> Any:
+    def _function(self) -> Callable[..., object]:
         return checked(getattr(importlib.import_module(self.module), self.function))
 
-    def __get__(self, instance: object, owner: type) -> Any:
-        return self._verb.__get__(instance, owner)
+    def __get__(self, instance: object, owner: type) -> object:
+        return self._function.__get__(instance, owner)
 
 
+@dataclass(frozen=True)
 class _LazyModule:
-    """Stands for a module in the body of `Store`, so that a short command does not wait for models and trainers."""
+    """Stands for a module that is slow to import. Each of its attributes is a `_LazyMethod`."""
 
-    def __init__(self, name: str) -> None:
-        self._name = f"embedbank.{name}"
+    _name: str
 
     def __getattr__(self, function: str) -> _LazyMethod:
         if function.startswith("_"):
@@ -52,36 +58,45 @@ class _LazyModule:
         return _LazyMethod(self._name, function)
 
 
+# Type checkers and editors see the real modules. At run time a short command does not wait for them.
 if TYPE_CHECKING:
     from embedbank import models
-    from embedbank.lifecycle import diff, gate, lineage, materialize
+    from embedbank.lifecycle import materialize
     from embedbank.models import compare as comparison
     from embedbank.trainers import advice
     from embedbank.trainers import train as training
 else:
-    models = _LazyModule("models")
-    diff, gate, lineage, materialize = (
-        _LazyModule(f"lifecycle.{name}") for name in ("diff", "gate", "lineage", "materialize")
-    )
-    advice = _LazyModule("trainers.advice")
-    comparison = _LazyModule("models.compare")
-    training = _LazyModule("trainers.train")
+    models = _LazyModule("embedbank.models")
+    materialize = _LazyModule("embedbank.lifecycle.materialize")
+    comparison = _LazyModule("embedbank.models.compare")
+    advice = _LazyModule("embedbank.trainers.advice")
+    training = _LazyModule("embedbank.trainers.train")
 
 
-def _folder(path: str | os.PathLike[str]) -> Path:
-    """A new store's folder, whose name SQLite and Arrow need as valid text."""
+def _folder(path: PathLike) -> Path:
+    """Check the folder for a new store, whose name SQLite and Arrow need as valid text."""
     return Path(checked_value("path", os.fspath(path), str)).expanduser()
 
 
 @checked
 @checked_methods
 class Store(Repository):
-    """A Feast repository with tables, embeddings and models in it.
+    """A Feast repository with tables, embeddings and models in it. A store can be shared by threads.
 
-    `Store(path)` opens a store, or a Feast repository that is not yet one. `Store.create(path)` makes a new one.
+    `Store(path)` opens a store, and `Store.create(path)` makes a new one.
+
+    Args:
+        path: The folder of a store, or of a Feast repository that is not yet a store.
+
+    Attributes:
+        root: The store's folder, as an absolute path.
+
+    Raises:
+        NotFoundError: The folder is not a store.
+        CatalogError: The catalog cannot be reached, or has a newer format.
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: PathLike) -> None:
         super().__init__(path)
         teams.repair(self)
         feast_registry.repair(self)
@@ -89,22 +104,36 @@ class Store(Repository):
     def __repr__(self) -> str:
         return f"Store({str(self.root)!r})"
 
+    def __dir__(self) -> list[str]:
+        """Leave the internals of `Repository` out of autocompletion."""
+        hidden = {*vars(Repository), *vars(self)} - {"root"}
+        return [name for name in super().__dir__() if name.startswith("__") or name not in hidden]
+
     @classmethod
-    def create(cls, path: str | os.PathLike[str], *, catalog: str | None = None, exist_ok: bool = False) -> Self:
-        """Make a store in a folder. `catalog` is a PostgreSQL URL, in which `${NAME}` reads the environment."""
+    def create(cls, path: PathLike, *, catalog: str | None = None, exist_ok: bool = False) -> Self:
+        """Make a store in a folder.
+
+        Args:
+            path: The folder, which is made if it does not exist.
+            catalog: A PostgreSQL URL, in which `${NAME}` reads the environment. The default is SQLite in the folder.
+            exist_ok: Open the store if the folder is one already.
+
+        Returns:
+            The open store.
+
+        Raises:
+            ConflictError: The folder is a store already, or the database belongs to another store.
+            CatalogError: The folder cannot be written, or the database cannot be reached.
+        """
         root = _folder(path)
         if is_store(root) and not exist_ok:
             raise ConflictError(f"{root} is a store already. Open it with Store({str(path)!r}).")
         if is_store(root):
             return cls(root)
         if catalog is not None:
-            parse_url(os.path.expandvars(catalog))
+            parse_url(catalog)
         with writing_to(root):
-            root.mkdir(parents=True, exist_ok=True)
-            if catalog is None:
-                (root / STATE).mkdir(exist_ok=True)
-            else:
-                (root / SETTINGS).write_text(f"catalog: {json.dumps(catalog)}\n")
+            mark_as_store(root, catalog)
         try:
             repository = Repository(root)
         except EmbedbankError:
@@ -115,10 +144,22 @@ class Store(Repository):
         return cls(root)
 
     @classmethod
-    def restore(
-        cls, backup: str | os.PathLike[str], path: str | os.PathLike[str], *, catalog: str | None = None
-    ) -> Self:
-        """Make a new store at `path` from a backup, with its catalog in SQLite or in an empty PostgreSQL database."""
+    def restore(cls, backup: PathLike, path: PathLike, *, catalog: str | None = None) -> Self:
+        """Make a new store from a backup.
+
+        Args:
+            backup: A folder that `Store.backup` made.
+            path: A new or empty folder for the store.
+            catalog: The URL of an empty PostgreSQL database. The default is SQLite in the folder.
+
+        Returns:
+            The open store.
+
+        Raises:
+            NotFoundError: `backup` is not a backup.
+            ConflictError: The folder or the database is not empty.
+            DamagedError: A file of the backup is missing or damaged.
+        """
         return cls(backups.restore(backup, _folder(path), catalog=catalog).path)
 
     # Tables
@@ -178,8 +219,6 @@ class Store(Repository):
         feast_registry.sync(self)
 
     def check_promotion(self, current: releases.Release, candidate: releases.Release) -> None:
-        from embedbank.lifecycle import gate
-
         gate.check(self, current, candidate)
 
     def foreign_table(self, name: str) -> revisions.Table | None:

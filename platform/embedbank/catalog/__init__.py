@@ -1,1 +1,4 @@
-"""The SQL catalog: what a store holds and who uses it."""
+"""The SQL catalog, on SQLite or PostgreSQL: what a store holds, who owns it, and the log of every change.
+
+A new table or column goes in schema.py, with a migration in migrations/versions and a higher `FORMAT`.
+"""

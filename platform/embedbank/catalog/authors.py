@@ -1,4 +1,4 @@
-"""On whose behalf a write is made. The log records that in the write's own transaction, so a crash cannot lose it."""
+"""Records on whose behalf a write is made. The author is logged in the write's own transaction."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ _AUTHOR: ContextVar[Mapping[str, object] | None] = ContextVar("author", default=
 
 @contextmanager
 def written_by(author: Mapping[str, object]) -> Iterator[None]:
-    """Add `author`, which must be JSON, to each line that this thread logs meanwhile."""
+    """Add `author`, which must be JSON, to each line that this thread logs inside the block."""
     token = _AUTHOR.set(author)
     try:
         yield
@@ -18,6 +18,6 @@ def written_by(author: Mapping[str, object]) -> Iterator[None]:
 
 
 def signature() -> dict[str, object]:
-    """What to add to the detail of a log line."""
+    """Return the fields that name the current author in a log line."""
     author = _AUTHOR.get()
     return {} if author is None else {"author": author}

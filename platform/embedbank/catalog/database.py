@@ -7,12 +7,11 @@ import weakref
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
 
 import orjson
 import sqlalchemy as sa
 
-from embedbank.catalog.schema import FORMAT, meta
+from embedbank.catalog.schema import FORMAT, Row, meta
 from embedbank.errors import CatalogError, InputError, require
 
 WAIT_SECONDS = 120
@@ -31,15 +30,14 @@ def _leave_connections_to_the_parent() -> None:
 os.register_at_fork(after_in_child=_leave_connections_to_the_parent)
 
 
-def _to_json(value: Any) -> str:
+def _to_json(value: object) -> str:
     return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS).decode()
 
 
 def _engine(url: sa.URL) -> sa.Engine:
-    shared: dict[str, Any] = {"json_serializer": _to_json, "json_deserializer": orjson.loads, "max_overflow": -1}
+    shared = {"json_serializer": _to_json, "json_deserializer": orjson.loads, "max_overflow": -1}
     if url.get_backend_name() == "postgresql":
         require("psycopg", "postgres")
-        url = url.set(drivername="postgresql+psycopg")
         return sa.create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10}, **shared)
     # The rollback journal, unlike WAL, lets a store be copied with `cp` and read from a read-only folder.
     engine = sa.create_engine(url, connect_args={"timeout": WAIT_SECONDS, "isolation_level": None}, **shared)
@@ -48,9 +46,9 @@ def _engine(url: sa.URL) -> sa.Engine:
 
 
 def parse_url(text: str) -> sa.URL:
-    """A PostgreSQL URL given by a user."""
+    """Parse a user's PostgreSQL URL, in which `${NAME}` reads the environment."""
     try:
-        url = sa.make_url(text)
+        url = sa.make_url(os.path.expandvars(text))
     except (sa.exc.ArgumentError, ValueError):
         url = None
     if url is None or url.get_backend_name() not in ("postgresql", "postgres"):
@@ -70,7 +68,7 @@ class Catalog:
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
-        """A connection that sees what is committed."""
+        """Yield a connection that sees what is committed."""
         try:
             with self.engine.connect() as db:
                 yield db
@@ -80,22 +78,30 @@ class Catalog:
             raise self._unusable(error.orig) from error
 
     @contextmanager
+    def consistent_read(self) -> Iterator[sa.Connection]:
+        """Yield a connection whose queries all see the same state of the catalog."""
+        with self.read() as db:
+            db.exec_driver_sql("BEGIN" if self.embedded else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            yield db
+
+    @contextmanager
     def write(self) -> Iterator[sa.Connection]:
-        """A transaction that has the catalog to itself, and commits whole or not at all."""
+        """Yield a transaction that has the catalog to itself, and commits whole or not at all."""
         with self._transaction() as db:
             db.execute(meta.update().values(generation=meta.c.generation + 1))
             yield db
 
     def generation(self) -> int:
-        """A number that grows with every write, so that a reader can tell when to look again."""
+        """Return a number that grows with every write, so that a reader can tell when to read again."""
         try:  # Every online read asks, and the driver's own connection answers in a third of the time.
             with closing(self.engine.raw_connection()) as db:
-                (cursor := db.cursor()).execute("SELECT generation FROM meta")
+                cursor = db.cursor()
+                cursor.execute("SELECT generation FROM meta")
                 return cursor.fetchall()[0][0]
         except self.engine.dialect.loaded_dbapi.Error as error:
             raise self._unusable(error) from error
 
-    def open(self, root: Path) -> sa.Row[Any]:
+    def open(self, root: Path) -> Row:
         """Create or migrate the catalog if it needs that, and return its `meta` row."""
         with self.read() as db:
             row = self._meta(db)
@@ -121,10 +127,10 @@ class Catalog:
             db.commit()
 
     @staticmethod
-    def _meta(db: sa.Connection) -> sa.Row[Any] | None:
+    def _meta(db: sa.Connection) -> Row | None:
         return db.execute(sa.select(meta)).first() if db.dialect.has_table(db, meta.name) else None
 
-    def _migrate(self, root: Path) -> sa.Row[Any]:
+    def _migrate(self, root: Path) -> Row:
         from alembic import command
         from alembic.config import Config
 

@@ -15,7 +15,8 @@ def describe(db: sa.Connection, kind: str, name: str, notes: Mapping[str, str | 
     if "description" in notes:
         newest = named & (table.c.number == next_number(db, table, name) - 1) if kind == "model" else named
         db.execute(table.update().where(newest).values(description=notes["description"]))
-    if (owner := notes.get("owner")) is not None:
+    owner = notes.get("owner")
+    if owner is not None:
         others = named & table.c.owner.is_distinct_from(owner)
         if db.execute(table.update().where(others).values(owner=owner)).rowcount:
             log_event(db, "set owner", name, kind=kind, team=owner)

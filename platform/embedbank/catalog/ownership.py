@@ -11,20 +11,20 @@ OWNED = {"embedding": schema.embeddings, "table": schema.tables, "model": schema
 
 
 def owners(db: sa.Connection) -> dict[Named, str]:
-    """The owner of each kind and name that has one. A model's is the last that a fit named."""
+    """Return the team that owns each kind and name. A model's owner is the last team that a fit named."""
     inherited = {named for things in left_behind(db).values() for named in things}
-    return {named: team for named, team in _recorded(db).items() if named not in inherited}
+    return {named: team for named, team in _recorded_owners(db).items() if named not in inherited}
 
 
 def disown(db: sa.Connection, team: str, things: list[Named]) -> None:
-    """Leave what a removed team owned without an owner, so that a later team of its name inherits nothing."""
+    """Clear the owner of a removed team's things, so that a later team of the same name inherits nothing."""
     for kind, name in things:
         db.execute(OWNED[kind].update().where(OWNED[kind].c.name == name).values(owner=None))
     log_event(db, "disown", team, owned=[f"{kind} {name}" for kind, name in things])
 
 
 def left_behind(db: sa.Connection) -> dict[str, list[Named]]:
-    """What still names a removed team as its owner, for each removal that no `disown` followed.
+    """Find the things that still name a removed team as owner, for each removal that no `disown` followed.
 
     Stores written by earlier releases have such removals. What was made or handed over since belongs to the new team.
     """
@@ -41,7 +41,7 @@ def left_behind(db: sa.Connection) -> dict[str, list[Named]]:
             handed[event.detail["kind"], event.subject] = event.at
 
     found: dict[str, list[Named]] = {team: [] for team in removed}
-    for named, team in _recorded(db).items() if removed else ():
+    for named, team in _recorded_owners(db).items() if removed else ():
         if team in removed and max(handed.get(named, 0), _owned_since(db, *named)) < removed[team]:
             found[team].append(named)
     return found
@@ -53,8 +53,11 @@ def check_handover(db: sa.Connection, table: str, owner: str | None) -> None:
     if owner is None or former in (None, owner):
         return
     held = owners(db)
-    followers = [f"the text embedding {name!r}" for name in _derived(db, table) if held.get(("table", name)) != owner]
-    if others := [*readers(db, table, besides=owner), *followers]:
+    followers = [
+        f"the text embedding {name!r}" for name in _derived_tables(db, table) if held.get(("table", name)) != owner
+    ]
+    others = [*readers(db, table, besides=owner), *followers]
+    if others:
         raise ConflictError(
             f"Table {table!r} belongs to {former!r}, so {others[0]} would get the rows of {owner!r}. Give these rows "
             f"another name, or hand the table over first with `embedbank owner {table} {owner}`."
@@ -62,7 +65,7 @@ def check_handover(db: sa.Connection, table: str, owner: str | None) -> None:
 
 
 def readers(db: sa.Connection, table: str, *, besides: str | None = None) -> list[str]:
-    """The teams and models that read whatever a table holds, in words, other than a team and its own models."""
+    """Describe the teams and models that read a table's current rows, except the team `besides` and its models."""
     teams = db.scalars(sa.select(schema.grants.c.team).filter_by(kind="table", name=table)).all()
     following = sa.select(schema.uses.c.user_name).filter_by(kind="table", name=table, follows=True).distinct()
     held = owners(db)
@@ -70,8 +73,8 @@ def readers(db: sa.Connection, table: str, *, besides: str | None = None) -> lis
     return [f"the team {team!r}" for team in teams if team != besides] + [f"the model {name!r}" for name in models]
 
 
-def _derived(db: sa.Connection, table: str) -> list[str]:
-    """The tables that are kept up to date from this one."""
+def _derived_tables(db: sa.Connection, table: str) -> list[str]:
+    """List the tables, such as text embeddings, that are kept up to date from `table`."""
     current = (schema.tables.c.name == schema.revisions.c.name) & (
         schema.tables.c.revision == schema.revisions.c.number
     )
@@ -83,7 +86,7 @@ def _derived(db: sa.Connection, table: str) -> list[str]:
     return found
 
 
-def _recorded(db: sa.Connection) -> dict[Named, str]:
+def _recorded_owners(db: sa.Connection) -> dict[Named, str]:
     found: dict[Named, str] = {}
     for kind, table in OWNED.items():
         query = sa.select(table.c.name, table.c.owner).where(table.c.owner.is_not(None)).order_by(*table.primary_key)
@@ -92,7 +95,7 @@ def _recorded(db: sa.Connection) -> dict[Named, str]:
 
 
 def _owned_since(db: sa.Connection, kind: str, name: str) -> int:
-    """The last time at which a write is known to have named the owner."""
+    """Return the last time at which a write is known to have named the owner."""
     if kind != "model":
         return created_at(db, kind, name) or 0
     models = schema.models.c

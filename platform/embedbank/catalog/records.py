@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import sqlalchemy as sa
 
@@ -28,7 +28,7 @@ class Use:
 
 
 def check_name(name: object, what: str) -> str:
-    """Refuse a name that would not do as a Feast view, a folder and a part of a URL."""
+    """Return `name` if it is valid as a Feast view, a folder and a part of a URL, and refuse it otherwise."""
     if not isinstance(name, str) or len(name) > MAX_NAME or not _NAME.fullmatch(name):
         raise InputError(
             f"{str(name)[: 2 * MAX_NAME]!r} cannot name a {what}. Use up to {MAX_NAME} letters and digits, "
@@ -38,7 +38,7 @@ def check_name(name: object, what: str) -> str:
 
 
 def split_ref(ref: str) -> tuple[str, int | None]:
-    """The name and number of a reference.
+    """Split a reference into its name and number.
 
     >>> split_ref("user@3"), split_ref("user")
     (('user', 3), ('user', None))
@@ -50,7 +50,7 @@ def split_ref(ref: str) -> tuple[str, int | None]:
 
 
 def claim_name(db: sa.Connection, name: str, kind: Literal["table", "embedding"], views: Iterable[str] = ()) -> None:
-    """Refuse a name that a table, an embedding or one of the user's own `views` has. To Feast all are views."""
+    """Refuse a name that a table, an embedding or one of the user's own `views` has. Feast sees all as views."""
     holders = {
         "table": db.scalars(sa.select(schema.tables.c.name)).all(),
         "embedding": db.scalars(sa.select(schema.embeddings.c.name)).all(),
@@ -66,7 +66,7 @@ def claim_name(db: sa.Connection, name: str, kind: Literal["table", "embedding"]
 
 
 def not_found(db: sa.Connection, table: sa.Table, what: str, name: str, number: int | None = None) -> NotFoundError:
-    """The error for a name, or a number of a name, that `table` lacks."""
+    """Build the error for a name, or a number of a name, that `table` lacks."""
     names = sorted(db.scalars(sa.select(table.c.name).distinct()))
     if name in names and number is not None:
         return NotFoundError(f"There is no {what} {name}@{number}. Ask for {name!r} to get the current one.")
@@ -75,14 +75,14 @@ def not_found(db: sa.Connection, table: sa.Table, what: str, name: str, number: 
 
 
 def next_number(db: sa.Connection, table: sa.Table, name: str) -> int:
-    """The number that the next revision, version, model or training set of this name takes."""
+    """Return the number for the next revision, version, model or training set of this name."""
     return (db.scalar(sa.select(sa.func.max(table.c.number)).where(table.c.name == name)) or 0) + 1
 
 
 def record_uses(
     db: sa.Connection, kind: Literal["model", "training_set"], name: str, number: int, uses: Iterable[Use]
 ) -> None:
-    """Note what a model or training set reads, which keeps it from being dropped or collected."""
+    """Record what a model or training set reads, which protects those things from `delete` and `gc`."""
     for use in uses:
         held = schema.versions.c.file if use.kind == "embedding" else schema.revisions.c.content
         row = held.table.c
@@ -92,13 +92,13 @@ def record_uses(
         db.execute(schema.uses.insert().values(user_kind=kind, user_name=name, user_number=number, **asdict(use)))
 
 
-def log_event(db: sa.Connection, action: str, subject: str, **detail: Any) -> None:
+def log_event(db: sa.Connection, action: str, subject: str, **detail: object) -> None:
     """Add a line to the store's log, in the transaction of the change itself."""
     detail |= signature()
     db.execute(schema.log.insert().values(at=time.time_ns(), action=action, subject=subject, detail=detail))
 
 
-def upsert_named(db: sa.Connection, table: sa.Table, name: str, **values: Any) -> None:
+def upsert_named(db: sa.Connection, table: sa.Table, name: str, **values: object) -> None:
     """Insert the row of a name, or update it with those values that are not None."""
     given = {column: value for column, value in values.items() if value is not None}
     if not db.execute(table.update().where(table.c.name == name).values(given)).rowcount:

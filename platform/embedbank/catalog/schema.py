@@ -8,9 +8,11 @@ FORMAT = 1
 """The store format that this code writes. Migration `000N` brings a catalog to format N."""
 
 metadata = sa.MetaData()
+Row = sa.Row[Any]
+"""A row of any of these tables."""
 
 
-def _required(name: str, kind: Any, *, key: bool = False) -> sa.Column[Any]:
+def _required(name: str, kind: type[sa.types.TypeEngine[Any]], *, key: bool = False) -> sa.Column[Any]:
     return sa.Column(name, kind, nullable=False, primary_key=key, autoincrement=False)
 
 

@@ -1,6 +1,7 @@
 """Where work runs: in this process, or on a Ray cluster. Either way the same function does it.
 
 On Ray the function travels to the workers, so it should hold the store, which travels as its path, and plain data.
+A new engine is a module beside on_ray.py with `run_tasks` and `map_batches`.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -23,7 +24,7 @@ def is_local(engine: str) -> bool:
 
 
 def run_tasks(function: Callable[[T], R], items: Iterable[T], engine: str = "local") -> list[R]:
-    """`function` of each item, in order. Ray runs a task again if its worker dies, so it must write nothing."""
+    """Map `function` over `items`, in order. Ray runs a task again if its worker dies, so it must write nothing."""
     if is_local(engine):
         return [function(item) for item in items]
     from embedbank.engines import on_ray
@@ -34,7 +35,7 @@ def run_tasks(function: Callable[[T], R], items: Iterable[T], engine: str = "loc
 def map_batches(
     function: Callable[["pa.Table"], R], batches: Iterable["pa.Table"], engine: str = "local"
 ) -> Iterator[R]:
-    """`function` of consecutive pieces of the rows, in order, holding only a few at a time.
+    """Map `function` over consecutive pieces of the rows, in order, holding only a few at a time.
 
     Locally the pieces are the batches as given. Ray Data cuts them further, so that every worker has some.
     """

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from types import ModuleType
+from typing import TypeVar
 
 import pyarrow as pa
 
@@ -18,7 +19,8 @@ PIECES_PER_CPU = 2
 
 def run_tasks(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     with _cluster() as ray:
-        shared, remote = ray.put(function), ray.remote(_outcome)
+        shared = ray.put(function)
+        remote = ray.remote(_outcome)
         tasks = [remote.remote(shared, item) for item in items]
         return [_result(outcome) for outcome in ray.get(tasks)]
 
@@ -28,7 +30,7 @@ def map_batches(function: Callable[[pa.Table], R], batches: Iterable[pa.Table]) 
         from ray import cloudpickle, data
 
         width = PIECES_PER_CPU * max(1, int(ray.cluster_resources().get("CPU", 1)))
-        for rows in _rounds(batches, width * PIECE_ROWS):
+        for rows in _rebatched(batches, width * PIECE_ROWS):
             step = max(1, -(-len(rows) // width))
             # A piece travels as one cell, so that Ray Data neither regroups its rows nor changes their types.
             starts = range(0, max(1, len(rows)), step)
@@ -42,8 +44,8 @@ def map_batches(function: Callable[[pa.Table], R], batches: Iterable[pa.Table]) 
 
 
 @contextmanager
-def _cluster() -> Iterator[Any]:
-    """Ray, connected to a cluster that is running. Starting one opens ports, which is for its operator to do."""
+def _cluster() -> Iterator[ModuleType]:
+    """Yield the `ray` module, connected to a running cluster. Starting one opens ports, so that is left to the user."""
     ray = require("ray", "ray")
     try:
         if not ray.is_initialized():
@@ -58,14 +60,16 @@ def _cluster() -> Iterator[Any]:
         raise EmbedbankError(f"The work failed on Ray: {error}") from error
 
 
-def _rounds(batches: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
-    """The same rows in tables of `size`, then the rest; one empty table if there are none."""
-    waiting, given = None, False
+def _rebatched(batches: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
+    """Yield the same rows in tables of `size` and then the rest, or one empty table if there are no rows."""
+    waiting = None
+    given = False
     for batch in batches:
         waiting = batch if waiting is None else pa.concat_tables([waiting, batch])
         while len(waiting) >= size:
             yield waiting.slice(0, size)
-            waiting, given = waiting.slice(size), True
+            waiting = waiting.slice(size)
+            given = True
     if waiting is not None and (len(waiting) or not given):
         yield waiting
 
@@ -85,7 +89,7 @@ def _map_cells(block: pa.Table, function: Callable[[pa.Table], object]) -> pa.Ta
 
 
 def _outcome(function: Callable[[T], R], item: T) -> R | EmbedbankError:
-    """A user's error comes back as a value, so that it is raised as it would be locally, unwrapped."""
+    """Call `function`, and return an `EmbedbankError` as a value, so that Ray does not wrap it."""
     try:
         return function(item)
     except EmbedbankError as error:

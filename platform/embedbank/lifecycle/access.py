@@ -9,17 +9,16 @@ from embedbank.catalog import schema
 from embedbank.catalog.ownership import OWNED, owners
 from embedbank.catalog.records import log_event, split_ref
 from embedbank.errors import ConflictError, InputError, NotFoundError, suggest
-from embedbank.lifecycle.contents import one_moment
 from embedbank.lifecycle.grants import valid_grants
 from embedbank.lifecycle.teams import check_team
 from embedbank.storage.repository import Repository
 
-Kind = Literal["embedding", "table", "model"]
+SharedKind = Literal["embedding", "table", "model"]
 
 
 @dataclass(frozen=True)
 class Shared:
-    """Something that a team can own or be granted."""
+    """The `kind` and `name` of an embedding, table or model that a team owns or is granted."""
 
     kind: str
     name: str
@@ -27,7 +26,7 @@ class Shared:
 
 @dataclass(eq=False)
 class Team:
-    """A team as a server sees it. The server updates `readable`, so that a request under way meets the change."""
+    """A team as a server sees it. The server updates `readable` in place, so a running request sees a change."""
 
     name: str
     readable: frozenset[tuple[str, str]]
@@ -40,29 +39,51 @@ class Team:
         return sorted(name for its_kind, name in self.readable if its_kind == kind)
 
     def require(self, kind: str, name: str) -> None:
-        """Refuse in the same words whether the thing is another team's or does not exist."""
+        """Raise `NotFoundError`, in the same words whether the thing is another team's or does not exist."""
         if (kind, name) not in self.readable:
             hint = suggest(name, self.names(kind)) or " Ask its owner for a grant."
             raise NotFoundError(f"There is no {kind} {name!r} that the team {self.name!r} may read.{hint}")
 
 
-def grant(store: Repository, name: str, team: str, *, kind: Kind | None = None) -> Shared:
-    """Let a team read every version of an embedding, table or model.
+def grant(store: Repository, name: str, team: str, *, kind: SharedKind | None = None) -> Shared:
+    """Let a team read every version of an embedding, table or model over HTTP.
 
-    Without `kind`, a name that is both an embedding or table and a model means the embedding or table.
+    Args:
+        name: The embedding, table or model, without a number.
+        team: The team's name.
+        kind: "embedding", "table" or "model", if two things have the name. By default a model is chosen last.
+
+    Returns:
+        The `kind` and `name` of what was granted.
+
+    Raises:
+        NotFoundError: There is no such team or thing.
     """
     is_view = _is_view(store, name)
     with store.catalog.write() as db:
         shared = _find(db, name, kind, is_view)
         check_team(db, team)
-        db.execute(_grant_of(shared, team))
+        db.execute(_delete_grant(shared, team))
         db.execute(schema.grants.insert().values(kind=shared.kind, name=name, team=team))
         log_event(db, "grant", name, kind=shared.kind, team=team)
     return shared
 
 
-def revoke(store: Repository, name: str, team: str, *, kind: Kind | None = None) -> Shared:
-    """Take a grant back."""
+def revoke(store: Repository, name: str, team: str, *, kind: SharedKind | None = None) -> Shared:
+    """Take a grant back.
+
+    Args:
+        name: The embedding, table or model, without a number.
+        team: The team's name.
+        kind: "embedding", "table" or "model", if two things have the name.
+
+    Returns:
+        The `kind` and `name` of what was revoked.
+
+    Raises:
+        NotFoundError: There is no such team or grant.
+        ConflictError: The team owns the thing.
+    """
     grants = schema.grants.c
     with store.catalog.write() as db:
         check_team(db, team)
@@ -77,13 +98,26 @@ def revoke(store: Repository, name: str, team: str, *, kind: Kind | None = None)
         if not granted:
             raise NotFoundError(f"The team {team!r} has no grant of {name!r}. `embedbank team list` shows the grants.")
         shared = Shared(granted[0], name)
-        db.execute(_grant_of(shared, team))
+        db.execute(_delete_grant(shared, team))
         log_event(db, "revoke", name, kind=shared.kind, team=team)
     return shared
 
 
-def set_owner(store: Repository, name: str, team: str, *, kind: Kind | None = None) -> Shared:
-    """Hand an embedding, table or model to a team. The former owner keeps only what it was granted."""
+def set_owner(store: Repository, name: str, team: str, *, kind: SharedKind | None = None) -> Shared:
+    """Hand an embedding, table or model to a team. The former owner keeps only what it was granted.
+
+    Args:
+        name: The embedding, table or model, without a number.
+        team: The new owner.
+        kind: "embedding", "table" or "model", if two things have the name.
+
+    Returns:
+        The `kind` and `name` of what was handed over.
+
+    Raises:
+        NotFoundError: There is no such team or thing.
+        InputError: The name is a view declared to Feast, which has no owner.
+    """
     is_view = _is_view(store, name)
     with store.writing(), store.catalog.write() as db:
         shared = _find(db, name, kind, is_view)
@@ -96,8 +130,8 @@ def set_owner(store: Repository, name: str, team: str, *, kind: Kind | None = No
 
 
 def teams_by_key_hash(store: Repository) -> dict[str, Team]:
-    """The teams whose keys work."""
-    with one_moment(store) as db:
+    """Return the teams that have a working key, by the hash of that key."""
+    with store.catalog.consistent_read() as db:
         teams = db.execute(sa.select(schema.teams).where(schema.teams.c.key_hash.is_not(None))).all()
         rights = [*owners(db).items(), *(((row.kind, row.name), row.team) for row in valid_grants(store, db))]
     return {
@@ -105,16 +139,16 @@ def teams_by_key_hash(store: Repository) -> dict[str, Team]:
     }
 
 
-def _grant_of(shared: Shared, team: str) -> sa.Delete:
+def _delete_grant(shared: Shared, team: str) -> sa.Delete:
     return schema.grants.delete().filter_by(kind=shared.kind, name=shared.name, team=team)
 
 
 def _is_view(store: Repository, name: str) -> bool:
-    """Whether the user declared a view of this name to Feast. Raises for one that cannot be served."""
+    """Say whether the user declared a view of this name to Feast. A view that cannot be served raises."""
     return store.foreign_table(name) is not None
 
 
-def _find(db: sa.Connection, name: str, kind: Kind | None, is_view: bool) -> Shared:
+def _find(db: sa.Connection, name: str, kind: SharedKind | None, is_view: bool) -> Shared:
     if split_ref(name)[1] is not None or ":" in name:
         raise InputError(f"Access covers all versions and columns. Give the name alone, not {name!r}.")
     names = {

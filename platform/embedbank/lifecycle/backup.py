@@ -1,6 +1,6 @@
-"""Backing up and restoring, which are one act: copying a store as it was at one moment into a new folder.
+"""Backup and restore. Both copy a store, as it was at one moment, into a new folder.
 
-A backup is a store with an embedded catalog, whichever database the original has.
+A backup is a store with a SQLite catalog, whichever database the original has.
 """
 
 import os
@@ -18,35 +18,46 @@ from embedbank.catalog.database import Catalog, parse_url
 from embedbank.errors import ConflictError, DamagedError, NotFoundError
 from embedbank.feast_registry import database as registry
 from embedbank.kernels import in_parallel
-from embedbank.lifecycle.contents import Contents, fault_of, held_still, maintaining
+from embedbank.lifecycle.inventory import Inventory, linked_files, reporting_write_errors
 from embedbank.storage.disk import flush, locked
-from embedbank.storage.repository import SETTINGS, STATE, Repository
-
-PathLike = str | os.PathLike[str]
+from embedbank.storage.files import file_problem
+from embedbank.storage.repository import STATE, Repository, mark_as_store
+from embedbank.types import PathLike
 
 _DECLARATIONS = ("*.py", "feature_store*.yaml", ".feastignore")
 
 
 @dataclass(frozen=True)
-class Copy:
+class StoreCopy:
+    """The `path` of a backup or restored store, and how many stored `files` and `bytes` it holds."""
+
     path: Path
     files: int
     bytes: int
 
 
-def backup(store: Repository, path: PathLike, *, link_from: PathLike | None = None) -> Copy:
+def backup(store: Repository, path: PathLike, *, link_from: PathLike | None = None) -> StoreCopy:
     """Copy the store into a new folder, while others go on reading and writing. Every file is checked on the way.
 
-    Files that the earlier backup `link_from` holds are shared with it as hard links, so only new ones take room.
+    Args:
+        path: A new or empty folder outside the store.
+        link_from: An earlier backup on the same disk. Its files are shared as hard links, so only new ones take room.
+
+    Returns:
+        The backup's `path`, and its number of `files` and `bytes`.
+
+    Raises:
+        ConflictError: The folder is not empty, or is inside the store.
+        DamagedError: A stored file is missing or damaged. Nothing is copied then.
     """
     return _copy(store, path, None, None if link_from is None else open_backup(link_from))
 
 
-def restore(backup: PathLike, path: PathLike, *, catalog: str | None = None) -> Copy:
+def restore(backup: PathLike, path: PathLike, *, catalog: str | None = None) -> StoreCopy:
     """Make a new store from a backup. `catalog` is the URL of an empty PostgreSQL database; the default is SQLite."""
     source = open_backup(backup)
     if catalog is not None:
-        _check_empty(Catalog(parse_url(os.path.expandvars(catalog))))
+        _check_empty(Catalog(parse_url(catalog)))
     return _copy(source, path, catalog, None)
 
 
@@ -63,14 +74,15 @@ def _check_empty(catalog: Catalog) -> None:
             raise ConflictError(f"{catalog.engine.url} holds a store already. Restore into an empty database.")
 
 
-def _copy(store: Repository, path: PathLike, catalog: str | None, earlier: Repository | None) -> Copy:
-    """The copy is made under another name and renamed when it is whole."""
+def _copy(store: Repository, path: PathLike, catalog: str | None, earlier: Repository | None) -> StoreCopy:
+    """Copy a store under a temporary name, and rename the copy when it is complete."""
     target = Path(path).expanduser().resolve()
     if target.is_relative_to(store.root):
         raise ConflictError(f"{target} is inside the store, where Feast would read it. Choose a folder outside.")
     staging = target.with_name(f".{target.name}.partial")
-    with maintaining(target.parent):
-        _check_free(target)
+    with reporting_write_errors(target.parent):
+        if target.exists() and (not target.is_dir() or any(target.iterdir())):
+            raise ConflictError(f"{target} is not empty. Choose a new folder.")
         staging.mkdir(parents=True, exist_ok=True)
         with locked(staging, wait=False) as ours:
             if not ours:
@@ -82,30 +94,22 @@ def _copy(store: Repository, path: PathLike, catalog: str | None, earlier: Repos
             finally:
                 shutil.rmtree(staging, ignore_errors=True)
     feast_registry.repair(Repository(target))
-    return Copy(target, len(copied), sum(copied))
-
-
-def _check_free(target: Path) -> None:
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        raise ConflictError(f"{target} is not empty. Choose a new folder.")
+    return StoreCopy(target, len(copied), sum(copied))
 
 
 def _fill(store: Repository, root: Path, catalog: str | None, earlier: Repository | None) -> list[int]:
-    import yaml
-
-    shutil.rmtree(root, ignore_errors=True)  # what a killed run left
-    (root / STATE).mkdir(parents=True)
-    if catalog is not None:
-        (root / SETTINGS).write_text(yaml.safe_dump({"catalog": catalog}))
+    """Copy the files, Feast's settings and registry, and the catalog into `root`. Return the size of each file."""
+    shutil.rmtree(root, ignore_errors=True)  # A killed run may have left it.
+    mark_as_store(root, catalog)
     copy = Repository(root)
     copy.files.folder.mkdir(exist_ok=True)
-    with held_still(store) as (contents, folder), progress.task("Copying"):
-        sizes = in_parallel(partial(_copy_file, folder, copy, earlier), contents.files())
+    with linked_files(store) as (inventory, folder), progress.task("Copying"):
+        sizes = in_parallel(partial(_copy_file, folder, copy, earlier), inventory.files())
     for pattern in _DECLARATIONS:
         for file in store.root.glob(pattern):
             flush(Path(shutil.copy(file, root)))
     _copy_registry(store, copy)
-    _copy_catalog(contents, copy)
+    _copy_catalog(inventory, copy)
     for made in (copy.files.folder, copy.state, root):
         flush(made)
     return sizes
@@ -113,29 +117,31 @@ def _fill(store: Repository, root: Path, catalog: str | None, earlier: Repositor
 
 def _copy_file(folder: Path, copy: Repository, earlier: Repository | None, name: str) -> int:
     target = copy.files.path(name)
-    if earlier is not None and fault_of(earlier.files.path(name)) is None:
+    if earlier is not None and file_problem(earlier.files.path(name)) is None:
         os.link(earlier.files.path(name), target)
         return target.stat().st_size
     with suppress(FileNotFoundError):
         shutil.copyfile(folder / name, target)
-    if fault := fault_of(target):
-        raise DamagedError(f"The stored file {name} is {fault}, so nothing was copied. Run `embedbank verify`.")
+    problem = file_problem(target)
+    if problem:
+        raise DamagedError(f"The stored file {name} is {problem}, so nothing was copied. Run `embedbank verify`.")
     flush(target)
     return target.stat().st_size
 
 
-def _copy_catalog(contents: Contents, copy: Repository) -> None:
+def _copy_catalog(inventory: Inventory, copy: Repository) -> None:
     with copy.catalog.write() as db:
-        for table, rows in contents.rows.items():
+        for table, rows in inventory.rows.items():
             if rows and table is not schema.meta:
                 db.execute(table.insert(), [row._asdict() for row in rows])
-                if (counter := table.autoincrement_column) is not None and not copy.catalog.embedded:
+                counter = table.autoincrement_column
+                if counter is not None and not copy.catalog.embedded:
                     sequence = sa.func.pg_get_serial_sequence(table.name, counter.name)
                     db.execute(sa.select(sa.func.setval(sequence, sa.func.max(counter))))
 
 
 def _copy_registry(store: Repository, copy: Repository) -> None:
-    """Feast's registry is rebuilt from the catalog, but it also holds the objects that users applied."""
+    """Copy Feast's registry. It could be rebuilt from the catalog, but for the objects that users applied."""
     if not registry.folder(store).exists():
         return
     with registry.connect(store) as db:

@@ -1,10 +1,8 @@
 """What changed between two versions of an embedding."""
 
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from embedbank.arguments import Count
 from embedbank.embeddings.alignment import MAX_ANCHORS, procrustes, residual
@@ -13,7 +11,7 @@ from embedbank.kernels import in_parallel
 from embedbank.neighbours.embedding import open_embedding
 from embedbank.neighbours.exact import ExactIndex, MetricSpace, unit
 from embedbank.storage.repository import Repository
-from embedbank.types import Float32s, Int64s
+from embedbank.types import Float32s, Int64s, Json
 
 _SAMPLE = 500
 _BLOCK_VALUES = 1 << 17
@@ -21,15 +19,18 @@ _BLOCK_VALUES = 1 << 17
 
 @dataclass(frozen=True)
 class Diff:
-    """Drift is a cosine distance: 0 for the same direction, 1 for an unrelated one. Without shared keys it is None."""
+    """How version `new` differs from `old`. `shared`, `gained` and `lost` count keys, and some are listed.
+
+    Drift is a cosine distance: 0 for the same direction, 1 for an unrelated one. Without shared keys it is None.
+    """
 
     old: str
     new: str
     shared: int
     gained: int
     lost: int
-    gained_keys: list[Any]
-    lost_keys: list[Any]
+    gained_keys: list[int | str]
+    lost_keys: list[int | str]
     overlap: float | None = None
     """The share of an entity's nearest neighbours, among the shared keys, that it has in both versions."""
     drift: float | None = None
@@ -37,7 +38,8 @@ class Diff:
     raw_drift: float | None = None
     """The mean drift as stored, which is what a following model meets. None if the dimensions differ."""
     residual: float | None = None
-    moved: list[dict[str, Any]] = field(default_factory=list)
+    """The error that is left after the best rotation, as `alignment.residual` measures it."""
+    moved: list[Json] = field(default_factory=list)
     """The `key` and `drift` of the entities that moved most."""
 
     def __str__(self) -> str:
@@ -51,17 +53,36 @@ class Diff:
             f"Moved most: {moved}."
         )
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Json:
+        """Convert the comparison to plain values.
+
+        Returns:
+            A dict of the fields.
+        """
         return asdict(self)
 
 
 def diff(store: Repository, old: str, new: str, *, k: Count = 10, top: Count = 10) -> Diff:
-    """Compare two versions, such as "user@2" and "user@3", by their `k` neighbours, with `top` keys as examples."""
+    """Compare two versions of an embedding.
+
+    Args:
+        old: A version, such as "user@2".
+        new: The version to compare it with, such as "user@3".
+        k: How many neighbours of each entity to compare.
+        top: How many keys to list as gained, lost and moved most.
+
+    Returns:
+        A `Diff` with the keys gained and lost, the share of neighbours kept, and the drift. Print it for a summary.
+
+    Raises:
+        NotFoundError: There is no such version.
+    """
     before, after = (open_embedding(store, ref).require_version() for ref in (old, new))
     return compare(before, after, k=k, top=top)
 
 
 def compare(old: Version, new: Version, *, k: int = 10, top: int = 10) -> Diff:
+    """Compare two stored versions, as `diff` does for references."""
     positions = old.positions(new.keys)
     in_new = np.flatnonzero(positions >= 0)
     in_old = positions[in_new].astype(np.int64)
@@ -72,16 +93,18 @@ def compare(old: Version, new: Version, *, k: int = 10, top: int = 10) -> Diff:
     if not counts.shared:
         return counts
 
-    dim, anchors = max(old.dim, new.dim), slice(None, None, -(-counts.shared // MAX_ANCHORS))
+    dim = max(old.dim, new.dim)
+    anchors = slice(None, None, -(-counts.shared // MAX_ANCHORS))
     before, after = in_parallel(lambda side: _gather(*side, dim), [(old, in_old), (new, in_new)], rows=len(in_new))
     # The best rotation depends only on this product, for which float32 will do.
     rotation = procrustes(np.eye(dim), after[anchors].T @ before[anchors])
     rotated = after @ rotation
     fit = residual(rotated[anchors], before[anchors])
 
-    def measure(rows: slice) -> NDArray[np.float32]:
+    def measure(rows: slice) -> Float32s:
         """Each row's drift, rotated and as stored. It leaves `before` and `rotated` with rows of length 1."""
-        before[rows], rotated[rows] = unit(before[rows]), unit(rotated[rows])
+        before[rows] = unit(before[rows])
+        rotated[rows] = unit(rotated[rows])
         return np.array([_drift(before[rows], other) for other in (rotated[rows], unit(after[rows]))])
 
     step = max(1, _BLOCK_VALUES // dim)
@@ -98,20 +121,25 @@ def compare(old: Version, new: Version, *, k: int = 10, top: int = 10) -> Diff:
     )
 
 
-def _gather(version: Version, rows: NDArray[np.int64], dim: int) -> Float32s:
+def _gather(version: Version, rows: Int64s, dim: int) -> Float32s:
+    """Copy some of a version's vectors, padded with zeros to `dim`."""
     vectors = version.vectors.take(rows, axis=0)
     return vectors if vectors.shape[1] == dim else np.pad(vectors, ((0, 0), (0, dim - vectors.shape[1])))
 
 
-def _drift(before: Float32s, after: Float32s) -> NDArray[np.float32]:
-    """The cosine distance of vectors of length 1."""
+def _drift(before: Float32s, after: Float32s) -> Float32s:
+    """Return the cosine distance between each pair of unit vectors."""
     change = before - after
     return np.einsum("nd,nd->n", change, change) / 2
 
 
 def _overlap(old: Float32s, new: Float32s, k: int) -> float | None:
-    """For a sample of unit rows, how many new neighbours were as near as the k-th old one, so that ties agree."""
-    if not (k := min(k, len(old) - 1)):
+    """Return the share of new neighbours, in a sample of rows, that were as near as the k-th old neighbour.
+
+    Comparing scores, and not positions, lets tied neighbours agree.
+    """
+    k = min(k, len(old) - 1)
+    if not k:
         return None
     asked: Int64s = np.random.default_rng(0).choice(len(old), min(_SAMPLE, len(old)), replace=False)
     spaces = MetricSpace(old, "dot"), MetricSpace(new, "dot")

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import asdict, dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 
@@ -13,6 +13,7 @@ from embedbank.embeddings.publishing import promotion
 from embedbank.embeddings.releases import Release, open_release
 from embedbank.errors import EmbedbankError, PromotionRefused
 from embedbank.storage.repository import Repository
+from embedbank.types import Json
 
 if TYPE_CHECKING:
     from embedbank.models.following import Verdict
@@ -27,6 +28,7 @@ class Review:
 
     @property
     def passed(self) -> bool:
+        """Whether the gate would let the promotion through."""
         return not self.teams and not any(verdict.problem for verdict in self.verdicts)
 
     def __str__(self) -> str:
@@ -34,14 +36,27 @@ class Review:
         lines += [f"Team {team!r} holds a grant, and would get vectors of another space." for team in self.teams]
         return " ".join(lines) or "No model follows this embedding, and no team would get another space."
 
-    def to_json(self) -> list[dict[str, Any]]:
+    def to_json(self) -> list[Json]:
+        """Convert the verdicts to plain values.
+
+        Returns:
+            A dict for each version of each following model.
+        """
         return [asdict(verdict) for verdict in self.verdicts]
 
 
 def review(store: Repository, ref: str) -> Review:
-    """What the gate would say to promoting a version, such as "user@3". Nothing changes.
+    """Report what the promotion gate would say to promoting a version. Nothing changes.
 
-    For the current version, or the name alone, it says how each following model does on what is served now.
+    Args:
+        ref: A version, such as "user@3". For the current version, or the name alone, the review says how each
+            following model does on what is served now.
+
+    Returns:
+        A `Review`, with `passed`, the `verdicts` on following models, and the `teams` that would get another space.
+
+    Raises:
+        NotFoundError: There is no such version.
     """
     name, number = split_ref(ref)
     current, candidate = promotion(store, name, number or open_release(store, ref).newest.number)
@@ -73,7 +88,7 @@ def _review(store: Repository, current: Release, candidate: Release) -> Review:
 
 
 def _created_if_undone(db: sa.Connection, current: Release, candidate: Release) -> int | None:
-    """When `current` was released, if going to `candidate` is a rollback."""
+    """Return when `current` was released if going to `candidate` is a rollback, and otherwise None."""
     if candidate.id is None:
         return None
     return db.scalar(sa.select(schema.releases.c.created_at).filter_by(id=current.id, previous=candidate.id))
@@ -82,6 +97,7 @@ def _created_if_undone(db: sa.Connection, current: Release, candidate: Release) 
 def _verdict(
     store: Repository, follower: Follower, current: Release, candidate: Release, undone_at: int | None
 ) -> "Verdict":
+    """Replay a following model on the candidate release, and judge whether its predictions suffer."""
     from embedbank.models.following import METRIC_LOSS, Verdict, judge  # Slow to load, and most names need none.
     from embedbank.models.model import open_model
     from embedbank.models.replay import Replayer

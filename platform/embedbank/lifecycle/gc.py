@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import sqlalchemy as sa
 
@@ -13,16 +13,17 @@ from embedbank import feast_registry
 from embedbank.arguments import Between
 from embedbank.catalog import schema
 from embedbank.catalog.records import log_event
-from embedbank.lifecycle.contents import Contents, maintaining, pins_of
+from embedbank.lifecycle.inventory import Inventory, pins_of, reporting_write_errors
 from embedbank.storage.repository import Repository
 from embedbank.tables.times import duration, now
+from embedbank.types import Duration, Json
 
 Numbered = tuple[str, int]
 
 
 @dataclass(frozen=True)
-class Collection:
-    """What gc removed, or in a dry run would remove. `waiting_bytes` are unused too, but not for long enough."""
+class GcResult:
+    """What gc removed, or in a dry run would remove. `waiting_bytes` are unused too, but not yet for long enough."""
 
     revisions: list[str]
     versions: list[str]
@@ -34,30 +35,43 @@ class Collection:
 def gc(
     store: Repository,
     *,
-    older_than: Any = "1h",
+    older_than: Duration = "1h",
     keep_releases: Annotated[int, Between(0)] | None = None,
     dry_run: bool = False,
-) -> Collection:
-    """Remove the revisions, versions, files and caches that have been out of use for `older_than`.
+) -> GcResult:
+    """Remove the revisions, versions, files and caches that nothing needs.
 
-    The delay lets reads that are under way finish. What a model, a saved training set or a release that can be rolled
-    back to needs is never removed, nor is a version newer than the current one. `keep_releases` limits how many
-    rollbacks stay possible for each embedding; by default all do.
+    This never removes what a model, a saved training set or a possible rollback needs, nor a version newer than the
+    current one.
+
+    Args:
+        older_than: How long a thing must have been out of use, so that running reads can finish. 0 removes all.
+        keep_releases: How many rollbacks stay possible for each embedding. The default is all.
+        dry_run: Only report what would be removed.
+
+    Returns:
+        The removed `revisions` and `versions`, the number of `files`, `freed_bytes`, and the `waiting_bytes` that
+        are unused but too recent.
+
+    Raises:
+        CatalogError: The store cannot be written.
     """
     grace = duration(older_than)
-    with store.exclusive(), maintaining(store.state):
-        contents, foreign = Contents.read(store), feast_registry.foreign_files(store)
-        garbage = _Garbage(contents, now() - grace, keep_releases)
+    with store.exclusive(), reporting_write_errors(store.state):
+        inventory = Inventory.read(store)
+        foreign = feast_registry.foreign_files(store)
+        garbage = _Garbage(inventory, now() - grace, keep_releases)
         paths = garbage.paths(store, foreign)
-        freed, unused = _size(paths), _size(_Garbage(contents, now(), keep_releases).paths(store, foreign))
+        freed = _size(paths)
+        unused = _size(_Garbage(inventory, now(), keep_releases).paths(store, foreign))
         if not dry_run:
             # What the catalog has never named goes first: a full disk may have no room for the transaction.
-            named = contents.files()
+            named = inventory.files()
             (store.state / "scratch").mkdir(exist_ok=True)
             _remove(store, [path for path in paths if path.name not in named or path.parent == store.files.cache])
-            garbage.forget(store)
+            garbage.remove_from_catalog(store)
             _remove(store, [*_feast_folders(store, paths, grace), *paths])
-    return Collection(
+    return GcResult(
         revisions=_refs(garbage.revisions),
         versions=_refs(garbage.versions),
         files=sum(path.parent == store.files.folder for path in paths),
@@ -67,10 +81,10 @@ def gc(
 
 
 class _Garbage:
-    """What the store has not needed at any moment since `cutoff`."""
+    """The revisions, versions and files that the store has not needed at any moment since `cutoff`."""
 
-    def __init__(self, contents: Contents, cutoff: int, keep_releases: int | None) -> None:
-        self._rows = contents.rows
+    def __init__(self, inventory: Inventory, cutoff: int, keep_releases: int | None) -> None:
+        self._rows = inventory.rows
         self._cutoff = cutoff
         self._releases = {row.id: row for row in self._rows[schema.releases]}
         current = self._current_releases()
@@ -80,25 +94,25 @@ class _Garbage:
         self.revisions = self._unused_revisions()
         self.versions = self._unused_versions(current, kept.values())
 
-    def _logged(self, action: str) -> list[dict[str, Any]]:
+    def _logged(self, action: str) -> list[Json]:
         return [row.detail for row in self._rows[schema.log] if row.action == action and row.at > self._cutoff]
 
     def _pinned(self, kind: str) -> set[Numbered]:
-        """By models and saved training sets, including those deleted since the cut-off."""
+        """Return what models and saved training sets need, including those deleted since the cut-off."""
         released = [pin for deleted in self._logged("delete") for pin in deleted.get("pins", ())]
         pins = [*pins_of(self._rows[schema.uses]), *released]
         return {(name, number) for its_kind, name, number in pins if its_kind == kind}
 
-    def _current_releases(self) -> list[sa.Row[Any]]:
-        """Those that a name has pointed to since the cut-off."""
+    def _current_releases(self) -> list[schema.Row]:
+        """Return the releases that a name has pointed to since the cut-off."""
         young = [row for row in self._releases.values() if row.created_at > self._cutoff]
         ids = {embedding.release for embedding in self._rows[schema.embeddings]}
         ids |= {row.id for row in young} | {row.previous for row in young}
         ids |= {rollback["undone"] for rollback in self._logged("rollback")}
         return [row for row in self._releases.values() if row.id in ids]
 
-    def _rollbacks(self, release: sa.Row[Any], limit: int | None) -> list[sa.Row[Any]]:
-        """A release, and up to `limit` before it."""
+    def _rollbacks(self, release: schema.Row, limit: int | None) -> list[schema.Row]:
+        """Return a release, and up to `limit` releases before it."""
         chain = [release]
         while chain[-1].previous is not None and len(chain) - 1 != limit:
             chain.append(self._releases[chain[-1].previous])
@@ -111,8 +125,8 @@ class _Garbage:
         held = {(row.name, row.number) for row in revisions if row.content is not None}
         return (held & superseded) - current - self._pinned("table")
 
-    def _unused_versions(self, current: list[sa.Row[Any]], kept: Iterable[sa.Row[Any]]) -> set[Numbered]:
-        """A version that is newer than a current release could still be promoted, so it counts as in use."""
+    def _unused_versions(self, current: list[schema.Row], kept: Iterable[schema.Row]) -> set[Numbered]:
+        """Find unused versions. A version newer than a current release can still be promoted, so it is in use."""
         newest: dict[str, int] = {}
         for release in current:
             last = max(release.versions)
@@ -126,17 +140,17 @@ class _Garbage:
         return passed - released - self._pinned("embedding")
 
     def paths(self, store: Repository, foreign: set[str]) -> list[Path]:
-        """The files and caches that nothing will name once the catalog has forgotten the garbage."""
+        """List the files and caches that nothing will name once the garbage has left the catalog."""
         gone = {schema.revisions: self.revisions, schema.versions: self.versions}
         left = {table: [r for r in self._rows[table] if (r.name, r.number) not in gone[table]] for table in gone}
         released = {file for deleted in self._logged("delete") for file in deleted.get("files", ())}
-        needed = Contents(self._rows | left).files().keys() | foreign | released
+        needed = Inventory(self._rows | left).files().keys() | foreign | released
         unused = [
             p for folder in (store.files.folder, store.files.cache) for p in folder.glob("*") if p.name not in needed
         ]
         return [path for path in unused if path.stat().st_mtime_ns <= self._cutoff]
 
-    def forget(self, store: Repository) -> None:
+    def remove_from_catalog(self, store: Repository) -> None:
         if not (self.revisions or self.versions or self.last_releases):
             return
         with store.catalog.write() as db:
@@ -148,13 +162,13 @@ class _Garbage:
             log_event(db, "gc", "store", revisions=_refs(self.revisions), versions=_refs(self.versions))
 
 
-def _update(db: sa.Connection, table: sa.Table, rows: set[Numbered], **values: Any) -> None:
+def _update(db: sa.Connection, table: sa.Table, rows: set[Numbered], **values: object) -> None:
     for name, number in rows:
         db.execute(table.update().where(table.c.name == name, table.c.number == number).values(values))
 
 
 def _feast_folders(store: Repository, removed: list[Path], grace: int) -> list[Path]:
-    """Feast's unused folders of hard links. While they take no room they stay, for clients that still read them."""
+    """List Feast's unused folders of hard links. Those that take no room stay, for clients that still read them."""
     gone = set(removed)
     files = [path for path in store.files.folder.glob("*") if path not in gone]
     files += [path for path in store.files.cache.glob("*/*/*.parquet") if path.parents[1] not in gone]
@@ -172,7 +186,7 @@ def _size(paths: list[Path]) -> int:
 
 
 def _remove(store: Repository, paths: Iterable[Path]) -> None:
-    """A folder is moved away first, so that a crash leaves no half of it. There, a writer may sweep it up too."""
+    """Delete files and folders. A folder is first moved to scratch, so that a crash leaves no half of it in place."""
     for path in paths:
         if path.is_dir():
             shutil.rmtree(path.rename(store.state / "scratch" / uuid.uuid4().hex), ignore_errors=True)

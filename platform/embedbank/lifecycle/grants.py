@@ -1,17 +1,15 @@
-"""The grants that hold. Deleting a thing deletes its grants, but a Feast view goes without the catalog knowing."""
-
-from typing import Any
+"""Finds the grants that still hold. A Feast view can be removed without the catalog knowing, which ends its grants."""
 
 import sqlalchemy as sa
 
 from embedbank.catalog import schema
-from embedbank.catalog.identity import endings
+from embedbank.catalog.identity import last_ending, last_number_before
 from embedbank.feast_registry.identity import view_created_at
 from embedbank.storage.repository import Repository
 
 
-def valid_grants(store: Repository, db: sa.Connection) -> list[sa.Row[Any]]:
-    """The grants by kind and name, without those of a Feast view that is gone, whatever has its name now."""
+def valid_grants(store: Repository, db: sa.Connection) -> list[schema.Row]:
+    """List the grants by kind and name, without those of a Feast view that is gone, whatever has its name now."""
     gone = set()
     for (name, team), granted_at in granted_views(db).items():
         declared = view_created_at(store, name)
@@ -22,19 +20,15 @@ def valid_grants(store: Repository, db: sa.Connection) -> list[sa.Row[Any]]:
 
 
 def granted_views(db: sa.Connection) -> dict[tuple[str, str], int]:
-    """The name, team and time of each grant that was given while no table of the catalog had that name."""
-    log, revisions = schema.log.c, schema.revisions.c
+    """Map the name and team of each grant of a Feast view to its time. Such a grant named no table of the catalog."""
     held = {(row.name, row.team) for row in db.execute(schema.grants.select().filter_by(kind="table"))}
     if not held:
         return {}
-    ended = endings(db)
-    found = {}
-    for event in db.execute(schema.log.select().where(log.action == "grant").order_by(log.id)).all():
-        if event.detail["kind"] == "table" and (grant := (event.subject, event.detail["team"])) in held:
-            found[grant] = event.at
+    events = db.execute(schema.log.select().filter_by(action="grant").order_by(schema.log.c.id)).all()
+    latest = {(event.subject, event.detail["team"]): event for event in events if event.detail["kind"] == "table"}
 
-    def was_a_table(name: str, at: int) -> bool:
-        written = revisions.created_at.between(ended.get(("table", name), [0])[-1], at)
-        return bool(db.scalar(sa.select(sa.exists().where(revisions.name == name, written))))
+    def was_a_table(name: str, log_id: int) -> bool:
+        deleted = last_number_before(db, "table", name, last_ending(db, "table", name))
+        return last_number_before(db, "table", name, log_id) > deleted
 
-    return {(name, team): at for (name, team), at in found.items() if not was_a_table(name, at)}
+    return {grant: event.at for grant, event in latest.items() if grant in held and not was_a_table(grant[0], event.id)}

@@ -1,7 +1,6 @@
 """Where an embedding's versions came from, and who depends on them."""
 
 from collections import Counter
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -13,17 +12,26 @@ from embedbank.embeddings.versions import Version
 from embedbank.lifecycle.usage import read_usage
 from embedbank.storage.repository import Repository
 from embedbank.tables.times import format_instant
+from embedbank.types import Json
 
 LABELS = "labels of "
-"""How a source starts that is no table or embedding."""
+"""The prefix of a source that is neither a table nor an embedding."""
 _EVENTS = 50
 _ACTIONS = ("publish", "promote", "rollback", "grant", "revoke", "set owner")
 
 
-def lineage(store: Repository, ref: str) -> dict[str, Any]:
-    """An embedding's versions with their sources, the models, training sets and teams that use it, and its log.
+def lineage(store: Repository, ref: str) -> Json:
+    """Show where an embedding's versions came from, and what depends on them.
 
-    With a number, as in "user@3", only that version and what reads it.
+    Args:
+        ref: An embedding, or one version such as "user@3" for only that version and what reads it.
+
+    Returns:
+        A dict of `name`, `key`, `owner` and `description`; lists of `versions` with their sources, of the `models`,
+        `training_sets` and `teams` that use them; and the latest lines of the `log`.
+
+    Raises:
+        NotFoundError: There is no such embedding or version.
     """
     name, number = split_ref(ref)
     uses = schema.uses.c
@@ -37,7 +45,7 @@ def lineage(store: Repository, ref: str) -> dict[str, Any]:
     if not versions:
         open_release(store, ref)  # Raises the error for an unknown or collected number.
 
-    def consumers(kind: str) -> list[dict[str, Any]]:
+    def consumers(kind: str) -> list[Json]:
         reads = [(use, row.versions if use.follows else use.numbers) for use in users if use.user_kind == kind]
         return [
             {kind: f"{use.user_name}@{use.user_number}", "versions": numbers, "follows": use.follows}
@@ -66,22 +74,22 @@ def lineage(store: Repository, ref: str) -> dict[str, Any]:
     }
 
 
-def _events(db: sa.Connection, name: str) -> list[sa.Row[Any]]:
-    """The latest log lines about this embedding, newest first. Former holders of its name or a team's are left out."""
+def _events(db: sa.Connection, name: str) -> list[schema.Row]:
+    """Return the latest log lines about an embedding, without those about former holders of its or a team's name."""
     log = schema.log.c
-    ended = {named: times[-1] for named, times in endings(db).items()}
+    ended = {named: ids[-1] for named, ids in endings(db).items()}
     about_name = (log.subject == name) | log.subject.startswith(f"{name}@", autoescape=True)
-    query = schema.log.select().where(about_name, log.action.in_(_ACTIONS), log.at > ended.get(("embedding", name), 0))
+    query = schema.log.select().where(about_name, log.action.in_(_ACTIONS), log.id > ended.get(("embedding", name), 0))
     return [
         event
         for event in db.execute(query.order_by(log.id.desc()).limit(_EVENTS))
         if event.detail.get("kind", "embedding") == "embedding"
-        and event.at > ended.get(("team", event.detail.get("team")), 0)
+        and event.id > ended.get(("team", event.detail.get("team")), 0)
     ]
 
 
-def summaries(store: Repository) -> list[dict[str, Any]]:
-    """Each embedding's newest released version, owner and description."""
+def summaries(store: Repository) -> list[Json]:
+    """Describe each embedding: its newest released version, owner and description."""
     releases = list_embeddings(store)
     with store.catalog.read() as db:
         rows = {row.name: row for row in db.execute(schema.embeddings.select())}
@@ -96,7 +104,7 @@ def as_of_text(version: Version) -> str | None:
     return None if version.as_of is None else format_instant(version.as_of_ns)
 
 
-def _describe(version: Version, current: int) -> dict[str, Any]:
+def _describe(version: Version, current: int) -> Json:
     return {
         "version": version.number,
         "state": "current" if version.number == current else "released" if version.promoted else "unpromoted",
@@ -110,8 +118,8 @@ def _describe(version: Version, current: int) -> dict[str, Any]:
     }
 
 
-def _sources(info: dict[str, Any]) -> list[str]:
-    """Table revisions, the versions that it started from or was rotated onto, and labels."""
+def _sources(info: Json) -> list[str]:
+    """List what a version came from: table revisions, versions it started from or was rotated onto, and labels."""
     targets = [f"{LABELS}{target}" for target in info.get("labels", {}).get("target", ())]
     parents = [info[role] for role in ("init", "aligned_onto") if info.get(role, "draft") != "draft"]
     model = [f"{LABELS}model {info['model']}"] if "model" in info else []

@@ -19,15 +19,25 @@ from embedbank.tables.times import now
 
 
 def materialize(store: Repository, *refs: str, redis: str | None = None) -> list[Materialized]:
-    """Write tables and embeddings to Feast's Redis online store, as they are now.
+    """Write the current values of tables and embeddings to Feast's Redis online store.
 
-    `refs` are names, or versions such as "user@3"; by default, every table and current release. `redis` is Feast's
-    connection string, such as "localhost:6379". It is kept in the stock configuration, where later calls find it.
     An embedding changes in one step: readers see all of a version or none of it.
+
+    Args:
+        *refs: Names, or versions such as "user@3". The default is every table and embedding.
+        redis: Feast's connection string, such as "localhost:6379". The default is the one given last.
+
+    Returns:
+        For each Feast view, how many keys were `written`, `kept` because Redis had a newer row, and `removed`.
+
+    Raises:
+        InputError: No Redis server was ever given.
+        NotFoundError: There is no such table or embedding.
     """
     address = redis or _configured(store)
+    queue = database.folder(store) / "materializing"
     with mirror.turn(store):
-        (queue := database.folder(store) / "materializing").mkdir(exist_ok=True)
+        queue.mkdir(exist_ok=True)
     names = sorted(views.heads(store))
     for ref in refs:
         _entry(store, ref, names)
@@ -45,7 +55,8 @@ def materialize(store: Repository, *refs: str, redis: str | None = None) -> list
 
 
 def _configured(store: Repository) -> str:
-    online = settings.load(path := settings.stock_path(store)).get("online_store")
+    path = settings.stock_path(store)
+    online = settings.load(path).get("online_store")
     if not isinstance(online, dict) or online.get("type") != "redis" or not online.get("connection_string"):
         raise InputError(f"{path} names no Redis server yet. Give one as HOST:PORT, with redis= or --redis.")
     if online.get("redis_type", "redis") != "redis":
@@ -58,7 +69,8 @@ def _entry(store: Repository, ref: str, names: list[str]) -> views.Entry:
     entries = views.entries(store, name)
     if number is not None and entries and entries[name].kind == "table":
         raise InputError(f"Only a table's current revision has a Feast view. Ask for {name!r}.")
-    if (entry := entries.get(views.view_name(name, number))) is None:
+    entry = entries.get(views.view_name(name, number))
+    if entry is None:
         raise NotFoundError(f"There is no table or embedding {ref!r}.{'' if entries else suggest(name, names)}")
     return entry
 
@@ -72,14 +84,15 @@ def _rows(store: Repository, entry: views.Entry) -> Iterator[Rows]:
         view = views.embedding_view(entry)
         sources = [(view, EmbeddingView(open_release(store, view.ref)))]
     for view, source in sources:
-        keys = source.keys(time := now())
+        time = now()
+        keys = source.keys(time)
         result = source.latest([feature.name for feature in view.features], keys, time)
         columns = {key.name: conform(keys[key.name], key.type) for key in view.keys}
-        features, times = result.features, result.times()
+        features = result.features
+        times = result.times()
         if not result.found.all():
             alive = pa.array(result.found)
-            columns, features = (
-                {name: data.filter(alive) for name, data in part.items()} for part in (columns, features)
-            )
+            columns = {name: data.filter(alive) for name, data in columns.items()}
+            features = {name: data.filter(alive) for name, data in features.items()}
             times = times[result.found]
         yield Rows(view.name, columns, features, times)

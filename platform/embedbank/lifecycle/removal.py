@@ -1,64 +1,57 @@
 """Deleting what is no longer wanted. The files go at the next garbage collection."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import sqlalchemy as sa
 
 from embedbank.catalog import schema
 from embedbank.catalog.identity import NUMBERED
-from embedbank.catalog.ownership import owners
+from embedbank.catalog.ownership import OWNED, owners
 from embedbank.catalog.records import log_event, next_number, not_found, split_ref
 from embedbank.errors import ConflictError, InputError
-from embedbank.lifecycle.contents import files_of, pins_of
+from embedbank.lifecycle.inventory import files_of, pins_of
 from embedbank.storage.repository import Repository
 
-Kind = Literal["table", "embedding", "model", "training_set"]
-_HOLDERS = {
-    "table": schema.tables,
-    "embedding": schema.embeddings,
-    "model": schema.models,
-    "training_set": schema.training_sets,
-}
+DeletableKind = Literal["table", "embedding", "model", "training_set"]
+_HOLDERS = OWNED | {"training_set": schema.training_sets}
 
 
-def delete(store: Repository, kind: Kind, ref: str) -> None:
-    """Delete a table, an embedding, a model or a saved training set, with all its numbers and grants.
+def delete(store: Repository, kind: DeletableKind, ref: str) -> None:
+    """Delete something with all its numbers and grants. The next `gc` frees its files.
 
-    `"churn@2"` deletes one earlier model or training set. A table or embedding that one of those reads is refused.
+    Args:
+        kind: "table", "embedding", "model" or "training_set".
+        ref: Its name. "churn@2" deletes only that earlier model or training set.
+
+    Raises:
+        NotFoundError: There is no such thing.
+        ConflictError: A model or a saved training set reads the table or embedding.
+        InputError: `ref` numbers a table, an embedding, or the newest model or training set.
     """
-    (name, number), holder, uses = split_ref(ref), _HOLDERS[kind], schema.uses.c
-    chosen = holder.c.name == name
+    name, number = split_ref(ref)
+    holder = _HOLDERS[kind]
+    chosen = {"name": name} if number is None else {"name": name, "number": number}
+    own_uses = {"user_kind": kind} | {f"user_{column}": value for column, value in chosen.items()}
     with store.writing(), store.catalog.write() as db:
         if number is not None:
             _check_earlier(db, kind, name, number)
-            chosen &= holder.c.number == number
             if kind == "model":  # Its owner may be written only in the version that goes.
                 db.execute(holder.update().where(holder.c.name == name).values(owner=owners(db).get((kind, name))))
-        released = _held(db, kind, name, number)
-        if not db.execute(holder.delete().where(chosen)).rowcount:
+        # The log says what this kept in use, so that gc can tell when that ended.
+        rows = db.execute(NUMBERED[kind].select().filter_by(**chosen))
+        files = sorted({file for row in rows for file in files_of(NUMBERED[kind], row)})
+        pins = pins_of(db.execute(schema.uses.select().filter_by(**own_uses)))
+        if not db.execute(holder.delete().filter_by(**chosen)).rowcount:
             raise not_found(db, holder, kind.replace("_", " "), name, number)
         if kind in ("table", "embedding"):
-            _empty(db, kind, name)
-        else:
-            own = (uses.user_kind == kind) & (uses.user_name == name)
-            db.execute(schema.uses.delete().where(own if number is None else own & (uses.user_number == number)))
+            _release_files(db, kind, name)
+        db.execute(schema.uses.delete().filter_by(**own_uses))
         if number is None:
             db.execute(schema.grants.delete().where(schema.grants.c.kind == kind, schema.grants.c.name == name))
-        log_event(db, "delete", ref, kind=kind, **released)
+        log_event(db, "delete", ref, kind=kind, files=files, pins=pins)
 
 
-def _held(db: sa.Connection, kind: Kind, name: str, number: int | None) -> dict[str, Any]:
-    """The files, revisions and versions that this keeps in use. From the log, gc learns when that ended."""
-    rows = NUMBERED[kind].select().filter_by(name=name)
-    uses = schema.uses.select().filter_by(user_kind=kind, user_name=name)
-    if number is not None:
-        rows = rows.filter_by(number=number)
-        uses = uses.filter_by(user_number=number)
-    files = {file for row in db.execute(rows) for file in files_of(NUMBERED[kind], row)}
-    return {"files": sorted(files), "pins": pins_of(db.execute(uses))}
-
-
-def _check_earlier(db: sa.Connection, kind: Kind, name: str, number: int) -> None:
+def _check_earlier(db: sa.Connection, kind: DeletableKind, name: str, number: int) -> None:
     if kind in ("table", "embedding"):
         raise InputError(f"Only a whole {kind} can be deleted. `gc` removes the earlier numbers that nothing needs.")
     if number == next_number(db, _HOLDERS[kind], name) - 1:
@@ -67,10 +60,10 @@ def _check_earlier(db: sa.Connection, kind: Kind, name: str, number: int) -> Non
         )
 
 
-def _empty(db: sa.Connection, kind: Kind, name: str) -> None:
-    """Let go of the files, and keep the numbered rows so that no number comes back with other content."""
-    uses = schema.uses.c
-    if reader := db.execute(sa.select(schema.uses).where(uses.kind == kind, uses.name == name)).first():
+def _release_files(db: sa.Connection, kind: DeletableKind, name: str) -> None:
+    """Detach the files of a table or embedding. Its numbered rows stay, so that no number is used twice."""
+    reader = db.execute(schema.uses.select().filter_by(kind=kind, name=name)).first()
+    if reader:
         what = reader.user_kind.replace("_", " ")
         raise ConflictError(f"The {what} {reader.user_name}@{reader.user_number} reads {name!r}. Delete that first.")
     if kind == "table":

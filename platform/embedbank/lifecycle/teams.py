@@ -4,7 +4,6 @@ import hashlib
 import os
 import secrets
 import time
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -16,18 +15,30 @@ from embedbank.lifecycle.grants import valid_grants
 from embedbank.lifecycle.usage import read_usage
 from embedbank.storage.repository import Repository
 from embedbank.tables.times import format_instant
+from embedbank.types import Json
 
 MONITOR = "monitor"
 """The kind of grant that shows a team every team's usage, and no data."""
 
 
 def key_hash(key: bytes) -> str:
-    """Keys hold 256 random bits, so a fast hash without a salt is as safe as a slow one."""
+    """Hash a key. Keys hold 256 random bits, so a fast hash without a salt is as safe as a slow one."""
     return hashlib.sha256(key).hexdigest()
 
 
 def add_team(store: Repository, name: str, *, monitor: bool = False) -> str:
-    """Add a team and return its key, which cannot be shown again. A `monitor` sees all teams' usage in /metrics."""
+    """Add a team, which can then be granted things to read over HTTP.
+
+    Args:
+        name: The team's name.
+        monitor: Let the team see every team's usage in /metrics.
+
+    Returns:
+        The team's key, which cannot be shown again.
+
+    Raises:
+        ConflictError: The team exists.
+    """
     check_name(name, "team")
     with store.catalog.write() as db:
         for taken in db.scalars(sa.select(schema.teams.c.name)).all():
@@ -42,19 +53,43 @@ def add_team(store: Repository, name: str, *, monitor: bool = False) -> str:
 
 
 def rotate_key(store: Repository, team: str) -> str:
-    """Give a team a new key and return it. The old one stops working."""
+    """Give a team a new key. The old key stops working.
+
+    Args:
+        team: The team's name.
+
+    Returns:
+        The new key, which cannot be shown again.
+
+    Raises:
+        NotFoundError: There is no such team.
+    """
     key = _new_key()
     _set_hash(store, team, key_hash(key.encode()), "rotate key")
     return key
 
 
 def revoke_key(store: Repository, team: str) -> None:
-    """Stop a team's key from working. The team keeps its grants, for when `rotate_key` gives it another."""
+    """Stop a team's key from working. The team keeps its grants, for when `rotate_key` gives it another key.
+
+    Args:
+        team: The team's name.
+
+    Raises:
+        NotFoundError: There is no such team.
+    """
     _set_hash(store, team, None, "revoke key")
 
 
 def remove_team(store: Repository, team: str) -> None:
-    """Remove a team with its key and grants. What it owned is left without an owner."""
+    """Remove a team with its key and grants. What it owned is left without an owner.
+
+    Args:
+        team: The team's name.
+
+    Raises:
+        NotFoundError: There is no such team.
+    """
     with store.writing(), store.catalog.write() as db:
         check_team(db, team)
         _disown_removed(db)
@@ -66,7 +101,7 @@ def remove_team(store: Repository, team: str) -> None:
 
 
 def repair(store: Repository) -> None:
-    """Finish the removals of teams by earlier releases, which left them as owners."""
+    """Clear the ownership of teams that earlier releases removed, since those releases left it in place."""
     with store.catalog.read() as db:
         unfinished = left_behind(db)
     if unfinished and os.access(store.state, os.W_OK):
@@ -74,8 +109,13 @@ def repair(store: Repository) -> None:
             _disown_removed(db)
 
 
-def list_teams(store: Repository) -> list[dict[str, Any]]:
-    """Each team, whether its key works, what it was granted, and how much it has asked servers for."""
+def list_teams(store: Repository) -> list[Json]:
+    """List the teams.
+
+    Returns:
+        A dict for each team: `team`, whether its `key` is active, `created_at`, `grants`, and the `requests` and
+        `keys_read` that servers have counted.
+    """
     usage = read_usage(store).items()
     with store.catalog.read() as db:
         teams = db.execute(sa.select(schema.teams).order_by(schema.teams.c.name)).all()

@@ -17,11 +17,14 @@ from embedbank.storage.repository import Repository
 from embedbank.tables.exporting.files import replacing
 
 BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 5.0)
-"""Upper bounds, in seconds, of the latencies that are counted apart."""
+"""Upper bounds, in seconds, of the latency histogram."""
 
 
 class Series(NamedTuple):
-    """`kind` and `name` say what was read. They and `team` are empty for a request that was refused before then."""
+    """The labels under which requests are counted.
+
+    `kind` and `name` say what was read. They and `team` are empty for a request that was refused before that.
+    """
 
     team: str
     route: str
@@ -30,7 +33,7 @@ class Series(NamedTuple):
     name: str
 
     def identified(self, ended: Mapping[Named, list[int]]) -> "Series":
-        """As it is counted: a name that has had former holders carries their number, as in "ads#1"."""
+        """Add the number of former holders to each name that has had some, as in "ads#1"."""
         if not ended:
             return self
         return self._replace(team=_identity("team", self.team, ended), name=_identity(self.kind, self.name, ended))
@@ -38,6 +41,8 @@ class Series(NamedTuple):
 
 @dataclass(slots=True)
 class Tally:
+    """The keys read, the seconds spent and the latency histogram of the requests with the same labels."""
+
     keys: int = 0
     seconds: float = 0.0
     by_latency: list[int] = field(default_factory=lambda: [0] * (len(BUCKETS) + 1))
@@ -53,7 +58,7 @@ class Tally:
 
 
 class Meter:
-    """One worker's counts. It continues those in its folder, so totals only grow across restarts."""
+    """One worker's counts. They continue from those saved in its folder, so totals only grow across restarts."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / "counts.json"
@@ -62,7 +67,8 @@ class Meter:
         self._saving = threading.Lock()
 
     def count(self, series: Series, keys: int, seconds: float) -> None:
-        if (tally := self._tallies.get(series)) is None:
+        tally = self._tallies.get(series)
+        if tally is None:
             tally = self._tallies[series] = Tally()
         tally.keys += keys
         tally.seconds += seconds
@@ -81,7 +87,7 @@ class Meter:
 
 @contextmanager
 def metering(store: Repository) -> Iterator[Meter]:
-    """A meter on the first folder that no running worker holds."""
+    """Yield a meter on the first folder that no running worker holds."""
     for number in itertools.count():
         folder = store.state / "usage" / str(number)
         with writing_to(store.state):
@@ -93,7 +99,7 @@ def metering(store: Repository) -> Iterator[Meter]:
 
 
 def read_usage(store: Repository) -> dict[Series, Tally]:
-    """The totals of all workers that have served this store. Removed teams and deleted things lose their names."""
+    """Add up the counts of all workers that have served this store. Removed teams and things lose their names."""
     with store.catalog.read() as db:
         ended = endings(db)
 

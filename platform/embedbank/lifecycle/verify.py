@@ -1,4 +1,4 @@
-"""Reading all of a store to see that it is whole, and mending what can be mended."""
+"""Checks all of a store against its checksums, and repairs what can be repaired."""
 
 import os
 import shutil
@@ -14,14 +14,16 @@ from embedbank.embeddings.releases import list_embeddings
 from embedbank.errors import DamagedError
 from embedbank.kernels import in_parallel
 from embedbank.lifecycle.backup import open_backup
-from embedbank.lifecycle.contents import Contents, fault_of, held_still
+from embedbank.lifecycle.inventory import Inventory, linked_files, pins_of
+from embedbank.storage.files import file_problem
 from embedbank.storage.repository import Repository
 from embedbank.tables.revisions import list_tables
+from embedbank.types import PathLike
 
 
 @dataclass(frozen=True)
 class Verification:
-    """`problems` remain; `repairs` were made. It is true if there are no problems."""
+    """The number of `files` checked, the `problems` that remain and the `repairs` made. It is true if `ok`."""
 
     files: int
     problems: list[str]
@@ -29,25 +31,35 @@ class Verification:
 
     @property
     def ok(self) -> bool:
+        """Whether no problem remains."""
         return not self.problems
 
     def __bool__(self) -> bool:
         return self.ok
 
 
-def verify(store: Repository, *, backup: str | os.PathLike[str] | None = None) -> Verification:
+def verify(store: Repository, *, backup: PathLike | None = None) -> Verification:
     """Check the catalog, and every file and cache against its checksum.
 
-    Damaged caches and Feast's view of the store are rebuilt. Missing or damaged files are reported with what needs
-    them, or replaced if the folder `backup` has them.
+    Damaged caches and Feast's view of the store are rebuilt.
+
+    Args:
+        backup: A backup from which to replace missing or damaged files.
+
+    Returns:
+        A `Verification` with `ok`, the `problems` that remain and what needs each file, and the `repairs` made.
+
+    Raises:
+        NotFoundError: `backup` is not a backup.
     """
     spare = None if backup is None else open_backup(backup).files
-    with held_still(store) as (contents, folder), progress.task("Verifying"):
-        needs = contents.files()
-        faults = in_parallel(fault_of, [folder / name for name in needs])
-    problems, repairs = [*_database_faults(store), *_dangling(contents)], []
+    with linked_files(store) as (inventory, folder), progress.task("Verifying"):
+        needs = inventory.files()
+        faults = in_parallel(file_problem, [folder / name for name in needs])
+    problems = [*_database_faults(store), *_dangling(inventory)]
+    repairs = []
     for (name, users), fault in zip(needs.items(), faults, strict=True):
-        if fault and spare and fault_of(spare.path(name)) is None:
+        if fault and spare and file_problem(spare.path(name)) is None:
             with store.writing():
                 store.files.put(partial(shutil.copyfile, spare.path(name)), "".join(Path(name).suffixes))
             repairs.append(f"{store.files.path(name)} was {fault}, and is restored from the backup.")
@@ -55,9 +67,8 @@ def verify(store: Repository, *, backup: str | os.PathLike[str] | None = None) -
             more = f" and {len(users) - 5} more" if len(users) > 5 else ""
             problems.append(f"{store.files.path(name)} is {fault}. It is needed by {', '.join(users[-5:])}{more}.")
     caches = sorted(store.files.cache.glob("*/*"))
-    for cache, whole in zip(
-        caches, in_parallel(partial(store.files.cache_is_whole, thorough=True), caches), strict=True
-    ):
+    are_whole = in_parallel(partial(store.files.cache_is_whole, thorough=True), caches)
+    for cache, whole in zip(caches, are_whole, strict=True):
         if not whole and cache.exists():
             shutil.rmtree(cache, ignore_errors=True)
             if cache.exists():
@@ -65,7 +76,7 @@ def verify(store: Repository, *, backup: str | os.PathLike[str] | None = None) -
             else:
                 repairs.append(f"The cache {cache} was damaged, and is built anew.")
     if repairs:
-        store.forget()
+        store.memory_cache.clear()
     if not problems and os.access(store.state, os.W_OK):
         with store.writing():
             _build_caches(store)
@@ -81,9 +92,9 @@ def _database_faults(store: Repository) -> list[str]:
     return [f"The catalog is damaged: {line}. Restore the store from a backup." for line in found if line != "ok"]
 
 
-def _dangling(contents: Contents) -> Iterator[str]:
-    """Whatever points to a revision, release or version that the catalog does not hold."""
-    rows = contents.rows
+def _dangling(inventory: Inventory) -> Iterator[str]:
+    """Describe each reference to a revision, release or version that the catalog does not hold."""
+    rows = inventory.rows
     held = {("table", row.name, row.number) for row in rows[schema.revisions] if row.content is not None}
     held |= {("embedding", row.name, row.number) for row in rows[schema.versions] if row.file is not None}
     wanted = {("table", row.name, row.revision): f"table {row.name}" for row in rows[schema.tables]}
@@ -97,15 +108,13 @@ def _dangling(contents: Contents) -> Iterator[str]:
         if at is not None:
             yield f"The catalog lacks release {at} of {embedding.name}."
     for use in rows[schema.uses]:
-        if not (use.kind == "table" and use.follows):
-            user = f"{use.user_kind.replace('_', ' ')} {use.user_name}@{use.user_number}"
-            wanted |= {(use.kind, use.name, number): user for number in use.numbers}
+        wanted |= dict.fromkeys(pins_of([use]), f"{use.user_kind.replace('_', ' ')} {use.user_name}@{use.user_number}")
     for kind, name, number in sorted(wanted.keys() - held):
         yield f"The catalog lacks {kind} {name}@{number}. It is needed by {wanted[kind, name, number]}."
 
 
 def _build_caches(store: Repository) -> None:
-    """Those of the current tables and releases. Others are built on first use."""
+    """Build the caches of the current tables and releases. Other caches are built on first use."""
     with suppress(DamagedError):
         for table in list_tables(store):
             for segment in table.segments:

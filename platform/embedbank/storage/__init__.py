@@ -1,1 +1,4 @@
-"""The folder of a store: immutable files, caches and the locks that guard them."""
+"""A store's folder: immutable files, the disk caches derived from them, locks, and the one in-memory cache.
+
+`Repository` (repository.py) ties these to the catalog, and is the first parameter of every verb.
+"""

@@ -15,7 +15,7 @@ from embedbank.errors import CatalogError
 
 @contextmanager
 def locked(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[bool]:
-    """Lock a file or folder that exists, and yield whether that worked. A lock dies with its process."""
+    """Lock an existing file or folder, and yield whether the lock was got. A lock ends with its process."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         try:
@@ -40,14 +40,14 @@ def flush(path: Path) -> None:
 
 
 def checksum(path: Path) -> str:
-    """The 128-bit XXH3 hash of a file."""
+    """Return the 128-bit XXH3 hash of a file."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, cast(Any, xxhash.xxh3_128)).hexdigest()
 
 
 @contextmanager
 def writing_to(folder: Path) -> Iterator[None]:
-    """Report a full disk or a read-only folder as what it is."""
+    """Turn an `OSError`, such as a full disk or a read-only folder, into a `CatalogError`."""
     try:
         yield
     except OSError as error:

@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Literal
 
 import xxhash
 
@@ -18,8 +19,18 @@ from embedbank.storage.memory_cache import MemoryCache
 MANIFEST = "manifest.json"
 
 
+def file_problem(path: Path) -> Literal["missing", "damaged"] | None:
+    """Check a stored file, or a copy of one, against the checksum that is its name."""
+    try:
+        return None if checksum(path) == path.name.partition(".")[0] else "damaged"
+    except FileNotFoundError:
+        return "missing"
+    except OSError:
+        return "damaged"
+
+
 class Files:
-    """`files/` is the truth, `cache/` can be deleted at any time, and `scratch/` holds what is half written."""
+    """The stored files in `files/`, the caches in `cache/` that can be rebuilt, and unfinished writes in `scratch/`."""
 
     def __init__(self, state: Path) -> None:
         self.memory_cache = MemoryCache()
@@ -31,18 +42,20 @@ class Files:
         return self.folder / name
 
     def checked(self, name: str) -> Path:
-        """The path of a file, after reading all of it to see that it is whole."""
+        """Return the path of a stored file, after checking all of its content against its checksum."""
         path = self.path(name)
-        if not path.exists():
-            raise DamagedError(f"{path} is missing. Restore it from a backup; `embedbank verify` lists what needs it.")
-        if checksum(path) != name.partition(".")[0]:
-            raise DamagedError(f"{path} is damaged. Restore it from a backup; `embedbank verify` lists what needs it.")
+        problem = file_problem(path)
+        if problem:
+            raise DamagedError(
+                f"{path} is {problem}. Restore it from a backup; `embedbank verify` lists what needs it."
+            )
         return path
 
     def put(self, write: Callable[[Path], object], suffix: str) -> str:
-        """Have `write` fill a file, make it durable, and return its name."""
+        """Store the file that `write` fills, make it durable, and return its name."""
         with self.scratch() as scratch:
-            write(path := scratch / f"new{suffix}")
+            path = scratch / f"new{suffix}"
+            write(path)
             name = checksum(path) + suffix
             flush(path)
             self.folder.mkdir(exist_ok=True)
@@ -54,22 +67,24 @@ class Files:
         return self.put(lambda path: path.write_bytes(data), suffix)
 
     def cached(self, source: str, variant: str, build: Callable[[Path], object]) -> Path:
-        """The folder `cache/<source>/<hash of variant>`, which `build` fills unless it is there and whole."""
-        if not self.cache_is_whole(folder := self._cache_folder(source, variant)):
+        """Return the folder `cache/<source>/<hash of variant>`. `build` fills it if it is missing or damaged."""
+        folder = self._cache_folder(source, variant)
+        if not self.cache_is_whole(folder):
             self.build_cache(lambda: source, variant, build)
         with suppress(OSError):  # gc counts the grace of a cache without a stored file from its last opening.
             os.utime(folder.parent)
         return folder
 
     def build_cache(self, source: Callable[[], str], variant: str, build: Callable[[Path], object]) -> None:
-        """`source` is called last, so that a cache can be built while its file is being written and has no name."""
+        """Build a cache folder. `source` is called last, since the file may still be unfinished and unnamed."""
 
         def seal(path: Path) -> tuple[str, tuple[int, str]]:
             flush(path)
             return path.name, (path.stat().st_mtime_ns, checksum(path))
 
         with self.scratch() as scratch:
-            (built := scratch / "built").mkdir()
+            built = scratch / "built"
+            built.mkdir()
             build(built)
             (built / MANIFEST).write_text(json.dumps(dict(ahead(seal, built.iterdir()))))
             flush(built / MANIFEST)
@@ -86,7 +101,7 @@ class Files:
 
     @staticmethod
     def cache_is_whole(folder: Path, *, thorough: bool = False) -> bool:
-        """Whether a cache is as it was built. Unless `thorough`, only files that were touched since are read."""
+        """Check a cache against its manifest. Unless `thorough`, only files modified since are read."""
         try:
             return all(
                 (not thorough and (folder / name).stat().st_mtime_ns == written) or checksum(folder / name) == expected
@@ -97,7 +112,7 @@ class Files:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A temporary folder on the store's file system. If this process dies, the next `sweep` removes it."""
+        """Yield a temporary folder on the store's file system. If this process dies, `sweep` removes it."""
         folder = self._scratch / uuid.uuid4().hex
         with writing_to(self._scratch.parent), ExitStack() as stack:
             self._scratch.mkdir(exist_ok=True)

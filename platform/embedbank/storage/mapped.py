@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from embedbank.errors import CatalogError
 from embedbank.kernels import ahead
 from embedbank.storage.files import MANIFEST, Files
+from embedbank.types import Array
 
-Parts = Mapping[str, NDArray[Any] | pa.Table | list[NDArray[Any]] | Callable[[], pa.Table]]
+Part = Array | pa.Table | list[Array] | Callable[[], pa.Table]
+Parts = Mapping[str, Part]
 """What a cache holds, by name. To spare memory, an array may come as a list of its pieces, and a table as a function
 that is called when its turn comes."""
 
@@ -24,22 +25,23 @@ SMALL_BYTES = 64 * 1024
 
 
 def mapped(files: Files, source: str, variant: str, compute: Callable[[], Parts]) -> Mapping[str, Any]:
-    """The named NumPy arrays and Arrow tables that `compute` derives from the file `source`."""
+    """Return the named arrays and tables that `compute` derives from the file `source`, cached on disk and mapped."""
     computed = functools.cache(compute)
-    if not (path := files.path(source)).exists() or path.stat().st_size >= SMALL_BYTES:
+    path = files.path(source)
+    if not path.exists() or path.stat().st_size >= SMALL_BYTES:
         with suppress(CatalogError):  # A full disk or a read-only store stops caching, not reading.
             folder = files.cached(source, variant, lambda folder: _save(computed(), folder))
             return {path.stem: _load(path) for path in folder.iterdir() if path.name != MANIFEST}
     return {name: made(part) for name, part in computed().items()}
 
 
-def made(part: Any) -> Any:
-    """One of `Parts` as the array or table that it stands for."""
+def made(part: Part) -> Any:
+    """Return the array or table that a `Part` stands for."""
     return part() if callable(part) else np.concatenate(part) if isinstance(part, list) else part
 
 
 def put_with_caches(files: Files, write: Callable[[Path], object], suffix: str, caches: Mapping[str, Parts]) -> str:
-    """`files.put`, while other threads build the new file's caches, which are given by their variants."""
+    """Store a file as `Files.put` does, while other threads build its `caches`, which are given by variant."""
     with ThreadPoolExecutor(1 + len(caches)) as pool:
         name = pool.submit(files.put, write, suffix)
         builds = [
@@ -56,7 +58,8 @@ def put_with_caches(files: Files, write: Callable[[Path], object], suffix: str, 
 
 def _save(parts: Parts, folder: Path) -> None:
     def save(name: str) -> None:
-        if isinstance(part := parts[name], np.ndarray | list):
+        part = parts[name]
+        if isinstance(part, np.ndarray | list):
             _save_array(part if isinstance(part, list) else [part], folder / f"{name}.npy")
             return
         table = made(part).combine_chunks()
@@ -66,7 +69,7 @@ def _save(parts: Parts, folder: Path) -> None:
     list(ahead(save, parts))
 
 
-def _save_array(pieces: list[NDArray[Any]], path: Path) -> None:
+def _save_array(pieces: list[Array], path: Path) -> None:
     shape = (sum(map(len, pieces)), *pieces[0].shape[1:])
     header = {"descr": np.lib.format.dtype_to_descr(pieces[0].dtype), "fortran_order": False, "shape": shape}
     with path.open("wb") as file:
@@ -74,7 +77,7 @@ def _save_array(pieces: list[NDArray[Any]], path: Path) -> None:
         file.writelines(np.ascontiguousarray(piece).data for piece in pieces)
 
 
-def _load(path: Path) -> Any:
+def _load(path: Path) -> Array | pa.Table:
     # Arrow's maps, unlike NumPy's, outlive their file descriptor, so a store of many segments holds none open.
     with pa.memory_map(str(path)) as file:
         if path.suffix == ".arrow":

@@ -1,6 +1,7 @@
 """A model's parts as bytes: JSON and plain arrays in a safetensors file."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,8 @@ import safetensors.numpy
 from embedbank.types import Array
 
 
-def pack(document: Any, arrays: dict[str, Any]) -> bytes:
-    """`arrays` may also hold bytes, which come back as arrays of uint8."""
+def pack(document: object, arrays: Mapping[str, Array | bytes | bytearray]) -> bytes:
+    """Serialize a JSON document and named arrays. A value of bytes comes back as an array of uint8."""
     parts = {**arrays, "document": json.dumps(document).encode()}
     return safetensors.numpy.save(
         {
@@ -21,17 +22,20 @@ def pack(document: Any, arrays: dict[str, Any]) -> bytes:
     )
 
 
-def unpack(data: Any) -> tuple[Any, dict[str, Array]]:
+def unpack(data: bytes | Array) -> tuple[Any, dict[str, Array]]:
+    """Return the document and the arrays that `pack` wrote."""
     arrays = safetensors.numpy.load(bytes(data))
     return json.loads(arrays.pop("document").tobytes()), arrays
 
 
 def table_bytes(table: pa.Table) -> bytes:
+    """Serialize a table as compressed Arrow IPC."""
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
         writer.write_table(table)
     return bytes(sink.getvalue())
 
 
-def bytes_table(data: Any) -> pa.Table:
+def bytes_table(data: bytes | Array) -> pa.Table:
+    """Read the table that `table_bytes` wrote."""
     return pa.ipc.open_stream(bytes(data)).read_all()

@@ -1,11 +1,11 @@
 """An open store folder: what every layer needs in order to read and write."""
 
-import os
+import json
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import sqlalchemy as sa
 
@@ -16,6 +16,11 @@ from embedbank.errors import ConflictError, DamagedError, NotFoundError
 from embedbank.storage.disk import locked, writing_to
 from embedbank.storage.files import Files
 from embedbank.storage.memory_cache import GenerationCache
+from embedbank.types import PathLike
+
+if TYPE_CHECKING:
+    from embedbank.embeddings.releases import Release
+    from embedbank.tables.revisions import Table
 
 T = TypeVar("T")
 
@@ -28,10 +33,20 @@ def is_store(root: Path) -> bool:
     return any((root / name).exists() for name in (FEAST_SETTINGS, SETTINGS, STATE))
 
 
-class Repository:
-    """The catalog and files of one store. `Store` adds the verbs, and fills in the hooks at the end."""
+def mark_as_store(root: Path, catalog: str | None) -> None:
+    """Make `root` a folder that `Repository` opens, with the URL of its PostgreSQL catalog if there is one."""
+    (root / STATE).mkdir(parents=True, exist_ok=True)
+    if catalog is not None:
+        (root / SETTINGS).write_text(f"catalog: {json.dumps(catalog)}\n")
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+
+class Repository:
+    """The catalog, files and memory cache of one store.
+
+    `Store` adds the verbs. It also overrides the last four methods, through which low layers call higher ones.
+    """
+
+    def __init__(self, path: PathLike) -> None:
         self.root = Path(path).expanduser().resolve()
         if not is_store(self.root):
             raise NotFoundError(f"{self.root} is not a store. Make one with `embedbank init DIR` or Store.create.")
@@ -51,19 +66,19 @@ class Repository:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Surround the files and the transaction of one write, so that clean-ups leave the files alone."""
+        """Surround the files and the transaction of one write, so that `gc` waits and leaves the new files alone."""
         if getattr(self._thread, "writing", False):
             yield
             return
         self.files.sweep()
-        with self._turn(shared=True):
+        with self._writer_lock(shared=True):
             yield
             self.after_write()
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
-        """Wait for the writes in flight, and hold new ones back."""
-        with self._turn(shared=False):
+        """Wait for the writes in progress, and hold back new ones until the block ends."""
+        with self._writer_lock(shared=False):
             self.files.sweep()
             yield
 
@@ -78,13 +93,11 @@ class Repository:
     def remember(self, key: Hashable, make: Callable[[], T]) -> T:
         return self.memory_cache.get(key, make)
 
-    def forget(self) -> None:
-        self.memory_cache.clear()
-
     @contextmanager
-    def _turn(self, *, shared: bool) -> Iterator[None]:
+    def _writer_lock(self, *, shared: bool) -> Iterator[None]:
+        writers = self.state / "writers.lock"
         with writing_to(self.state):
-            (writers := self.state / "writers.lock").touch()
+            writers.touch()
         with ExitStack() as stack:
             with locked(self.state):  # Queueing here keeps a stream of writers from starving a clean-up.
                 stack.enter_context(locked(writers, shared=shared))
@@ -93,22 +106,24 @@ class Repository:
             yield
 
     def _catalog_url(self) -> sa.URL:
-        if (path := self.root / SETTINGS).exists():
+        path = self.root / SETTINGS
+        if path.exists():
             from embedbank.documents import load_yaml  # It loads YAML, which most stores do not need.
 
             settings = checked_value(str(path), load_yaml(path, str(path)) or {}, Mapping[str, str | None])
             if settings.get("catalog"):
-                return parse_url(os.path.expandvars(settings["catalog"]))
+                return parse_url(settings["catalog"])
         database = self.state / "catalog.db"
         if not database.exists() and self.files.folder.exists():
             raise DamagedError(f"The store at {self.root} has files but no catalog. Restore {database} from a backup.")
         return sa.URL.create("sqlite", database=str(database))
 
-    def _claim(self, meta: sa.Row[Any]) -> None:
+    def _claim(self, meta: schema.Row) -> None:
         """Tie a PostgreSQL catalog to one folder: a second folder would hold only some of the files."""
         if self.catalog.embedded or meta.root == str(self.root):
             return
-        if (home := Path(meta.root) / STATE).exists() and not home.samefile(self.state):
+        home = Path(meta.root) / STATE
+        if home.exists() and not home.samefile(self.state):
             raise ConflictError(
                 f"This PostgreSQL catalog belongs to the store at {meta.root}. A copy needs a database of its own: "
                 "use `embedbank backup` and `embedbank restore`."
@@ -117,14 +132,15 @@ class Repository:
             db.execute(schema.meta.update().values(root=str(self.root)))
 
     def after_write(self) -> None:
-        """Bring whatever mirrors the catalog up to date."""
+        """Update what is derived from the catalog: text embeddings and Feast's registry."""
 
-    def foreign_table(self, name: str) -> Any:
-        """The `Table` of a view that the user declared to Feast, or None."""
+    def foreign_table(self, name: str) -> "Table | None":
+        """Return the `Table` of a view that the user declared to Feast, or None."""
+        return None
 
     def foreign_names(self) -> Iterable[str]:
-        """The names of the views that the user declared to Feast."""
+        """Return the names of the views that the user declared to Feast."""
         return ()
 
-    def check_promotion(self, current: Any, candidate: Any) -> None:
+    def check_promotion(self, current: "Release", candidate: "Release") -> None:
         """Raise `PromotionRefused` if the `candidate` release must not replace the `current` one."""

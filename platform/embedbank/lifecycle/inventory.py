@@ -1,0 +1,78 @@
+"""Every row of the catalog at one moment, and the files that those rows name."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from embedbank.catalog import schema
+from embedbank.catalog.identity import NUMBERED
+from embedbank.errors import CatalogError
+from embedbank.storage.disk import writing_to
+from embedbank.storage.repository import Repository
+
+
+@dataclass(frozen=True)
+class Inventory:
+    rows: dict[sa.Table, list[schema.Row]]
+
+    @classmethod
+    def read(cls, store: Repository) -> "Inventory":
+        with store.catalog.consistent_read() as db:
+            return cls({table: list(db.execute(sa.select(table))) for table in schema.metadata.sorted_tables})
+
+    def files(self) -> dict[str, list[str]]:
+        """Map each file's name to the things that need it, such as "table usage@3"."""
+        needs = defaultdict(list)
+        for kind, table in NUMBERED.items():
+            for row in self.rows[table]:
+                for file in files_of(table, row):
+                    needs[file].append(f"{kind.replace('_', ' ')} {row.name}@{row.number}")
+        return dict(needs)
+
+
+def files_of(table: sa.Table, row: schema.Row) -> list[str]:
+    """List the stored files of a revision, version, model or training set."""
+    if table is schema.revisions:
+        return [segment["file"] for segment in row.content["segments"]] if row.content else []
+    if table is schema.versions:
+        return [row.file, *row.attachments.values()] if row.file else []
+    return list(row.files.values() if isinstance(row.files, dict) else row.files)
+
+
+def pins_of(uses: Iterable[schema.Row]) -> list[tuple[str, str, int]]:
+    """List the kind, name and number of what these uses protect. A model that follows a table pins no revision."""
+    pinning = [use for use in uses if not (use.kind == "table" and use.follows)]
+    return [(use.kind, use.name, number) for use in pinning for number in use.numbers]
+
+
+@contextmanager
+def linked_files(store: Repository) -> Iterator[tuple[Inventory, Path]]:
+    """Yield the inventory, and a folder in which its files stay for as long as the block lasts.
+
+    The folder holds hard links, so neither writers nor gc have to wait meanwhile.
+    """
+    if not os.access(store.state, os.W_OK):
+        yield Inventory.read(store), store.files.folder
+        return
+    with store.files.scratch() as links:
+        with store.writing():
+            inventory = Inventory.read(store)
+            for name in inventory.files():
+                with suppress(FileNotFoundError):
+                    os.link(store.files.path(name), links / name)
+        yield inventory, links
+
+
+@contextmanager
+def reporting_write_errors(folder: Path) -> Iterator[None]:
+    """Turn a failed write to a file or to Feast's registry into a `CatalogError`."""
+    with writing_to(folder):
+        try:
+            yield
+        except sa.exc.DBAPIError as error:
+            raise CatalogError(f"Feast's registry cannot be used: {error.orig}. Put that right and retry.") from error
