@@ -126,7 +126,7 @@ class _BoundedLoader(yaml.SafeLoader):
 class _StrictLoader(_BoundedLoader):
     """As in YAML 1.2, `off` is a mode and `NO` a country, and no key is repeated."""
 
-    def resolve(self, kind: type[yaml.Node], value: str, implicit: tuple[bool, bool]) -> str:
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
         tag: str = super().resolve(kind, value, implicit)
         return self.DEFAULT_SCALAR_TAG if tag.endswith(":bool") and value.lower() not in ("true", "false") else tag
 

@@ -14,7 +14,7 @@ from embedbank.storage.repository import Repository
 from embedbank.tables.arrays import is_text
 from embedbank.tables.exporting.files import replacing, write_table
 from embedbank.tables.reading import ReadOptions, read
-from embedbank.types import Array, Float64s, PathLike, Time
+from embedbank.types import Array, Data, Float64s, PathLike, Time
 
 _BATCH_ROWS = 1 << 16
 
@@ -85,6 +85,7 @@ def publish_file(
         if current is None:
             raise InputError(f"The first version of {name!r} needs key=, the ID column that its keys belong to.")
         key = current.key
+    vectors: Data
     if source.suffix.lower() == ".npy":
         listed = _keys_beside(source) if keys is None else Path(keys).expanduser()
         vectors = _load(source)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from embedbank.kernels import ahead
 from embedbank.storage.files import MANIFEST, Files
 from embedbank.types import Array
 
-Part = Array | pa.Table | list[Array] | Callable[[], pa.Table]
+Part: TypeAlias = Array | pa.Table | list[Array] | Callable[[], pa.Table]
 Parts = Mapping[str, Part]
 """What a cache holds, by name. To spare memory, an array may come as a list of its pieces, and a table as a function
 that is called when its turn comes."""

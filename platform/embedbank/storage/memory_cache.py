@@ -41,6 +41,10 @@ class MemoryCache:
         self._generation = -1
         self._lock = threading.Lock()
 
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        """A copy for another process, such as a Ray worker, starts empty."""
+        return type(self), (self.budget,)
+
     def get(self, key: Hashable, make: Callable[[], T], size: Callable[[T], int] | None = None) -> T:
         """Return the value of `key`, calling `make` if there is none. Threads that ask together share one call.
 
