@@ -18,6 +18,8 @@ METRIC_NAMES = {
     "rmse": "RMSE",
     "mae": "MAE",
 }
+WORTHWHILE = 0.005
+"""The least lift that is worth an embedding: half a point of AUC, or 0.5% of a loss, as docs/models.md states."""
 Lines = dict[str, Sequence[Sequence[float]]]
 """The (x, y) points of each line of a chart, by model."""
 

@@ -1,7 +1,8 @@
 """What each embedding adds, and whether that is worth its cost.
 
 Refitting every model without each embedding would take too long. So small trees are fitted on the strongest columns,
-with and without the embedding, once with target encodings and once without.
+with and without the embedding, once with target encodings and once without. Small trees can miss most of what a wide
+vector holds, so where the compared models measure the embeddings themselves, that measure decides.
 """
 
 from dataclasses import replace
@@ -15,12 +16,10 @@ from embedbank.models.features.selection import probe
 from embedbank.models.learners.protocol import Problem, Tuning
 from embedbank.models.learners.trees import side_by_side
 from embedbank.models.margins import Matrix, to_predictions
-from embedbank.models.report.data import EmbeddingLift, Lifts
+from embedbank.models.report.data import WORTHWHILE, EmbeddingLift, Lifts
 from embedbank.models.report.scoring import Evaluation
 from embedbank.models.validation.fold import FoldData
 
-WORTHWHILE = 0.005
-"""Half a point of AUC, or half a percent of a loss. The report's caption and docs/models.md state this rule."""
 PROBE_ROWS = 30_000
 PROBE_COLUMNS = 20
 """Limits on the time that the small trees take. The fast preset uses a third of the rows and half the columns."""
@@ -40,17 +39,30 @@ def embedding_lifts(evaluation: Evaluation) -> list[EmbeddingLift]:
     by_fold = [_probe(fold, names, tuning, PROBE_ROWS // (3 if tuning.fast else 1) // len(folds)) for fold in folds]
     predictions = {variant: np.concatenate([fold[variant] for fold in by_fold]) for variant in by_fold[0]}
     scores = {variant: evaluation.bootstrap.headlines(predicted) for variant, predicted in predictions.items()}
+    baseline = evaluation.headlines["baseline"]
+    encoded = evaluation.headlines.get("target_encoding", baseline)
+    # xgboost differs from those two only by the embeddings. If there is no other column, so does any other model.
+    only_embeddings = all(column.group == EMBEDDINGS for column in columns) and evaluation.chosen != "baseline"
+    with_all = evaluation.headlines.get(evaluation.chosen if only_embeddings else "xgboost")
     rows = []
     for name in names:
-        lifts = evaluation.lifts(
-            lift=(scores[name, False], scores[None, False]), lift_over_encoding=(scores[name, True], scores[None, True])
-        )
-        rows.append(EmbeddingLift(embedding=name, **lifts, verdict=_verdict(lifts)))
+        over_baseline = (scores[name, False], scores[None, False])
+        over_encoding = (scores[name, True], scores[None, True])
+        if with_all is not None and len(names) == 1:
+            over_encoding = (with_all, encoded)
+            over_baseline = over_baseline if "target_encoding" in evaluation.selection.tunings else over_encoding
+        lifts = evaluation.lifts(lift=over_baseline, lift_over_encoding=over_encoding)
+        rows.append(EmbeddingLift(embedding=name, **lifts, verdict=_verdict(lifts, evaluation.task)))
+    if with_all is not None and all(row["verdict"] != "worth it" for row in rows):
+        together = evaluation.lifts(lift_over_encoding=(with_all, encoded))
+        for row in rows if _verdict(together, evaluation.task) == "worth it" else ():
+            row["verdict"] = "worth it together"
     return rows
 
 
-def _verdict(lifts: Lifts) -> str:
-    if lifts["lift_over_encoding"] < WORTHWHILE:
+def _verdict(lifts: Lifts, task: str) -> str:
+    """Judge the lift over target encoding, rounded as the table prints it."""
+    if round(lifts["lift_over_encoding"], 4 if task == "binary" else 3) < WORTHWHILE:
         return "not worth its cost"
     return "worth it" if lifts["lift_over_encoding_low"] > 0 else "may be chance"
 

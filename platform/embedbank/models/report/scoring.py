@@ -29,6 +29,7 @@ class Evaluation:
     def __init__(self, labels: Labels, selection: ModelSelection, choice: Choice, options: Options) -> None:
         self.labels = labels
         self.selection = selection
+        self.chosen = choice.model
         self.options = options
         self.task = labels.target.task
         self.splits = selection.folds.splits
@@ -47,6 +48,11 @@ class Evaluation:
         """Resamples of the scored rows, by entity."""
         return metrics.Bootstrap(self.task, self.y, entities(self.labels)[self._rows])
 
+    @cached_property
+    def headlines(self) -> dict[str, Matrix]:
+        """Each model's headline metric on the scored rows, and then on each resample."""
+        return {name: self.bootstrap.headlines(predicted) for name, predicted in self.predictions.items()}
+
     def lifts(self, **comparisons: tuple[Matrix, Matrix]) -> Lifts:
         """For each name, the lift of the first of two `bootstrap.headlines` over the second, with its interval."""
         found = {}
@@ -57,7 +63,7 @@ class Evaluation:
 
     def model_scores(self) -> list[Scores]:
         """Each model's metrics, its headline metric on validation, and its lifts."""
-        headlines = {name: self.bootstrap.headlines(predicted) for name, predicted in self.predictions.items()}
+        headlines = self.headlines
         validation_y = np.concatenate([self.labels.y[fold.test] for fold in self.validation])
         rows = []
         for name, predicted in self.predictions.items():

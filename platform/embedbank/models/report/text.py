@@ -6,7 +6,7 @@ from datetime import datetime
 from math import isnan
 from typing import TYPE_CHECKING
 
-from embedbank.models.report.data import METRIC_NAMES, Lifts, ReportData, Scores, number
+from embedbank.models.report.data import METRIC_NAMES, WORTHWHILE, Lifts, ReportData, Scores, number
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -56,7 +56,7 @@ def tables(report: ReportData, *, brief: bool = False) -> Iterator[TextTable]:
     rows = [[row["model"], *_metric_cells(row, main), *_lift_cells(report, row, lifts)] for row in report.rows]
     yield TextTable(title, header, rows, f"Lifts are {unit}, with 95% bootstrap intervals.", chosen)
     if report.embeddings:
-        yield _embedding_table(report)
+        yield _embedding_table(report, lifts)
     if others and not brief:
         header = ["model", *map(report.name_of, others), f"validation {headline}"]
         rows = [[row["model"], *_metric_cells(row, [*others, "validation"])] for row in report.rows]
@@ -87,16 +87,19 @@ def for_terminal(model: str, report: ReportData) -> Iterator["RenderableType"]:
     yield from (Text(f"\nNote: {note}") for note in report.notes)
 
 
-def _embedding_table(report: ReportData) -> TextTable:
-    rows = [
-        [row["embedding"], *_lift_cells(report, row, list(_LIFT_NAMES)), row["verdict"]] for row in report.embeddings
-    ]
+def _embedding_table(report: ReportData, lifts: list[str]) -> TextTable:
+    encoded = "lift_over_encoding" in lifts
+    rows = []
+    for row in report.embeddings:
+        redundant = encoded and row["verdict"] == "not worth its cost" and number(row, "lift") >= WORTHWHILE
+        reason = ": target encoding does as well" if redundant else ""
+        rows.append([row["embedding"], *_lift_cells(report, row, lifts), row["verdict"] + reason])
     bar = "half a point of AUC" if report.metric == "auc" else "0.5%"
     caption = (
-        "Each is added alone to small trees on the strongest columns. "
-        f"Under {bar} over target encoding, an embedding is not worth its cost to this model."
+        "Each is added alone to small trees on the strongest columns, unless the models above measure it. Under "
+        f"{bar} over {'target encoding' if encoded else 'the baseline'}, an embedding is not worth its cost here."
     )
-    return TextTable("Embeddings", ["embedding", *_LIFT_NAMES.values(), "verdict"], rows, caption)
+    return TextTable("Embeddings", ["embedding", *(_LIFT_NAMES[name] for name in lifts), "verdict"], rows, caption)
 
 
 def _fold_table(report: ReportData, chosen: int) -> TextTable:
