@@ -33,7 +33,7 @@ def test_history_and_snapshots_are_planned_from_table_names(store):
     assert model.report.score > 0.85
     strongest = model.explanation().features[:4]
     assert "price" in strongest
-    assert any(name.startswith("tickets:") and "7d" in name for name in strongest)
+    assert any("tickets of this user_id" in name and name.endswith("(7 days)") for name in strongest)
     assert [ref.split("@")[0] for ref in model.embeddings] == ["m_user_id", "m_tickets_code"]
 
 
@@ -134,7 +134,7 @@ def test_search_finds_the_depth_that_an_interaction_needs(store, search, trials)
     labels["y"] = labels["a"] * labels["b"] > 0
     report = store.fit("m", labels, target="y", models="xgboost", search=search, folds=2, **QUICK).report
     assert len(report.trials) == trials
-    assert report.facts["params"].get("max_depth") != 1
+    assert report.params.get("max_depth") != 1
     assert report.score > 0.9
 
 
@@ -190,4 +190,4 @@ def test_a_table_that_goes_on_recording_outcomes_sets_the_level(store):
     labels = jobs[jobs["known"] < worlds.START + pd.Timedelta("100D")]
     model = store.fit("m", labels, target="y", time="time", known_at="known", ids="team", tables="finished", **QUICK)
     assert model.predict(jobs[day > 140]).mean() == pytest.approx(11, abs=1.5)
-    assert "finished: recent level of hours" in model.explain(jobs.tail(1))
+    assert "Recent level of hours in finished" in model.explain(jobs.tail(1))

@@ -4,8 +4,9 @@ import pyarrow as pa
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from embedbank.learning.target_encoding import PRIOR_ROWS
 from embedbank.models.features.matrix import Design
-from embedbank.models.learners.cells import PRIOR_ROWS, CellMeans, Grid
+from embedbank.models.learners.cell_means import CellMeans, Grid
 from embedbank.models.learners.protocol import Problem
 from tests.models import worlds
 from tests.models.worlds import QUICK, TIMED

@@ -5,7 +5,8 @@ from sklearn.metrics import roc_auc_score
 
 import embedbank as eb
 from embedbank.learning.labels import read_labels
-from embedbank.models.features.encodings import PRIOR_ROWS, LabelStatistics
+from embedbank.learning.target_encoding import PRIOR_ROWS
+from embedbank.models.features.encodings import LabelStatistics
 from embedbank.models.features.pipeline import id_columns
 from tests.models import worlds
 from tests.models.worlds import QUICK, TIMED

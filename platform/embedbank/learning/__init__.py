@@ -1,1 +1,7 @@
-"""What trainers and models share: labels, splits, metrics and preprocessing."""
+"""What trainers and models share.
+
+- Labels: `labels` reads them, `splits` cuts them into folds, and `leakage/` keeps them from the model that they score.
+- Columns as numbers: `columns`, `id_lists`, `vocabulary`, `target_encoding`, `scaling` and `precision`.
+- Learning and scoring: `boosting` and `metrics`.
+- What a model takes and gives, which the HTTP client needs too: `signature`, `input_types` and `predictions`.
+"""

@@ -11,12 +11,23 @@ from embedbank.tables.arrays import is_list, is_text, plain
 from embedbank.tables.definition import is_vector
 from embedbank.tables.keys import INTEGER, TEXT, whole
 
+_FROM_JOINS = {pa.float64().id, pa.int64().id}
 _TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 def decoded(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """The column as one array, neither chunked nor dictionary-encoded."""
     return whole(plain(column))
+
+
+def by_name(table: pa.Table) -> dict[str, pa.ChunkedArray]:
+    """A table's columns as a dict."""
+    return dict(zip(table.column_names, table.columns, strict=True))
+
+
+def is_moment(kind: pa.DataType) -> bool:
+    """Whether the type is a timestamp or a date."""
+    return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
 
 
 def is_numeric(kind: pa.DataType) -> bool:
@@ -35,6 +46,8 @@ def is_quantity(kind: pa.DataType) -> bool:
 
 def numbers(column: pa.Array | pa.ChunkedArray, name: str) -> NDArray[np.float64]:
     """A column as float64, with NaN for nulls and blank text, and times and durations in seconds."""
+    if isinstance(column, pa.Array) and column.type.id in _FROM_JOINS:  # A one-row prediction converts a hundred.
+        return np.asarray(column.to_numpy(zero_copy_only=False), np.float64)
     values = decoded(column)
     if pa.types.is_date(values.type):
         values = values.cast(pa.timestamp("s"))

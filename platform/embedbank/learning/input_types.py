@@ -1,16 +1,16 @@
-"""One input column of a model: its type, and how values are brought to the type that its labels had."""
+"""The input columns of a model: their types, and converting new values to the type that the labels had."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal, NoReturn
+from typing import Literal, NoReturn
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from embedbank.errors import InputError, shown
-from embedbank.learning.columns import is_id_list, is_numeric
+from embedbank.learning.columns import is_id_list, is_moment, is_numeric
 from embedbank.tables import arrays
 from embedbank.tables.arrays import first_refused, is_text
 from embedbank.tables.definition import is_vector
@@ -35,7 +35,14 @@ _CONTAINERS = (list, tuple, set, Mapping)
 
 @dataclass(frozen=True)
 class Input:
-    """`categories` are those that the model learned from. `dim` is a vector's length."""
+    """One input column of a model.
+
+    Attributes:
+        name: The column's name.
+        type: "id", "ids" (a list of IDs), "category", "number", "boolean", "time", "duration" or "vector".
+        categories: For a category, the values that the model learned from.
+        dim: For a vector, its length.
+    """
 
     name: str
     type: InputType
@@ -44,7 +51,7 @@ class Input:
 
     @classmethod
     def of(cls, field: pa.Field, *, is_id: bool, categories: list[str] | None) -> "Input":
-        """From the column of the labels."""
+        """Describe a column of the labels."""
         kind = field.type
         if is_vector(kind):
             return cls(field.name, "vector", dim=kind.list_size)
@@ -58,15 +65,19 @@ class Input:
             return cls(field.name, "category", sorted(categories))
         return cls(field.name, "boolean" if pa.types.is_boolean(kind) else "id" if is_id else "number")
 
-    def check_nesting(self, values: list[Any]) -> None:
-        """Refuse lists and objects in the wrong place before Arrow sees them: it would give each field a column."""
-        listed = self.type in ("ids", "vector")
-        for row, value in enumerate(values if listed or _has_containers(values) else ()):
-            if isinstance(value, _CONTAINERS) and (not listed or isinstance(value, Mapping) or _has_containers(value)):
+    def check_nesting(self, values: list[object]) -> None:
+        """Refuse lists and objects where a single value belongs. Arrow would give each field of an object a column."""
+        takes_lists = self.type in ("ids", "vector")
+        if not takes_lists and not _has_containers(values):
+            return
+        for row, value in enumerate(values):
+            if isinstance(value, _CONTAINERS) and (
+                not takes_lists or isinstance(value, Mapping) or _has_containers(value)
+            ):
                 self._refuse(value, row)
 
     def convert(self, values: pa.ChunkedArray, label_type: pa.DataType, decimal: str) -> pa.Array | pa.ChunkedArray:
-        """Values in a type that means to the model what its labels did. Times must be parsed already."""
+        """Convert values so that the model reads them as it read the labels. Times must be parsed already."""
         kind = values.type
         if kind == label_type and not (self.type == "number" and is_text(kind)):
             return values
@@ -117,11 +128,7 @@ class Input:
         raise InputError(f"Column {self.name!r}, row {row + 1}: {shown(value)} must be {expected}, or null.")
 
 
-def is_moment(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
-
-
-def _has_containers(values: Collection[Any]) -> bool:
+def _has_containers(values: Iterable[object]) -> bool:
     return any(issubclass(kind, _CONTAINERS) for kind in set(map(type, values)))
 
 
@@ -136,7 +143,8 @@ def _numbers(text: pa.ChunkedArray, decimal: str) -> pa.Array:
 
 
 def _seconds(text: str) -> float:
-    """
+    """Parse a duration.
+
     >>> _seconds("01:30:00"), _seconds("1h30m"), _seconds("5400")
     (5400.0, 5400.0, 5400.0)
     """

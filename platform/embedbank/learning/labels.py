@@ -1,26 +1,26 @@
-"""Labels, read once and checked: what is predicted, for when, and from when the answer was known."""
+"""Labels, read once and checked: the targets, when each is predicted, and when its outcome became known."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Literal, Unpack, get_args
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from embedbank.arguments import as_tuple
 from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError, check_choice, check_columns
 from embedbank.joins.untimed import date_columns
-from embedbank.learning.columns import decoded, is_id_list, is_numeric, numbers
+from embedbank.learning.columns import by_name, decoded, is_id_list, is_missing, is_numeric, numbers
 from embedbank.tables.keys import as_keys
-from embedbank.tables.reading import read
+from embedbank.tables.reading import ReadOptions, read
 from embedbank.tables.reading.conventions import Conventions
 from embedbank.tables.times import duration, format_instant, instant_or_now, nanoseconds, now
-from embedbank.tables.writing.adding import names
+from embedbank.types import Array, Data, Duration, Int64s, Time
 
 Task = Literal["binary", "multiclass", "regression"]
-TASKS = ("binary", "multiclass", "regression")
+ClassValue = bool | int | float | str
 
 MOST_INTEGER_CLASSES = 10
 """Whole numbers with more distinct values than this are taken for a quantity, unless `task` says otherwise."""
@@ -39,25 +39,37 @@ class Target:
 
     name: str
     task: Task
-    classes: tuple[Any, ...]
-    values: NDArray[Any]
+    classes: tuple[ClassValue, ...]
+    values: Array
     declared: bool = False
 
 
 @dataclass(frozen=True)
 class Labels:
-    """Label rows with their targets. `times` and `known` are int64 nanoseconds, or None for static labels.
+    """Label rows with their targets.
 
-    For static labels, `at` is the time that the caller gave for all rows, and `dates` has the latest value of each
-    date column. The `ignored` columns are no longer in `rows`. `joined_versions` are the embedding versions that went
-    into joined columns, and `joined_history` says whether anything with a history did.
+    Attributes:
+        rows: The labels' columns, without the ignored ones.
+        targets: The columns to predict. `fit` has one, and a trainer may have several.
+        ids: The names of the ID columns.
+        times: When each prediction is made, in nanoseconds. Static labels have None.
+        known: When each outcome became known, in nanoseconds. Static labels have None.
+        time: The name of the column behind `times`.
+        known_at: The name of the column behind `known`, unless `horizon` gave it.
+        horizon: The wait from `times` to `known`, in nanoseconds.
+        at: For static labels, the one time that the caller gave for all rows.
+        dates: For static labels, the latest value of each date column.
+        ignored: The names of the columns that were dropped.
+        joined_versions: The embedding versions that went into joined columns.
+        joined_history: Whether any joined column came from data that changes with time.
+        conventions: How the file was read, so that later rows can be read the same way.
     """
 
     rows: pa.Table
     targets: tuple[Target, ...]
     ids: tuple[str, ...] = ()
-    times: NDArray[np.int64] | None = None
-    known: NDArray[np.int64] | None = None
+    times: Int64s | None = None
+    known: Int64s | None = None
     time: str | None = None
     known_at: str | None = None
     horizon: int | None = None
@@ -76,7 +88,7 @@ class Labels:
         return self.targets[0]
 
     @property
-    def y(self) -> NDArray[Any]:
+    def y(self) -> Array:
         return self.target.values
 
     @property
@@ -89,8 +101,8 @@ class Labels:
         return not self.static or self.at is not None or bool(self.dates)
 
     @property
-    def asked_times(self) -> NDArray[np.int64]:
-        """When each row reads the store: at its own time, or else at `at`, or else now."""
+    def asked_times(self) -> Int64s:
+        """The time at which each row reads the store: its own time, or else `at`, or else now."""
         if self.times is not None:
             return self.times
         return np.full(len(self), now() if self.at is None else self.at)
@@ -106,7 +118,7 @@ class Labels:
         taken = {self.time, self.known_at, *self.ids, *(target.name for target in self.targets)}
         return [name for name in self.rows.column_names if name not in taken]
 
-    def take(self, rows: NDArray[Any] | slice) -> "Labels":
+    def take(self, rows: Array | slice) -> "Labels":
         """The rows at these positions, or under this mask. Tasks and classes stay those of the whole."""
         positions = np.flatnonzero(rows) if isinstance(rows, np.ndarray) and rows.dtype == bool else rows
         return replace(
@@ -122,28 +134,28 @@ class Labels:
         return self if self.known is None else self.take(self.known < time)
 
     def narrowed(self) -> "Labels":
-        """These labels with tasks and classes worked out from their own rows alone, as if no others existed."""
+        """These labels with tasks and classes inferred again, from their own rows alone."""
         targets = (_target(self.rows[old.name], old.name, old.task if old.declared else None) for old in self.targets)
         return replace(self, targets=tuple(targets))
 
-    def with_columns(self, columns: dict[str, Any]) -> "Labels":
+    def with_columns(self, columns: Mapping[str, pa.Array | pa.ChunkedArray]) -> "Labels":
         """These labels with more columns, such as joined features."""
-        return replace(self, rows=pa.table(dict(zip(self.rows.column_names, self.rows.columns, strict=True)) | columns))
+        return replace(self, rows=pa.table({**by_name(self.rows), **columns}))
 
 
 def read_labels(
-    data: Any,
+    data: Data,
     *,
     target: str | Sequence[str],
     time: str | None = None,
     known_at: str | None = None,
-    horizon: Any = None,
-    at: Any = None,
+    horizon: Duration | None = None,
+    at: Time | None = None,
     ids: Sequence[str] = (),
     ignore: Sequence[str] = (),
     task: Task | dict[str, Task] | None = None,
     timezone: str | None = None,
-    **options: Any,
+    **options: Unpack[ReadOptions],
 ) -> Labels:
     """Read labels from a file or a table, and refuse those that cannot be learned from without a leak.
 
@@ -151,18 +163,18 @@ def read_labels(
     """
     if time is not None and at is not None:
         raise InputError("Give time=, the labels' time column, or at=, one time for all rows, but not both.")
-    predicted = list(names(target))
-    ids = list(dict.fromkeys(names(ids)))
-    _check_roles(predicted, time, known_at, horizon, ids)
-    clocks = list(dict.fromkeys(column for column in (time, known_at) if column is not None))
+    target_names = list(as_tuple(target))
+    ids = list(dict.fromkeys(as_tuple(ids)))
+    _check_roles(target_names, time, known_at, horizon, ids)
+    time_columns = list(dict.fromkeys(column for column in (time, known_at) if column is not None))
     conventions = Conventions()
-    rows = read(data, ids=tuple(ids), times=tuple(clocks), timezone=timezone, conventions=conventions, **options)
-    check_columns(predicted, rows.column_names, "the labels")
+    rows = read(data, ids=tuple(ids), times=tuple(time_columns), timezone=timezone, conventions=conventions, **options)
+    check_columns(target_names, rows.column_names, "the labels")
     check_columns(ignore, rows.column_names, "the labels")
     if not rows.num_rows:
         raise InputError("The labels have no rows. Check the file or the query that makes them.")
-    dates = {} if time else date_columns(rows, skip=[*predicted, *ids], time_format=options.get("time_format"))
-    ignored = tuple(name for name in dict.fromkeys(ignore) if name not in (*predicted, *clocks))
+    dates = {} if time else date_columns(rows, skip=[*target_names, *ids], time_format=options.get("time_format"))
+    ignored = tuple(name for name in dict.fromkeys(ignore) if name not in (*target_names, *time_columns))
     rows = rows.drop_columns(list(ignored))
     ids = [name for name in ids if name not in ignored]
     for column in ids:
@@ -170,9 +182,9 @@ def read_labels(
             rows = rows.set_column(rows.column_names.index(column), column, as_keys(rows[column], column))
     rows = rows.combine_chunks()
 
-    tasks = task if isinstance(task, dict) else dict.fromkeys(predicted, task)
-    check_columns(tasks, predicted, "the targets")
-    targets = tuple(_target(rows[name], name, tasks.get(name)) for name in predicted)
+    tasks = task if isinstance(task, dict) else dict.fromkeys(target_names, task)
+    check_columns(tasks, target_names, "the targets")
+    targets = tuple(_target(rows[name], name, tasks.get(name)) for name in target_names)
     if time is None:
         asked = None if at is None else instant_or_now(at, timezone)
         return Labels(rows, targets, tuple(ids), at=asked, dates=dates, ignored=ignored, conventions=conventions)
@@ -180,7 +192,8 @@ def read_labels(
     times = nanoseconds(rows[time], column=time)
     wait = None if horizon is None else duration(horizon)
     known = nanoseconds(rows[known_at], column=known_at) if known_at else times + (wait or 0)
-    if (early := np.flatnonzero(known < times)).size:
+    early = np.flatnonzero(known < times)
+    if early.size:
         first = early[0]
         raise InputError(
             f"{early.size:,} labels are known before their own time: row {first + 1} has {time} "
@@ -192,7 +205,9 @@ def read_labels(
     )
 
 
-def _check_roles(targets: list[str], time: str | None, known_at: str | None, horizon: Any, ids: Sequence[str]) -> None:
+def _check_roles(
+    targets: list[str], time: str | None, known_at: str | None, horizon: Duration | None, ids: Sequence[str]
+) -> None:
     if not targets:
         raise InputError("Give target, the column to predict.")
     if clash := set(targets) & {time, known_at, *ids}:
@@ -208,11 +223,11 @@ def _check_roles(targets: list[str], time: str | None, known_at: str | None, hor
 
 def _target(column: pa.ChunkedArray, name: str, task: Task | None) -> Target:
     if task is not None:
-        check_choice("task", task, TASKS)
+        check_choice("task", task, get_args(Task))
     values = decoded(column)
     if pa.types.is_nested(values.type):
         raise InputError(f"Target {name!r} holds {values.type}. Give one number or class per row.")
-    if nulls := pc.sum(pc.is_null(values, nan_is_null=True)).as_py():
+    if nulls := is_missing(values).sum():
         raise InputError(f"Target {name!r} is null in {nulls:,} of {len(values):,} rows. Drop those rows or fill them.")
     distinct = pc.unique(values)
     if len(distinct) < 2:
@@ -236,7 +251,7 @@ def _target(column: pa.ChunkedArray, name: str, task: Task | None) -> Target:
     if len(classes) == 2:
         classes.sort(key=_positivity)
     codes = pc.index_in(values, pa.array(classes, values.type)).to_numpy().astype(np.int64)
-    plain = tuple(value if isinstance(value, bool | int | float | str) else str(value) for value in classes)
+    plain = tuple(value if isinstance(value, ClassValue) else str(value) for value in classes)
     return Target(name, chosen, plain, codes, task is not None)
 
 
@@ -249,7 +264,7 @@ def _infer_task(distinct: pa.Array) -> Task:
     return "multiclass" if whole and len(distinct) <= MOST_INTEGER_CLASSES else "regression"
 
 
-def _positivity(value: Any) -> int:
+def _positivity(value: object) -> int:
     """Sorts `Yes` after `no`, whatever the letter case."""
     word = str(value).strip().casefold()
     return (word in _AFFIRMATIVE) - (word in _NEGATIVE) if isinstance(value, str) else 0

@@ -1,15 +1,16 @@
-"""Scores of predictions, and how sure one can be that one set of predictions beats another.
+"""Scores of predictions, and confidence intervals for the gain of one model over another.
 
 Predictions are the positive class's probability or a value, (n,), or the probability of each class, (n, k).
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from embedbank.types import Array
+
+Score = TypeVar("Score", float, Array)
 
 HEADLINES = {"binary": "auc", "multiclass": "logloss", "regression": "rmse"}
 CALIBRATION_BINS = 10
@@ -24,13 +25,15 @@ def auc(y: Array, scores: Array) -> float:
     >>> auc(np.array([0, 0, 1, 1]), np.array([0.1, 0.5, 0.5, 0.9]))
     0.875
     """
-    negatives, positives = np.sort(scores[y == 0]), np.sort(scores[y == 1])
+    negatives = np.sort(scores[y == 0])
+    positives = np.sort(scores[y == 1])
     if not len(negatives) or not len(positives):
         return float("nan")
     return float(_beaten(negatives, positives).mean() / len(negatives))
 
 
 def _beaten(ordered: Array, scores: Array) -> Array:
+    """For each score, how many of the `ordered` ones are lower, with ties as half."""
     return (ordered.searchsorted(scores, "left") + ordered.searchsorted(scores, "right")) / 2
 
 
@@ -41,25 +44,25 @@ def hits(y: Array, scores: Array) -> tuple[Array, Array]:
     return ends + 1, np.cumsum(y[order])[ends]
 
 
-def row_losses(kind: str, y: Array, predictions: Array) -> Array:
+def row_losses(task: str, y: Array, predictions: Array) -> Array:
     """Each row's log loss, or squared error."""
-    if kind == "regression":
+    if task == "regression":
         return (predictions - y) ** 2
-    given = np.where(y == 1, predictions, 1 - predictions) if kind == "binary" else predictions[np.arange(len(y)), y]
+    given = np.where(y == 1, predictions, 1 - predictions) if task == "binary" else predictions[np.arange(len(y)), y]
     return -np.log(np.maximum(given, _SMALLEST))
 
 
-def headline(kind: str, y: Array, predictions: Array) -> float:
-    """AUC, log loss or RMSE: the score by which models of this kind are compared."""
-    if kind == "binary":
+def headline(task: str, y: Array, predictions: Array) -> float:
+    """AUC, log loss or RMSE: the score by which models of this task are compared."""
+    if task == "binary":
         return auc(y, predictions)
-    loss = float(row_losses(kind, y, predictions).mean())
-    return loss**0.5 if kind == "regression" else loss
+    loss = float(row_losses(task, y, predictions).mean())
+    return loss**0.5 if task == "regression" else loss
 
 
-def gain(kind: str, new: Any, old: Any) -> Any:
+def gain(task: str, new: Score, old: Score) -> Score:
     """How much better one headline score is than another: in AUC, or as a share of the old loss."""
-    return new - old if kind == "binary" else (old - new) / np.maximum(old, _SMALLEST)
+    return new - old if task == "binary" else cast("Score", (old - new) / np.maximum(old, _SMALLEST))
 
 
 def calibration(observed: Array, predicted: Array) -> list[tuple[float, float]]:
@@ -70,26 +73,25 @@ def calibration(observed: Array, predicted: Array) -> list[tuple[float, float]]:
 
 
 def calibration_error(observed: Array, predicted: Array) -> float:
-    """The mean gap between prediction and outcome over those bins."""
+    """The mean gap between prediction and outcome over the bins of `calibration`."""
     return float(np.mean([abs(mean - outcome) for mean, outcome in calibration(observed, predicted)]))
 
 
-def scores(kind: str, y: Array, predictions: Array, top: float = 0.1) -> dict[str, float]:
-    """Every metric of this kind, the headline first. `top` is the share of rows for precision and recall."""
-    found = {HEADLINES[kind]: headline(kind, y, predictions)}
-    if kind == "regression":
+def scores(task: str, y: Array, predictions: Array, top: float = 0.1) -> dict[str, float]:
+    """Every metric of this task, the headline first. `top` is the share of rows for precision and recall."""
+    found = {HEADLINES[task]: headline(task, y, predictions)}
+    if task == "regression":
         return found | {"mae": float(np.abs(predictions - y).mean())}
-    if kind == "multiclass":
+    if task == "multiclass":
         right = predictions.argmax(axis=1) == y
-        return found | {
-            "accuracy": float(right.mean()),
-            "calibration": calibration_error(right, predictions.max(axis=1)),
-        }
+        error = calibration_error(right, predictions.max(axis=1))
+        return found | {"accuracy": float(right.mean()), "calibration": error}
     rows, positives = hits(y, predictions)
-    count, total = max(1, round(top * len(y))), max(1, int(positives[-1]))
+    count = max(1, round(top * len(y)))
+    total = max(1, int(positives[-1]))
     caught = float(np.interp(count, [0, *rows], [0, *positives]))  # rows tied at the cut count in proportion
     return found | {
-        "logloss": float(row_losses(kind, y, predictions).mean()),
+        "logloss": float(row_losses(task, y, predictions).mean()),
         "pr_auc": float(np.diff(positives, prepend=0) @ (positives / rows) / total),
         "top_precision": caught / count,
         "top_recall": caught / total,
@@ -113,28 +115,29 @@ class Bootstrap:
     Entities are dealt into blocks and the blocks are resampled, so a draw costs the same for any number of rows.
     """
 
-    def __init__(self, kind: str, y: Array, entities: Array, seed: int = 0) -> None:
+    def __init__(self, task: str, y: Array, entities: Array, seed: int = 0) -> None:
         random = np.random.default_rng(seed)
         distinct, members = np.unique(entities, return_inverse=True)
         if len(distinct) < BOOTSTRAP_BLOCKS // 10:
             distinct = members = np.arange(len(y))
-        self.kind, self.y, self.count = kind, y, min(BOOTSTRAP_BLOCKS, len(distinct))
+        self.task = task
+        self.y = y
+        self.count = min(BOOTSTRAP_BLOCKS, len(distinct))
         self.blocks = random.permutation(len(distinct))[members] % self.count
         drawn = random.multinomial(self.count, np.full(self.count, 1 / self.count), BOOTSTRAP_DRAWS)
         self.draws = np.vstack([np.ones(self.count), drawn])
 
     def headlines(self, predictions: Array) -> Array:
         """The headline score of all the rows, then of each resample."""
-        if self.kind != "binary":
-            loss = self._totals(row_losses(self.kind, self.y, predictions)) / self._totals(np.ones(len(self.y)))
-            return np.sqrt(loss) if self.kind == "regression" else loss
+        if self.task != "binary":
+            loss = self._totals(row_losses(self.task, self.y, predictions)) / self._totals(np.ones(len(self.y)))
+            return np.sqrt(loss) if self.task == "regression" else loss
         positive = np.flatnonzero(self.y == 1)
         positive = positive[np.argsort(predictions[positive])]
-        ranked, blocks, negative_blocks = (
-            predictions[positive],
-            self.blocks[positive],
-            np.where(self.y, -1, self.blocks),
-        )
+        ranked = predictions[positive]
+        blocks = self.blocks[positive]
+        negative_blocks = np.where(self.y, -1, self.blocks)
+        # wins[i][j] counts the pairs in which a positive row of block j outranks a negative row of block i.
         wins = [
             np.bincount(blocks, _beaten(np.sort(predictions[negative_blocks == block]), ranked), self.count)
             for block in range(self.count)
@@ -143,8 +146,8 @@ class Bootstrap:
             return ((self.draws @ wins) * self.draws).sum(axis=1) / (self._totals(self.y) * self._totals(1 - self.y))
 
     def lift(self, new: Array, old: Array) -> Lift:
-        """The gain of one result of `headlines` over another."""
-        gains = gain(self.kind, new, old)
+        """The gain of `new` over `old`, which are both results of `headlines`."""
+        gains = gain(self.task, new, old)
         low, high = np.nanquantile(gains[1:], [0.025, 0.975])
         return Lift(float(gains[0]), float(low), float(high))
 

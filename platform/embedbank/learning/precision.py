@@ -1,7 +1,6 @@
 """Keeping different numbers different when they become float32, which has 7 digits and ends near 3e38."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +12,7 @@ SMALLEST = 1e-30
 KEPT_SHARE = 0.98
 """The share of values that must stay apart. Rounding merges a few neighbours in any continuous column."""
 FIT_ROWS = 20_000
+"""A rescaling is fitted on an even sample of about this many rows."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ class Rescaling:
         return max(candidates, key=lambda candidate: min(candidate._kept(distinct), enough))
 
     def _kept(self, distinct: NDArray[np.float64]) -> int:
+        """How many of these distinct values stay distinct in float32."""
         narrow = to_float32(self.apply(distinct))
         return len(np.unique(np.where(np.abs(narrow) < SMALLEST, 0, narrow)))
 
@@ -51,7 +52,7 @@ class Rescaling:
             scaled = (values - self.origin) / self.unit
         return np.arcsinh(scaled) if self.compressed else scaled
 
-    def invert(self, values: NDArray[Any]) -> NDArray[np.float64]:
+    def invert(self, values: NDArray[np.floating]) -> NDArray[np.float64]:
         wide = values.astype(np.float64)
         return (np.sinh(wide) if self.compressed else wide) * self.unit + self.origin
 
@@ -62,7 +63,7 @@ def to_float32(values: NDArray[np.float64]) -> NDArray[np.float32]:
 
 
 def fit_rescalings(matrix: NDArray[np.float64]) -> list[Rescaling]:
-    """One for each column of an (n, columns) matrix."""
+    """A rescaling for each column of an (n, columns) matrix."""
     return [Rescaling.fit(column) for column in matrix.T]
 
 

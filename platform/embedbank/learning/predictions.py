@@ -2,16 +2,17 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
-
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING
 
 from embedbank.errors import InputError, shown
 from embedbank.tables.reading.options import ReadOptions
+from embedbank.types import Array
 
 if TYPE_CHECKING:
     from embedbank.learning.signature import Signature
 
+UnknownValues = dict[str, list[int | str]]
+"""By column, the categories or IDs that a model did not learn from."""
 MOST_UNKNOWN = 100
 """How many unknown values of one column are reported."""
 
@@ -28,7 +29,12 @@ class UnknownCategoryWarning(UserWarning):
 
 @dataclass(frozen=True)
 class StaleTable:
-    """An event table that ended long before a row was asked. A server leaves out what the team may not read."""
+    """An event table that ended long before a row was asked.
+
+    Attributes:
+        table: Its name. A server gives None if the team may not read the table.
+        last_event: The time of its last event, or None if it has no events or may not be read.
+    """
 
     table: str | None = None
     last_event: str | None = None
@@ -43,14 +49,21 @@ class StaleTable:
 
 @dataclass(frozen=True)
 class Predictions:
-    """`unknown` has, by column, the categories and IDs that the model did not learn from."""
+    """Predictions, with what to know before trusting them.
 
-    values: NDArray[Any]
-    unknown: dict[str, list[Any]]
+    Attributes:
+        values: What `Model.predict` returns.
+        unknown: By column, up to 100 categories or IDs that the model did not learn from.
+        stale: The event tables that ended long before some of the rows. It is empty unless `allow_stale` was given.
+    """
+
+    values: Array
+    unknown: UnknownValues
     stale: list[StaleTable]
 
 
 def refuse_stale(stale: list[StaleTable]) -> None:
+    """Raise `InputError` if any table is stale."""
     if stale:
         raise InputError(
             f"{'. '.join(map(str, stale))}, so every entity would look as if it had left. Add the missing events, or "
@@ -59,8 +72,9 @@ def refuse_stale(stale: list[StaleTable]) -> None:
         )
 
 
-def describe_unknown(unknown: dict[str, list[Any]]) -> str:
-    """
+def describe_unknown(unknown: UnknownValues) -> str:
+    """The text of the warning for unknown values.
+
     >>> describe_unknown({"plan": ["gold"]})
     "The model did not learn from these values, and scored them as new: ['gold'] in 'plan'."
     """
@@ -68,7 +82,7 @@ def describe_unknown(unknown: dict[str, list[Any]]) -> str:
     return f"The model did not learn from these values, and scored them as new: {listed}."
 
 
-def warn_of_categories(unknown: dict[str, list[Any]], signature: "Signature") -> None:
-    """New IDs come every day, so only categories are worth a warning."""
+def warn_of_categories(unknown: UnknownValues, signature: "Signature") -> None:
+    """Warn of unknown categories. Unknown IDs come every day, so they get no warning."""
     if categories := {name: values for name, values in unknown.items() if signature[name].type == "category"}:
         warnings.warn(describe_unknown(categories), UnknownCategoryWarning, stacklevel=4)

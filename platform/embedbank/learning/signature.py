@@ -1,28 +1,28 @@
-"""What a model takes and gives, and the reading of rows in the way that its labels were read."""
+"""What a model takes and gives. Rows to predict are read here, in the way that the model's labels were read."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import date
 from functools import cached_property
-from typing import Any
+from typing import TypeGuard, Unpack
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from embedbank.errors import InputError, shown, suggest
-from embedbank.learning.columns import categories, is_numeric
-from embedbank.learning.input_types import Input, is_moment
-from embedbank.learning.predictions import MOST_UNKNOWN
+from embedbank.learning.columns import by_name, categories, is_moment, is_numeric
+from embedbank.learning.input_types import Input
+from embedbank.learning.predictions import MOST_UNKNOWN, RowOptions, UnknownValues
 from embedbank.tables.arrays import is_text
 from embedbank.tables.reading import read
 from embedbank.tables.reading.conventions import Conventions
 from embedbank.tables.reading.options import Request
 from embedbank.tables.times import TIMESTAMP, instant_or_now, nanoseconds
+from embedbank.types import Data, Int64s, Json, Time
 
-Record = Mapping[str, Any]
+Record = Mapping[str, object]
 
 _SHARED_OPTIONS = ("null_values", "time_format", "decimal", "encoding", "separator")
 _TIME_TEXT = re.compile(
@@ -36,39 +36,47 @@ _SMALLEST_TIME = 10_000
 
 @dataclass(frozen=True)
 class Asked:
-    """Rows ready for a model: `given` as they came, `rows` with the inputs only, and when each is asked."""
+    """Rows ready for a model. `given` has them as they came, `rows` the converted inputs, and `times` their times."""
 
     given: pa.Table
     rows: pa.Table
-    times: NDArray[np.int64]
+    times: Int64s
 
 
 @dataclass(frozen=True)
 class Signature:
-    """A model's input `columns`, of which only the one named in `time` may be left out, and what it predicts.
+    """What a model takes and gives. `signature["plan"]` is the `Input` of that name.
 
-    Times without a zone are in `timezone`, or else UTC. A binary model predicts the probability of `positive_class`.
+    Attributes:
+        columns: The input columns. Rows must have all of them, except the one named in `time`.
+        time: The name of the column that says when each row is asked, or None for a model of static labels.
+        timezone: The zone of times that have none. None means UTC.
+        kind: "binary", "multiclass" or "regression".
+        classes: The target's classes, in the order of the predicted probabilities.
+        conventions: The formats that the labels were read with.
+        sample: Some of the labels, for their types. A client has none, and leaves `read` to the server.
+        label_columns: The names of all the labels' columns, inputs or not.
     """
 
     columns: list[Input]
     time: str | None
     timezone: str | None
     kind: str
-    classes: list[Any]
-    conventions: Mapping[str, Any] | None = field(default=None, repr=False)
+    classes: list[bool | int | float | str]
+    conventions: Json | None = field(default=None, repr=False)
     sample: pa.Table | None = field(default=None, repr=False, compare=False)
-    """Some of the labels, with the types that they were read as. A client has none, and leaves `read` to the server."""
     label_columns: Sequence[str] = field(default=(), repr=False, compare=False)
 
     def __getitem__(self, name: str) -> Input:
         return self._by_name[name]
 
     @property
-    def positive_class(self) -> Any:
+    def positive_class(self) -> bool | int | float | str | None:
+        """The class whose probability a binary model predicts. Other models have None."""
         return self.classes[1] if self.kind == "binary" else None
 
-    def to_json(self) -> dict[str, Any]:
-        """It names only the input columns, so any team that may use the model may see it."""
+    def to_json(self) -> Json:
+        """The signature as JSON. It names only the input columns, so any team that may use the model may see it."""
         known = Conventions.from_json(self.conventions)
         shared = Conventions(
             {option: value for option, value in known.options.items() if option in _SHARED_OPTIONS},
@@ -86,23 +94,43 @@ class Signature:
         }
 
     @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> "Signature":
+    def from_json(cls, fields: Json) -> "Signature":
+        """Read what `to_json` wrote."""
         columns = [Input(**column) for column in fields["columns"]]
         return cls(columns, fields["time"], fields["timezone"], fields["kind"], fields["classes"], fields["reading"])
 
-    def read(self, data: Any, *, at: Any = None, all_columns: bool = False, **reading: Any) -> Asked:
-        """Read and check rows. Of a list of dicts only the inputs are kept, unless `all_columns` are wanted."""
+    def read(
+        self, data: Data, *, at: Time | None = None, all_columns: bool = False, **reading: Unpack[RowOptions]
+    ) -> Asked:
+        """Read and check rows to predict.
+
+        Args:
+            data: A file, a table or a list of dicts.
+            at: When to ask rows that have no time column. The default is now.
+            all_columns: Whether to keep the fields of a list of dicts that are not inputs.
+            **reading: How to read a file, where that differs from the labels.
+
+        Returns:
+            The rows in the labels' types, with the time of each.
+
+        Raises:
+            InputError: An input is absent or has a value of the wrong type, or the rows have both a time and `at`.
+        """
         zone = reading.pop("timezone", None) or self.timezone
         conventions = Conventions.from_json(self.conventions)
         if is_records(data):
             names = self.check_fields(data)
             others = ((name, value) for row in data for name, value in row.items() if name not in names)
-            given = self._table(self._columns_of(data, names, all_columns), zone, conventions, reading)
+            inputs = {name: [row[field] for row in data] for field, name in names.items()}
+            for name, values in inputs.items():
+                self[name].check_nesting(values)
+            given = self._table(data if all_columns else inputs, zone, conventions, dict(reading))
             count = len(data)
         else:
-            given = self._table(data, zone, conventions, reading)
+            given = self._table(data, zone, conventions, dict(reading))
             others = ((name, _first(given[name])) for name in given.column_names if name not in self._by_name)
-            if count := len(given):
+            count = len(given)
+            if count:
                 self._check_present(given.column_names)
         present = [name for name in given.column_names if name in self._by_name]
         rows = self._converted(given.select(present), zone, conventions)
@@ -115,16 +143,16 @@ class Signature:
             self._check_no_other_time(others)
         return Asked(given, rows, np.full(count, instant_or_now(at, zone)))
 
-    def table(self, data: Any, **reading: Any) -> pa.Table:
-        """A file or a table with its times read in the labels' formats and zone. Its columns are not checked."""
+    def table(self, data: Data, **reading: Unpack[RowOptions]) -> pa.Table:
+        """Read a file or a table, with times in the labels' formats and zone. Its columns are not checked."""
         zone = reading.pop("timezone", None) or self.timezone
         conventions = Conventions.from_json(self.conventions)
-        table = self._table(data, zone, conventions, reading)
+        table = self._table(data, zone, conventions, dict(reading))
         times = [self.time] if self.time and self.time in table.column_names else []
         return read(table, times=times, timezone=zone, conventions=conventions)
 
     def check_fields(self, records: Sequence[Record]) -> dict[str, str]:
-        """Refuse a row that lacks an input. Returns the fields that stand for inputs, each with the input's name."""
+        """Refuse a row that lacks an input, and return the input's name for each field that holds one."""
         fields = list(dict.fromkeys(name for row in records for name in row))
         spelt = Request((), list(self._by_name), (), None, {}).names(fields, "the rows")
         names = {given: name for given, name in zip(fields, spelt, strict=True) if name in self._by_name}
@@ -136,13 +164,14 @@ class Signature:
                 raise InputError(f"Row {number} has no field {name!r}.{suggest(name, map(str, row))} {remedy}.")
         return names
 
-    def unknown_categories(self, rows: pa.Table) -> dict[str, list[Any]]:
-        """By column, the values that the model has no flag for."""
+    def unknown_categories(self, rows: pa.Table) -> UnknownValues:
+        """By column, the categories in `rows` that the model did not learn from."""
         unknown = {}
         for column in self.columns if len(rows) else ():
             if column.categories is not None:
                 distinct = pc.unique(categories(rows[column.name])).to_pylist()
-                if new := [value for value in distinct if value is not None and str(value) not in column.categories]:
+                new = [value for value in distinct if value is not None and str(value) not in column.categories]
+                if new:
                     unknown[column.name] = new[:MOST_UNKNOWN]
         return unknown
 
@@ -157,13 +186,8 @@ class Signature:
         return dict(zip(self.sample.column_names, self.sample.schema.types, strict=True))
 
     @cached_property
-    def _like(self) -> dict[str, Any]:
-        ids = [column.name for column in self.columns if column.type == "id"]
-        return {"maybe_ids": ids, "like": pa.schema(self._label_types.items())}
-
-    @cached_property
     def _null_numbers(self) -> dict[str, list[float]]:
-        """Markers such as -999 were text in the labels' file, but JSON and DataFrames bring them as numbers."""
+        """By column, the numbers that mean null. A marker such as -999 was text in a file, but is a number in JSON."""
         markers = Conventions.from_json(self.conventions).options.get("null_values", [])
         numbers = [float(marker) for marker in markers if re.fullmatch(r"-?\d+(\.\d+)?", marker)]
         if not numbers or self.sample is None:
@@ -171,15 +195,11 @@ class Signature:
         numeric = [name for name, kind in self._label_types.items() if is_numeric(kind)]
         return {name: np.setdiff1d(numbers, self.sample[name].to_numpy()).tolist() for name in numeric}
 
-    def _table(self, data: Any, zone: str | None, conventions: Conventions, reading: Mapping[str, Any]) -> pa.Table:
+    def _table(self, data: Data, zone: str | None, conventions: Conventions, reading: Json) -> pa.Table:
         times = [self.time] if self.time and isinstance(data, dict) and self.time in data else []
-        return read(data, times=times, timezone=zone, conventions=conventions, **self._like, **reading)
-
-    def _columns_of(self, records: Sequence[Record], names: dict[str, str], all_columns: bool) -> Any:
-        columns = {name: [row[given] for row in records] for given, name in names.items()}
-        for name, values in columns.items():
-            self[name].check_nesting(values)
-        return records if all_columns else columns
+        ids = [column.name for column in self.columns if column.type == "id"]
+        like = pa.schema(self._label_types.items())
+        return read(data, times=times, timezone=zone, conventions=conventions, maybe_ids=ids, like=like, **reading)
 
     def _check_present(self, present: list[str]) -> None:
         for name in self._by_name:
@@ -190,7 +210,7 @@ class Signature:
                     f"The model reads {needed}. Add it, or refit with ignore={name!r} if it is an outcome."
                 )
 
-    def _check_no_other_time(self, others: Iterable[tuple[str, Any]]) -> None:
+    def _check_no_other_time(self, others: Iterable[tuple[str, object]]) -> None:
         """Rows without the time column are asked now, which is wrong if they have their time under another name."""
         for name, value in others:
             if name not in self.label_columns and _looks_like_a_time(str(name), value):
@@ -200,14 +220,15 @@ class Signature:
                 )
 
     def _converted(self, rows: pa.Table, zone: str | None, conventions: Conventions) -> pa.Table:
-        columns = dict(zip(rows.column_names, rows.columns, strict=True))
+        columns = by_name(rows)
         for name in columns.keys() & self._null_numbers.keys():
             if is_numeric(columns[name].type) and self._null_numbers[name]:
                 marked = pc.is_in(columns[name].cast(pa.float64(), safe=False), pa.array(self._null_numbers[name]))
                 columns[name] = pc.if_else(marked, None, columns[name])
-        if unparsed := {name: values for name, values in columns.items() if self._needs_parsing(name, values.type)}:
+        unparsed = {name: values for name, values in columns.items() if self._needs_parsing(name, values.type)}
+        if unparsed:
             parsed = read(pa.table(unparsed), times=list(unparsed), timezone=zone, conventions=conventions)
-            columns.update(zip(parsed.column_names, parsed.columns, strict=True))
+            columns.update(by_name(parsed))
         for name, values in columns.items():
             label_type = self._label_types[name]
             if _is_zoned(values.type) and is_moment(label_type) and not _is_zoned(label_type):
@@ -224,7 +245,7 @@ class Signature:
         return name == self.time or not is_moment(kind) or _is_zoned(kind) != _is_zoned(self._label_types[name])
 
 
-def is_records(data: Any) -> bool:
+def is_records(data: object) -> TypeGuard[Sequence[Record]]:
     """Whether the data is a list of one or more dicts."""
     return isinstance(data, list | tuple) and len(data) > 0 and all(isinstance(row, Mapping) for row in data)
 
@@ -233,16 +254,17 @@ def _is_zoned(kind: pa.DataType) -> bool:
     return pa.types.is_timestamp(kind) and kind.tz is not None
 
 
-def _first(values: pa.ChunkedArray) -> Any:
-    """Stands for the column in `_looks_like_a_time`."""
+def _first(values: pa.ChunkedArray) -> object:
+    """A value of the column, for `_looks_like_a_time` to judge."""
     if is_moment(values.type):
         return date.min
     present = values.drop_null() if is_text(values.type) or is_numeric(values.type) else []
     return present[0].as_py() if len(present) else None
 
 
-def _looks_like_a_time(name: str, value: Any) -> bool:
-    """
+def _looks_like_a_time(name: str, value: object) -> bool:
+    """Guess from a column's name and one of its values whether the column holds times.
+
     >>> [_looks_like_a_time(*pair) for pair in [("d", "1/2/2025"), ("ts", 1735689600), ("days", 3), ("n", 1735689600)]]
     [True, True, False, False]
     """

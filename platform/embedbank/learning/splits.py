@@ -1,4 +1,4 @@
-"""Which labels a model is fitted on, and which it is scored on."""
+"""Cutting labels into folds: the rows that a model is fitted on, and the rows that it is scored on."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from embedbank.learning.labels import Labels
 from embedbank.learning.leakage.repeated_rows import repeats
-from embedbank.learning.vocabulary import Vocabulary
+from embedbank.learning.vocabulary import UNKNOWN, Vocabulary
 
 Split = Literal["time", "group", "stratified"]
 SPLITS = ("time", "group", "stratified")
@@ -20,14 +20,14 @@ FEWEST_TRAINING_ROWS = 20
 
 @dataclass(frozen=True, eq=False)
 class Fold:
-    """Positions of labels. In a fold cut by time, every training label was known before `start`."""
+    """The positions of the labels to train and to test on. If cut by time, `train` was all known before `start`."""
 
     train: Rows
     test: Rows
     start: int | None = None
 
     def usable(self, labels: Labels) -> bool:
-        """Whether there is something to learn, and something to tell apart."""
+        """Whether there are enough rows to train on, and more than one outcome on each side."""
         varied = all(len(rows) and np.ptp(labels.y[rows]) > 0 for rows in (self.train, self.test))
         return varied and len(self.train) >= FEWEST_TRAINING_ROWS
 
@@ -107,8 +107,8 @@ def entities(labels: Labels) -> Rows:
     columns = [labels.rows[name] for name in labels.ids if not pa.types.is_nested(labels.rows[name].type)]
     if not columns:
         return own
-    codes = Vocabulary.fit(columns[0]).encode(columns[0])
-    return np.where(codes > 0, codes + len(labels), own)
+    codes = Vocabulary.coding(columns[0])[1].astype(np.int64)
+    return np.where(codes != UNKNOWN, codes + len(labels), own)
 
 
 def at_most(rows: Rows, limit: int, seed: int = 0) -> Rows:

@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Unpack
+from typing import TYPE_CHECKING, Annotated, Literal, Unpack
 
 import numpy as np
-from numpy.typing import NDArray
 
 from embedbank import progress
-from embedbank.arguments import Between
+from embedbank.arguments import Between, as_tuple
 from embedbank.embeddings.versions import STATIC
 from embedbank.errors import InputError
+from embedbank.joins.features import FeatureLike
 from embedbank.kernels import CORES, in_parallel
 from embedbank.learning import metrics
+from embedbank.learning.boosting import booster_params, train_booster
 from embedbank.learning.columns import is_id_list, is_quantity, number_matrix
 from embedbank.learning.labels import Labels, Task, read_labels
 from embedbank.learning.leakage.checks import check_table
@@ -22,35 +23,39 @@ from embedbank.learning.vocabulary import Vocabulary, one_hot
 from embedbank.storage.repository import Repository
 from embedbank.tables.reading import ReadOptions
 from embedbank.tables.revisions import open_table
-from embedbank.tables.writing.adding import names
 from embedbank.trainers.advice import check_embeddable
 from embedbank.trainers.backfill.chain import fit_chain
 from embedbank.trainers.decomposition import reduce
-from embedbank.trainers.leaves import objective
+from embedbank.trainers.options import LARGEST_DIM, default_dimension
 from embedbank.trainers.protocol import TooLittleData
 from embedbank.trainers.sources import label_data, table_data, with_features
-from embedbank.trainers.supervised.settings import LARGEST_DIM, Settings, default_dimension
+from embedbank.trainers.supervised.settings import Settings
+from embedbank.types import Array, Data, Duration, Float32s, Int64s, Time
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 HOLDOUT_SHARE = 0.2
 ROUNDS = 500
 HEAD_THREADS = max(1, CORES // 4)
 """The four heads are fitted side by side, which uses the cores better than XGBoost's own threads do."""
 PENALTIES = (0.3, 3, 30, 300)
+"""The ridge penalties that the linear head tries."""
 
 
 def compare(
     store: Repository,
-    labels: Any,
+    labels: Data,
     *,
     column: str,
     target: str,
     task: Task | None = None,
     time: str | None = None,
     known_at: str | None = None,
-    horizon: Any = None,
-    at: Any = None,
+    horizon: Duration | None = None,
+    at: Time | None = None,
     ids: str | Sequence[str] = (),
-    features: Sequence[Any] | None = None,
+    features: Sequence[FeatureLike] | None = None,
     ignore: str | Sequence[str] = (),
     events: str | None = None,
     context: str | Sequence[str] = (),
@@ -59,27 +64,55 @@ def compare(
     seed: Annotated[int, Between(0, 2**31 - 1)] = 0,
     timezone: str | None = None,
     **reading: Unpack[ReadOptions],
-) -> list[dict[str, Any]]:
-    """Score one head without `column`, and with it as one-hot, SVD and supervised vectors. Nothing is published.
+) -> list[dict[str, str | float]]:
+    """Score one model without an ID column, and with it as one-hot, SVD and supervised vectors. Nothing is published.
 
     The hold-out is the last fifth of the time, purged, or a stratified fifth of static labels. A fifth of the rest,
-    cut the same way, tunes the head; everything is fitted on what remains. `features` default to the labels' other
-    columns, less `ignore`. SVD relates `column` to `context`: by default the other IDs of `events`, or the labels'
-    other categories. `lift` is the gain over one-hot, in AUC or as a share of the loss, with its 95% interval.
-    Labels without `time` can use data that has a history only if `at` (a time, or "now") says when they all read it.
+    cut the same way, tunes the model. Everything is fitted on what remains.
+
+    Args:
+        labels: A file or a table with a row for each prediction.
+        column: The ID column to encode.
+        target: The column to predict.
+        task: "binary", "multiclass" or "regression". The default is inferred from the target's values.
+        time: The column that says when each prediction is made. It needs `known_at` or `horizon`.
+        known_at: The column that says when each outcome became known.
+        horizon: How long after `time` every outcome is known, such as "30d".
+        at: For labels without `time`, when they all read data that has a history: a time, or "now".
+        ids: The labels' other ID columns.
+        features: What else the model sees. The default is the labels' other columns.
+        ignore: Columns to leave out.
+        events: An event table for SVD to learn from, in place of the labels.
+        context: What SVD relates `column` to. The default is the other IDs of `events`, or the labels' categories.
+        dim: The length of the vectors. The default grows with the number of IDs.
+        head: The model: "xgboost" or "linear".
+        seed: Seeds the split and the training.
+        timezone: The zone of times that have none. The default is UTC.
+        **reading: How to read the labels' file.
+
+    Returns:
+        A dict for each `encoding`, with its number of `columns` and its score. `lift` is its gain over one-hot, in AUC
+        or as a share of the loss, and `lift_low` and `lift_high` are the 95% interval.
+
+    Raises:
+        InputError: A column is absent or unsuitable, or the labels are too few to split.
+        LeakageError: A feature could show a label its own outcome or its future.
     """
     from scipy import sparse
 
-    clock = {"time": time, "known_at": known_at, "horizon": horizon, "at": at, "timezone": timezone}
-    ignored = names(ignore)
-    if used := [name for name in (column, *(() if events else names(context))) if name in ignored]:
-        raise InputError(f"Column {used[0]!r} is in ignore, so it cannot be the column or its context.")
-    given = read_labels(labels, target=target, ids=[column, *names(ids)], ignore=ignored, task=task, **clock, **reading)
+    ignored = as_tuple(ignore)
+    for name in (column,) if events else (column, *as_tuple(context)):
+        if name in ignored:
+            raise InputError(f"Column {name!r} is in ignore, so it cannot be the column or its context.")
+    given = read_labels(
+        labels, target=target, ids=[column, *as_tuple(ids)], ignore=ignored, task=task,
+        time=time, known_at=known_at, horizon=horizon, at=at, timezone=timezone, **reading,
+    )  # fmt: skip
     if is_id_list(given.rows[column].type):
         raise InputError(f"Column {column!r} holds lists, and compare takes a column with one ID in each row.")
     if events is not None:
         check_table(open_table(store, events), given)
-    wanted = given.other_columns if features is None else names(features)
+    wanted = given.other_columns if features is None else as_tuple(features)
     joined = with_features(store, given, [one for one in wanted if one not in ignored])
     outer = _split(given, np.arange(len(given)), seed)
     inner = _split(given, outer.train, seed)
@@ -92,19 +125,19 @@ def compare(
     coded = [name for name in coded if not is_id_list(given.rows[name].type)]
     quantities = number_matrix(given.rows, [n for n in others if n not in coded and is_quantity(given.rows[n].type)])
     scaled = Scaler.fit(quantities[inner.train]).transform(quantities)
-    shared = [_explicit(np.ones((len(given), 1), np.float32)), _explicit(scaled)]
+    shared = [_with_zeros(np.ones((len(given), 1), np.float32)), _with_zeros(scaled)]
     shared += [_one_hot(given, training, name) for name in coded]
     size = dim or default_dimension(len(Vocabulary.fit(training.rows[column])))
-    contest = _Contest(store, given, inner, column, size, seed)
+    embedder = _Embedder(store, given, inner, column, size, seed)
     with progress.task(f"Comparing encodings of {column}"):
         blocks = {
             "none": sparse.csr_array((len(given), 0), dtype=np.float32),
             "one-hot": _one_hot(given, training, column),
-            "svd": _explicit(contest.svd(events, names(context), coded)),
-            "supervised": _explicit(contest.supervised(others)),
+            "svd": _with_zeros(embedder.svd(events, as_tuple(context), coded)),
+            "supervised": _with_zeros(embedder.supervised(others)),
         }
 
-        def predict(block: Any) -> NDArray[Any]:
+        def predict(block: "csr_array") -> Array:
             matrix = sparse.hstack([*shared, block], format="csr")
             return (_boosted if head == "xgboost" else _linear)(matrix, given, inner, outer.test)
 
@@ -113,22 +146,22 @@ def compare(
 
 
 def _scores(
-    scored: Labels, column: str, blocks: dict[str, Any], predictions: list[NDArray[Any]], seed: int
-) -> list[dict[str, Any]]:
-    kind = scored.target.task
-    bootstrap = metrics.Bootstrap(kind, scored.y, Vocabulary.coding(scored.rows[column])[1], seed)
+    scored: Labels, column: str, blocks: dict[str, "csr_array"], predictions: list[Array], seed: int
+) -> list[dict[str, str | float]]:
+    task = scored.target.task
+    bootstrap = metrics.Bootstrap(task, scored.y, Vocabulary.coding(scored.rows[column])[1], seed)
     headlines = dict(zip(blocks, map(bootstrap.headlines, predictions), strict=True))
     rows = []
     for name, drawn in headlines.items():
         lift = bootstrap.lift(drawn, headlines["one-hot"])
-        row = {"encoding": name, "columns": blocks[name].shape[1], metrics.HEADLINES[kind]: float(drawn[0])}
+        row = {"encoding": name, "columns": blocks[name].shape[1], metrics.HEADLINES[task]: float(drawn[0])}
         rows.append(row | {"lift": lift.value, "lift_low": lift.low, "lift_high": lift.high})
     return rows
 
 
 @dataclass(frozen=True)
-class _Contest:
-    """Vectors for every label row, learned from the training rows and from events known before the others."""
+class _Embedder:
+    """Gives each label row a vector, learned from the training rows or from events known before the other rows."""
 
     store: Repository
     labels: Labels
@@ -137,7 +170,7 @@ class _Contest:
     dim: int
     seed: int
 
-    def svd(self, events: str | None, context: Sequence[str], coded: list[str]) -> NDArray[np.float32]:
+    def svd(self, events: str | None, context: Sequence[str], coded: list[str]) -> Float32s:
         from embedbank.trainers.svd import Svd
 
         training = self.labels.take(self.fold.train)
@@ -146,7 +179,8 @@ class _Contest:
             table.check_columns([self.column])
             context = context or [name for name in table.definition.keys if name != self.column]
             data = table_data(table, self.column, context, self.seed)
-        elif context := context or coded:
+        elif context or coded:
+            context = context or coded
             data = label_data(training, self.column, (), (), self.seed)
         else:
             flags = _one_hot(self.labels, training, self.column)
@@ -157,16 +191,16 @@ class _Contest:
         [version] = fit_chain(Svd(context=tuple(context), dim=self.dim), data, [cutoff])
         return version.lookup(self.labels.rows[self.column]).vectors
 
-    def supervised(self, others: list[str]) -> NDArray[np.float32]:
+    def supervised(self, others: list[str]) -> Float32s:
         from embedbank.trainers.supervised.trainer import fit_network
 
         ids = [self.column, *(name for name in others if name in self.labels.ids)]
-        training, settings = self.labels.take(self.fold.train), Settings(dim=self.dim)
-        network = fit_network(training, ids=ids, features=others, settings=settings, seed=self.seed)
+        training = self.labels.take(self.fold.train)
+        network = fit_network(training, ids=ids, features=others, settings=Settings(dim=self.dim), seed=self.seed)
         return network.version(self.column, as_of=STATIC).lookup(self.labels.rows[self.column]).vectors
 
 
-def _split(labels: Labels, rows: NDArray[np.int64], seed: int) -> Fold:
+def _split(labels: Labels, rows: Int64s, seed: int) -> Fold:
     if labels.times is None:
         fold = stratified_holdout(labels, rows, HOLDOUT_SHARE, seed)
     else:
@@ -179,14 +213,14 @@ def _split(labels: Labels, rows: NDArray[np.int64], seed: int) -> Fold:
     return fold
 
 
-def _one_hot(labels: Labels, training: Labels, column: str) -> Any:
+def _one_hot(labels: Labels, training: Labels, column: str) -> "csr_array":
     vocabulary = Vocabulary.fit(training.rows[column], min_count=2)
     values = labels.rows[column]
     return one_hot(vocabulary.encode_with_null(values)[:, None], [len(vocabulary) + bool(values.null_count)])
 
 
-def _explicit(values: NDArray[np.float32]) -> Any:
-    """A dense block as a sparse one that stores its zeros, which XGBoost would otherwise take for missing."""
+def _with_zeros(values: Float32s) -> "csr_array":
+    """A dense block as a sparse matrix that stores its zeros. XGBoost takes absent entries for missing values."""
     from scipy import sparse
 
     block = sparse.csr_array(np.ones_like(values))
@@ -194,34 +228,31 @@ def _explicit(values: NDArray[np.float32]) -> Any:
     return block
 
 
-def _boosted(matrix: Any, labels: Labels, fold: Fold, scored: NDArray[np.int64]) -> NDArray[Any]:
-    import xgboost
+def _boosted(matrix: "csr_array", labels: Labels, fold: Fold, scored: Int64s) -> Array:
+    """Predict the `scored` rows with trees that stop early on the fold's test rows."""
+    from xgboost import DMatrix
 
-    parameters = objective(labels.target) | {"eta": 0.1, "max_depth": 5, "max_bin": 64, "nthread": HEAD_THREADS}
-    training, validation = (
-        xgboost.DMatrix(matrix[rows], labels.y[rows], nthread=HEAD_THREADS) for rows in (fold.train, fold.test)
-    )
-    booster = xgboost.train(
-        parameters, training, ROUNDS, evals=[(validation, "validation")], early_stopping_rounds=20, verbose_eval=False
-    )
-    return booster.predict(xgboost.DMatrix(matrix[scored]), iteration_range=(0, booster.best_iteration + 1))
+    options = {"eta": 0.1, "max_depth": 5, "nthread": HEAD_THREADS}
+    params = booster_params(labels.target.task, len(labels.target.classes), options)
+    training, validation = ((matrix[rows], labels.y[rows]) for rows in (fold.train, fold.test))
+    booster, _ = train_booster(params, ROUNDS, training, validation)
+    return booster.predict(DMatrix(matrix[scored]))
 
 
-def _linear(matrix: Any, labels: Labels, fold: Fold, scored: NDArray[np.int64]) -> NDArray[Any]:
+def _linear(matrix: "csr_array", labels: Labels, fold: Fold, scored: Int64s) -> Array:
+    """Predict the `scored` rows with the linear model whose penalty does best on the fold's test rows."""
     from sklearn.linear_model import LogisticRegression, Ridge
 
-    kind = labels.target.task
+    task = labels.target.task
 
-    def predict(model: Any, rows: NDArray[np.int64]) -> NDArray[Any]:
-        if kind == "regression":
+    def predict(model: Ridge | LogisticRegression, rows: Int64s) -> Array:
+        if task == "regression":
             return model.predict(matrix[rows])
         chances = np.zeros((len(rows), len(labels.target.classes)))
         chances[:, model.classes_] = model.predict_proba(matrix[rows])
-        return chances[:, 1] if kind == "binary" else chances
+        return chances[:, 1] if task == "binary" else chances
 
-    models = [Ridge(one) if kind == "regression" else LogisticRegression(C=1 / one, max_iter=1000) for one in PENALTIES]
+    models = [Ridge(one) if task == "regression" else LogisticRegression(C=1 / one, max_iter=1000) for one in PENALTIES]
     fitted = [model.fit(matrix[fold.train], labels.y[fold.train]) for model in models]
-    best = min(
-        fitted, key=lambda model: metrics.row_losses(kind, labels.y[fold.test], predict(model, fold.test)).mean()
-    )
-    return predict(best, scored)
+    losses = [metrics.row_losses(task, labels.y[fold.test], predict(model, fold.test)).mean() for model in fitted]
+    return predict(fitted[np.argmin(losses)], scored)

@@ -1,7 +1,7 @@
 """A saved model. It takes rows shaped like its labels, and fetches everything else from the store."""
 
-from collections.abc import Mapping
 from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -18,23 +18,26 @@ from embedbank.embeddings.releases import open_release
 from embedbank.engines import Engine, is_local, map_batches
 from embedbank.errors import InputError
 from embedbank.joins.plan import Plan
+from embedbank.learning.columns import by_name
 from embedbank.learning.input_types import Input
+from embedbank.learning.labels import ClassValue
 from embedbank.learning.predictions import (
     MOST_UNKNOWN,
     Predictions,
     RowOptions,
-    StaleTable,
+    UnknownValues,
     refuse_stale,
     warn_of_categories,
 )
 from embedbank.learning.signature import Asked, Signature
 from embedbank.learning.splits import at_most
+from embedbank.learning.vocabulary import UNKNOWN, key_codes
 from embedbank.models.ensemble.stacking import Ensemble
 from embedbank.models.features.encodings import LabelStatistics
 from embedbank.models.features.formulas import Formulas
 from embedbank.models.features.matrix import Design
 from embedbank.models.features.pipeline import Recipe, id_columns
-from embedbank.models.margins import Matrix, to_predictions
+from embedbank.models.margins import to_predictions
 from embedbank.models.report.explanations import Explanation, explain
 from embedbank.models.report.report import Report
 from embedbank.models.staleness import StalenessCheck
@@ -42,35 +45,55 @@ from embedbank.storage.packing import bytes_table, unpack
 from embedbank.storage.repository import Repository
 from embedbank.tables.keys import as_keys
 from embedbank.tables.times import nanoseconds, now, to_datetime
+from embedbank.types import Array, Data, Int64s, Json, Time
 
 if TYPE_CHECKING:
     import pandas as pd
 
 PIECE_ROWS = 200_000
+"""Rows are predicted in pieces of this many, which bounds the memory."""
 FEW_ROWS = 32
-"""Trees answer this many rows in less time than their threads take to wake."""
+"""Up to this many rows are predicted on one thread, which is quicker than waking the others."""
 EXPLAINED_ROWS = 300
-_ASKED = "_eb_asked"
+_TIME = "_eb_asked"
+
+
+@dataclass(frozen=True)
+class _Resolved:
+    """A model's features, on the tables and followed embeddings as they are now."""
+
+    pipeline: Recipe
+    staleness: StalenessCheck
 
 
 @checked_methods
 class Model:
-    """`inputs` names the columns that it reads, and `signature` describes them. Its fit published `embeddings`."""
+    """A saved model, from `Store.fit` or `Store.model`. It fetches its features from the store.
+
+    Attributes:
+        name, number, owner: The model's name, this version's number, and the team that owns it.
+        kind: "binary", "multiclass" or "regression".
+        target, classes: The predicted column, and its classes in the order of the probabilities.
+        time: The name of the column that says when each row is asked, or None for a model of static labels.
+        inputs: The names of the columns that rows must have. `signature` describes them.
+        embeddings: The embedding versions that the fit published.
+        follows: The shared embeddings whose current release the model reads.
+    """
 
     def __init__(self, store: Repository, row: sa.Row[Any]) -> None:
-        self._store, self._info = store, row.info
+        self._store = store
+        self._info: Json = row.info
         self.name: str = row.name
         self.number: int = row.number
         self.owner: str | None = row.owner
         self.kind: str = row.info["kind"]
         self.target: str = row.info["target"]
-        self.classes: list[Any] = row.info["classes"]
+        self.classes: list[ClassValue] = row.info["classes"]
         self.time: str | None = row.info["time"]
         self.inputs: list[str] = row.info["inputs"]
         self.embeddings: list[str] = row.info["embeddings"]
         self.follows: list[str] = row.info["follows"]
-        self._resolved: tuple[int, Recipe] | None = None
-        self._staleness: StalenessCheck | None = None
+        self._cache_key = (Model, row.name, row.number, row.created_at)
 
     def __repr__(self) -> str:
         summary = self._info["summary"]
@@ -79,23 +102,25 @@ class Model:
 
     @property
     def ref(self) -> str:
+        """The name and version, such as "churn@2"."""
         return f"{self.name}@{self.number}"
 
     @property
     def features(self) -> list[str]:
-        """The features that it uses, with each embedding and category named once."""
-        columns = [*self._recipe().columns, *self._statistics.columns]
+        """The names of the features that the model uses. An embedding or a category is named once."""
+        columns = [*self._resolve().pipeline.columns, *self._statistics.columns]
         return list(dict.fromkeys(column.label for column in columns if column.name in self._ensemble.names))
 
     @cached_property
     def report(self) -> Report:
+        """The fit's scores and explanations."""
         facts = orjson.loads(self._part("report"))
         facts["notes"] += self._info["refusals"]
         return Report(self.ref, facts, self.explanation)
 
     @cached_property
     def signature(self) -> Signature:
-        """What it takes (columns, types, categories, zone) and gives."""
+        """The columns, types, categories and time zone that the model takes, and the classes that it gives."""
         info = self._info
         sample = bytes_table(self._sample["rows"])
         flagged = Formulas(info["recipe"]["formulas"]).categories
@@ -112,93 +137,166 @@ class Model:
 
     def predict(
         self,
-        rows: Any,
+        rows: Data | Asked,
         *,
-        at: Any = None,
+        at: Time | None = None,
         allow_stale: bool = False,
         engine: Engine = "local",
         **reading: Unpack[RowOptions],
-    ) -> Matrix:
-        """The probability of `classes[1]` or the value, (n,); or (n, k) probabilities in the order of `classes`.
+    ) -> Array:
+        """Predict each row from the store as it was at the row's time. An unknown category gives a warning.
 
-        Each row sees the store as it was at the row's time. Rows without a time column are asked `at`, by default now.
-        Rows from long after an event table's last event are refused, unless `allow_stale`.
+        Args:
+            rows: A file, a table or a list of dicts, with the columns in `inputs`.
+            at: When to ask rows that have no time column. The default is now.
+            allow_stale: Whether to accept rows from long after an event table's last event.
+            engine: "local", or "ray" to spread the rows over a cluster.
+            **reading: `timezone` and the options for reading a file, where they differ from the labels'.
+
+        Returns:
+            The probability of `classes[1]` or the value, (n,). For a multiclass model, (n, k) probabilities.
+
+        Raises:
+            InputError: An input is absent or has a value of the wrong type, or an event table is stale.
         """
-        asked = self._asked(rows, at, allow_stale, reading)
-        warn_of_categories(self.signature.unknown_categories(asked.rows), self.signature)
-        return self._values(asked, engine)
+        prepared = self._read(rows, at, allow_stale, reading)
+        warn_of_categories(self.signature.unknown_categories(prepared.rows), self.signature)
+        return self._values(prepared, engine)
 
     def predictions(
         self,
-        rows: Any,
+        rows: Data | Asked,
         *,
-        at: Any = None,
+        at: Time | None = None,
         allow_stale: bool = False,
         engine: Engine = "local",
         **reading: Unpack[RowOptions],
     ) -> Predictions:
-        """What `predict` gives, with the categories and IDs that the model did not know, and any stale tables."""
-        asked = self._asked(rows, at, allow_stale, reading)
-        return Predictions(self._values(asked, engine), self.unknown_values(asked), self._stale_tables(asked.times))
+        """Predict, and list what the model did not know instead of warning of it.
 
-    def unknown_values(self, rows: Any, **reading: Unpack[RowOptions]) -> dict[str, list[Any]]:
-        """By column, the categories and IDs in these rows that the model did not learn from."""
-        table = self._asked(rows, None, True, reading).rows
-        return self.signature.unknown_categories(table) | self._unknown_ids(table)
+        Args:
+            rows, at, allow_stale, engine, **reading: As for `predict`.
+
+        Returns:
+            What `predict` returns, with the unknown categories and IDs, and the stale tables.
+
+        Raises:
+            InputError: As for `predict`.
+        """
+        prepared = self._read(rows, at, allow_stale, reading)
+        stale = self._resolve().staleness.stale_tables(prepared.times) if allow_stale else []
+        return Predictions(self._values(prepared, engine), self.unknown_values(prepared), stale)
+
+    def unknown_values(self, rows: Data | Asked, **reading: Unpack[RowOptions]) -> UnknownValues:
+        """Find the categories and IDs that the model did not learn from.
+
+        Args:
+            rows, **reading: As for `predict`.
+
+        Returns:
+            Up to 100 values for each column that has any.
+
+        Raises:
+            InputError: An input is absent or has a value of the wrong type.
+        """
+        table = self._read(rows, at=None, allow_stale=True, reading=reading).rows
+        unknown = self.signature.unknown_categories(table)
+        for name, index in self._statistics.indexes.items() if len(table) else ():
+            keys = as_keys(table[name], name)
+            new = key_codes(index, keys) == UNKNOWN
+            if new.any():
+                unknown[name] = keys.filter(new).unique()[:MOST_UNKNOWN].to_pylist()
+        return unknown
 
     def predict_table(
         self,
-        rows: Any,
+        rows: Data | Asked,
         *,
-        at: Any = None,
+        at: Time | None = None,
         allow_stale: bool = False,
         engine: Engine = "local",
         **reading: Unpack[RowOptions],
     ) -> pa.Table:
-        """The rows with a `prediction` column. For multiclass it is the likeliest class, and `p_<class>` follow it."""
-        asked = self._asked(rows, at, allow_stale, {"all_columns": True, **reading})
-        warn_of_categories(self.signature.unknown_categories(asked.rows), self.signature)
-        table = asked.given
-        found = self._values(asked, engine)
+        """Predict, and return the predictions beside the rows.
+
+        Args:
+            rows, at, allow_stale, engine, **reading: As for `predict`.
+
+        Returns:
+            The rows with a `prediction` column. For multiclass it is the likeliest class, and `p_<class>` follow.
+
+        Raises:
+            InputError: As for `predict`, or the rows have a column of such a name already.
+        """
+        prepared = self._read(rows, at, allow_stale, reading, all_columns=True)
+        warn_of_categories(self.signature.unknown_categories(prepared.rows), self.signature)
+        found = self._values(prepared, engine)
         added = {"prediction": found}
         if self.kind == "multiclass":
             added = {"prediction": pa.array(self.classes).take(found.argmax(axis=1))}
             added |= {f"p_{value}": column for value, column in zip(self.classes, found.T, strict=True)}
-        if clash := added.keys() & set(table.column_names):
+        if clash := added.keys() & set(prepared.given.column_names):
             raise InputError(f"The rows have a column {min(clash)!r} already. Rename or drop it.")
-        return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | added)
+        return pa.table(by_name(prepared.given) | added)
 
     def explain(
-        self, rows: Any, *, of: Any = None, at: Any = None, allow_stale: bool = False, **reading: Unpack[RowOptions]
+        self,
+        rows: Data | Asked,
+        *,
+        of: object = None,
+        at: Time | None = None,
+        allow_stale: bool = False,
+        **reading: Unpack[RowOptions],
     ) -> "pd.DataFrame":
-        """Each feature's SHAP value for each row. With `base` they add up to `margin`: log-odds, a logit or the value.
+        """Split each row's prediction into the SHAP values of its features.
 
-        A multiclass model explains each row's likeliest class, or the class `of`. Rows are read as for `predict`.
+        Args:
+            rows, at, allow_stale, **reading: As for `predict`.
+            of: The class that a multiclass model explains. The default is each row's likeliest.
+
+        Returns:
+            A column for each feature. With `base` they add up to `margin`: log-odds, a logit or the value.
+
+        Raises:
+            InputError: As for `predict`, or there are no rows, or `of` is not a class.
         """
         return self.explanation(rows, of=of, at=at, allow_stale=allow_stale, **reading).to_pandas()
 
     def explanation(
         self,
-        rows: Any = None,
+        rows: Data | Asked | None = None,
         *,
-        of: Any = None,
-        at: Any = None,
+        of: object = None,
+        at: Time | None = None,
         allow_stale: bool = False,
         **reading: Unpack[RowOptions],
     ) -> Explanation:
-        """The same as arrays, with `importance()` and `to_shap()`. Without rows, for a sample of the latest labels."""
-        recipe = self._recipe()
-        if rows is None:
-            sample, times = self._sample_rows()
-            picked = at_most(np.arange(len(sample)), EXPLAINED_ROWS)
-            design = self._design(sample.take(picked), times[picked], recipe)
-        else:
-            asked = self._asked(rows, at, allow_stale, reading)
-            warn_of_categories(self.signature.unknown_categories(asked.rows), self.signature)
-            design = self._design(asked.rows, asked.times, recipe)
-        return explain(self._ensemble, design, self.kind, self.classes, of, recipe.rescalings)
+        """Explain as `explain` does, but as arrays, with `importance()` and `to_shap()`.
 
-    def _sample_rows(self) -> tuple[pa.Table, Matrix]:
+        Args:
+            rows: As for `predict`. The default is a sample of the latest labels.
+            of, at, allow_stale, **reading: As for `explain`.
+
+        Returns:
+            The SHAP values and the features' own values, strongest feature first.
+
+        Raises:
+            InputError: As for `explain`.
+        """
+        if rows is None:
+            table, times = self._sample_rows()
+            picked = at_most(np.arange(len(table)), EXPLAINED_ROWS)
+            prepared = Asked(table, table.take(picked), times[picked])
+        else:
+            prepared = self._read(rows, at, allow_stale, reading)
+            warn_of_categories(self.signature.unknown_categories(prepared.rows), self.signature)
+        if not len(prepared.times):
+            raise InputError("There are no rows.")
+        pipeline = self._resolve().pipeline
+        design = self._design(prepared.rows, prepared.times, pipeline)
+        return explain(self._ensemble, design, self.kind, self.classes, of, pipeline.rescalings)
+
+    def _sample_rows(self) -> tuple[pa.Table, Int64s]:
         """The stored sample of labels, and the time at which each is asked."""
         rows = bytes_table(self._sample["rows"])
         return rows, nanoseconds(rows[self.time], column=self.time) if self.time else np.full(len(rows), now())
@@ -212,7 +310,7 @@ class Model:
 
     @cached_property
     def _threads(self) -> ThreadpoolController:
-        """The threads of the libraries that the ensemble has loaded. A limit on them holds for the caller alone."""
+        """Controls the OpenMP threads of the ensemble's libraries. A limit applies to the calling thread alone."""
         return ThreadpoolController().select(user_api="openmp")
 
     @cached_property
@@ -220,70 +318,69 @@ class Model:
         return LabelStatistics.from_bytes(self._part("statistics"))
 
     @cached_property
-    def _sample(self) -> dict[str, Matrix]:
+    def _sample(self) -> dict[str, Array]:
         return unpack(self._part("sample"))[1]
 
-    def _recipe(self) -> Recipe:
-        """On the tables as they are now."""
-        generation, held = self._store.catalog.generation(), self._resolved
-        if held is None or held[0] != generation or not held[1].plan.in_catalog:
+    def _resolve(self) -> _Resolved:
+        """Open what the features read. The result is kept until the next write, unless a Feast view is involved."""
+        cache = self._store.until_next_write()
+        resolved: _Resolved | None = cache.find(self._cache_key)
+        if resolved is None:
             plan = Plan.from_json(self._store, self._info["recipe"]["plan"])
             for name in self.follows:
                 plan = plan.with_release(open_release(self._store, name))
-            held = self._resolved = (generation, Recipe.from_json(self._info["recipe"], plan))
-        return held[1]
+            resolved = _Resolved(Recipe.from_json(self._info["recipe"], plan), StalenessCheck(self._store, plan))
+            if plan.in_catalog:
+                cache.put(self._cache_key, resolved)
+        return resolved
 
-    def _asked(self, rows: Any, at: Any, allow_stale: bool, reading: Mapping[str, Any]) -> Asked:
-        asked = rows if isinstance(rows, Asked) else self.signature.read(rows, at=at, **reading)
+    def _read(
+        self, rows: Data | Asked, at: Time | None, allow_stale: bool, reading: RowOptions, all_columns: bool = False
+    ) -> Asked:
+        if not isinstance(rows, Asked):
+            rows = self.signature.read(rows, at=at, all_columns=all_columns, **reading)
         if not allow_stale:
-            refuse_stale(self._stale_tables(asked.times))
-        return asked
+            refuse_stale(self._resolve().staleness.stale_tables(rows.times))
+        return rows
 
-    def _stale_tables(self, times: Matrix) -> list[StaleTable]:
-        plan = self._recipe().plan
-        check = self._staleness
-        if check is None or check.plan is not plan:
-            check = self._staleness = StalenessCheck(self._store, plan)
-        return check.stale_tables(times)
-
-    def _unknown_ids(self, rows: pa.Table) -> dict[str, list[Any]]:
-        unknown = {}
-        for name, index in self._statistics.indexes().items() if len(rows) else ():
-            keys = as_keys(rows[name], name)
-            if (new := index.find([keys]) < 0).sum() > keys.null_count:
-                unknown[name] = keys.filter(new).drop_null().unique()[:MOST_UNKNOWN].to_pylist()
-        return unknown
-
-    def _values(self, asked: Asked, engine: Engine) -> Matrix:
-        if is_local(engine) or not len(asked.times):
-            return self._predict(asked.rows, asked.times, self._recipe())
-        timed = pa.table([*asked.rows.columns, asked.times], [*asked.rows.column_names, _ASKED])
+    def _values(self, prepared: Asked, engine: Engine) -> Array:
+        if is_local(engine) or not len(prepared.times):
+            return self._predict(prepared.rows, prepared.times, self._resolve().pipeline)
+        timed = pa.table({**by_name(prepared.rows), _TIME: prepared.times})
         return np.concatenate(list(map_batches(partial(_predict_piece, self._store, self.ref), [timed], engine)))
 
-    def _design(self, rows: pa.Table, times: Matrix, recipe: Recipe) -> Design:
-        if not len(times):
-            raise InputError("There are no rows.")
+    def _design(self, rows: pa.Table, times: Int64s, pipeline: Recipe) -> Design:
         encoded = self._statistics.encode(id_columns(rows, self._info["ids"]), times)
-        return Design.beside([recipe.run(rows, times), encoded])
+        return Design.beside([pipeline.run(rows, times), encoded])
 
-    def _predict(self, rows: pa.Table, times: Matrix, recipe: Recipe) -> Matrix:
+    def _predict(self, rows: pa.Table, times: Int64s, pipeline: Recipe) -> Array:
         margins = np.empty((len(times), len(self._ensemble.level)))
         for start in range(0, len(times), PIECE_ROWS):
             piece = slice(start, start + PIECE_ROWS)
-            design = self._design(rows.slice(start, PIECE_ROWS), times[piece], recipe)
+            design = self._design(rows.slice(start, PIECE_ROWS), times[piece], pipeline)
             with self._threads.limit(limits=1) if len(design) <= FEW_ROWS else nullcontext():
                 margins[piece] = self._ensemble.margins(design)
         return to_predictions(self.kind, margins)
 
 
-def _predict_piece(store: Repository, ref: str, rows: pa.Table) -> Matrix:
-    """What a Ray worker does."""
+def _predict_piece(store: Repository, ref: str, rows: pa.Table) -> Array:
+    """Predict some rows on a Ray worker."""
     model = open_model(store, ref)
-    return model._predict(rows, rows[_ASKED].to_numpy(), model._recipe())
+    return model._predict(rows, rows[_TIME].to_numpy(), model._resolve().pipeline)
 
 
 def open_model(store: Repository, ref: str) -> Model:
-    """A model's newest version (`"churn"`), or an earlier one (`"churn@2"`)."""
+    """Open a saved model.
+
+    Args:
+        ref: A name for the newest version ("churn"), or a name and a number for an earlier one ("churn@2").
+
+    Returns:
+        The model.
+
+    Raises:
+        NotFoundError: There is no such model or version.
+    """
     name, number = split_ref(ref)
     query = sa.select(schema.models).where(schema.models.c.name == name).order_by(schema.models.c.number.desc())
     with store.catalog.read() as db:
@@ -293,8 +390,12 @@ def open_model(store: Repository, ref: str) -> Model:
     return Model(store, row)
 
 
-def list_models(store: Repository) -> list[dict[str, Any]]:
-    """Every version of every model, with its score."""
+def list_models(store: Repository) -> list[Json]:
+    """List every version of every model.
+
+    Returns:
+        A dict for each, with `model`, `version`, `target`, `chosen`, `metric`, `scored_on`, `score`, `owner`, `fitted`.
+    """
     with store.catalog.read() as db:
         rows = db.execute(sa.select(schema.models).order_by(schema.models.c.name, schema.models.c.number)).all()
     return [

@@ -22,7 +22,7 @@ HOLIDAYS = 14 * DAY
 """A table that rests at weekends may be silent this long, as a shop is that closes from Christmas to the new year."""
 WEEKEND_GAP = DAY
 MARGIN = 1.5
-"""Over a silence that the table has had before. It is under 2, so that one missed load of a regular series counts."""
+"""A silence may be this many times an earlier one. It is under 2, so that one missed load of a series is stale."""
 _YEAR = 365 * DAY
 _HOUR = DAY // 24
 
@@ -65,30 +65,30 @@ def tolerated_silence(known: NDArray[np.int64]) -> float:
 
 
 class StalenessCheck:
-    """The event tables of one plan. Their history is read only once a row is asked well after their last event."""
+    """Finds the stale event tables of a plan. A table's times are read only if a row is well after its last event."""
 
     def __init__(self, store: Repository, plan: Plan) -> None:
-        self.plan = plan
-        self._store = store
+        self._cache = store.memory_cache
         self._tables = [table for table in plan.tables if table.definition.kind == "events"]
         self._fresh_until = {table.name: _surely_fresh_until(table) for table in self._tables}
 
     def stale_tables(self, times: NDArray[np.int64]) -> list[StaleTable]:
+        """The tables that ended long before the latest of these times."""
         latest = int(times.max(initial=STATIC))
-        doubtful = (table for table in self._tables if latest > self._fresh_until[table.name])
-        return [stale for table in doubtful if (stale := self._check(table, latest))]
+        checked = (self._check(table, latest) for table in self._tables if latest > self._fresh_until[table.name])
+        return [stale for stale in checked if stale]
 
     def _check(self, table: Table, asked: int) -> StaleTable | None:
         if not table.rows:
             return StaleTable(table.name)
-        activity = self._store.remember(("activity", table.name, table.digest), partial(_Activity.of, table))
+        activity = self._cache.get((_Activity, table.name, table.digest), partial(_Activity.of, table))
         # An event dated in the future, by plan or by mistake, does not show that the table is still being filled.
         count = int(activity.known.searchsorted(max(asked, now()) + _HOUR))
         if count == 0:
             return None
         known = activity.known[:count]
-        tolerated = self._store.remember(
-            ("silence", table.name, table.digest, count), partial(tolerated_silence, known)
+        tolerated = self._cache.get(
+            (tolerated_silence, table.name, table.digest, count), partial(tolerated_silence, known)
         )
         if asked - int(known[-1]) <= tolerated:
             return None
@@ -96,7 +96,7 @@ class StalenessCheck:
 
 
 def _surely_fresh_until(table: Table) -> int:
-    """From the segments' indexes, which hold their last times."""
+    """The time until which a table cannot be stale. This reads only its segments' indexes."""
     key = table.definition.sort_key
     last = max((segment.runs(key).last_time for segment in table.segments if segment.rows), default=STATIC)
     return last + LONG_WEEKEND if table.rows and last <= now() else STATIC

@@ -21,7 +21,8 @@ def value_hashes(values: pa.Array | pa.ChunkedArray) -> Hashes:
     values = decoded(values)
     if is_list(values.type) or pa.types.is_fixed_size_list(values.type):
         sums = np.zeros(len(values), np.uint64)
-        np.add.at(sums, list_rows(values), value_hashes(values.flatten()))
+        rows = np.arange(len(values)).repeat(pc.list_value_length(values).fill_null(0).to_numpy())
+        np.add.at(sums, rows, value_hashes(values.flatten()))
         return sums
     if pa.types.is_nested(values.type):
         values = pa.array(map(str, values.to_pylist()), pa.string())
@@ -31,11 +32,6 @@ def value_hashes(values: pa.Array | pa.ChunkedArray) -> Hashes:
         return hash_array(values.fill_null(b"").to_numpy(zero_copy_only=False))
     coded = categories(values).cast(pa.large_string()).fill_null("").dictionary_encode()
     return hash_array(coded.dictionary.to_numpy(zero_copy_only=False))[coded.indices.to_numpy()]
-
-
-def list_rows(lists: pa.Array) -> NDArray[np.int64]:
-    """The row of each member of `lists.flatten()`."""
-    return np.arange(len(lists)).repeat(pc.list_value_length(lists).fill_null(0).to_numpy())
 
 
 def row_hashes(rows: pa.Table, columns: Sequence[str]) -> Hashes:

@@ -13,17 +13,16 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
-from embedbank.embeddings.releases import Release
 from embedbank.embeddings.versions import STATIC, Version
 from embedbank.errors import InputError, LeakageError
-from embedbank.joins.features import History, Pool, Vectors
 from embedbank.joins.plan import Plan
-from embedbank.learning.columns import decoded, is_id_list
+from embedbank.joins.resolved import HistoryJoin, Join
+from embedbank.learning.columns import is_missing
+from embedbank.learning.id_lists import flat_ids, row_of_each_id
 from embedbank.learning.labels import Labels, Target
-from embedbank.learning.leakage.hashing import Hashes, list_rows, row_hashes, value_hashes, with_outcomes
+from embedbank.learning.leakage.hashing import Hashes, row_hashes, value_hashes, with_outcomes
 from embedbank.learning.leakage.outcomes import same_outcome
 from embedbank.tables.keys import INTEGER, TEXT, as_keys, conform
-from embedbank.tables.writing.adding import names
 
 
 class Entry(TypedDict):
@@ -82,8 +81,8 @@ def check_unseen(plan: Plan, labels: Labels) -> None:
     after a version's `as_of` are new ones, whatever their name, so there only the values count.
     """
     for place, join in enumerate(plan.features):
-        release = getattr(join, "embedding", None)
-        if not isinstance(release, Release) or join.allow_leakage:
+        release = join.guarded_release
+        if release is None:
             continue
         entries = {
             attachment_name(entry): (version, entry)
@@ -96,7 +95,8 @@ def check_unseen(plan: Plan, labels: Labels) -> None:
         for version, entry in entries.values():
             _check(version, entry, looked_up, labels)
             # Labels that reached the vectors through a feature are about the entities of another column.
-            if (key := entry.get("key", release.key)) != release.key and key in labels.rows.column_names:
+            key = entry.get("key", release.key)
+            if key != release.key and key in labels.rows.column_names:
                 _check(version, entry, _Lookups.of(labels.rows[key], key), labels)
 
 
@@ -109,11 +109,8 @@ class _Lookups:
 
     @classmethod
     def of(cls, column: pa.Array | pa.ChunkedArray, name: str) -> "_Lookups":
-        values = decoded(column)
-        listed = is_id_list(values.type)
-        rows = list_rows(values) if listed else np.arange(len(values))
-        keys = as_keys(values.flatten() if listed else values, name)
-        return cls(rows[keys.is_valid().to_numpy(zero_copy_only=False)], keys.drop_null())
+        keys = as_keys(flat_ids(column), name)
+        return cls(row_of_each_id(column)[~is_missing(keys)], keys.drop_null())
 
     def hashes(self) -> Iterator[Hashes]:
         """The keys' hashes in each spelling that a version may have recorded: as given, and as integers."""
@@ -126,16 +123,16 @@ class _Lookups:
         yield value_hashes(integers)
 
 
-def _lookups(join: Vectors | Pool | History, earlier: Plan, labels: Labels) -> _Lookups:
-    if isinstance(join, History):
+def _lookups(join: Join, earlier: Plan, labels: Labels) -> _Lookups:
+    if isinstance(join, HistoryJoin):
         return _history_lookups(join, labels)
-    name = join.column if isinstance(join, Pool) else str(join.key)
+    [name] = join.inputs
     if name in labels.rows.column_names:
         return _Lookups.of(labels.rows[name], name)
     return _Lookups.of(earlier.run(labels.rows, labels.asked_times).features[name], name)
 
 
-def _history_lookups(join: History, labels: Labels) -> _Lookups:
+def _history_lookups(join: HistoryJoin, labels: Labels) -> _Lookups:
     """The IDs in each entity's events. They are paired with its first label, so that the pairs stay few."""
 
     def entities(rows: pa.Table, columns: Sequence[str]) -> Hashes:
@@ -144,10 +141,10 @@ def _history_lookups(join: History, labels: Labels) -> _Lookups:
         return row_hashes(rows, columns)
 
     column = str(join.column)
-    events = join.table.scan(list(dict.fromkeys([*names(join.by), column]))).rows
+    events = join.table.scan(list(dict.fromkeys([*join.by, column]))).rows
     ids = _Lookups.of(events[column], column)
-    labelled, firsts = np.unique(entities(labels.rows, names(join.key)), return_index=True)
-    owners = entities(events, names(join.by))[ids.rows]
+    labelled, firsts = np.unique(entities(labels.rows, join.key), return_index=True)
+    owners = entities(events, join.by)[ids.rows]
     places = labelled.searchsorted(owners).clip(max=len(labelled) - 1)
     pairs = pa.table({"row": firsts[places], "key": ids.keys}).filter(labelled[places] == owners)
     pairs = pairs.group_by(["row", "key"]).aggregate([])

@@ -26,7 +26,9 @@ def repeats(labels: Labels) -> Groups:
     observations, such as the orders of one user, and a model may learn from some to predict the others.
     """
     targets = {target.name for target in labels.targets}
-    inputs = [name for name in labels.rows.column_names if name not in targets and not _numbers_rows(labels.rows[name])]
+    inputs = [
+        name for name in labels.rows.column_names if name not in targets and not _is_row_number(labels.rows[name])
+    ]
     hashes = row_hashes(labels.rows, inputs)
     _, groups, sizes = np.unique(hashes, return_inverse=True, return_counts=True)
     if not FEWEST_DISTINCT_ROWS < len(sizes) < len(labels):
@@ -54,13 +56,14 @@ def _mixed_groups(groups: Groups, y: NDArray[np.float64] | NDArray[np.int64]) ->
     return len(np.unique(groups[y != one_of_each[groups]]))
 
 
-def _numbers_rows(column: pa.ChunkedArray) -> bool:
+def _is_row_number(column: pa.ChunkedArray) -> bool:
     """Whether a column is a row number or the like, which a copy would get afresh."""
     values = decoded(column)
     return bool((pa.types.is_integer(values.type) or is_text(values.type)) and len(pc.unique(values)) == len(values))
 
 
 def _is_measurement(column: pa.ChunkedArray) -> bool:
+    """Whether a column has so many fractional values that separate rows would hardly share one."""
     if not pa.types.is_floating(column.type):
         return False
     distinct = pc.unique(column).to_numpy(zero_copy_only=False)

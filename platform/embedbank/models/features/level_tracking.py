@@ -6,14 +6,14 @@ matched the mean of the labels that arrived in the same window, it can set the l
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
 
 import numpy as np
 
 from embedbank.learning.labels import Labels
-from embedbank.models.features.history import TableHistory
-from embedbank.models.features.matrix import LEVEL, Design
+from embedbank.models.features.groups import LEVEL
+from embedbank.models.features.matrix import Design
 from embedbank.models.features.pipeline import Feature, Recipe
+from embedbank.models.features.table_history import TableHistory
 from embedbank.models.learners.protocol import BASE, by_label
 from embedbank.models.margins import Matrix, to_margins
 from embedbank.storage.packing import pack, unpack
@@ -22,38 +22,42 @@ from embedbank.tables.times import duration
 WINDOW_SHARE = 0.25
 """The window is the table's nearest to this share of the labels' span."""
 PRIOR_EVENTS = 300
+"""The table's level is shrunk towards the labels' own, as if by this many events."""
 MISMATCH = 0.2
 """The two means may differ by this share of how much they move."""
 
 
 def level_features(histories: Sequence[TableHistory], labels: Labels, span: int) -> list[Feature]:
-    """The mean and the count of the first column that has matched these labels, if any has."""
+    """The recent mean and count of the first event column that has followed the labels' mean, if any has."""
     if labels.known is None or labels.target.task == "multiclass":
         return []
     order = np.argsort(labels.known, kind="stable")
-    known, sums = labels.known[order], np.concatenate([[0], np.cumsum(labels.y[order])])
+    known = labels.known[order]
+    sums = np.concatenate([[0], np.cumsum(labels.y[order])])
     times = np.linspace(known[len(known) // 10], known[-1], 50).astype(np.int64)
     for history in histories:
-        if not (lengths := [over for over in history.lengths[()] if over]):
+        lengths = [over for over in history.lengths[()] if over]
+        if not lengths:
             continue
         over = min(lengths, key=lambda length: abs(np.log(duration(length) / (WINDOW_SHARE * span))))
         low, high = known.searchsorted([times - duration(over), times])
-        arrived, full = (sums[high] - sums[low]) / np.maximum(high - low, 1), high - low >= 30
+        label_means = (sums[high] - sums[low]) / np.maximum(high - low, 1)
+        full = high - low >= 30
         for column in history.numbers if full.sum() >= 10 else ():
-            label = f"{history.table.name}: recent level of {column}"
+            label = f"Recent level of {column} in {history.name}"
             pair = [
                 Feature.of(f"{label}, {part}", LEVEL, history.window((), part, over, column), label)
                 for part in ("mean", "count")
             ]
             means = Recipe.of(pair).run(labels.rows.take(np.zeros(len(times), np.int64)), times).values[:, 0]
-            if np.abs(means - arrived)[full].mean() < MISMATCH * arrived[full].std():
+            if np.abs(means - label_means)[full].mean() < MISMATCH * label_means[full].std():
                 return pair
     return []
 
 
 @dataclass(frozen=True)
 class Tracker:
-    """How far the table's level has moved from `reference`, the mean of the labels that set the model's own level."""
+    """Shifts margins by how far the table's level has moved from `reference`, the mean of the latest labels."""
 
     names: list[str]
     kind: str
@@ -72,5 +76,5 @@ class Tracker:
         return pack(asdict(self), {})
 
     @classmethod
-    def from_bytes(cls, data: Any) -> "Tracker":
+    def from_bytes(cls, data: bytes) -> "Tracker":
         return cls(**unpack(data)[0])

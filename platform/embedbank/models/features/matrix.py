@@ -1,4 +1,4 @@
-"""Rows as models take them."""
+"""The design matrix: rows in the form that the learners take."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -7,19 +7,19 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from embedbank.learning.splits import Rows
-from embedbank.models.margins import Matrix
-
-TARGET_ENCODING, FREQUENCY, LEVEL = "target encoding", "frequency", "level"
-CODES = "codes"
-"""The group of columns that hold category numbers, not amounts."""
-LEARNED, EMBEDDINGS = "learned embeddings", "embeddings"
-"""Groups: the vectors that a fit learns from its own labels, and all other vectors."""
+from embedbank.models.features.groups import CODES, EMBEDDINGS, LEARNED, LEVEL, TARGET_ENCODING  # noqa: F401 BRIDGE
+from embedbank.types import Float32s, Int64s
 
 
 @dataclass(frozen=True)
 class Column:
-    """One input of a model. Those with one `label`, such as an embedding's dimensions, are explained as one."""
+    """One column of a design matrix.
+
+    Attributes:
+        name: Unique in the matrix. Saved learners find their columns by it.
+        label: What users read. Columns with the same label, such as a vector's dimensions, are explained as one.
+        group: One of the names in `groups`.
+    """
 
     name: str
     label: str
@@ -28,9 +28,9 @@ class Column:
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """A float32 matrix with NaN for gaps, and beside it the ID columns, which some models take as they are."""
+    """A float32 matrix with NaN for missing values. `ids` has the raw ID columns, which some learners take too."""
 
-    values: Matrix
+    values: Float32s
     columns: Sequence[Column]
     ids: dict[str, pa.Array] = field(default_factory=dict)
 
@@ -39,28 +39,34 @@ class Design:
 
     @cached_property
     def places(self) -> dict[str, int]:
+        """The position of each column, by name."""
         return {column.name: place for place, column in enumerate(self.columns)}
 
     @property
     def names(self) -> list[str]:
         return list(self.places)
 
-    def matrix(self, names: Sequence[str]) -> Matrix:
+    def matrix(self, names: Sequence[str]) -> Float32s:
+        """The values of the named columns, without a copy if they are all the columns in order."""
         places = [self.places[name] for name in names]
         return self.values if places == list(range(len(self.columns))) else self.values.take(places, axis=1)
 
     def select(self, names: Sequence[str]) -> "Design":
+        """The named columns, and all the IDs."""
         return Design(self.matrix(names), [self.columns[self.places[name]] for name in names], self.ids)
 
     def without(self, groups: Collection[str]) -> "Design":
+        """The columns that are in none of these groups."""
         return self.select([column.name for column in self.columns if column.group not in groups])
 
-    def take(self, rows: Rows) -> "Design":
+    def take(self, rows: Int64s) -> "Design":
+        """The rows at these positions."""
         ids = {name: keys.take(rows) for name, keys in self.ids.items()}
         return Design(self.values.take(rows, axis=0), self.columns, ids)
 
     @staticmethod
     def beside(parts: Sequence["Design"]) -> "Design":
+        """The columns of several matrices that have the same rows."""
         return Design(
             np.concatenate([part.values for part in parts], axis=1, dtype=np.float32),
             [column for part in parts for column in part.columns],

@@ -1,32 +1,35 @@
-"""A feature plan: what to fetch from the store, and how to turn it into a model's columns."""
+"""Features, and the pipeline that joins and computes them for any rows."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from embedbank.joins.plan import Plan
-from embedbank.learning.columns import decoded, is_id_list, is_missing
+from embedbank.learning.columns import by_name, decoded, is_id_list, is_missing
 from embedbank.learning.precision import Rescaling
 from embedbank.learning.splits import at_most
 from embedbank.learning.vocabulary import Vocabulary
-from embedbank.models.features.formulas import Formula, Formulas, rescaling_of
-from embedbank.models.features.matrix import EMBEDDINGS, Column, Design
-from embedbank.models.margins import Matrix
+from embedbank.models.features.formulas import Formula, Formulas, Tree, rescaling_of
+from embedbank.models.features.groups import EMBEDDINGS
+from embedbank.models.features.matrix import Column, Design
 from embedbank.tables.keys import as_keys
+from embedbank.types import Int64s, Json
 
 PIECE_CELLS = 30_000_000
 """Rows are joined in pieces of about this many values, so that the joined columns are never all in memory."""
 RESCALING_ROWS = 1000
 """Whether a feature needs rescaling is judged on this many rows."""
 FEWEST_FLAGGED = 3
+"""A value, or null, needs this many rows to get a flag."""
 
 
 @dataclass(frozen=True)
 class Feature:
+    """A column of the design matrix, and the formula that computes it."""
+
     column: Column
     formula: Formula
 
@@ -59,8 +62,8 @@ def flag_features(label: str, group: str, source: Formula, values: pa.Array, lim
         yield Feature.of(f"{label} is missing", group, null, label)
 
 
-def keep_precision(features: Sequence[Feature], rows: pa.Table, times: Matrix) -> list[Feature]:
-    """The same features, with those rescaled whose values in these rows float32 would not tell apart."""
+def keep_precision(features: Sequence[Feature], rows: pa.Table, times: Int64s) -> list[Feature]:
+    """The features, rescaled where float32 would merge their values in these rows."""
     checked = [feature for feature in features if feature.column.group != EMBEDDINGS]
     sample = at_most(np.arange(len(times)), RESCALING_ROWS)
     fitted = Recipe.of(checked).fit_rescalings(rows.take(sample), times[sample])
@@ -68,30 +71,33 @@ def keep_precision(features: Sequence[Feature], rows: pa.Table, times: Matrix) -
 
 
 def id_columns(rows: pa.Table, names: Iterable[str]) -> dict[str, pa.Array]:
+    """The named columns as keys. Lists of IDs stay lists."""
     return {name: decoded(rows[name]) if is_id_list(rows[name].type) else as_keys(rows[name], name) for name in names}
 
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
+    """Computes a design matrix: `plan` joins from the store, and each of `trees` gives one of the `columns`."""
+
     columns: Sequence[Column]
-    trees: Sequence[Any]
+    trees: Sequence[Tree]
     plan: Plan
 
     @classmethod
     def of(cls, features: Sequence[Feature]) -> "Recipe":
-        """The joins of the features must be resolved."""
         joins = {id(join): join for feature in features for join in feature.formula.joins.values()}
         trees = [feature.formula.tree for feature in features]
         return cls([feature.column for feature in features], trees, Plan(list(joins.values())))
 
     @cached_property
     def inputs(self) -> list[str]:
-        """The label columns that it reads."""
+        """The columns of the labels that the features read."""
         joined = set(self.plan.outputs)
         read = [name for name in self._formulas.inputs if name not in joined]
         return list(dict.fromkeys([*self.plan.inputs, *read]))
 
-    def run(self, rows: pa.Table, times: Matrix) -> Design:
+    def run(self, rows: pa.Table, times: Int64s) -> Design:
+        """The features of each row, as they were at its time."""
         values = np.empty((len(times), len(self.columns)), np.float32)
         step = PIECE_CELLS // max(len(self.columns), len(self.plan.outputs), 1)
         for start in range(0, len(times) if self.columns else 0, step):
@@ -100,7 +106,8 @@ class Recipe:
             values[piece] = self._formulas.run(given, times[piece]).T
         return Design(values, self.columns)
 
-    def fit_rescalings(self, rows: pa.Table, times: Matrix) -> dict[str, Rescaling]:
+    def fit_rescalings(self, rows: pa.Table, times: Int64s) -> dict[str, Rescaling]:
+        """The rescaling that each column needs for these rows."""
         exact = self._formulas.exact(self._joined(rows, times), times)
         with np.errstate(all="ignore"):
             return {
@@ -110,19 +117,20 @@ class Recipe:
 
     @property
     def rescalings(self) -> dict[str, Rescaling]:
+        """The rescaling of each column, which explanations undo."""
         return {column.name: rescaling_of(tree) for column, tree in zip(self.columns, self.trees, strict=True)}
 
-    def _joined(self, rows: pa.Table, times: Matrix) -> dict[str, Any]:
+    def _joined(self, rows: pa.Table, times: Int64s) -> dict[str, pa.Array | pa.ChunkedArray]:
         rows = rows.select(self.inputs)
-        return dict(zip(rows.column_names, rows.columns, strict=True)) | self.plan.run(rows, times).features
+        return by_name(rows) | self.plan.run(rows, times).features
 
     @cached_property
     def _formulas(self) -> Formulas:
         return Formulas(self.trees)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Json:
         return {"columns": list(map(asdict, self.columns)), "formulas": self.trees, "plan": self.plan.to_json()}
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any], plan: Plan) -> "Recipe":
+    def from_json(cls, saved: Json, plan: Plan) -> "Recipe":
         return cls([Column(**column) for column in saved["columns"]], saved["formulas"], plan)
