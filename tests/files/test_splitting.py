@@ -4,7 +4,8 @@ import random
 import pytest
 
 from embedbank.errors import InputError
-from embedbank.tables.reading import delimited, read
+from embedbank.tables.reading import read
+from embedbank.tables.reading.text import delimited
 
 TEXT = {"types": {"a": "text", "b": "text"}}
 

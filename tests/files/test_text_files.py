@@ -11,7 +11,8 @@ import pyarrow as pa
 import pytest
 
 from embedbank.errors import InputError
-from embedbank.tables.reading import delimited, read, read_batches, spool
+from embedbank.tables.reading import read, read_batches, spool
+from embedbank.tables.reading.text import delimited
 
 PLAIN = "user_id,at,cost,city\n007,2024-01-02 09:30,1234.5,Zürich\n7,2024-01-13 15:00,,NA\n"
 EXPECTED = {

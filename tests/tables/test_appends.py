@@ -14,7 +14,8 @@ import pytest
 import embedbank as eb
 from embedbank.catalog import schema
 from embedbank.catalog.records import Use, record_uses
-from embedbank.tables.reading import read, text
+from embedbank.tables.reading import read
+from embedbank.tables.reading.text import converting
 
 
 @pytest.fixture
@@ -143,8 +144,8 @@ def test_a_new_delivery_with_an_old_content_is_no_move(store, inbox):
 
 def test_a_file_is_parsed_once_alone_or_among_others_and_after_gc(store, inbox, monkeypatch):
     parsed = []
-    source = text._source
-    monkeypatch.setattr(text, "_source", lambda file: parsed.append(file.path.name) or source(file))
+    source = converting._source
+    monkeypatch.setattr(converting, "_source", lambda file: parsed.append(file.path.name) or source(file))
     events(store, save(inbox / "1.csv", day(1)))
     for number in (2, 3):
         save(inbox / f"{number}.csv", day(number))

@@ -17,7 +17,10 @@ _CONTAINERS = (list, tuple, dict, ValuesView, np.ndarray)
 
 
 def as_array(values: Any, where: str, *, times: bool = False) -> pa.Array | pa.ChunkedArray:
-    """One column. NaN is null, and a matrix is a column of vectors. `where` names the column in errors."""
+    """Convert one column. NaN becomes null, and a matrix a column of vectors.
+
+    `where` names the column in errors, and `times` says that it holds times.
+    """
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     if isinstance(values, str | bytes | dict) or not hasattr(values, "__len__"):
@@ -45,9 +48,8 @@ def check_nesting(values: Iterable[object], where: str) -> None:
         contents = list(map(_python_items, level))
         if not any(issubclass(kind, _CONTAINERS) for kind in set(map(type, chain.from_iterable(contents)))):
             return
-        level = list(
-            {id(item): item for item in chain.from_iterable(contents) if isinstance(item, _CONTAINERS)}.values()
-        )
+        inner = {id(item): item for item in chain.from_iterable(contents) if isinstance(item, _CONTAINERS)}
+        level = list(inner.values())
     raise InputError(f"In {where}: a value nests over {MAX_DEPTH} deep, or holds itself. Flatten it or leave it out.")
 
 
@@ -60,19 +62,21 @@ def _python_items(container: Iterable[object]) -> Iterable[object]:
     return container.ravel() if isinstance(container, np.ndarray) else container
 
 
-def _iso(value: Any) -> Any:
+def _iso(value: object) -> object:
     if not isinstance(value, date | np.datetime64):
         return value
-    return None if value != value else value.isoformat() if isinstance(value, date) else str(value)
+    if value != value:  # NaT
+        return None
+    return value.isoformat() if isinstance(value, date) else str(value)
 
 
-def _mixed(values: list[Any], where: str, error: Exception) -> pa.Array:
-    """Identifiers that no one Arrow type holds (integers beside text, or beyond 64 bits) become text."""
+def _mixed(values: list[object], where: str, error: Exception) -> pa.Array:
+    """Convert values that Arrow refused. IDs that fit no one type (integers beside text, or huge ones) become text."""
     with suppress(*_REFUSALS):
         return pa.array(values, from_pandas=True)  # It was only the container that Arrow lacked, such as a sparse one.
-    whole = [isinstance(value, int | np.integer) and not isinstance(value, bool) for value in values]
+    spelled = [str(v) if isinstance(v, int | np.integer) and not isinstance(v, bool) else v for v in values]
     with suppress(*_REFUSALS):
-        return pa.array([str(v) if w else v for v, w in zip(values, whole, strict=True)], pa.string(), from_pandas=True)
+        return pa.array(spelled, pa.string(), from_pandas=True)
     row = first_refused(lambda part: pa.array(part, from_pandas=True), values)
     raise InputError(
         f"In {where}, row {row + 1}: {values[row]!r:.80} does not fit the column's other values ({error}). "
@@ -80,9 +84,10 @@ def _mixed(values: list[Any], where: str, error: Exception) -> pa.Array:
     ) from error
 
 
-def first_refused(convert: Callable[[Any], object], values: Any) -> int:
+def first_refused(convert: Callable[[pa.Array], object], values: pa.Array | list[object]) -> int:
     """The position of the first value that makes `convert` fail, given that it fails on all of them together."""
-    accepted, refused = 0, len(values)
+    accepted = 0
+    refused = len(values)
     while refused - accepted > 1:
         middle = min((accepted + refused) // 2, 4 * accepted + 1)  # early faults are the common ones
         try:
@@ -99,6 +104,11 @@ def is_text(kind: pa.DataType) -> bool:
 
 def is_list(kind: pa.DataType) -> bool:
     return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+
+
+def vector_items(vectors: pa.FixedSizeListArray) -> pa.Array:
+    """All the items of the vectors in a row. Unlike `flatten`, this keeps the slots of null vectors."""
+    return vectors.values.slice(vectors.offset * vectors.type.list_size, len(vectors) * vectors.type.list_size)
 
 
 def plain(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:

@@ -1,20 +1,31 @@
 """What a table's columns mean: its keys, its time, and when each row is known."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import pyarrow as pa
 
+from embedbank.types import Json
+
 HIDDEN = "_eb_"
+"""The prefix of the columns that embedbank adds to a segment."""
 ROW = f"{HIDDEN}row"
 """A segment's column of row numbers, in the order in which the rows were added."""
 
 
 @dataclass(frozen=True)
 class Definition:
-    """The `keys` of a features table make one key together; those of an events table are separate IDs.
+    """How a table was defined.
 
-    `delay` and `ttl` are nanoseconds. `origin` says how a derived table is made.
+    Attributes:
+        kind: "features" for snapshots of entities, or "events" for things that happened.
+        keys: The ID columns. Those of a features table make one key together; those of events are separate IDs.
+        time: The column that says when each row happened, or None for a static table.
+        known_at: The column that says when each row became known, if there is one.
+        delay: Nanoseconds from a row's time until it is known, where `known_at` does not say.
+        ttl: Nanoseconds from a row's time until it expires, or None for never.
+        timezone: The zone of input times that name none, or None for UTC.
+        origin: How a derived table, such as a text embedding, is made from its source.
     """
 
     kind: Literal["features", "events"]
@@ -24,10 +35,10 @@ class Definition:
     delay: int = 0
     ttl: int | None = None
     timezone: str | None = None
-    origin: dict[str, Any] | None = None
+    origin: Json | None = None
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Definition":
+    def from_json(cls, fields: Json) -> "Definition":
         return cls(**{**fields, "keys": tuple(fields["keys"])})
 
     @property
@@ -52,4 +63,5 @@ class Definition:
 
 
 def is_vector(kind: pa.DataType) -> bool:
+    """Whether the type is a list of floats of fixed length."""
     return bool(pa.types.is_fixed_size_list(kind) and pa.types.is_floating(kind.value_type))

@@ -19,8 +19,10 @@ def connect() -> Iterator["DuckDBPyConnection"]:
 
 @functools.cache
 def calculator() -> "DuckDBPyConnection":
-    """A lasting database for scalar functions, since opening one takes longer than they do. It has no threads of its
-    own, so a forked process can use it too. Call its `cursor` for each use."""
+    """A lasting database for scalar functions, which take less time than opening one. Use it through a `cursor`.
+
+    It has no threads of its own, so a forked process can use it too.
+    """
     return _open(threads="1")
 
 

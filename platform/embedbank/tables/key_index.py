@@ -1,39 +1,47 @@
-"""Finding keys: a hash table made of plain arrays, so that it can be memory-mapped."""
+"""Finding keys: a hash table made of plain arrays, so that it is built once and memory-mapped by every process.
+
+Arrow's `index_in` builds its table again in each call. In CPU time, among a million text keys it needs 100 ms to find
+one key, and 227 ms to find a million, for which this index needs 86 ms. For a million consecutive integers the times
+are 151 ms and 2.5 ms.
+"""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from embedbank.kernels import kernel_sized_by
-from embedbank.tables.buffers import frozen, nullable, to_flags, to_numbers
+from embedbank.tables.buffers import frozen, nullable, text_buffers, to_flags, to_numbers
 from embedbank.tables.keys import INTEGER, TEXT, conform
+from embedbank.types import Array, Bytes, Int32s, Int64s
 
-Positions = NDArray[np.int32]
+Positions = Int32s
 _DENSE, _HASHED_INTEGERS, _HASHED_TEXT = range(3)
-_BLOCK = 128
+_BLOCK = 128  # keys whose slots are read ahead together
 
 
-def _bytes(keys: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
+def _bytes(keys: pa.Array) -> tuple[Int64s, Bytes]:
     """Where each key's bytes start, and all the bytes."""
     if keys.type == INTEGER or not len(keys):
         return frozen(np.arange(0, 8 * len(keys) + 1, 8)), frozen(to_numbers(keys, np.int64).view(np.uint8))
-    _, offsets, data = keys.buffers()
-    starts = np.frombuffer(memoryview(offsets).toreadonly(), np.int64, len(keys) + 1, keys.offset * 8)
-    return starts, np.frombuffer(memoryview(data or b"").toreadonly(), np.uint8)
+    starts, data = text_buffers(keys)
+    return frozen(starts), frozen(data)
 
 
 @kernel_sized_by("asked", few=40_000)
-def _probe(slots: Any, starts: Any, data: Any, asked_starts: Any, asked: Any, found: Any, fill: Any) -> int:
+def _probe(
+    slots: Int32s, starts: Int64s, data: Bytes, asked_starts: Int64s, asked: Bytes, found: Int32s, fill: Int32s
+) -> int:
     """Find each asked key by linear probing. While the table is built, `fill` is `slots`, and takes the new keys.
 
+    The hash is 64-bit FNV-1a with a final multiplication, and is part of the cache layout.
     The first guesses of a block of keys are read ahead, so that their cache misses overlap. What that read is returned
     only to keep the compiler from dropping it.
     """
-    mask, read_ahead = len(slots) - 1, 0
+    mask = len(slots) - 1
+    read_ahead = 0
     for block in range(0, len(found), _BLOCK):
         end = min(block + _BLOCK, len(found))
         for row in range(block, end):
@@ -46,7 +54,8 @@ def _probe(slots: Any, starts: Any, data: Any, asked_starts: Any, asked: Any, fo
             guess = max(slots[found[row]], 0)
             read_ahead |= data[min(starts[guess], len(data) - 1)] | data[starts[guess + 1] - 1]
         for row in range(block, end):
-            first, slot = np.uint64(asked_starts[row]), np.int64(found[row])
+            first = np.uint64(asked_starts[row])
+            slot = np.int64(found[row])
             size = asked_starts[row + 1] - asked_starts[row]
             while slots[slot] >= 0:
                 start = starts[slots[slot]]
@@ -66,25 +75,28 @@ def _probe(slots: Any, starts: Any, data: Any, asked_starts: Any, asked: Any, fo
 _NO_FILL = np.empty(0, np.int32)
 
 
-def _close_range(values: NDArray[np.int64]) -> range | None:
-    """From the least to the greatest, if an array over all of that is small enough to index by."""
+def _close_range(keys: pa.Array) -> range | None:
+    """The range of integer keys, if they lie close enough together to index an array."""
+    values = to_numbers(keys, np.int64)
     low, high = (int(values.min()), int(values.max())) if len(values) else (0, 0)
     return range(low, high + 1) if high - low < 8 * len(values) + 100_000 else None
 
 
 def _sorted_distinct(keys: pa.Array) -> pa.Array:
     keys = keys.drop_null() if keys.null_count else keys
-    if keys.type != INTEGER or not (close := _close_range(values := to_numbers(keys, np.int64))):
+    close = _close_range(keys) if keys.type == INTEGER else None
+    if not close:
         return pc.unique(keys).sort()
+    values = to_numbers(keys, np.int64)
     seen = np.zeros(len(close), np.bool_)
     seen[values - close.start if close.start else values] = True
     return nullable(seen.nonzero()[0] + close.start)
 
 
-class _Level:
+class _ColumnIndex:
     """The positions of one column's distinct keys. Integers that lie close together need no hashing."""
 
-    def __init__(self, header: NDArray[Any], slots: NDArray[Any], starts: NDArray[Any], data: NDArray[Any]) -> None:
+    def __init__(self, header: Array, slots: Array, starts: Array, data: Array) -> None:
         self.arrays = {"header": header, "slots": frozen(slots), "starts": frozen(starts), "data": frozen(data)}
         self.layout, self.size, self.low = header.tolist()
         self.type = TEXT if self.layout == _HASHED_TEXT else INTEGER
@@ -92,18 +104,17 @@ class _Level:
     @classmethod
     def build(cls, keys: pa.Array) -> Self:
         size = len(keys)
-        if keys.type == INTEGER:
-            values = to_numbers(keys, np.int64)
-            if close := _close_range(values):
-                low, slots = close.start, np.full(len(close) + 1, -1, np.int32)
-                slots[values - low] = np.arange(size, dtype=np.int32)
-                return cls(np.array([_DENSE, size, low]), slots, np.empty(0, np.int64), np.empty(0, np.uint8))
+        if keys.type == INTEGER and (close := _close_range(keys)):
+            slots = np.full(len(close) + 1, -1, np.int32)
+            slots[to_numbers(keys, np.int64) - close.start] = np.arange(size, dtype=np.int32)
+            return cls(np.array([_DENSE, size, close.start]), slots, np.empty(0, np.int64), np.empty(0, np.uint8))
         starts, data = _bytes(keys)
         slots = np.full(2 << size.bit_length(), -1, np.int32)
         _probe(frozen(slots), starts, data, starts, data, np.empty(size, np.int32), slots)
         return cls(np.array([_HASHED_TEXT if keys.type == TEXT else _HASHED_INTEGERS, size, 0]), slots, starts, data)
 
     def find(self, keys: pa.Array) -> Positions:
+        """The position of each key, or -1."""
         keys = conform(keys, self.type)
         slots = self.arrays["slots"]
         if self.layout == _DENSE:
@@ -126,7 +137,7 @@ def _pair(left: Positions, right: Positions, right_size: int) -> pa.Array:
 class KeyIndex:
     """The position of each key, of one column or several. Columns come from `as_keys`; a null matches nothing."""
 
-    def __init__(self, levels: Sequence[_Level]) -> None:
+    def __init__(self, levels: Sequence[_ColumnIndex]) -> None:
         self._levels = levels  # The first column; then each later column, and its pairs with all before it.
 
     def __len__(self) -> int:
@@ -135,15 +146,15 @@ class KeyIndex:
     @classmethod
     def build(cls, columns: Sequence[pa.Array]) -> Self:
         """Index keys that are distinct and not null: each one's position is its row."""
-        return cls([_Level.build(columns[0])]) if len(columns) == 1 else cls.encode(columns)[0]
+        return cls([_ColumnIndex.build(columns[0])]) if len(columns) == 1 else cls.encode(columns)[0]
 
     @classmethod
     def encode(cls, columns: Sequence[pa.Array], *, sort: bool = False) -> tuple[Self, Positions]:
         """Index the distinct keys, sorted or in order of appearance, and give each row's position."""
-        levels: list[_Level] = []
+        levels: list[_ColumnIndex] = []
 
         def add(keys: pa.Array) -> Positions:
-            levels.append(_Level.build(_sorted_distinct(keys) if sort else pc.unique(keys).drop_null()))
+            levels.append(_ColumnIndex.build(_sorted_distinct(keys) if sort else pc.unique(keys).drop_null()))
             return levels[-1].find(keys)
 
         positions = add(columns[0])
@@ -160,11 +171,12 @@ class KeyIndex:
             positions = pairs.find(_pair(positions, level.find(columns[at]), level.size))
         return positions
 
-    def to_arrays(self) -> dict[str, NDArray[Any]]:
+    def to_arrays(self) -> dict[str, Array]:
+        """The arrays to cache, from which `from_arrays` makes the index again."""
         return {f"{part}{at}": array for at, level in enumerate(self._levels) for part, array in level.arrays.items()}
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
         count = sum(name.startswith("header") for name in arrays)
         parts = ("header", "slots", "starts", "data")
-        return cls([_Level(*(arrays[f"{part}{at}"] for part in parts)) for at in range(count)])
+        return cls([_ColumnIndex(*(arrays[f"{part}{at}"] for part in parts)) for at in range(count)])

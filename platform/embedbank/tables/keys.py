@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embedbank.errors import InputError
-from embedbank.tables.arrays import check_nesting
+from embedbank.tables.arrays import check_nesting, plain
 
 INTEGER = pa.int64()
 TEXT = pa.large_string()
-_SPELT, _TO_TEXT = (pa.string(), pa.string_view(), pa.bool_(), pa.date32()), pc.CastOptions(TEXT)
-_ARROW = pa.Array | pa.ChunkedArray
+_CAST_TO_TEXT = (pa.string(), pa.string_view(), pa.bool_(), pa.date32())
 
 
 def whole(values: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -24,18 +24,18 @@ def whole(values: pa.Array | pa.ChunkedArray) -> pa.Array:
     return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
 
 
-def as_keys(values: Any, column: str) -> pa.Array:
+def as_keys(values: object, column: str) -> pa.Array:
     """Any sequence of keys as an int64 or large_string array. NaN counts as null.
 
     >>> as_keys([7.0, None], "user_id").to_pylist()
     [7, None]
     """
-    keys = whole(values) if isinstance(values, _ARROW) else _to_arrow(values, column)
+    keys = whole(values) if isinstance(values, pa.Array | pa.ChunkedArray) else _to_arrow(values, column)
     kind = keys.type
     if kind in (INTEGER, TEXT):
         return keys
-    if kind in _SPELT:
-        return pc.call_function("cast", [keys], _TO_TEXT)
+    if kind in _CAST_TO_TEXT:
+        return keys.cast(TEXT)
     if pa.types.is_dictionary(kind):
         return as_keys(keys.dictionary_decode(), column)
     if pa.types.is_floating(kind):
@@ -46,18 +46,19 @@ def as_keys(values: Any, column: str) -> pa.Array:
         except pa.ArrowInvalid:
             return keys.cast(TEXT)
     if kind == pa.uuid():
-        return pa.array([key and str(key) for key in keys.to_pylist()], TEXT)
+        return plain(keys).cast(TEXT)
     raise InputError(f"Column {column!r} holds {kind}, which cannot be a key. Keys are integers or text.")
 
 
 def conform(keys: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Keys in the type of those they are compared with. Text that spells no integer, such as '007', becomes null."""
+    """Cast keys to the type of those they are compared with. Text that is no plain integer ('007') becomes null."""
     if keys.type == kind:
         return keys
     if kind == TEXT:
         return keys.cast(TEXT)
-    if (at := pc.index(pc.match_substring_regex(keys, r"^-?[0-9]+\.0*[1-9][0-9]*$"), True).as_py()) >= 0:
-        raise InputError(f"{keys[at].as_py()} cannot be a key here: these keys are integers.")
+    fractions = keys.filter(pc.match_substring_regex(keys, r"^-?[0-9]+\.0*[1-9][0-9]*$"))
+    if len(fractions):
+        raise InputError(f"{fractions[0].as_py()} cannot be a key here: these keys are integers.")
     keys = pc.replace_substring_regex(keys, r"\.0+$", "")
     digits = pc.utf8_ltrim(keys, "-")
     fits = pc.or_(pc.less(pc.binary_length(digits), 19), pc.less_equal(digits, str(2**63 - 1)))
@@ -77,19 +78,16 @@ def _to_arrow(values: Any, column: str) -> pa.Array:
     if isinstance(values, Iterable):
         values = list(values) if isinstance(values, Iterator) else values
         check_nesting(values, f"the keys of {column!r}")
-    try:
+    with suppress(pa.ArrowException, OverflowError, TypeError, UnicodeError):
         text = isinstance(values, list) and values and isinstance(values[0], str)
         return whole(pa.array(values, TEXT if text else None, from_pandas=True))
-    except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
-        pass
     try:
-        spelt = pa.array([_spell(key, column) for key in values], TEXT)
+        return pa.array([_spell(key, column) for key in values], TEXT)
     except (TypeError, UnicodeError) as error:
         raise InputError(f"The keys of {column!r} must be a sequence of integers or text: {error}.") from error
-    return spelt
 
 
-def _spell(key: Any, column: str) -> str | None:
+def _spell(key: object, column: str) -> str | None:
     """One key of a mixed list, as text."""
     if isinstance(key, float | np.floating):
         key = _from_floats(pa.array([key]), column)[0].as_py()
@@ -104,9 +102,11 @@ def _from_floats(keys: pa.Array, column: str) -> pa.Array:
     floats = keys.to_numpy(zero_copy_only=False)
     null = np.isnan(floats)
     exact_below = 2.0 ** (np.finfo(floats.dtype).nmant + 1)
-    if (bad := ~null & (floats != np.floor(floats))).any():
+    bad = ~null & (floats != np.floor(floats))
+    if bad.any():
         raise InputError(f"Column {column!r}: {floats[bad][0]} cannot be a key. Keys are integers or text.")
-    if (bad := np.abs(floats) >= exact_below).any():
+    bad = np.abs(floats) >= exact_below
+    if bad.any():
         raise InputError(
             f"Column {column!r}: the key {floats[bad][0]:.0f} is a float too large to be exact, so digits may be lost "
             "already. Read the column as integers (Int64 in pandas) or text."

@@ -1,19 +1,20 @@
-"""Parquet as embedbank writes it."""
+"""Writing and reading the store's own Parquet files."""
 
 import base64
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from embedbank.storage.files import Files
 from embedbank.storage.mapped import SMALL_BYTES, Parts, put_with_caches
 from embedbank.tables.arrays import is_text
 
 
-def parquet_options(table: pa.Table) -> dict[str, Any]:
-    """Dictionaries only for text, and statistics not for floats: there they take longer than they are worth."""
+def parquet_options(table: pa.Table) -> dict[str, object]:
+    """Options for the writer. Dictionaries are only for text, and floats get no statistics, to save time."""
     text = [field.name for field in table.schema if is_text(field.type) or pa.types.is_dictionary(field.type)]
     ranged = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
     return {"use_dictionary": text, "write_statistics": ranged, "compression": "snappy", "max_rows_per_page": 1 << 20}
@@ -21,18 +22,12 @@ def parquet_options(table: pa.Table) -> dict[str, Any]:
 
 def put_table(files: Files, table: pa.Table, caches: Mapping[str, Parts]) -> str:
     """Store a table, with the caches of its file by their variants, and return the file's name."""
-    import pyarrow.parquet as pq
-
-    def write(path: Path) -> None:
-        pq.write_table(table, path, **parquet_options(table))
-
+    write = partial(pq.write_table, table, **parquet_options(table))
     return put_with_caches(files, write, ".parquet", caches if table.nbytes >= SMALL_BYTES else {})
 
 
 def read_parquet(path: Path, columns: list[str] | None = None) -> pa.Table:
-    """These columns, each in one piece, and in its own type even if Parquet lacks that, as it does times in seconds."""
-    import pyarrow.parquet as pq
-
+    """Read columns, each in one chunk and in its Arrow type, even one that Parquet lacks such as timestamp[s]."""
     with pq.ParquetFile(path, memory_map=True) as file:
         table = file.read(columns)
         written = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(file.metadata.metadata[b"ARROW:schema"])))

@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
-from numpy.typing import NDArray
 
 from embedbank.arguments import checked
 from embedbank.catalog import schema
@@ -23,27 +22,42 @@ from embedbank.tables.definition import Definition
 from embedbank.tables.keys import whole
 from embedbank.tables.segments import Segment
 from embedbank.tables.times import nanoseconds
+from embedbank.types import Int64s, Json
 
 RevisionRow = sa.Row[Any]
 
 STATIC = int(np.iinfo(np.int64).min)
-"""The time of what has none: before every other."""
+"""The time given to rows and versions that have none. It is earlier than every other."""
 
 
 @dataclass(frozen=True)
 class Scan:
-    """Rows in the order added, each with its time and the time from which it is visible. The two may be one array."""
+    """The result of `Table.scan`.
+
+    Attributes:
+        rows: The rows as an Arrow table, in the order in which they were added.
+        times: Each row's time, in nanoseconds since 1970 in UTC. In a static table it is the least int64.
+        known: The time from which each row is visible. It may be the same array as `times`.
+    """
 
     rows: pa.Table
-    times: NDArray[np.int64]
-    known: NDArray[np.int64]
+    times: Int64s
+    known: Int64s
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Table:
-    """An immutable revision of a table. One that the catalog does not hold has revision 0.
+    """One immutable revision of a table, as `Store.table`, `add_features` and `add_events` return it.
 
-    `conventions` say how its input was read. Its first `unlisted` rows came from a release that kept no list of files.
+    Attributes:
+        name: The table's name.
+        revision: The revision's number, from 1. It is 0 for a table that is not in the catalog, such as a Feast view.
+        definition: The keys, time columns, delay and ttl.
+        schema: The columns and their Arrow types.
+        segments: The files that hold the rows.
+        digest: A hash of the definition and of all the rows added.
+        conventions: How the input was read, so that later input is read the same way.
+        unlisted: How many of the first rows were written by a release that kept no list of loaded files.
     """
 
     name: str
@@ -52,7 +66,7 @@ class Table:
     schema: pa.Schema
     segments: tuple[Segment, ...]
     digest: str
-    conventions: dict[str, Any] | None = None
+    conventions: Json | None = None
     unlisted: int = 0
 
     def __repr__(self) -> str:
@@ -60,10 +74,12 @@ class Table:
 
     @property
     def ref(self) -> str:
+        """The name with the revision, such as "usage@3"."""
         return f"{self.name}@{self.revision}" if self.revision else self.name
 
     @property
     def rows(self) -> int:
+        """The number of rows."""
         return sum(segment.rows for segment in self.segments)
 
     @cached_property
@@ -72,11 +88,24 @@ class Table:
         return [name for name in self.schema.names if name not in self.definition.keys + self.definition.given_times]
 
     def check_columns(self, columns: Sequence[str]) -> None:
+        """Raise `InputError`, with a suggestion, if the table lacks any of `columns`."""
         check_columns(columns, self.schema.names, f"table {self.name!r}")
 
     @checked
     def scan(self, columns: Sequence[str] | None = None, *, known_before: int | None = None) -> Scan:
-        """Read the table, or only the rows known strictly before a time. A static table is always known."""
+        """Read the rows into memory, in the order in which they were added.
+
+        Args:
+            columns: The columns to read. By default all.
+            known_before: Keep only the rows known strictly before this time, in nanoseconds since 1970 in UTC.
+                The rows of a static table are always known.
+
+        Returns:
+            A `Scan`, whose `rows` is an Arrow table.
+
+        Raises:
+            InputError: The table lacks one of the columns.
+        """
         names = self.schema.names if columns is None else list(dict.fromkeys(columns))
         self.check_columns(names)
         parts = [self._scan(segment, names, known_before) for segment in self.segments]
@@ -89,20 +118,23 @@ class Table:
         )
 
     def _scan(self, segment: Segment, names: list[str], known_before: int | None) -> Scan:
-        definition, stored, order = self.definition, segment.columns, segment.added_order()
+        definition = self.definition
+        stored = segment.columns
+        order = segment.added_order()
         clocks = []  # the times, and when rows are known if that differs
         if definition.time:
             clocks.append(nanoseconds(stored[definition.time], column=definition.time))
         if definition.known_column:
             clocks.append(np.maximum(clocks[0], nanoseconds(stored[definition.known_column], column="known_at")))
-        if clocks and known_before is not None and (late := clocks[-1] >= known_before).any():
-            order = order[~late.take(order)]
-        wanted, rows = [*(whole(stored[name]) for name in names), *map(nullable, clocks)], nullable(order)
+        if clocks and known_before is not None and clocks[-1].max(initial=STATIC) >= known_before:
+            order = order[(clocks[-1] < known_before).take(order)]
+        wanted = [*(whole(stored[name]) for name in names), *map(nullable, clocks)]
+        rows = nullable(order)
         taken = in_parallel(lambda column: pc.take(column, rows, boundscheck=False), wanted, rows=len(order))
         clocks = [to_numbers(clock, np.int64) for clock in taken[len(names) :]] or [np.full(len(order), STATIC)]
         return Scan(pa.table(taken[: len(names)], names), clocks[0], clocks[-1])
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Json:
         """The content of the revision, as the catalog keeps it."""
         return {
             "definition": asdict(self.definition),
@@ -113,12 +145,13 @@ class Table:
         }
 
     @classmethod
-    def from_json(cls, store: Repository, name: str, revision: int, content: dict[str, Any], digest: str) -> "Table":
+    def from_json(cls, store: Repository, name: str, revision: int, content: Json, digest: str) -> "Table":
+        """Open a revision from what `to_json` gave."""
         definition = Definition.from_json(content["definition"])
 
-        def segment(fields: dict[str, Any]) -> Segment:
-            key = (fields["file"], definition.sort_key, definition.time_column, definition.known_column)
-            return store.remember(key, lambda: Segment(store.files, definition=definition, **fields))
+        def segment(fields: Json) -> Segment:
+            key = (Segment, fields["file"], definition.sort_key, definition.time_column, definition.known_column)
+            return store.memory_cache.get(key, lambda: Segment(store.files, definition=definition, **fields))
 
         columns = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(content["schema"])))
         segments = tuple(map(segment, content["segments"]))
@@ -139,6 +172,7 @@ def revision_row(db: sa.Connection, name: str, number: int | None = None) -> Rev
 
 
 def table_from_row(store: Repository, row: RevisionRow) -> Table:
+    """Open the revision that a row of the catalog describes."""
     if row.content is None:
         raise NotFoundError(f"Revision {row.name}@{row.number} was removed by gc. Ask for {row.name!r} instead.")
     return Table.from_json(store, row.name, row.number, row.content, row.digest)

@@ -4,12 +4,11 @@ import json
 from collections.abc import Mapping
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
+import pyarrow.parquet as pq
 
 from embedbank.kernels import in_parallel, kernel_sized_by
 from embedbank.storage.files import Files
@@ -19,8 +18,9 @@ from embedbank.tables.definition import ROW, Definition
 from embedbank.tables.key_index import KeyIndex, Positions
 from embedbank.tables.keys import as_keys, whole
 from embedbank.tables.parquet import put_table, read_parquet
-from embedbank.tables.sorting import Indices, group, sort_runs
+from embedbank.tables.sorting import group, sort_runs
 from embedbank.tables.times import nanoseconds
+from embedbank.types import Array, Int32s, Int64s, Json
 
 _GROUP_BYTES = 32 << 20
 _MOST_GROUPS = 16
@@ -29,44 +29,49 @@ _MOST_GROUPS = 16
 class Runs:
     """A segment's rows, one run for each key, ordered by time, then by when they were known, then as added.
 
-    `times` and `known` follow that order. `order` gives the row numbers, and is None where they are the same.
+    `times` and `known` follow that order, and `late` says whether the two differ. `usable_from` is the earliest time at
+    which a row or a later one of its run is visible. `order` maps positions to row numbers, or is None if they agree.
     """
 
-    def __init__(self, arrays: Mapping[str, Any]) -> None:
+    def __init__(self, arrays: Mapping[str, Array]) -> None:
         self.index = KeyIndex.from_arrays(arrays) if "header0" in arrays else None
-        self.starts: Indices = frozen(arrays["runs"])
-        self.times: Indices = frozen(arrays["times"])
+        self.starts: Int64s = frozen(arrays["runs"])
+        self.times: Int64s = frozen(arrays["times"])
         self.late = "known" in arrays
-        self.known: Indices = frozen(arrays["known"]) if self.late else self.times
-        self.usable_from: Indices = frozen(arrays["usable_from"]) if self.late else self.times
+        self.known: Int64s = frozen(arrays["known"]) if self.late else self.times
+        self.usable_from: Int64s = frozen(arrays["usable_from"]) if self.late else self.times
         self.first_time, self.last_time = arrays["span"].tolist()
-        self.order: Indices | None = arrays.get("order")
+        self.order: Int64s | None = arrays.get("order")
 
     def find(self, keys: list[pa.Array], count: int) -> Positions:
         """The run of each of `count` keys, or -1. With no key columns the whole segment is one run."""
         return np.zeros(count, np.int32) if self.index is None else self.index.find(keys)
 
-    def rows(self, positions: Indices) -> Indices:
+    def rows(self, positions: Int64s) -> Int64s:
+        """The segment's row numbers of these positions in the runs."""
         return positions if self.order is None else self.order.take(positions)
 
 
 @kernel_sized_by("values")
-def _suffix_minimum(starts: Any, values: Any) -> None:
+def _suffix_minimum(starts: Int64s, values: Int64s) -> None:
+    """Replace each value by the least of it and those after it in its run."""
     for run in range(len(starts) - 1):
         for at in range(starts[run + 1] - 2, starts[run] - 1, -1):
             values[at] = min(values[at], values[at + 1])
 
 
-def _arrange(rows: pa.Table, definition: Definition, by: tuple[str, ...]) -> dict[str, Any]:
-    """The arrays of `Runs`, for rows in the order added or for a stored segment."""
+def _arrange(rows: pa.Table, definition: Definition, by: tuple[str, ...]) -> dict[str, Array]:
+    """Build the arrays of `Runs`, from rows in the order added or from a stored segment."""
+    arrays: dict[str, Array] = {}
     if by:
         index, codes = KeyIndex.encode([as_keys(rows[column], column) for column in by], sort=True)
-        arrays, groups = index.to_arrays(), len(index)
+        arrays = index.to_arrays()
     else:
-        arrays, groups, codes = {}, 1, np.zeros(len(rows), np.int32)
-    times, known = nanoseconds(rows[definition.time_column], column=definition.time_column), None
-    if definition.known_column:
-        known = nanoseconds(rows[definition.known_column], column=definition.known_column)
+        codes = np.zeros(len(rows), np.int32)
+    groups = len(index) if by else 1
+    times = nanoseconds(rows[definition.time_column], column=definition.time_column)
+    known_column = definition.known_column
+    known = nanoseconds(rows[known_column], column=known_column) if known_column else None
     if ROW in rows.column_names and by == definition.sort_key:  # in order already, with null keys last
         starts = codes[: np.count_nonzero(codes >= 0)].searchsorted(np.arange(groups + 1, dtype=np.int32))
     else:
@@ -75,7 +80,8 @@ def _arrange(rows: pa.Table, definition: Definition, by: tuple[str, ...]) -> dic
             sort_runs(starts, order, to_numbers(whole(rows[ROW]), np.int32).astype(np.int64))
         if known is not None:
             sort_runs(starts, order, known)
-        arrays["order"], times = order, sort_runs(starts, order, times)
+        arrays["order"] = order
+        times = sort_runs(starts, order, times)
         known = None if known is None else known.take(order)
     arrays.update(runs=starts, times=times, span=np.array([times.min(), times.max()] if len(times) else [0, 0]))
     if known is not None:
@@ -87,22 +93,26 @@ def _arrange(rows: pa.Table, definition: Definition, by: tuple[str, ...]) -> dic
 
 
 def _runs_variant(definition: Definition, by: tuple[str, ...]) -> str:
+    """The name of the cache of the runs by these columns."""
     return json.dumps(["runs of", by, definition.sort_key, definition.time_column, definition.known_column])
 
 
 def _column_groups(schema: pa.Schema, size: int) -> dict[str, list[str]]:
-    """A large segment's columns are cached in several files, each of which is made by itself."""
+    """Share a large segment's columns among several cache files, which can then be built one at a time."""
     count = max(1, min(size // _GROUP_BYTES, len(schema), _MOST_GROUPS))
-    cuts = [len(schema) * group // count for group in range(count + 1)]
+    cuts = [len(schema) * part // count for part in range(count + 1)]
     return {f"columns{start:06}": schema.names[start:stop] for start, stop in pairwise(cuts)}
 
 
 class Segment:
-    """Nothing is read until it is asked for."""
+    """A file of `rows` rows, which take `size` bytes in memory. Nothing is read until it is asked for."""
 
     def __init__(self, files: Files, file: str, rows: int, size: int, definition: Definition) -> None:
-        self.file, self.rows, self.size = file, rows, size
-        self._files, self._definition = files, definition
+        self.file = file
+        self.rows = rows
+        self.size = size
+        self._files = files
+        self._definition = definition
         self._runs: dict[tuple[str, ...], Runs] = {}
 
     @classmethod
@@ -113,7 +123,8 @@ class Segment:
         """
         rows = pa.concat_tables(pieces)
         arrays = _arrange(rows, definition, definition.sort_key)
-        order, columns = nullable(arrays.pop("order")), dict(zip(rows.column_names, rows.columns, strict=True))
+        order = nullable(arrays.pop("order"))
+        columns = dict(zip(rows.column_names, rows.columns, strict=True))
         names = list(columns)
         pieces.clear()
         del rows
@@ -130,7 +141,7 @@ class Segment:
         file = put_table(files, table, {"columns": groups, _runs_variant(definition, definition.sort_key): arrays})
         return cls(files, file, len(table), table.nbytes, definition)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Json:
         return {"file": self.file, "rows": self.rows, "size": self.size}
 
     @cached_property
@@ -138,8 +149,6 @@ class Segment:
         """All stored columns, hidden ones too, each in one piece."""
 
         def groups() -> Parts:
-            import pyarrow.parquet as pq
-
             path = self._files.checked(self.file)
             grouped = _column_groups(pq.read_schema(path), self.size)
             return {part: partial(read_parquet, path, names) for part, names in grouped.items()}
@@ -156,7 +165,7 @@ class Segment:
             self._runs[by] = Runs(arrays)
         return self._runs[by]
 
-    def added_order(self) -> NDArray[np.int32]:
+    def added_order(self) -> Int32s:
         """The row numbers in the order in which the rows were added."""
         order = np.empty(self.rows, np.int32)
         order[to_numbers(whole(self.columns[ROW]), np.int32)] = np.arange(self.rows, dtype=np.int32)

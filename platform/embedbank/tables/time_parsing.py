@@ -1,13 +1,13 @@
-"""Times as people write them.
+"""Parsing times as people write them.
 
-A reading is one way to understand a column: a function that returns timestamps, or raises ValueError if any value does
-not fit. A column that two readings understand differently is ambiguous, and is refused.
+A parser is one way to understand a column: a function that returns timestamps, or raises ValueError if any value does
+not fit. A column that two parsers understand differently is ambiguous, and is refused.
 """
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,9 +16,11 @@ import pyarrow.compute as pc
 from embedbank.errors import InputError
 from embedbank.tables.arrays import as_array, first_refused, is_text, plain
 from embedbank.tables.duck import calculator
-from embedbank.tables.times import DAY, SECOND, TIMESTAMP, to_datetime
+from embedbank.tables.keys import whole
+from embedbank.tables.time_units import DAY, SECOND, TIMESTAMP
+from embedbank.types import Bools, Int64s
 
-Reading = Callable[[pa.Array], pa.Array]
+Parser = Callable[[pa.Array], pa.Array]
 
 UNITS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1, "excel": DAY}
 _EXCEL_DAYS_TO_1970 = 25_569
@@ -37,73 +39,61 @@ _SPELLED = (
 )
 
 
-def parse_column(values: Any, where: str, timezone: str | None, time_format: str | None) -> pa.Array:
-    """A whole column of any type as timestamps in UTC."""
-    return parse_in_order(values, where, timezone, time_format, None)[0]
-
-
-def parse_in_order(
-    values: Any, where: str, timezone: str | None, time_format: str | None, order: str | None
+def parse_times(
+    values: object, where: str, timezone: str | None, time_format: str | None, order: str | None = None
 ) -> tuple[pa.Array, str | None]:
-    """The same, keeping to the `order` of day and month that earlier input had. Also returns the order, if known."""
-    values = plain(as_array(values, where, times=True))
-    if isinstance(values, pa.ChunkedArray):
-        values = values.combine_chunks()
-    if is_text(values.type) and pc.min(pc.binary_length(values)).as_py() == 0:
-        values = pc.if_else(pc.equal(values, ""), None, values)
-    if values.null_count == len(values):
-        return pa.nulls(len(values), TIMESTAMP), order
-    if pa.types.is_temporal(values.type):
-        candidates: list[Reading] = [partial(_typed, timezone=timezone)]
-    elif time_format in UNITS and (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
+    """Parse a column of any type as timestamps in UTC, keeping to the `order` of day and month of earlier input.
+
+    Returns the timestamps, and the order if it is known by now.
+    """
+    column = whole(plain(as_array(values, where, times=True)))
+    if is_text(column.type) and pc.min(pc.binary_length(column)).as_py() == 0:
+        column = pc.if_else(pc.equal(column, ""), None, column)
+    if column.null_count == len(column):
+        return pa.nulls(len(column), TIMESTAMP), order
+    if pa.types.is_temporal(column.type):
+        candidates: list[Parser] = [partial(_typed, timezone=timezone)]
+    elif time_format in UNITS and (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
         candidates = [partial(_counted, unit=time_format, timezone=timezone)]
-    elif is_text(values.type) or (pa.types.is_integer(values.type) and time_format):
-        values = values if is_text(values.type) else values.cast(pa.string())
+    elif is_text(column.type) or (pa.types.is_integer(column.type) and time_format):
+        column = column if is_text(column.type) else column.cast(pa.string())
         candidates = [one for one in readings(timezone, time_format) if order is None or order_of(one) in (None, order)]
     else:
-        raise InputError(f"In {where}: {not_a_time(values.drop_null()[0].as_py(), time_format)}")
-    results = []
-    orders = []
-    for reading in candidates:
-        try:
-            results.append(reading(values))
-        except ValueError:
-            continue
-        orders.append(order_of(reading))
-        if orders[-1] is None:
+        raise InputError(f"In {where}: {not_a_time(column.drop_null()[0].as_py(), time_format)}")
+    results: dict[str | None, pa.Array] = {}  # by the order that was assumed
+    for parser in candidates:
+        with suppress(ValueError):
+            results[order_of(parser)] = parser(column)
+        if None in results:
             break
     if not results:
-        row = max(first_refused(reading, values) for reading in candidates)
-        value = values[row].as_py() if is_text(values.type) else values[row : row + 1].to_string(skip_new_lines=True)
+        row = max(first_refused(parser, column) for parser in candidates)
+        value = column[row].as_py() if is_text(column.type) else column[row : row + 1].to_string(skip_new_lines=True)
         raise InputError(f"In {where}, row {row + 1}: {not_a_time(value, time_format, order)}")
-    for other in results[1:]:
-        if (row := pc.not_equal(results[0], other).index(True).as_py()) >= 0:
-            problem = ambiguous(values[row].as_py(), results[0][row], other[row], timezone)
+    times, *others = results.values()
+    for other in others:
+        if (row := pc.not_equal(times, other).index(True).as_py()) >= 0:
+            problem = ambiguous(column[row].as_py(), times[row], other[row], timezone)
             raise InputError(f"In {where}, row {row + 1}: {problem}")
-    return results[0], order or (orders[0] if len(orders) == 1 else None)
+    return times, order or (None if others else next(iter(results)))
 
 
 def parse_one(text: str, timezone: str | None) -> int:
-    """One time that is an argument, where no format can be given."""
+    """Parse one time that was given as an argument, and so has no `time_format`."""
     found = set()
-    for reading in readings(timezone, None):
-        try:
-            found.add(reading(pa.array([text]))[0].value)
-        except ValueError:
-            continue
+    for parser in readings(timezone, None):
+        with suppress(ValueError):
+            found.add(parser(pa.array([text]))[0].value)
     if len(found) != 1 or None in found:
         problem = "could be more than one date" if len(found) > 1 else "is not a time from 1678 to 2261"
         raise InputError(f"{text!r} {problem}. Write it like '2025-03-01' or '2025-03-01T12:00:00Z'.")
     return found.pop()
 
 
-def readings(timezone: str | None, time_format: str | None, *, certain: bool = True) -> list[Reading]:
-    """The ways to read text as times. Unless it is `certain` that they are times, years must have four digits."""
+def readings(timezone: str | None, time_format: str | None, *, certain: bool = True) -> list[Parser]:
+    """The parsers to try on text. Unless it is `certain` that they are times, years must have four digits."""
     spelled = partial(_spelled, timezone=timezone, certain=certain)
-    usual: list[Reading] = [
-        partial(_iso, timezone=timezone),
-        *(partial(spelled, order=o) for o in ("dmy", "mdy", "ymd")),
-    ]
+    usual: list[Parser] = [partial(_iso, timezone=timezone), *(partial(spelled, order=order) for order in _FIRST)]
     if time_format is None:
         return usual
     if time_format in UNITS:
@@ -114,12 +104,13 @@ def readings(timezone: str | None, time_format: str | None, *, certain: bool = T
     return [exact] if order == "ydm" else [exact, usual[0], partial(spelled, order=order or "ymd")]
 
 
-def order_of(reading: Reading) -> str | None:
-    """The order of day, month and year that a reading assumes. With none, no other reading can disagree."""
-    return getattr(reading, "keywords", {}).get("order")
+def order_of(parser: Parser) -> str | None:
+    """The order of day, month and year that a parser assumes. None if it assumes no order."""
+    return getattr(parser, "keywords", {}).get("order")
 
 
 def not_a_time(value: object, time_format: str | None, order: str | None = None) -> str:
+    """The message for a value that no parser reads."""
     if type(value) in (int, float) or re.fullmatch(r"-?[\d.]+", str(value)):
         return (
             f"{value!r} is a number, not a time. Give time_format: 's', 'ms', 'us' or 'ns' for a count since 1970, "
@@ -131,12 +122,14 @@ def not_a_time(value: object, time_format: str | None, order: str | None = None)
 
 
 def ambiguous(text: str, one: pa.Scalar, other: pa.Scalar, timezone: str | None) -> str:
-    days = (pc.local_timestamp(time.cast(pa.timestamp("ns", timezone or "UTC"))) for time in (one, other))
-    first, second = (f"{day.day} {day:%B %Y}" for day in (to_datetime(local.value) for local in days))
+    """The message for a date that two parsers read differently."""
+    local = [pc.local_timestamp(time.cast(pa.timestamp("ns", timezone or "UTC"))) for time in (one, other)]
+    first, second = (pc.strftime(time, "%d %B %Y").as_py().lstrip("0") for time in local)
     return f"{text!r} could be {first} or {second}. Give time_format, such as '%d/%m/%Y' or '%m/%d/%Y'."
 
 
 def _typed(values: pa.Array, timezone: str | None) -> pa.Array:
+    """Arrow dates or timestamps in UTC. Those without a zone are in `timezone`."""
     if pa.types.is_timestamp(values.type) and values.type.tz is not None:
         return values.cast(TIMESTAMP)
     if not (pa.types.is_timestamp(values.type) or pa.types.is_date(values.type)):
@@ -161,6 +154,7 @@ def _iso(text: pa.Array, timezone: str | None) -> pa.Array:
 
 
 def _counted(values: pa.Array, unit: str, timezone: str | None) -> pa.Array:
+    """Numbers that count a unit since 1970, or a spreadsheet's days."""
     if is_text(values.type):
         values = values.cast(pa.float64() if pc.any(pc.match_substring(values, ".")).as_py() else pa.int64())
     if unit == "excel":
@@ -169,11 +163,13 @@ def _counted(values: pa.Array, unit: str, timezone: str | None) -> pa.Array:
         return _typed(milliseconds.view(pa.timestamp("ms")), timezone)
     if pa.types.is_floating(values.type) and UNITS[unit] > 1000:
         # A double holds today's time to about a microsecond: its further digits are noise.
-        values, unit = pc.round(pc.multiply(values.cast(pa.float64()), UNITS[unit] // 1000)), "us"
+        values = pc.round(pc.multiply(values.cast(pa.float64()), UNITS[unit] // 1000))
+        unit = "us"
     return values.cast(pa.int64()).view(pa.timestamp(unit, "UTC")).cast(TIMESTAMP)
 
 
 def _formatted(text: pa.Array, time_format: str, timezone: str | None) -> pa.Array:
+    """Text in a strptime format. Arrow's own strptime has no fractions of a second."""
     import duckdb
 
     encoded = text.dictionary_encode()
@@ -204,10 +200,10 @@ def _spelled(text: pa.Array, order: str, timezone: str | None, certain: bool) ->
     if parts.null_count:
         raise ValueError
     days = _days(parts, order, certain)
-    hour, minute, second, hours, minutes = (
-        _integers(parts.field(name)) for name in ("hour", "minute", "second", "hours", "minutes")
-    )
-    twelve_hour, afternoon = _has(parts, "half", "[ap]"), _has(parts, "half", "p")
+    hour, minute, second = (_integers(parts.field(name)) for name in ("hour", "minute", "second"))
+    hours, minutes = (_integers(parts.field(name)) for name in ("hours", "minutes"))  # of the offset from UTC
+    twelve_hour = _has(parts, "half", "[ap]")
+    afternoon = _has(parts, "half", "p")
     if ((hour > np.where(twelve_hour, 12, 23)) | (minute > 59) | (second > 59) | (hours > 23) | (minutes > 59)).any():
         raise ValueError
     hour = np.where(twelve_hour, hour % 12 + 12 * afternoon, hour)
@@ -218,10 +214,11 @@ def _spelled(text: pa.Array, order: str, timezone: str | None, certain: bool) ->
     return pc.if_else(zoned, clock.view(TIMESTAMP), _typed(clock, timezone)).take(encoded.indices)
 
 
-def _days(parts: pa.StructArray, order: str, certain: bool) -> np.ndarray:
+def _days(parts: pa.StructArray, order: str, certain: bool) -> Int64s:
     """Days since 1970 of the three parts of each date."""
     a, b, c = (_integers(parts.field(name)) for name in "abc")
-    long_year_last, month_named = _has(parts, "c", r"\d{4}"), _has(parts, "b", "[a-z]")
+    long_year_last = _has(parts, "c", r"\d{4}")
+    month_named = _has(parts, "b", "[a-z]")
     year_first = _has(parts, "a", r"\d{4}")
     if not certain and not (year_first | long_year_last).all():
         raise ValueError
@@ -232,7 +229,8 @@ def _days(parts: pa.StructArray, order: str, certain: bool) -> np.ndarray:
     month_first = _has(parts, "a", "[a-z]")
     if order == "mdy":
         month_first |= ~(year_first | month_named | _has(parts, "mark", r"\."))
-    year, month = np.where(year_first, a, c), np.where(month_first, a, b)
+    year = np.where(year_first, a, c)
+    month = np.where(month_first, a, b)
     day = np.where(year_first, c, np.where(month_first, b, a))
     year = np.where(year < 100, year + np.where(year < 69, 2000, 1900), year)
     months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
@@ -242,12 +240,12 @@ def _days(parts: pa.StructArray, order: str, certain: bool) -> np.ndarray:
     return dates.astype(np.int64)
 
 
-def _has(parts: pa.StructArray, name: str, pattern: str) -> np.ndarray:
+def _has(parts: pa.StructArray, name: str, pattern: str) -> Bools:
     encoded = parts.field(name).dictionary_encode()
     return pc.match_substring_regex(encoded.dictionary, pattern).take(encoded.indices).to_numpy(zero_copy_only=False)
 
 
-def _integers(text: pa.Array) -> np.ndarray:
+def _integers(text: pa.Array) -> Int64s:
     """Digits or a month's name as a number; nothing as 0."""
     named = pc.index_in(text, pa.array(list(_MONTH_NUMBERS)))
     if named.null_count < len(text):

@@ -1,24 +1,22 @@
-"""Instants and durations. Both are int64 nanoseconds, and instants count from 1970 in UTC."""
+"""Instants and durations, between the forms that users give and int64 nanoseconds."""
 
 import math
 import numbers
 import re
 import time
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from embedbank.errors import InputError, shown
 from embedbank.tables.buffers import to_numbers
 from embedbank.tables.keys import whole
-
-TIMESTAMP = pa.timestamp("ns", "UTC")
-SECOND = 10**9
-DAY = 86_400 * SECOND
+from embedbank.tables.time_parsing import parse_one, parse_times
+from embedbank.tables.time_units import DAY, SECOND, TIMESTAMP
+from embedbank.types import Int64s
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -36,10 +34,11 @@ _PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[+
 
 
 def now() -> int:
+    """The present instant."""
     return time.time_ns()
 
 
-def instant(value: Any, timezone: str | None = None) -> int:
+def instant(value: object, timezone: str | None = None) -> int:
     """One time, given as text, a date, a datetime, or a NumPy or pandas time.
 
     >>> format_instant(instant("2024-01-01T20:00+09:00"))
@@ -51,24 +50,20 @@ def instant(value: Any, timezone: str | None = None) -> int:
         value = str(np.datetime_as_string(value, unit="auto"))
     if not isinstance(value, str) or len(value) > _MAX_LENGTH or not value.strip().isprintable():
         raise InputError(f"A time must be a date, a datetime or text such as '2025-03-01T12:00Z'; got {shown(value)}.")
+    # The usual spelling skips the general parsers, which would import pandas and slow each request.
     if timezone is None and _PLAIN_ISO.fullmatch(value) and "1678" <= value < "2262":
-        try:
+        with suppress(ValueError):
             moment = datetime.fromisoformat(value)
-        except ValueError as error:
-            raise InputError(f"{value!r} is not a time: {error}.") from error
-        return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // _MICROSECOND * 1000
-
-    from embedbank.tables.time_parsing import parse_one
-
+            return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // _MICROSECOND * 1000
     return parse_one(value, timezone)
 
 
-def instant_or_now(value: Any, timezone: str | None = None) -> int:
+def instant_or_now(value: object, timezone: str | None = None) -> int:
     """The time at which something is asked or published. None and "now" are the present."""
     return now() if value is None or (isinstance(value, str) and value == "now") else instant(value, timezone)
 
 
-def duration(value: Any) -> int:
+def duration(value: object) -> int:
     """A length of time, given as text such as "30d", "500ms" or "1h30m", as a timedelta, or as 0.
 
     >>> duration("1h30m") == duration(timedelta(minutes=90))
@@ -117,7 +112,9 @@ def format_duration(ns: int) -> str:
     return text or "0s"
 
 
-def as_timestamps(values: Any, *, column: str, timezone: str | None = None, time_format: str | None = None) -> pa.Array:
+def as_timestamps(
+    values: object, *, column: str, timezone: str | None = None, time_format: str | None = None
+) -> pa.Array:
     """Any column of times as timestamp[ns, UTC]. Nulls stay null.
 
     Times without a zone are read in `timezone`, else in UTC. A clock time that daylight saving repeats is taken as
@@ -127,13 +124,10 @@ def as_timestamps(values: Any, *, column: str, timezone: str | None = None, time
     values = whole(values)
     if isinstance(values, pa.Array) and values.type == TIMESTAMP:
         return values
-
-    from embedbank.tables.time_parsing import parse_column
-
-    return parse_column(values, f"column {column!r}", timezone, time_format)
+    return parse_times(values, f"column {column!r}", timezone, time_format)[0]
 
 
-def nanoseconds(values: Any, *, column: str) -> NDArray[np.int64]:
+def nanoseconds(values: object, *, column: str) -> Int64s:
     """Any column of times as integers, without a copy where it is timestamp[ns, UTC] already."""
     times = as_timestamps(values, column=column)
     if times.null_count:

@@ -6,10 +6,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from embedbank.arguments import checked
 from embedbank.errors import InputError
-from embedbank.tables.exporting.text import write_text
 from embedbank.tables.parquet import parquet_options
 from embedbank.types import PathLike
 
@@ -30,14 +30,14 @@ def write_table(table: pa.Table | Iterable[pa.Table], path: PathLike) -> None:
     if suffix == ".parquet":
         write_parquet(tables, target)
         return
+    from embedbank.tables.exporting.text import write_text  # DuckDB takes 0.07 s to load.
+
     with replacing(target) as partial, partial.open("wb") as file:
         write_text(tables, file, {".csv": ",", ".tsv": "\t"}.get(suffix))
 
 
 def write_parquet(tables: Iterable[pa.Table], target: Path, metadata: Callable[[], Mapping[str, str]] = dict) -> None:
     """Write the tables as one Parquet file. `metadata` is called after the last table is written."""
-    import pyarrow.parquet as pq
-
     with replacing(target) as partial, ExitStack() as stack:
         writer = None
         for table in tables:

@@ -12,21 +12,19 @@ import shutil
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
+import duckdb
 import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from embedbank.errors import InputError
-from embedbank.tables.arrays import plain
+from embedbank.tables.arrays import plain, vector_items
 from embedbank.tables.buffers import text_array, to_numbers
 from embedbank.tables.duck import connect
 from embedbank.tables.exporting.marks import JSON_SIGNATURE, guard_formulas, signed_header
 from embedbank.tables.keys import TEXT, whole
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
 _BATCH_BYTES = 32 << 20  # bounds the memory and the temporary file of an export
 _FLOATS = {pa.float32(): "float32", pa.float64(): "float64"}
@@ -50,10 +48,8 @@ def write_text(tables: Iterable[pa.Table], file: BinaryIO, separator: str | None
                     shutil.copyfileobj(lines, file)
 
 
-def _copy(db: "DuckDBPyConnection", rows: pa.Table, path: Path, separator: str | None) -> None:
+def _copy(db: duckdb.DuckDBPyConnection, rows: pa.Table, path: Path, separator: str | None) -> None:
     """Write the rows to `path`, without a header."""
-    import duckdb
-
     kinds = {f"c{at}": plain(column[:0]).type for at, column in enumerate(rows.columns)}
     columns = {alias: _writable(rows[at], rows.field(at).name, not separator) for at, alias in enumerate(kinds)}
     if separator:
@@ -127,8 +123,7 @@ def _json_text(values: pa.Array) -> pa.Array:
     """Lists and objects as JSON. Vectors go through NumPy, which keeps the short digits of a float32."""
     kind = values.type
     if pa.types.is_fixed_size_list(kind) and kind.value_type in _FLOATS and not values.flatten().null_count:
-        items = values.values.slice(values.offset * kind.list_size, len(values) * kind.list_size)
-        rows = to_numbers(items, _FLOATS[kind.value_type]).reshape(len(values), kind.list_size)
+        rows = to_numbers(vector_items(values), _FLOATS[kind.value_type]).reshape(len(values), kind.list_size)
     else:
         rows = values.to_pylist()
     text = text_array([orjson.dumps(row, _as_text, orjson.OPT_SERIALIZE_NUMPY).decode() for row in rows])

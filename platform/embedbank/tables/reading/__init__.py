@@ -1,31 +1,30 @@
-"""Reading data as people have it: tables in memory, files, and database queries."""
+"""Reading data as people have it: tables in memory, files, and database queries.
+
+`read` picks the reader: `typed` for tables in memory, `parquet_files`, `database`, or `text/` for the other files.
+A new option goes in `options.ReadOptions`, and a new file ending in `sources.FORMATS`.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
 import pyarrow as pa
 
 from embedbank.errors import InputError, check_columns
 from embedbank.tables.reading.conventions import Conventions
+from embedbank.tables.reading.database import query_tables, select
 from embedbank.tables.reading.options import ReadOptions, Request
+from embedbank.tables.reading.parquet_files import parquet_tables
 from embedbank.tables.reading.sources import distinct_files, format_of, is_url, source_files
-from embedbank.tables.reading.typed import BATCH_ROWS, conform, from_memory, parquet_tables
+from embedbank.tables.reading.text.converting import text_tables
+from embedbank.tables.reading.typed import BATCH_ROWS, apply_request, from_memory
+from embedbank.types import Data
 
-__all__ = [
-    "Conventions",
-    "ReadOptions",
-    "query_files",
-    "read",
-    "read_batches",
-    "read_files",
-    "read_request",
-    "source_files",
-]
+__all__ = ["ReadOptions", "query_files", "read", "read_batches", "read_files", "read_request", "source_files"]
 
 
 def read(
-    data: Any,
+    data: Data,
     *,
     ids: Sequence[str] = (),
     maybe_ids: Sequence[str] = (),
@@ -35,89 +34,83 @@ def read(
     conventions: Conventions | None = None,
     **options: Unpack[ReadOptions],
 ) -> pa.Table:
-    """All of `data` as one table.
+    """Read all of `data` into one table. Files with equal content are read once.
 
-    The columns in `ids` and `times` must exist. Times come back as timestamp[ns, UTC]. IDs in text files, those in
-    `maybe_ids` too, come back as int64 if every one is a plain integer, else as text; other sources keep their types.
-    `like` is the schema of earlier data that this goes with: its columns are spelled as there, and in text files its
-    text columns stay text even if this file holds only digits. `conventions` say how that earlier data was read, and
-    take in how this is. Files with equal content are read once.
+    Args:
+        data: A path, a glob, a folder, a list of those, a database URL, or a table in memory.
+        ids: Columns that must exist. In text files they become int64 if every value is a plain integer, and
+            otherwise text. Other sources keep their types.
+        maybe_ids: Like `ids`, but they may be absent.
+        times: Columns that must exist, and become timestamp[ns, UTC].
+        timezone: The zone of times that name none. UTC by default.
+        like: The schema of earlier data. Its column names are used, and its text columns stay text.
+        conventions: How earlier data was read. What this data shows is added to it.
+        **options: See `ReadOptions`.
+
+    Raises:
+        InputError: The data cannot be read, or is ambiguous. The message names the column, the row and the value.
     """
-    request = Request(ids, maybe_ids, times, timezone, options, like, conventions=conventions or Conventions())
-    tables = list(_tables(data, request, whole=True))
+    request = Request(ids, maybe_ids, times, timezone, options, like, conventions or Conventions())
+    tables = list(_tables(data, request, in_memory=True))
     return tables[0] if len(tables) == 1 else pa.concat_tables(tables)
 
 
 def read_batches(
-    data: Any,
+    data: Data,
     *,
     ids: Sequence[str] = (),
-    maybe_ids: Sequence[str] = (),
     times: Sequence[str] = (),
     timezone: str | None = None,
-    like: pa.Schema | None = None,
-    conventions: Conventions | None = None,
     **options: Unpack[ReadOptions],
 ) -> Iterator[pa.Table]:
-    """What `read` gives, in bounded memory: at least one table, and all with one schema."""
-    request = Request(ids, maybe_ids, times, timezone, options, like, conventions=conventions or Conventions())
-    return read_request(data, request)
+    """Read like `read`, in bounded memory. There is at least one batch, and all have one schema."""
+    return read_request(data, Request(ids, (), times, timezone, options))
 
 
-def read_request(data: Any, request: Request) -> Iterator[pa.Table]:
-    """`read_batches` with its options checked already."""
-    return _in_batches(_tables(data, request, whole=False))
+def read_request(data: Data, request: Request) -> Iterator[pa.Table]:
+    """`read_batches` for a request that is built already."""
+    return _in_batches(_tables(data, request, in_memory=False))
 
 
 def read_files(paths: list[Path], request: Request, counts: list[int]) -> Iterator[pa.Table]:
-    """`read_batches` of exactly these files. `counts` gets each file's number of rows before any of them comes."""
-    return _in_batches(_file_tables(paths, request, counts, whole=False))
-
-
-def _in_batches(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
-    for table in tables:
-        for start in range(0, max(len(table), 1), BATCH_ROWS):
-            yield table.slice(start, BATCH_ROWS)
+    """`read_batches` of exactly these files. Each file's row count is appended to `counts` before its rows come."""
+    return _in_batches(_file_tables(paths, request, counts, in_memory=False))
 
 
 def query_files(
-    sql: str, sources: Mapping[str, Any], *, timezone: str | None = None, **options: Unpack[ReadOptions]
+    sql: str, sources: Mapping[str, Data], *, timezone: str | None = None, **options: Unpack[ReadOptions]
 ) -> pa.Table:
-    """The result of one DuckDB SELECT over `sources`, each of which is read as `read` would and named by its key.
+    """Run one DuckDB SELECT over `sources`, each of which is read as `read` would and named by its key.
 
     The query sees those tables and nothing else: no other file, and no network.
     """
-    from embedbank.tables.reading.database import select
-
-    types = options.pop("types", None) or {}
     tables = {}
     for name, data in sources.items():
-        request = Request((), (), (), timezone, {**options, "types": types}, types_optional=True)
-        tables[name] = pa.concat_tables(_tables(data, request, whole=True))
-    check_columns(types, [column for table in tables.values() for column in table.column_names], "the sources")
-    return conform(select(sql, tables), Request((), (), (), None, {}), "the query's result")
+        request = Request(timezone=timezone, options=options, types_optional=True)
+        tables[name] = pa.concat_tables(_tables(data, request, in_memory=True))
+    columns = [column for table in tables.values() for column in table.column_names]
+    check_columns(options.get("types") or {}, columns, "the sources")
+    return apply_request(select(sql, tables), Request(), "the query's result")
 
 
-def _tables(data: Any, request: Request, *, whole: bool) -> Iterator[pa.Table]:
+def _in_batches(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    return (table.slice(start, BATCH_ROWS) for table in tables for start in range(0, max(len(table), 1), BATCH_ROWS))
+
+
+def _tables(data: Data, request: Request, *, in_memory: bool) -> Iterator[pa.Table]:
     if is_url(data):
-        from embedbank.tables.reading.database import query_tables
-
-        yield from query_tables(data, request, whole=whole)
+        yield from query_tables(str(data), request, in_memory=in_memory)
     elif request.options.get("query"):
         raise InputError("query needs a SQLAlchemy URL as the data, such as 'sqlite:///shop.db'.")
     elif isinstance(data, pa.RecordBatchReader):
-        yield conform(data.schema.empty_table(), request, "the data")
-        yield from (conform(pa.Table.from_batches([batch]), request, "the data") for batch in data)
-    elif not (paths := source_files(data)):
-        yield conform(from_memory(data, request), request, "the data")
+        yield apply_request(data.schema.empty_table(), request, "the data")
+        yield from (apply_request(pa.Table.from_batches([batch]), request, "the data") for batch in data)
+    elif paths := source_files(data):
+        yield from _file_tables(distinct_files(paths), request, [], in_memory=in_memory)
     else:
-        yield from _file_tables(distinct_files(paths), request, [], whole=whole)
+        yield apply_request(from_memory(data, request), request, "the data")
 
 
-def _file_tables(paths: list[Path], request: Request, counts: list[int], *, whole: bool) -> Iterator[pa.Table]:
-    if all(format_of(path) == "parquet" for path in paths):
-        yield from parquet_tables(paths, request, counts, whole=whole)
-    else:
-        from embedbank.tables.reading.text import text_tables
-
-        yield from text_tables(paths, request, counts, whole=whole)
+def _file_tables(paths: list[Path], request: Request, counts: list[int], *, in_memory: bool) -> Iterator[pa.Table]:
+    reader = parquet_tables if all(format_of(path) == "parquet" for path in paths) else text_tables
+    yield from reader(paths, request, counts, in_memory=in_memory)

@@ -1,8 +1,8 @@
 """How earlier input was read, so that later input is read the same way."""
 
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any
+
+from embedbank.types import Json
 
 MEANING = ("null_values", "time_format", "decimal", "types")
 """The options that decide what a value means."""
@@ -18,19 +18,19 @@ class Conventions:
     what each column's values proved.
     """
 
-    options: dict[str, Any] = field(default_factory=dict)
+    options: Json = field(default_factory=dict)
     date_orders: dict[str, str] = field(default_factory=dict)
     decimal_marks: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def from_json(cls, fields: Mapping[str, Any] | None) -> "Conventions":
+    def from_json(cls, fields: Json | None) -> "Conventions":
         """A copy, which reading may change without touching `fields`."""
         return cls(**{name: dict(value) for name, value in (fields or {}).items()})
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Json:
         return asdict(self)
 
-    def update(self, given: Mapping[str, Any]) -> None:
+    def update(self, given: Json) -> None:
         """Take in a caller's options. Each replaces what was remembered, and None forgets it."""
         for option, value in given.items():
             if option not in MEANING + LAYOUT:

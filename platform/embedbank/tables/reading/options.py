@@ -10,44 +10,59 @@ from embedbank.arguments import Between, checked, checked_value
 from embedbank.errors import InputError, check_choice, check_columns
 from embedbank.tables.arrays import is_text
 from embedbank.tables.reading.conventions import Conventions
+from embedbank.tables.time_parsing import UNITS
 
 ColumnType = Literal["text", "integer", "float", "boolean", "time"]
 NullValue = str | int | float
 
 
 class ReadOptions(TypedDict, total=False):
-    """Options of everything that reads data. None means the default."""
+    """Options of every call that reads data. None means the default. docs/files.md has the rules.
 
-    null_values: NullValue | Sequence[NullValue] | None  # text that means "no value", such as "?"
-    time_format: str | None  # a strptime format, or the unit of numbers: s, ms, us, ns or excel
-    encoding: str | None  # any of Python's codecs; UTF-8 by default
+    Attributes:
+        null_values: Text that means "no value" in every column, such as "?" or "-999".
+        time_format: A strptime format such as "%d/%m/%Y", or the unit of numbers: "s", "ms", "us", "ns" or "excel".
+            By default any spelling that is not ambiguous is read.
+        encoding: Any of Python's codecs, such as "cp1252". It is never guessed, and is UTF-8 by default.
+        separator: The character between cells. By default a comma, semicolon, tab or bar, whichever fits.
+        decimal: The decimal mark. By default it is what the file shows.
+        skip_rows: The number of rows above the header. By default titles and empty rows are skipped.
+        sheet: The sheet of a workbook.
+        member: The file in a zip archive.
+        query: The SQL to run, when the data is a SQLAlchemy URL.
+        types: The types of some columns, such as {"zip": "text"}. The others are judged on their values.
+    """
+
+    null_values: NullValue | Sequence[NullValue] | None
+    time_format: str | None
+    encoding: str | None
     separator: str | None
     decimal: Literal[".", ","] | None
-    skip_rows: Annotated[int, Between(0, 2**31 - 1)] | None  # rows above the header
-    sheet: str | None  # of a workbook
-    member: str | None  # of a zip archive
-    query: str | None  # SQL, when the data is a SQLAlchemy URL
+    skip_rows: Annotated[int, Between(0, 2**31 - 1)] | None
+    sheet: str | None
+    member: str | None
+    query: str | None
     types: Mapping[str, ColumnType] | None
 
 
 @checked
 def checked_reading(**options: Unpack[ReadOptions]) -> ReadOptions:
-    """For options that reach a reader among others, as those of `train` do."""
+    """Check reading options that came mixed with other options, as those of `train` do."""
     return options
 
 
 @dataclass(slots=True)
 class Request:
-    """One call's wishes, checked."""
+    """The checked arguments of one read, as `read` describes them. The options are merged into `conventions`."""
 
-    ids: Sequence[str]
-    maybe_ids: Sequence[str]
-    times: Sequence[str]
-    timezone: str | None
-    options: ReadOptions
+    ids: Sequence[str] = ()
+    maybe_ids: Sequence[str] = ()
+    times: Sequence[str] = ()
+    timezone: str | None = None
+    options: ReadOptions = field(default_factory=lambda: ReadOptions())
     like: pa.Schema | None = None
+    conventions: Conventions = field(default_factory=Conventions)
     types_optional: bool = False  # `types` serves several sources, so a source may lack its columns
-    conventions: Conventions = field(default_factory=Conventions)  # how earlier input was read
 
     def __post_init__(self) -> None:
         if self.timezone is not None:
@@ -57,13 +72,13 @@ class Request:
         self.options = checked_reading(**self.options)
         time_format = self.options.get("time_format")
         if time_format is not None and "%" not in time_format:
-            check_choice("A time_format without %", time_format, ("s", "ms", "us", "ns", "excel"))
+            check_choice("A time_format without %", time_format, tuple(UNITS))
         if encoding := self.options.get("encoding"):
             try:
                 "a".encode(encoding)  # This also refuses the codecs that are not for text, such as hex.
             except (LookupError, UnicodeError) as error:
                 raise InputError(f"{encoding!r} is not an encoding. Give one such as 'gbk' or 'cp1252'.") from error
-        self.conventions.update(self.options)
+        self.conventions.update(dict(self.options))
 
     @property
     def types(self) -> Mapping[str, str]:
@@ -79,23 +94,29 @@ class Request:
     def is_id(self, column: str) -> bool:
         return column in self.ids or column in self.maybe_ids
 
+    def earlier_type(self, column: str) -> pa.DataType:
+        """The column's type in earlier input, or the null type if it had none."""
+        return self.like.field(column).type if self.like and column in self.like.names else pa.null()
+
     def was_text(self, column: str) -> bool:
-        return self.like is not None and column in self.like.names and is_text(self.like.field(column).type)
+        """Whether the column was text in earlier input."""
+        return is_text(self.earlier_type(column))
 
     def is_header(self, cells: Sequence[str]) -> bool:
+        """Whether this row names all the ID and time columns."""
         wanted = {_folded(name) for name in (*self.ids, *self.times)}
         return bool(wanted) and wanted <= set(map(_folded, cells))
 
-    def names(self, found: list[str], holder: str) -> list[str]:
-        """The columns' names, with wanted ones that differ only in letter case, spaces or `_` spelled as wanted."""
+    def names(self, found: list[str], where: str) -> list[str]:
+        """Respell names that differ from a wanted one only in letter case, spaces or `_`. Refuse missing columns."""
         if len(set(found)) < len(found):
             twice = next(name for name in found if found.count(name) > 1)
-            raise InputError(f"There are two columns named {twice!r} in {holder}. Rename or drop one.")
+            raise InputError(f"There are two columns named {twice!r} in {where}. Rename or drop one.")
         required = [*self.ids, *self.times, *(() if self.types_optional else self.options.get("types") or ())]
         wanted = [*required, *self.maybe_ids, *(self.like.names if self.like else ())]
         if absent := {_folded(name): name for name in wanted if name not in found}:
             found = [name if name in wanted else absent.pop(_folded(name), name) for name in found]
-            check_columns(required, found, holder)
+            check_columns(required, found, where)
         return found
 
 

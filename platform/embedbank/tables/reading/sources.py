@@ -4,7 +4,6 @@ import glob
 import os
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 from embedbank.arguments import checked_value
 from embedbank.errors import InputError, suggest
@@ -19,11 +18,12 @@ FORMATS = {
 }
 
 
-def is_url(data: Any) -> bool:
+def is_url(data: object) -> bool:
+    """Whether the data is the address of a database."""
     return isinstance(data, str) and "://" in data
 
 
-def source_files(data: Any) -> list[Path]:
+def source_files(data: object) -> list[Path]:
     """The files that a path, a glob, a folder or a list of those stands for. Other data has none."""
     if isinstance(data, list | tuple) and data and isinstance(data[0], str | os.PathLike):
         if others := [item for item in data if not isinstance(item, str | os.PathLike) or is_url(item)]:
@@ -47,21 +47,15 @@ def source_files(data: Any) -> list[Path]:
 
 
 def distinct_files(paths: list[Path]) -> list[Path]:
-    """Each content once. Of equal files the last one stays, because later rows override earlier ones."""
-    if len(paths) < 2:
-        return paths
-    named: dict[Path, Path] = {}
-    for path in paths:
-        named.setdefault(path.resolve(), path)
-    sizes = {path: path.stat().st_size for path in named.values()}
-    with_size = Counter(sizes.values())
-    last = {content_id(path) if with_size[size] > 1 else path: path for path, size in sizes.items()}
-    kept = set(last.values())
-    return [path for path in sizes if path in kept]
+    """Drop files whose content is repeated. The last copy stays, because later rows override earlier ones."""
+    sizes = [path.stat().st_size for path in paths]
+    with_size = Counter(sizes)  # A file of a size of its own needs no checksum.
+    last = {content_id(path) if with_size[sizes[at]] > 1 else path: at for at, path in enumerate(paths)}
+    return [paths[at] for at in sorted(last.values())]
 
 
 def content_id(path: Path) -> str:
-    """What is the same for two files only if they hold the same rows: the checksum, and any columns in the path."""
+    """The identity of a file's rows: its checksum, and the values of any partition folders in its path."""
     try:
         content = checksum(path)
     except OSError as error:
@@ -74,6 +68,15 @@ def partitions(path: Path) -> list[tuple[str, str]]:
     """The columns and values that folders such as `country=FR` stand for."""
     folders = (folder.partition("=") for folder in path.parts[:-1])
     return [(name, value) for name, partitioned, value in folders if partitioned and name.isidentifier()]
+
+
+def check_same_columns(first: list[str], other: list[str], first_where: str, where: str) -> None:
+    """Refuse files that are read together and have different columns. The order may differ."""
+    if difference := sorted(set(first) ^ set(other)):
+        raise InputError(
+            f"{where} and {first_where} have different columns: only one has {', '.join(map(repr, difference))}. "
+            "Read them separately, or give them the same columns."
+        )
 
 
 def is_data(relative: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Holding batches back until the whole source is known to be good, and its types with it."""
+"""Holding batches back until the entire source has been checked and its types are final."""
 
 import tempfile
 from collections.abc import Iterator
@@ -13,18 +13,15 @@ BYTES_IN_MEMORY = 256 << 20
 
 
 class Spool:
-    """Batches wait in memory. Unless the `whole` is wanted at once, those beyond a limit wait in temporary files."""
+    """A queue of batches. Unless all are wanted `in_memory`, those beyond `BYTES_IN_MEMORY` go to temporary files."""
 
-    def __init__(self, *, whole: bool) -> None:
+    def __init__(self, *, in_memory: bool) -> None:
         self.schemas: list[pa.Schema] = []
-        self._room = float("inf") if whole else BYTES_IN_MEMORY
+        self._room = float("inf") if in_memory else BYTES_IN_MEMORY
         self._batches: list[pa.Table | Path] = []
         self._folder = tempfile.TemporaryDirectory(prefix="embedbank-")
 
-    def __enter__(self) -> "Spool":
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._folder.cleanup()
 
     def add(self, table: pa.Table) -> None:

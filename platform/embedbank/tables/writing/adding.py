@@ -1,11 +1,12 @@
 """The verbs that put users' data into tables."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from types import EllipsisType
-from typing import Any, Literal, Unpack
+from typing import Literal, Unpack
 
+from embedbank.arguments import as_tuple
 from embedbank.catalog.records import check_name
 from embedbank.errors import InputError
 from embedbank.storage.repository import Repository
@@ -17,25 +18,21 @@ from embedbank.tables.revisions import Table, revision_row, table_from_row
 from embedbank.tables.times import duration
 from embedbank.tables.writing.loads import History, Selection, SourceFile
 from embedbank.tables.writing.revision import Mode, write
+from embedbank.types import Data, Duration, Json
 
-
-def names(given: Any) -> tuple[Any, ...]:
-    """One name or feature, several, or none, as a tuple."""
-    if given is None:
-        return ()
-    return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else (given,)
+names = as_tuple
 
 
 def add_features(
     store: Repository,
     name: str,
-    data: Any,
+    data: Data,
     *,
     key: str | Sequence[str] | EllipsisType = ...,
     time: str | EllipsisType | None = ...,
     known_at: str | EllipsisType | None = ...,
-    delay: Any = ...,
-    ttl: Any = ...,
+    delay: Duration | EllipsisType | None = ...,
+    ttl: Duration | EllipsisType | None = ...,
     timezone: str | EllipsisType | None = ...,
     mode: Mode = None,
     owner: str | None = None,
@@ -44,10 +41,32 @@ def add_features(
 ) -> Table:
     """Store snapshots of entities: a row asked at `t` gets its key's newest row known by `t`.
 
-    `data` is a path, a glob, a database URL with `query=`, or a pandas, Polars or Arrow table. Without `time` the
-    table is static. A row is known at `known_at`, or else `delay` after its time, and expires `ttl` after its time.
-    Other rows under a name that exists need a `mode`; the options that are then left out keep their values,
-    and the rows are read as the earlier ones were. A retry changes nothing, and each file's content goes in once.
+    For a table that exists, options that are left out keep their values, and the rows are read as the earlier ones
+    were. A retry changes nothing, and each file's content goes in once.
+
+    Args:
+        name: The table's name.
+        data: A file, a glob, a folder or a list of those; a database URL with `query`; a pandas, Polars or Arrow
+            table; a dict of columns; or a list of dicts.
+        key: The column or columns that identify an entity.
+        time: The column that says from when each row holds. Without it the table is static.
+        known_at: The column that says when each row became known. No earlier row of labels sees it.
+        delay: How long after its time a row becomes known, such as "1d". With `known_at`, it fills the empty cells.
+        ttl: How long after its time a row expires, such as "30d". By default it never does.
+        timezone: The zone of times that name none, such as "Europe/Paris". UTC by default.
+        mode: "append" or "replace". It is needed to give other rows to a table that exists.
+        owner: The team that owns the table.
+        description: What the table holds, for people who browse the store.
+        **reading: How to read the data: `null_values`, `time_format`, `encoding`, `separator`, `decimal`,
+            `skip_rows`, `sheet`, `member`, `query` and `types`. docs/files.md describes them.
+
+    Returns:
+        The table's current revision.
+
+    Raises:
+        InputError: The data cannot be read, or the options do not fit it. Nothing is written.
+        ConflictError: The table holds other rows and there is no `mode`, the rows or options differ from the table's
+            in an append, or the write would break a model that reads the table.
     """
     given = {"keys": key, "time": time, "known_at": known_at, "delay": delay, "ttl": ttl, "timezone": timezone}
     return add_rows(store, name, data, _define(store, name, "features", given), mode, owner, description, reading)
@@ -56,12 +75,12 @@ def add_features(
 def add_events(
     store: Repository,
     name: str,
-    data: Any,
+    data: Data,
     *,
     ids: str | Sequence[str] | EllipsisType = ...,
     time: str | EllipsisType = ...,
     known_at: str | EllipsisType | None = ...,
-    delay: Any = ...,
+    delay: Duration | EllipsisType | None = ...,
     timezone: str | EllipsisType | None = ...,
     mode: Mode = None,
     owner: str | None = None,
@@ -70,7 +89,31 @@ def add_events(
 ) -> Table:
     """Store things that happened, each with one or more `ids`, for windows, pooled history and trainers.
 
-    The other options are those of `add_features`.
+    For a table that exists, options that are left out keep their values, and the rows are read as the earlier ones
+    were. A retry changes nothing, and each file's content goes in once.
+
+    Args:
+        name: The table's name.
+        data: A file, a glob, a folder or a list of those; a database URL with `query`; a pandas, Polars or Arrow
+            table; a dict of columns; or a list of dicts.
+        ids: The ID column or columns. Each is an ID of its own, by which events can be looked up.
+        time: The column that says when each event happened.
+        known_at: The column that says when each row became known. No earlier row of labels sees it.
+        delay: How long after its time a row becomes known, such as "1d". With `known_at`, it fills the empty cells.
+        timezone: The zone of times that name none, such as "Europe/Paris". UTC by default.
+        mode: "append" or "replace". It is needed to give other rows to a table that exists.
+        owner: The team that owns the table.
+        description: What the table holds, for people who browse the store.
+        **reading: How to read the data: `null_values`, `time_format`, `encoding`, `separator`, `decimal`,
+            `skip_rows`, `sheet`, `member`, `query` and `types`. docs/files.md describes them.
+
+    Returns:
+        The table's current revision.
+
+    Raises:
+        InputError: The data cannot be read, or the options do not fit it. Nothing is written.
+        ConflictError: The table holds other rows and there is no `mode`, the rows or options differ from the table's
+            in an append, or the write would break a model that reads the table.
     """
     given = {"keys": ids, "time": time, "known_at": known_at, "delay": delay, "timezone": timezone}
     return add_rows(store, name, data, _define(store, name, "events", given), mode, owner, description, reading)
@@ -79,7 +122,7 @@ def add_events(
 def add_rows(
     store: Repository,
     name: str,
-    data: Any,
+    data: Data,
     definition: Definition,
     mode: Mode,
     owner: str | None,
@@ -95,49 +138,31 @@ def add_rows(
     earlier = Conventions.from_json(current.conventions if current else None)
     conventions = Conventions.from_json(earlier.to_json())
     like = current.schema if current and mode == "append" else None
-    request = Request(
-        definition.keys, (), definition.given_times, definition.timezone, reading, like, conventions=conventions
-    )
+    request = Request(definition.keys, (), definition.given_times, definition.timezone, reading, like, conventions)
     selection = None
     if paths:
         selection = Selection(
             {SourceFile.of(path, conventions.options): path for path in paths},
             base=row.base if row and mode != "replace" else None,
             overriding=definition.kind == "features" and mode == "append",
-            several=len(paths) > 1 or not _is_one_file(data),
+            several=len(paths) > 1 or not Path(str(as_tuple(data)[0])).expanduser().is_file(),  # a glob or a folder
         )
         selection.choose(history)
-        if not selection.wanted and any(
-            option in reading and conventions.options.get(option) != earlier.options.get(option) for option in MEANING
-        ):
+        changed = any(conventions.options.get(option) != earlier.options.get(option) for option in MEANING)
+        if changed and not selection.wanted:
             selection.rereading = True
             selection.choose(history)
         batches = read_files([selection.files[file] for file in selection.wanted], request, selection.counts)
     else:
         batches = read_request(data, request)
-    return write(
-        store,
-        name,
-        definition,
-        batches,
-        mode=mode,
-        conventions=conventions,
-        selection=selection,
-        owner=owner,
-        description=description,
-    )
+    return write(store, name, definition, batches, mode, owner, description, conventions, selection)
 
 
-def _is_one_file(data: Any) -> bool:
-    """Whether paths that stand for one file name it, and are not a glob or a folder."""
-    return Path(data[0] if isinstance(data, list | tuple) else data).expanduser().is_file()
-
-
-def _define(store: Repository, name: str, kind: Literal["features", "events"], given: dict[str, Any]) -> Definition:
+def _define(store: Repository, name: str, kind: Literal["features", "events"], given: Json) -> Definition:
     """The definition that the options give, filled in from the table's own where it exists."""
     fields = {option: value for option, value in given.items() if value is not ...}
     if "keys" in fields:
-        fields["keys"] = names(fields["keys"])
+        fields["keys"] = as_tuple(fields["keys"])
     if "delay" in fields:
         fields["delay"] = duration(0 if fields["delay"] is None else fields["delay"])
     if fields.get("ttl") is not None:

@@ -1,38 +1,37 @@
-"""Making incoming rows fit a table: their types, their times, and a digest of their content."""
-
-from collections import defaultdict
+"""Making incoming rows fit a table: their stored types and their hidden time columns."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import xxhash
 
 from embedbank.errors import ConflictError, InputError, check_columns
 from embedbank.tables.arrays import is_list, plain
-from embedbank.tables.buffers import nullable, to_flags, to_numbers
+from embedbank.tables.buffers import nullable
 from embedbank.tables.definition import HIDDEN, Definition
 from embedbank.tables.keys import TEXT, as_keys, conform, whole
-from embedbank.tables.times import TIMESTAMP, as_timestamps, nanoseconds
+from embedbank.tables.time_units import TIMESTAMP
+from embedbank.tables.times import as_timestamps, nanoseconds
+from embedbank.tables.writing.digest import Digest
 
 
 def _stored(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """One type for each kind of content, so that it does not matter which library the rows came from."""
+    """The column in its stored type, which is the same whichever library the rows came from."""
     column = plain(column)
-    if (kind := column.type) == pa.string():
+    kind = column.type
+    if kind == pa.string():
         return column.cast(TEXT)
-    if kind == pa.binary_view():
-        return column.cast(pa.large_binary())
     if not is_list(kind):
         return column
     item = TEXT if kind.value_type == pa.string() else kind.value_type
     if pa.types.is_floating(item):
         sizes = pc.min_max(pc.list_value_length(column)).as_py()
-        if size := getattr(kind, "list_size", sizes["min"] == sizes["max"] and sizes["min"]):
+        size = getattr(kind, "list_size", sizes["min"] if sizes["min"] == sizes["max"] else 0)
+        if size:  # Lists of floats that are all equally long are vectors.
             return column.cast(pa.list_(pa.field("element", item), size))
     return column.cast(pa.large_list(pa.field("element", item)))
 
 
-def typed(rows: pa.Table, definition: Definition) -> pa.Table:
+def with_stored_types(rows: pa.Table, definition: Definition) -> pa.Table:
     """Rows with their keys and times checked, and every column in its stored type."""
     check_columns(definition.keys + definition.given_times, rows.column_names, "the data")
     folded: dict[str, str] = {}
@@ -74,15 +73,15 @@ def _cast_exactly(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray
 
 
 def _same_digits(narrow: pa.ChunkedArray, wide: pa.ChunkedArray) -> bool:
-    """Whether float32 values are written as these doubles are. So it is when they come back from a text file."""
+    """Whether float32 values print as the doubles do, as happens when they come back from a text file."""
     if is_list(narrow.type):
         return _same_digits(pc.list_flatten(narrow), pc.list_flatten(wide))
     floats = (narrow.type, wide.type) == (pa.float32(), pa.float64())
     return floats and bool(narrow.cast(TEXT).cast(pa.float64()).equals(wide))
 
 
-def fitted(rows: pa.Table, schema: pa.Schema, definition: Definition, name: str) -> pa.Table:
-    """Typed rows in the schema of the table `name`, or an error that names every difference."""
+def cast_to_schema(rows: pa.Table, schema: pa.Schema, definition: Definition, name: str) -> pa.Table:
+    """Cast rows to the schema of the table `name`, or raise a `ConflictError` that names every difference."""
     if rows.schema == schema:
         return rows
     differences = [f"column {column!r} is missing" for column in schema.names if column not in rows.column_names]
@@ -108,10 +107,10 @@ def fitted(rows: pa.Table, schema: pa.Schema, definition: Definition, name: str)
     return pa.table(columns)
 
 
-def with_new_types(schema: pa.Schema, rows: pa.Table) -> pa.Schema:
-    """A table's schema, where columns that have had no value, and so no type, take their type in `rows`."""
-    untyped = {field.name for field in schema if field.type == pa.null()} & set(rows.column_names)
-    return pa.schema(rows.field(field.name) if field.name in untyped else field for field in schema)
+def with_new_types(schema: pa.Schema, new: pa.Schema) -> pa.Schema:
+    """A table's schema, where columns that have had no value, and so no type, take their type in `new`."""
+    untyped = {field.name for field in schema if field.type == pa.null()} & set(new.names)
+    return pa.schema(new.field(field.name) if field.name in untyped else field for field in schema)
 
 
 def _spell(kind: pa.DataType) -> str:
@@ -131,57 +130,13 @@ def with_hidden_times(rows: pa.Table, definition: Definition) -> pa.Table:
             return rows.append_column(definition.known_column, delayed)
         filled = pc.coalesce(rows[definition.known_at], delayed)
         return rows.set_column(rows.column_names.index(definition.known_at), definition.known_at, filled)
-    if definition.known_at and (count := rows[definition.known_at].null_count):
+    count = rows[definition.known_at].null_count if definition.known_at else 0
+    if count:
         raise InputError(
             f"Column {definition.known_at!r} is empty in {count:,} of the rows, so nothing says when they were known. "
             "Fill it in, or give a delay: such rows are then known that long after their time."
         )
     return rows
-
-
-class Digest:
-    """A hash of rows that depends on their values and order, not on how they are cut up or laid out."""
-
-    def __init__(self) -> None:
-        self._streams: dict[tuple[str, ...], xxhash.xxh3_128] = defaultdict(xxhash.xxh3_128)
-        self._types: dict[str, str] = {}
-        self._filled: set[str] = set()
-
-    def update(self, rows: pa.Table) -> None:
-        for name, column in zip(rows.column_names, rows.columns, strict=True):
-            self._types[name] = str(column.type)
-            if column.null_count < len(column):
-                self._filled.add(name)
-            for chunk in column.chunks:
-                if len(chunk):
-                    self._update((name,), chunk)
-
-    def hex(self, *, all_types: bool = True) -> str:
-        """Without `all_types`, a column that holds only nulls counts as one that has no type."""
-        types = {name: kind if all_types or name in self._filled else "null" for name, kind in self._types.items()}
-        streams = self._streams | {typed: xxhash.xxh3_128() for typed in types.items()}
-        parts = sorted((repr(path), stream.hexdigest()) for path, stream in streams.items())
-        return xxhash.xxh3_128_hexdigest(repr(parts).encode())
-
-    def _update(self, path: tuple[str, ...], values: pa.Array) -> None:
-        self._streams[*path, "nulls"].update(to_flags(values.is_null()).data)
-        values, kind = values.drop_null(), values.type
-        stream = self._streams[*path, "values"]
-        if not len(values):
-            return
-        if is_list(kind):
-            stream.update(to_numbers(pc.list_value_length(values).cast(pa.int64()), np.int64).data)
-            self._update((*path, "items"), values.flatten())
-        elif kind == TEXT:
-            offsets = np.frombuffer(values.buffers()[1], np.int64, len(values) + 1, values.offset * 8)
-            self._streams[*path, "sizes"].update(np.diff(offsets).data)
-            stream.update(values.buffers()[2][offsets[0] : offsets[-1]])
-        elif pa.types.is_boolean(kind):
-            stream.update(to_flags(values).data)
-        elif pa.types.is_primitive(kind):
-            stream.update(values.buffers()[1].slice(values.offset * kind.byte_width, len(values) * kind.byte_width))
-        else:
-            stream.update("".join(f"{value!r}\n" for value in values.to_pylist()).encode())
 
 
 def _digest(column: pa.ChunkedArray) -> str:

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from embedbank.errors import ConflictError
+from embedbank.tables.arrays import vector_items
 from embedbank.tables.buffers import flags, nullable, text_array, to_flags, to_numbers
 from embedbank.tables.definition import ROW, Definition, is_vector
 from embedbank.tables.keys import whole
@@ -16,23 +16,21 @@ from embedbank.tables.revisions import Table
 from embedbank.tables.times import nanoseconds
 from embedbank.tables.writing.incoming import Incoming, Part
 from embedbank.tables.writing.loads import History, Load, Selection, SourceFile
-
-Mask = NDArray[np.bool_]
-Codes = NDArray[np.int64]
+from embedbank.types import Bools, Int64s
 
 _FIRST_ROWS = 10
 """A file of unknown history is an old one if the table has this many of its first rows: too many for chance."""
 
 
-def new_rows(incoming: Incoming, table: Table | None, history: History, selection: Selection | None) -> Mask:
-    """The rows to add to `table`, or to a new table."""
+def new_rows(incoming: Incoming, table: Table | None, history: History, selection: Selection | None) -> Bools:
+    """Mark the rows to add to `table`, or to a new table. docs/files.md lists the cases under "Appending files"."""
     keep = np.ones(len(incoming), bool)
     if incoming.definition.origin is not None:  # A derived table has a row for each of its source's.
         return keep
     events = incoming.definition.kind == "events"
     doubtful = np.zeros(len(incoming), bool)  # rows of features, to be added only if they change an answer
     seen = set(history.digests)
-    retry = bool(incoming.whole.aliases & seen)
+    retry = bool(incoming.all_rows.aliases & seen)
     for position, part in enumerate(incoming.parts):
         rows = slice(part.start, part.stop)
         file = selection.wanted[position] if selection else None
@@ -54,13 +52,12 @@ def new_rows(incoming: Incoming, table: Table | None, history: History, selectio
             else:
                 doubtful[rows] = True
     if doubtful.any():
-        keep[keep] = _changes(
-            incoming.rows(incoming.whole).filter(flags(keep)), doubtful[keep], table, incoming.definition
-        )
+        kept = incoming.rows(incoming.all_rows).filter(flags(keep))
+        keep[keep] = _changes(kept, doubtful[keep], table, incoming.definition)
     return keep
 
 
-def loads(incoming: Incoming | None, keep: Mask, held: int, history: History, selection: Selection) -> list[Load]:
+def loads(incoming: Incoming | None, keep: Bools, held: int, history: History, selection: Selection) -> list[Load]:
     """What to record of the selection's files, when the rows in `keep` go after `held` others."""
     read = {}
     start = held
@@ -76,8 +73,11 @@ def loads(incoming: Incoming | None, keep: Mask, held: int, history: History, se
     ]
 
 
-def _changes(rows: pa.Table, doubtful: Mask, table: Table | None, definition: Definition) -> Mask:
-    """All rows but the doubtful ones that change no answer. Of rows with one key and times, the last is the answer."""
+def _changes(rows: pa.Table, doubtful: Bools, table: Table | None, definition: Definition) -> Bools:
+    """Mark all rows except the doubtful ones that would change no lookup.
+
+    Rows with the same key and times share a slot, and a lookup gets the last row of a slot.
+    """
     held = _held_rows(table, rows, by=definition.keys[0]) if table else rows[:0]
     both = pa.concat_tables([held, rows])
     identity = [*definition.keys, definition.time_column, *filter(None, [definition.known_column])]
@@ -101,11 +101,11 @@ def _rows_before_growing(incoming: Incoming, part: Part, file: SourceFile, histo
     if not 0 < last.rows < part.stop - part.start:
         return 0
     start = Part(part.start, part.start + last.rows)
-    start.content.update(incoming.rows(start).select(incoming.column_names))
+    start.content.update(incoming.rows(start).select(incoming.schema.names))
     return last.rows if start.digest == last.digest else 0
 
 
-def _new_events(rows: pa.Table, file: SourceFile, table: Table, history: History) -> Mask:
+def _new_events(rows: pa.Table, file: SourceFile, table: Table, history: History) -> Bools:
     """The new rows of a file that has changed under its name, or that may be among the table's unlisted rows."""
     earlier = history.by_place.get(file.place, [])
     if file.content in history.by_content:
@@ -127,8 +127,8 @@ def _new_events(rows: pa.Table, file: SourceFile, table: Table, history: History
     return np.ones(len(rows), bool)
 
 
-def _among(rows: pa.Table, others: pa.Table) -> Mask:
-    """Which rows have an equal one among `others`, each of which serves once."""
+def _among(rows: pa.Table, others: pa.Table) -> Bools:
+    """Mark the rows that have an equal row among `others`. Each of `others` matches at most one row."""
     codes = _codes(pa.concat_tables([others, rows]))
     available = np.bincount(codes[: len(others)], minlength=len(codes))
     own = codes[len(others) :]
@@ -138,7 +138,7 @@ def _among(rows: pa.Table, others: pa.Table) -> Mask:
 def _held_rows(
     table: Table, rows: pa.Table, *, by: str | None = None, ranges: Sequence[tuple[int, int]] | None = None
 ) -> pa.Table:
-    """The table's rows, as added, in the time span of `rows`, with their values of `by`, and in those `ranges`."""
+    """The table's rows in the time span of `rows`, as added. `by` narrows to their keys, `ranges` to row numbers."""
     clock = table.definition.time_column
     times = nanoseconds(rows[clock], column=clock)
     first = times.min()
@@ -164,7 +164,7 @@ def _held_rows(
     return pa.concat_tables(pieces)
 
 
-def _codes(rows: pa.Table) -> Codes:
+def _codes(rows: pa.Table) -> Int64s:
     """A number below `len(rows)` for each row, which is the same for equal rows only."""
     codes = np.zeros(len(rows), np.int64)
     for column in rows.columns:
@@ -173,14 +173,15 @@ def _codes(rows: pa.Table) -> Codes:
     return codes
 
 
-def _numbered(values: pa.Array) -> Codes:
+def _numbered(values: pa.Array) -> Int64s:
     return to_numbers(pc.dictionary_encode(values, null_encoding="encode").indices, np.int32).astype(np.int64)
 
 
 def _hashable(values: pa.Array) -> pa.Array:
+    """The values in a type that Arrow can dictionary-encode: vectors as bytes, and other nested values as text."""
     kind = values.type
     if is_vector(kind) and not values.flatten().null_count:
-        numbers = values.values.slice(values.offset * kind.list_size, len(values) * kind.list_size)
+        numbers = vector_items(values)
         width = kind.value_type.byte_width
         data = numbers.buffers()[1].slice(numbers.offset * width)
         vectors = pa.Array.from_buffers(pa.binary(width * kind.list_size), len(values), [None, data])
@@ -190,7 +191,7 @@ def _hashable(values: pa.Array) -> pa.Array:
     return values
 
 
-def _occurrence(codes: Codes) -> Codes:
+def _occurrence(codes: Int64s) -> Int64s:
     """How often each code has come before."""
     order = codes.argsort(kind="stable")
     ordered = codes[order]

@@ -1,9 +1,9 @@
 """Writing a revision: segments first, then one transaction."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
-from typing import Any, Literal
+from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -21,13 +21,17 @@ from embedbank.tables.revisions import Table, revision_row, table_from_row
 from embedbank.tables.segments import Segment
 from embedbank.tables.times import format_duration, now
 from embedbank.tables.writing import repeats
+from embedbank.tables.writing.batches import with_new_types
 from embedbank.tables.writing.compatibility import breaking_change
-from embedbank.tables.writing.incoming import SEGMENT_BYTES, Incoming, chain
+from embedbank.tables.writing.digest import chain
+from embedbank.tables.writing.incoming import SEGMENT_BYTES, Incoming
 from embedbank.tables.writing.loads import History, Selection, batch_digest, format_loads
+from embedbank.types import Bools
 
 Mode = Literal["append", "replace"] | None
 
 MERGE_AT = 4
+"""The fewest segments that an append merges into one."""
 
 
 def detached_table(store: Repository, name: str, definition: Definition, batches: Iterable[pa.Table]) -> Table:
@@ -40,7 +44,6 @@ def write(
     name: str,
     definition: Definition,
     batches: Iterable[pa.Table],
-    *,
     mode: Mode = None,
     owner: str | None = None,
     description: str | None = None,
@@ -64,26 +67,24 @@ def write(
         if selection is None or selection.wanted:
             counts = selection.counts if selection else ()
             incoming = Incoming(store, name, definition, batches, onto and onto.schema, counts)
-        with _turn(store, name):
+        # Writers of one table read their input side by side, and then take turns to see what is new and to add it.
+        with locked(_lock_file(store, name)):
             change = _Change(store, name, definition, incoming, mode, selection)
             if change.table and conventions:
                 change.table = replace(change.table, conventions=conventions.to_json())
             return change.commit(owner, description)
 
 
-@contextmanager
-def _turn(store: Repository, name: str) -> Iterator[None]:
-    """Writers of one table read their input side by side, and then take turns to see what is new and to add it."""
+def _lock_file(store: Repository, name: str) -> Path:
     path = store.state / "locks" / chain(name)
     with writing_to(store.state):
         path.parent.mkdir(exist_ok=True)
         path.touch()
-    with locked(path):
-        yield
+    return path
 
 
 class _Change:
-    """What a write does to the current revision. `table` is the next one, with its segments stored, or else None."""
+    """What a write does to the current revision. `table` is the next revision, or None if no row is new."""
 
     def __init__(
         self,
@@ -98,17 +99,18 @@ class _Change:
         self._name = name
         self._mode = mode
         with store.catalog.read() as db:
-            self._row = row = revision_row(db, name)
+            row = revision_row(db, name)
             history = History.read(db, None if mode == "replace" else row)
-        self._current = current = table_from_row(store, row) if row else None
-        onto = None if mode == "replace" else current
+        self._row = row
+        self._current = table_from_row(store, row) if row else None
+        onto = None if mode == "replace" else self._current
         if selection and selection.base not in (None, row and row.base):
             raise _changed_meanwhile(name)
         if onto is not None:
             _check_same_definition(onto, definition)
         self.table: Table | None = None
-        self._digest = "" if incoming is None else incoming.whole.digest
-        self._lines = ""
+        self._digest = "" if incoming is None else incoming.all_rows.digest
+        self._load_lines = ""
         self._added = 0
         if onto is not None and mode is None:
             self._check_known(incoming, history)
@@ -119,10 +121,11 @@ class _Change:
             self._added = len(added)
             self.table = added.table if onto is None else _appended(store, onto, added)
         if selection and (self.table or onto):
-            self._lines = format_loads(repeats.loads(incoming, keep, onto.rows if onto else 0, history, selection))
+            self._load_lines = format_loads(repeats.loads(incoming, keep, onto.rows if onto else 0, history, selection))
 
     def commit(self, owner: str | None, description: str | None) -> Table:
-        if self._current and not self.table and not self._lines and owner is None and description is None:
+        """Record the next revision, or only the files that were met, and return the current revision."""
+        if self._current and not self.table and not self._load_lines and owner is None and description is None:
             return self._current
         name = self._name
         with self._store.catalog.write() as db:
@@ -131,27 +134,25 @@ class _Change:
                 raise _changed_meanwhile(name)
             if self.table:
                 self._insert(db, self.table, owner)
-            elif row and self._lines:
+            elif row and self._load_lines:
                 revision = (schema.revisions.c.name == name) & (schema.revisions.c.number == row.number)
-                db.execute(schema.revisions.update().where(revision).values(batch=row.batch + self._lines))
+                db.execute(schema.revisions.update().where(revision).values(batch=row.batch + self._load_lines))
             row = revision_row(db, name)
             assert row is not None
             upsert_named(db, schema.tables, name, revision=row.number, owner=owner, description=description)
         return table_from_row(self._store, row)
 
-    def _keep(
-        self, incoming: Incoming, onto: Table | None, history: History, selection: Selection | None
-    ) -> repeats.Mask:
+    def _keep(self, incoming: Incoming, onto: Table | None, history: History, selection: Selection | None) -> Bools:
         if onto is not None and self._row is not None:
-            if not _extends(incoming.schema, onto.schema):
+            if with_new_types(onto.schema, incoming.schema) != incoming.schema:
                 raise _changed_meanwhile(self._name)
-            if onto.definition.origin is None and batch_digest(self._row.batch) in incoming.whole.aliases:
+            if onto.definition.origin is None and batch_digest(self._row.batch) in incoming.all_rows.aliases:
                 return np.zeros(len(incoming), bool)  # The last write again, which needs no look at the rows.
         return repeats.new_rows(incoming, onto, history, selection)
 
     def _check_known(self, incoming: Incoming | None, history: History) -> None:
-        """Without a mode, a write can only repeat an earlier one, as a script does when it is run again."""
-        if incoming is None or incoming.whole.aliases & history.digests:
+        """Refuse a write without a mode, unless it repeats an earlier one as a script does when it is run again."""
+        if incoming is None or incoming.all_rows.aliases & history.digests:
             return
         if not all(part.aliases & history.digests for part in incoming.parts):
             raise ConflictError(
@@ -159,11 +160,12 @@ class _Change:
             )
 
     def _replaces_itself(self, incoming: Incoming) -> bool:
+        """Whether this is a replace with the very rows and definition that the table has."""
         row = self._row
         if self._mode != "replace" or row is None or self._current is None or row.base != row.number:
             return False
         alike = (self._current.definition, self._current.schema) == (incoming.definition, incoming.schema)
-        return alike and batch_digest(row.batch) in incoming.whole.aliases
+        return alike and batch_digest(row.batch) in incoming.all_rows.aliases
 
     def _insert(self, db: sa.Connection, table: Table, owner: str | None) -> None:
         claim_name(db, table.name, "table")
@@ -173,7 +175,8 @@ class _Change:
             _check_uses(db, self._current, table)
         number = next_number(db, schema.revisions, table.name)
         base = self._row.base if self._row and self._mode == "append" else number
-        fields = {"base": base, "batch": self._digest + self._lines, "digest": table.digest, "content": table.to_json()}
+        batch = self._digest + self._load_lines
+        fields = {"base": base, "batch": batch, "digest": table.digest, "content": table.to_json()}
         db.execute(schema.revisions.insert().values(name=table.name, number=number, created_at=now(), **fields))
         upsert_named(db, schema.tables, table.name, revision=number)
         log_event(db, self._mode or "create", f"{table.name}@{number}", rows=self._added)
@@ -183,16 +186,12 @@ def _changed_meanwhile(name: str) -> ConflictError:
     return ConflictError(f"Table {name!r} changed while these rows were being written. Write them again.")
 
 
-def _extends(new: pa.Schema, old: pa.Schema) -> bool:
-    """Whether the schemas differ at most in columns that had no type."""
-    return new.names == old.names and all(
-        was in (kind, pa.null()) for was, kind in zip(old.types, new.types, strict=True)
-    )
-
-
 def _appended(store: Repository, table: Table, added: Incoming) -> Table:
-    """The table with more rows. It writes again every segment if a column gets its first type, and otherwise the
-    newest ones, merged, once they outweigh the one before. So n appends leave about log n segments."""
+    """The table with the added rows in new segments.
+
+    The newest segments are merged once they outweigh the one before, so n appends leave about log n segments. If a
+    column gets its first type, every segment is written again.
+    """
 
     def rewrite(parts: Sequence[Segment]) -> Segment:
         pieces = [part.as_added() for part in parts]
@@ -207,16 +206,18 @@ def _appended(store: Repository, table: Table, added: Incoming) -> Table:
         if 2 * tail[0].rows <= sum(part.rows for part in tail) and sum(part.size for part in tail) <= SEGMENT_BYTES:
             segments[first:] = [rewrite(tail)]
             break
-    digest = chain(table.digest, added.whole.digest)
+    digest = chain(table.digest, added.all_rows.digest)
     return replace(table, schema=added.schema, segments=(*segments, *added.table.segments), digest=digest)
 
 
 def _check_same_definition(table: Table, definition: Definition) -> None:
-    def spell(field: str, value: Any) -> str:
+    def spell(source: Definition, field: str) -> str:
+        value = getattr(source, field)
         return format_duration(value) if field in ("delay", "ttl") and value is not None else repr(value)
 
-    held, given = asdict(table.definition), asdict(definition)
-    if changes := [f"{f} is {spell(f, held[f])}, not {spell(f, given[f])}" for f in held if held[f] != given[f]]:
+    held = table.definition
+    changed = [field for field, value in asdict(held).items() if value != getattr(definition, field)]
+    if changes := [f"{field} is {spell(held, field)}, not {spell(definition, field)}" for field in changed]:
         raise ConflictError(
             f"Table {table.name!r} is defined otherwise: its {'; its '.join(changes)}. "
             "To change that, give all the rows with mode='replace'."

@@ -6,11 +6,11 @@ the first block that is not strictly regular, Python's `csv` takes the rest: it 
 
 import csv
 import re
+import threading
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
-from functools import partial
 from itertools import compress, islice
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -20,21 +20,26 @@ from embedbank.errors import InputError
 from embedbank.kernels import ahead
 from embedbank.tables.buffers import text_array
 from embedbank.tables.exporting.marks import signed_header, unguard_formulas, unquoted_name
-from embedbank.tables.reading import exported
-from embedbank.tables.reading.header import column_names, could_be_one_column, header_position, rows_to_search
-from embedbank.tables.reading.readings import Candidate
-from embedbank.tables.reading.text_file import TextFile
+from embedbank.tables.reading.text import exported
+from embedbank.tables.reading.text.candidates import Candidate
+from embedbank.tables.reading.text.header import column_names, could_be_one_column, header_position, rows_to_search
+from embedbank.tables.reading.text.source import TextSource
+from embedbank.tables.reading.text.text_file import TextFile
 
 BLOCK_BYTES_A_COLUMN = 1 << 19
 _LARGEST_BLOCK = 1 << 25
 _LONGEST_LINE = 1 << 23
 _MENDED_ROWS = 1 << 14
+_CELL_LIMIT_LOCK = threading.Lock()
 _ALL_QUOTED = re.compile(r'(?:"[^"]*"[,\t]?)+\r?\n')
 
 
-class Delimited:
+class Delimited(TextSource):
+    """A CSV, TSV or similar file, whose separator and header are found from its first lines."""
+
     def __init__(self, file: TextFile) -> None:
-        self.file, self.holder = file, file.holder
+        self.file = file
+        self.where = file.where
         with file.lines() as text:
             lines = list(islice(text, rows_to_search(file.request)))
         own_header = None if file.request.options.get("skip_rows") else _exported_header(lines)
@@ -44,7 +49,6 @@ class Delimited:
         self._guarded = self.exported or bool(lines and _ALL_QUOTED.fullmatch(lines[0]))
         if own_header is not None:
             self.separator, self.names = own_header
-            self.decimal_comma = False
             self._header_bytes = len("".join(lines[: signed_header(self.names, self.separator).count("\n")]).encode())
         else:
             self._find_header(lines)
@@ -53,21 +57,18 @@ class Delimited:
         file = self.file
         self.separator = self._separator(lines)
         self.decimal_comma = self.separator == ";" and not file.request.options.get("decimal")
-        reader = _rows(lines, self.separator)
-        ends, rows = [], []
-        for row in reader:
-            ends.append(reader.line_num)
-            rows.append([] if re.fullmatch("sep=.?", "".join(row)) else row)
-        above = header_position(rows, file.request, self.holder)
+        numbered = list(_rows(lines, self.separator))
+        rows = [[] if re.fullmatch("sep=.?", "".join(row)) else row for _, row in numbered]
+        above = header_position(rows, file.request, self.where)
         if above == 1 and self.separator == "," and could_be_one_column(lines, rows, file.request):
             raise InputError(
-                f"{self.holder} could be one column {rows[0][0]!r:.80} whose cells hold commas, or a table under that "
+                f"{self.where} could be one column {rows[0][0]!r:.80} whose cells hold commas, or a table under that "
                 "title. Give separator=';' for the first, or skip_rows=1 for the second."
             )
         self.names = column_names(_unguarded(rows[above]) if self._guarded else rows[above])
-        self._header_bytes = len("".join(lines[: ends[above]]).encode())
+        self._header_bytes = len("".join(lines[: numbered[above][0]]).encode())
 
-    def text_readings(self) -> dict[str, list[Candidate]]:
+    def text_columns(self) -> dict[str, list[Candidate]]:
         """In an export a quoted cell is text, or else a list."""
         if not self.exported:
             return {}
@@ -75,24 +76,19 @@ class Delimited:
         filled = quoted.copy()
         with self.file.utf8() as stream:
             for block in self._blocks(stream):
-                if (
-                    filled.all()
-                    or not block
-                    or not (found := exported.quoted_columns(block, self.separator, len(quoted)))
-                ):
+                found = block and not filled.all() and exported.quoted_columns(block, self.separator, len(quoted))
+                if not found:
                     break
                 quoted |= found[0]
                 filled |= found[1]
-        lists = [Candidate(partial(exported.number_lists, kind=kind), "other") for kind in (pa.int64(), pa.float64())]
-        lists.append(Candidate(exported.json_lists, "other"))
-        return dict.fromkeys(compress(self.names, quoted), lists)
+        return {name: [Candidate(exported.json_lists, "other")] for name in compress(self.names, quoted)}
 
     def batches(self) -> Generator[list[pa.Array], None, None]:
         with closing(self._cells()) as batches:
-            for batch in batches:
-                yield list(map(unguard_formulas, batch)) if self._guarded else batch
+            yield from (list(map(unguard_formulas, batch)) if self._guarded else batch for batch in batches)
 
     def _cells(self) -> Generator[list[pa.Array], None, None]:
+        """Split blocks with Arrow while they are regular, and the rest of the file row by row."""
         with self.file.utf8() as stream, closing(ahead(self._split, self._blocks(stream))) as blocks:
             done = self._header_bytes
             for block in blocks:
@@ -116,7 +112,7 @@ class Delimited:
             return given
 
         def agreement(separator: str) -> tuple[int, int]:
-            widths = [len(row) for row in _rows(lines, separator) if len(row) > 1]
+            widths = [len(row) for _, row in _rows(lines, separator) if len(row) > 1]
             return max(((widths.count(width), width) for width in set(widths)), default=(0, 0))
 
         earlier = self.file.request.conventions.options.get("separator") or ""
@@ -128,11 +124,13 @@ class Delimited:
         """The text below the header, cut after lines that leave no quote open. None where there is no such line."""
         stream.read(self._header_bytes)
         while block := stream.read(min(BLOCK_BYTES_A_COLUMN * len(self.names), _LARGEST_BLOCK)):
-            pieces, room = [block], _LONGEST_LINE
+            pieces = [block]
+            room = _LONGEST_LINE
             quotes = block.count(b'"') if b'"' in block else 0
             while (quotes % 2 or not pieces[-1].endswith(b"\n")) and (line := stream.readline(room)):
                 pieces.append(line)
-                quotes, room = quotes + line.count(b'"'), room - len(line)
+                quotes = quotes + line.count(b'"')
+                room = room - len(line)
             yield b"".join(pieces) if room else None
 
     def _split(self, block: bytes | None) -> tuple[int, pa.Table] | None:
@@ -157,15 +155,18 @@ class Delimited:
 
     def _mended_rows(self, start: int) -> Iterator[list[str]]:
         """The rows from byte `start` on, or an error that says which line cannot be one."""
-        width, above, mark = len(self.names), 0, re.escape(self.separator)
+        width = len(self.names)
+        above = 0
+        mark = re.escape(self.separator)
         padded = re.compile(rf'(?<![^{mark}]) *("(?:[^"]|"")*+") *(?=[{mark}\r\n]|$)')  # a quoted cell amid spaces
         with self.file.lines() as text:
             while start > 0:
-                start, above = start - len(next(text).encode()), above + 1
+                start = start - len(next(text).encode())
+                above = above + 1
             lines = (padded.sub(r"\1", line) if '" ' in line else line for line in text)
-            rows, line = _rows(lines, self.separator, strict=True), above
+            line = above
             try:
-                for row in rows:
+                for last_line, row in _rows(lines, self.separator, strict=True):
                     if len(row) == width:
                         yield row
                     elif len(row) > width and not "".join(row[width:]).strip():
@@ -173,10 +174,10 @@ class Delimited:
                     elif "".join(row).strip("\x1a \t"):
                         shown = self.separator.join(row)
                         raise csv.Error(f"the header has {width} cells, but {shown!r:.80} has {len(row)}")
-                    line = above + rows.line_num
+                    line = above + last_line
             except csv.Error as error:
                 raise InputError(
-                    f"{self.holder}, line {line + 1}: {error}. Correct the line or its quotes, or give separator."
+                    f"{self.where}, line {line + 1}: {error}. Correct the line or its quotes, or give separator."
                 ) from error
 
 
@@ -186,7 +187,7 @@ def _exported_header(lines: list[str]) -> tuple[str, list[str]] | None:
         return None
     start = "".join(lines).replace("\r\n", "\n")
     for separator in ",\t":
-        names = _unguarded(next(_rows(lines, separator)))
+        names = _unguarded(next(_rows(lines, separator))[1])
         if unquoted_name(names) is not None and start.startswith(signed_header(names, separator)):
             return separator, names
     return None
@@ -196,17 +197,29 @@ def _unguarded(cells: list[str]) -> list[str]:
     return unguard_formulas(text_array(cells)).to_pylist()
 
 
-def _rows(lines: Iterable[str], separator: str, *, strict: bool = False) -> Any:
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_LINE))
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+def _rows(lines: Iterable[str], separator: str, *, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
+    """Each row's last line number and its cells. `csv` has one limit on cells for the process, so it is put back."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    while True:
+        with _CELL_LIMIT_LOCK:
+            limit = csv.field_size_limit(_LONGEST_LINE)
+            try:
+                row = next(reader, None)
+            finally:
+                csv.field_size_limit(limit)
+        if row is None:
+            return
+        yield reader.line_num, row
 
 
 def _quotes_are_regular(block: bytes, separator: str) -> bool:
     """Whether quotes only open cells, close them, or come doubled inside them."""
     if b'"' not in block:
         return True
-    data, borders = np.frombuffer(block, np.uint8), np.zeros(256, bool)
+    data = np.frombuffer(block, np.uint8)
+    borders = np.zeros(256, bool)
     borders[list(f'{separator}\r\n"'.encode())] = True
     quotes = np.flatnonzero(data == ord('"'))
-    before, after = data.take(quotes[::2] - 1, mode="clip"), data.take(quotes[1::2] + 1, mode="clip")
+    before = data.take(quotes[::2] - 1, mode="clip")
+    after = data.take(quotes[1::2] + 1, mode="clip")
     return len(before) == len(after) and bool(borders.take(before).all() and borders.take(after).all())

@@ -17,9 +17,10 @@ from embedbank.kernels import prefetched
 from embedbank.tables import time_parsing
 from embedbank.tables.duck import connect
 from embedbank.tables.exporting.marks import JSON_SIGNATURE
-from embedbank.tables.reading import exported
-from embedbank.tables.reading.readings import Candidate
-from embedbank.tables.reading.text_file import TextFile
+from embedbank.tables.reading.text import exported
+from embedbank.tables.reading.text.candidates import Candidate
+from embedbank.tables.reading.text.source import TextSource
+from embedbank.tables.reading.text.text_file import TextFile
 
 _BATCH_ROWS = 1 << 17
 _SAMPLE_ROWS = 2048
@@ -27,20 +28,18 @@ _COMPACT = re.compile(rb'\{"(?:[^"\\]|\\.)*":[^ ]')
 _QUOTED = ("VARCHAR", "UUID", "DATE", "TIME", "TIMESTAMP")  # what DuckDB guesses for strings
 
 
-class JsonLines:
+class JsonLines(TextSource):
     """Scalars come as text, so that they follow the rules of CSV. Lists and objects keep DuckDB's types."""
 
-    decimal_comma = False
-    local_numbers = False
-
     def __init__(self, file: TextFile) -> None:
-        self.holder, self.path = file.holder, Path(tempfile.mkdtemp(dir=file.scratch)) / "copy"
+        self.where = file.where
+        self.path = Path(tempfile.mkdtemp(dir=file.scratch)) / "copy"
         with file.lines() as text, self.path.open("w", encoding="utf-8", newline="") as copy:
             shutil.copyfileobj(text, copy)
-        if self.path.stat().st_size == 0:
-            raise InputError(f"{self.holder} is empty.")
         with self.path.open("rb") as copied:
             first = copied.readline()
+        if not first:
+            raise InputError(f"{self.where} is empty.")
         self.exported = _COMPACT.match(first) is not None and first.endswith(JSON_SIGNATURE)
         self._timezone = file.request.timezone
         with self._errors(), connect() as db:
@@ -53,7 +52,7 @@ class JsonLines:
         self.names = list(self.types)
         self._strings = [kind.split("_")[0].split()[0] in _QUOTED for kind in guessed.values()]
 
-    def text_readings(self) -> dict[str, list[Candidate]]:
+    def text_columns(self) -> dict[str, list[Candidate]]:
         """In an export a string is text, or else a time or an infinity, for which JSON has no type."""
         iso = time_parsing.readings(self._timezone, None)[0]
         others = [Candidate(iso, "time"), Candidate(exported.infinities, "other")]
@@ -77,7 +76,7 @@ class JsonLines:
             FROM (SELECT DISTINCT json_keys(json) AS keys FROM read_json_objects(?, format = 'auto'))"""
         keys = {key for (key,) in db.execute(query, [str(self.path)]).fetchall()}
         if twice := [key for key, count in Counter(map(str.lower, keys)).items() if count > 1]:
-            raise InputError(f"{self.holder} spells the key {min(twice)!r} in more than one letter case. Use just one.")
+            raise InputError(f"{self.where} spells the key {min(twice)!r} in more than one letter case. Use just one.")
         return keys
 
     @contextmanager
@@ -85,12 +84,12 @@ class JsonLines:
         try:
             yield
         except (duckdb.Error, OSError) as error:
-            cause = str(error).splitlines()[0].replace(str(self.path), self.holder)
-            raise InputError(f"{self.holder} must hold one JSON object a line. {cause}") from error
+            cause = str(error).splitlines()[0].replace(str(self.path), self.where)
+            raise InputError(f"{self.where} must hold one JSON object a line. {cause}") from error
 
 
 def _json_type(guessed: str) -> str:
-    """Of DuckDB's guesses only objects and lists of numbers or booleans stand: a list of IDs is not one of dates."""
+    """The type to read. DuckDB's guess is kept only for objects, and lists of numbers or booleans; the rest is text."""
     item, bracket, depth = guessed.partition("[")
     if guessed.startswith("STRUCT") or (bracket and item in ("BIGINT", "DOUBLE", "BOOLEAN")):
         return guessed

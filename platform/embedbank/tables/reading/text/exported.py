@@ -4,14 +4,12 @@ import numpy as np
 import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from embedbank.tables.reading import values
-
-_NUMBER_LIST = r"^\[[-+0-9.e,]*\]$"
+from embedbank.tables.reading.values import require
+from embedbank.types import Bools
 
 
-def quoted_columns(block: bytes, separator: str, width: int) -> tuple[NDArray[np.bool_], NDArray[np.bool_]] | None:
+def quoted_columns(block: bytes, separator: str, width: int) -> tuple[Bools, Bools] | None:
     """Which columns have a quoted cell in these whole lines, and which have any value. None if the lines are ragged."""
     data = np.frombuffer(block.replace(b"\r\n", b"\n").removesuffix(b"\n") + b"\n", np.uint8)
     inside_quotes = np.logical_xor.accumulate(data == ord('"'))
@@ -23,25 +21,15 @@ def quoted_columns(block: bytes, separator: str, width: int) -> tuple[NDArray[np
     return (data[starts] == ord('"')).any(axis=0), ~is_end[starts].all(axis=0)
 
 
-def number_lists(text: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Flat JSON lists of numbers, much faster than `json_lists`."""
-    if (
-        pc.match_substring_regex(text, _NUMBER_LIST).false_count
-        or pc.match_substring_regex(text, r"[\[,]0\d").true_count
-    ):
-        raise ValueError
-    return values.number_lists(text, kind)
-
-
 def infinities(text: pa.Array) -> pa.Array:
-    if pc.match_substring_regex(text, "^-?inf$").false_count:
-        raise ValueError
+    """Parse the strings that stand for infinite numbers in JSON."""
+    require(pc.match_substring_regex(text, "^-?inf$"))
     return text.cast(pa.float64())
 
 
 def json_lists(text: pa.Array) -> pa.Array:
-    if pc.starts_with(text, "[").false_count:
-        raise ValueError
+    """Parse cells that are all JSON lists."""
+    require(pc.starts_with(text, "["))
     try:
         return pa.array([cell and orjson.loads(cell) for cell in text.to_pylist()])
     except (TypeError, OverflowError) as error:

@@ -1,10 +1,9 @@
-"""Giving a column of text the one type that all of its values fit."""
+"""Inferring the one type that all the values of a text column fit."""
 
 import math
 import re
 from collections import Counter
-from dataclasses import dataclass
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,7 +14,8 @@ from embedbank.tables.arrays import first_refused
 from embedbank.tables.buffers import text_array
 from embedbank.tables.reading import values
 from embedbank.tables.reading.options import Request
-from embedbank.tables.reading.readings import Candidate, candidates
+from embedbank.tables.reading.text.candidates import Candidate, candidates
+from embedbank.tables.reading.text.source import TextSource
 
 # These mean "no value" among numbers and times. In a column of text they stay: NA is also Namibia.
 _MARKERS = text_array(
@@ -32,45 +32,47 @@ _TYPED = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(NamedTuple):
     """Where a batch of rows comes from. Row 1 is the first below the header."""
 
-    holder: str
+    source: TextSource
     first_row: int
-    decimal_comma: bool = False  # the separator is a semicolon, as in lands where 1.234 is a whole number
-    exported: bool = False  # embedbank wrote it, so its text is exact
 
 
-class Column:
-    """The readings that fit every value so far, best first. Batches go through `convert`, and then comes `finish`."""
+class TypeInference:
+    """Infers one column's type from its batches, and converts them.
 
-    def __init__(self, name: str, request: Request, *, local_numbers: bool, if_text: list[Candidate] | None) -> None:
-        """`if_text` says that the source marks this column as text, and what else it may then be."""
+    `candidates` are the parsers that fit every value so far, best first. Each batch goes through `convert`, which drops
+    those that fail. If the best changes after a batch was converted, `settled` turns False, and the caller makes
+    another pass from `restart`. After a pass come `adopt`, and then, if all is settled, `finish`.
+    """
+
+    def __init__(self, name: str, request: Request, local_numbers: bool, if_text: list[Candidate] | None) -> None:
+        """`if_text` is given if the source marks this column as text, and lists the other types that it may have."""
         self.name = name
         self.request = request
         self._local_numbers = local_numbers
-        self._earlier = {  # the convention that earlier input had, for each kind of reading
+        self._earlier = {  # the convention that earlier input had, for each kind of candidate
             "time": request.conventions.date_orders.get(name),
             "number": request.conventions.decimal_marks.get(name) if local_numbers else None,
         }
-        possible = candidates(name, request, local_numbers=local_numbers)
-        self._contrary = [c for c in possible if c.convention and self._earlier.get(c.kind) not in (None, c.convention)]
-        self.candidates = [c for c in possible if c not in self._contrary]
+        self._possible = candidates(name, request, local_numbers=local_numbers)
+        self._contrary = [c for c in self._possible if self._contradicts_earlier_input(c)]
+        self.candidates = [c for c in self._possible if c not in self._contrary]
         self.declared = request.is_time(name) or request.is_id(name) or name in request.types or request.was_text(name)
         self._exact = if_text is not None and not request.is_time(name) and request.types.get(name, "text") == "text"
         if self._exact:
             self.candidates = [*([] if self.declared else if_text or []), Candidate(values.unchanged, "text")]
             self.declared = True
-        self._clean = not request.null_values  # no cell so far had to be trimmed or taken for null
         self.restart()
 
     def restart(self) -> None:
-        self.settled = True  # every batch so far was converted by the present reading
+        """Begin a pass, keeping the candidates that are left."""
+        self.settled = True  # every batch so far was converted by the present candidate
         self._rows = 0
         self._values = 0
         self._markers = 0
-        self.total = 0.0
+        self.total = 0.0  # of the numbers so far, to recognise a closing "Total" row
         self._doubts: dict[Candidate, str | None] = {}  # rivals that read a value differently, with the refusal
         self._strays: Counter[str] | None = None if self.declared else Counter()
         self._first_stray = ""
@@ -78,32 +80,22 @@ class Column:
         self._majority: Candidate | None = None
 
     def convert(self, cells: pa.Array, place: Place) -> pa.Array:
+        """Parse one batch with the best candidate that fits it."""
         if cells.type != pa.string():  # Lists and objects come with their type.
             self._values += len(cells)
             return cells
-        # Space and markers fail as numbers and times, so a column that has had none need not be searched for them.
-        hopeful = (
-            not self._exact and self._clean and self._values and self.candidates[0].kind in ("number", "time", "id")
-        )
-        result = _attempt(self.candidates[0], cells) if hopeful else None
-        text = bare = cells
-        if result is None or result.null_count > cells.null_count:  # NaN passes for a float.
-            result, text = None, self._cleaned(cells, place)
-            bare = _without(text, _MARKERS) if not self._exact and values.might_hold_markers(text) else text
-            self._clean &= bare is cells
+        text = self._cleaned(cells, place)
+        bare = _without(text, _MARKERS) if not self._exact and values.might_hold_markers(text) else text
         first_values = self._values == 0
         self._values += len(bare) - bare.null_count
         self._markers += bare.null_count - text.null_count
         sample = bare[:4096].drop_null()[:_SAMPLE] if bare[:4096].null_count < 4096 else bare.drop_null()[:_SAMPLE]
-        if (
-            first_values
-            and not self.declared
-            and 2 * sum(not _TYPED.match(value) for value in sample.to_pylist()) > len(sample)
-        ):
+        if first_values and not self.declared and _is_mostly_words(sample):
             self.settled &= self._rows == 0 or len(self.candidates) == 1
             del self.candidates[:-1]
             self._strays = None
         refused: list[Candidate] = []
+        result = None
         while result is None:
             if not self.candidates:
                 self._refuse(refused, bare, place)
@@ -136,28 +128,26 @@ class Column:
         return best.convention if len(left) == 1 and best.kind != "id" else None
 
     def adopt(self, proven: set[str | None]) -> None:
-        """Follow what the file's other columns prove, where this one leaves it open."""
+        """Where this column is ambiguous, follow the conventions that other columns or earlier input have `proven`."""
         best = self.candidates[0]
+        earlier = self.request.earlier_type(self.name)
         rivals = [rival for rival in self.candidates[1:] if rival in self._doubts]
         agreed = {candidate.convention for candidate in (best, *rivals)} & proven
         if rivals and len(agreed) == 1:
             self.candidates = [c for c in self.candidates if c.kind != best.kind or c.convention in agreed]
         elif best.kind == "id" and best.convention and not agreed:
             self.candidates.pop(0)
-        elif self._markers and not self._values and self.candidates[-1].kind == "text" and not self._was_typed():
+        elif self._markers and not self._values and self.candidates[-1].kind == "text" and earlier == pa.null():
             del self.candidates[:-1]  # With no number beside it, NA may well be Namibia.
         self.settled &= self.candidates[0] is best
 
     def finish(self) -> None:
-        """Refuse what only the whole column shows: that it is ambiguous, or that a few values spoil it."""
+        """Refuse a column that is ambiguous or has a few stray values, and note its convention for later input."""
         for rival in self.candidates[1:]:
             if refusal := self._doubts.get(rival):
                 raise InputError(refusal)
         if self._strays and self._values > 2 and (self._varied or self._strays.total() <= max(1, self._values // 100)):
             raise InputError(self._first_stray)
-
-    def remember(self) -> None:
-        """Note the order of dates or the decimal mark that the values proved, for later input."""
         best = self.candidates[0]
         convention = self.convention or (best.convention if any(c in self._doubts for c in self.candidates) else None)
         if convention and self._values and best.kind == "time":
@@ -169,18 +159,17 @@ class Column:
     def empty(self) -> bool:
         return self._values + self._markers == 0
 
-    def _was_typed(self) -> bool:
-        like = self.request.like
-        return like is not None and self.name in like.names and like.field(self.name).type != pa.null()
+    def _contradicts_earlier_input(self, candidate: Candidate) -> bool:
+        return bool(candidate.convention) and self._earlier.get(candidate.kind) not in (None, candidate.convention)
 
     def _check_earlier_convention(self, refused: list[Candidate], text: pa.Array, place: Place) -> None:
-        """Once no reading of a kind is left, refuse values that only the opposite of the earlier convention reads."""
+        """Once no candidate of a kind is left, refuse values that only the opposite of the earlier convention reads."""
         kind = refused[-1].kind
         if any(candidate.kind == kind for candidate in self.candidates):
             return
         if all(_attempt(rival, text) is None for rival in self._contrary if rival.kind == kind):
             return
-        position = max(first_refused(candidate.read, text) for candidate in refused if candidate.kind == kind)
+        position = max(first_refused(candidate.parse, text) for candidate in refused if candidate.kind == kind)
         value = text[position].as_py()
         earlier = self._earlier[kind]
         if kind == "time":
@@ -191,28 +180,27 @@ class Column:
         )
 
     def _cleaned(self, cells: pa.Array, place: Place) -> pa.Array:
-        padded = not (self._exact and place.exported) and values.might_be_padded(cells)
+        padded = not (self._exact and place.source.exported) and values.might_be_padded(cells)
         text = _without(pc.utf8_trim_whitespace(cells), _EMPTY) if padded else cells
         return _without(text, text_array(self.request.null_values)) if self.request.null_values else text
 
     def _at(self, place: Place, position: int) -> str:
-        return f"{place.holder}, column {self.name!r}, row {place.first_row + position}"
+        return f"{place.source.where}, column {self.name!r}, row {place.first_row + position}"
 
     def _refuse(self, refused: list[Candidate], text: pa.Array, place: Place) -> NoReturn:
-        position = max(first_refused(candidate.read, text) for candidate in refused)
+        position = max(first_refused(candidate.parse, text) for candidate in refused)
         value = text[position].as_py()
         if self.request.is_time(self.name):
             problem = time_parsing.not_a_time(value, self.request.conventions.options.get("time_format"))
         elif self.name in self.request.types:
-            problem = (
-                f"{value!r:.80} is not of type {self.request.types[self.name]}. Correct it or list it in null_values."
-            )
+            wanted = self.request.types[self.name]
+            problem = f"{value!r:.80} is not of type {wanted}. Correct it or list it in null_values."
         else:
             problem = f"the ID {value!r} has lost digits in a spreadsheet. Export it again with the column as text."
         raise InputError(f"{self._at(place, position)}: {problem}")
 
     def _compare_rivals(self, result: pa.Array, text: pa.Array, sample: pa.Array, place: Place) -> None:
-        """Drop the readings that could have competed and do not fit; note where the others disagree."""
+        """Drop the candidates that could have competed and do not fit; note where the others disagree."""
         best = self.candidates[0]
         for rival in [c for c in self.candidates if c.kind == best.kind and c.convention != best.convention]:
             other = _attempt(rival, text, sample)
@@ -222,26 +210,23 @@ class Column:
             differs = pc.not_equal(result, other.cast(result.type, safe=False))
             if differs.true_count and rival not in self._doubts:
                 position = differs.index(True).as_py()
-                value, one, two = text[position].as_py(), result[position], other[position]
-                problem = (
-                    time_parsing.ambiguous(value, one, two, self.request.timezone)
-                    if best.kind == "time"
-                    else f"{value!r} could be {one} or {two}. Give decimal='.' or decimal=','."
-                )
-                usual = best.kind == "number" and "," not in value and not place.decimal_comma  # 1.234 in a plain CSV
+                value = text[position].as_py()
+                one = result[position]
+                two = other[position]
+                problem = f"{value!r} could be {one} or {two}. Give decimal='.' or decimal=','."
+                if best.kind == "time":
+                    problem = time_parsing.ambiguous(value, one, two, self.request.timezone)
+                # In a plain CSV, 1.234 is taken as a decimal unless something says otherwise.
+                usual = best.kind == "number" and "," not in value and not place.source.decimal_comma
                 self._doubts[rival] = None if usual else f"{self._at(place, position)}: {problem}"
 
     def _count_strays(self, text: pa.Array, sample: pa.Array, place: Place) -> None:
-        """Among numbers or times, a few other values are mistakes. Many different ones make a column of codes."""
+        """Count the values that keep a text column from being numbers or times. A few are mistakes; many are codes."""
         if self._strays is None or len(sample) == 0:
             return
         if self._majority is None:
             self._varied = len(pc.unique(sample)) > _SAMPLE // 4
-            typed = [
-                c
-                for c in candidates(self.name, self.request, local_numbers=self._local_numbers)
-                if c.kind in ("number", "time")
-            ]
+            typed = [c for c in self._possible if c.kind in ("number", "time")]
             misfits = {c: _misfits(c, sample) for c in typed}
             self._majority = min(typed, key=lambda c: len(misfits[c]))
             if len(misfits[self._majority]) > min(_MOST_STRAYS, (len(pc.unique(sample)) - 1) // 2):
@@ -258,22 +243,27 @@ class Column:
             self._strays = None
 
 
+def _is_mostly_words(sample: pa.Array) -> bool:
+    return 2 * sum(not _TYPED.match(value) for value in sample.to_pylist()) > len(sample)
+
+
 def _misfits(candidate: Candidate, text: pa.Array) -> list[int]:
-    """Where the first few different values that a reading refuses are."""
+    """The positions of the first few different values that a candidate refuses."""
     distinct = pc.unique(text)
     found: list[int] = []
     while len(found) <= _MOST_STRAYS and _attempt(candidate, distinct, distinct[:_SAMPLE]) is None:
-        position = first_refused(candidate.read, distinct)
+        position = first_refused(candidate.parse, distinct)
         found.append(text.index(distinct[position]).as_py())
         distinct = distinct[position + 1 :]
     return found
 
 
 def _attempt(candidate: Candidate, text: pa.Array, sample: pa.Array | None = None) -> pa.Array | None:
+    """The parsed text, or None if the candidate does not fit."""
     try:
         if sample is not None:
-            candidate.read(sample)  # most readings fail here, and cheaply
-        return candidate.read(text)
+            candidate.parse(sample)  # most candidates fail here, and cheaply
+        return candidate.parse(text)
     except ValueError:
         return None
 

@@ -1,60 +1,51 @@
 """A sheet of a workbook as text cells, read by calamine."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from datetime import date, time
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from embedbank.errors import InputError, suggest
-from embedbank.tables.reading.header import column_names, header_position, rows_to_search
 from embedbank.tables.reading.options import Request
-from embedbank.tables.reading.readings import Candidate
+from embedbank.tables.reading.text.header import column_names, header_position, rows_to_search
+from embedbank.tables.reading.text.source import TextSource
+
+Rows = Sequence[Sequence[object]]
 
 
-class Sheet:
+class Sheet(TextSource):
     """The sheet that was asked for, or else the only one with data, or else the only one with the wanted columns."""
 
-    decimal_comma = False
-    local_numbers = False
-    exported = False
-
-    def __init__(self, path: Path, holder: str, request: Request) -> None:
-        sheets = _sheets(path, holder, request.options.get("sheet"))
-        tops = {
-            name: [list(map(_text, row)) for row in rows[: rows_to_search(request)]]
-            for name, rows in sheets.items()
-            if rows
-        }
+    def __init__(self, path: Path, where: str, request: Request) -> None:
+        sheets = _sheets(path, where, request.options.get("sheet"))
+        searched = rows_to_search(request)
+        tops = {name: [list(map(_text, row)) for row in rows[:searched]] for name, rows in sheets.items() if rows}
         names = [name for name, top in tops.items() if any(map(request.is_header, top))] or list(tops)
         if (earlier := request.conventions.options.get("sheet")) in names:
             names = [earlier]
         if len(names) != 1:
             several = f"has several sheets: {', '.join(names)}. Choose one with sheet"
-            raise InputError(f"{holder} {several if names else 'is empty'}.")
+            raise InputError(f"{where} {several if names else 'is empty'}.")
         (name,) = names
-        self.holder = f"{holder}, sheet {name!r}"
-        above = header_position(tops[name], request, self.holder)
-        self.names, self._rows = column_names(tops[name][above]), sheets[name][above + 1 :]
-
-    def text_readings(self) -> dict[str, list[Candidate]]:
-        return {}
+        self.where = f"{where}, sheet {name!r}"
+        above = header_position(tops[name], request, self.where)
+        self.names = column_names(tops[name][above])
+        self._rows = sheets[name][above + 1 :]
 
     def batches(self) -> Generator[list[pa.Array], None, None]:
         if self._rows:
             yield [pa.array(map(_text, cells), pa.string()) for cells in zip(*self._rows, strict=True)]
 
 
-def _sheets(path: Path, holder: str, wanted: str | None) -> dict[str, list[list[Any]]]:
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
-
+def _sheets(path: Path, where: str, wanted: str | None) -> dict[str, Rows]:
     try:
         with CalamineWorkbook.from_path(path) as workbook:
             held = workbook.sheet_names
             if wanted is not None and wanted not in held:
                 hint = suggest(str(wanted), held) or f" Its sheets are: {', '.join(held)}."
-                raise InputError(f"There is no sheet {wanted!r} in {holder}.{hint}")
+                raise InputError(f"There is no sheet {wanted!r} in {where}.{hint}")
             visible = [sheet.name for sheet in workbook.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
             merged = path.suffix.lower() != ".ods"
             return {
@@ -62,11 +53,11 @@ def _sheets(path: Path, holder: str, wanted: str | None) -> dict[str, list[list[
                 for name in (visible if wanted is None else [wanted])
             }
     except (CalamineError, OSError) as error:
-        raise InputError(f"{holder} cannot be read as a workbook: {error}.") from error
+        raise InputError(f"{where} cannot be read as a workbook: {error}.") from error
 
 
-def _rows(sheet: Any, merged: bool) -> list[list[Any]]:
-    """A cell that is merged over several rows, as a key often is, belongs to each of them."""
+def _rows(sheet: CalamineSheet, merged: bool) -> Rows:
+    """A sheet's cells. One that is merged over several rows, as a key often is, is copied to each of them."""
     rows = sheet.to_python(skip_empty_area=False)
     for (top, left), (bottom, right) in sheet.merged_cell_ranges if merged else []:
         for row in rows[top + 1 : bottom + 1]:

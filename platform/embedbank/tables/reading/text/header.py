@@ -11,15 +11,16 @@ _NUMBER = re.compile(r" *-?\d[\d.,]* *")
 
 
 def rows_to_search(request: Request) -> int:
+    """How many rows from the top may hold the header."""
     return 200 + (request.options.get("skip_rows") or 0)
 
 
-def header_position(rows: Sequence[Sequence[str]], request: Request, holder: str) -> int:
+def header_position(rows: Sequence[Sequence[str]], request: Request, where: str) -> int:
     """The first row that names the wanted columns, or else the first that spans the table as a title does not."""
     filled = [[position for position, cell in enumerate(row) if cell.strip()] for row in rows]
     given = request.options.get("skip_rows")
     if not any(filled[given or 0 :]):
-        raise InputError(f"{holder} is empty. It needs a header row at least.")
+        raise InputError(f"{where} is empty. It needs a header row at least.")
     if given is not None:
         return next(position for position in range(given, len(rows)) if filled[position])
     for position in sorted(range(len(rows)), key=lambda row: len(filled[row]) < 2):  # A title may be a column's name.
@@ -38,7 +39,7 @@ def header_position(rows: Sequence[Sequence[str]], request: Request, holder: str
 
 
 def could_be_one_column(lines: Sequence[str], rows: Sequence[Sequence[str]], request: Request) -> bool:
-    """Whether what looks like a header under a title looks just as much like the first of cells such as `Doe, Jane`."""
+    """Whether an apparent title and header could as well be one column with cells such as `Doe, Jane`."""
     if len(rows[0]) != 1 or request.options.get("skip_rows") is not None or request.is_header(rows[1]):
         return False
     digits = [[any(map(str.isdigit, cell)) for cell in row] for row in rows[1:3]]
@@ -46,6 +47,7 @@ def could_be_one_column(lines: Sequence[str], rows: Sequence[Sequence[str]], req
 
 
 def column_names(header: Sequence[str]) -> list[str]:
+    """The cells of a header with their spaces tidied, and a name for each empty one."""
     return [" ".join(cell.split()) or unnamed(position) for position, cell in enumerate(header)]
 
 

@@ -1,4 +1,4 @@
-"""The ways in which a column of text might be read, best first."""
+"""The types that a column of text might have, each with its parser."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -14,27 +14,29 @@ from embedbank.tables.reading.options import Request
 
 @dataclass(frozen=True)
 class Candidate:
-    """`convention` is what a reading assumes that its rivals do not: a decimal mark, or an order such as "dmy"."""
+    """One way to parse a column. `convention` is what it assumes: a decimal mark, or a date order such as "dmy"."""
 
-    read: time_parsing.Reading
+    parse: time_parsing.Parser
     kind: Literal["number", "time", "text", "id", "other"]
     convention: str | None = None
 
 
 def candidates(name: str, request: Request, *, local_numbers: bool = True) -> list[Candidate]:
-    """Without `local_numbers`, as in JSON, the decimal mark that was given for earlier input does not apply."""
+    """The ways to parse a column, best first.
+
+    Without `local_numbers`, as in JSON, the decimal mark that was given for earlier input does not apply.
+    """
     options = request.conventions.options
     certain = request.is_time(name)
     decimal = (options if local_numbers else request.options).get("decimal")
-    readings = time_parsing.readings(request.timezone, options.get("time_format"), certain=certain)
-    times = [Candidate(read, "time", time_parsing.order_of(read)) for read in readings]
+    parsers = time_parsing.readings(request.timezone, options.get("time_format"), certain=certain)
+    times = [Candidate(parse, "time", time_parsing.order_of(parse)) for parse in parsers]
     if certain:
         return times
     integers, floats = (
         [Candidate(partial(values.formatted, decimal=mark, kind=kind), "number", mark) for mark in decimal or ".,"]
         for kind in (pa.int64(), pa.float64())
     )
-    plain_integers = Candidate(values.integers, "number")
     plain_floats = [] if decimal == "," else [Candidate(values.floats, "number", ".")]
     text = Candidate(values.unchanged, "text")
     match request.types.get(name):
@@ -57,13 +59,5 @@ def candidates(name: str, request: Request, *, local_numbers: bool = True) -> li
             Candidate(values.text_ids, "text"),
         ]
     lists = [Candidate(partial(values.number_lists, kind=kind), "other") for kind in (pa.int64(), pa.float64())]
-    return [
-        plain_integers,
-        *plain_floats,
-        *integers,
-        *floats,
-        Candidate(values.booleans, "other"),
-        *times,
-        *lists,
-        text,
-    ]
+    numbers = [Candidate(values.integers, "number"), *plain_floats, *integers, *floats]
+    return [*numbers, Candidate(values.booleans, "other"), *times, *lists, text]

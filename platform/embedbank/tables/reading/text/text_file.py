@@ -7,19 +7,19 @@ import io
 import lzma
 import zlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import pyarrow as pa
 
 from embedbank.errors import InputError
 from embedbank.tables.reading.options import Request
 
-_OPENERS: dict[str, Any] = {
+_OPENERS: dict[str, Callable[[Path], io.BufferedIOBase]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
@@ -29,10 +29,10 @@ _OPENERS: dict[str, Any] = {
 
 @dataclass
 class TextFile:
-    """`holder` is the file's name in messages, and `scratch` a folder that lasts as long as the reading."""
+    """`where` is the file's name in messages, and `scratch` a folder that lasts as long as the reading."""
 
     path: Path
-    holder: str
+    where: str
     request: Request
     scratch: Path
 
@@ -41,9 +41,10 @@ class TextFile:
 
     @cached_property
     def _encoding(self) -> str | None:
-        """The encoding of earlier input would garble UTF-8 unnoticed, so it is only for a file that is not UTF-8."""
+        """The given encoding, or else that of earlier input if this file is not UTF-8, which it would garble."""
         given = self.request.options.get("encoding")
-        if given or not (earlier := self.request.conventions.options.get("encoding")):
+        earlier = self.request.conventions.options.get("encoding")
+        if given or not earlier:
             return given
         with self._open() as raw:
             try:
@@ -66,13 +67,14 @@ class TextFile:
                 yield stream
         except UnicodeError as error:
             raise InputError(
-                f"{self.holder} is not {encoding or 'utf-8'} text ({error}). "
+                f"{self.where} is not {encoding or 'utf-8'} text ({error}). "
                 "Give its encoding, such as encoding='cp1252', 'gbk' or 'utf-16'."
             ) from error
         except (OSError, EOFError, LookupError, lzma.LZMAError, zlib.error) as error:
-            raise InputError(f"{self.holder} cannot be read: {error}.") from error
+            raise InputError(f"{self.where} cannot be read: {error}.") from error
 
     @contextmanager
     def lines(self) -> Iterator[IO[str]]:
+        """The text, with its line ends as they are."""
         with self.utf8() as stream, io.TextIOWrapper(stream, encoding="utf-8", newline="") as text:
             yield text

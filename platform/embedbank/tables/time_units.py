@@ -1,0 +1,7 @@
+"""The units of time. Instants and durations are int64 nanoseconds, and instants count from 1970 in UTC."""
+
+import pyarrow as pa
+
+TIMESTAMP = pa.timestamp("ns", "UTC")
+SECOND = 10**9
+DAY = 86_400 * SECOND
