@@ -60,13 +60,15 @@ class _LazyModule:
 
 # Type checkers and editors see the real modules. At run time a short command does not wait for them.
 if TYPE_CHECKING:
-    from embedbank import models
+    import embedbank.models.fit as fitting
     from embedbank.lifecycle import materialize
     from embedbank.models import compare as comparison
+    from embedbank.models import model as saved_models
     from embedbank.trainers import advice
     from embedbank.trainers import train as training
 else:
-    models = _LazyModule("embedbank.models")
+    fitting = _LazyModule("embedbank.models.fit")
+    saved_models = _LazyModule("embedbank.models.model")
     materialize = _LazyModule("embedbank.lifecycle.materialize")
     comparison = _LazyModule("embedbank.models.compare")
     advice = _LazyModule("embedbank.trainers.advice")
@@ -126,9 +128,9 @@ class Store(Repository):
             CatalogError: The folder cannot be written, or the database cannot be reached.
         """
         root = _folder(path)
-        if is_store(root) and not exist_ok:
-            raise ConflictError(f"{root} is a store already. Open it with Store({str(path)!r}).")
         if is_store(root):
+            if not exist_ok:
+                raise ConflictError(f"{root} is a store already. Open it with Store({str(path)!r}).")
             return cls(root)
         if catalog is not None:
             parse_url(catalog)
@@ -191,9 +193,9 @@ class Store(Repository):
     rollback = publishing.rollback
 
     # Models
-    fit = models.fit
-    model = models.open_model
-    models = models.list_models
+    fit = fitting.fit
+    model = saved_models.open_model
+    models = saved_models.list_models
 
     # Teams
     add_team = teams.add_team

@@ -75,9 +75,8 @@ def readers(db: sa.Connection, table: str, *, besides: str | None = None) -> lis
 
 def _derived_tables(db: sa.Connection, table: str) -> list[str]:
     """List the tables, such as text embeddings, that are kept up to date from `table`."""
-    current = (schema.tables.c.name == schema.revisions.c.name) & (
-        schema.tables.c.revision == schema.revisions.c.number
-    )
+    revisions = schema.revisions.c
+    current = (schema.tables.c.name == revisions.name) & (schema.tables.c.revision == revisions.number)
     found = []
     for row in db.execute(sa.select(schema.revisions).join(schema.tables, current)).all():
         origin = row.content["definition"].get("origin") or {}
@@ -99,6 +98,5 @@ def _owned_since(db: sa.Connection, kind: str, name: str) -> int:
     if kind != "model":
         return created_at(db, kind, name) or 0
     models = schema.models.c
-    return (
-        db.scalar(sa.select(sa.func.max(models.created_at)).where(models.name == name, models.owner.is_not(None))) or 0
-    )
+    query = sa.select(sa.func.max(models.created_at)).where(models.name == name, models.owner.is_not(None))
+    return db.scalar(query) or 0

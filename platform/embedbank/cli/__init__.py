@@ -13,23 +13,6 @@ import typer
 
 from embedbank.cli import embeddings, models, operations, pipelines, sharing, tables, training
 from embedbank.errors import EmbedbankError
-from embedbank.kernels import one_off
-
-QUICK = (
-    "add-features",
-    "add-events",
-    "training-set",
-    "snapshot",
-    "saved",
-    "publish",
-    "lookup",
-    "neighbours",
-    "export",
-    "predict",
-    "explain",
-    "verify",
-)
-"""Commands that make only a few calls to kernels, and so run under `kernels.one_off`."""
 
 app = typer.Typer(
     help="Train, version and share ID embeddings without leaking the future.",
@@ -50,12 +33,10 @@ def _print_version(wanted: bool) -> None:
 
 
 @app.callback()
-def _start(
-    context: typer.Context,
+def _main_options(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    if context.invoked_subcommand in QUICK:
-        context.with_resource(one_off())
+    """Declare the options that come before a command."""
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -64,7 +45,7 @@ def main(arguments: list[str] | None = None) -> None:
     if words[:1] == ["--store"]:  # It is an option of each command, but people also put it first.
         words = [*words[2:], *words[:2]]
     if arguments is None:  # The command owns the process. Collecting garbage while importing is a fifth of a short run.
-        gc.set_threshold(1_000_000 if words and words[0] in QUICK else 100_000)
+        gc.set_threshold(100_000)
         atexit.register(gc.freeze)
     try:
         app(words, prog_name="embedbank")

@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Collection
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,6 +13,7 @@ import typer
 from embedbank.cli.options import given, option, pairs, parse_value
 from embedbank.cli.printing import show
 from embedbank.errors import InputError, NotFoundError
+from embedbank.kernels import one_off
 
 if TYPE_CHECKING:
     from embedbank.store import Store
@@ -67,11 +69,18 @@ class Call:
 
 
 def command(
-    app: typer.Typer, name: str | None = None, *, store: bool = True, json: bool = True, reads_files: bool = False
+    app: typer.Typer,
+    name: str | None = None,
+    *,
+    store: bool = True,
+    json: bool = True,
+    reads_files: bool = False,
+    short: bool = False,
 ) -> Callable[[Command], Command]:
     """Register a function as a command. Its first parameter is the `Call`, and Typer fills in the others.
 
-    The command is listed under the help panel of `app`. The flags say which shared options it takes.
+    The command is listed under the help panel of `app`. `store`, `json` and `reads_files` say which shared options it
+    takes. A `short` command makes only a few calls to kernels, and so runs under `kernels.one_off`.
     """
     shared = [*([_STORE] if store else []), *([_JSON] if json else []), *(_READING if reads_files else [])]
 
@@ -81,7 +90,8 @@ def command(
             names = set(options) - {parameter.name for parameter in _READING}
             values = {parameter.name: options.pop(parameter.name) for parameter in shared}
             reading = _reading_options(values, names) if reads_files else {}
-            function(Call(values.get("store", DEFAULT_STORE), values.get("json", False), reading), **options)
+            with one_off() if short else nullcontext():
+                function(Call(values.get("store", DEFAULT_STORE), values.get("json", False), reading), **options)
 
         parameters = [*inspect.signature(function).parameters.values(), *shared][1:]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

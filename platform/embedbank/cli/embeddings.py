@@ -61,7 +61,7 @@ def _conditions(texts: list[str]) -> dict[str, dict[str, Any]]:
     return where
 
 
-@command(app, reads_files=True)
+@command(app, reads_files=True, short=True)
 def publish(
     call: Call,
     name: Annotated[str, typer.Argument(help="The embedding's name.")],
@@ -93,7 +93,7 @@ def embeddings(call: Call) -> None:
     call.show(summaries(call.store))
 
 
-@command(app)
+@command(app, short=True)
 def lookup(
     call: Call, ref: Ref, keys: Annotated[list[str], typer.Argument(help="One key or several.")], at: At = None
 ) -> None:
@@ -109,7 +109,7 @@ def lookup(
         call.show([{"key": key, "status": state, "vector": vector} for key, state, vector in rows], embedding.ref)
 
 
-@command(app)
+@command(app, short=True)
 def neighbours(
     call: Call,
     ref: Ref,
@@ -131,7 +131,7 @@ def neighbours(
     call.show(found.rows, embedding.ref)
 
 
-@command(app)
+@command(app, short=True)
 def export(
     call: Call,
     ref: Ref,

@@ -122,7 +122,7 @@ def _print_or_write(call: Call, table: "pa.Table", out: Path | None) -> None:
     call.show({"rows": len(table), "file": str(out)} if out else table)
 
 
-@command(app, reads_files=True)
+@command(app, reads_files=True, short=True)
 def predict(
     call: Call,
     model: Ref,
@@ -140,7 +140,7 @@ def predict(
         _print_or_write(call, opened.predict_table(asked, allow_stale=allow_stale, **given(engine=engine)), out)
 
 
-@command(app, reads_files=True)
+@command(app, reads_files=True, short=True)
 def explain(
     call: Call,
     model: Ref,

@@ -27,7 +27,7 @@ def materialize(
     call.show([asdict(result) for result in results])
 
 
-@command(app)
+@command(app, short=True)
 def verify(
     call: Call,
     backup: Annotated[Path | None, typer.Option(metavar="DIR", help="Replace damaged files from this backup.")] = None,

@@ -42,7 +42,7 @@ def _summary(table: "Table") -> dict[str, object]:
     }
 
 
-@command(app, reads_files=True)
+@command(app, reads_files=True, short=True)
 def add_features(
     call: Call,
     name: Name,
@@ -64,7 +64,7 @@ def add_features(
     call.show(_summary(table))
 
 
-@command(app, reads_files=True)
+@command(app, reads_files=True, short=True)
 def add_events(
     call: Call,
     name: Name,
@@ -89,7 +89,7 @@ def tables(call: Call) -> None:
     call.show([_summary(table) for table in call.store.tables()])
 
 
-@command(app, reads_files=True)
+@command(app, reads_files=True, short=True)
 def training_set(
     call: Call,
     labels: Data,
@@ -119,7 +119,7 @@ def training_set(
     _print_or_write(call, table, out, summary=save is not None)
 
 
-@command(app)
+@command(app, short=True)
 def snapshot(
     call: Call,
     features: Features,
@@ -131,7 +131,7 @@ def snapshot(
     _print_or_write(call, call.store.snapshot(features, at=at, full_names=full_names), out)
 
 
-@command(app)
+@command(app, short=True)
 def saved(
     call: Call,
     ref: Annotated[str | None, typer.Argument(help="A name, or name@number. Without it, list them.")] = None,

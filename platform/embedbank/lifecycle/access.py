@@ -59,7 +59,7 @@ def grant(store: Repository, name: str, team: str, *, kind: SharedKind | None = 
     Raises:
         NotFoundError: There is no such team or thing.
     """
-    is_view = _is_view(store, name)
+    is_view = store.foreign_table(name) is not None
     with store.catalog.write() as db:
         shared = _find(db, name, kind, is_view)
         check_team(db, team)
@@ -118,7 +118,7 @@ def set_owner(store: Repository, name: str, team: str, *, kind: SharedKind | Non
         NotFoundError: There is no such team or thing.
         InputError: The name is a view declared to Feast, which has no owner.
     """
-    is_view = _is_view(store, name)
+    is_view = store.foreign_table(name) is not None
     with store.writing(), store.catalog.write() as db:
         shared = _find(db, name, kind, is_view)
         table = OWNED[shared.kind]
@@ -141,11 +141,6 @@ def teams_by_key_hash(store: Repository) -> dict[str, Team]:
 
 def _delete_grant(shared: Shared, team: str) -> sa.Delete:
     return schema.grants.delete().filter_by(kind=shared.kind, name=shared.name, team=team)
-
-
-def _is_view(store: Repository, name: str) -> bool:
-    """Say whether the user declared a view of this name to Feast. A view that cannot be served raises."""
-    return store.foreign_table(name) is not None
 
 
 def _find(db: sa.Connection, name: str, kind: SharedKind | None, is_view: bool) -> Shared:

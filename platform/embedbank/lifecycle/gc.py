@@ -7,13 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-import sqlalchemy as sa
-
 from embedbank import feast_registry
 from embedbank.arguments import Between
 from embedbank.catalog import schema
 from embedbank.catalog.records import log_event
-from embedbank.lifecycle.inventory import Inventory, pins_of, reporting_write_errors
+from embedbank.lifecycle.inventory import Inventory, detach_files, pins_of, reporting_write_errors
 from embedbank.storage.repository import Repository
 from embedbank.tables.times import duration, now
 from embedbank.types import Duration, Json
@@ -145,26 +143,20 @@ class _Garbage:
         left = {table: [r for r in self._rows[table] if (r.name, r.number) not in gone[table]] for table in gone}
         released = {file for deleted in self._logged("delete") for file in deleted.get("files", ())}
         needed = Inventory(self._rows | left).files().keys() | foreign | released
-        unused = [
-            p for folder in (store.files.folder, store.files.cache) for p in folder.glob("*") if p.name not in needed
-        ]
-        return [path for path in unused if path.stat().st_mtime_ns <= self._cutoff]
+        paths = [*store.files.folder.glob("*"), *store.files.cache.glob("*")]
+        return [path for path in paths if path.name not in needed and path.stat().st_mtime_ns <= self._cutoff]
 
     def remove_from_catalog(self, store: Repository) -> None:
         if not (self.revisions or self.versions or self.last_releases):
             return
         with store.catalog.write() as db:
-            _update(db, schema.revisions, self.revisions, content=None)
-            _update(db, schema.versions, self.versions, file=None, attachments={})
-            db.execute(
-                schema.releases.update().where(schema.releases.c.id.in_(self.last_releases)).values(previous=None)
-            )
+            for name, number in self.revisions:
+                detach_files(db, "table", name=name, number=number)
+            for name, number in self.versions:
+                detach_files(db, "embedding", name=name, number=number)
+            last = schema.releases.c.id.in_(self.last_releases)
+            db.execute(schema.releases.update().where(last).values(previous=None))
             log_event(db, "gc", "store", revisions=_refs(self.revisions), versions=_refs(self.versions))
-
-
-def _update(db: sa.Connection, table: sa.Table, rows: set[Numbered], **values: object) -> None:
-    for name, number in rows:
-        db.execute(table.update().where(table.c.name == name, table.c.number == number).values(values))
 
 
 def _feast_folders(store: Repository, removed: list[Path], grace: int) -> list[Path]:

@@ -44,6 +44,12 @@ def files_of(table: sa.Table, row: schema.Row) -> list[str]:
     return list(row.files.values() if isinstance(row.files, dict) else row.files)
 
 
+def detach_files(db: sa.Connection, kind: str, **which: object) -> None:
+    """Make revisions or versions let go of their files. Their rows stay, so that no number is used twice."""
+    emptied: dict[str, object] = {"content": None} if kind == "table" else {"file": None, "attachments": {}}
+    db.execute(NUMBERED[kind].update().filter_by(**which).values(emptied))
+
+
 def pins_of(uses: Iterable[schema.Row]) -> list[tuple[str, str, int]]:
     """List the kind, name and number of what these uses protect. A model that follows a table pins no revision."""
     pinning = [use for use in uses if not (use.kind == "table" and use.follows)]

@@ -9,7 +9,7 @@ from embedbank.catalog.identity import NUMBERED
 from embedbank.catalog.ownership import OWNED, owners
 from embedbank.catalog.records import log_event, next_number, not_found, split_ref
 from embedbank.errors import ConflictError, InputError
-from embedbank.lifecycle.inventory import files_of, pins_of
+from embedbank.lifecycle.inventory import detach_files, files_of, pins_of
 from embedbank.storage.repository import Repository
 
 DeletableKind = Literal["table", "embedding", "model", "training_set"]
@@ -44,7 +44,10 @@ def delete(store: Repository, kind: DeletableKind, ref: str) -> None:
         if not db.execute(holder.delete().filter_by(**chosen)).rowcount:
             raise not_found(db, holder, kind.replace("_", " "), name, number)
         if kind in ("table", "embedding"):
-            _release_files(db, kind, name)
+            _check_unread(db, kind, name)
+            detach_files(db, kind, name=name)
+        if kind == "embedding":
+            db.execute(schema.releases.delete().filter_by(name=name))
         db.execute(schema.uses.delete().filter_by(**own_uses))
         if number is None:
             db.execute(schema.grants.delete().where(schema.grants.c.kind == kind, schema.grants.c.name == name))
@@ -60,14 +63,8 @@ def _check_earlier(db: sa.Connection, kind: DeletableKind, name: str, number: in
         )
 
 
-def _release_files(db: sa.Connection, kind: DeletableKind, name: str) -> None:
-    """Detach the files of a table or embedding. Its numbered rows stay, so that no number is used twice."""
+def _check_unread(db: sa.Connection, kind: DeletableKind, name: str) -> None:
     reader = db.execute(schema.uses.select().filter_by(kind=kind, name=name)).first()
     if reader:
         what = reader.user_kind.replace("_", " ")
         raise ConflictError(f"The {what} {reader.user_name}@{reader.user_number} reads {name!r}. Delete that first.")
-    if kind == "table":
-        db.execute(schema.revisions.update().where(schema.revisions.c.name == name).values(content=None))
-    else:
-        db.execute(schema.versions.update().where(schema.versions.c.name == name).values(file=None, attachments={}))
-        db.execute(schema.releases.delete().where(schema.releases.c.name == name))

@@ -20,10 +20,9 @@ def locked(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[b
     try:
         try:
             fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+            held = True
         except BlockingIOError:
             held = False
-        else:
-            held = True
         yield held
     finally:
         fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing is not enough while a forked child has the descriptor.
