@@ -159,7 +159,9 @@ def test_a_rollback_does_not_bring_back_a_forced_version_that_was_mended(followe
     assert auc(followed) > 0.96
 
 
-def test_going_back_to_the_version_that_the_labels_saw_passes(store):
+def test_going_back_to_the_version_that_the_labels_saw_passes(store, monkeypatch):
+    """Stores hold models that were saved with an unjudged later version."""
+    monkeypatch.setattr(saving, "screen_later_versions", lambda model, recipe, last_label: (recipe, []))
     store.publish("taste", USERS, SHUFFLED, space="same", as_of=JUNE)
     fit(store, follow=True)
     assert store.rollback("taste").number == 1
@@ -289,12 +291,21 @@ def test_harmless_writes_during_a_fit_cost_nothing(store, monkeypatch):
     assert auc(store) > 0.96
 
 
-def test_a_version_scheduled_before_the_fit_does_not_reach_the_model_unjudged(store):
-    store.publish("taste", USERS, SHUFFLED, space="same", as_of=TOMORROW)
+@pytest.mark.parametrize("as_of", [JUNE, TOMORROW])
+def test_a_version_that_starts_after_the_last_label_does_not_reach_the_model_unjudged(store, as_of):
+    store.publish("taste", USERS, SHUFFLED, space="same", as_of=as_of)
     with pytest.raises(eb.ConflictError, match="Under taste@2"):
         fit(store, follow=True)
-    fit(store)
+    notes = fit(store).report.notes
     assert auc(store) > 0.96
+    assert any("does not read taste@2" in note for note in notes) == (as_of == JUNE)
+
+
+@pytest.mark.parametrize("follow", [False, True])
+def test_a_harmless_version_after_the_last_label_serves_its_newcomers(store, follow):
+    store.publish("taste", [*USERS, 300, 301], [*RETRAINED, [2, 0, 0, 0], [-2, 0, 0, 0]], space="same", as_of=JUNE)
+    keen, cool = fit(store, follow=follow).predict({"user": [300, 301], "time": [TOMORROW] * 2})
+    assert keen > 0.7 > 0.3 > cool
 
 
 @pytest.mark.parametrize(("kind", "name"), [("table", "profile"), ("embedding", "taste")])

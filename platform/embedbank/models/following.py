@@ -81,6 +81,17 @@ def judge(replayer: Replayer, current: Release, candidate: Release) -> Verdict:
     return verdict
 
 
+def ruins(replayer: Replayer, baseline: Version, version: Version) -> bool:
+    """Whether `version` in place of `baseline` risks over METRIC_LOSS, and over half of what shuffled vectors risk."""
+    before = replayer.replay(baseline)
+    risk = _risk(before, replayer.replay(version).predictions)
+    if risk <= METRIC_LOSS:
+        return False
+    vectors = np.random.default_rng(0).permutation(baseline.vectors)
+    shuffled = draft(baseline.keys, vectors, as_of=baseline.as_of_ns, fallback=baseline.fallback)
+    return risk > _risk(before, replayer.replay(shuffled).predictions) / 2
+
+
 def _changed_periods(fitted: Release, current: Release, candidate: Release) -> Iterator[_Period]:
     """The periods in which the candidate serves neither the current version nor the fitted one, the latest first."""
     starts = sorted({version.as_of_ns for release in (fitted, current, candidate) for version in release.versions})
@@ -143,21 +154,11 @@ def _compare(replayer: Replayer, baseline: Version, version: Version, is_past: b
         else:
             overruled = gains[0] >= 0 and len(unseen) >= LABELS_THAT_OVERRULE
 
-    if not overruled and _too_risky(replayer, baseline, risk, agreement):
+    moves_too_far = risk > GREATEST_RISK or agreement < LEAST_AGREEMENT
+    if not overruled and (moves_too_far or ruins(replayer, baseline, version)):
         cost = f"{risk:.3f} AUC" if before.task == "binary" else f"{risk:.1%} in {metric}"
         problems.append(f"would change its predictions too much (agreement {agreement:.2f}, risking {cost})")
     return replace(verdict, problem=", and ".join(problems) or None)
-
-
-def _too_risky(replayer: Replayer, baseline: Version, risk: float, agreement: float) -> bool:
-    """Whether predictions move too far. A middling risk is compared with the risk of shuffled vectors."""
-    if risk > GREATEST_RISK or agreement < LEAST_AGREEMENT:
-        return True
-    if risk <= METRIC_LOSS:
-        return False
-    vectors = np.random.default_rng(0).permutation(baseline.vectors)
-    shuffled = draft(baseline.keys, vectors, as_of=baseline.as_of_ns, fallback=baseline.fallback)
-    return risk > _risk(replayer.replay(baseline), replayer.replay(shuffled).predictions) / 2
 
 
 def _unseen(version: Version, replay: Replay) -> Bools:

@@ -1,4 +1,8 @@
-"""A fit takes time, and others write meanwhile. These checks keep a model from being saved already broken."""
+"""Checks that keep a model from being saved already broken.
+
+Two things can break it: writes by others during the fit, and embedding versions that start after its last label. The
+model learned nothing from those versions, yet they serve its predictions.
+"""
 
 from dataclasses import replace
 
@@ -9,21 +13,40 @@ from embedbank.embeddings.releases import Release, find_head, head, load_release
 from embedbank.errors import ConflictError
 from embedbank.joins.plan import Plan
 from embedbank.models.features.pipeline import Recipe
-from embedbank.models.following import judge
+from embedbank.models.following import judge, ruins
 from embedbank.models.model import Model
 from embedbank.models.replay import Replayer
 from embedbank.storage.repository import Repository
 from embedbank.tables.revisions import Table, revision_row, table_from_row
+from embedbank.tables.times import now
 from embedbank.tables.writing.compatibility import breaking_change
 
 
-def without_scheduled_versions(plan: Plan, until: int) -> Plan:
-    """The plan without the published versions that only start after `until`, which the fit has never met."""
-    for release in plan.releases:
-        started = tuple(version for version in release.versions if version.as_of_ns <= until)
-        if release.is_stored and 0 < len(started) < len(release.versions):
-            plan = plan.with_release(replace(release, versions=started, id=None))
-    return plan
+def screen_later_versions(model: Model, recipe: Recipe, last_label: int) -> tuple[Recipe, list[str]]:
+    """Drop the shared versions after the last label that are only scheduled, or that would ruin the model.
+
+    The promotion gate's other limits are too tight here: labels often end months before the fit, and honest retrains
+    drift past those limits in that time. A model that follows the embedding would read the dropped versions anyway, so
+    `check_followed` then judges them.
+
+    Returns:
+        The recipe to save, and notes for the report.
+    """
+    notes = []
+    for release in recipe.plan.releases:
+        learned_from = release.at(last_label)
+        if not release.is_stored or learned_from is None or learned_from is release.newest:
+            continue
+        replayer = Replayer(model, recipe, release.name)
+        started = [version for version in release.versions if version.as_of_ns <= max(last_label, now())]
+        ruinous = [later for later in started if later.as_of_ns > last_label and ruins(replayer, learned_from, later)]
+        kept = tuple(version for version in started if version not in ruinous)
+        if len(kept) < len(release.versions):
+            recipe = replace(recipe, plan=recipe.plan.with_release(replace(release, versions=kept, id=None)))
+        if ruinous and release.name not in model.follows:
+            refs = ", ".join(version.ref for version in ruinous)
+            notes.append(f"The model does not read {refs}: it learned from {learned_from.ref}, which is too different.")
+    return recipe, notes
 
 
 def check_sources(store: Repository, db: sa.Connection, model: str, plan: Plan) -> None:
@@ -64,7 +87,7 @@ def check_followed(store: Repository, model: Model, recipe: Recipe) -> dict[str,
             problem = judge(replayer, replayer.fitted, current).problem
             if problem:
                 cause = f"It was fitted on {replayer.fitted.newest.ref}. Under {current.newest.ref} it {problem}."
-                raise _unsaved(model.name, cause, "Fit it again, or without follow.")
+                raise _unsaved(model.name, cause, "Fit it on labels as recent as those vectors, or without follow.")
         passed[name] = row.release
     return passed
 

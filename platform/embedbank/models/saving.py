@@ -22,7 +22,7 @@ from embedbank.models.ensemble.stacking import Ensemble
 from embedbank.models.features.pipeline import Recipe
 from embedbank.models.model import Model
 from embedbank.models.options import Options
-from embedbank.models.readiness import check_followed, check_sources, still_served, without_scheduled_versions
+from embedbank.models.readiness import check_followed, check_sources, screen_later_versions, still_served
 from embedbank.models.report.data import ReportData
 from embedbank.models.validation.preparation import PreparedFolds
 from embedbank.storage.packing import pack, table_bytes
@@ -72,7 +72,8 @@ def save_model(store: Repository, fitted: FittedModel, follow: bool, owner: str 
         ConflictError: The model would not work on what the store holds now.
     """
     name = fitted.options.name
-    recipe = _recipe(fitted)
+    used = fitted.ensemble.names
+    recipe = Recipe.of([feature for feature in fitted.folds.features if feature.column.name in used])
     own = {release.name for release in fitted.releases}
     shared = [release.name for release in recipe.plan.releases if not release.pinned and release.is_stored]
     info = _info(fitted, recipe, following=[name for name in dict.fromkeys(shared) if follow and name not in own])
@@ -86,6 +87,7 @@ def save_model(store: Repository, fitted: FittedModel, follow: bool, owner: str 
         info["parts"] = {part: store.files.put_bytes(data, suffix) for part, (data, suffix) in contents.items()}
         row = {"name": name, "number": 0, "created_at": now(), "owner": owner, "description": description, "info": info}
         unsaved = Model(store, cast("sa.Row[Any]", SimpleNamespace(**row)))
+        recipe, info["refusals"] = screen_later_versions(unsaved, recipe, int(fitted.labels.asked_times.max()))
         stored = [_stored(store, release, name) for release in fitted.releases]
         # The gate's checks are slow, so they run outside the transaction, and again if what they judged has changed.
         while True:
@@ -106,16 +108,6 @@ def save_model(store: Repository, fitted: FittedModel, follow: bool, owner: str 
     return ref
 
 
-def _recipe(fitted: FittedModel) -> Recipe:
-    """The features that the chosen ensemble uses."""
-    used = fitted.ensemble.names
-    recipe = Recipe.of([feature for feature in fitted.folds.features if feature.column.name in used])
-    labels = fitted.labels
-    last_label = labels.at if labels.times is None else int(labels.times.max())
-    until = max(now(), last_label or 0)
-    return replace(recipe, plan=without_scheduled_versions(recipe.plan, until))
-
-
 def _info(fitted: FittedModel, recipe: Recipe, following: list[str]) -> Json:
     """What the catalog says about the model. `_insert` adds what depends on the numbers of its own versions."""
     labels = fitted.labels
@@ -134,7 +126,6 @@ def _info(fitted: FittedModel, recipe: Recipe, following: list[str]) -> Json:
         "conventions": labels.conventions.to_json(),
         "follows": following,
         "embeddings": [],
-        "refusals": [],
         "summary": {name: getattr(fitted.report, name) for name in ("chosen", "metric", "scored_on", "score")},
     }
 
@@ -174,7 +165,7 @@ def _insert(db: sa.Connection, row: Json, recipe: Recipe, published: list[Releas
     info = row["info"] | {
         "recipe": replace(recipe, plan=plan).to_json(),
         "embeddings": [version.ref for version in newest],
-        "refusals": [not_promoted(version) for version in newest if version.refusal],
+        "refusals": [*row["info"]["refusals"], *(not_promoted(version) for version in newest if version.refusal)],
     }
     fields = {"number": number, "created_at": now(), "files": list(info["parts"].values()), "info": info}
     db.execute(schema.models.insert().values(row | fields))
