@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from embedbank.errors import InputError
-from embedbank.models.features.matrix import EMBEDDINGS, LEARNED, TARGET_ENCODING, Design
+from embedbank.models.features.groups import EMBEDDINGS, LEARNED, TARGET_ENCODING
+from embedbank.models.features.matrix import Design
 from embedbank.models.learners.registry import LEARNERS
 from embedbank.models.options import Options
 

@@ -11,7 +11,7 @@ from itertools import product
 import numpy as np
 
 from embedbank.learning.splits import at_most
-from embedbank.models.features.matrix import EMBEDDINGS, LEARNED, TARGET_ENCODING
+from embedbank.models.features.groups import EMBEDDINGS, LEARNED, TARGET_ENCODING
 from embedbank.models.features.selection import probe
 from embedbank.models.learners.protocol import Problem, Tuning
 from embedbank.models.learners.trees import side_by_side

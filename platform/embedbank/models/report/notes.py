@@ -6,7 +6,7 @@ import numpy as np
 
 from embedbank.learning import metrics
 from embedbank.learning.splits import at_most
-from embedbank.models.features.matrix import EMBEDDINGS, LEARNED
+from embedbank.models.features.groups import EMBEDDINGS, LEARNED
 from embedbank.models.learners.protocol import Problem
 from embedbank.models.report.scoring import Evaluation
 from embedbank.models.validation.drift import censored, group_means, ranks

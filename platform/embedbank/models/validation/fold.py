@@ -12,8 +12,9 @@ import numpy as np
 
 from embedbank.learning.labels import Labels
 from embedbank.learning.splits import Rows
+from embedbank.models.features.groups import LEVEL
 from embedbank.models.features.level_tracking import Tracker
-from embedbank.models.features.matrix import LEVEL, Design
+from embedbank.models.features.matrix import Design
 from embedbank.models.learners.protocol import Predictor, Problem
 from embedbank.models.margins import Matrix, answers, intercept, shape_losses
 from embedbank.models.validation import drift

@@ -14,10 +14,11 @@ from embedbank.learning.labels import Labels
 from embedbank.learning.splits import Fold, Rows, at_most
 from embedbank.models.features.embeddings import Trained, cutoffs, learn_vectors
 from embedbank.models.features.encodings import LabelStatistics
+from embedbank.models.features.groups import COLUMNS, EMBEDDINGS
 from embedbank.models.features.level_tracking import level_features
-from embedbank.models.features.matrix import EMBEDDINGS, Design
+from embedbank.models.features.matrix import Design
 from embedbank.models.features.pipeline import Feature, Recipe, id_columns
-from embedbank.models.features.planning import COLUMNS, Planner
+from embedbank.models.features.planning import Planner
 from embedbank.models.features.selection import Selection
 from embedbank.models.validation.drift import censored
 from embedbank.models.validation.fold import FoldData
