@@ -117,3 +117,26 @@ def test_the_label_sets_of_format_1_are_read(store):
     with pytest.raises(**REFUSED):
         check(store, LABELS.astype({"user": str}).rename(columns={"y": "left"}), "left", vectors)
     check(store, OTHERS.rename(columns={"y": "upsold"}), "upsold", vectors)
+
+
+def test_at_does_not_lift_the_guard_for_vectors_that_learned_from_timed_labels(store):
+    timed = LABELS.assign(time=pd.date_range("2024-01-01", periods=1500, freq="h"))
+    newest = store.train("weekly", labels=timed, target="y", time="time", horizon=0, every="20d", **QUICKLY)
+    assert len(store.versions("weekly")) > 2
+    assert len(newest.info["label_set"]) == 1  # Each version's labels take in those of the one before.
+    for target in ("y", "renamed"):
+        with pytest.raises(**REFUSED):
+            store.fit("m", LABELS.rename(columns={"y": target}), target=target, embeddings="weekly", at="now")
+    vectors = eb.Vectors("weekly", name="v")
+    with pytest.raises(**REFUSED):
+        store.compare(LABELS.assign(shop=LABELS.index % 40), column="shop", target="y", features=[vectors], at="now")
+    with pytest.raises(**REFUSED):
+        EmbeddingTransformer(store, [vectors], at="now").fit(LABELS[["user"]], LABELS["y"])
+
+    plan = Plan.resolve(store, [vectors])
+    check_unseen(plan, read_labels(timed, target="y", time="time", horizon=0))
+    check_unseen(plan, read_labels(OTHERS.rename(columns={"y": "upsold"}), target="upsold", at="now"))
+
+    unrecorded = replace(newest, info={"labels": newest.info["labels"]}, attachments={})  # As format 1 stored it.
+    with pytest.raises(**REFUSED):
+        check(store, LABELS, "y", eb.Vectors(replace(plan.releases[0], versions=(unrecorded,))))

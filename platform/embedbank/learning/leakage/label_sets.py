@@ -1,7 +1,8 @@
-"""Which static labels a version learned from. With no time to keep them apart, they must not score it afterwards.
+"""Recording which labels a version learned from, so that it is never scored on them.
 
-A version lists them in `info["label_set"]`. Each entry has an attachment: a uint64 matrix whose last rows are a hash
-of each label's key, and then each target's values.
+Time keeps timed labels apart from a version that learned from timed labels. Where either side has no time, this guard
+does. A version lists its labels in `info["label_set"]`. Each entry has an attachment: a uint64 matrix whose last rows
+are a hash of each label's key, and then each target's values.
 """
 
 from collections.abc import Iterator, Sequence
@@ -32,6 +33,7 @@ class Entry(TypedDict):
     rows: int
     targets: list[str]
     key: NotRequired[str]
+    timed: NotRequired[bool]
     views: NotRequired[list[list[str]]]
 
 
@@ -44,50 +46,61 @@ def fingerprint(labels: Labels) -> str:
     return f"{int(hashes.sum()):016x}"
 
 
-def record(labels: Labels, key: str) -> tuple[Entry, dict[str, bytes]]:
-    """An entry for a version's `info["label_set"]` list, and the attachment that goes with it."""
+def learned_from(labels: Labels | None, key: str, parents: Sequence[Version]) -> tuple[list[Entry], dict[str, bytes]]:
+    """The entries and attachments of a new version: for its own labels, its parents', and its features'."""
+    sources = [*parents, *(labels.joined_versions if labels is not None else ())]
+    inherited = {_attachment_name(entry): (source, entry) for source in sources for entry in _entries(source)}
+    sets = [(entry, _matrix(source, entry)) for source, entry in inherited.values()]
+    if labels is not None:
+        own, matrix = _record(labels, key)
+        sets = [(entry, older) for entry, older in sets if not _continues(own, matrix, entry, older)]
+        sets.append((own, matrix))
+    return [entry for entry, _ in sets], {_attachment_name(entry): matrix.tobytes() for entry, matrix in sets}
+
+
+def _record(labels: Labels, key: str) -> tuple[Entry, Hashes]:
     read = _Lookups.of(labels.rows[key], key)
     outcomes = [target.values[read.rows].astype(np.float64).view(np.uint64) for target in labels.targets]
-    content = np.stack([value_hashes(read.keys.cast(TEXT)), *outcomes]).tobytes()
+    matrix = np.stack([value_hashes(read.keys.cast(TEXT)), *outcomes])
+    digest = xxhash.xxh3_64_hexdigest(matrix.tobytes(), seed=int(not labels.static))
     targets = [target.name for target in labels.targets]
-    entry = Entry(fingerprint=xxhash.xxh3_64_hexdigest(content), rows=len(read.rows), targets=targets, key=key)
-    return entry, {attachment_name(entry): content}
+    return Entry(fingerprint=digest, rows=len(read.rows), targets=targets, key=key, timed=not labels.static), matrix
 
 
-def attachment_name(entry: Entry) -> str:
+def _continues(entry: Entry, matrix: Hashes, older_entry: Entry, older: Hashes) -> bool:
+    """Whether a set begins with all of an older one, as in a backfill. The older set then need not be kept."""
+    alike = all(entry.get(field) == older_entry.get(field) for field in ("key", "targets", "timed"))
+    return alike and np.array_equal(matrix[:, : older.shape[1]], older)
+
+
+def _entries(version: Version) -> list[Entry]:
+    return version.info.get("label_set") or []
+
+
+def _attachment_name(entry: Entry) -> str:
     return f"labels-{entry['fingerprint']}"
 
 
-def learned_from(labels: Labels | None, key: str, parents: Sequence[Version]) -> tuple[list[Entry], dict[str, bytes]]:
-    """The entries and attachments of a new version: for its own labels, its parents', and its features'."""
-    entries: dict[str, Entry] = {}
-    attachments: dict[str, bytes] = {}
-    for source in [*parents, *(labels.joined_versions if labels is not None else ())]:
-        for entry in source.info.get("label_set") or ():
-            name = attachment_name(entry)
-            entries[name] = entry
-            attachments[name] = source.attachment(name)
-    if labels is not None and labels.static:
-        entry, attached = record(labels, key)
-        entries[attachment_name(entry)] = entry
-        attachments |= attached
-    return list(entries.values()), attachments
+def _matrix(version: Version, entry: Entry) -> Hashes:
+    return np.frombuffer(version.attachment(_attachment_name(entry)), np.uint64).reshape(-1, max(entry["rows"], 1))
 
 
 def check_unseen(plan: Plan, labels: Labels) -> None:
     """Refuse a plan whose vectors learned the target of the entities that they would be looked up for.
 
     It is the same target if it has the same name, or if the entities' values show that it is. Timed labels that come
-    after a version's `as_of` are new ones, whatever their name, so there only the values count.
+    after a version's `as_of` are new ones, whatever their name, so there only the values count. `at` does not make
+    labels new: it says when they read the store, not when their outcomes came.
     """
     for place, join in enumerate(plan.features):
         release = join.guarded_release
         if release is None:
             continue
         entries = {
-            attachment_name(entry): (version, entry)
+            _attachment_name(entry): (version, entry)
             for version in reversed(release.versions)
-            for entry in version.info.get("label_set") or ()
+            for entry in _entries(version) or _unrecorded(version)
+            if not entry.get("timed") or (labels.static and version.as_of_ns <= labels.asked_times[0])
         }
         if not entries:
             continue
@@ -98,6 +111,12 @@ def check_unseen(plan: Plan, labels: Labels) -> None:
             key = entry.get("key", release.key)
             if key != release.key and key in labels.rows.column_names:
                 _check(version, entry, _Lookups.of(labels.rows[key], key), labels)
+
+
+def _unrecorded(version: Version) -> list[Entry]:
+    """Format 1 did not record timed labels, but `train` named their targets. Such an entry has no attachment."""
+    targets = version.info.get("labels", {}).get("target")
+    return [Entry(fingerprint="", rows=version.rows, targets=targets, timed=True)] if targets else []
 
 
 @dataclass(frozen=True)
@@ -154,12 +173,13 @@ def _history_lookups(join: HistoryJoin, labels: Labels) -> _Lookups:
 def _check(version: Version, entry: Entry, looked_up: _Lookups, labels: Labels) -> None:
     if not entry["rows"]:
         return
-    saved = np.frombuffer(version.attachment(attachment_name(entry)), np.uint64).reshape(-1, entry["rows"])
-    learned_keys, *outcomes = saved[-1 - len(entry["targets"]) :]
     # Format 1 kept no keys for a column of lists, so any target of the version's entities may be the one it learned.
     keyless = "views" in entry and not entry["views"][1]
-    if keyless:
+    outcomes: list[Hashes] = []
+    if keyless or not entry["fingerprint"]:
         learned_keys = value_hashes(version.keys.cast(TEXT))
+    else:
+        learned_keys, *outcomes = _matrix(version, entry)[-1 - len(entry["targets"]) :]
     keys = max(looked_up.hashes(), key=lambda hashes: np.isin(hashes, learned_keys).sum())
     shared = np.isin(keys, learned_keys)
     if not shared.any():
