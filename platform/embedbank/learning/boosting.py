@@ -4,10 +4,12 @@ XGBoost is slow to import, so each function imports it when called.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from embedbank.types import Array, Json
 
 if TYPE_CHECKING:
     from scipy.sparse import sparray
@@ -22,12 +24,7 @@ EARLY_STOPPING_ROUNDS = 20
 OBJECTIVES = {"binary": "binary:logistic", "multiclass": "multi:softprob", "regression": "reg:squarederror"}
 
 
-class ColumnTypes(TypedDict):
-    feature_types: list[str] | None
-    enable_categorical: bool
-
-
-def column_types(categorical: Sequence[bool]) -> ColumnTypes:
+def column_types(categorical: Sequence[bool]) -> Json:
     """The `DMatrix` arguments that mark which columns hold category codes. With no flags, all columns are numbers."""
     return {"feature_types": ["c" if flag else "q" for flag in categorical] or None, "enable_categorical": True}
 
@@ -43,8 +40,8 @@ def booster_params(task: str, classes: int, params: Params) -> dict[str, float |
 def train_booster(
     params: Params,
     rounds: int,
-    training: tuple[Features, NDArray[np.generic]],
-    validation: tuple[Features, NDArray[np.generic]] | None = None,
+    training: tuple[Features, Array],
+    validation: tuple[Features, Array] | None = None,
     categorical: Sequence[bool] = (),
 ) -> tuple["Booster", list[float]]:
     """Train on a pair `(X, y)`, with `params` from `booster_params`.
