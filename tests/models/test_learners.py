@@ -5,7 +5,8 @@ import pyarrow as pa
 import pytest
 import xgboost
 
-from embedbank.models.features.matrix import CODES, Column, Design
+from embedbank.models.features.groups import CODES
+from embedbank.models.features.matrix import Column, Design
 from embedbank.models.learners.boosters import XGBoostTrees
 from embedbank.models.learners.network import grow_network
 from embedbank.models.learners.protocol import BASE, Problem, Tuning

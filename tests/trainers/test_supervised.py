@@ -97,7 +97,7 @@ def test_numpy_and_torch_agree_and_the_network_survives_saving(tmp_path):
         log_loss(data.kind, loaded.predict(labels.rows, 1)),
         np.mean((loaded.predict(labels.rows, 2) - data.amount) ** 2) / data.amount.var(ddof=0),
     ]
-    stepper = Stepper(network, settings, np.random.default_rng(0))
+    stepper = Stepper(network, settings, 200, np.random.default_rng(0))
     assert stepper.evaluate(examples_of(labels, network, settings)) == pytest.approx(np.mean(losses), rel=1e-4)
     assert loaded.predict(labels.rows[:0]).shape == (0,)
     code = "import sys, embedbank.trainers.supervised.network; assert 'torch' not in sys.modules"
@@ -107,10 +107,10 @@ def test_numpy_and_torch_agree_and_the_network_survives_saving(tmp_path):
 def test_a_step_writes_only_the_rows_of_its_batch():
     labels = read_labels(planted(1000), target="y", ids=["user"])
     network = fit_network(labels, ids=["user"], settings=Settings(epochs=1))
-    stepper = Stepper(network, Settings(id_dropout=0), np.random.default_rng(0))
+    stepper = Stepper(network, Settings(id_dropout=0), 10, np.random.default_rng(0))
     table = stepper.model.embeddings.vectors
     before, examples = table.clone(), examples_of(labels, network, Settings()).take(np.arange(10))
-    stepper.train(examples, 10)
+    stepper.train(examples)
     assert torch.nonzero((table != before).any(dim=1)).ravel().tolist() == sorted(set(examples.encoded.codes))
 
 
@@ -118,14 +118,14 @@ def test_the_layers_follow_pytorchs_adamw():
     labels = read_labels(planted(200), target="y", ids=["user"])
     settings = Settings(epochs=1, weight_decay=0.1)
     network = fit_network(labels, ids=["user"], settings=settings)
-    stepper = Stepper(network, settings, np.random.default_rng(0))
+    stepper = Stepper(network, settings, 200, np.random.default_rng(0))
     weights = list(stepper.model.parameters())
     twins = [weight.detach().clone().requires_grad_() for weight in weights]
     reference = torch.optim.AdamW(twins, lr=settings.learning_rate, betas=(0.9, 0.99), weight_decay=0.1)
     for weight, twin in zip(weights, twins, strict=True):
         weight.register_hook(lambda gradient, twin=twin: setattr(twin, "grad", gradient.clone()))
     for _ in range(5):
-        stepper.train(examples_of(labels, network, settings), 200)
+        stepper.train(examples_of(labels, network, settings))
         reference.step()
     torch.testing.assert_close(weights, twins, atol=1e-6, rtol=1e-5)
 

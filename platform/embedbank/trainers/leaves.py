@@ -149,7 +149,3 @@ def _sample(labels: Labels, size: int, random: np.random.Generator) -> Int64s:
     classes = np.zeros(len(labels), np.int64) if labels.target.task == "regression" else labels.y
     counts = np.bincount(classes)
     return np.flatnonzero(random.random(len(labels)) * counts[classes] < size / len(counts))
-
-
-def objective(target: object) -> dict[str, float | str]:  # TEMPORARY
-    return booster_params(target.task, len(target.classes), {})  # TEMPORARY

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from embedbank.models.features.matrix import EMBEDDINGS, LEARNED, TARGET_ENCODING
+from embedbank.models.features.groups import EMBEDDINGS, LEARNED, TARGET_ENCODING
 from embedbank.models.learners import xgboost
 
 LEARNER = replace(xgboost.LEARNER, hidden=(TARGET_ENCODING, LEARNED, EMBEDDINGS), cost=4)

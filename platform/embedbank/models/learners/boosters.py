@@ -13,7 +13,8 @@ import orjson
 
 from embedbank.errors import InputError, require
 from embedbank.learning.boosting import booster_params, column_types, leaf_numbers
-from embedbank.models.features.matrix import CODES, EMBEDDINGS, LEARNED, Design
+from embedbank.models.features.groups import CODES, EMBEDDINGS, LEARNED
+from embedbank.models.features.matrix import Design
 from embedbank.models.learners.protocol import BASE, Problem, by_label
 from embedbank.models.learners.tree_shap import Forest
 from embedbank.models.margins import Matrix

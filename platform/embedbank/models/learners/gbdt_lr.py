@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from embedbank.models.features.matrix import LEARNED, Design
+from embedbank.models.features.groups import LEARNED
+from embedbank.models.features.matrix import Design
 from embedbank.models.learners.boosters import Trees
 from embedbank.models.learners.linear import FAST_PENALTIES, PENALTIES, Linear, ridge_path
 from embedbank.models.learners.protocol import MANY_ROWS, Learner, Problem, Step, Tuning, add_parts

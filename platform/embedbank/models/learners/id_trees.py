@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 
 from embedbank.learning.columns import partly_null
 from embedbank.learning.vocabulary import Vocabulary, unseen_ids
-from embedbank.models.features.history import HISTORY
-from embedbank.models.features.matrix import CODES, EMBEDDINGS, LEARNED, TARGET_ENCODING, Column, Design
+from embedbank.models.features.groups import CODES, EMBEDDINGS, HISTORY, LEARNED, TARGET_ENCODING
+from embedbank.models.features.matrix import Column, Design
 from embedbank.models.learners.boosters import Trees
 from embedbank.models.learners.cell_means import CellMeans, Grid
 from embedbank.models.learners.protocol import Learner, Predictor, Problem, Step, Tuning, scalar_ids

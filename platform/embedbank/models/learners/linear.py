@@ -8,7 +8,8 @@ import numpy as np
 from embedbank.learning.columns import categories, partly_null
 from embedbank.learning.scaling import Scaler
 from embedbank.learning.vocabulary import key_codes, one_hot
-from embedbank.models.features.matrix import LEARNED, TARGET_ENCODING, Design
+from embedbank.models.features.groups import LEARNED, TARGET_ENCODING
+from embedbank.models.features.matrix import Design
 from embedbank.models.learners.protocol import BASE, Learner, Problem, Step, Tuning, add_parts, by_label, scalar_ids
 from embedbank.models.learners.ridge import Ridge
 from embedbank.models.margins import Matrix

@@ -11,7 +11,8 @@ from threadpoolctl import threadpool_limits
 from embedbank.kernels import in_parallel
 from embedbank.learning.labels import Target, Task
 from embedbank.learning.vocabulary import unseen_ids
-from embedbank.models.features.matrix import LEARNED, TARGET_ENCODING, Design
+from embedbank.models.features.groups import LEARNED, TARGET_ENCODING
+from embedbank.models.features.matrix import Design
 from embedbank.models.learners.protocol import BASE, MANY_ROWS, Learner, Problem, Step, Tuning
 from embedbank.models.margins import Matrix
 from embedbank.storage.packing import pack, unpack
@@ -64,7 +65,7 @@ class NetworkEnsemble:
             rows = slice(first, first + BLOCK_ROWS)
             inputs = Inputs({name: design.ids[name][rows] for name in ids}, design.values[rows])
             by_network = [network.margin_paths(inputs, reference, orders) for network in self.networks]
-            paths = np.mean(by_network, axis=0, dtype=np.float64)
+            paths = np.array(by_network, np.float64).mean(axis=0)
             changes = [np.diff(path, axis=0)[rank] for rank, path in zip(ranks, paths, strict=True)]
             return np.concatenate([np.mean(changes, axis=0), paths[0, :1]])
 

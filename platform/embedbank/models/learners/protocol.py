@@ -68,11 +68,6 @@ class Problem:
         blank = {self.overlapping_id: pa.nulls(len(self), self.design.ids[self.overlapping_id].type)}
         return replace(self, design=replace(self.design, ids=self.design.ids | blank))
 
-    kind = property(lambda self: self.task)
-    truth = property(lambda self: self.y)
-    echoing = property(lambda self: self.overlapping_id)
-    using = select
-
 
 @dataclass(frozen=True)
 class Tuning:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from embedbank.models.features.matrix import EMBEDDINGS, LEARNED
+from embedbank.models.features.groups import EMBEDDINGS, LEARNED
 from embedbank.models.learners import xgboost
 
 LEARNER = replace(xgboost.LEARNER, hidden=(LEARNED, EMBEDDINGS), cost=5)

@@ -10,12 +10,11 @@ the other features' factors, share_j (1 - t) + met_j t. That is a polynomial, so
 exactly. One walk of a tree carries the products down and their sums up, in the same steps for every row.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
-from embedbank.kernels import CORES, fast_kernel, in_parallel, inline
+from embedbank.kernels import fast_kernel, in_parallel, inline
 from embedbank.types import Array, Bools, Float32s, Float64s, Int64s, Json
 
 BLOCK_ROWS = 256
@@ -94,8 +93,7 @@ class Forest(NamedTuple):
             _walk(self, (points + 1) / 2, weights / 2, columns, block)
             parts[rows] = block.transpose(2, 0, 1)
 
-        step = min(BLOCK_ROWS, 32 * math.ceil(len(values) / (32 * CORES)))  # Whole vector registers, on every core.
-        in_parallel(fill, [slice(start, start + step) for start in range(0, len(values), step)])
+        in_parallel(fill, [slice(start, start + BLOCK_ROWS) for start in range(0, len(values), BLOCK_ROWS)])
         return parts
 
 

@@ -4,7 +4,8 @@ The constants here are rules of thumb. tests/trainers/test_supervised.py holds t
 """
 
 from collections import defaultdict
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
 
@@ -15,6 +16,7 @@ from threadpoolctl import ThreadpoolController
 from embedbank import progress
 from embedbank.errors import InputError
 from embedbank.trainers.supervised.examples import Examples
+from embedbank.trainers.supervised.modules import MAX_BATCH_SIZE
 from embedbank.trainers.supervised.network import Network
 from embedbank.trainers.supervised.settings import Settings
 from embedbank.trainers.supervised.steps import Stepper
@@ -31,6 +33,7 @@ OPENING_TOLERANCE = 0.05
 """Signal that lies in how IDs combine shows late, so in its opening steps a new network stops only if this far off."""
 MAX_VALIDATION_ROWS = 50_000
 STEPS_PER_EPOCH = 24
+"""The default batch size is the power of two that gives a pass over all labels about this many steps."""
 PRODUCTS_PER_THREAD = 15_000_000
 """How many multiplications a step needs to keep one more thread busy."""
 
@@ -59,40 +62,32 @@ class TrainingRun:
         held = min(int(share * self.total_labels), int(max(share, 0.2) * rows), MAX_VALIDATION_ROWS)
         return self.examples.take(np.arange(rows - held)), self.examples.take(np.arange(rows - held, rows))
 
-    def batch_size(self, settings: Settings) -> int:
-        """The setting, or a power of two from 64 to 2,048 that gives a pass over all labels a few dozen steps."""
-        rows = min(self.total_labels, 4 * len(self.examples))
-        return settings.batch_size or int(np.clip(2 ** np.round(np.log2(rows / STEPS_PER_EPOCH)), 64, 2048))
-
 
 def fit_vectors(network: Network, run: TrainingRun, settings: Settings, random: np.random.Generator) -> Network:
     """Return the network after one pass in which only the vectors learn."""
-    with _limit_threads(network, run.batch_size(settings)):
-        stepper = Stepper(network, settings, random)
-        stepper.train(run.examples, run.batch_size(settings), layers=False)
+    with _stepper(network, run, settings, random) as stepper:
+        stepper.train(run.examples, layers=False)
         return stepper.model.to_network()
 
 
 def fit_epochs(network: Network, run: TrainingRun, settings: Settings, random: np.random.Generator) -> Network:
     """Return the network at its best epoch, after its vectors have also learned from the validation rows."""
-    batch_size = run.batch_size(settings)
     training, validation = run.split(settings.validation)
-    with _limit_threads(network, batch_size):
-        stepper = Stepper(network, settings, random)
-        curves, best_epoch, best_loss = _train_until_plateau(stepper, training, validation, batch_size, run.warm)
+    with _stepper(network, run, settings, random) as stepper:
+        curves, best_epoch, best_loss = _train_until_plateau(stepper, training, validation, run.warm)
         unlearned = np.flatnonzero(run.is_new)
         if best_epoch:
             unlearned = unlearned[unlearned >= len(training)]
         if len(unlearned):
             stepper.decay = 1.0
-            stepper.train(run.examples.take(unlearned), batch_size, layers=False)
+            stepper.train(run.examples.take(unlearned), layers=False)
     constant_loss = (validation or training).constant_loss(network.heads)
     gain = 1 - best_loss / constant_loss if constant_loss else 0.0
     return replace(stepper.model.to_network(), curves=curves, gain=gain)
 
 
 def _train_until_plateau(
-    stepper: Stepper, training: Examples, validation: Examples, batch_size: int, warm: bool
+    stepper: Stepper, training: Examples, validation: Examples, warm: bool
 ) -> tuple[dict[str, list[float]], int, float]:
     """Train until validation stops improving, restore the best weights, and return the curves, best epoch and loss.
 
@@ -119,7 +114,7 @@ def _train_until_plateau(
             if resetting:
                 embeddings.vectors[rare] = first_vectors
                 embeddings.evidence[rare] = first_evidence
-            train_loss = stepper.train(training, batch_size)
+            train_loss = stepper.train(training)
             loss = stepper.evaluate(validation) if len(validation) else train_loss
             if not np.isfinite(loss):
                 raise InputError("Training diverged: the loss is not finite. Lower learning_rate or id_learning_rate.")
@@ -145,10 +140,14 @@ def _train_until_plateau(
     return dict(curves), best_epoch, best_loss
 
 
-def _limit_threads(network: Network, batch_size: int) -> AbstractContextManager[object]:
-    """Use no more threads than a step has work for: on small matrices they only wait for one another.
+@contextmanager
+def _stepper(network: Network, run: TrainingRun, settings: Settings, random: np.random.Generator) -> Iterator[Stepper]:
+    """A stepper with no more threads than a step has work for: on small matrices they only wait for one another.
 
     OpenMP's limit holds for the calling thread alone, whereas `torch.set_num_threads` would change the whole process.
     """
+    rows = min(run.total_labels, 4 * len(run.examples))
+    batch_size = settings.batch_size or int(np.clip(2 ** np.round(np.log2(rows / STEPS_PER_EPOCH)), 64, MAX_BATCH_SIZE))
     products = batch_size * sum(part.size for part in network.weights.values())
-    return _OPENMP.limit(limits=min(torch.get_num_threads(), max(1, products // PRODUCTS_PER_THREAD)))
+    with _OPENMP.limit(limits=min(torch.get_num_threads(), max(1, products // PRODUCTS_PER_THREAD))):
+        yield Stepper(network, settings, batch_size, random)

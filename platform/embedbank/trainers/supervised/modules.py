@@ -12,8 +12,9 @@ from torch.nn import functional
 
 from embedbank.trainers.supervised.network import NORM_EPSILON, EmbeddingTable, Network
 from embedbank.trainers.supervised.settings import Settings
-from embedbank.types import Array
 
+MAX_BATCH_SIZE = 2048
+"""The largest batch that is chosen by default."""
 PRIOR_EVIDENCE = 4.0
 """An ID's first steps are as short as if it had been seen this often already, so one label moves it only a little."""
 EVIDENCE_DECAY = 0.99
@@ -36,18 +37,17 @@ class RandomPool(nn.Module):
     Dropout of 2,048 x 128 values takes 0.06 ms this way. `nn.Dropout` takes 1.5 ms, and uses the global generator.
     """
 
-    def __init__(self, values: Array, random: np.random.Generator) -> None:
+    def __init__(self, values: Tensor, random: np.random.Generator) -> None:
         super().__init__()
-        self.values = nn.Buffer(torch.from_numpy(values.astype(np.float32)), persistent=False)
+        self.values = nn.Buffer(values, persistent=False)
         self.random = random
 
     def forward(self, like: Tensor) -> Tensor:
         """Numbers in the shape of `like`."""
         size = like.numel()
-        if 2 * size > len(self.values):
-            self.values = self.values.repeat(2 * size // len(self.values) + 1)
-        first = int(self.random.integers(len(self.values) - size))
-        return self.values[first : first + size].view(like.shape)
+        pool = self.values if size < len(self.values) else self.values.repeat(size // len(self.values) + 2)
+        first = int(self.random.integers(len(pool) - size))
+        return pool[first : first + size].view(like.shape)
 
 
 class IdEmbeddings(nn.Module):
@@ -88,13 +88,16 @@ class IdEmbeddings(nn.Module):
 class TorchNetwork(nn.Module):
     """ID embeddings and numbers, through Linear-BatchNorm-ReLU-Dropout layers, to the outputs of all heads."""
 
-    def __init__(self, network: Network, settings: Settings, random: np.random.Generator) -> None:
+    def __init__(self, network: Network, settings: Settings, batch_size: int, random: np.random.Generator) -> None:
         super().__init__()
         self.start = network
         self.settings = settings
         self.embeddings = IdEmbeddings(network)
-        self.normal = RandomPool(random.standard_normal(2**18, np.float32), random)
-        self.dropout_masks = RandomPool((random.random(2**18) >= settings.dropout) / (1 - settings.dropout), random)
+        generator = torch.Generator().manual_seed(int(random.integers(2**62)))
+        keep = 1 - settings.dropout
+        units = min(batch_size, MAX_BATCH_SIZE) * max(network.hidden, default=1) + 2**16
+        self.dropout_masks = RandomPool((torch.rand(units, generator=generator) < keep) / keep, random)
+        self.normal = RandomPool(torch.randn(2**18, generator=generator), random)
         self.hidden = nn.ModuleList()
         self.state_keys = {"output": "output.weight", "bias": "output.bias"}
         with torch.device("meta"):  # The layers get their weights below, so they need none of their own.

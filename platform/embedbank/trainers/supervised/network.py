@@ -151,8 +151,7 @@ class Network:
 
     def _layer(self, layer: int, values: Float32s) -> Float32s:
         matrix, bias = self._layers[layer]
-        values = values @ matrix
-        return np.add(values, bias, out=values)
+        return values @ matrix + bias
 
     def _later_layers(self, values: Float32s) -> Float32s:
         """The network's outputs, from those of its first layer."""

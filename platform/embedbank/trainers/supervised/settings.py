@@ -71,6 +71,3 @@ class Settings(TrainerOptions):
         super().__post_init__()
         if len(self.hidden) > MAX_LAYERS or sum(one * other for one, other in pairwise(self.hidden)) > MAX_WEIGHTS:
             raise InputError(f"hidden may have {MAX_LAYERS} layers and {MAX_WEIGHTS:,} weights. Give smaller widths.")
-
-
-from embedbank.trainers.options import LARGEST_DIM, default_dimension  # noqa: E402, F401  # TEMPORARY

@@ -46,11 +46,12 @@ class Stepper:
         steps: How many steps the layers have taken.
     """
 
-    def __init__(self, network: Network, settings: Settings, random: np.random.Generator) -> None:
+    def __init__(self, network: Network, settings: Settings, batch_size: int, random: np.random.Generator) -> None:
+        self.batch_size = batch_size
         self.settings = settings
         self.random = random
         self.device = choose_device(settings.device)
-        self.model = TorchNetwork(network, settings, random).to(self.device)
+        self.model = TorchNetwork(network, settings, batch_size, random).to(self.device)
         self.decay = 1.0
         self.steps = 0
         self._weights: list[Tensor] = list(self.model.parameters())
@@ -61,15 +62,14 @@ class Stepper:
             "state_steps": [weight.new_zeros(()) for weight in self._weights],
         }
 
-    def train(self, examples: Examples, batch_size: int, *, layers: bool = True) -> float:
+    def train(self, examples: Examples, *, layers: bool = True) -> float:
         """Make one pass in random order, and return the mean loss. Without `layers`, only the vectors learn."""
         self.model.train(layers)
         shuffled = examples.take(self.random.permutation(len(examples)))
-        if layers:
-            codes = shuffled.encoded.codes
-            dropped = self.random.random(len(codes)) < self.settings.id_dropout
-            codes[dropped] = self.model.embeddings.unknown.cpu().numpy()[codes[dropped]]
-        total = sum(self._step(batch) * len(batch.y) for batch in self._batches(shuffled, batch_size))
+        codes = shuffled.encoded.codes
+        dropped = self.random.random(len(codes)) < (self.settings.id_dropout if layers else 0)
+        codes[dropped] = self.model.embeddings.unknown.cpu().numpy()[codes[dropped]]
+        total = sum(self._step(batch) * len(batch.y) for batch in self._batches(shuffled, self.batch_size))
         return float(total) / len(examples)
 
     @torch.no_grad()

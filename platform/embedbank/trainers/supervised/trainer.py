@@ -143,13 +143,15 @@ class Supervised(Settings):
             checkpoint.rows = saved["rows"] if unchanged else 0
 
         dataset = Dataset.from_labels(labels, data.ids, data.features, self)
-        learned = _learned(_next_network(data, dataset, self, start), data.key)
+        network = _next_network(data, dataset, self, start)
+        learned = _learned(network, data.key)
         if dataset.weights is not None:  # Nothing was learned about a new key whose labels all weigh 0.
             counted = Vocabulary.fit(flat_ids(labels.rows[data.key].filter(dataset.weights > 0)))
-            kept = counted.encode(learned.keys) != UNKNOWN
+            keys = network.encoder.vocabularies[data.key].values
+            kept = counted.encode(keys) != UNKNOWN
             if start is not None:
-                kept |= start.positions(learned.keys) >= 0
-            learned = replace(learned, keys=learned.keys.filter(kept), vectors=np.asarray(learned.vectors)[kept])
+                kept |= start.positions(keys) >= 0
+            learned = replace(learned, keys=keys.filter(kept), vectors=np.asarray(learned.vectors)[kept])
         if self.freeze or not data.final or checkpoint.network is None:
             return learned
         digest = fingerprint(labels.take(slice(0, checkpoint.rows)))
@@ -179,16 +181,12 @@ def supervised_chain(
     offsets: Array | None = None,
     settings: Settings | None = None,
     seed: int = 0,
-    features: Sequence[str] = (),  # TEMPORARY
 ) -> Chain:
     """Backfill warm-started networks and all their ID embeddings, in memory.
 
     `numbers` and `offsets` are those of `Inputs`, with a row for each label. Every network has the tasks and classes
     of the labels as a whole.
     """
-    if settings and (features or settings.offset):  # TEMPORARY
-        given = Inputs.from_table(labels.rows, [], list(features), settings.offset)  # TEMPORARY
-        numbers, offsets = given.numbers, given.offsets  # TEMPORARY
     order = np.arange(len(labels)) if labels.known is None else np.argsort(labels.known, kind="stable")
     all_numbers = np.empty((len(labels), 0)) if numbers is None else numbers
     chains = {column: VersionChain({"method": "supervised"}) for column in ids}
