@@ -13,7 +13,7 @@ from feast.protos.feast.types.EntityKey_pb2 import EntityKey
 from feast.protos.feast.types.Value_pb2 import Value
 
 import embedbank as eb
-from embedbank.feast_registry.declared import Projection, feature_service
+from embedbank.feast_registry.declared import ViewSelection, feature_service
 from tests.feast.clients import asked, day, feast, fill, history, materialized, minutes, plain, plugged, stock, usage
 
 DERIVED = """
@@ -147,7 +147,7 @@ def test_services_and_on_demand_views(store):
     assert history(client, asked([1, 2], [9, 9]).assign(rate=2.0), bills) == {"minutes": [70, 20], "price": [140, 40]}
     found = client.get_online_features(["billing:price"], [{"user_id": 1, "rate": 0.5}]).to_dict()
     assert found == {"user_id": [1], "price": [35]}
-    parts = [Projection("user", side, ["user"], {"user_id": f"{side}_id"}) for side in ("buyer", "seller")]
+    parts = [ViewSelection("user", side, ["user"], {"user_id": f"{side}_id"}) for side in ("buyer", "seller")]
     assert (feature_service(store, "trade"), feature_service(store, "other")) == (parts, None)
     sides, both = {"buyer_id": [1], "seller_id": [3]}, {"buyer__user": [[1, 1]], "seller__user": [[3, 3]]}
     assert history(client, pd.DataFrame({**sides, "event_timestamp": day(9)}), trade, full_feature_names=True) == both

@@ -15,7 +15,7 @@ from feast.value_type import ValueType
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from embedbank.feast_registry import database, messages, values
+from embedbank.feast_registry import database, messages, wire_format
 
 WHEN = datetime(2024, 1, 2, 3, 4, 5, tzinfo=UTC)
 COLUMNS = [
@@ -38,13 +38,13 @@ COLUMNS = [
 
 
 def decoded(column):
-    return [Value.FromString(value) for value in values.encode(column).to_pylist()]
+    return [Value.FromString(value) for value in wire_format.encode(column).to_pylist()]
 
 
 @pytest.mark.parametrize(("value_type", "kind", "items"), COLUMNS, ids=lambda part: str(part)[:20])
 def test_values_are_encoded_as_feast_encodes_them(value_type, kind, items):
     expected = python_values_to_proto_values(items, value_type)
-    assert values.feast_type(kind) == value_type.value
+    assert wire_format.feast_type(kind) == value_type.value
     assert decoded(pa.array(items, kind)) == expected
     assert decoded(pa.array([items[0], None, *items, None], kind)[1:]) == [Value(), *expected, Value()]
     assert decoded(pa.array([None], kind)) == [Value()]
@@ -58,7 +58,7 @@ def test_dates_are_times_and_other_types_are_json():
 
 def test_times_are_exact():
     times = [0, 1, -1, 1_704_164_645_000_000_900, -(2**62)]
-    parsed = [Timestamp.FromString(time) for time in values.timestamps(np.array(times)).to_pylist()]
+    parsed = [Timestamp.FromString(time) for time in wire_format.timestamps(np.array(times)).to_pylist()]
     assert [time.ToNanoseconds() for time in parsed] == times
 
 
@@ -68,7 +68,7 @@ def test_redis_keys_are_feasts():
         _redis_key("shop", EntityKey(join_keys=list(keys), entity_values=[Value(string_val=text), Value(int64_val=n)]))
         for text, n in zip(*(column.to_pylist() for column in keys.values()), strict=True)
     ]
-    assert values.entity_keys(keys, "shop").to_pylist() == expected
+    assert wire_format.entity_keys(keys, "shop").to_pylist() == expected
 
 
 def test_every_declared_field_has_feasts_number_and_type():

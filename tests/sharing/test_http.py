@@ -15,8 +15,9 @@ import pytest
 import embedbank as eb
 from embedbank.lifecycle.access import Team
 from embedbank.neighbours.embedding import Embedding
-from embedbank.serving import limits, live, predictions
+from embedbank.serving import limits, live
 from embedbank.serving.app import create_app
+from embedbank.serving.routes import predictions
 from tests.servers import running, wait_until
 from tests.sharing.served import Api, in_process
 

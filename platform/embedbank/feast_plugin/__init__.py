@@ -1,6 +1,10 @@
-"""Plug-ins that make Feast's own calls run on embedbank's joins. A store's `feature_store.yaml` names them."""
+"""Plug-ins that make Feast's own calls run on embedbank's joins. A store's `feature_store.yaml` names them.
 
-from embedbank.feast_plugin.declared import definitions
+`offline`, `online`, `provider` and `registry` each implement the Feast interface of that name. `opening` leads from
+Feast's objects to the store's, and `private_api` holds every use of Feast's private names.
+"""
+
+from embedbank.feast_plugin.definitions_file import definitions
 from embedbank.feast_plugin.offline import EmbedbankOfflineStore, EmbedbankOfflineStoreConfig
 from embedbank.feast_plugin.online import EmbedbankOnlineStore, EmbedbankOnlineStoreConfig
 from embedbank.feast_plugin.provider import EmbedbankProvider

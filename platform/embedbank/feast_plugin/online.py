@@ -1,184 +1,141 @@
-"""`get_online_features` as the offline join at now, so that nothing has to be materialized."""
+"""`get_online_features` as the offline join at the present moment, so that nothing has to be materialized."""
 
-from collections.abc import Hashable
 from datetime import datetime
-from typing import Any
+from functools import partial
 
 import pyarrow as pa
-from feast import FeatureView, RepoConfig, utils
+from feast import FeatureService, FeatureView, RepoConfig
 from feast.errors import FeatureViewNotFoundException
-from feast.infra.online_stores.online_store import OnlineStore
+from feast.infra.registry.base_registry import BaseRegistry
 from feast.online_response import OnlineResponse
+from feast.protos.feast.serving.ServingService_pb2 import GetOnlineFeaturesResponse
+from feast.protos.feast.types.EntityKey_pb2 import EntityKey
 from feast.protos.feast.types.Value_pb2 import Value
 from feast.repo_config import FeastConfigBaseModel
 from feast.type_map import feast_value_type_to_python_type
 
 from embedbank.errors import InputError
-from embedbank.feast_plugin.reading import key_columns_of, open_view, own_ref, store_of
-from embedbank.feast_plugin.response import Column, ColumnarResponse
-from embedbank.feast_registry import values
-from embedbank.joins.current import until_next_write
-from embedbank.joins.views import Found, keys_for
-from embedbank.store import Store
-from embedbank.tables.keys import INTEGER, TEXT, as_keys, conform
-from embedbank.tables.times import now, to_datetime
+from embedbank.feast_plugin.opening import key_columns_of, open_view, own_ref, store_of
+from embedbank.feast_plugin.private_api import ColumnarOnlineStore, FeaturesByView, resolve
+from embedbank.feast_plugin.response import ColumnarResponse, ReplyPart, to_message
+from embedbank.feast_registry.declared import ViewSelection
+from embedbank.feast_registry.wire_format import STRING, feast_type
+from embedbank.joins.feast_reply import feature_parts, key_part
+from embedbank.tables.keys import INTEGER, TEXT, as_keys
+from embedbank.tables.times import to_datetime
+
+EntityRows = list[dict[str, object]] | dict[str, list[object]]
 
 
 class EmbedbankOnlineStoreConfig(FeastConfigBaseModel):
     type: str = "embedbank.feast_plugin.EmbedbankOnlineStore"
 
 
-Grouped = list[tuple[FeatureView, list[str]]]
-"""How Feast hands over a request: each view, with the features asked of it."""
+class EmbedbankOnlineStore(ColumnarOnlineStore):
+    """Feast's online store, reading the tables themselves. It keeps no data.
 
-
-class _Part:
-    """What a request asks of one view. The store's own views, unlike a user's, have a `ref`."""
-
-    def __init__(self, view: FeatureView, features: list[str]) -> None:
-        self.view, self.features = view, features
-        self.ref, self.keys = own_ref(view), key_columns_of(view)
-
-    def read(self, store: Store, kept: dict[Hashable, Any], keys: dict[str, pa.Array], time: int) -> Found:
-        """A user's view is checked against its files each time."""
-        if (source := kept.get(key := (_Part, self.view.name))) is None:
-            source = open_view(store, self.view, known_when_created=False)
-            if self.ref is not None:
-                kept[key] = source
-        return source.latest(self.features, keys, time)
-
-    def columns(self, result: Found, prefix: str = "") -> list[Column]:
-        columns = {name: Column(prefix + name, data, result) for name, data in result.features.items()}
-        for feature in self.view.features if self.ref is None else ():
-            column, declared = columns.get(feature.name), feature.dtype.to_value_type()
-            if column and declared.value != values.feast_type(column.data.type):
-                column.to = declared
-        return list(columns.values())
-
-
-class _Shape:
-    """A request without its keys' values."""
-
-    def __init__(self, grouped: Grouped, types: dict[str, Any]) -> None:
-        self.grouped, self.types = grouped, types
-        self.parts = [_Part(view, features) for view, features in grouped]
-        self.keys = {column for part in self.parts for column in part.keys.values()}
-
-    def read(self, store: Store, keys: dict[str, pa.Array], full_names: bool) -> list[Column]:
-        kept, time, count, columns = until_next_write(store), now(), len(next(iter(keys.values()), ())), []
-        for part in self.parts:
-            found = part.read(store, kept, keys_for(part.keys, keys, count), time)
-            columns += part.columns(found, f"{part.view.projection.name_to_use()}__" if full_names else "")
-        return columns
-
-
-class EmbedbankOnlineStore(OnlineStore):
-    """Keeps no data. A row past its TTL is not found, where Feast's own stores return it marked as too old."""
-
-    def __init__(self) -> None:
-        self._shapes: dict[int, _Shape] = {}
+    A row past its TTL is not found, where Feast's own stores return it marked as too old.
+    """
 
     def get_online_features(
         self,
         config: RepoConfig,
-        features: Any,
-        entity_rows: Any,
-        registry: Any,
+        features: list[str] | FeatureService,
+        entity_rows: EntityRows,
+        registry: BaseRegistry,
         project: str,
         full_feature_names: bool = False,
         include_feature_view_version_metadata: bool = False,
     ) -> OnlineResponse:
+        """Answer a plain request directly. Feast prepares any other, and then calls `read_columns`."""
         try:
-            context = utils._get_cached_request_context(registry, project, features, full_feature_names)
+            request = resolve(registry, project, features, full_feature_names)
         except (FeatureViewNotFoundException, KeyError):  # The view or column may be newer than the client's cache.
             registry.refresh(project)
-            context = utils._get_cached_request_context(registry, project, features, full_feature_names)
-        _, on_demand, _, key_types, _, grouped, *_ = context
-        shape = self._shape(grouped)
-        keys = None if on_demand or include_feature_view_version_metadata else _plain_keys(entity_rows, shape.keys)
+            request = resolve(registry, project, features, full_feature_names)
+        needs_feast = request.on_demand_views or include_feature_view_version_metadata
+        keys = None if needs_feast else _plain_keys(entity_rows, _key_names(request.views))
         if not keys:
             options = (full_feature_names, include_feature_view_version_metadata)
             return super().get_online_features(config, features, entity_rows, registry, project, *options)
-        columns = [Column(name, _echoed(column, key_types[name].value)) for name, column in keys.items()]
-        return ColumnarResponse(columns + shape.read(store_of(config), keys, full_feature_names), shape.types)
+        types = {name: TEXT if request.key_types[name].value == STRING else INTEGER for name in keys}
+        parts = [ReplyPart(key_part(keys, types)), *_read(config, request.views, keys, full_feature_names)]
+        return ColumnarResponse(parts, request.views)
 
-    def _shape(self, grouped: Grouped) -> _Shape:
-        """Feast hands over the same list until its registry changes. A shape holds its list, so the id stays its."""
-        if (shape := self._shapes.get(id(grouped))) is None:
-            if len(self._shapes) > 256:
-                self._shapes.clear()
-            shape = self._shapes[id(grouped)] = _Shape(grouped, self._build_feature_types(grouped))
-        return shape
-
-    def _read_features_per_fv(
-        self,
-        config: RepoConfig,
-        grouped_refs: Grouped,
-        join_key_values: dict[str, list[Value]],
-        entity_name_to_join_key_map: dict[str, str],
-        online_features_response: Any,
-        full_feature_names: bool,
-        include_feature_view_version_metadata: bool,
-    ) -> None:
-        keys = {name: _from_values(column, name) for name, column in join_key_values.items()}
-        if absent := (shape := self._shape(grouped_refs)).keys - keys.keys():
+    def read_columns(
+        self, config: RepoConfig, views: FeaturesByView, keys: dict[str, list[Value]], full_names: bool
+    ) -> GetOnlineFeaturesResponse:
+        if absent := _key_names(views) - keys.keys():
             raise KeyError(f"Missing join key values for keys: {sorted(absent)}.")  # As Feast's own stores do.
-        for column in shape.read(store_of(config), keys, full_feature_names):
-            column.add_to(online_features_response)
-        for view, _ in grouped_refs if include_feature_view_version_metadata else ():
-            name, version = view.projection.name_alias or view.name, view.current_version_number or 0
-            online_features_response.metadata.feature_view_metadata.add(name=name, version=version)
+        return to_message(_read(config, views, _decoded(keys), full_names))
 
     def online_read(
         self,
         config: RepoConfig,
         table: FeatureView,
-        entity_keys: list[Any],
+        entity_keys: list[EntityKey],
         requested_features: list[str] | None = None,
     ) -> list[tuple[datetime | None, dict[str, Value] | None]]:
+        """Feast's row-by-row interface: each key's event time and values, or two Nones."""
         rows = [dict(zip(key.join_keys, key.entity_values, strict=True)) for key in entity_keys]
-        keys = {key.name: _from_values([row[key.name] for row in rows], key.name) for key in table.entity_columns}
+        renamed = table.projection.join_key_map
+        keys = {renamed.get(key.name, key.name): [row[key.name] for row in rows] for key in table.entity_columns}
         names = requested_features or [feature.name for feature in table.features]
-        store, part = store_of(config), _Part(table, names)
-        result = part.read(store, until_next_write(store), keys, now())
-        encoded = zip(*(column.encoded().to_pylist() for column in part.columns(result)), strict=True)
+        [part] = _read(config, [(table, names)], _decoded(keys), full_names=False)
+        encoded = zip(*(part.encoded(name).to_pylist() for name in names), strict=True)
         return [
             (to_datetime(time), dict(zip(names, map(Value.FromString, row), strict=True))) if found else (None, None)
-            for found, time, row in zip(result.found, result.times(), encoded, strict=True)
+            for found, time, row in zip(part.rows.found, part.rows.times(), encoded, strict=True)
         ]
 
-    def online_write_batch(self, config: RepoConfig, table: FeatureView, data: Any, progress: Any) -> None:
+    def online_write_batch(self, config: RepoConfig, table: FeatureView, data: object, progress: object) -> None:
         raise InputError(
             "embedbank's online store reads the tables themselves. For a push to append to them, "
             "set `provider: embedbank.feast_plugin.EmbedbankProvider` in feature_store.yaml."
         )
 
-    def update(self, *arguments: Any, **options: Any) -> None:
-        """There is no infrastructure to make."""
+    def update(self, *arguments: object, **options: object) -> None:
+        """Do nothing: there is no infrastructure to make."""
 
-    def teardown(self, *arguments: Any, **options: Any) -> None:
-        """The store's data is not Feast's to remove."""
+    def teardown(self, *arguments: object, **options: object) -> None:
+        """Do nothing: Feast must not remove the store's data."""
 
 
-def _plain_keys(entity_rows: Any, wanted: set[str]) -> dict[str, pa.Array] | None:
-    """The keys of the usual request, which is plain values under the join keys' names. Feast sorts out any other."""
-    if isinstance(entity_rows, list) and entity_rows and all(row.keys() == wanted for row in entity_rows):
-        columns = {name: [row[name] for row in entity_rows] for name in entity_rows[0]}
-    elif isinstance(entity_rows, dict) and entity_rows.keys() == wanted:
-        columns = entity_rows
-    else:
+def _read(config: RepoConfig, views: FeaturesByView, keys: dict[str, pa.Array], full_names: bool) -> list[ReplyPart]:
+    store = store_of(config)
+    cache = store.until_next_write()
+    opened = []
+    for view, features in views:
+        selection = ViewSelection(view.name, view.projection.name_to_use(), features, view.projection.join_key_map)
+        make = partial(open_view, store, view, known_when_created=False)
+        # A user's view can change without a write, so it is checked against its files each time.
+        opened.append((selection, cache.get((open_view, view.name), make) if own_ref(view) else make()))
+    parts = []
+    for (view, _), (selection, _), rows in zip(views, opened, feature_parts(opened, keys, full_names), strict=True):
+        conversions = {}
+        for feature in () if own_ref(view) else view.features:
+            name = selection.reply_name(feature.name, full_names)
+            if name in rows.features and feature.dtype.to_value_type().value != feast_type(rows.features[name].type):
+                conversions[name] = feature.dtype.to_value_type()
+        parts.append(ReplyPart(rows, conversions))
+    return parts
+
+
+def _key_names(views: FeaturesByView) -> set[str]:
+    return {column for view, _ in views for column in key_columns_of(view).values()}
+
+
+def _plain_keys(rows: EntityRows, names: set[str]) -> dict[str, pa.Array] | None:
+    """The keys of a plain request, which has Python values under exactly the join keys' names. Otherwise None."""
+    if isinstance(rows, list) and rows and all(row.keys() == names for row in rows):
+        rows = {name: [row[name] for row in rows] for name in rows[0]}
+    if not isinstance(rows, dict) or rows.keys() != names:
         return None
-    lengths = set()
-    for column in columns.values():
-        if not isinstance(column, list) or not column or isinstance(column[0], Value):
-            return None
-        lengths.add(len(column))
-    return {name: as_keys(column, name) for name, column in columns.items()} if len(lengths) == 1 else None
+    plain = all(isinstance(column, list) and column and not isinstance(column[0], Value) for column in rows.values())
+    if not plain or len(set(map(len, rows.values()))) != 1:
+        return None
+    return {name: as_keys(column, name) for name, column in rows.items()}
 
 
-def _echoed(keys: pa.Array, declared: int) -> pa.Array:
-    return conform(keys, TEXT if declared == values.STRING else INTEGER)
-
-
-def _from_values(column: list[Value], name: str) -> pa.Array:
-    return as_keys([feast_value_type_to_python_type(value) for value in column], name)
+def _decoded(keys: dict[str, list[Value]]) -> dict[str, pa.Array]:
+    return {name: as_keys(list(map(feast_value_type_to_python_type, values)), name) for name, values in keys.items()}

@@ -1,16 +1,16 @@
-"""A Feast push is an append."""
+"""Appends the rows of a Feast push to a table, or to the Parquet source of a user's view."""
 
 from pathlib import Path
-from typing import Any
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from feast import FeatureView
 
 from embedbank.errors import InputError, check_columns
-from embedbank.feast_plugin.reading import own_ref, spec_of
+from embedbank.feast_plugin.opening import own_ref, spec_of
 from embedbank.feast_registry import foreign, views
-from embedbank.feast_registry.messages import mapping
+from embedbank.feast_registry.messages import Proto, mapping
 from embedbank.storage.disk import flush, locked
 from embedbank.storage.repository import Repository
 from embedbank.tables.exporting.files import replacing
@@ -20,7 +20,7 @@ from embedbank.tables.writing.adding import add_rows
 from embedbank.tables.writing.batches import Digest
 
 
-def append(store: Repository, view: FeatureView, data: Any) -> None:
+def append(store: Repository, view: FeatureView, data: pd.DataFrame | pa.Table) -> None:
     """Add rows to a view's source. Pushing to both of Feast's stores comes here twice, and adds them once."""
     if not isinstance(view, FeatureView):
         raise InputError(f"{view.name!r} has no source to append to. Leave out write_to_online_store: it runs on read.")
@@ -32,11 +32,11 @@ def append(store: Repository, view: FeatureView, data: Any) -> None:
         raise InputError(f"{view.name!r} is an embedding, whose versions never change. Publish a new version instead.")
 
 
-def _append_to_source(store: Repository, spec: Any, rows: pa.Table) -> None:
+def _append_to_source(store: Repository, spec: Proto, rows: pa.Table) -> None:
     """A folder gets one more file. A lone file is written again, as Feast does, but in one step."""
     path = foreign.source_path(store, spec).resolve()
     files = foreign.files_of(spec, path)
-    rows = _fitted(rows, spec, pq.read_schema(files[0]).remove_metadata())
+    rows = _in_source_schema(rows, spec, pq.read_schema(files[0]).remove_metadata())
     if path.is_dir() and all(file.parent == path for file in files):
         _add_file(rows, path)
     elif path.is_file():
@@ -66,16 +66,15 @@ def _add_file(rows: pa.Table, folder: Path) -> None:
             _write(rows, target)
 
 
-def _fitted(rows: pa.Table, spec: Any, schema: pa.Schema) -> pa.Table:
-    """Rows in the source's schema. Its columns that the view does not read may be left out."""
-    source, renamed = spec.batch_source, mapping(spec.batch_source.field_mapping)
-    rows = rows.rename_columns(
-        [name if name in renamed.values() else renamed.get(name, name) for name in rows.column_names]
-    )
+def _in_source_schema(rows: pa.Table, spec: Proto, schema: pa.Schema) -> pa.Table:
+    """Convert pushed rows to the source's schema. A source column that the view does not read may be left out."""
+    renamed = mapping(spec.batch_source.field_mapping)
+    given = [name if name in renamed.values() else renamed.get(name, name) for name in rows.column_names]
+    rows = rows.rename_columns(given)
     needed = [field.name for field in (*spec.entity_columns, *spec.features) if field.name != foreign.NO_ENTITY]
-    check_columns([*needed, source.timestamp_field], rows.column_names, f"the rows pushed to {spec.name!r}")
+    check_columns([*needed, spec.batch_source.timestamp_field], given, f"the rows pushed to {spec.name!r}")
     names = [renamed.get(name, name) for name in schema.names]
-    columns = [rows[name] if name in rows.column_names else pa.nulls(len(rows)) for name in names]
+    columns = [rows[name] if name in given else pa.nulls(len(rows)) for name in names]
     try:
         return pa.table(columns, names=schema.names).cast(schema)
     except (ValueError, pa.ArrowNotImplementedError) as error:

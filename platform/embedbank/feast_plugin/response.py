@@ -1,85 +1,82 @@
-"""An online reply that stays in columns until somebody asks for its protobuf message."""
+"""An online reply in Feast's forms: a protobuf message, or lists that are made without building the message."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from feast.online_response import OnlineResponse
 from feast.protos.feast.serving.ServingService_pb2 import FieldStatus, GetOnlineFeaturesResponse
 from feast.type_map import python_values_to_proto_values
 from feast.value_type import ValueType
 
 from embedbank.embeddings.versions import to_matrix
-from embedbank.feast_registry import values
+from embedbank.feast_plugin.private_api import FeaturesByView, LazyResponse
+from embedbank.feast_registry import wire_format
+from embedbank.joins.feast_reply import with_nulls
 from embedbank.joins.views import Found
 from embedbank.tables.definition import is_vector
 
-_AS_IN_PYTHON = {
+_SAME_IN_FEAST = {
     kind.id for kind in (pa.int64(), pa.int32(), pa.float64(), pa.float32(), pa.bool_(), pa.large_string())
 }
+"""The Arrow types for which Feast's `to_dict` gives the same Python values as Arrow does."""
 _STATUSES = np.array([FieldStatus.NOT_FOUND, FieldStatus.PRESENT], np.uint8)
 
 
-@dataclass(slots=True)
-class Column:
-    """A column of the reply. A key column, which repeats the request, has no `origin`.
+class ReplyPart(NamedTuple):
+    """A part of the reply. `conversions` has the columns that a user's view declares in another type than they have."""
 
-    A user's view may declare another type than its source has. Feast then converts the values `to` that type.
-    """
+    rows: Found
+    conversions: Mapping[str, ValueType] = {}
 
-    name: str
-    data: pa.Array
-    origin: Found | None = None
-    to: ValueType | None = None
-
-    def encoded(self) -> pa.Array:
-        if self.to is None:
-            return values.encode(self.data)
-        converted = python_values_to_proto_values(self.data.to_pylist(maps_as_pydicts="lossy"), self.to)
+    def encoded(self, name: str) -> pa.Array:
+        """A column as serialised `Value` messages."""
+        values = self.rows.features[name]
+        if name not in self.conversions:
+            return wire_format.encode(values)
+        converted = python_values_to_proto_values(values.to_pylist(maps_as_pydicts="lossy"), self.conversions[name])
         return pa.array([value.SerializeToString() for value in converted], pa.large_binary())
 
-    def add_to(self, response: GetOnlineFeaturesResponse) -> None:
-        count = len(self.data)
-        found = self.origin.found if self.origin else np.ones(count, bool)
-        times = self.origin.times() if self.origin else np.zeros(count, np.int64)
-        statuses = pa.array([_STATUSES.take(found).tobytes()], pa.large_binary())
-        fields = enumerate([self.encoded(), statuses, values.timestamps(times)], start=1)
-        serialised = b"".join(values.contents(values.delimited(number, bodies)) for number, bodies in fields)
-        response.metadata.feature_names.val.append(self.name)
-        response.results.add().ParseFromString(serialised)
 
-    def to_list(self) -> list[Any] | None:
-        """The values as Feast would give them, unless Feast converts values of this type."""
-        data = self.data
-        if self.to is not None:
-            return None
-        if data.type.id in _AS_IN_PYTHON:
-            return data.to_pylist()
-        if not is_vector(data.type):
-            return None
-        vectors = to_matrix(data).tolist()
-        for row in pc.indices_nonzero(data.is_null()).to_pylist() if data.null_count else ():
-            vectors[row] = None
-        return vectors
+def to_message(parts: Iterable[ReplyPart]) -> GetOnlineFeaturesResponse:
+    """Each column becomes a `FeatureVector`, whose fields are 1: values, 2: statuses and 3: event times."""
+    response = GetOnlineFeaturesResponse()
+    for part in parts:
+        statuses = pa.array([_STATUSES.take(part.rows.found).tobytes()], pa.large_binary())
+        shared = _field(2, statuses) + _field(3, wire_format.timestamps(part.rows.times()))
+        for name in part.rows.features:
+            response.metadata.feature_names.val.append(name)
+            response.results.add().ParseFromString(_field(1, part.encoded(name)) + shared)
+    return response
 
 
-class ColumnarResponse(OnlineResponse):
-    def __init__(self, columns: list[Column], feature_types: dict[str, ValueType]) -> None:
-        self._columns, self._feature_types = columns, feature_types
+class ColumnarResponse(LazyResponse):
+    """A response that stays in Arrow columns until somebody asks for its protobuf message."""
+
+    def __init__(self, parts: list[ReplyPart], views: FeaturesByView) -> None:
+        super().__init__(views)
+        self._parts = parts
 
     @cached_property
     def proto(self) -> GetOnlineFeaturesResponse:
-        response = GetOnlineFeaturesResponse()
-        for column in self._columns:
-            column.add_to(response)
-        return response
+        return to_message(self._parts)
 
-    def to_dict(self, include_event_timestamps: bool = False) -> dict[str, Any]:
-        if not include_event_timestamps and "proto" not in vars(self):
-            lists = {column.name: column.to_list() for column in self._columns}
-            if all(items is not None for items in lists.values()):
+    def to_dict(self, include_event_timestamps: bool = False) -> Mapping[str, object]:
+        # A caller who has taken the message may have changed it.
+        if not (include_event_timestamps or "proto" in vars(self) or any(part.conversions for part in self._parts)):
+            lists = {name: _to_list(values) for part in self._parts for name, values in part.rows.features.items()}
+            if None not in lists.values():
                 return lists
         return super().to_dict(include_event_timestamps)
+
+
+def _field(number: int, bodies: pa.Array) -> bytes:
+    return wire_format.contents(wire_format.delimited(number, bodies))
+
+
+def _to_list(values: pa.Array) -> object | None:
+    """The values as Feast would give them, or None if Feast must convert values of this type."""
+    if values.type.id in _SAME_IN_FEAST:
+        return values.to_pylist()
+    return with_nulls(to_matrix(values).tolist(), values) if is_vector(values.type) else None

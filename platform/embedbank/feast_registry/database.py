@@ -6,75 +6,62 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, TypeAlias
 
 import sqlalchemy as sa
 
 from embedbank.catalog.database import WAIT_SECONDS
-from embedbank.feast_registry.messages import message, time_of
+from embedbank.feast_registry.messages import serialised, time_fields
 from embedbank.storage.repository import Repository
 
 
-@dataclass(frozen=True)
-class Kind:
+class RegistryTable(NamedTuple):
     """A table of the registry. It has a row for each project and name, with the object as a protobuf message."""
 
-    table: str
     name: str
-    proto: str
-    spare: tuple[str, ...] = ()
+    holds: str
+    """What a row is, which starts the names of its columns: "entity" gives entity_name and entity_proto."""
+    unused_columns: tuple[str, ...] = ()
 
 
-def _view_kind(table: str, *spare: str) -> Kind:
-    return Kind(table, "feature_view_name", "feature_view_proto", (*spare, "user_metadata"))
+RegistryRows: TypeAlias = dict[RegistryTable, dict[str, bytes]]
+"""Serialised Feast objects, by table and name."""
 
-
-def _kind(table: str, singular: str) -> Kind:
-    return Kind(table, f"{singular}_name", f"{singular}_proto")
-
-
-PROJECTS = _kind("projects", "project")
-ENTITIES = _kind("entities", "entity")
-SOURCES = _kind("data_sources", "data_source")
-VIEWS = _view_kind("feature_views", "materialized_intervals")
-SERVICES = _kind("feature_services", "feature_service")
-INFRA = _kind("managed_infra", "infra")
-KINDS = (
-    PROJECTS,
-    ENTITIES,
-    SOURCES,
-    VIEWS,
-    INFRA,
-    _view_kind("stream_feature_views"),
-    _view_kind("on_demand_feature_views"),
-    _view_kind("label_views"),
-    SERVICES,
-    _kind("saved_datasets", "saved_dataset"),
-    _kind("validation_references", "validation_reference"),
-    _kind("permissions", "permission"),
+PROJECTS = RegistryTable("projects", "project")
+ENTITIES = RegistryTable("entities", "entity")
+SOURCES = RegistryTable("data_sources", "data_source")
+VIEWS = RegistryTable("feature_views", "feature_view", ("materialized_intervals", "user_metadata"))
+SERVICES = RegistryTable("feature_services", "feature_service")
+INFRA = RegistryTable("managed_infra", "infra")
+_ONLY_FEAST_WRITES = (
+    RegistryTable("stream_feature_views", "feature_view", ("user_metadata",)),
+    RegistryTable("on_demand_feature_views", "feature_view", ("user_metadata",)),
+    RegistryTable("label_views", "feature_view", ("user_metadata",)),
+    RegistryTable("saved_datasets", "saved_dataset"),
+    RegistryTable("validation_references", "validation_reference"),
+    RegistryTable("permissions", "permission"),
 )
+TABLES = (PROJECTS, ENTITIES, SOURCES, VIEWS, SERVICES, INFRA, *_ONLY_FEAST_WRITES)
 
 
 @functools.cache
 def schema() -> sa.MetaData:
-    """Feast would create these itself, but not safely from several processes at once, nor in a read-only store."""
+    """The registry's tables. Feast can create them, but not from several processes at once or in a read-only store."""
     metadata = sa.MetaData()
 
-    def declare(name: str, *columns: sa.Column[Any], index: str = "") -> None:
-        project = sa.Column("project_id", sa.String(255), primary_key=True)
-        sa.Table(name, metadata, *columns, project, *([sa.Index(f"idx_{index}_project_id", project)] if index else []))
+    def declare(name: str, *columns: sa.schema.SchemaItem) -> None:
+        sa.Table(name, metadata, *columns, sa.Column("project_id", sa.String(255), primary_key=True))
 
-    for kind in KINDS:
+    for table in TABLES:
         declare(
-            kind.table,
-            sa.Column(kind.name, sa.String(255), primary_key=kind != PROJECTS, nullable=False),
+            table.name,
+            sa.Column(f"{table.holds}_name", sa.String(255), primary_key=table != PROJECTS, nullable=False),
             sa.Column("last_updated_timestamp", sa.BigInteger, nullable=False),
-            sa.Column(kind.proto, sa.LargeBinary, nullable=False),
-            *(sa.Column(name, sa.LargeBinary) for name in kind.spare),
-            index=kind.table,
+            sa.Column(f"{table.holds}_proto", sa.LargeBinary, nullable=False),
+            *(sa.Column(name, sa.LargeBinary) for name in table.unused_columns),
         )
+        sa.Index(f"idx_{table.name}_project_id", metadata.tables[table.name].c.project_id)
     declare(
         "feast_metadata",
         sa.Column("metadata_key", sa.String(50), primary_key=True),
@@ -95,7 +82,7 @@ def schema() -> sa.MetaData:
 
 
 def folder(store: Repository) -> Path:
-    """Where everything that is kept for Feast lives. All of it can be made again."""
+    """The folder of everything that is kept for Feast. All of it can be rebuilt from the catalog."""
     return store.state / "feast"
 
 
@@ -111,53 +98,54 @@ def _sqlite(path: Path) -> sa.Engine:
 
 
 def connect(store: Repository) -> AbstractContextManager[sa.Connection]:
-    """A connection to the registry: a file of its own beside a SQLite catalog, else the catalog's database."""
+    """Connect to the registry: a file of its own beside a SQLite catalog, or else the catalog's database."""
     return _sqlite(sqlite_file(store)).connect() if store.catalog.embedded else store.catalog.read()
 
 
 @contextmanager
 def transaction(db: sa.Connection) -> Iterator[None]:
+    """Commit the statements of a block together."""
     if db.dialect.name == "sqlite":
         db.exec_driver_sql("BEGIN IMMEDIATE")
     yield
     db.commit()
 
 
-def is_corrupt(error: Exception) -> bool:
-    code = getattr(getattr(error, "orig", None), "sqlite_errorcode", None)
-    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+def is_corrupt(error: sa.exc.DBAPIError) -> bool:
+    return getattr(error.orig, "sqlite_errorcode", None) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
-def read(db: sa.Connection, kind: Kind, project: str, prefix: str = "") -> dict[str, bytes]:
-    """The serialised objects of one kind whose names start so; none if the registry has not been made yet."""
-    if not db.dialect.has_table(db, kind.table):
+def read(db: sa.Connection, table: RegistryTable, project: str, prefix: str = "") -> dict[str, bytes]:
+    """A table's serialised objects whose names start with `prefix`. Empty if the registry has not been made yet."""
+    if not db.dialect.has_table(db, table.name):
         return {}
     query = f"""
-        SELECT {kind.name}, {kind.proto} FROM {kind.table}
-        WHERE project_id = :project AND substr({kind.name}, 1, :length) = :prefix"""
-    found = db.execute(sa.text(query), {"project": project, "length": len(prefix), "prefix": prefix})
-    return dict(found.all())
+        SELECT {table.holds}_name, {table.holds}_proto FROM {table.name}
+        WHERE project_id = :project AND substr({table.holds}_name, 1, :length) = :prefix"""
+    return dict(db.execute(sa.text(query), {"project": project, "length": len(prefix), "prefix": prefix}).all())
 
 
-def put(db: sa.Connection, kind: Kind, project: str, objects: dict[str, bytes]) -> None:
+def put(db: sa.Connection, table: RegistryTable, project: str, objects: dict[str, bytes]) -> None:
+    """Insert or replace serialised objects, by name."""
+    key = "project_id" if table == PROJECTS else f"project_id, {table.holds}_name"
     statement = f"""
-        INSERT INTO {kind.table} ({kind.name}, project_id, last_updated_timestamp, {kind.proto})
+        INSERT INTO {table.name} ({table.holds}_name, project_id, last_updated_timestamp, {table.holds}_proto)
         VALUES (:name, :project, :now, :proto)
-        ON CONFLICT (project_id{"" if kind == PROJECTS else f", {kind.name}"})
-        DO UPDATE SET last_updated_timestamp = excluded.last_updated_timestamp, {kind.proto} = excluded.{kind.proto}"""
+        ON CONFLICT ({key}) DO UPDATE SET last_updated_timestamp = :now, {table.holds}_proto = :proto"""
     shared = {"project": project, "now": int(time.time())}
     if objects:
         db.execute(sa.text(statement), [shared | {"name": name, "proto": proto} for name, proto in objects.items()])
 
 
-def delete(db: sa.Connection, kind: Kind, project: str, names: list[str]) -> None:
-    statement = f"DELETE FROM {kind.table} WHERE project_id = :project AND {kind.name} = :name"
+def delete(db: sa.Connection, table: RegistryTable, project: str, names: list[str]) -> None:
+    statement = f"DELETE FROM {table.name} WHERE project_id = :project AND {table.holds}_name = :name"
     if names:
         db.execute(sa.text(statement), [{"project": project, "name": name} for name in names])
 
 
 def meta_now() -> dict[str, dict[str, int]]:
-    return dict.fromkeys(("created_timestamp", "last_updated_timestamp"), time_of(time.time_ns()))
+    """The `meta` field of an object that is created now."""
+    return dict.fromkeys(("created_timestamp", "last_updated_timestamp"), time_fields(time.time_ns()))
 
 
 def ensure_project(db: sa.Connection, project: str) -> None:
@@ -166,8 +154,7 @@ def ensure_project(db: sa.Connection, project: str) -> None:
         return
     with transaction(db):
         schema().create_all(db)
-        proto = message("Project")(spec={"name": project}, meta=meta_now())
-        put(db, PROJECTS, project, {project: proto.SerializeToString()})
+        put(db, PROJECTS, project, {project: serialised("Project", spec={"name": project}, meta=meta_now())})
         statement = """
             INSERT INTO feast_metadata (project_id, metadata_key, metadata_value, last_updated_timestamp)
             VALUES (:project, 'project_uuid', :uuid, :now) ON CONFLICT DO NOTHING"""

@@ -1,4 +1,8 @@
-"""Views that users declared to Feast themselves, as tables."""
+"""Foreign tables: the feature views that users declared to Feast themselves, opened as embedbank's tables.
+
+A view's Parquet source is sorted into segments on first use. A JSON note records the copy and the files it came from.
+A `spec` here is a `FeatureViewSpec` message.
+"""
 
 import json
 import logging
@@ -7,7 +11,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,8 +18,8 @@ import xxhash
 
 from embedbank.errors import InputError, check_columns
 from embedbank.feast_registry import database, declared
-from embedbank.feast_registry.messages import FILE_SOURCE, mapping, message
-from embedbank.feast_registry.values import INT32, INT64, STRING
+from embedbank.feast_registry.messages import FILE_SOURCE, Proto, mapping
+from embedbank.feast_registry.wire_format import INT32, INT64, STRING
 from embedbank.storage.repository import Repository
 from embedbank.tables.definition import Definition
 from embedbank.tables.reading import read, source_files
@@ -24,6 +27,7 @@ from embedbank.tables.reading.sources import format_of
 from embedbank.tables.revisions import Table
 from embedbank.tables.times import format_instant
 from embedbank.tables.writing.revision import detached_table
+from embedbank.types import Json
 
 NO_ENTITY = "__dummy_id"
 """The key that Feast gives a view without entities. Its one value is the empty text."""
@@ -38,16 +42,16 @@ def foreign_names(store: Repository) -> list[str]:
 
 def foreign_table(store: Repository, name: str) -> Table | None:
     """The user's own view of that name, if there is one, with the rows that its source holds now."""
-    if (proto := declared.feature_views(store).get(name)) is None:
+    if (view := declared.feature_view(store, name)) is None:
         return None
-    spec = message("FeatureView").FromString(proto).spec
-    table = table_of(store, spec, known_when_created=mapping(spec.tags).get(CREATED_TAG, "").lower() != "false")
-    store.remember((CREATED_TAG, name, table.digest), lambda: _warn_of_bulk_load(table))
+    known_when_created = mapping(view.spec.tags).get(CREATED_TAG, "").lower() != "false"
+    table = table_of(store, view.spec, known_when_created=known_when_created)
+    store.memory_cache.get((_warn_of_bulk_load, name, table.digest), lambda: _warn_of_bulk_load(table))  # Warn once.
     return table
 
 
 def _warn_of_bulk_load(table: Table) -> None:
-    """Say why labels will get nulls. Guessing that the rows were known earlier could leak, so the user decides."""
+    """Warn if earlier labels will get nulls. Guessing that the rows were known earlier could leak, so users decide."""
     runs = [segment.runs(table.definition.keys) for segment in table.segments if segment.rows]
     if table.definition.known_at and runs:
         first_known = min(part.known.min() for part in runs)
@@ -61,12 +65,11 @@ def _warn_of_bulk_load(table: Table) -> None:
 
 def foreign_files(store: Repository) -> set[str]:
     """The stored files that hold the latest sorted copies of users' views. Any that is removed is made again."""
-    notes = (json.loads(path.read_bytes()) for path in _notes(store).glob("*.json"))
-    return {segment["file"] for note in notes for segment in note["content"]["segments"]}
+    return {file for path in _notes(store).glob("*.json") for file in _segment_files(_read_note(path))}
 
 
-def obstacle(spec: Any) -> str | None:
-    """Why a view cannot be a table, if it cannot."""
+def obstacle(spec: Proto) -> str | None:
+    """The reason why a view cannot be opened as a table, or None if it can."""
     source = spec.batch_source
     if source.type != FILE_SOURCE or source.file_options.file_format.HasField("delta_format"):
         return "its source is not Parquet"
@@ -79,13 +82,14 @@ def obstacle(spec: Any) -> str | None:
     return None
 
 
-def source_path(store: Repository, spec: Any) -> Path:
+def source_path(store: Repository, spec: Proto) -> Path:
+    """The file or folder that a view reads. Raises `InputError` if the view cannot be opened as a table."""
     if reason := obstacle(spec):
         raise InputError(f"The Feast view {spec.name!r} cannot be joined: {reason}. Add its rows with add_features.")
     return store.root / spec.batch_source.file_options.uri.removeprefix("file://")
 
 
-def files_of(spec: Any, path: Path) -> list[Path]:
+def files_of(spec: Proto, path: Path) -> list[Path]:
     """A source's files. Whatever else lies in a folder of Parquet files is left out."""
     try:
         files = source_files(path)
@@ -96,12 +100,13 @@ def files_of(spec: Any, path: Path) -> list[Path]:
     return [file for file in files if format_of(file) == "parquet"] or files
 
 
-def table_of(store: Repository, spec: Any, *, known_when_created: bool) -> Table:
+def table_of(store: Repository, spec: Proto, *, known_when_created: bool) -> Table:
     """A view as a table. Its source is sorted into segments once, and again when one of its files changes.
 
     Unless `known_when_created`, the created timestamp only breaks ties, as it does in Feast by default.
     """
-    source, path = spec.batch_source, source_path(store, spec)
+    source = spec.batch_source
+    path = source_path(store, spec)
     created = source.created_timestamp_column
     definition = Definition(
         "features",
@@ -111,23 +116,21 @@ def table_of(store: Repository, spec: Any, *, known_when_created: bool) -> Table
         ttl=spec.ttl.seconds * 10**9 + spec.ttl.nanos or None,
     )
     files = files_of(spec, path)
-    states = [(str(file), (found := file.stat()).st_size, found.st_mtime_ns, found.st_ctime_ns) for file in files]
+    stats = [(str(file), file.stat()) for file in files]
+    states = [(file, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file, stat in stats]
     features = [feature.name for feature in spec.features]
     seen = _hash(definition, created, features, sorted(mapping(source.field_mapping).items()), states)
     note_file = _notes(store) / f"{_hash(spec.name, definition.known_at)}.json"
-    with suppress(FileNotFoundError, ValueError):
-        note = json.loads(note_file.read_bytes())
-        if note["seen"] == seen and all(
-            store.files.path(part["file"]).exists() for part in note["content"]["segments"]
-        ):
-            return Table.from_json(store, spec.name, 0, note["content"], note["digest"])
+    note = _read_note(note_file)
+    if note.get("seen") == seen and all(store.files.path(file).exists() for file in _segment_files(note)):
+        return Table.from_json(store, spec.name, 0, note["content"], note["digest"])
     with store.writing(), store.files.scratch() as scratch:
         table = detached_table(store, spec.name, definition, _batches(spec, definition, path, files))
         (scratch / "note").write_text(json.dumps({"seen": seen, "digest": table.digest, "content": table.to_json()}))
         note_file.parent.mkdir(parents=True, exist_ok=True)
-        with suppress(FileNotFoundError, ValueError):  # The copy before goes out of use now, which starts gc's grace.
-            for part in json.loads(note_file.read_bytes())["content"]["segments"]:
-                os.utime(store.files.path(part["file"]))
+        with suppress(FileNotFoundError):  # The earlier copy goes out of use now, which starts gc's grace period.
+            for file in _segment_files(_read_note(note_file)):
+                os.utime(store.files.path(file))
         (scratch / "note").replace(note_file)
     return table
 
@@ -136,14 +139,27 @@ def _notes(store: Repository) -> Path:
     return database.folder(store) / "foreign"
 
 
+def _read_note(path: Path) -> Json:
+    try:
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return {}
+
+
+def _segment_files(note: Json) -> list[str]:
+    return [segment["file"] for segment in note["content"]["segments"]] if note else []
+
+
 def _hash(*parts: object) -> str:
     return xxhash.xxh3_128_hexdigest(repr(parts).encode())
 
 
-def _batches(spec: Any, definition: Definition, path: Path, files: list[Path]) -> Iterator[pa.Table]:
+def _batches(spec: Proto, definition: Definition, path: Path, files: list[Path]) -> Iterator[pa.Table]:
+    """Read the source's rows that have a time, under the view's column names."""
     import pyarrow.dataset as ds
 
-    time, created = spec.batch_source.timestamp_field, spec.batch_source.created_timestamp_column
+    time = spec.batch_source.timestamp_field
+    created = spec.batch_source.created_timestamp_column
     times = list(dict.fromkeys(filter(None, (time, created))))
     wanted = [key for key in definition.keys if key != NO_ENTITY] + times + [field.name for field in spec.features]
     try:
@@ -152,13 +168,12 @@ def _batches(spec: Any, definition: Definition, path: Path, files: list[Path]) -
         stored = {renamed.get(name, name): name for name in sorted(dataset.schema.names, key=renamed.__contains__)}
         check_columns(wanted, stored, f"{path}, the source of the Feast view {spec.name!r}")
         scanner = dataset.scanner({name: ds.field(stored[name]) for name in wanted}, ds.field(stored[time]).is_valid())
-        only_ties = created and definition.known_at is None
+        only_ties = created and definition.known_at is None  # Then sort all rows, so that the last created wins.
         for batch in [scanner.to_table()] if only_ties else chain([scanner.head(0)], scanner.to_batches()):
             rows = read(pa.table(batch), times=times)
             if created:
-                rows = rows.set_column(
-                    rows.column_names.index(created), created, pc.coalesce(rows[created], rows[time])
-                )
+                filled = pc.coalesce(rows[created], rows[time])
+                rows = rows.set_column(rows.column_names.index(created), created, filled)
             if NO_ENTITY in definition.keys:
                 rows = rows.append_column(NO_ENTITY, pa.repeat("", len(rows)))
             yield rows.sort_by(created) if only_ties else rows

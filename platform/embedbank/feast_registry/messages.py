@@ -1,7 +1,14 @@
-"""The parts of Feast's protobuf messages that embedbank reads and writes. Tests hold them equal to Feast's own."""
+"""The parts of Feast's protobuf messages that embedbank reads and writes.
+
+They are declared again here because importing Feast's own classes imports all of Feast, which would add seconds to
+every write. tests/feast/test_wire_format.py holds each field equal to Feast's.
+"""
 
 import functools
-from typing import Any
+from typing import Any, TypeAlias
+
+Proto: TypeAlias = Any
+"""A protobuf message or its class. The fields are made at run time, so a type checker cannot know them."""
 
 FILE_SOURCE = 1
 PUSH_SOURCE = 9
@@ -61,8 +68,8 @@ LAYOUT: dict[str, dict[str, tuple[int, str]]] = {
 
 
 @functools.cache
-def _pool() -> Any:
-    from google.protobuf import descriptor_pb2, descriptor_pool
+def _classes() -> dict[str, Proto]:
+    from google.protobuf import descriptor_pb2, message_factory
 
     kinds = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="embedbank.proto", syntax="proto3")
@@ -70,32 +77,34 @@ def _pool() -> Any:
         declared = file.message_type.add(name=name)
         for field, (number, written) in fields.items():
             kind = written.removesuffix("[]")
-            added = declared.field.add(name=field, number=number)
-            added.label = kinds.LABEL_OPTIONAL if kind == written else kinds.LABEL_REPEATED
+            label = kinds.LABEL_OPTIONAL if kind == written else kinds.LABEL_REPEATED
             if kind in LAYOUT:
-                added.type, added.type_name = kinds.TYPE_MESSAGE, f".{kind}"
+                declared.field.add(name=field, number=number, label=label, type_name=f".{kind}")
             else:
-                added.type = getattr(kinds, f"TYPE_{kind.upper()}")
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return pool
+                declared.field.add(name=field, number=number, label=label, type=f"TYPE_{kind.upper()}")
+    return message_factory.GetMessages([file])
 
 
-def message(name: str) -> Any:
+def message(name: str) -> Proto:
     """The class of a message in `LAYOUT`."""
-    from google.protobuf import message_factory
+    return _classes()[name]
 
-    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(name))
+
+def serialised(kind: str, **fields: object) -> bytes:
+    """The bytes of a message of that kind. A nested message is given as a dict."""
+    return message(kind)(**fields).SerializeToString()
 
 
 def pairs(mapping: dict[str, str]) -> list[dict[str, str]]:
+    """A dict as the value of a map field."""
     return [{"key": key, "value": value} for key, value in mapping.items()]
 
 
-def mapping(field: Any) -> dict[str, str]:
+def mapping(field: Proto) -> dict[str, str]:
+    """A map field as a dict."""
     return {pair.key: pair.value for pair in field}
 
 
-def time_of(nanoseconds: int) -> dict[str, int]:
+def time_fields(nanoseconds: int) -> dict[str, int]:
     """The fields of a Timestamp or a Duration."""
-    return dict(zip(("seconds", "nanos"), divmod(nanoseconds, 10**9), strict=True))
+    return {"seconds": nanoseconds // 10**9, "nanos": nanoseconds % 10**9}

@@ -2,6 +2,7 @@
 
 A view's folder is named after its content, so a view is up to date exactly when its message holds that folder's
 path. That one test finds a new write, a crash, a moved store, and a `feast apply` that raced with a write.
+A stamp file records the state after the last update, so that opening an unchanged store does not read the registry.
 """
 
 import json
@@ -11,19 +12,27 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import sqlalchemy as sa
 
 from embedbank.errors import DamagedError, EmbedbankError
 from embedbank.feast_registry import database, settings, views
-from embedbank.feast_registry.dropped import dropped_file
-from embedbank.feast_registry.views import Entry, View
+from embedbank.feast_registry.dropped_keys import dropped_file
+from embedbank.feast_registry.views import CatalogEntry, ViewLayout
 from embedbank.storage.disk import locked, writing_to
 from embedbank.storage.repository import FEAST_SETTINGS, SETTINGS, Repository
 from embedbank.tables.revisions import open_table
 
 _log = logging.getLogger(__name__)
+
+
+class _Stamp(TypedDict, total=False):
+    """The catalog's generation, `views.heads` and `_files_state`, as they were after the last update."""
+
+    generation: int
+    heads: dict[str, str]
+    outside: str
 
 
 def configure(store: Repository) -> None:
@@ -33,17 +42,17 @@ def configure(store: Repository) -> None:
 
 
 def repair(store: Repository, *, thorough: bool = False) -> None:
-    """Put right whatever differs from the catalog. `thorough` also links every view's files afresh."""
-    with _forgiving(store):
-        stamp = _stamp(store)
-        fine = stamp.get("generation") == store.catalog.generation() and stamp["outside"] == _outside(store)
-        if (thorough or not fine) and os.access(store.state, os.W_OK):
+    """Update the registry if it differs from the catalog. `thorough` also links every view's files again."""
+    with _warning_on_failure(store):
+        stamp = _read_stamp(store)
+        current = stamp.get("generation") == store.catalog.generation() and stamp["outside"] == _files_state(store)
+        if (thorough or not current) and os.access(store.state, os.W_OK):
             _update(store, thorough=thorough)
 
 
 def sync(store: Repository) -> None:
-    """Show Feast what has been committed."""
-    with _forgiving(store):
+    """Update the registry after a write."""
+    with _warning_on_failure(store):
         _update(store)
 
 
@@ -57,15 +66,15 @@ def unused_folders(store: Repository) -> list[Path]:
 
 @contextmanager
 def turn(store: Repository) -> Iterator[None]:
-    """Have the registry to oneself. Whoever reads the catalog last also writes last."""
+    """Lock the registry, so that the process that reads the catalog last also writes last."""
     views.views_folder(store).mkdir(parents=True, exist_ok=True)
     with locked(database.folder(store)):
         yield
 
 
 @contextmanager
-def _forgiving(store: Repository) -> Iterator[None]:
-    """The catalog is the truth: a committed write stands, and a store opens, though its mirror cannot be written."""
+def _warning_on_failure(store: Repository) -> Iterator[None]:
+    """Log a failure to write the mirror. The catalog is the truth, so the write still stands and the store opens."""
     try:
         yield
     except (OSError, EmbedbankError, sa.exc.DBAPIError) as error:
@@ -74,10 +83,12 @@ def _forgiving(store: Repository) -> Iterator[None]:
 
 
 def _update(store: Repository, *, thorough: bool = False) -> None:
-    """Mirror the names that changed since the stamp; or all, if anybody else has touched what was made for Feast."""
+    """Mirror the names that changed since the stamp, or all names if anybody else has changed Feast's files."""
     with turn(store):
-        stamp, generation, heads = _stamp(store), store.catalog.generation(), views.heads(store)
-        if not thorough and stamp.get("outside") == _outside(store):
+        stamp = _read_stamp(store)
+        generation = store.catalog.generation()
+        heads = views.heads(store)
+        if not thorough and stamp.get("outside") == _files_state(store):
             names = {name for name, _ in heads.items() ^ stamp["heads"].items()}
             for name in names:
                 _mirror(store, [name], prefix=name)
@@ -93,28 +104,29 @@ def _update(store: Repository, *, thorough: bool = False) -> None:
                 _mirror(store, names, afresh=thorough)
         if store.catalog.generation() != generation:  # What was mirrored may be a later state, soon rolled back.
             heads |= dict.fromkeys(names, "unsure")
-        stamp = {"generation": generation, "heads": heads, "outside": _outside(store)}
+        stamp = _Stamp(generation=generation, heads=heads, outside=_files_state(store))
         _stamp_file(store).write_text(json.dumps(stamp))
 
 
 def _mirror(store: Repository, names: Iterable[str], *, prefix: str = "", afresh: bool = False) -> None:
-    """Write the views of these names that are out of date, and delete those of `prefix` that nothing calls for."""
-    project, parent = settings.project(store), views.views_folder(store)
+    """Write the outdated views of these names, and delete our unneeded views: all of them, or those of `prefix`."""
+    project = settings.project(store)
     entries = {view: entry for name in names for view, entry in views.entries(store, name).items()}
-    rows: dict[database.Kind, dict[str, bytes]] = defaultdict(dict)
-    current, damage = set(), None
+    rows: database.RegistryRows = defaultdict(dict)
+    current = set()
+    damage = None  # One damaged file does not keep the other views from being written.
     with database.connect(store) as db:
         database.ensure_project(db, project)
         held = database.read(db, database.VIEWS, project, prefix)
         for name, entry in entries.items():
-            path = f"{parent}/{entry.folder}"
+            path = str(views.views_folder(store) / entry.folder)
             if not afresh and path.encode() in held.get(name, b"") and os.access(path, os.F_OK):
                 current.add(name)
                 continue
             try:
                 for view in _prepare(store, entry, afresh=afresh):
-                    for kind, objects in views.objects(view, entry, path).items():
-                        rows[kind] |= objects
+                    for table, objects in views.registry_rows(view, entry, path).items():
+                        rows[table] |= objects
             except DamagedError as error:
                 damage = error
         gone = [
@@ -127,50 +139,53 @@ def _mirror(store: Repository, names: Iterable[str], *, prefix: str = "", afresh
             with database.transaction(db):
                 database.delete(db, database.VIEWS, project, gone)
                 database.delete(db, database.SOURCES, project, gone + [f"{name}__files" for name in gone])
-                for kind, objects in rows.items():
-                    database.put(db, kind, project, objects)
+                for table, objects in rows.items():
+                    database.put(db, table, project, objects)
     if damage:
         raise damage
 
 
-def _prepare(store: Repository, entry: Entry, *, afresh: bool) -> list[View]:
-    """Give an entry its folder of hard links, and describe its views.
+def _prepare(store: Repository, entry: CatalogEntry, *, afresh: bool) -> list[ViewLayout]:
+    """Make an entry's folder of hard links, and return its views.
 
     Even a lone file gets a folder, because a stock client's offline push would rewrite a file in place.
     """
     if entry.kind == "table":
         table = open_table(store, f"{entry.name}@{entry.number}")
-        files, described = [segment.file for segment in table.segments], views.table_views(table)
+        files = [segment.file for segment in table.segments]
+        layouts = views.table_views(table)
     else:
-        files, described = list(entry.files), [views.embedding_view(entry)]
+        files = list(entry.files)
+        layouts = [views.embedding_view(entry)]
     folder = views.views_folder(store) / entry.folder
+    stored = store.files
     if afresh or not folder.exists():
-        with store.files.scratch() as scratch:
-            (links := scratch / "links").mkdir()
-            paths = [path if (path := store.files.path(file)).exists() else store.files.checked(file) for file in files]
-            paths += filter(None, (dropped_file(store.files, old, new) for old, new in entry.successions))
+        with stored.scratch() as scratch:
+            links = scratch / "links"
+            links.mkdir()
+            paths = [stored.path(file) if stored.path(file).exists() else stored.checked(file) for file in files]
+            paths += filter(None, (dropped_file(stored, old, new) for old, new in entry.successions))
             for position, path in enumerate(paths):
                 os.link(path, links / f"{position:05}.parquet")
             with suppress(FileNotFoundError):
                 folder.rename(scratch / "old")
             links.rename(folder)
-    return described
+    return layouts
 
 
 def _stamp_file(store: Repository) -> Path:
     return database.folder(store) / "stamp"
 
 
-def _stamp(store: Repository) -> dict[str, Any]:
-    """How things stood after the last update, if that is known."""
+def _read_stamp(store: Repository) -> _Stamp:
     try:
         return json.loads(_stamp_file(store).read_bytes())
     except (OSError, ValueError):
         return {}
 
 
-def _outside(store: Repository) -> str:
-    """Changes if the store's place, or anything made for Feast, does."""
+def _files_state(store: Repository) -> str:
+    """A text that changes when the store moves, or when any file or registry row made for Feast changes."""
     watched = [store.root / name for name in (SETTINGS, FEAST_SETTINGS, settings.DEFINITIONS)]
     watched += [settings.stock_path(store), views.views_folder(store), database.sqlite_file(store)]
     state: list[object] = [str(store.root)]
@@ -180,9 +195,8 @@ def _outside(store: Repository) -> str:
             state.append((path.name, found.st_ino, found.st_size, found.st_mtime_ns))
     if not store.catalog.embedded:
         with database.connect(store) as db:
-            if db.dialect.has_table(db, database.VIEWS.table):
+            if db.dialect.has_table(db, database.VIEWS.name):
                 # PostgreSQL's xmin is the transaction that wrote a row.
-                state.append(
-                    tuple(db.exec_driver_sql("SELECT count(*), sum(xmin::text::int8) FROM feature_views").one())
-                )
+                query = "SELECT count(*), sum(xmin::text::int8) FROM feature_views"
+                state.append(tuple(db.exec_driver_sql(query).one()))
     return repr(state)

@@ -1,25 +1,37 @@
 """Writes rows to Redis in the layout of Feast's own Redis online store.
 
 Feast keeps a hash for each entity. A view has a field in it for each feature, and one for the row's time.
+Commands are packed a column at a time, for the speed that `wire_format` reports.
 """
 
 import json
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from embedbank import progress
 from embedbank.errors import EmbedbankError, InputError, require
-from embedbank.feast_registry import values
+from embedbank.feast_registry import wire_format
+from embedbank.storage.packing import bytes_table, table_bytes
+from embedbank.types import Int64s, Json
+
+if TYPE_CHECKING:
+    from redis.connection import Connection
+
+_Command: TypeAlias = list[pa.Array | bytes | str | int]
+"""A Redis command. An array stands for one argument for each of its rows."""
 
 BATCH = 2000
+"""Rows in one command. This and the next are round numbers, not tuned ones."""
+_IN_FLIGHT = 4
+"""Commands that may be sent before the first one's reply is read."""
 _ROW_BYTES = 48
+"""An estimate of what a row adds to its key and values: its time, and the protocol's framing."""
 TRANSACTION_BYTES = 2**30
 """Redis's default `client-query-buffer-limit`, which also bounds the commands that wait in a transaction."""
 
@@ -81,18 +93,28 @@ return removed
 
 
 @dataclass(frozen=True)
-class Rows:
+class ViewRows:
     """A view's value for every key that has one."""
 
     view: str
     keys: dict[str, pa.Array]
     features: dict[str, pa.Array]
-    times: NDArray[np.int64]
+    times: Int64s
+
+
+Rows = ViewRows
 
 
 @dataclass(frozen=True)
 class Materialized:
-    """What happened to one view's keys. `kept` counts those for which another client had put a newer row in Redis."""
+    """What `Store.materialize` did for one feature view.
+
+    Attributes:
+        view: The view's name.
+        written: How many keys were written.
+        kept: How many keys were left alone, because another client had put a newer row in Redis.
+        removed: How many keys were removed, because they no longer have a value.
+    """
 
     view: str
     written: int
@@ -100,7 +122,7 @@ class Materialized:
     removed: int
 
 
-def connection_options(address: str) -> dict[str, Any]:
+def connection_options(address: str) -> Json:
     """The options in Feast's connection string.
 
     >>> connection_options("localhost:6379,db=1,ssl=true")
@@ -110,7 +132,7 @@ def connection_options(address: str) -> dict[str, Any]:
     host, _, port = node.partition(":")
     if not (host and port.isdecimal() and 0 < int(port) < 2**16 and all("=" in option for option in rest)):
         raise InputError("Give one Redis server as Feast does: HOST:PORT, then any options, as in ',db=1,ssl=true'.")
-    options: dict[str, Any] = {"host": host, "port": int(port)}
+    options: Json = {"host": host, "port": int(port)}
     for name, _, value in (option.partition("=") for option in rest):
         try:
             options[name] = json.loads(value)
@@ -120,8 +142,8 @@ def connection_options(address: str) -> dict[str, Any]:
 
 
 @contextmanager
-def connect(address: str) -> Iterator[Any]:
-    """One connection, which never reconnects by itself: that would silently end a transaction."""
+def connect(address: str) -> Iterator["Connection"]:
+    """Open one connection. It never reconnects by itself, which would silently end a transaction."""
     redis = require("redis", "redis")
     options = {"socket_connect_timeout": 10, "socket_timeout": 120} | connection_options(address)
     where = f"Redis at {options['host']}:{options['port']}"
@@ -140,44 +162,45 @@ def connect(address: str) -> Iterator[Any]:
         ) from error
 
 
-def write(connection: Any, project: str, rows: Rows, *, atomic: bool) -> Materialized:
+def write(connection: "Connection", project: str, rows: ViewRows, *, atomic: bool) -> Materialized:
     """Make Redis hold these rows for the view, and no others of ours. If `atomic`, readers see all or none.
 
-    A list in Redis records the keys, before they are written, so that a later run finds those that it must remove.
+    A list in Redis, the ledger, records the keys before they are written, so a later run finds those to remove.
     """
     import mmh3
 
     fields = [mmh3.hash(f"{rows.view}:{name}", signed=False).to_bytes(4, "little") for name in rows.features]
     stamps = [f"_ts:{rows.view}", f"_eb:{rows.view}"]
     ledger = f"embedbank:{project}:{rows.view}:keys"
-    keys = values.entity_keys(rows.keys, project)
+    keys = wire_format.entity_keys(rows.keys, project)
     if atomic:
         _check_fits(connection, rows, keys)
     connection.send_command("LRANGE", ledger, 0, -1)
     recorded = connection.read_response()
-    before = pa.chunked_array([_unpack(chunk) for chunk in recorded], keys.type)
+    before = pa.chunked_array([part for item in recorded for part in bytes_table(item)["key"].chunks], keys.type)
     dropped = before.filter(pc.invert(pc.is_in(before, keys))).unique()
 
-    def commands() -> Iterator[list[Any]]:
+    def commands() -> Iterator[_Command]:
         with progress.task(f"Materializing {rows.view}", total=len(keys)) as advance:
             for start in range(0, len(keys), BATCH):
                 part = slice(start, start + BATCH)
-                columns = [keys[part], values.timestamps(rows.times[part])]
-                columns += [values.encode(column[part]) for column in rows.features.values()]
+                columns = [keys[part], wire_format.timestamps(rows.times[part])]
+                columns += [wire_format.encode(column[part]) for column in rows.features.values()]
                 yield ["RPUSH", ledger, _pack(columns[0])]
                 yield ["EVAL", _WRITE, len(columns[0]), columns[0], *stamps, len(fields), *fields, *columns[1:]]
                 advance(len(columns[0]))
         for start in range(0, len(dropped), BATCH):
-            yield ["EVAL", _REMOVE, len(part_keys := dropped[start : start + BATCH]), part_keys, *stamps, *fields]
+            batch = dropped[start : start + BATCH]
+            yield ["EVAL", _REMOVE, len(batch), batch, *stamps, *fields]
         yield ["LTRIM", ledger, len(recorded), -1]
 
     replies = _exchange(connection, commands(), atomic=atomic)
-    writes = 2 * -(-len(keys) // BATCH)
+    writes = 2 * math.ceil(len(keys) / BATCH)  # Each batch has two replies, of which the second counts its rows.
     written = sum(replies[1:writes:2])
     return Materialized(rows.view, written, len(keys) - written, sum(replies[writes:-1]))
 
 
-def _check_fits(connection: Any, rows: Rows, keys: pa.Array) -> None:
+def _check_fits(connection: "Connection", rows: ViewRows, keys: pa.Array) -> None:
     """Refuse a transaction that Redis would end, much later, by closing the connection."""
     size = keys.nbytes + sum(column.nbytes for column in rows.features.values()) + _ROW_BYTES * len(keys)
     if size <= TRANSACTION_BYTES:
@@ -191,20 +214,19 @@ def _check_fits(connection: Any, rows: Rows, keys: pa.Array) -> None:
             )
 
 
-def _exchange(connection: Any, commands: Iterator[list[Any]], *, atomic: bool) -> list[Any]:
+def _exchange(connection: "Connection", commands: Iterator[_Command], *, atomic: bool) -> list[int]:
     """Send commands and return their replies. The next batch is encoded while Redis works on the last."""
     if atomic:
         connection.send_command("MULTI")
         connection.read_response()
-    replies, waiting = [], 0
-    for command in commands:
+    replies: list[int] = []
+    sent = 0
+    for sent, command in enumerate(commands, 1):
         packed = _packed(command)
-        if waiting == 4:
+        if sent > _IN_FLIGHT:
             replies.append(connection.read_response())
-            waiting -= 1
         connection.send_packed_command([packed])
-        waiting += 1
-    replies += [connection.read_response() for _ in range(waiting)]
+    replies += [connection.read_response() for _ in range(sent - len(replies))]
     if atomic:
         connection.send_command("EXEC")
         replies = connection.read_response()
@@ -214,13 +236,14 @@ def _exchange(connection: Any, commands: Iterator[list[Any]], *, atomic: bool) -
     return replies
 
 
-def _packed(command: list[Any]) -> bytes:
-    """A command in Redis's protocol. An array stands for one argument a row."""
-    parts, count = [], 0
+def _packed(command: _Command) -> bytes:
+    """A command in Redis's protocol."""
+    parts = []
+    count = 0
     for argument in command:
         if isinstance(argument, pa.Array):
             lengths = pc.binary_length(argument).cast(pa.large_string()).cast(pa.large_binary())
-            parts.append(values.contents(values.join(b"$", lengths, b"\r\n", argument, b"\r\n")))
+            parts.append(wire_format.contents(wire_format.join(b"$", lengths, b"\r\n", argument, b"\r\n")))
             count += len(argument)
         else:
             data = argument if isinstance(argument, bytes) else str(argument).encode()
@@ -230,11 +253,5 @@ def _packed(command: list[Any]) -> bytes:
 
 
 def _pack(keys: pa.Array) -> bytes:
-    sink, batch = pa.BufferOutputStream(), pa.record_batch({"key": keys})
-    with pa.ipc.new_stream(sink, batch.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
-        writer.write_batch(batch)
-    return sink.getvalue().to_pybytes()
-
-
-def _unpack(chunk: bytes) -> pa.Array:
-    return pa.ipc.open_stream(chunk).read_next_batch().column(0)
+    """Keys as one compressed item of the ledger."""
+    return table_bytes(pa.table({"key": keys}))

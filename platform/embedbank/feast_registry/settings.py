@@ -6,7 +6,6 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -14,6 +13,7 @@ from embedbank.errors import InputError
 from embedbank.feast_registry import database
 from embedbank.storage.disk import flush
 from embedbank.storage.repository import FEAST_SETTINGS, SETTINGS, STATE, Repository
+from embedbank.types import Json
 
 DEFINITIONS = "embedbank_views.py"
 STOCK_SETTINGS = "feature_store.stock.yaml"
@@ -56,8 +56,8 @@ def is_managed(root: Path) -> bool:
     return (root / DEFINITIONS).exists() or not (root / FEAST_SETTINGS).exists()
 
 
-def load(path: Path) -> dict[str, Any]:
-    """A YAML file's settings, with variables left as they are written; none if there is no such file."""
+def load(path: Path) -> Json:
+    """A YAML file's settings, with variables left as they are written. Empty if there is no such file."""
     try:
         return copy.deepcopy(_parse(path.read_bytes()))
     except FileNotFoundError:
@@ -67,17 +67,18 @@ def load(path: Path) -> dict[str, Any]:
 
 
 @functools.lru_cache(maxsize=16)
-def _parse(text: bytes) -> dict[str, Any]:
+def _parse(text: bytes) -> Json:
     from embedbank.documents import load_yaml
 
     return dict(load_yaml(text, FEAST_SETTINGS, as_feast=True) or {})
 
 
 def project(store: Repository) -> str:
+    """The name of the store's Feast project."""
     return os.path.expandvars(str(load(store.root / FEAST_SETTINGS).get("project", DEFAULT_PROJECT)))
 
 
-def registry_options(given: dict[str, Any]) -> dict[str, Any]:
+def registry_options(given: Json) -> Json:
     """A configuration's registry, which may be written as a bare path."""
     options = given.get("registry") or {}
     return options if isinstance(options, dict) else {"path": options}
@@ -98,16 +99,17 @@ def registry_url(store: Repository) -> str:
 def write_files(store: Repository) -> None:
     """Write the files that are missing, and point the others at the place where the store is now."""
     if is_managed(store.root):
-        home, registry = _quote(str(store.root)), _quote(registry_url(store))
-        new = _SETTINGS.format(project=DEFAULT_PROJECT, home_key=HOME, home=home, registry=registry)
+        home = str(store.root)
+        url = registry_url(store)
+        new = _SETTINGS.format(project=DEFAULT_PROJECT, home_key=HOME, home=_quote(home), registry=_quote(url))
         for name, text in {DEFINITIONS: _DEFINITIONS, ".feastignore": f"{STATE}\n", FEAST_SETTINGS: new}.items():
             if not (store.root / name).exists():
                 _replace(store, store.root / name, text)
-        given = load(path := store.root / FEAST_SETTINGS)
-        places = (given.get(HOME), registry_options(given).get("path"))
-        if HOME in given and places != (str(store.root), registry_url(store)):
-            text = _with_value(path.read_text("utf-8"), [HOME], str(store.root))
-            _replace(store, path, _with_value(text, ["registry", "path"], registry_url(store)))
+        path = store.root / FEAST_SETTINGS
+        given = load(path)
+        if HOME in given and (given[HOME] != home or registry_options(given).get("path") != url):
+            text = _with_value(path.read_text("utf-8"), [HOME], home)
+            _replace(store, path, _with_value(text, ["registry", "path"], url))
     write_stock(store)
 
 
@@ -115,7 +117,8 @@ def write_stock(store: Repository, online_store: dict[str, str] | None = None) -
     """Bring the stock configuration up to date, with another online store if one is given."""
     import yaml
 
-    before = load(path := stock_path(store))
+    path = stock_path(store)
+    before = load(path)
     settings = {
         "project": "",
         "provider": "local",
@@ -123,7 +126,7 @@ def write_stock(store: Repository, online_store: dict[str, str] | None = None) -
         "offline_store": {"type": "duckdb"},
         "online_store": None,
         "entity_key_serialization_version": 3,
-    } | copy.deepcopy(before)
+    } | before
     settings["project"] = project(store)
     settings["registry"] = registry_options(settings) | {"path": registry_url(store)}
     settings["online_store"] = online_store or settings["online_store"]
@@ -132,7 +135,7 @@ def write_stock(store: Repository, online_store: dict[str, str] | None = None) -
 
 
 def _quote(value: str) -> str:
-    """YAML that reads as `value` in any locale: Feast opens its settings without naming an encoding."""
+    """Quote text as ASCII YAML, because Feast opens its settings in the locale's encoding."""
     return re.sub(r"[^ -~]", lambda match: f"\\U{ord(match[0]):08x}", json.dumps(value, ensure_ascii=False))
 
 
@@ -140,19 +143,22 @@ def _with_value(text: str, keys: list[str], value: str) -> str:
     """YAML text with one value changed, and its comments and layout kept."""
     import yaml
 
-    node: Any = yaml.compose(text)
+    node: yaml.Node = yaml.compose(text)  # type: ignore[assignment]
     for key in keys:
         children = {name.value: child for name, child in node.value} if isinstance(node, yaml.MappingNode) else {}
-        if (node := children.get(key)) is None:
+        if key not in children:
             return text
+        node = children[key]
     return text if node.value == value else text[: node.start_mark.index] + _quote(value) + text[node.end_mark.index :]
 
 
 def _replace(store: Repository, path: Path, text: str) -> None:
+    """Write a file in one step, keeping its permissions. An unchanged file is not touched."""
     if path.exists() and path.read_text("utf-8") == text:
         return
     with store.files.scratch() as scratch:
-        (new := scratch / path.name).write_text(text, "utf-8")
+        new = scratch / path.name
+        new.write_text(text, "utf-8")
         if path.exists():
             new.chmod(path.stat().st_mode)
         flush(new)

@@ -1,28 +1,30 @@
 """The ASGI application."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import FileResponse, PlainTextResponse
+from fastapi.routing import APIRoute
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
 from embedbank.errors import EmbedbankError
 from embedbank.lifecycle.usage import Meter, metering, read_usage
-from embedbank.serving import browsing, embeddings, limits, online, predictions
-from embedbank.serving.guard import Call, Guard
-from embedbank.serving.live import Live
-from embedbank.serving.metrics import Metrics
-from embedbank.serving.replies import ARROW, EXPECTED, error_reply, json_reply
-from embedbank.serving.routing import posts_of
+from embedbank.serving.error_replies import EXPECTED, error_reply, log
+from embedbank.serving.limits import Limits
+from embedbank.serving.live import LiveStore
+from embedbank.serving.metrics import UsageCollector
+from embedbank.serving.middleware import TeamMiddleware
+from embedbank.serving.replies import ARROW, json_reply
+from embedbank.serving.routes import browsing, embeddings, online, predictions
 from embedbank.storage.repository import Repository
 
+_ROUTERS = [embeddings.router, browsing.router, predictions.router, online.router]
 _PAGES = {path.name: path for path in (Path(__file__).parent / "explorer").iterdir()}
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'",
@@ -36,23 +38,24 @@ _ABOUT = (
 )
 
 
-def create_app(store: Repository, settings: limits.Limits, warmed: Callable[[], None] = lambda: None) -> ASGIApp:
+def create_app(store: Repository, limits: Limits, warmed: Callable[[], None] = lambda: None) -> ASGIApp:
     """The API and the explorer over one store. `warmed` is called once its models are loaded."""
     resources = ExitStack()
-    meter, live = resources.enter_context(metering(store)), Live(store)
+    meter = resources.enter_context(metering(store))
+    live = LiveStore(store)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         with resources:
             saving = asyncio.create_task(_keep_saving(meter))
-            warming = live.warming = asyncio.create_task(asyncio.to_thread(predictions.warm_up, store))
-            warming.add_done_callback(lambda _: warmed())
+            live.warming = asyncio.create_task(asyncio.to_thread(predictions.warm_up, store))
+            live.warming.add_done_callback(lambda _: warmed())
             yield
             saving.cancel()
-            warming.cancel()
+            live.warming.cancel()
             _save(meter)
 
-    app = _Api(
+    app = FastAPI(
         title="embedbank",
         version=version("embedbank"),
         description=_ABOUT,
@@ -62,25 +65,21 @@ def create_app(store: Repository, settings: limits.Limits, warmed: Callable[[], 
         redirect_slashes=False,
         exception_handlers=dict.fromkeys(EXPECTED, _refuse),
     )
-    routers = [module.router for module in (embeddings, browsing, predictions, online)]
-    for router in routers:
+    for router in _ROUTERS:
         app.include_router(router)
 
-    @app.get("/healthz", openapi_extra={"security": []})
+    @app.get("/healthz")
     async def healthz() -> Response:
         """Whether the server is running."""
         return json_reply({"status": "ok"})
 
     @app.get("/metrics", response_class=PlainTextResponse, openapi_extra={"security": [{}, {"key": []}]})
-    async def metrics(request: Request) -> Response:
+    def metrics(request: Request) -> Response:
         """Totals for Prometheus. With a key, also that team's usage; with a monitor's key, every team's."""
-        call: Call | None = request.scope.get("call")
-
-        def collect() -> Response:
-            _save(meter)
-            return Metrics(read_usage(store), call.team if call else None).reply()
-
-        return await asyncio.to_thread(collect)
+        _save(meter)
+        call = request.scope.get("call")
+        collector = UsageCollector(read_usage(store), call.team if call else None)
+        return Response(generate_latest(collector), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/", include_in_schema=False)
     @app.get("/docs", include_in_schema=False)
@@ -91,16 +90,8 @@ def create_app(store: Repository, settings: limits.Limits, warmed: Callable[[], 
             raise HTTPException(404)
         return FileResponse(_PAGES[name], headers=_PAGE_HEADERS)
 
-    posts = [post for router in routers for post in posts_of(router)]
-    return Guard(app, posts, live=live, meter=meter, limits=settings)
-
-
-class _Api(FastAPI):
-    def openapi(self) -> dict[str, Any]:
-        """The guard checks keys before FastAPI sees a request, so FastAPI must be told of them."""
-        document = super().openapi()
-        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-        return document | {"security": [{"key": []}]}
+    routes = [route for router in _ROUTERS for route in router.routes if isinstance(route, APIRoute)]
+    return TeamMiddleware(app, [route for route in routes if route.methods == {"POST"}], live, meter, limits)
 
 
 async def _refuse(_: Request, error: Exception) -> Response:
@@ -117,4 +108,4 @@ def _save(meter: Meter) -> None:
     try:
         meter.save()
     except EmbedbankError as error:  # A full disk costs the counts, not the service.
-        logging.getLogger("uvicorn.error").warning("%s", error)
+        log.warning("%s", error)

@@ -1,7 +1,9 @@
-"""What one request and one team may ask of a server."""
+"""What one request and one team may ask of a server. These are choices, and docs/http.md states them."""
 
 import time
 from dataclasses import dataclass
+
+from embedbank.errors import InputError
 
 BODY_BYTES = 8 << 20
 BODY_VALUES = 1_000_000
@@ -28,6 +30,12 @@ class Limits:
     rate: float = REQUESTS_PER_SECOND
 
 
+def check_reply_size(values: int) -> None:
+    """Raise `InputError` if a reply would hold too many values."""
+    if values > VALUES:
+        raise InputError(f"A reply may hold {VALUES:,} values, and this one would hold {values:,}. Ask for less.")
+
+
 class RateLimiter:
     """A token bucket for each team, which holds one second's worth of requests."""
 
@@ -37,10 +45,11 @@ class RateLimiter:
         self._free_at: dict[str, float] = {}
 
     def wait(self, team: str) -> float:
-        """Take a turn and return 0, or else the seconds until the team has one."""
+        """Take a token and return 0, or else return the seconds until the team has a token."""
         now = time.monotonic()
         free_at = max(now, self._free_at.get(team, now))
-        if (early := free_at - now - self._burst) > 0:
+        early = free_at - now - self._burst
+        if early > 0:
             return early
         self._free_at[team] = free_at + self._interval
         return 0

@@ -1,4 +1,4 @@
-"""A worker's view of the store, kept current, and the threads that keep slow work off the event loop."""
+"""A worker's up-to-date view of the store, and the threads that keep slow work off the event loop."""
 
 import asyncio
 import time
@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from starlette.exceptions import HTTPException
 
@@ -21,84 +21,98 @@ from embedbank.storage.repository import Repository
 T = TypeVar("T")
 
 LOOK_AGAIN_SECONDS = 0.25
+"""A request that finds the last poll of the catalog older than this starts another in the background."""
 STALE_SECONDS = 1.0
-"""No request is answered from a reading of the catalog that began longer ago than this."""
-_KEPT = 1024
+"""A request that finds the last poll older than this waits for another. docs/http.md promises this second."""
 
 
-class Live:
-    """Requests read the catalog through this. Its public methods run on the event loop."""
+class LiveStore:
+    """The store as requests read it. The public methods run on the event loop, and never read the catalog there.
+
+    Attributes:
+        teams: The teams by the hash of their key, as of the last poll.
+        endings: The former holders of each name, as of the last poll.
+        warming: The task that loads the models when the server starts.
+    """
 
     def __init__(self, store: Repository) -> None:
         self.store = store
         self.teams: dict[str, Team] = {}
-        self.ended: dict[Named, list[int]] = {}
-        self._views_granted = False
+        self.endings: dict[Named, list[int]] = {}
         self.warming: asyncio.Future[None] | None = None
+        self._views_granted = False
         self._generation = -1
-        self._read_at = -STALE_SECONDS
-        self._reading: asyncio.Task[None] | None = None
+        self._polled_at = -STALE_SECONDS
+        self._polling: asyncio.Task[None] | None = None
         self._catalog_thread = ThreadPoolExecutor(1)
-        self._lasting: dict[Hashable, asyncio.Future[Any]] = {}
-        self._brief: dict[Hashable, asyncio.Future[Any]] = {}
-        self._job_threads = ThreadPoolExecutor(4 * CORES + 4)
-        self._turns: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(CORES + 1))
+        self._job_threads = ThreadPoolExecutor(4 * (CORES + 1))  # Enough for four teams that use all their slots.
+        self._slots: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(CORES + 1))
         self._waiting: Counter[str] = Counter()
 
     async def refresh(self) -> None:
-        """Look for changes in the background, and wait for them only if the last look is stale."""
+        """Poll the catalog in the background if it is time to, and wait for that only if the last poll is stale."""
         asked_at = time.monotonic()
-        while (age := asked_at - self._read_at) > LOOK_AGAIN_SECONDS:
-            reading = self._look()
-            if age < STALE_SECONDS:
+        while asked_at - self._polled_at > LOOK_AGAIN_SECONDS:
+            polling = self._start_poll()
+            if asked_at - self._polled_at < STALE_SECONDS:
                 return
-            await asyncio.shield(reading)
+            await asyncio.shield(polling)
 
     async def open(self, key: Hashable, make: Callable[[], T], *, brief: bool = False) -> T:
-        """What `make` returns, in a thread, kept until the catalog changes; if `brief`, only until the next look.
+        """Call `make` in a thread, and keep its result in the store's memory cache until the catalog changes.
 
-        The teams' rights are then no older than what was opened, so ask again whether the team may read it.
+        A `brief` result, which can change without a write, is kept only for the time between two polls.
+        The teams' grants are afterwards no older than the result, so check again that the team may read it.
         """
-        kept = self._brief if brief else self._lasting
-        if (future := kept.get(key)) is None:
-            if len(kept) >= _KEPT:
-                del kept[next(iter(kept))]
-            future = kept[key] = asyncio.create_task(self._caught_up(asyncio.to_thread, make))
-            future.add_done_callback(lambda done: _failed(done) and kept.pop(key, None))
-        return future.result() if future.done() else await asyncio.shield(future)
+        # The cache holds the task, through `find` and `put`. Its `get` would make the event loop wait for a thread.
+        cache = self.store.memory_cache
+        key = (self, key)
+        generation, task = cache.find(key) or (None, None)
 
-    async def browse(self, team: Team, job: Callable[[], T]) -> T:
-        """`work` for a job that opens things by name, asking the team's rights as it goes.
+        def expire(done: asyncio.Task[T]) -> None:
+            if _failed(done):
+                cache.discard(key)
+            elif brief:
+                done.get_loop().call_later(LOOK_AGAIN_SECONDS, cache.discard, key)
 
-        If the team turns out to have lost a right, the job runs again: that name may mean another team's data by now.
-        """
-        while True:
-            rights = team.readable
-            try:
-                result = await self._caught_up(partial(self.work, team), job)
-                if rights <= team.readable:
-                    return result
-            except EmbedbankError:
-                if rights <= team.readable:
-                    raise
+        if task is None or generation != self._generation:
+            task = asyncio.create_task(self._run_and_catch_up(asyncio.to_thread, make))
+            task.add_done_callback(expire)
+            cache.put(key, (self._generation, task))
+        return task.result() if task.done() else await asyncio.shield(task)
 
-    async def work(self, team: Team, job: Callable[[], T]) -> T:
-        """Run a search or prediction on what is already open, in a thread. No team takes all the threads."""
+    async def run(self, team: Team, job: Callable[[], T]) -> T:
+        """Run a job on things that are already open, in a thread. No team can take all the threads."""
         if self._waiting[team.name] >= WAITING_JOBS:
             detail = f"This team has {WAITING_JOBS} searches or predictions waiting. Send fewer at a time."
             raise HTTPException(429, detail, {"Retry-After": "1"})
         self._waiting[team.name] += 1
         try:
-            async with self._turns[team.name]:
+            async with self._slots[team.name]:
                 return await asyncio.get_running_loop().run_in_executor(self._job_threads, job)
         finally:
             self._waiting[team.name] -= 1
 
-    async def _caught_up(self, run: Callable[[Callable[[], T]], Awaitable[T]], job: Callable[[], T]) -> T:
-        """Run a job, and then catch up with any write that it may have seen."""
+    async def run_checking_grants(self, team: Team, job: Callable[[], T]) -> T:
+        """Like `run`, for a job that opens things by name and checks the team's grants as it goes.
+
+        If the team turns out to have lost a grant, the job runs again: that name may mean another team's data by now.
+        """
+        while True:
+            grants = team.readable
+            try:
+                result = await self._run_and_catch_up(partial(self.run, team), job)
+                if grants <= team.readable:
+                    return result
+            except EmbedbankError:
+                if grants <= team.readable:
+                    raise
+
+    async def _run_and_catch_up(self, run: Callable[[Callable[[], T]], Awaitable[T]], job: Callable[[], T]) -> T:
+        """Run a job, and then poll until the grants include every write that the job may have seen."""
         seen = -1
 
-        def watched() -> T:
+        def job_noting_generation() -> T:
             nonlocal seen
             try:
                 return job()
@@ -106,42 +120,39 @@ class Live:
                 seen = self.store.catalog.generation()
 
         try:
-            return await run(watched)
+            return await run(job_noting_generation)
         finally:
             ended = time.monotonic()
-            while self._generation < seen and self._read_at < ended:
-                await asyncio.shield(self._look())
+            while self._generation < seen and self._polled_at < ended:
+                await asyncio.shield(self._start_poll())
 
-    def _look(self) -> asyncio.Task[None]:
-        if self._reading is None or self._reading.done():
-            self._reading = asyncio.create_task(self._read())
-            self._reading.add_done_callback(_failed)
-        return self._reading
+    def _start_poll(self) -> asyncio.Task[None]:
+        if self._polling is None or self._polling.done():
+            self._polling = asyncio.create_task(self._poll())
+            self._polling.add_done_callback(_failed)
+        return self._polling
 
-    async def _read(self) -> None:
+    async def _poll(self) -> None:
         started = time.monotonic()
-        generation, teams = await asyncio.get_running_loop().run_in_executor(self._catalog_thread, self._changes)
+        generation, teams = await asyncio.get_running_loop().run_in_executor(self._catalog_thread, self._read_catalog)
         if teams is not None:
-            for key, team in self.teams.items():
+            for key, team in self.teams.items():  # Updated in place, so that requests under way see the change.
                 team.readable = teams[key].readable if key in teams else frozenset()
             self.teams = {key: self.teams.get(key, team) for key, team in teams.items()}
-        if generation != self._generation:
-            self._lasting = {}
         self._generation = generation
-        self._brief = {}
-        self._read_at = started
+        self._polled_at = started
 
-    def _changes(self) -> tuple[int, dict[str, Team] | None]:
-        """The generation, and the teams if they may have changed. A Feast view comes and goes without a write."""
+    def _read_catalog(self) -> tuple[int, dict[str, Team] | None]:
+        """The generation, and the teams if they may have changed. A granted Feast view can go without a write."""
         generation = self.store.catalog.generation()
         if generation == self._generation and not self._views_granted:
             return generation, None
         with self.store.catalog.read() as db:
-            self.ended = endings(db)
+            self.endings = endings(db)
             self._views_granted = bool(granted_views(db))
         return generation, teams_by_key_hash(self.store)
 
 
-def _failed(future: asyncio.Future[Any]) -> bool:
-    """Asking marks the error as seen. Whoever awaits the future still gets it."""
-    return future.cancelled() or future.exception() is not None
+def _failed(task: asyncio.Future[T]) -> bool:
+    """Whether a finished task failed. Asking stops asyncio from logging an error that nobody awaited."""
+    return task.cancelled() or task.exception() is not None

@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
-from starlette.responses import Response
 
 from embedbank.lifecycle.access import Team
 from embedbank.lifecycle.teams import MONITOR
@@ -15,14 +13,11 @@ from embedbank.lifecycle.usage import BUCKETS, Series, Tally
 
 
 @dataclass(frozen=True)
-class Metrics:
-    """Totals that name nobody and nothing, then the usage that `team` may see."""
+class UsageCollector:
+    """A Prometheus collector of the anonymous totals, and of the usage that `team` may see."""
 
     usage: dict[Series, Tally]
     team: Team | None
-
-    def reply(self) -> Response:
-        return Response(generate_latest(self), media_type=CONTENT_TYPE_LATEST)
 
     def collect(self) -> Iterator[Metric]:
         by_status: Counter[tuple[str, str]] = Counter()

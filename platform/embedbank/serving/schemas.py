@@ -1,14 +1,26 @@
-"""The bodies of requests, which are checked, and of replies, which are here for the OpenAPI document."""
+"""The bodies of requests and replies. Both also make the OpenAPI document.
 
-from typing import Annotated, Any, Literal
+Requests are pydantic models, which check them. Replies are TypedDicts, which mypy checks and orjson writes directly,
+NumPy arrays included.
+"""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal, NotRequired
 
 from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema
 from pydantic_core import core_schema
+from typing_extensions import TypedDict  # Before Python 3.12, pydantic refuses the one in `typing`.
 
 from embedbank.learning.input_types import Input
 from embedbank.learning.predictions import StaleTable
 from embedbank.neighbours.exact import Metric
 from embedbank.serving import limits
+from embedbank.types import Array, Json
+
+
+def _documented_as(shape: object) -> GetPydanticSchema:
+    return GetPydanticSchema(lambda _, handler: handler(shape))
+
 
 _KEY = core_schema.union_schema(
     [core_schema.int_schema(strict=True), core_schema.str_schema(strict=True), core_schema.float_schema(strict=True)],
@@ -19,18 +31,19 @@ _KEY = core_schema.union_schema(
 Key = Annotated[int | str, GetPydanticSchema(lambda *_: _KEY)]
 Name = Annotated[str, Field(max_length=512)]
 At = Annotated[Name | None, Field(description="An ISO time. The default is now.", examples=["2025-04-01"])]
+JsonValues = Annotated[Array | Sequence[object], _documented_as(list[object])]
 
 
-class _Request(BaseModel):
+class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class LookupRequest(_Request):
+class LookupRequest(_Strict):
     keys: list[Key | None] = Field(max_length=limits.LOOKUP_KEYS, fail_fast=True, examples=[[7, 8]])
     at: At = None
 
 
-class NeighboursRequest(_Request):
+class NeighboursRequest(_Strict):
     keys: list[Key] | None = Field(
         None, max_length=limits.QUERIES, fail_fast=True, description="Give this or `vectors`.", examples=[[7]]
     )
@@ -40,7 +53,7 @@ class NeighboursRequest(_Request):
     k: int = Field(10, ge=1, le=limits.K, strict=True)
     metric: Metric = "cosine"
     at: At = None
-    where: dict[Name, Any] | None = Field(
+    where: dict[Name, object] | None = Field(
         None, max_length=20, description='Features that neighbours must have: `{"plan": "pro", "age": {">": 60}}`.'
     )
     show: list[Name] = Field(
@@ -49,7 +62,7 @@ class NeighboursRequest(_Request):
     exact: bool = Field(False, description="Compare with every vector, however many there are.")
 
 
-class MapRequest(_Request):
+class MapRequest(_Strict):
     method: Literal["pca", "tsne"] = "pca"
     colour: Name | None = Field(None, description="A feature to give with each point.")
     keys: list[Key] = Field(
@@ -58,8 +71,8 @@ class MapRequest(_Request):
     at: At = None
 
 
-class PredictRequest(_Request):
-    rows: list[dict[Name, Any]] = Field(
+class PredictRequest(_Strict):
+    rows: list[dict[Name, object]] = Field(
         max_length=limits.ROWS, fail_fast=True, description="Objects shaped like the model's labels."
     )
     at: At = None
@@ -74,84 +87,102 @@ class OnlineRequest(BaseModel):
     full_feature_names: bool = False
 
 
-class Problem(BaseModel):
-    error: str = Field(description="The exception that the same call raises in Python.")
+class ErrorReply(TypedDict):
+    error: Annotated[str, Field(description="The exception that the same call raises in Python.")]
     detail: str
 
 
-class _OfVersion(BaseModel):
+class VersionId(TypedDict):
     name: str
-    version: int | None = Field(description="Null for a column of a table, and before the first version.")
+    version: Annotated[int | None, Field(description="Null for a column of a table, and before the first version.")]
 
 
-class LookupReply(_OfVersion):
-    vectors: list[list[float] | None]
+class LookupReply(VersionId):
+    vectors: Annotated[JsonValues, _documented_as(list[list[float] | None])]
     status: list[Literal["found", "fallback", "missing"]]
 
 
-class Neighbour(BaseModel):
+class Neighbour(TypedDict):
     key: Key
-    score: float | None = Field(description="A similarity, or for `l2` a distance.")
-    features: dict[str, Any] = {}
+    score: Annotated[float | None, Field(description="A similarity, or for `l2` a distance.")]
+    features: NotRequired[Json]
 
 
-class NeighboursReply(_OfVersion):
-    neighbours: list[list[Neighbour]] = Field(description="For each query, nearest first.")
+class NeighboursReply(VersionId):
+    neighbours: Annotated[list[list[Neighbour]], Field(description="For each query, nearest first.")]
 
 
-class MapReply(_OfVersion):
+class MapReply(VersionId):
     keys: list[Key]
-    x: list[float]
-    y: list[float]
-    colour: list[Any] | None
-    explained: float | None = Field(description="The share of the variance that PCA shows.")
+    x: Annotated[Array, _documented_as(list[float])]
+    y: Annotated[Array, _documented_as(list[float])]
+    colour: list[object] | None
+    explained: Annotated[float | None, Field(description="The share of the variance that PCA shows.")]
 
 
-class Summary(_OfVersion):
-    key: str
-    dim: int
-    count: int | None
-    as_of: str | None
+class Ownership(TypedDict):
     owner: str | None
     description: str | None
 
 
-class Listing(BaseModel):
+class EmbeddingSummary(VersionId, Ownership):
+    key: str
+    dim: int
+    count: int | None
+    as_of: str | None
+
+
+class EmbeddingsReply(TypedDict):
     team: str
-    embeddings: list[Summary]
+    embeddings: list[EmbeddingSummary]
 
 
-class Description(Summary):
-    versions: list[dict[str, Any]]
-    models: list[dict[str, Any]] = Field(description="The models that use it, of those that this team may read.")
-    teams: list[dict[str, Any]] = Field(description="Who may read it. Only its owner sees other teams.")
-    features: list[str] = Field(description="What `where`, `show` and `colour` may name.")
+class EmbeddingDescription(EmbeddingSummary):
+    versions: list[Json]
+    models: Annotated[list[Json], Field(description="The models that use it, of those that this team may read.")]
+    teams: Annotated[list[Json], Field(description="Who may read it. Only its owner sees other teams.")]
+    features: Annotated[list[str], Field(description="What `where`, `show` and `colour` may name.")]
     sample: list[Key]
 
 
-class PredictReply(BaseModel):
+class TableSummary(Ownership):
     name: str
-    version: int
-    classes: list[Any] | None
-    positive_class: Any = Field(description="The class whose probability a binary model gives.")
-    predictions: list[float] | list[list[float]]
-    unknown: dict[str, list[Any]] = Field(
-        description="By column, categories and IDs that the model did not learn from."
-    )
-    stale: bool = Field(description="An event table ended long before some rows, whose entities look as if they left.")
-    stale_tables: list[StaleTable] = Field(description="Those tables, if this team may read them.")
+    keys: Sequence[str]
+    features: Sequence[str]
 
 
-class ModelDescription(BaseModel):
+class ModelId(TypedDict):
     name: str
     version: int
+    classes: Sequence[object] | None
+    positive_class: Annotated[object, Field(description="The class whose probability a binary model gives.")]
+
+
+class PredictionNotes(ModelId):
+    unknown: Annotated[Json, Field(description="By column, categories and IDs that the model did not learn from.")]
+    stale: Annotated[bool, Field(description="An event table ended long before some rows, so entities seem gone.")]
+    stale_tables: Annotated[list[StaleTable], Field(description="Those tables, if this team may read them.")]
+
+
+class PredictReply(PredictionNotes):
+    predictions: Annotated[Array, _documented_as(list[float] | list[list[float]])]
+
+
+class ModelDescription(ModelId):
     kind: Literal["binary", "multiclass", "regression"]
-    classes: list[Any]
-    positive_class: Any = Field(description="The class whose probability a binary model gives.")
     inputs: list[str]
     columns: list[Input]
-    time: str | None = Field(description="The column that says when a row is asked. Without it, rows are asked now.")
-    timezone: str | None = Field(description="The zone of times that have none. Null is UTC.")
-    reading: dict[str, Any] = Field(
-        description="How the labels' text was read: null markers, date order, decimal mark."
-    )
+    time: Annotated[str | None, Field(description="The column that says when a row is asked. The default is now.")]
+    timezone: Annotated[str | None, Field(description="The zone of times that have none. Null is UTC.")]
+    reading: Annotated[Json, Field(description="How the labels were read: null markers, date order, decimal mark.")]
+
+
+class OnlineColumn(TypedDict):
+    values: JsonValues
+    statuses: list[Literal["PRESENT", "NOT_FOUND"]]
+    event_timestamps: list[str]
+
+
+class OnlineReply(TypedDict):
+    results: list[OnlineColumn]
+    metadata: Annotated[dict[str, list[str]], Field(description="`feature_names` names the results: keys first.")]

@@ -1,4 +1,8 @@
-"""Running the application in one worker process or several."""
+"""The processes of `embedbank serve`.
+
+Only this module changes settings of the whole process, and only that command may call it. To embed the API in another
+program, use `app.create_app`, which changes none.
+"""
 
 import gc
 import json
@@ -14,6 +18,7 @@ from embedbank.serving.limits import Limits
 from embedbank.store import Store
 
 _SETTINGS = "EMBEDBANK_WORKER_SETTINGS"
+"""uvicorn starts a worker from an import path alone, so its settings travel in the environment."""
 
 
 def serve(root: Path, *, host: str, port: int, workers: int, limits: Limits, access_log: bool = False) -> None:
@@ -36,14 +41,15 @@ def serve(root: Path, *, host: str, port: int, workers: int, limits: Limits, acc
 
 
 def worker() -> ASGIApp:
+    """Set up a worker process, and return its application."""
     from embedbank.serving.app import create_app
 
     settings = json.loads(os.environ[_SETTINGS])
     sys.setswitchinterval(0.0005)  # How long a search or prediction that is running Python can hold a lookup up.
-    return create_app(Store(settings["root"]), Limits(**settings["limits"]), _collect_little_and_often)
+    return create_app(Store(settings["root"]), Limits(**settings["limits"]), _shorten_gc_pauses)
 
 
-def _collect_little_and_often() -> None:
-    """A search for cycles among the libraries' objects, or in much garbage at once, stalls a request for 40 ms."""
+def _shorten_gc_pauses() -> None:
+    """Collect often, and skip the libraries' objects. Otherwise a collection stalls a request for 40 ms."""
     gc.freeze()
     gc.set_threshold(700)

@@ -1,23 +1,30 @@
-"""Arrow columns as Feast's types and serialised `Value` messages, a whole column at a time."""
+"""Encodes Arrow columns as Feast's protobuf `Value` messages and Redis keys, a whole column at a time.
+
+This is written by hand because Feast builds one Python message for each value. With it, materializing 250,000 keys to
+Redis took 1.31 s against Feast's 9.11 s for vectors, and 2.25 s against 18.5 s for 10 columns (measured on two cores
+with simulated data). tests/feast/test_wire_format.py holds the output equal to Feast's.
+
+A function that returns `pa.Array` gives a binary array with the bytes of one message, or part of one, for each row.
+"""
 
 import json
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from embedbank.tables.arrays import is_list
 from embedbank.tables.keys import whole
+from embedbank.types import Array, Int64s
 
 BYTES, STRING, INT32, INT64, DOUBLE, FLOAT, BOOL, TIME = range(1, 9)
 LIST = 10
 """Feast's numbers for its types, which are also the field numbers in `Value`. Add `LIST` for a list of one."""
 
 _STORED = {INT32: pa.int64(), INT64: pa.int64(), DOUBLE: pa.float64(), FLOAT: pa.float32(), BOOL: pa.int64()}
-_VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
-_WIRE = {BYTES: _DELIMITED, STRING: _DELIMITED, DOUBLE: _FIXED64, FLOAT: _FIXED32}
+_DELIMITED = 2
+_WIRE_TYPES = {BYTES: _DELIMITED, STRING: _DELIMITED, DOUBLE: 1, FLOAT: 5}
+"""Protobuf's wire type of each Feast type. The others are varints, whose wire type is 0."""
 _BINARY = pa.large_binary()
 
 
@@ -34,6 +41,7 @@ def _scalar_type(kind: pa.DataType) -> int | None:
 
 
 def _native_type(kind: pa.DataType) -> int | None:
+    """The Feast type of a scalar or a list of scalars. None for structs, maps and deeper lists."""
     if not is_list(kind):
         return _scalar_type(kind)
     element = _scalar_type(kind.value_type)
@@ -41,7 +49,7 @@ def _native_type(kind: pa.DataType) -> int | None:
 
 
 def feast_type(kind: pa.DataType) -> int:
-    """The Feast type of a column. What Feast has no plain type for is served online as JSON text."""
+    """The Feast type of a column. A column that has no native type is served online as JSON text."""
     return _native_type(kind) or STRING
 
 
@@ -54,11 +62,11 @@ def encode(column: pa.Array) -> pa.Array:
     if is_list(column.type):
         values = delimited(number, _list_bodies(column, number - LIST))
     else:
-        values = join(_varint(number << 3 | _WIRE.get(number, _VARINT)), _scalars(column, number))
-    return pc.if_else(column.is_valid(), values, _constant(b"")) if column.null_count else values
+        values = join(_varint(number << 3 | _WIRE_TYPES.get(number, 0)), _scalars(column, number))
+    return pc.if_else(column.is_valid(), values, pa.scalar(b"", _BINARY)) if column.null_count else values
 
 
-def timestamps(nanoseconds: NDArray[np.int64]) -> pa.Array:
+def timestamps(nanoseconds: Int64s) -> pa.Array:
     """Each time as a `Timestamp` message."""
     seconds, rest = np.divmod(nanoseconds, 10**9)
     return join(b"\x08", varints(seconds), b"\x10", varints(rest))
@@ -70,7 +78,7 @@ def entity_keys(keys: dict[str, pa.Array], project: str) -> pa.Array:
     def word(number: int) -> bytes:
         return number.to_bytes(4, "little")
 
-    parts: list[Any] = [word(len(keys))]
+    parts: list[pa.Array | bytes] = [word(len(keys))]
     parts += [word(STRING) + word(len(name.encode())) + name.encode() for name in sorted(keys)]
     for name in sorted(keys):
         if keys[name].type == pa.int64():
@@ -82,9 +90,9 @@ def entity_keys(keys: dict[str, pa.Array], project: str) -> pa.Array:
 
 
 def join(*parts: pa.Array | bytes) -> pa.Array:
-    """Each row's parts, end to end."""
-    arrays = [_constant(part) if isinstance(part, bytes) else part for part in parts]
-    return pc.binary_join_element_wise(*arrays, _constant(b""))
+    """Concatenate the parts row by row. A `bytes` part is the same in every row."""
+    arrays = [pa.scalar(part, _BINARY) if isinstance(part, bytes) else part for part in (*parts, b"")]
+    return pc.binary_join_element_wise(*arrays)  # The last argument is the separator.
 
 
 def delimited(field: int, bodies: pa.Array) -> pa.Array:
@@ -98,7 +106,7 @@ def contents(parts: pa.Array) -> bytes:
     return parts.buffers()[2][offsets[0] : offsets[-1]].to_pybytes()
 
 
-def varints(numbers: NDArray[np.integer]) -> pa.Array:
+def varints(numbers: Array) -> pa.Array:
     """Each number in seven-bit groups, lowest first, with the top bit set on all but the last."""
     unsigned = numbers.astype(np.int64).view(np.uint64)
     width = max(1, -(-int(unsigned.max(initial=0)).bit_length() // 7))
@@ -107,10 +115,6 @@ def varints(numbers: NDArray[np.integer]) -> pa.Array:
     kept = shifted > 0
     kept[:, 0] = True
     return _binary(_starts(kept.sum(axis=1)), groups[kept])
-
-
-def _constant(data: bytes) -> pa.Scalar:
-    return _binary(np.array([0, len(data)]), data)[0]
 
 
 def _varint(number: int) -> bytes:
@@ -131,29 +135,32 @@ def _scalars(column: pa.Array, number: int) -> pa.Array:
 
 
 def _list_bodies(column: pa.Array, number: int) -> pa.Array:
+    """Each list as a message. Its one field is repeated for text and bytes, and packed for numbers."""
     starts = _starts(pc.list_value_length(column).fill_null(0).to_numpy())
     elements = _scalars(whole(column.flatten()), number)
-    if repeated := number in (BYTES, STRING):
+    repeated = number in (BYTES, STRING)
+    if repeated:
         elements = join(b"\x0a", elements)
     bodies = _binary(_offsets(elements)[starts], elements.buffers()[2])
     return bodies if repeated else delimited(1, bodies)
 
 
-def _fixed(numbers: NDArray[Any]) -> pa.Array:
+def _fixed(numbers: Array) -> pa.Array:
+    """Each number's bytes as they are in memory."""
     return _binary(np.arange(len(numbers) + 1) * numbers.itemsize, np.ascontiguousarray(numbers))
 
 
-def _binary(offsets: NDArray[np.int64], data: Any) -> pa.Array:
+def _binary(offsets: Int64s, data: Array | pa.Buffer) -> pa.Array:
     return pa.Array.from_buffers(_BINARY, len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
 
 
-def _starts(lengths: NDArray[np.integer]) -> NDArray[np.int64]:
+def _starts(lengths: Array) -> Int64s:
     return np.concatenate([[0], lengths]).cumsum(dtype=np.int64)
 
 
-def _offsets(parts: pa.Array) -> NDArray[np.int64]:
+def _offsets(parts: pa.Array) -> Int64s:
     return np.frombuffer(parts.buffers()[1], np.int64, len(parts) + 1, 8 * parts.offset)
 
 
-def _lengths(parts: pa.Array) -> NDArray[np.int64]:
+def _lengths(parts: pa.Array) -> Int64s:
     return np.diff(_offsets(parts))

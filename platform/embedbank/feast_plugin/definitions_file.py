@@ -1,7 +1,6 @@
-"""What a store's definitions file declares."""
+"""The Feast objects that a store's `embedbank_views.py` declares, so that `feast apply` keeps them."""
 
 from pathlib import Path
-from typing import Any
 
 from feast import Entity, FeatureView
 from feast.protos.feast.core.Entity_pb2 import Entity as EntityProto
@@ -13,8 +12,18 @@ from embedbank.storage.repository import FEAST_SETTINGS
 from embedbank.store import Store
 
 
-def definitions(file: str) -> dict[str, Any]:
-    """The views and entities of the store that holds `file`, each under its name with '_' for '-'."""
+def definitions(file: str) -> dict[str, FeatureView | Entity]:
+    """Return a store's tables and embeddings as Feast objects.
+
+    Args:
+        file: A file in the store's root folder.
+
+    Returns:
+        The views and their entities by name, with '_' in place of '-'.
+
+    Raises:
+        ConflictError: The store was moved or copied, and Feast has read its outdated settings.
+    """
     root = Path(file).resolve().parent
     home = settings.load(root / FEAST_SETTINGS).get(settings.HOME, root)
     store = Store(root)
@@ -28,6 +37,6 @@ def definitions(file: str) -> dict[str, Any]:
     found = {}
     for name, proto in held.items():
         if views.is_ours(name, proto):
-            view = found[name] = FeatureView.from_proto(FeatureViewProto.FromString(proto))
-            found |= {entity: Entity.from_proto(EntityProto.FromString(entities[entity])) for entity in view.entities}
+            found[name] = FeatureView.from_proto(FeatureViewProto.FromString(proto))
+            found |= {key: Entity.from_proto(EntityProto.FromString(entities[key])) for key in found[name].entities}
     return {name if name.replace("-", "_") in found else name.replace("-", "_"): item for name, item in found.items()}

@@ -1,0 +1,59 @@
+"""A team's request as a route sees it, and the router that routes are declared on."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Annotated, TypeVar
+
+from fastapi import APIRouter, Depends, Request, Security
+from fastapi.security import HTTPBearer
+
+from embedbank.errors import NotFoundError
+from embedbank.lifecycle.access import Team
+from embedbank.serving.error_replies import REFUSALS, hiding_names
+from embedbank.serving.live import LiveStore
+from embedbank.serving.schemas import ErrorReply
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class Call:
+    """One request of a team. `kind`, `name` and `keys` record what it read, for the usage counts."""
+
+    live: LiveStore
+    team: Team
+    wants_arrow: bool
+    kind: str = ""
+    name: str = ""
+    keys: int = 0
+
+    def authorize(self, kind: str, name: str, keys: int = 0) -> None:
+        """Raise `NotFoundError` unless the team may read this table, embedding or model, and record the read."""
+        self.team.require(kind, name)
+        self.kind = kind
+        self.name = name
+        self.keys = keys
+
+    async def open(self, ref: str, make: Callable[[], T], *, variant: Hashable, brief: bool = False) -> T:
+        """Open what was last authorized, through `LiveStore.open`. Errors do not suggest the store's other names."""
+        try:
+            with hiding_names(ref, NotFoundError):
+                return await self.live.open((ref, variant), make, brief=brief)
+        finally:
+            if self.name:  # The name may have passed to another team's data while it was being opened.
+                self.team.require(self.kind, self.name)
+
+
+async def _current_call(request: Request) -> Call:
+    return request.scope["call"]
+
+
+CurrentCall = Annotated[Call, Depends(_current_call)]
+
+
+def team_router() -> APIRouter:
+    """A router whose OpenAPI document has the team's key, which the middleware checks, and the possible refusals."""
+    return APIRouter(
+        dependencies=[Security(HTTPBearer(scheme_name="key", auto_error=False))],
+        responses={code: {"model": ErrorReply, "description": text} for code, text in REFUSALS.items()},
+    )

@@ -1,0 +1,149 @@
+"""The routes that describe what a team may read. They never name anything else."""
+
+import re
+from functools import partial
+from typing import Annotated, cast
+
+import numpy as np
+import sqlalchemy as sa
+from fastapi import Query, Response
+
+from embedbank.catalog import schema
+from embedbank.lifecycle.access import Team
+from embedbank.lifecycle.diff import Diff, compare
+from embedbank.lifecycle.lineage import LABELS, as_of_text, lineage, summaries
+from embedbank.neighbours.projection import Projection
+from embedbank.serving import schemas
+from embedbank.serving.call import Call, CurrentCall, team_router
+from embedbank.serving.replies import json_reply
+from embedbank.serving.routes.embeddings import Ref, features_of, open_for_team
+from embedbank.serving.schemas import EmbeddingDescription, EmbeddingSummary, MapReply, MapRequest, TableSummary
+from embedbank.tables.definition import is_vector
+from embedbank.tables.revisions import Table, find_table
+from embedbank.types import Json
+
+router = team_router()
+_SAMPLE_KEYS = 5
+
+
+@router.get("/v1/embeddings", response_model=schemas.EmbeddingsReply)
+async def embeddings(call: CurrentCall) -> Response:
+    """The embeddings that this team may read, and the vector columns of its tables."""
+
+    def listing() -> schemas.EmbeddingsReply:
+        found = [one for one in summaries(call.live.store) if call.team.may_read("embedding", one["name"])]
+        for table in _tables(call):
+            for field in table.schema if len(table.definition.keys) == 1 else ():
+                if is_vector(field.type):
+                    column = {"name": f"{table.name}:{field.name}", "key": table.definition.keys[0]}
+                    size = {"dim": field.type.list_size, "count": None, "version": None, "as_of": None}
+                    found.append({**column, **size, **_ownership(call, schema.tables, table.name)})
+        return {"team": call.team.name, "embeddings": cast(list[EmbeddingSummary], found)}
+
+    return json_reply(await call.live.run_checking_grants(call.team, listing))
+
+
+@router.get("/v1/embeddings/{ref}", response_model=EmbeddingDescription)
+async def describe(
+    call: CurrentCall, ref: Ref, at: Annotated[str | None, Query(max_length=64, description="An ISO time.")] = None
+) -> Response:
+    """One embedding: the version that `ref` and `at` select, all its versions, and who uses it."""
+    embedding = await open_for_team(call, ref, at)
+
+    def description() -> EmbeddingDescription:
+        is_column = call.kind == "table"
+        history = {} if is_column else _visible_lineage(lineage(call.live.store, embedding.name), call.team)
+        return EmbeddingDescription(
+            name=embedding.name,
+            version=embedding.version,
+            key=embedding.key,
+            dim=embedding.dim,
+            count=len(embedding),
+            as_of=as_of_text(embedding.require_version()) if embedding.version else None,
+            **_ownership(call, schema.tables if is_column else schema.embeddings, call.name),
+            versions=history.get("versions", []),
+            models=history.get("models", []),
+            teams=history.get("teams", []),
+            features=features_of(call, embedding, at).available(),
+            sample=embedding.require_version().keys[:_SAMPLE_KEYS].to_pylist() if len(embedding) else [],
+        )
+
+    return json_reply(await call.live.run_checking_grants(call.team, description))
+
+
+@router.get("/v1/embeddings/{ref}/diff", response_model=Diff)
+async def diff(
+    call: CurrentCall, ref: Ref, against: Annotated[int, Query(ge=1, lt=10**9, description="The old version's number.")]
+) -> Response:
+    """What changed from an older version to this one."""
+    embedding = await open_for_team(call, ref, None)
+    new = embedding.require_version()
+    call.team.require("embedding", new.name)
+    old = (await open_for_team(call, f"{new.name}@{against}", None)).require_version()
+    job = partial(embedding.cached, (Diff, old.ref), lambda: compare(old, new))
+    return json_reply(await call.live.run(call.team, job))
+
+
+@router.post("/v1/embeddings/{ref}/map", response_model=MapReply, name="map")
+async def map_(call: CurrentCall, ref: Ref, body: MapRequest) -> Response:
+    """A sample of the entities as points in a plane."""
+    embedding = await open_for_team(call, ref, body.at)
+
+    def draw() -> MapReply:
+        version = embedding.require_version()
+        asked = embedding.positions(body.keys)
+        projection = embedding.cached((Projection, body.method), lambda: Projection(version.vectors, body.method))
+        positions = np.concatenate([asked, np.setdiff1d(projection.sample, asked)])
+        keys = version.keys.take(positions)
+        colour = None
+        if body.colour is not None:
+            colour = next(iter(features_of(call, embedding, body.at).values([body.colour], keys).values())).to_pylist()
+        x, y = np.ascontiguousarray(projection.place(positions).T)
+        version_id = schemas.VersionId(name=embedding.name, version=embedding.version)
+        return MapReply(**version_id, keys=keys.to_pylist(), x=x, y=y, colour=colour, explained=projection.explained)
+
+    return json_reply(await call.live.run_checking_grants(call.team, draw))
+
+
+@router.get("/v1/tables", response_model=dict[str, list[TableSummary]])
+async def tables(call: CurrentCall) -> Response:
+    """The tables that this team may read, with their keys and features."""
+
+    def summary(table: Table) -> TableSummary:
+        ownership = _ownership(call, schema.tables, table.name)
+        return TableSummary(name=table.name, keys=table.definition.keys, features=table.feature_columns, **ownership)
+
+    found = await call.live.run_checking_grants(call.team, lambda: list(map(summary, _tables(call))))
+    return json_reply({"tables": found})
+
+
+def _tables(call: Call) -> list[Table]:
+    found = (find_table(call.live.store, name) for name in call.team.names("table"))
+    return [table for table in found if table is not None]
+
+
+def _ownership(call: Call, catalog_table: sa.Table, name: str) -> schemas.Ownership:
+    """A view that the user declared to Feast has no row in the catalog, and so no owner."""
+    with call.live.store.catalog.read() as db:
+        row = db.execute(catalog_table.select().filter_by(name=name)).first()
+    return {"owner": row.owner if row else None, "description": row.description if row else None}
+
+
+def _visible_lineage(history: Json, team: Team) -> Json:
+    """An embedding's versions, models and teams, without the names that this team may not read."""
+
+    def readable(ref: str, *kinds: str) -> bool:
+        if ref.startswith(f"{LABELS}model "):
+            return team.may_read("model", ref.removeprefix(f"{LABELS}model "))
+        if ref.startswith(LABELS):
+            return history["owner"] == team.name
+        return any(team.may_read(kind, re.split("[@:]", ref)[0]) for kind in kinds)
+
+    return {
+        "versions": [
+            version | {"sources": [ref for ref in version["sources"] if readable(ref, "table", "embedding")]}
+            for version in history["versions"]
+        ],
+        "models": [use for use in history["models"] if readable(use["model"], "model")],
+        "teams": [use for use in history["teams"] if team.name in (history["owner"], use["team"])],
+    }

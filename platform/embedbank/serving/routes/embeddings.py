@@ -1,0 +1,100 @@
+"""The routes that read vectors: lookup and neighbours."""
+
+from functools import partial
+from itertools import islice
+from typing import Annotated
+
+import pyarrow as pa
+from fastapi import Path, Response
+
+from embedbank.catalog.records import split_ref
+from embedbank.embeddings.lookup import MISSING
+from embedbank.embeddings.versions import to_vector_column
+from embedbank.errors import InputError
+from embedbank.joins.request import status_column
+from embedbank.joins.training_sets.snapshot import resolve_release
+from embedbank.neighbours.embedding import Embedding, Neighbours
+from embedbank.neighbours.features import EntityFeatures
+from embedbank.neighbours.results import COLUMNS
+from embedbank.serving import limits
+from embedbank.serving.call import Call, CurrentCall, team_router
+from embedbank.serving.replies import ALSO_ARROW, arrow_reply, json_reply
+from embedbank.serving.schemas import LookupReply, LookupRequest, Neighbour, NeighboursReply, NeighboursRequest
+from embedbank.tables.times import instant_or_now
+
+router = team_router()
+Ref = Annotated[
+    str, Path(max_length=512, description="`user`, `user@3`, or a vector column `table:column`.", examples=["user"])
+]
+
+
+@router.post("/v1/embeddings/{ref}/lookup", response_model=LookupReply, responses=ALSO_ARROW)
+async def lookup(call: CurrentCall, ref: Ref, body: LookupRequest) -> Response:
+    """The vector of each key, all from one version. An unknown key gets the fallback vector, and a null key null."""
+    embedding = await open_for_team(call, ref, body.at, len(body.keys))
+    limits.check_reply_size(len(body.keys) * embedding.dim)
+    found = embedding.lookup(body.keys)
+    if call.wants_arrow:
+        columns = [to_vector_column(found.vectors, found.codes == MISSING), status_column(found.codes)]
+        about = {"name": embedding.name, "version": embedding.version}
+        return arrow_reply(pa.Table.from_arrays(columns, ["vector", "status"]), about)
+    status = found.status.tolist()
+    reply = LookupReply(name=embedding.name, version=embedding.version, vectors=found.vectors, status=status)
+    if "missing" in status:
+        reply["vectors"] = [None if state == "missing" else found.vectors[row] for row, state in enumerate(status)]
+    return json_reply(reply)
+
+
+@router.post("/v1/embeddings/{ref}/neighbours", response_model=NeighboursReply, responses=ALSO_ARROW)
+async def neighbours(call: CurrentCall, ref: Ref, body: NeighboursRequest) -> Response:
+    """The nearest entities to each key or vector. `where` and `show` need a grant of the features' table."""
+    queries = len(body.keys or body.vectors or ())
+    if queries * body.k > limits.NEIGHBOURS:
+        raise InputError(f"Queries times k may be {limits.NEIGHBOURS:,}; got {queries * body.k:,}. Send fewer queries.")
+    embedding = await open_for_team(call, ref, body.at, queries)
+
+    def search() -> Response:
+        options = body.model_dump(include={"k", "metric", "where", "show", "exact"})
+        features = features_of(call, embedding, body.at)
+        limits.check_reply_size(queries * body.k * features.width(body.show))
+        found = embedding.nearest(keys=body.keys, vectors=body.vectors, features=features, **options)
+        if call.wants_arrow:
+            return arrow_reply(found.rows, {"name": embedding.name, "version": embedding.version, "queries": queries})
+        return json_reply(NeighboursReply(name=embedding.name, version=embedding.version, neighbours=_by_query(found)))
+
+    run = call.live.run_checking_grants if body.where or body.show else call.live.run
+    return await run(call.team, search)
+
+
+async def open_for_team(call: Call, ref: str, at: str | None, keys: int = 0) -> Embedding:
+    """Open an embedding that the team may read, and load it in a thread, so that a lookup on the loop is quick."""
+    store = call.live.store
+    source, column, _ = ref.partition(":")
+    call.authorize("table" if column else "embedding", split_ref(source)[0], keys)
+    time = _instant(at)
+    column_time = time if column else None  # A release serves every time; a table's vectors are those of one time.
+    make = partial(resolve_release, store, ref, column_time)
+    embedding = Embedding(store, await call.open(ref, make, variant=column_time, brief=bool(column)), time)
+    if embedding.version is not None:
+        await call.live.open(("loaded", embedding.name, embedding.version), lambda: embedding.lookup([0]))
+    return embedding
+
+
+def features_of(call: Call, embedding: Embedding, at: str | None) -> EntityFeatures:
+    """The features of the embedding's entities, from the tables that the team may read."""
+    return EntityFeatures(call.live.store, embedding.key, _instant(at), partial(call.team.may_read, "table"))
+
+
+def _instant(at: str | None) -> int | None:
+    return None if at is None else instant_or_now(at)
+
+
+def _by_query(found: Neighbours) -> list[list[Neighbour]]:
+    rows = found.rows
+    scored = zip(rows["key"].to_pylist(), found.columns["score"], strict=True)
+    items: list[Neighbour] = [{"key": key, "score": score} for key, score in scored]
+    if rows.num_columns > len(COLUMNS):
+        for item, features in zip(items, rows.drop_columns(list(COLUMNS)).to_pylist(), strict=True):
+            item["features"] = features
+    remaining = iter(items)
+    return [list(islice(remaining, count)) for count in found.filled.sum(axis=1).tolist()]

@@ -1,0 +1,99 @@
+"""The routes of models. A grant of a model lets a team predict, and shows nothing of what the model reads."""
+
+import asyncio
+from contextlib import suppress
+from typing import Annotated, cast
+
+import numpy as np
+import pyarrow as pa
+import sqlalchemy as sa
+from fastapi import Path, Response
+
+from embedbank.catalog import schema
+from embedbank.catalog.records import split_ref
+from embedbank.embeddings.versions import to_vector_column
+from embedbank.errors import EmbedbankError
+from embedbank.lifecycle.access import teams_by_key_hash
+from embedbank.models import Model, open_model
+from embedbank.serving.call import Call, CurrentCall, team_router
+from embedbank.serving.error_replies import hiding_names
+from embedbank.serving.replies import ALSO_ARROW, arrow_reply, json_reply
+from embedbank.serving.schemas import ModelDescription, PredictionNotes, PredictReply, PredictRequest
+from embedbank.storage.repository import Repository
+
+router = team_router()
+Ref = Annotated[str, Path(max_length=512, description="`churn` or `churn@2`.", examples=["churn"])]
+
+
+@router.get("/v1/models")
+async def models(call: CurrentCall) -> Response:
+    """The models that this team may use."""
+    opened = [await _open(call, name) for name in call.team.names("model")]
+    # A name may have passed to another team's model while it was being opened.
+    return json_reply({"models": [_describe(one) for one in opened if call.team.may_read("model", one.name)]})
+
+
+@router.get("/v1/models/{name}", response_model=ModelDescription)
+async def model(call: CurrentCall, name: Ref) -> Response:
+    """One model: its kind, its classes, and the columns that a row needs, with their types and categories."""
+    call.authorize("model", split_ref(name)[0])
+    return json_reply(_describe(await _open(call, name)))
+
+
+@router.post("/v1/models/{name}/predict", response_model=PredictReply, responses=ALSO_ARROW)
+async def predict(call: CurrentCall, name: Ref, body: PredictRequest) -> Response:
+    """A probability or value for each row; for several classes, a list in the order of `classes`."""
+    call.authorize("model", split_ref(name)[0], len(body.rows))
+    opened = await _open(call, name)
+
+    def answer() -> Response:
+        asked = opened.signature.read(body.rows, at=body.at)
+        with hiding_names(opened.ref):
+            found = opened.predictions(asked, allow_stale=True)
+        notes = PredictionNotes(
+            name=opened.name,
+            version=opened.number,
+            classes=opened.classes,
+            positive_class=opened.signature.positive_class,
+            unknown=found.unknown,
+            stale=bool(found.stale),
+            stale_tables=[stale for stale in found.stale if call.team.may_read("table", str(stale.table))],
+        )
+        values = np.ascontiguousarray(found.values)
+        if call.wants_arrow:
+            column = values if values.ndim == 1 else to_vector_column(values)
+            return arrow_reply(pa.table({"prediction": column}), notes)
+        return json_reply(PredictReply(**notes, predictions=values.astype(np.float64)))
+
+    return await call.live.run(call.team, answer)
+
+
+def warm_up(store: Repository) -> None:
+    """Have each model that some team may use predict one blank row, which loads the libraries that it needs."""
+    with suppress(EmbedbankError):
+        for name in {name for team in teams_by_key_hash(store).values() for name in team.names("model")}:
+            with suppress(EmbedbankError):  # A broken model's callers get its error. The others still load.
+                model = _load(store, name)
+                blank = {column: None for column in model.inputs if column != model.time}
+                model.predictions([blank], allow_stale=True)
+
+
+async def _open(call: Call, ref: str) -> Model:
+    """Open a model after the warm-up, whose thread may still be half way through importing a library."""
+    if call.live.warming and not call.live.warming.done():
+        await asyncio.wait([call.live.warming])
+    return await call.open(ref, lambda: _load(call.live.store, ref), variant="model")
+
+
+def _load(store: Repository, ref: str) -> Model:
+    """Open a model. A loaded version stays cached across writes, unless its name was deleted and used again."""
+    with store.catalog.read() as db:
+        models = schema.models.c
+        since = db.scalar(sa.select(sa.func.min(models.created_at)).where(models.name == split_ref(ref)[0]))
+    model = open_model(store, ref)
+    return store.memory_cache.get((Model, model.ref, since), lambda: model)
+
+
+def _describe(model: Model) -> ModelDescription:
+    identity = {"name": model.name, "version": model.number, "inputs": model.inputs}
+    return cast(ModelDescription, identity | model.signature.to_json())
