@@ -58,14 +58,12 @@ def kernel(function: Callable[P, R], is_small: Callable[..., bool] | None = None
     return call
 
 
-def kernel_sized_by(
-    argument: str, few: int = FEW_ROWS, **options: object
-) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def kernel_sized_by(argument: str, few: int = FEW_ROWS) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """A kernel whose work grows with the size of one array. Under `one_off`, up to `few` items run uncompiled."""
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         position = function.__code__.co_varnames.index(argument)
-        return kernel(function, lambda args: args[position].size <= few, **options)
+        return kernel(function, lambda args: args[position].size <= few)
 
     return decorate
 

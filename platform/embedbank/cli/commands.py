@@ -42,11 +42,19 @@ _READING = [
 
 @dataclass
 class Call:
-    """The shared options of one command line. `reading` holds the reading options as the library names them."""
+    """One command line: the shared options, the `reading` options by the library's names, and its own `options`."""
 
     folder: Path
     as_json: bool
     reading: dict[str, Any]
+    options: dict[str, Any]
+
+    def arguments(self, **changes: object) -> dict[str, Any]:
+        """Return the command's own and reading options as keyword arguments for the method of the same name.
+
+        `changes` replace or add values. A value of None is left out, so that the library's default holds.
+        """
+        return given(**self.options | changes) | self.reading
 
     @functools.cached_property
     def store(self) -> "Store":
@@ -90,8 +98,9 @@ def command(
             names = set(options) - {parameter.name for parameter in _READING}
             values = {parameter.name: options.pop(parameter.name) for parameter in shared}
             reading = _reading_options(values, names) if reads_files else {}
+            call = Call(values.get("store", DEFAULT_STORE), values.get("json", False), reading, options)
             with one_off() if short else nullcontext():
-                function(Call(values.get("store", DEFAULT_STORE), values.get("json", False), reading), **options)
+                function(call, **options)
 
         parameters = [*inspect.signature(function).parameters.values(), *shared][1:]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

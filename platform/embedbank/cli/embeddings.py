@@ -78,9 +78,8 @@ def publish(
     """Publish vectors from a file. Exits with 1 if they are stored but not promoted."""
     from embedbank.embeddings.versions import NotPromotedWarning
 
-    options = given(key=key, columns=column, keys=keys, as_of=as_of, space=space, owner=owner, description=description)
     with warnings.catch_warnings(action="ignore", category=NotPromotedWarning):
-        version = call.store.publish_file(name, file, force=force, **options, **call.reading)
+        version = call.store.publish_file(**call.arguments(file=None, path=file, column=None, columns=column))
     call.show(_summary(version))
     version.raise_if_refused()
 

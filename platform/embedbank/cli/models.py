@@ -41,9 +41,13 @@ def fit(
     at: Annotated[str | None, option("For labels without a time: when they all read the store, such as now.")] = None,
     task: Annotated[str | None, option("binary, multiclass or regression, if the target does not show it.")] = None,
     ids: Annotated[list[str] | None, option("An ID column; repeatable.", "--id", "--ids", panel="Features")] = None,
-    table: Annotated[list[str] | None, option("A table to derive features from; repeatable.", panel="Features")] = None,
-    embedding: Annotated[list[str] | None, option("A shared embedding; repeatable.", panel="Features")] = None,
-    feature: Annotated[
+    tables: Annotated[
+        list[str] | None, option("A table to derive features from; repeatable.", "--table", panel="Features")
+    ] = None,
+    embeddings: Annotated[
+        list[str] | None, option("A shared embedding; repeatable.", "--embedding", panel="Features")
+    ] = None,
+    features: Annotated[
         list[str] | None, option("Use just these, and plan none; repeatable.", "--feature", "-f", panel="Features")
     ] = None,
     ignore: Annotated[list[str] | None, option("A label column to leave out; repeatable.", panel="Features")] = None,
@@ -55,16 +59,17 @@ def fit(
     holdout: Annotated[str | None, option("A start time, a share, or false.", panel="Choosing")] = None,
     split: Annotated[str | None, option("time, group or stratified.", panel="Choosing")] = None,
     folds: Annotated[int | None, option("How many, unless the split is by time.", panel="Choosing")] = None,
-    model: Annotated[
+    models: Annotated[
         list[str] | None,
         option(
             "baseline, target_encoding, xgboost, id_trees, network, linear, gbdt_lr or stack; repeatable.",
+            "--model",
             panel="Choosing",
         ),
     ] = None,
     booster: Annotated[str | None, option("xgboost or lightgbm.", panel="Choosing")] = None,
-    param: Annotated[
-        list[str] | None, option("A tree option, such as max_depth=3; repeatable.", panel="Choosing")
+    params: Annotated[
+        list[str] | None, option("A tree option, such as max_depth=3; repeatable.", "--param", panel="Choosing")
     ] = None,
     search: Annotated[
         str | None, option("Trials (20), a time (60s) or a grid ('{max_depth: [3, 6]}').", panel="Choosing")
@@ -78,18 +83,10 @@ def fit(
     timezone: Zone = None,
 ) -> None:
     """Fit and compare models, and save the best."""
-    options = given(time=time, known_at=known_at, horizon=parse_value(horizon), task=task, ids=ids, tables=table)
-    options |= given(
-        embeddings=embedding, features=feature, ignore=ignore, embedding_mode=embedding_mode, dim=parse_value(dim)
-    )
-    options |= given(
-        holdout=parse_value(holdout), split=split, folds=folds, models=model, booster=booster, preset=preset
-    )
-    options |= given(search=parse_value(search), top=top, seed=seed, engine=engine, owner=owner, timezone=timezone)
-    options |= given(at=at) | call.reading
-    params = {setting: parse_value(text) for setting, text in pairs("--param", param).items()}
+    parsed = {option: parse_value(call.options[option]) for option in ("horizon", "dim", "holdout", "search")}
+    tree_options = {setting: parse_value(text) for setting, text in pairs("--param", params).items()}
     with progress.shown():
-        fitted = call.store.fit(name, labels, target=target, params=params, follow=follow, **options)
+        fitted = call.store.fit(**call.arguments(**parsed, params=tree_options, html=None))
     _show_report(call, fitted.report, html)
 
 

@@ -52,7 +52,7 @@ def gc(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be removed.")] = False,
 ) -> None:
     """Remove the revisions, versions, files and caches that nothing needs."""
-    removed = call.store.gc(older_than=older_than, keep_releases=keep_releases, dry_run=dry_run)
+    removed = call.store.gc(**call.arguments())
     call.show(asdict(removed), "Would remove" if dry_run else "Removed")
     if removed.waiting_bytes and not call.as_json:
         typer.echo(f"The waiting bytes were in use within {older_than}. --older-than 0 removes them too.")

@@ -7,7 +7,7 @@ import typer
 
 from embedbank import progress
 from embedbank.cli.commands import Call, command
-from embedbank.cli.options import Data, Out, Owner, Zone, given, option, pairs
+from embedbank.cli.options import Data, Out, Owner, Zone, option, pairs
 
 if TYPE_CHECKING:
     from embedbank.joins.training_sets.result import TrainingSet
@@ -57,11 +57,7 @@ def add_features(
     timezone: Zone = None,
 ) -> None:
     """Store snapshots of entities."""
-    options = given(
-        key=key, time=time, known_at=known_at, delay=delay, ttl=ttl, mode=mode, owner=owner, timezone=timezone
-    )
-    table = call.store.add_features(name, data, **options, **call.reading)
-    call.show(_summary(table))
+    call.show(_summary(call.store.add_features(**call.arguments())))
 
 
 @command(app, reads_files=True, short=True)
@@ -78,9 +74,7 @@ def add_events(
     timezone: Zone = None,
 ) -> None:
     """Store things that happened, for windows, pooled history and trainers."""
-    options = given(ids=ids, time=time, known_at=known_at, delay=delay, mode=mode, owner=owner, timezone=timezone)
-    table = call.store.add_events(name, data, **options, **call.reading)
-    call.show(_summary(table))
+    call.show(_summary(call.store.add_events(**call.arguments())))
 
 
 @command(app)
@@ -107,15 +101,7 @@ def training_set(
     timezone: Zone = None,
 ) -> None:
     """Join features to labels, each row as of its own time."""
-    options = given(time=time, at=at, save=save, engine=engine, timezone=timezone) | call.reading
-    table = call.store.training_set(
-        labels,
-        features=features,
-        keys=pairs("--map", keys),
-        full_names=full_names,
-        allow_leakage=allow_leakage,
-        **options,
-    )
+    table = call.store.training_set(**call.arguments(keys=pairs("--map", keys), out=None))
     _print_or_write(call, table, out, summary=save is not None)
 
 

@@ -74,14 +74,11 @@ def train(
     """Learn an embedding, or backfill a chain of its versions, and publish it."""
     from embedbank.embeddings.versions import NotPromotedWarning
 
-    arguments = given(key=key, events=events, context=_one_or_all(context), text=_one_or_all(text), init=init, at=at)
-    arguments |= given(dim=parse_value(dim), as_of=as_of, every=every, start=start, freeze=freeze or None)
-    arguments |= given(labels=labels, target=target, task=task, time=time, known_at=known_at, horizon=horizon)
-    arguments |= given(ids=ids, features=features, timezone=timezone, space=space, owner=owner, description=description)
-    arguments |= {"method": method, "seed": seed, "force": force} | call.reading
+    arguments = call.arguments(options=None, dim=parse_value(dim), freeze=freeze or None)
+    arguments |= given(context=_one_or_all(context), text=_one_or_all(text))
     arguments |= {setting: parse_value(value) for setting, value in pairs("--set", options).items()}
     with progress.shown(), warnings.catch_warnings(action="ignore", category=NotPromotedWarning):
-        version = call.store.train(name, **arguments)
+        version = call.store.train(**arguments)
     summary = {"name": version.name, "version": version.number, "ref": version.ref, "as_of": version.as_of}
     summary |= {"keys": version.rows, "dim": version.dim, "promoted": version.promoted}
     validation = version.info.get("curves", {}).get("validation")
@@ -101,8 +98,7 @@ def check(
     """Say for each ID column whether to embed it, encode it plainly or drop it."""
     from embedbank.trainers import advice
 
-    options = given(ids=ids, time=time, timezone=timezone) | call.reading
-    call.show(advice.check(call.store if advice.names_a_table(data) else None, data, **options))
+    call.show(advice.check(call.store if advice.names_a_table(data) else None, **call.arguments()))
 
 
 @command(app, reads_files=True)
@@ -127,9 +123,6 @@ def compare(
     timezone: Zone = None,
 ) -> None:
     """Score a column as one-hot, SVD and learned vectors, with all else equal."""
-    options = given(column=column, target=target, head=head, dim=dim, events=events, context=context, seed=seed)
-    options |= given(task=task, time=time, known_at=known_at, horizon=horizon, ids=ids, features=features)
-    options |= given(at=at, ignore=ignore, timezone=timezone) | call.reading
     with progress.shown():
-        rows = call.store.compare(labels, **options)
+        rows = call.store.compare(**call.arguments())
     call.show(rows, f"{column} on the hold-out; lift is over one-hot, with its 95% interval")
