@@ -1,29 +1,38 @@
 """Train, version and share ID embeddings without leaking the future. Start with `Store`."""
 
 import importlib
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from embedbank.errors import (
-    CatalogError,
-    ConflictError,
-    DamagedError,
-    EmbedbankError,
-    InputError,
-    LeakageError,
-    NotFoundError,
-    PromotionRefused,
-)
+from embedbank.errors import CatalogError as CatalogError
+from embedbank.errors import ConflictError as ConflictError
+from embedbank.errors import DamagedError as DamagedError
+from embedbank.errors import EmbedbankError as EmbedbankError
+from embedbank.errors import InputError as InputError
+from embedbank.errors import LeakageError as LeakageError
+from embedbank.errors import NotFoundError as NotFoundError
+from embedbank.errors import PromotionRefused as PromotionRefused
 
 if TYPE_CHECKING:
-    from embedbank.client import Client, ServerError
-    from embedbank.joins.features import Calendar, Columns, History, Pool, Vectors, Window
-    from embedbank.joins.training_sets.result import TrainingSet
-    from embedbank.learning.predictions import Predictions, UnknownCategoryWarning
-    from embedbank.models import Model, Report
-    from embedbank.neighbours.embedding import Embedding
-    from embedbank.pipeline import run
-    from embedbank.store import Store
-    from embedbank.trainers.protocol import Learned, Trainer, TrainingData
+    from embedbank.client import Client as Client
+    from embedbank.client import ServerError as ServerError
+    from embedbank.joins.features import Calendar as Calendar
+    from embedbank.joins.features import Columns as Columns
+    from embedbank.joins.features import History as History
+    from embedbank.joins.features import Pool as Pool
+    from embedbank.joins.features import Vectors as Vectors
+    from embedbank.joins.features import Window as Window
+    from embedbank.joins.training_sets.result import TrainingSet as TrainingSet
+    from embedbank.learning.predictions import Predictions as Predictions
+    from embedbank.learning.predictions import UnknownCategoryWarning as UnknownCategoryWarning
+    from embedbank.models import Model as Model
+    from embedbank.models import Report as Report
+    from embedbank.neighbours.embedding import Embedding as Embedding
+    from embedbank.pipeline import run as run
+    from embedbank.store import Store as Store
+    from embedbank.trainers.protocol import Learned as Learned
+    from embedbank.trainers.protocol import Trainer as Trainer
+    from embedbank.trainers.protocol import TrainingData as TrainingData
 
 # Each name loads its module on first use, so that the client and `--help` never wait for the rest.
 _MODULES = {
@@ -38,35 +47,8 @@ _MODULES = {
     "embedbank.trainers.protocol": ["Learned", "Trainer", "TrainingData"],
 }
 
-__all__ = [
-    "Calendar",
-    "CatalogError",
-    "Client",
-    "Columns",
-    "ConflictError",
-    "DamagedError",
-    "EmbedbankError",
-    "Embedding",
-    "History",
-    "InputError",
-    "LeakageError",
-    "Learned",
-    "Model",
-    "NotFoundError",
-    "Pool",
-    "Predictions",
-    "PromotionRefused",
-    "Report",
-    "ServerError",
-    "Store",
-    "Trainer",
-    "TrainingData",
-    "TrainingSet",
-    "UnknownCategoryWarning",
-    "Vectors",
-    "Window",
-    "run",
-]
+_ERRORS = [error.__name__ for error in (EmbedbankError, *EmbedbankError.__subclasses__())]
+__all__ = sorted(chain(_ERRORS, *_MODULES.values()))
 
 
 def __getattr__(name: str) -> Any:

@@ -104,7 +104,7 @@ class Catalog:
     def open(self, root: Path) -> Row:
         """Create or migrate the catalog if it needs that, and return its `meta` row."""
         with self.read() as db:
-            row = self._meta(db)
+            row = db.execute(sa.select(meta)).first() if db.dialect.has_table(db, meta.name) else None
         if row is None or row.format < FORMAT:
             row = self._migrate(root)
         if row.format > FORMAT:
@@ -125,10 +125,6 @@ class Catalog:
                 db.exec_driver_sql("BEGIN IMMEDIATE")
             yield db
             db.commit()
-
-    @staticmethod
-    def _meta(db: sa.Connection) -> Row | None:
-        return db.execute(sa.select(meta)).first() if db.dialect.has_table(db, meta.name) else None
 
     def _migrate(self, root: Path) -> Row:
         from alembic import command

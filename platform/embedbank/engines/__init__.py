@@ -7,8 +7,6 @@ A new engine is a module beside on_ray.py with `run_tasks` and `map_batches`.
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Literal, TypeVar
 
-from embedbank.errors import check_choice
-
 if TYPE_CHECKING:
     import pyarrow as pa
 
@@ -19,7 +17,6 @@ Engine = Literal["local", "ray"]
 
 
 def is_local(engine: str) -> bool:
-    check_choice("engine", engine, ("local", "ray"))
     return engine == "local"
 
 
