@@ -97,11 +97,22 @@ def publish(
         raise InputError(f"There are no keys to publish as {name!r}.")
     onto = current if space == "align" else None
     if onto is not None:
-        version = align(version, onto.at(as_of) or onto.versions[0])
+        target = onto.at(as_of) or onto.versions[0]
+        version = _with_label_sets(align(version, target), target)
     chosen: Space | None = "same" if space == "align" else space
     return commit(
         store, name, [version], key=key, space=chosen, onto=onto, owner=owner, description=description, force=force
     )
+
+
+def _with_label_sets(version: Version, source: Version) -> Version:
+    """A rotation carries what `source` learned from labels, so the guard against scoring on them must follow."""
+    entries = source.info.get("label_set")
+    if not entries:
+        return version
+    names = [f"labels-{entry['fingerprint']}" for entry in entries]
+    attachments = {name: source.attachment(name) for name in names}
+    return replace(version, info=version.info | {"label_set": entries}, attachments=attachments)
 
 
 def _like(keys: pa.Array, current: Release) -> pa.Array:
