@@ -1,4 +1,4 @@
-"""Who reads whatever a name serves: the models that follow it, and the teams that were granted it."""
+"""The consumers of a name: the models that follow it, and the teams that were granted it."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -30,7 +30,7 @@ class Consumers:
 
 
 def find_consumers(db: sa.Connection, name: str, kind: Literal["embedding", "table"] = "embedding") -> Consumers:
-    """Every version of a model that follows the name, and every team that holds a grant of it."""
+    """Find every version of a model that follows the name, and every team that holds a grant of it."""
     uses = schema.uses.c
     models = schema.models.c
     grants = schema.grants.c
@@ -49,7 +49,7 @@ def find_consumers(db: sa.Connection, name: str, kind: Literal["embedding", "tab
 
 
 def teams_granted_before(db: sa.Connection, name: str, time: int) -> set[str]:
-    """The teams that have held their grant of an embedding, without a break, since before `time`."""
+    """Return the teams that have held their grant of an embedding, without a break, since before `time`."""
     log = schema.log.c
     about_name = (log.subject == name) & log.action.in_(("grant", "revoke", "delete"))
     events = db.execute(schema.log.select().where(about_name | (log.action == "remove team")).order_by(log.id)).all()

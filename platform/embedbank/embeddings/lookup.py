@@ -1,4 +1,4 @@
-"""The answer to a lookup, local or over HTTP."""
+"""The result of a lookup, local or over HTTP."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,14 @@ STATUSES = np.array(["found", "fallback", "missing"], dtype=object)
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Lookup:
-    """Vectors in the order asked. An unknown key gets the fallback vector, and a missing one NaN."""
+    """The vectors of some keys, in the order asked.
+
+    Attributes:
+        vectors: A float32 matrix with a row for each key. An unknown key gets the fallback vector. A null key, or any
+            key at a time before the first version, is missing and gets NaN.
+        codes: `status` as the numbers 0, 1 and 2.
+        version: The number of the version that was read, or None if there was no numbered version.
+    """
 
     vectors: Matrix
     codes: NDArray[np.uint8]

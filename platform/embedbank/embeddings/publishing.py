@@ -1,6 +1,7 @@
 """Storing versions and moving an embedding's pointer: publish, promote and roll back.
 
-Each of them asks `decide`, and moves the pointer only in a transaction in which that decision still holds.
+Each asks the gate through `decide`, which is slow and so runs outside any transaction. It then moves the pointer in a
+transaction that checks that the decision still holds, and otherwise asks again.
 """
 
 import inspect
@@ -9,7 +10,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
-from typing import Any, Literal
+from typing import Literal
 
 import pyarrow as pa
 import sqlalchemy as sa
@@ -18,13 +19,14 @@ from embedbank.catalog import schema
 from embedbank.catalog.records import check_name, claim_name, log_event, next_number, split_ref, upsert_named
 from embedbank.embeddings.alignment import align
 from embedbank.embeddings.consumers import Consumers, find_consumers
-from embedbank.embeddings.releases import Release, find_head, head, load_release
-from embedbank.embeddings.versions import NotPromotedWarning, Version, draft, not_promoted
+from embedbank.embeddings.releases import Release, Row, find_head, head, load_release
+from embedbank.embeddings.versions import NotPromotedWarning, Numbers, Version, draft, not_promoted
 from embedbank.errors import ConflictError, InputError, PromotionRefused
 from embedbank.kernels import ahead
 from embedbank.storage.repository import Repository
 from embedbank.tables.keys import as_keys, conform
 from embedbank.tables.times import instant_or_now, now
+from embedbank.types import Json, Keys, Time
 
 Space = Literal["same", "new"]
 
@@ -39,17 +41,18 @@ class Decision:
     refusal: PromotionRefused | None
 
     def holds(self, db: sa.Connection) -> bool:
-        """Whether the name has the same consumers as then and, if it has any, the same release."""
+        """Return whether the name still has the same consumers and, if it has any, the same release."""
         consumers = find_consumers(db, self.name)
         return consumers == self.consumers and not (consumers and self.moved(db))
 
     def moved(self, db: sa.Connection) -> bool:
+        """Return whether the name now points to another release."""
         row = find_head(db, self.name)
         return (row and row.release) != (self.current and self.current.id)
 
 
 def decide(store: Repository, current: Release | None, candidate: Release, *, force: bool = False) -> Decision:
-    """Ask the gate whether `candidate` may replace `current`. This is slow, so it runs outside any transaction."""
+    """Ask the gate whether `candidate` may replace `current`."""
     with store.catalog.read() as db:
         consumers = find_consumers(db, candidate.name)
     try:
@@ -63,41 +66,58 @@ def decide(store: Repository, current: Release | None, candidate: Release, *, fo
 def publish(
     store: Repository,
     name: str,
-    keys: Any,
-    vectors: Any,
+    keys: Keys,
+    vectors: Numbers,
     *,
     key: str | None = None,
-    as_of: Any = None,
+    as_of: Time | None = None,
     space: Literal["same", "align", "new"] | None = None,
-    fallback: Any = None,
+    fallback: Numbers | None = None,
     owner: str | None = None,
     description: str | None = None,
     force: bool = False,
 ) -> Version:
     """Publish vectors made elsewhere as the next version of an embedding.
 
-    `key` names the ID column that joins use. All that the vectors learned from must have been known before `as_of`,
-    which defaults to now. From the second version on, `space` says how they relate to the current ones: in the
-    "same" space, to be rotated onto them ("align"), or unrelated ("new"). Unknown keys get `fallback`, by default
-    the mean vector.
+    A version that would harm a following model, or put a new space under a following model or a granted team, is
+    stored but not promoted. It then comes with a `NotPromotedWarning`, and its `refusal` says why.
 
-    Unless `force`, a version is stored but not promoted if it would harm a following model, or put a new space under
-    a following model or a granted team. It then comes with a warning, and its `refusal` says why.
+    Args:
+        name: The embedding's name.
+        keys: Distinct integers or text.
+        vectors: A row of finite numbers for each key: an array, a list of lists, a data frame or a PyTorch tensor.
+        key: The ID column that joins match on. The first version needs it.
+        as_of: The time before which everything that the vectors learned from was known. By default, now.
+        space: How the vectors relate to the current ones, which every version after the first must say. They are in
+            the "same" space, or are to be rotated onto them ("align"), or are unrelated ("new").
+        fallback: The vector for unknown keys. By default, the mean vector.
+        owner: The team that owns the embedding.
+        description: A line about the embedding.
+        force: Promote the version without asking the gate.
+
+    Returns:
+        The new version.
+
+    Raises:
+        InputError: The keys, the vectors or an option cannot be used.
+        ConflictError: The name belongs to a table, to another key column or to another owner.
+        LeakageError: The vectors would be aligned onto a later version.
     """
     current = current_release(store, check_name(name, "embedding"))
-    if (key := key or (current.key if current else None)) is None:
+    key = key or (current.key if current else None)
+    if key is None:
         raise InputError(f"The first version of {name!r} needs key=, the ID column that its keys belong to.")
     if not isinstance(key, str):
         raise InputError(f"An embedding's key is the name of one column; got {key!r}. Join composite IDs into one.")
-    as_of = instant_or_now(as_of)
+    time = instant_or_now(as_of)
     if current is not None and space != "new":
-        keys = _like(as_keys(keys, key), current)
-    version = draft(keys, vectors, as_of=as_of, fallback=fallback, info={"method": "published"}, copy=False)
+        keys = _conform_keys(as_keys(keys, key), current)
+    version = draft(keys, vectors, as_of=time, fallback=fallback, info={"method": "published"}, copy=False)
     if not version.rows:
         raise InputError(f"There are no keys to publish as {name!r}.")
     onto = current if space == "align" else None
     if onto is not None:
-        target = onto.at(as_of) or onto.versions[0]
+        target = onto.at(time) or onto.versions[0]
         version = _with_label_sets(align(version, target), target)
     chosen: Space | None = "same" if space == "align" else space
     return commit(
@@ -115,8 +135,8 @@ def _with_label_sets(version: Version, source: Version) -> Version:
     return replace(version, info=version.info | {"label_set": entries}, attachments=attachments)
 
 
-def _like(keys: pa.Array, current: Release) -> pa.Array:
-    """Keys in the type that the release's versions have, since Feast reads them as one view."""
+def _conform_keys(keys: pa.Array, current: Release) -> pa.Array:
+    """Give keys the type of the release's own, since Feast reads all its versions as one view."""
     alike = conform(keys, current.newest.keys.type)
     if alike.null_count > keys.null_count:
         odd = keys.filter(alike.is_null()).drop_null()[0].as_py()
@@ -125,6 +145,7 @@ def _like(keys: pa.Array, current: Release) -> pa.Array:
 
 
 def current_release(store: Repository, name: str) -> Release | None:
+    """Return an embedding's current release, or None if there is no such embedding."""
     with store.catalog.read() as db:
         return _current(store, db, name)
 
@@ -227,9 +248,19 @@ def record(
 
 
 def promote(store: Repository, ref: str, *, force: bool = False) -> Version:
-    """Make a version (`"user@3"`) the current one, with the earlier versions of its space that lead up to it.
+    """Make a version the current one, together with the earlier versions of its space that lead up to it.
 
-    Raises `PromotionRefused` if a following model or a granted team would suffer, unless `force`.
+    Args:
+        ref: The version, such as "user@3".
+        force: Do not ask the gate.
+
+    Returns:
+        The version that is then current.
+
+    Raises:
+        PromotionRefused: A following model or a granted team would suffer.
+        NotFoundError: There is no such version.
+        InputError: `ref` has no number.
     """
     name, number = split_ref(ref)
     if number is None:
@@ -248,16 +279,26 @@ def promote(store: Repository, ref: str, *, force: bool = False) -> Version:
 
 
 def promotion(store: Repository, name: str, number: int) -> tuple[Release, Release]:
-    """An embedding's current release, and the one that promoting this version would put in its place."""
+    """Return an embedding's current release, and the release that promoting this version would put in its place."""
     with store.catalog.read() as db:
         row = head(db, name)
         return load_release(store, db, row), _leading_to(store, db, row, number)
 
 
 def rollback(store: Repository, name: str, *, force: bool = False) -> Version:
-    """Point an embedding back at the release before its last publish, train or promotion. Returns its newest.
+    """Point an embedding back at the release before its last publish, train or promotion.
 
-    Raises `PromotionRefused` if a following model or a granted team would suffer, unless `force`.
+    Args:
+        name: The embedding's name.
+        force: Do not ask the gate.
+
+    Returns:
+        The version that is then current.
+
+    Raises:
+        PromotionRefused: A following model or a granted team would suffer.
+        ConflictError: There is no earlier release.
+        NotFoundError: There is no such embedding.
     """
     releases = schema.releases.c
     with store.writing():
@@ -278,7 +319,7 @@ def rollback(store: Repository, name: str, *, force: bool = False) -> Version:
 
 
 def _may_move(db: sa.Connection, decision: Decision) -> bool:
-    """False if the gate must be asked again. Raises a refusal that still holds."""
+    """Return False if the gate must be asked again, and raise a refusal that still holds."""
     if decision.moved(db) or not decision.holds(db):
         return False
     if decision.refusal is not None:
@@ -292,7 +333,7 @@ def _current(store: Repository, db: sa.Connection, name: str) -> Release | None:
 
 
 def _candidate(name: str, key: str, current: Release | None, added: Sequence[Version], space: Space | None) -> Release:
-    """The release that results from new versions. In the same space they replace those of the period they span."""
+    """Return the release with new versions added. In the same space, they replace those of the period they span."""
     added = sorted(added, key=lambda version: version.as_of_ns)
     if current is None or space == "new":
         kept = []
@@ -315,9 +356,15 @@ def _candidate(name: str, key: str, current: Release | None, added: Sequence[Ver
     return Release(name, key, tuple(sorted([*kept, *added], key=lambda version: version.as_of_ns)))
 
 
-def _leading_to(store: Repository, db: sa.Connection, row: sa.Row[Any], number: int) -> Release:
-    """The release that ends in a version: as it last stood, or else its step on top of the current release."""
-    version, columns, releases = load_release(store, db, row, [number]).newest, schema.versions.c, schema.releases.c
+def _leading_to(store: Repository, db: sa.Connection, row: Row, number: int) -> Release:
+    """Return the release that ends in a version.
+
+    That is the start of the last release that held the version. For one that was never promoted, it is the current
+    release, followed by the versions that were stored in the same step.
+    """
+    version = load_release(store, db, row, [number]).newest
+    columns = schema.versions.c
+    releases = schema.releases.c
     stored = sa.select(columns.number).where(columns.name == row.name, columns.file.is_not(None))
     kept = set(db.scalars(stored))
     earlier = db.scalars(sa.select(releases.versions).where(releases.name == row.name).order_by(releases.id.desc()))
@@ -332,12 +379,13 @@ def _leading_to(store: Repository, db: sa.Connection, row: sa.Row[Any], number: 
 
 
 def _move(db: sa.Connection, release: Release, current: Release | None, **described: str | None) -> None:
+    """Record a release, and point its name at it."""
     fields = {"name": release.name, "versions": release.numbers, "previous": current and current.id}
     id = db.scalar(schema.releases.insert().values(**fields, created_at=now()).returning(schema.releases.c.id))
     upsert_named(db, schema.embeddings, release.name, key=release.key, release=id, **described)
 
 
-def _row(version: Version, step: int) -> dict[str, Any]:
+def _row(version: Version, step: int) -> Json:
     same = ("name", "number", "space", "dim", "rows", "file", "info", "attachments")
     return {name: getattr(version, name) for name in same} | {
         "step": step,

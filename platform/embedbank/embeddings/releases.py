@@ -8,18 +8,28 @@ from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
-from numpy.typing import NDArray
 
 from embedbank.catalog import schema
 from embedbank.catalog.records import not_found, split_ref
 from embedbank.embeddings.versions import Version
 from embedbank.errors import NotFoundError
 from embedbank.storage.repository import Repository
+from embedbank.types import Int32s, Int64s
+
+Row = sa.Row[Any]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Release:
-    """One without an `id` exists only in memory. A `pinned` one stands for a single version asked for by number."""
+    """The versions that an embedding serves. They share one space, and each time gets the newest that it may see.
+
+    Attributes:
+        name: The embedding's name.
+        key: The ID column that joins match on.
+        versions: The versions, in order of `as_of`.
+        id: The release's number in the catalog, or None if the catalog does not hold this list of versions.
+        pinned: Whether this is a single version that was asked for by number, as in "user@3".
+    """
 
     name: str
     key: str
@@ -33,19 +43,22 @@ class Release:
 
     @property
     def newest(self) -> Version:
+        """The version with the latest `as_of`."""
         return self.versions[-1]
 
     @property
     def dim(self) -> int:
+        """The length of each vector."""
         return self.newest.dim
 
     @property
     def space(self) -> int:
-        """The number of the first version of its space, or 0 for a new space that is not stored yet."""
+        """The number of the first version of the space, or 0 for a new space that is not stored yet."""
         return self.newest.space
 
     @property
     def numbers(self) -> tuple[int, ...]:
+        """The numbers of the versions."""
         return tuple(version.number for version in self.versions)
 
     @property
@@ -57,16 +70,31 @@ class Release:
     def _as_of(self) -> list[int]:
         return [version.as_of_ns for version in self.versions]
 
-    def visible(self, times: Any) -> NDArray[np.int32]:
-        """The position of the newest version that each time may see, or -1 before the first."""
+    def visible(self, times: Int64s) -> Int32s:
+        """Find the version that each of many times may see.
+
+        Args:
+            times: Nanoseconds since 1970.
+
+        Returns:
+            Positions in `versions`, with -1 for a time before the first version.
+        """
         return np.subtract(np.array(self._as_of).searchsorted(times, side="right"), 1, dtype=np.int32)
 
     def at(self, time: int) -> Version | None:
+        """Find the version that one time may see.
+
+        Args:
+            time: Nanoseconds since 1970.
+
+        Returns:
+            The newest version whose `as_of` is not later, or None.
+        """
         count = bisect_right(self._as_of, time)
         return self.versions[count - 1] if count else None
 
 
-def version_from_row(store: Repository, row: sa.Row[Any], *, promoted: bool) -> Version:
+def _version_from_row(store: Repository, row: Row, *, promoted: bool) -> Version:
     if row.file is None:
         raise NotFoundError(f"Version {row.name}@{row.number} was removed by gc. Ask for {row.name!r} instead.")
     return Version(
@@ -81,7 +109,6 @@ def version_from_row(store: Repository, row: sa.Row[Any], *, promoted: bool) -> 
         file=row.file,
         files=store.files,
         attachments=row.attachments,
-        held=store.remember((row.name, row.number, row.file), list),
     )
 
 
@@ -90,13 +117,15 @@ _HEADS = sa.select(schema.embeddings, schema.releases.c.versions, schema.release
 )
 
 
-def find_head(db: sa.Connection, name: str) -> sa.Row[Any] | None:
-    """An embedding's catalog row, with the `versions` and `previous` of its current release."""
+def find_head(db: sa.Connection, name: str) -> Row | None:
+    """Return an embedding's catalog row, with the `versions` and `previous` of its current release."""
     return db.execute(_HEADS.where(schema.embeddings.c.name == name)).first()
 
 
-def head(db: sa.Connection, name: str) -> sa.Row[Any]:
-    if (row := find_head(db, name)) is None:
+def head(db: sa.Connection, name: str) -> Row:
+    """Like `find_head`, but raise `NotFoundError` if there is no such embedding."""
+    row = find_head(db, name)
+    if row is None:
         raise not_found(db, schema.embeddings, "embedding", name)
     return row
 
@@ -104,33 +133,44 @@ def head(db: sa.Connection, name: str) -> sa.Row[Any]:
 def load_release(
     store: Repository,
     db: sa.Connection,
-    current: sa.Row[Any],
+    current: Row,
     numbers: Sequence[int] | None = None,
     *,
     id: int | None = None,
     pinned: bool = False,
 ) -> Release:
-    """These versions of the embedding whose head is `current`; by default, its current release."""
+    """Load some versions of the embedding whose `head` row is `current`. By default, load its current release."""
     if numbers is None:
-        numbers, id = current.versions, current.release
+        return load_release(store, db, current, current.versions, id=current.release)
     columns = schema.versions.c
     found = db.execute(sa.select(schema.versions).where(columns.name == current.name, columns.number.in_(numbers)))
     rows = {row.number: row for row in found}
-    if absent := set(numbers) - rows.keys():
+    absent = set(numbers) - rows.keys()
+    if absent:
         raise not_found(db, schema.versions, "version", current.name, min(absent))
-    versions = tuple(version_from_row(store, rows[number], promoted=number in current.versions) for number in numbers)
+    versions = tuple(_version_from_row(store, rows[number], promoted=number in current.versions) for number in numbers)
     return Release(current.name, current.key, versions, id, pinned)
 
 
 def open_release(store: Repository, ref: str) -> Release:
-    """An embedding's current release (`"user"`), or one version of it, pinned (`"user@3"`)."""
+    """Open an embedding's current release (`"user"`), or one version of it, pinned (`"user@3"`)."""
     name, number = split_ref(ref)
     with store.catalog.read() as db:
         return load_release(store, db, head(db, name), None if number is None else [number], pinned=number is not None)
 
 
 def list_versions(store: Repository, name: str) -> list[Version]:
-    """All versions of an embedding, promoted or not, by number."""
+    """List the versions of an embedding, promoted or not.
+
+    Args:
+        name: The embedding's name.
+
+    Returns:
+        The versions by number, without those that `gc` removed.
+
+    Raises:
+        NotFoundError: There is no such embedding.
+    """
     columns = schema.versions.c
     kept = sa.select(columns.number).where(columns.name == name, columns.file.is_not(None)).order_by(columns.number)
     with store.catalog.read() as db:
@@ -138,6 +178,10 @@ def list_versions(store: Repository, name: str) -> list[Version]:
 
 
 def list_embeddings(store: Repository) -> list[Release]:
-    """The current release of every embedding, by name."""
+    """List the embeddings.
+
+    Returns:
+        The current release of each, by name.
+    """
     with store.catalog.read() as db:
         return [load_release(store, db, row) for row in db.execute(_HEADS.order_by(schema.embeddings.c.name)).all()]

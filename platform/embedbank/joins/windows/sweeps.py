@@ -1,85 +1,111 @@
-"""The loops behind distinct counts and pools. Each walks one key's rows in time, taking in events as they are known.
+"""The loops behind distinct counts and pooled vectors. Each walks a key's rows in time, with a running total.
 
-They share their first arguments: where each key's rows and events start; each row's number in the output; and
-`Sweep.windows`.
+Their first arguments are the same:
+
+- `row_starts`, `starts`: where each key's rows and events start. `Sweep.run` passes them.
+- `numbers`: each sorted row's place in the results.
+- `low`, `high`: the range of events in each row's window, known or not.
+- `arrivals`: the events in the order in which rows first see them. It is empty if no event is late, and the order is
+  then the events' own.
+- `arrived`: row `r` is the first to see the arrivals `arrived[r]:arrived[r + 1]`.
+
+`inside` starts as zeros, and marks the events that have been added to the total.
 """
-
-from typing import Any
 
 import numpy as np
 
 from embedbank.kernels import fast_kernel, inline, kernel
+from embedbank.types import Array, Bools, Float32s, Float64s, Int32s, Int64s
+
+_REBUILD_SHARE = 1 / 64
+"""A pooled sum is rebuilt when its weight falls below this share of its peak, so subtraction loses about 6 bits."""
 
 
 @kernel
 def count_distinct(
-    asked_starts: Any, starts: Any, rows: Any, low: Any, high: Any, arrivals: Any, arrived: Any,
-    codes: Any, kinds: int, inside: Any, results: Any,
+    row_starts: Int64s, starts: Int64s, numbers: Int64s, low: Int64s, high: Int64s, arrivals: Int64s, arrived: Int64s,
+    codes: Int32s, code_count: int, inside: Array, results: Int64s,
 ) -> None:  # fmt: skip
-    """Count each window's different codes, with a tally of how often each is in it."""
-    late, tally = len(arrivals) > 0, np.zeros(kinds, np.int32)
+    """Count each window's distinct codes, keeping a tally of how often each code is in the window."""
+    late = len(arrivals) > 0
+    tally = np.zeros(code_count, np.int32)
     for key in range(len(starts) - 1):
-        distinct, oldest, end = 0, 0, 0
-        for row in range(asked_starts[key], asked_starts[key + 1]):
+        distinct = oldest = end = 0
+        for row in range(row_starts[key], row_starts[key + 1]):
             for event in range(oldest, min(low[row], end)):
                 tally[codes[event]] -= inside[event]
                 distinct -= inside[event] & (tally[codes[event]] == 0)
-            oldest, end = low[row], high[row]
+            oldest = low[row]
+            end = high[row]
             for at in range(arrived[row] if late else max(arrived[row], oldest), arrived[row + 1]):
                 event = arrivals[at] if late else at
                 if event >= oldest:
                     distinct += tally[codes[event]] == 0
                     tally[codes[event]] += 1
                     inside[event] = 1
-            results[rows[row]] = distinct
+            results[numbers[row]] = distinct
         for event in range(oldest, end):
             tally[codes[event]] = 0
 
 
 @inline
-def _shift(total: Any, scale: float, weight: float, vector: Any) -> None:
+def _scale_and_add(total: Float64s, scale: float, weight: float, vector: Float32s) -> None:
     for dimension in range(len(total)):
         total[dimension] = total[dimension] * scale + weight * vector[dimension]
 
 
 @fast_kernel
 def pool(
-    asked_starts: Any, starts: Any, rows: Any, low: Any, high: Any, arrivals: Any, arrived: Any,
-    asked: Any, times: Any, weights: Any, positions: Any, matrix: Any, rate: float, mean: bool,
-    inside: Any, filled: Any, results: Any,
+    row_starts: Int64s, starts: Int64s, numbers: Int64s, low: Int64s, high: Int64s, arrivals: Int64s, arrived: Int64s,
+    row_times: Int64s, times: Int64s, weights: Float64s, positions: Int32s, matrix: Float32s, decay: float, mean: bool,
+    inside: Array, filled: Bools, results: Float32s,
 ) -> None:  # fmt: skip
-    """Keep a running sum of weighted vectors, decayed to the time of the newest one so that it cannot underflow.
+    """Sum or average the weighted vectors `matrix[positions]` of each window.
 
-    Events that leave are subtracted. Once most of the weight has left, the sum is made afresh from the rest.
+    The running sum is decayed to the time of its newest event, so that it cannot underflow. Events that leave the
+    window are subtracted. `mass` is the sum of absolute weights, and `peak` its highest value since the last rebuild.
     """
-    late, total = len(arrivals) > 0, np.zeros(matrix.shape[1], np.float64)
+    late = len(arrivals) > 0
+    total = np.zeros(matrix.shape[1], np.float64)
     for key in range(len(starts) - 1):
-        n, oldest, end, newest, weight_sum, mass, peak = 0, 0, 0, 0, 0.0, 0.0, 0.0
-        for row in range(asked_starts[key], asked_starts[key + 1]):
+        count = oldest = end = newest = 0
+        weight_sum = mass = peak = 0.0
+        for row in range(row_starts[key], row_starts[key + 1]):
             for event in range(oldest, min(low[row], end)):
                 if inside[event]:
-                    weight = weights[event] * (np.exp(rate * (times[event] - newest)) if rate else 1.0)
-                    _shift(total, 1.0, -weight, matrix[positions[event]])
-                    n, weight_sum, mass = n - 1, weight_sum - weight, mass - abs(weight)
-            oldest, afresh = low[row], n == 0 or mass < peak / 64
-            if afresh:
-                n, weight_sum, mass, peak = 0, 0.0, 0.0, 0.0
-            again = max(0, end - oldest) if afresh else 0
-            first_new, end = arrived[row] if late else max(arrived[row], oldest), high[row]
-            for at in range(first_new - again, arrived[row + 1]):
+                    weight = weights[event] * (np.exp(decay * (times[event] - newest)) if decay else 1.0)
+                    _scale_and_add(total, 1.0, -weight, matrix[positions[event]])
+                    count -= 1
+                    weight_sum -= weight
+                    mass -= abs(weight)
+            oldest = low[row]
+            repeats = 0
+            if count == 0 or mass < peak * _REBUILD_SHARE:
+                count = 0
+                weight_sum = mass = peak = 0.0
+                repeats = max(0, end - oldest)
+            end = high[row]
+            first_new = arrived[row] if late else max(arrived[row], oldest)
+            # After a rebuild, the steps before `first_new` add again the events that are still in the window.
+            for at in range(first_new - repeats, arrived[row + 1]):
                 event = oldest + first_new - 1 - at if at < first_new else arrivals[at] if late else at
                 if event < oldest or (at < first_new and not inside[event]):
                     continue
-                scale, weight = 1.0 if n else 0.0, weights[event]
-                if n == 0 or times[event] > newest:
-                    scale, newest = np.exp(rate * (newest - times[event])) if n and rate else scale, times[event]
-                elif rate:
-                    weight *= np.exp(rate * (times[event] - newest))
-                _shift(total, scale, weight, matrix[positions[event]])
-                n, weight_sum, mass = n + 1, weight_sum * scale + weight, mass * scale + abs(weight)
-                peak, inside[event] = max(peak * scale, mass), 1
-            if n and (not mean or abs(weight_sum) > 1e-12 * mass):
-                factor = 1 / weight_sum if mean else np.exp(rate * (newest - asked[row])) if rate else 1.0
-                filled[rows[row]] = True
+                scale = 1.0 if count else 0.0
+                weight = weights[event]
+                if count == 0 or times[event] > newest:
+                    scale = np.exp(decay * (newest - times[event])) if count and decay else scale
+                    newest = times[event]
+                elif decay:
+                    weight *= np.exp(decay * (times[event] - newest))
+                _scale_and_add(total, scale, weight, matrix[positions[event]])
+                count += 1
+                weight_sum = weight_sum * scale + weight
+                mass = mass * scale + abs(weight)
+                peak = max(peak * scale, mass)
+                inside[event] = 1
+            if count and (not mean or abs(weight_sum) > 1e-12 * mass):  # Weights that cancel out have no mean.
+                factor = 1 / weight_sum if mean else np.exp(decay * (newest - row_times[row])) if decay else 1.0
+                filled[numbers[row]] = True
                 for dimension in range(len(total)):
-                    results[rows[row], dimension] = total[dimension] * factor
+                    results[numbers[row], dimension] = total[dimension] * factor
