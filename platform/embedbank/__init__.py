@@ -47,7 +47,7 @@ _MODULES = {
     "embedbank.trainers.protocol": ["Learned", "Trainer", "TrainingData"],
 }
 
-_ERRORS = [error.__name__ for error in (EmbedbankError, *EmbedbankError.__subclasses__())]
+_ERRORS = ["EmbedbankError", *(error.__name__ for error in EmbedbankError.__subclasses__())]
 __all__ = sorted(chain(_ERRORS, *_MODULES.values()))
 
 
