@@ -1,7 +1,9 @@
 """Reading a pipeline file, with every fault reported at its line and column before anything runs."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +11,22 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from embedbank.arguments import checked_value
+from embedbank.arguments import as_tuple, checked_value
 from embedbank.catalog.records import check_name
 from embedbank.documents import parse_yaml
 from embedbank.errors import EmbedbankError, InputError, shown, suggest
 from embedbank.joins.features import from_mapping
-from embedbank.pipeline.schema import SECTIONS, Entry, Pipeline
+from embedbank.models.options import Options
+from embedbank.pipeline.schema import SECTIONS, Entry, Model, Pipeline
 from embedbank.tables.reading.options import ReadOptions, checked_reading
-from embedbank.tables.times import duration
-from embedbank.trainers.methods import default_method
+from embedbank.tables.times import duration, instant, instant_or_now
+from embedbank.trainers.methods import METHODS, choose_method, method_name, method_options
 from embedbank.trainers.train import option_names
 from embedbank.types import Json, PathLike
 
 Place = tuple[str | int, ...]
+
+_FIT_OPTIONS = {field.name for field in fields(Options)}
 
 
 class Document:
@@ -100,8 +105,22 @@ class Document:
                 for field, value in sorted(spec.given().items(), key=lambda item: item[0] != "method"):
                     with self.at(section, name, field):
                         self._check_field(spec, field, value)
+        for name, spec in pipeline.embeddings.items():
+            self._check_method_options(name, spec)
+
+    def _check_method_options(self, name: str, spec: Entry) -> None:
+        """Check the values of a built-in method's options. A user's own trainer is not made before its step."""
+        method = method_name(spec.given())
+        options = {field: value for field, value in (spec.model_extra or {}).items() if field in method_options(method)}
+        try:
+            if method in METHODS:
+                choose_method(method, options)
+        except InputError as error:
+            blamed = [word for word in re.findall(r"\w+", str(error)) if word in options][:1]
+            raise InputError(f"{self._position(('embeddings', name, *blamed))}: {error}") from error
 
     def _check_field(self, spec: Entry, field: str, value: Any) -> None:
+        """Check what a field means, which its type in the schema does not."""
         if value is None:
             return
         if field in ("labels", "source"):
@@ -110,6 +129,15 @@ class Document:
                 raise InputError(_unknown("label set" if field == "labels" else field, value, known))
         elif field in ("delay", "ttl", "horizon", "every"):
             duration(value)
+        elif field in ("as_of", "start"):
+            for time in as_tuple(value) if field == "as_of" else [value]:
+                instant(time)
+        elif field == "at":
+            instant_or_now(value)
+        elif field == "timezone":
+            instant("2000-01-15T12:00", value)
+        elif isinstance(spec, Model) and field in _FIT_OPTIONS:
+            Options(name="model", **{field: value})
         elif field in ("file", "first_of", "report", "out"):
             checked_value(field, value, Sequence[PathLike])
         elif field in ReadOptions.__annotations__:
@@ -121,7 +149,7 @@ class Document:
         elif field == "method":
             option_names(value)
         elif field in (spec.model_extra or ()):
-            options = option_names(spec.given().get("method") or default_method(spec.given()))
+            options = option_names(method_name(spec.given()))
             if field not in options:
                 raise InputError(_unknown("field", field, options))
 

@@ -1,32 +1,24 @@
 """What a pipeline file may hold. The options of `train` and `fit` come from their own signatures."""
 
-import dataclasses
 import inspect
-import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self, get_type_hints
 
 from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
-    ValidationError,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
     create_model,
     field_validator,
     model_validator,
 )
-from pydantic_core import InitErrorDetails
 
-from embedbank.arguments import Between, as_tuple, checked_value
+from embedbank.arguments import Between, checked_value
 from embedbank.errors import InputError
 from embedbank.models import fit
-from embedbank.models.options import Options
 from embedbank.tables.reading import ReadOptions
-from embedbank.tables.times import instant, instant_or_now
-from embedbank.trainers.methods import METHODS, choose_method, default_method, method_options
 from embedbank.trainers.train import train
 from embedbank.types import Json, Time
 
@@ -36,16 +28,6 @@ Paths = Annotated[list[Path], Field(min_length=1)]
 
 NOTES = ("owner", "description")
 OUTPUTS = ("report", "out")
-_FIT_OPTIONS = {field.name for field in dataclasses.fields(Options)}
-
-
-@contextmanager
-def _as_value_error() -> Iterator[None]:
-    """Pydantic gives a `ValueError` its place in the file."""
-    try:
-        yield
-    except InputError as error:
-        raise ValueError(str(error).removesuffix(".")) from error
 
 
 class Strict(BaseModel):
@@ -77,21 +59,12 @@ class Entry(Strict):
     def _as_an_argument(cls, value: object, validate: ValidatorFunctionWrapHandler, info: ValidationInfo) -> object:
         name = str(info.field_name)
         valid = validate(value)
-        with _as_value_error():
-            if value is not None and name in cls.model_fields:
+        if value is not None and name in cls.model_fields:
+            try:
                 checked_value(name, value, cls.model_fields[name].rebuild_annotation())
-                cls._check_meaning(name, valid)
+            except InputError as error:  # Pydantic gives a ValueError its place in the file.
+                raise ValueError(str(error).removesuffix(".")) from error
         return valid
-
-    @classmethod
-    def _check_meaning(cls, name: str, value: Any) -> None:
-        if name == "timezone":
-            instant("2000-01-15T12:00", value)
-        elif name == "at":
-            instant_or_now(value)
-        elif name in ("as_of", "start"):
-            for time in as_tuple(value) if name == "as_of" else [value]:
-                instant(time)
 
 
 _READING: Json = {name: (kind, None) for name, kind in get_type_hints(ReadOptions, include_extras=True).items()}
@@ -165,42 +138,20 @@ def _options_of(verb: Callable[..., object]) -> Json:
 
 
 class _Training(Entry):
-    """Further fields are the method's own options, whose names `loading` checks."""
+    """Further fields are the method's own options, which `loading` checks."""
 
     model_config = ConfigDict(extra="allow")
 
     @model_validator(mode="after")
-    def _method_options(self) -> Self:
-        given = {name: value for name, value in self.given().items() if value is not None}
-        if sum(source in given for source in ("labels", "events", "table")) != 1:
+    def _one_source(self) -> Self:
+        if sum(getattr(self, source) is not None for source in ("labels", "events", "table")) != 1:
             raise ValueError("give exactly one of labels, events or table")
-        method = given.get("method") or default_method(given)
-        options = {name: given[name] for name in given.keys() & (self.model_extra or {}) - _READING.keys()}
-        if method in METHODS and options.keys() <= set(method_options(method)):
-            try:
-                choose_method(method, options)
-            except InputError as error:
-                blamed = [word for word in re.findall(r"\w+", str(error)) if word in options][:1]
-                problem = {"error": ValueError(str(error).removesuffix("."))}
-                fault: InitErrorDetails = {
-                    "type": "value_error",
-                    "loc": tuple(blamed),
-                    "input": options,
-                    "ctx": problem,
-                }
-                raise ValidationError.from_exception_data("Embedding", [fault]) from error
         return self
 
 
 class _Fitting(Entry):
     labels: str
     report: Path | None = None
-
-    @classmethod
-    def _check_meaning(cls, name: str, value: Any) -> None:
-        super()._check_meaning(name, value)
-        if name in _FIT_OPTIONS:
-            Options(name="model", **{name: value})
 
 
 _TRAINING: Json = _options_of(train) | dict.fromkeys(("method", "labels", "events", "table"), (str | None, None))

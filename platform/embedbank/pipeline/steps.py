@@ -23,7 +23,7 @@ from embedbank.pipeline.sources import Sources, fingerprint
 from embedbank.store import Store
 from embedbank.tables.reading.conventions import MEANING
 from embedbank.tables.revisions import find_table
-from embedbank.trainers.methods import default_method
+from embedbank.trainers.methods import method_name
 from embedbank.types import Json
 
 Notes = Mapping[str, str | None]
@@ -153,7 +153,7 @@ class Steps:
 
 def is_text(kind: Kind, options: Json) -> bool:
     """Whether a step makes text vectors."""
-    return kind == "embedding" and (options.get("method") or default_method(options)) == "text"
+    return kind == "embedding" and method_name(options) == "text"
 
 
 def _words(value: object) -> Iterator[str]:

@@ -72,9 +72,10 @@ def choose_method(method: str | Trainer, options: Mapping[str, object], other_na
     )
 
 
-def default_method(options: Mapping[str, object]) -> str:
-    """The method that suits a train's data."""
-    return "supervised" if options.get("labels") is not None else "text" if options.get("text") else "svd"
+def method_name(options: Mapping[str, object]) -> str:
+    """The method that a train's options name or, failing that, the method that suits its data."""
+    default = "supervised" if options.get("labels") is not None else "text" if options.get("text") else "svd"
+    return str(options.get("method") or default)
 
 
 def method_options(method: str) -> list[str]:

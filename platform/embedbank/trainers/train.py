@@ -18,9 +18,11 @@ from embedbank.trainers.advice import names_a_table
 from embedbank.trainers.backfill.job import Job
 from embedbank.trainers.backfill.publishing import apply_notes, commit_once
 from embedbank.trainers.backfill.schedule import plan_cutoffs
-from embedbank.trainers.methods import Method, choose_method, default_method, method_options, refuse_options
+from embedbank.trainers.methods import Method, choose_method, method_name, method_options, refuse_options
 from embedbank.trainers.protocol import Trainer
-from embedbank.trainers.sources import LabelSource, Source, TableSource
+from embedbank.trainers.sources.labels import LabelSource
+from embedbank.trainers.sources.protocol import Source
+from embedbank.trainers.sources.table import TableSource
 from embedbank.trainers.text.trainer import Text, train_text
 from embedbank.types import Data, Duration, Time
 
@@ -110,7 +112,7 @@ def train(
     notes = {part: value for part, value in {"owner": owner, "description": description}.items() if value is not None}
 
     # Choose the method.
-    method = default_method({"labels": labels, **options}) if method is None else method
+    method = method_name({"labels": labels, **options}) if method is None else method
     chosen = choose_method(method, options, _common_options())
     if stored is not None:
         if not names_a_table(stored):

@@ -13,7 +13,7 @@ from embedbank.trainers.backfill.origin import Origin, choose_origin, init_versi
 from embedbank.trainers.backfill.resuming import EarlierRun, Remainder, stamped, within_space, without_removed_keys
 from embedbank.trainers.backfill.schedule import Schedule
 from embedbank.trainers.methods import Method
-from embedbank.trainers.sources import Prepared
+from embedbank.trainers.sources.protocol import Prepared
 
 
 @dataclass(frozen=True)
