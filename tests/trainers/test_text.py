@@ -77,7 +77,7 @@ def test_a_model_in_a_folder_and_one_that_is_gone(store, encoder, tmp_path):
     add(store, TICKETS[:4])
     assert store.train("meaning", **TRAIN, model=str(tmp_path / "model")).dim == 384
     (tmp_path / "model").rename(tmp_path / "moved")
-    eb.trainers.text_encoder._encoder.cache_clear()
+    eb.trainers.text.encoder._encoder.cache_clear()
     with pytest.warns(UserWarning, match="'meaning' has no vectors for it yet"):
         add(store, TICKETS[4:6], "append")
     (tmp_path / "moved").rename(tmp_path / "model")

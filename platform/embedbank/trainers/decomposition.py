@@ -53,14 +53,13 @@ def reduce(
     It finds the eigenvectors of the shorter side's Gram matrix. With a `guess` at the vectors, fewer `iterations` do.
     """
     rows, columns = matrix.shape
-    dense = isinstance(matrix, np.ndarray)
     mean = np.asarray(matrix.mean(axis=0, dtype=np.float64) if centre else np.zeros(columns), np.float32).ravel()
     ones = np.ones(rows, np.float32)
     tall = rows >= columns
     short = min(rows, columns)
     times_gram = _gram_product(matrix, ones, mean) if tall else _gram_product(matrix.T, mean, ones)
 
-    if dense and short <= EXACT_SIDE:
+    if isinstance(matrix, np.ndarray) and short <= EXACT_SIDE:
         basis = np.eye(short, dtype=np.float32)
     else:
         basis = random.standard_normal((short, min(short, dim + SPARE_DIRECTIONS)), np.float32)
@@ -82,7 +81,7 @@ def reduce(
         vectors = image @ (rotation / np.sqrt(squares)).astype(np.float32)
     # An axis has no sign of its own, so make its largest coordinate positive.
     vectors *= np.where(vectors.max(axis=0) < -vectors.min(axis=0), np.float32(-1), np.float32(1))
-    values = matrix.ravel() if dense else matrix.data
+    values = matrix.ravel() if isinstance(matrix, np.ndarray) else matrix.data
     total = np.einsum("i,i->", values, values, dtype=np.float64) - rows * float(mean @ mean)
     explained = float(min(squares.sum() / total, 1)) if total > 0 else 0.0
     return Reduced(np.pad(vectors, ((0, 0), (0, dim - len(order)))), explained)

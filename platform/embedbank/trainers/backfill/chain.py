@@ -143,16 +143,3 @@ def _with_old_keys(version: Version, previous: Version, attachments: dict[str, b
     return draft(
         keys, vectors, as_of=version.as_of_ns, fallback=version.fallback, info=version.info, attachments=attachments
     )
-
-
-# TEMPORARY, until supervised_chain uses backfill.
-def links(data: TrainingData, cutoffs: Sequence[int]) -> Iterator[TrainingData]:
-    return _at_cutoffs(replace(data, memory={}), cutoffs)
-
-
-def linked(
-    learned: Learned, data: TrainingData, previous: Version | None, onto: object, info: dict[str, str]
-) -> Version:
-    chain = VersionChain(info, previous)
-    chain.append(learned, data)
-    return chain.versions[0]

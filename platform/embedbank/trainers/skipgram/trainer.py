@@ -117,7 +117,7 @@ class Skipgram(TrainerOptions):
         curves = {"epoch": list(range(1, epochs + 1)), "train": losses}
         return Learned(vocabulary.values, vectors, info={"curves": curves})
 
-    def _encode(self, read: _Sequences, start: Version | None) -> tuple[Vocabulary, Int32s]:
+    def _encode(self, read: _Sequences, start: Version | None) -> tuple[Vocabulary, Array]:
         """The keys of `start`, then the new keys that can be learned; and each token's code among those."""
         frequent = Vocabulary.fit(read.tokens, min_count=self.min_count)
         codes = frequent.encode(read.tokens)

@@ -1,6 +1,7 @@
 """What `train` learns from: labels, or a stored table.
 
-A new kind of source is a module here with a class that follows `protocol.Source`, and a branch in `train` that opens it.
+A new kind of source is a module here with a class that follows `protocol.Source`, and a branch in `train`
+that opens it.
 """
 
 from embedbank.trainers.sources.labels import known_labels, label_data, with_features
