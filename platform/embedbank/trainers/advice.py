@@ -20,11 +20,7 @@ from embedbank.tables.reading import ReadOptions, read
 from embedbank.tables.revisions import open_table
 from embedbank.tables.times import nanoseconds
 from embedbank.trainers.protocol import TooLittleData
-from embedbank.types import (
-    Data,
-    Int64s,
-    Json,
-)
+from embedbank.types import Data, Int64s, Json
 
 LATER_SHARE = 0.2
 LEAST_COVERAGE = 0.1
@@ -138,7 +134,7 @@ def check(
         InputError: The data cannot be read, or has no ID column.
         NotFoundError: The store has no table of that name.
     """
-    columns = as_tuple(ids)
+    columns: tuple[str, ...] = as_tuple(ids)
     if store is not None and names_a_table(data):
         table = open_table(store, str(data))
         columns = columns or table.definition.keys

@@ -56,7 +56,11 @@ class TrainingData:
         return int(self.rows.num_rows)
 
     def random(self) -> np.random.Generator:
-        """Return a generator that depends only on the seed and the number of rows."""
+        """Make a source of randomness for this fit.
+
+        Returns:
+            A generator that depends only on the seed and the number of rows.
+        """
         return np.random.default_rng([self.seed, len(self)])
 
     def state(self, kind: type[State]) -> State:
@@ -64,22 +68,32 @@ class TrainingData:
 
         Args:
             kind: A class, usually a mutable dataclass. The first call makes the instance, with no arguments.
+
+        Returns:
+            The same instance at every cut-off.
         """
         if kind.__qualname__ not in self.memory:
             self.memory[kind.__qualname__] = kind()
         return cast(State, self.memory[kind.__qualname__])
 
     def in_known_order(self) -> "TrainingData":
-        """Return the data sorted by when each row became known."""
+        """Sort the rows by when they became known.
+
+        Returns:
+            The sorted data. Rows known at the same time keep their order.
+        """
         if self.known is None or np.all(self.known[1:] >= self.known[:-1]):
             return self
         return self.take(np.argsort(self.known, kind="stable"))
 
     def take(self, rows: Int64s | slice) -> "TrainingData":
-        """Return some of the rows, with their times and labels.
+        """Select some of the rows.
 
         Args:
             rows: Row numbers, or a slice.
+
+        Returns:
+            Those rows, with their times and labels.
         """
         if self.labels is not None:
             labels = self.labels.take(rows)

@@ -24,12 +24,7 @@ from embedbank.trainers.decomposition import ITERATIONS, AnyMatrix, SparseMatrix
 from embedbank.trainers.options import Dim, MinCount, TrainerOptions, default_dimension
 from embedbank.trainers.protocol import Learned, TooLittleData, TrainingData
 from embedbank.trainers.sources import table_data
-from embedbank.types import (
-    Float32s,
-    Float64s,
-    Int32s,
-    Int64s,
-)
+from embedbank.types import Float32s, Float64s, Int32s, Int64s
 
 LARGEST_WEIGHT = 1e15
 """The square of a weight must stay well within float32."""

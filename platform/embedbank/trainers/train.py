@@ -20,9 +20,7 @@ from embedbank.trainers.backfill.publishing import apply_notes, commit_once
 from embedbank.trainers.backfill.schedule import plan_cutoffs
 from embedbank.trainers.methods import Method, choose_method, method_name, method_options, refuse_options
 from embedbank.trainers.protocol import Trainer
-from embedbank.trainers.sources.labels import LabelSource
-from embedbank.trainers.sources.protocol import Source
-from embedbank.trainers.sources.table import TableSource
+from embedbank.trainers.sources import LabelSource, Source, TableSource
 from embedbank.trainers.text.trainer import Text, train_text
 from embedbank.types import Data, Duration, Time
 
@@ -132,7 +130,7 @@ def train(
     if labels is None:
         source = TableSource(open_table(store, str(stored)), chosen, key, seed)
     else:
-        ids = [key, *as_tuple(ids)]
+        ids = (key, *as_tuple(ids))
         rows = read_labels(labels, target=target or (), ids=ids, task=task, timezone=timezone, **roles, **reading)
         source = LabelSource(store, rows, chosen, ids, as_tuple(features), as_tuple(target), task, seed)
 

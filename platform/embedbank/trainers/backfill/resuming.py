@@ -25,9 +25,7 @@ from embedbank.tables.revisions import open_table
 from embedbank.trainers.backfill.digests import KnownRows
 from embedbank.trainers.backfill.schedule import Schedule
 from embedbank.trainers.sources import table_data
-from embedbank.types import (
-    Json,
-)
+from embedbank.types import Json
 
 _NOT_RECIPE = ("device", "fingerprint")
 

@@ -19,12 +19,7 @@ from embedbank.tables.sorting import group
 from embedbank.trainers.options import Dim, MinCount, Share, TrainerOptions, default_dimension
 from embedbank.trainers.protocol import Learned, TooLittleData, TrainingData
 from embedbank.trainers.skipgram.kernel import skipgram_epoch
-from embedbank.types import (
-    Bools,
-    Float32s,
-    Int32s,
-    Int64s,
-)
+from embedbank.types import Array, Bools, Float32s, Int32s, Int64s
 
 NOISE_POWER = 0.75
 """As in word2vec."""

@@ -1,29 +1,93 @@
-"""Labels, with any features joined to them, as the source of a train."""
+"""What `train` learns from: a stored table, or labels.
+
+A new kind of source is a class here that follows `Source`, and a branch in `train` that opens it.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
+import pyarrow as pa
 
 from embedbank.catalog.records import Use
 from embedbank.errors import InputError, NotFoundError, suggest
 from embedbank.joins.plan import Plan
-from embedbank.joins.untimed import MissingTime, history_of
+from embedbank.joins.untimed import MissingTime, date_columns, history_of
+from embedbank.learning.columns import is_id_list
 from embedbank.learning.labels import Labels, Task
 from embedbank.learning.leakage.checks import check_join
 from embedbank.learning.leakage.label_sets import fingerprint
 from embedbank.storage.repository import Repository
+from embedbank.tables.keys import as_keys
+from embedbank.tables.revisions import Table
 from embedbank.tables.times import format_instant
 from embedbank.trainers.backfill.schedule import Schedule
 from embedbank.trainers.methods import Method
 from embedbank.trainers.protocol import TooLittleData, TrainingData
-from embedbank.trainers.sources.protocol import Prepared
-from embedbank.types import (
-    Int64s,
-)
+from embedbank.types import Int64s, Json
 
 FEWEST_LABELS = 20
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A source's rows, ready for a trainer.
+
+    Attributes:
+        data: The rows of all the cut-offs.
+        info: What each version records about the source. "sources" lists the refs read from the store, for lineage.
+        static: Whether the rows are free of times and dates, so that what they teach holds at any time.
+        columns: The columns whose change makes a repeated train fit again. None means all.
+    """
+
+    data: TrainingData
+    info: Json
+    static: bool
+    columns: Sequence[str] | None = None
+
+
+class Source(Protocol):
+    """Rows to learn from. `train` plans its cut-offs from `known`, and then calls `prepare`."""
+
+    @property
+    def known(self) -> Int64s | None:
+        """When each row became known, in nanoseconds, or None if the rows have no time."""
+        ...
+
+    def prepare(self, schedule: Schedule) -> Prepared:
+        """Return the rows for these cut-offs. Rows known later may stay, since the backfill cuts them off."""
+        ...
+
+
+class TableSource:
+    """The key of a table, with the columns that the method reads."""
+
+    def __init__(self, table: Table, method: Method, key: str, seed: int) -> None:
+        table.check_columns([] if method.embeds_words else [key])
+        self._table = table
+        self._data = table_data(table, key, method.reads, seed)
+        self.known = self._data.known
+
+    def prepare(self, schedule: Schedule) -> Prepared:
+        info = {"digest": self._table.digest, "sources": [self._table.ref]}
+        return Prepared(self._data, info, static=self.known is None and not self._has_dates())
+
+    def _has_dates(self) -> bool:
+        plain = [column.name for column in self._table.schema if not pa.types.is_nested(column.type)]
+        return bool(date_columns(self._table.scan(plain).rows, skip=[self._data.key]))
+
+
+def table_data(table: Table, key: str, columns: Sequence[str] | None, seed: int) -> TrainingData:
+    """Read a table's key with these columns, or with all. Words have no column, so the key may be absent."""
+    keys = [key] if key in table.schema.names else []
+    scan = table.scan(None if columns is None else [*keys, *columns])
+    rows = scan.rows
+    if keys and not is_id_list(rows[key].type):
+        rows = rows.set_column(rows.column_names.index(key), key, as_keys(rows[key], key))
+    times, known = (scan.times, scan.known) if table.definition.time else (None, None)
+    features = tuple(name for name in table.feature_columns if name != key and name in rows.column_names)
+    return TrainingData(rows, key, times, known, ids=tuple(keys), features=features, seed=seed)
 
 
 @dataclass(frozen=True)
