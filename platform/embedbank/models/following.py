@@ -52,16 +52,6 @@ class Verdict:
     metric_after: float | None = None
 
 
-@dataclass(frozen=True)
-class _Period:
-    """A span of time in which the fitted release and the candidate each serve one version, or none."""
-
-    start: int
-    is_past: bool
-    fitted: Version | None
-    served: Version | None
-
-
 def judge(replayer: Replayer, current: Release, candidate: Release) -> Verdict:
     """Judge every period, past or future, in which `candidate` serves another version than `current`.
 
@@ -71,7 +61,7 @@ def judge(replayer: Replayer, current: Release, candidate: Release) -> Verdict:
     fitted = replayer.fitted
     if candidate.dim != fitted.dim:
         return Verdict(ref, f"reads {fitted.dim} dimensions, and the new version has {candidate.dim}")
-    verdicts = (_judge_period(replayer, period) for period in _changed_periods(fitted, current, candidate))
+    verdicts = _judge_periods(replayer, current, candidate)
     verdict = next(verdicts, Verdict(ref, agreement=1.0, risk=0.0))
     if not verdict.problem:
         verdict = next((earlier for earlier in verdicts if earlier.problem), verdict)
@@ -92,16 +82,14 @@ def ruins(replayer: Replayer, baseline: Version, version: Version) -> bool:
     return risk > _risk(before, replayer.replay(shuffled).predictions) / 2
 
 
-def _changed_periods(fitted: Release, current: Release, candidate: Release) -> Iterator[_Period]:
-    """The periods in which the candidate serves neither the current version nor the fitted one, the latest first."""
+def _judge_periods(replayer: Replayer, current: Release, candidate: Release) -> Iterator[Verdict]:
+    """Judge each period in which the candidate serves neither the current version nor the fitted one, latest first."""
+    fitted = replayer.fitted
     starts = sorted({version.as_of_ns for release in (fitted, current, candidate) for version in release.versions})
-    present = now()
-    end = None
-    for start in reversed(starts):
+    for start, end in reversed(list(zip(starts, [*starts[1:], np.inf], strict=True))):
         served = candidate.at(start)
         if not _same(served, current.at(start)) and not _same(served, fitted.at(start)):
-            yield _Period(start, end is not None and end <= present, fitted.at(start), served)
-        end = start
+            yield _judge_period(replayer, served, start, is_past=end <= now())
 
 
 def _same(one: Version | None, other: Version | None) -> bool:
@@ -110,18 +98,18 @@ def _same(one: Version | None, other: Version | None) -> bool:
     return one.number == other.number != 0
 
 
-def _judge_period(replayer: Replayer, period: _Period) -> Verdict:
-    when = "" if period.start == STATIC else f", for rows from {to_datetime(period.start):%Y-%m-%d %H:%M} UTC"
-    if period.served is None:
+def _judge_period(replayer: Replayer, served: Version | None, start: int, is_past: bool) -> Verdict:
+    when = "" if start == STATIC else f", for rows from {to_datetime(start):%Y-%m-%d %H:%M} UTC"
+    if served is None:
         return Verdict(replayer.model.ref, f"would get no vectors{when}")
-    baseline = period.fitted or replayer.fitted.versions[0]
-    verdict = _compare(replayer, baseline, period.served, period.is_past)
+    baseline = replayer.fitted.at(start) or replayer.fitted.versions[0]
+    verdict = _compare(replayer, baseline, served, is_past)
     if not verdict.problem:
         return verdict
     # A baseline that starts after the last label taught the model nothing, so try the version that did as well.
-    learned_from = replayer.fitted.at(min(period.start, replayer.last_label))
+    learned_from = replayer.fitted.at(min(start, replayer.last_label))
     if learned_from is not None and learned_from is not baseline:
-        second = _compare(replayer, learned_from, period.served, period.is_past)
+        second = _compare(replayer, learned_from, served, is_past)
         if not second.problem:
             return second
     return replace(verdict, problem=verdict.problem + when)

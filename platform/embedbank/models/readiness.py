@@ -9,7 +9,7 @@ from dataclasses import replace
 import sqlalchemy as sa
 
 from embedbank.catalog.identity import is_present
-from embedbank.embeddings.releases import Release, find_head, head, load_release
+from embedbank.embeddings.releases import find_head, head, load_release
 from embedbank.errors import ConflictError
 from embedbank.joins.plan import Plan
 from embedbank.models.features.pipeline import Recipe
@@ -82,18 +82,14 @@ def check_followed(store: Repository, model: Model, recipe: Recipe) -> dict[str,
             check_sources(store, db, model.name, recipe.plan)
             row = head(db, name)
             current = load_release(store, db, row)
-        if any(_differs(fitted, current) for fitted in recipe.plan.releases):
-            replayer = Replayer(model, recipe, name)
+        replayer = Replayer(model, recipe, name)
+        if replayer.fitted.numbers != current.numbers:
             problem = judge(replayer, replayer.fitted, current).problem
             if problem:
                 cause = f"It was fitted on {replayer.fitted.newest.ref}. Under {current.newest.ref} it {problem}."
                 raise _unsaved(model.name, cause, "Fit it on labels as recent as those vectors, or without follow.")
         passed[name] = row.release
     return passed
-
-
-def _differs(fitted: Release, current: Release) -> bool:
-    return fitted.name == current.name and not fitted.pinned and fitted.numbers != current.numbers
 
 
 def still_served(db: sa.Connection, releases: dict[str, int]) -> bool:

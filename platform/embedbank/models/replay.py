@@ -1,6 +1,7 @@
 """Replaying a model on the sample of labels stored with it, with other vectors in place of its own."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -36,7 +37,7 @@ class Replayer:
         self._recipe = recipe
         self._rows, self._times = model._sample_rows()
         self.last_label = int(self._times.max())
-        self._replays: dict[Version, Replay] = {}
+        self.replay = cache(self._replay)
 
     @classmethod
     def of_saved(cls, store: Repository, model: Model, name: str) -> "Replayer":
@@ -44,13 +45,8 @@ class Replayer:
         saved = model._info["recipe"]
         return cls(model, Recipe.from_json(saved, Plan.from_json(store, saved["plan"])), name)
 
-    def replay(self, version: Version) -> Replay:
+    def _replay(self, version: Version) -> Replay:
         """Predict the sample as if `version` had always been served."""
-        if version not in self._replays:
-            self._replays[version] = self._run(version)
-        return self._replays[version]
-
-    def _run(self, version: Version) -> Replay:
         always = Release(self.fitted.name, self.fitted.key, (replace(version, as_of_ns=STATIC),))
         plan = self._recipe.plan.with_release(always)
         coverage = plan.run(self._rows, self._times).coverage

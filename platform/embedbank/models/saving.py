@@ -10,7 +10,7 @@ import orjson
 import sqlalchemy as sa
 
 from embedbank.catalog import schema
-from embedbank.catalog.identity import ended_at
+from embedbank.catalog.identity import last_ending, last_number_before
 from embedbank.catalog.records import check_name, claim_name, log_event, next_number, record_uses
 from embedbank.embeddings.publishing import Decision, current_release, decide, record, warn_if_refused
 from embedbank.embeddings.releases import Release, find_head
@@ -97,10 +97,7 @@ def save_model(store: Repository, fitted: FittedModel, follow: bool, owner: str 
             with store.catalog.write() as db:
                 check_sources(store, db, name, recipe.plan)
                 if still_served(db, followed) and all(one.holds(db) and not one.moved(db) for one in decisions):
-                    published = [
-                        _publish(store, db, release, decision, name, owner)
-                        for release, decision in zip(stored, decisions, strict=True)
-                    ]
+                    published = [_publish(store, db, row, *pair) for pair in zip(stored, decisions, strict=True)]
                     ref = _insert(db, row, recipe, published)
                     break
     for release in published:
@@ -130,16 +127,12 @@ def _info(fitted: FittedModel, recipe: Recipe, following: list[str]) -> Json:
     }
 
 
-def _publish(
-    store: Repository, db: sa.Connection, release: Release, decision: Decision, model: str, owner: str | None
-) -> Release:
+def _publish(store: Repository, db: sa.Connection, row: Json, release: Release, decision: Decision) -> Release:
     """Record the vectors that the fit trained as versions of a new space, and return them with their numbers."""
-    _check_inherited(db, release.name, model, owner)
-    description = f"Vectors of {release.key}, trained by the model {model}."
-    added = record(
-        store, db, release.name, release.versions, key=release.key, space="new", owner=owner, description=description,
-        refusal=decision.refusal,
-    )  # fmt: skip
+    _check_inherited(db, release.name, row["name"], row["owner"])
+    description = f"Vectors of {release.key}, trained by the model {row['name']}."
+    about: Json = {"key": release.key, "owner": row["owner"], "description": description}
+    added = record(store, db, release.name, release.versions, space="new", refusal=decision.refusal, **about)
     return Release(release.name, release.key, tuple(added))
 
 
@@ -148,8 +141,8 @@ def _check_inherited(db: sa.Connection, name: str, model: str, owner: str | None
     row = find_head(db, name)
     if row is None or row.owner in (None, owner):
         return
-    last_written = db.scalar(sa.select(sa.func.max(schema.versions.c.created_at)).filter_by(name=name))
-    if last_written < ended_at(db, "model", model):
+    newest = next_number(db, schema.versions, name) - 1
+    if newest <= last_number_before(db, "embedding", name, last_ending(db, "model", model)):
         raise ConflictError(
             f"This fit would publish its vectors as {name!r}, which a deleted model left to {row.owner!r}. "
             f"Give owner={row.owner!r}, delete that embedding, or give the model another name."

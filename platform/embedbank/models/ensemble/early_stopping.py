@@ -27,10 +27,6 @@ class ValidationCurve:
     losses: list[float] = field(default_factory=list)
     margins: list[Margins] = field(default_factory=list)
 
-    def margins_at(self, step: int) -> Margins:
-        """The margins at this step, or at the last if the learner stopped earlier."""
-        return self.margins[min(step, len(self.margins) - 1)]
-
 
 def validation_curve(name: str, fold: FoldData, tuning: Tuning, least_step: int = 0) -> ValidationCurve:
     """Grow the learner while its test loss falls, and at least to `least_step`."""

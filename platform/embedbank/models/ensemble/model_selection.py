@@ -8,14 +8,9 @@ from typing import TypeVar
 from embedbank import progress
 from embedbank.engines import run_tasks
 from embedbank.learning.splits import Fold
+from embedbank.models.ensemble import early_stopping
 from embedbank.models.ensemble.candidates import Candidates, list_candidates
-from embedbank.models.ensemble.early_stopping import (
-    ValidationCurve,
-    best_step,
-    fit_to_step,
-    mean_losses,
-    validation_curve,
-)
+from embedbank.models.ensemble.early_stopping import ValidationCurve
 from embedbank.models.ensemble.stacking import Ensemble, stack_weights, weighted_sum
 from embedbank.models.ensemble.tuning import search_trees
 from embedbank.models.learners.protocol import Predictor, Tuning
@@ -60,12 +55,12 @@ class ModelSelection:
     def losses(self, name: str, folds: Sequence[Fold]) -> Float64s:
         """A learner's mean loss over these folds, at each step."""
         weights = [self.folds.data[fold].weight for fold in folds]
-        return mean_losses([self.curves[fold][name] for fold in folds], weights)
+        return early_stopping.mean_losses([self.curves[fold][name] for fold in folds], weights)
 
     def choose(self, folds: Sequence[Fold], model: str | None = None) -> Choice:
         """Choose on these folds each learner's step, and the stack's weights or the best model if none is given."""
         losses = {name: self.losses(name, folds) for name in self.tunings}
-        steps = {name: best_step(losses[name]) for name in losses}
+        steps = {name: early_stopping.best_step(losses[name]) for name in losses}
 
         def best_of(names: list[str]) -> str:
             return min(names, key=lambda name: losses[name][steps[name]])
@@ -104,7 +99,8 @@ class ModelSelection:
         many_more_rows = len(final.problem) > MANY_MORE_ROWS * len(validated.problem)
 
         def fit(name: str, tuning: Tuning) -> Predictor:
-            return fit_to_step(name, final.problem, tuning, choice.steps[name] + (name in TREES and many_more_rows))
+            step = choice.steps[name] + (name in TREES and many_more_rows)
+            return early_stopping.fit_to_step(name, final.problem, tuning, step)
 
         members = _fit_each(
             fit, {name: self.tunings[name] for name in choice.weights}, final, "Refitting on all labels"
@@ -120,7 +116,8 @@ class ModelSelection:
         return Ensemble(members, weights, final.intercept(margins))
 
     def _margins(self, fold: Fold, steps: Mapping[str, int]) -> dict[str, Margins]:
-        return {name: curve.margins_at(steps[name]) for name, curve in self.curves[fold].items()}
+        """Each learner's margins at its step, or at its last if it stopped earlier on this fold."""
+        return {name: curve.margins[: steps[name] + 1][-1] for name, curve in self.curves[fold].items()}
 
 
 def fit_candidates(folds: PreparedFolds, options: Options) -> ModelSelection:
@@ -139,7 +136,7 @@ def fit_candidates(folds: PreparedFolds, options: Options) -> ModelSelection:
 
 def _fit_fold(fold: FoldData, tunings: dict[str, Tuning], least_steps: dict[str, int]) -> dict[str, ValidationCurve]:
     def fit(name: str, tuning: Tuning) -> ValidationCurve:
-        return validation_curve(name, fold, tuning, least_steps.get(name, 0))
+        return early_stopping.validation_curve(name, fold, tuning, least_steps.get(name, 0))
 
     return _fit_each(fit, tunings, fold, "Fitting models")
 

@@ -113,5 +113,5 @@ class Ensemble:
     @classmethod
     def from_bytes(cls, data: bytes) -> "Ensemble":
         saved, arrays = unpack(data)
-        members = {name: _STORED_CLASSES[kind].from_bytes(arrays[name]) for name, kind in saved["kinds"].items()}
+        members = {name: _STORED_CLASSES[kind].from_bytes(bytes(arrays[name])) for name, kind in saved["kinds"].items()}
         return cls(members, saved["weights"], np.array(saved["level"]))

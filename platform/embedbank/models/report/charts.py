@@ -2,25 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from html import escape
+from itertools import cycle
 
 import numpy as np
 
+from embedbank.models.learners.registry import LEARNERS
 from embedbank.models.margins import Matrix
 from embedbank.models.report.data import Lines
 from embedbank.models.report.explanations import Explanation
 from embedbank.models.validation.drift import ranks
 
-COLOURS = {
-    "target_encoding": "#e69f00",
-    "xgboost": "#0072b2",
-    "id_trees": "#7b5cd6",
-    "network": "#cc79a7",
-    "linear": "#009e73",
-    "gbdt_lr": "#56b4e9",
-    "stack": "#d55e00",
-    "validation": "#0072b2",
-}
-OTHER_COLOUR = "#8a8f98"
+PALETTE = ("#8a8f98", "#e69f00", "#0072b2", "#7b5cd6", "#cc79a7", "#009e73", "#56b4e9")
+COLOURS = dict(zip(LEARNERS, cycle(PALETTE))) | {"stack": "#d55e00", "train": "#8a8f98", "validation": "#0072b2"}
 WIDTH = 340
 HEIGHT = 270
 LEFT = 56
@@ -92,7 +85,7 @@ def line_chart(title: str, lines: Lines, x_name: str, y_name: str, diagonal: boo
         parts.append(_line(x(xs[0]), y(ys[0]), x(xs[1]), y(ys[1]), "guide"))
     legend = ""
     for name, line in points.items():
-        colour = COLOURS.get(name, OTHER_COLOUR)
+        colour = COLOURS[name]
         path = " ".join(f"{x(across)},{y(up)}" for across, up in line)
         parts.append(f'<polyline points="{path}" stroke="{colour}"><title>{name}</title></polyline>')
         if len(line) <= 12:
@@ -122,7 +115,8 @@ def beeswarm(explanation: Explanation) -> str:
         middle = SHAP_ROW * (place + 1.5)
         name = feature["feature"]
         bar = 110 * feature["importance"] / (strongest[0]["importance"] or 1)
-        parts.append(_text(410, middle + 4, name if len(name) <= 66 else name[:65] + "…", "end", ' class="name"'))
+        label = _text(410, middle + 4, name if len(name) <= 66 else name[:65] + "…", "end", ' class="name"')
+        parts.append(f"<g><title>{escape(name)}</title>{label}</g>")
         parts.append(f'<rect class="bar" x="420" y="{middle - 7}" width="{bar:.1f}" height="14" rx="2"/>')
         parts.append(_text(round(425 + bar, 1), middle + 4, f"{feature['importance']:.3g}", "start"))
         for value, shade, shift in zip(values[:, place].clip(low, high), shades[:, place], jitter, strict=True):

@@ -114,10 +114,13 @@ class ReportData:
         return float(number(self[self.chosen], self.metric))
 
     def name_of(self, metric: str) -> str:
-        """Return a metric's name as the tables print it.
+        """Name a metric.
 
         Args:
             metric: The metric's key in `rows`, such as "pr_auc".
+
+        Returns:
+            The name that the tables print, such as "PR-AUC".
 
         Raises:
             InputError: There is no such metric.

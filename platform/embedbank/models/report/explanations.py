@@ -50,7 +50,11 @@ class Explanation:
     classes: list[object] | None
 
     def importance(self) -> list[Importance]:
-        """Return a dict for each feature, the strongest first: `feature`, and its mean absolute SHAP `importance`."""
+        """Rank the features.
+
+        Returns:
+            A dict for each, the strongest first: the `feature`, and as `importance` its mean absolute SHAP value.
+        """
         sizes = np.abs(self.values).sum(axis=0) / max(len(self.values), 1)
         return [{"feature": name, "importance": float(size)} for name, size in zip(self.features, sizes, strict=True)]
 
@@ -72,7 +76,11 @@ class Explanation:
         ]
 
     def to_pandas(self) -> "pd.DataFrame":
-        """Return a data frame with a column for each feature, then `base`, `margin` and, if multiclass, `class`."""
+        """Convert to a data frame.
+
+        Returns:
+            A column of SHAP values for each feature, then `base`, `margin` and, if multiclass, `class`.
+        """
         import pandas as pd
 
         names = [f"{name} (feature)" if name in _RESERVED else name for name in self.features]
@@ -80,7 +88,11 @@ class Explanation:
         return frame if self.classes is None else frame.assign(**{"class": self.classes})
 
     def to_shap(self) -> "shap.Explanation":
-        """Return a `shap.Explanation`, for the plots of the shap package."""
+        """Convert for the plots of the shap package, which must be installed.
+
+        Returns:
+            A `shap.Explanation` of the same values.
+        """
         import shap
 
         return shap.Explanation(self.values, base_values=self.base, data=self.data, feature_names=self.features)

@@ -2,35 +2,13 @@
 
 from collections.abc import Iterator
 from html import escape
+from pathlib import Path
 
 from embedbank.models.learners.registry import LEARNERS
 from embedbank.models.report import charts, text
 from embedbank.models.report.data import Lines, ReportData
 from embedbank.models.report.explanations import Explanation
 
-STYLE = """
-:root { color-scheme: light dark; --ink: #1c2026; --soft: #5d6570; --rule: #e1e4e8; --paper: #fff; --mark: #fff4ec; }
-@media (prefers-color-scheme: dark) {
-  :root { --ink: #e6e8eb; --soft: #a0a7b1; --rule: #343a42; --paper: #16191d; --mark: #33261d; }
-}
-body { margin: 0 auto; max-width: 1080px; padding: 32px 20px 64px; background: var(--paper); color: var(--ink);
-  font: 15px/1.5 system-ui, sans-serif; }
-h1 { margin: 0 0 8px; font-size: 28px; } h2 { margin: 36px 0 8px; font-size: 19px; }
-p { margin: 8px 0; max-width: 820px; } .caption { color: var(--soft); font-size: 13.5px; }
-.note { border-left: 3px solid #e69f00; padding-left: 12px; }
-.sheet { overflow-x: auto; } table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
-th, td { padding: 6px 14px; border-bottom: 1px solid var(--rule); text-align: right; white-space: nowrap; }
-th { color: var(--soft); font-size: 13px; font-weight: 600; } th:first-child, td:first-child { text-align: left; }
-tr:has(strong) { background: var(--mark); }
-.charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(300px, 1fr)); gap: 24px; }
-figure { margin: 0; } figcaption { font-weight: 600; font-size: 14px; margin-left: 16%; }
-svg { width: 100%; display: block; } .sheet svg { min-width: 800px; }
-text { fill: var(--soft); font-size: 11px; } text.name { fill: var(--ink); font-size: 12px; }
-polyline { fill: none; stroke-width: 1.6; stroke-linejoin: round; } .bar { fill: #0072b2; }
-.grid { stroke: var(--rule); } .guide { stroke: var(--soft); stroke-dasharray: 3 3; }
-.legend { display: flex; flex-wrap: wrap; gap: 0 12px; margin-left: 16%; font-size: 12px; color: var(--soft); }
-.legend i { display: inline-block; width: 12px; height: 3px; margin: 0 4px 3px 0; }
-"""
 _UNITS = {
     "binary": "log-odds",
     "multiclass": "the logit of each row's likeliest class",
@@ -41,10 +19,11 @@ _UNITS = {
 def page(model: str, report: ReportData, explanation: Explanation) -> str:
     """The whole page: tables, score curves, SHAP values and training curves."""
     title = escape(f"Model {model}")
+    style = Path(__file__).with_name("page.css").read_text(encoding="utf-8")
     return (
         '<!doctype html><html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>{title}</title><style>{STYLE}</style></head><body><h1>{title}</h1>{summary_and_tables(report, 'h2')}"
+        f"<title>{title}</title><style>{style}</style></head><body><h1>{title}</h1>{summary_and_tables(report, 'h2')}"
         f'<h2>Curves</h2><div class="charts">{"".join(_score_charts(report))}</div>'
         f"<h2>What drives the predictions</h2>{_paragraph(_shap_caption(report, explanation), 'caption')}"
         f'<div class="sheet">{charts.beeswarm(explanation)}</div>'

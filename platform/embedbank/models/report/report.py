@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+from rich.console import Console, RenderableType
 
 from embedbank.arguments import checked_methods
 from embedbank.models.report import html, text
@@ -13,9 +14,6 @@ from embedbank.models.report.data import ReportData
 from embedbank.models.report.explanations import Explanation
 from embedbank.tables.exporting.files import replacing
 from embedbank.types import Json, PathLike
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
 
 
 @checked_methods
@@ -58,19 +56,30 @@ class Report(ReportData):
         return self._explain()
 
     def to_json(self) -> Json:
-        """Return the model's name, its score and every field but `curves`, as plain values."""
+        """Convert the report to plain values.
+
+        Returns:
+            A dict of the model's name, its score and every attribute but `curves`.
+        """
         stored = {name: value for name, value in asdict(self).items() if name != "curves"}
         return {"model": self.model, "score": self.score, **stored}
 
     def to_html(self) -> str:
-        """Return one page with the tables, curves and SHAP values. The page loads nothing from elsewhere."""
+        """Render the report as a web page.
+
+        Returns:
+            One page with the tables, curves and SHAP values. The page loads nothing from elsewhere.
+        """
         return html.page(self.model, self, self.explanation)
 
     def save(self, path: PathLike) -> Path:
-        """Write the page of `to_html` to a file, and return the file's path.
+        """Write the page of `to_html` to a file.
 
         Args:
             path: The file to write. An existing file is replaced.
+
+        Returns:
+            The file's path.
 
         Raises:
             EmbedbankError: The file cannot be written there.
@@ -81,17 +90,13 @@ class Report(ReportData):
             temporary.write_text(page, encoding="utf-8")
         return target
 
-    def __rich_console__(self, console: object, options: object) -> Iterator["RenderableType"]:
+    def __rich_console__(self, console: object, options: object) -> Iterator[RenderableType]:
         return text.for_terminal(self.model, self)
 
     def __repr__(self) -> str:
-        from rich.console import Console
-
         printed = io.StringIO()
         Console(file=printed, width=120, color_system=None, force_jupyter=False).print(self)
         return printed.getvalue().rstrip()
 
     def _repr_html_(self) -> str:
         return html.summary_and_tables(self, "h4")
-
-    facts = property(vars)

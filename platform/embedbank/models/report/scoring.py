@@ -55,7 +55,7 @@ class Evaluation:
 
     def lifts(self, **comparisons: tuple[Matrix, Matrix]) -> Lifts:
         """For each name, the lift of the first of two `bootstrap.headlines` over the second, with its interval."""
-        found = {}
+        found: dict[str, float] = {}
         for name, (new, old) in comparisons.items():
             lift = self.bootstrap.lift(new, old)
             found |= {name: lift.value, f"{name}_low": lift.low, f"{name}_high": lift.high}

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from math import isnan
-from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
 
 from embedbank.models.report.data import METRIC_NAMES, WORTHWHILE, Lifts, ReportData, Scores, number
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
 
 _MAIN_METRICS = ("auc", "logloss", "pr_auc", "rmse", "mae")
 _LIFT_NAMES = {"lift": "lift over baseline", "lift_over_encoding": "over target encoding"}
@@ -67,12 +68,8 @@ def tables(report: ReportData, *, brief: bool = False) -> Iterator[TextTable]:
         yield _entity_table(report, chosen)
 
 
-def for_terminal(model: str, report: ReportData) -> Iterator["RenderableType"]:
+def for_terminal(model: str, report: ReportData) -> Iterator[RenderableType]:
     """The summary, the brief tables and the notes, for Rich to print."""
-    from rich import box
-    from rich.table import Table
-    from rich.text import Text
-
     yield Text.assemble((f"{model}: ", "bold"), summary(report))
     for table in tables(report, brief=True):
         shown = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)

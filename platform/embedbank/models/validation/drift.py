@@ -120,11 +120,9 @@ def settled_rows(train: Labels, test: Labels) -> Rows:
 
 def ranks(values: Matrix) -> Matrix:
     """Each value's rank in its column, from 0 to 1. Missing values rank last, together."""
-    ranked = np.empty(values.shape[::-1], np.float32)
-    for result, column in zip(ranked, values.T, strict=True):
-        _, places, counts = np.unique(column, return_inverse=True, return_counts=True)
-        result[:] = ((np.cumsum(counts) - counts / 2) / len(column))[places]
-    return ranked.T
+    from scipy.stats import rankdata
+
+    return ((rankdata(np.nan_to_num(values, nan=np.inf), axis=0) - 0.5) / len(values)).astype(np.float32)
 
 
 def time_shares(values: Matrix, times: Int64s) -> Matrix:

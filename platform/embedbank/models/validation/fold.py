@@ -5,20 +5,26 @@ without an intercept. The intercept is fitted afterwards on the most recent labe
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from embedbank.learning.labels import Labels
-from embedbank.learning.splits import Rows
+from embedbank.learning.splits import Rows, at_most
 from embedbank.models.features.groups import LEVEL
 from embedbank.models.features.level_tracking import Tracker
 from embedbank.models.features.matrix import Design
+from embedbank.models.learners.linear import Linear, fit_linear
 from embedbank.models.learners.protocol import Predictor, Problem
 from embedbank.models.margins import Matrix, answers, intercept, shape_losses
 from embedbank.models.validation import drift
-from embedbank.models.validation.seasons import fit_seasons
+from embedbank.types import Int64s
+
+SEASON_ROWS = 20_000
+SEASON_PENALTY = 25.0
+"""The sample size and the ridge penalty of the seasonal columns' linear model."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +77,7 @@ class FoldData:
         offsets = drift.period_offsets(task, scaled, times)
         overlapping_id = train.ids[0] if drift.labels_overlap(train) else None
         problem = Problem(task, design.without([LEVEL]), scaled, offsets, weights, overlapping_id)
-        seasons, problem = fit_seasons(problem, seasonal, times)
+        seasons, problem = _fit_seasons(problem, seasonal, times)
         recent = drift.latest_known(train.known, len(train))
         tracked = [column.name for column in design.columns if column.group == LEVEL]
         tracker = Tracker(tracked, task, float(y[recent].mean())) if tracked else None
@@ -111,8 +117,20 @@ class FoldData:
         """The test rows' margins as a saved model would give them."""
         return margins.test + self.intercept(margins) + (self.tracker.margins(self.test) if self.tracker else 0)
 
-    pose, answer, choice_losses = prepare, predict, validation_losses
-    no_answer = property(lambda self: self.intercept_only)
 
+def _fit_seasons(problem: Problem, seasonal: Collection[str], times: Int64s | None) -> tuple[Linear | None, Problem]:
+    """Fit a linear model of the `seasonal` columns, if any. Return it, and the problem with its margins as offsets.
 
-Exercise = FoldData
+    Seasonal columns are the user's own that move with time, such as a temperature. Period offsets would take their
+    effect for drift, and trees would credit it to whichever column tells the time best, so it would be lost when the
+    season turns. With `times`, each period gets an effect of its own, so that only changes within a period count.
+    """
+    names = [name for name in problem.design.names if name in seasonal]
+    if not names:
+        return None, problem
+    periods = {} if times is None else {"period": pa.array(drift.periods(times))}
+    design = replace(problem.design.select(names), ids=periods)
+    rows = at_most(np.arange(len(problem)), SEASON_ROWS)
+    offsets = np.broadcast_to(problem.offsets.mean(axis=0), problem.offsets.shape)
+    linear = fit_linear(replace(problem, design=design, offsets=offsets).take(rows), SEASON_PENALTY)
+    return replace(linear, indexes={}, effects={}), replace(problem, offsets=offsets + linear.margins(design))

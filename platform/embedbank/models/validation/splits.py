@@ -178,7 +178,3 @@ def _entity_groups(labels: Labels) -> Rows:
     if len(without_entity):
         groups[without_entity] = repeats(labels.take(without_entity))
     return groups
-
-
-Layout = Splits
-Splits.open_rows = Splits.development_rows
