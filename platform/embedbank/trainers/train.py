@@ -130,7 +130,7 @@ def train(
     if labels is None:
         source = TableSource(open_table(store, str(stored)), chosen, key, seed)
     else:
-        ids = (key, *as_tuple(ids))
+        ids = [key, ids] if isinstance(ids, str) else [key, *ids]
         rows = read_labels(labels, target=target or (), ids=ids, task=task, timezone=timezone, **roles, **reading)
         source = LabelSource(store, rows, chosen, ids, as_tuple(features), as_tuple(target), task, seed)
 
