@@ -189,7 +189,17 @@ def find_table(store: Repository, ref: str) -> Table | None:
 
 
 def open_table(store: Repository, ref: str) -> Table:
-    """A table's current revision (`"usage"`), or an earlier one (`"usage@3"`)."""
+    """Open a table.
+
+    Args:
+        ref: A name for the current revision ("usage"), or a name and a number for an earlier one ("usage@3").
+
+    Returns:
+        The revision, with its `rows`, `schema`, `definition` and `scan()`.
+
+    Raises:
+        NotFoundError: There is no such table or revision, or `gc` has removed the revision.
+    """
     if (table := find_table(store, ref)) is not None:
         return table
     with store.catalog.read() as db:
@@ -197,6 +207,10 @@ def open_table(store: Repository, ref: str) -> Table:
 
 
 def list_tables(store: Repository) -> list[Table]:
-    """The current revision of every table, by name."""
+    """List the store's tables.
+
+    Returns:
+        The current revision of every table, in order of name.
+    """
     with store.catalog.read() as db:
         return [table_from_row(store, row) for row in db.execute(_CURRENT.order_by(schema.tables.c.name)).all()]

@@ -5,7 +5,6 @@ from contextlib import closing
 from pathlib import Path
 
 import pyarrow as pa
-import sqlalchemy
 
 from embedbank.errors import InputError
 from embedbank.tables.arrays import as_array
@@ -19,6 +18,8 @@ _FETCH_ROWS = 1 << 16
 
 def query_tables(url: str, request: Request, *, in_memory: bool) -> Iterator[pa.Table]:
     """The result of a query through SQLAlchemy. Its transaction is never committed."""
+    import sqlalchemy  # The client reads data too, and must start without it.
+
     query = request.options.get("query")
     if not query:
         raise InputError("A URL must be a database's, and needs a query, such as query='SELECT * FROM usage'.")

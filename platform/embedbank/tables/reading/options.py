@@ -67,8 +67,6 @@ class Request:
     def __post_init__(self) -> None:
         if self.timezone is not None:
             self.timezone = checked_value("timezone", self.timezone, str)
-        if not self.options:
-            return
         self.options = checked_reading(**self.options)
         time_format = self.options.get("time_format")
         if time_format is not None and "%" not in time_format:

@@ -20,8 +20,6 @@ from embedbank.tables.writing.loads import History, Selection, SourceFile
 from embedbank.tables.writing.revision import Mode, write
 from embedbank.types import Data, Duration, Json
 
-names = as_tuple
-
 
 def add_features(
     store: Repository,

@@ -22,8 +22,8 @@ _MARKERS = text_array(
     ["NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "Null", "None", "\\N", "-", "?"]
 )
 _EMPTY = text_array([""])
-_SAMPLE = 64
-_MOST_STRAYS = 3
+_SAMPLE = 64  # values of a batch that are tried first, so that most candidates fail cheaply
+_MOST_STRAYS = 3  # More different misfits than this make a column text, and fewer are refused as mistakes.
 _CODE = re.compile(r"[0-9]+$|9999-")  # no mistake: 007, or the date that stands for "no end"
 # What a number, a boolean, a list or a time may start like. A column of other text needs no closer look.
 _TYPED = re.compile(
