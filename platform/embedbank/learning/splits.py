@@ -12,7 +12,6 @@ from embedbank.learning.leakage.repeated_rows import repeats
 from embedbank.learning.vocabulary import UNKNOWN, Vocabulary
 
 Split = Literal["time", "group", "stratified"]
-SPLITS = ("time", "group", "stratified")
 Rows = NDArray[np.int64]
 
 FEWEST_TRAINING_ROWS = 20

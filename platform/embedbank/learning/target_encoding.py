@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from embedbank.types import Array
+
 Floats = NDArray[np.floating]
 Codes = NDArray[np.int64]
 
@@ -21,7 +23,7 @@ CROSS_FITS = 5
 class Totals:
     """For each of n codes or rows: the number or weight of labels, (n,), and the sum of their residuals, (n, k)."""
 
-    counts: NDArray[np.number]
+    counts: Array
     sums: Floats
 
     def means(self, prior: Floats | float = 0.0) -> Floats:

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from embedbank.learning.columns import categories, is_missing
@@ -46,17 +45,17 @@ class Vocabulary:
     @classmethod
     def fit(cls, column: pa.Array | pa.ChunkedArray, *, min_count: int = 1, limit: int | None = None) -> "Vocabulary":
         """The values seen at least `min_count` times, most frequent first, and at most `limit` of them."""
-        counted = pc.value_counts(categories(column).drop_null())
-        return cls(counted.field("values").take(_by_frequency(counted.field("counts").to_numpy(), min_count)[:limit]))
+        return cls(cls.coding(column, min_count=min_count)[0].values[:limit])
 
     @classmethod
     def coding(
         cls, column: pa.Array | pa.ChunkedArray, *, min_count: int = 1
     ) -> tuple["Vocabulary", NDArray[np.int32]]:
-        """`fit` and `encode` together, which hashes the column only once."""
+        """The vocabulary that `fit` gives, and the column's codes as `encode` gives them, in one pass."""
         coded = categories(column).dictionary_encode()
         places = (coded.indices.fill_null(len(coded.dictionary)) if coded.null_count else coded.indices).to_numpy()
-        order = _by_frequency(np.bincount(places)[: len(coded.dictionary)], min_count)
+        counts = np.bincount(places)[: len(coded.dictionary)]
+        order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts >= min_count)]
         codes = np.full(len(coded.dictionary) + 1, UNKNOWN, np.int32)
         codes[order] = np.arange(1, len(order) + 1)
         return cls(coded.dictionary.take(order)), codes.take(places)
@@ -91,10 +90,6 @@ class Vocabulary:
     @classmethod
     def from_json(cls, values: Sequence[int | str]) -> "Vocabulary":
         return cls(categories(pa.array(values)))
-
-
-def _by_frequency(counts: NDArray[np.int64], min_count: int) -> NDArray[np.intp]:
-    return np.argsort(-counts, kind="stable")[: np.count_nonzero(counts >= min_count)]
 
 
 def same_type(first: pa.Array, second: pa.Array) -> list[pa.Array]:

@@ -1,7 +1,6 @@
 """`compare`: one ID column as one-hot, SVD and learned vectors, with the split, other features and head held equal."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Literal, Unpack
 
 import numpy as np
@@ -22,7 +21,7 @@ from embedbank.learning.splits import Fold, start_of_last, stratified_holdout, t
 from embedbank.learning.vocabulary import Vocabulary, one_hot
 from embedbank.storage.repository import Repository
 from embedbank.tables.reading import ReadOptions
-from embedbank.tables.revisions import open_table
+from embedbank.tables.revisions import Table, open_table
 from embedbank.trainers.advice import check_embeddable
 from embedbank.trainers.backfill.chain import fit_chain
 from embedbank.trainers.decomposition import reduce
@@ -30,6 +29,8 @@ from embedbank.trainers.options import LARGEST_DIM, default_dimension
 from embedbank.trainers.protocol import TooLittleData
 from embedbank.trainers.sources import label_data, table_data, with_features
 from embedbank.trainers.supervised.settings import Settings
+from embedbank.trainers.supervised.trainer import fit_network
+from embedbank.trainers.svd import Svd
 from embedbank.types import Array, Data, Duration, Float32s, Int64s, Time
 
 if TYPE_CHECKING:
@@ -110,8 +111,9 @@ def compare(
     )  # fmt: skip
     if is_id_list(given.rows[column].type):
         raise InputError(f"Column {column!r} holds lists, and compare takes a column with one ID in each row.")
-    if events is not None:
-        check_table(open_table(store, events), given)
+    table = None if events is None else open_table(store, events)
+    if table is not None:
+        check_table(table, given)
     wanted = given.other_columns if features is None else as_tuple(features)
     joined = with_features(store, given, [one for one in wanted if one not in ignored])
     outer = _split(given, np.arange(len(given)), seed)
@@ -128,13 +130,15 @@ def compare(
     shared = [_with_zeros(np.ones((len(given), 1), np.float32)), _with_zeros(scaled)]
     shared += [_one_hot(given, training, name) for name in coded]
     size = dim or default_dimension(len(Vocabulary.fit(training.rows[column])))
-    embedder = _Embedder(store, given, inner, column, size, seed)
     with progress.task(f"Comparing encodings of {column}"):
+        svd = _svd_vectors(table, given, inner, column, as_tuple(context) or ([] if events else coded), size, seed)
+        network_ids = [column, *(name for name in others if name in given.ids)]
+        network = fit_network(training, ids=network_ids, features=others, settings=Settings(dim=size), seed=seed)
         blocks = {
             "none": sparse.csr_array((len(given), 0), dtype=np.float32),
             "one-hot": _one_hot(given, training, column),
-            "svd": _with_zeros(embedder.svd(events, as_tuple(context), coded)),
-            "supervised": _with_zeros(embedder.supervised(others)),
+            "svd": _with_zeros(svd),
+            "supervised": _with_zeros(network.version(column, as_of=STATIC).lookup(given.rows[column]).vectors),
         }
 
         def predict(block: "csr_array") -> Array:
@@ -159,45 +163,24 @@ def _scores(
     return rows
 
 
-@dataclass(frozen=True)
-class _Embedder:
-    """Gives each label row a vector, learned from the training rows or from events known before the other rows."""
-
-    store: Repository
-    labels: Labels
-    fold: Fold
-    column: str
-    dim: int
-    seed: int
-
-    def svd(self, events: str | None, context: Sequence[str], coded: list[str]) -> Float32s:
-        from embedbank.trainers.svd import Svd
-
-        training = self.labels.take(self.fold.train)
-        if events is not None:
-            table = open_table(self.store, events)
-            table.check_columns([self.column])
-            context = context or [name for name in table.definition.keys if name != self.column]
-            data = table_data(table, self.column, context, self.seed)
-        elif context or coded:
-            context = context or coded
-            data = label_data(training, self.column, (), (), self.seed)
-        else:
-            flags = _one_hot(self.labels, training, self.column)
-            random = np.random.default_rng(self.seed)
-            seen = flags[self.fold.train]
-            return flags @ reduce(seen, self.dim, random, centre=True).directions(seen)
-        cutoff = self.fold.start or (STATIC if data.known is None else int(self.labels.asked_times.max()))
-        [version] = fit_chain(Svd(context=tuple(context), dim=self.dim), data, [cutoff])
-        return version.lookup(self.labels.rows[self.column]).vectors
-
-    def supervised(self, others: list[str]) -> Float32s:
-        from embedbank.trainers.supervised.trainer import fit_network
-
-        ids = [self.column, *(name for name in others if name in self.labels.ids)]
-        training = self.labels.take(self.fold.train)
-        network = fit_network(training, ids=ids, features=others, settings=Settings(dim=self.dim), seed=self.seed)
-        return network.version(self.column, as_of=STATIC).lookup(self.labels.rows[self.column]).vectors
+def _svd_vectors(
+    events: Table | None, labels: Labels, fold: Fold, column: str, context: Sequence[str], dim: int, seed: int
+) -> Float32s:
+    """A vector for each label, from the events known before the fold's test rows, or else from its training rows."""
+    training = labels.take(fold.train)
+    if events is not None:
+        events.check_columns([column])
+        context = context or [name for name in events.definition.keys if name != column]
+        data = table_data(events, column, context, seed)
+    elif context:
+        data = label_data(training, column, (), (), seed)
+    else:
+        flags = _one_hot(labels, training, column)
+        seen = flags[fold.train]
+        return flags @ reduce(seen, dim, np.random.default_rng(seed), centre=True).directions(seen)
+    cutoff = fold.start or (STATIC if data.known is None else int(labels.asked_times.max()))
+    [version] = fit_chain(Svd(context=tuple(context), dim=dim), data, [cutoff])
+    return version.lookup(labels.rows[column]).vectors
 
 
 def _split(labels: Labels, rows: Int64s, seed: int) -> Fold:

@@ -1,9 +1,8 @@
 """A saved model. It takes rows shaped like its labels, and fetches everything else from the store."""
 
 from contextlib import nullcontext
-from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import numpy as np
 import orjson
@@ -58,8 +57,7 @@ EXPLAINED_ROWS = 300
 _TIME = "_eb_asked"
 
 
-@dataclass(frozen=True)
-class _Resolved:
+class _Resolved(NamedTuple):
     """A model's features, on the tables and followed embeddings as they are now."""
 
     pipeline: Recipe
@@ -124,14 +122,9 @@ class Model:
         info = self._info
         sample = bytes_table(self._sample["rows"])
         flagged = Formulas(info["recipe"]["formulas"]).categories
-        columns = [
-            Input.of(
-                sample.schema.field(name),
-                is_id=name in info["keys"],
-                categories=None if name in info["ids"] else flagged.get(name),
-            )
-            for name in self.inputs
-        ]
+        categories = {name: values for name, values in flagged.items() if name not in info["ids"]}
+        fields = map(sample.schema.field, self.inputs)
+        columns = [Input.of(one, is_id=one.name in info["keys"], categories=categories.get(one.name)) for one in fields]
         reading = {"conventions": info.get("conventions"), "label_columns": info.get("label_columns", ())}
         return Signature(columns, self.time, info["timezone"], self.kind, self.classes, sample=sample, **reading)
 

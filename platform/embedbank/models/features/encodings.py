@@ -83,7 +83,7 @@ class LabelStatistics:
     def encode(self, ids: dict[str, pa.Array], times: Int64s) -> Design:
         """Encode each row's IDs from the labels known before its time."""
         visible = self.known.searchsorted(times)
-        parts = [np.empty((len(times), 0))]
+        parts: list[Array] = [np.empty((len(times), 0))]
         for name, index in self.indexes.items():
             totals = self._by_id[name].among_first(visible, key_codes(index, ids[name]))
             frequencies = totals.counts / np.maximum(visible, 1)

@@ -1,7 +1,7 @@
 """Arithmetic on label columns and joined columns, written with operators and kept as JSON."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
@@ -47,9 +47,6 @@ class Formula:
         parts = [self, *(other if isinstance(other, Formula) else Formula(other) for other in others)]
         joins = {name: join for part in parts for name, join in part.joins.items()}
         return Formula([operation, *(part.tree for part in parts)], joins)
-
-    def rescaled(self, rescaling: Rescaling) -> "Formula":
-        return self if rescaling == Rescaling() else self.apply("rescaled", *astuple(rescaling))
 
     def __add__(self, other: "Formula | float") -> "Formula":
         return self.apply("+", other)

@@ -1,7 +1,7 @@
 """Features, and the pipeline that joins and computes them for any rows."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, astuple, dataclass
 from functools import cached_property
 
 import numpy as np
@@ -66,8 +66,16 @@ def keep_precision(features: Sequence[Feature], rows: pa.Table, times: Int64s) -
     """The features, rescaled where float32 would merge their values in these rows."""
     checked = [feature for feature in features if feature.column.group != EMBEDDINGS]
     sample = at_most(np.arange(len(times)), RESCALING_ROWS)
-    fitted = Recipe.of(checked).fit_rescalings(rows.take(sample), times[sample])
-    return [replace(one, formula=one.formula.rescaled(fitted.get(one.column.name, Rescaling()))) for one in features]
+    pipeline = Recipe.of(checked)
+    exact = pipeline.formulas.exact(pipeline.join(rows.take(sample), times[sample]), times[sample])
+    kept = {feature.column.name: feature for feature in features}
+    with np.errstate(all="ignore"):
+        for feature, values in zip(checked, exact, strict=True):
+            rescaling = Rescaling.fit(np.asarray(values, np.float64))
+            if rescaling != Rescaling():
+                formula = feature.formula.apply("rescaled", *astuple(rescaling))
+                kept[feature.column.name] = Feature(feature.column, formula)
+    return list(kept.values())
 
 
 def id_columns(rows: pa.Table, names: Iterable[str]) -> dict[str, pa.Array]:
@@ -93,7 +101,7 @@ class Recipe:
     def inputs(self) -> list[str]:
         """The columns of the labels that the features read."""
         joined = set(self.plan.outputs)
-        read = [name for name in self._formulas.inputs if name not in joined]
+        read = [name for name in self.formulas.inputs if name not in joined]
         return list(dict.fromkeys([*self.plan.inputs, *read]))
 
     def run(self, rows: pa.Table, times: Int64s) -> Design:
@@ -102,30 +110,22 @@ class Recipe:
         step = PIECE_CELLS // max(len(self.columns), len(self.plan.outputs), 1)
         for start in range(0, len(times) if self.columns else 0, step):
             piece = slice(start, start + step)
-            given = self._joined(rows.slice(start, step), times[piece])
-            values[piece] = self._formulas.run(given, times[piece]).T
+            given = self.join(rows.slice(start, step), times[piece])
+            values[piece] = self.formulas.run(given, times[piece]).T
         return Design(values, self.columns)
-
-    def fit_rescalings(self, rows: pa.Table, times: Int64s) -> dict[str, Rescaling]:
-        """The rescaling that each column needs for these rows."""
-        exact = self._formulas.exact(self._joined(rows, times), times)
-        with np.errstate(all="ignore"):
-            return {
-                column.name: Rescaling.fit(np.asarray(values, np.float64))
-                for column, values in zip(self.columns, exact, strict=True)
-            }
 
     @property
     def rescalings(self) -> dict[str, Rescaling]:
         """The rescaling of each column, which explanations undo."""
         return {column.name: rescaling_of(tree) for column, tree in zip(self.columns, self.trees, strict=True)}
 
-    def _joined(self, rows: pa.Table, times: Int64s) -> dict[str, pa.Array | pa.ChunkedArray]:
+    def join(self, rows: pa.Table, times: Int64s) -> dict[str, pa.Array | pa.ChunkedArray]:
+        """The columns that the formulas read: those of the labels, and those joined from the store."""
         rows = rows.select(self.inputs)
         return by_name(rows) | self.plan.run(rows, times).features
 
     @cached_property
-    def _formulas(self) -> Formulas:
+    def formulas(self) -> Formulas:
         return Formulas(self.trees)
 
     def to_json(self) -> Json:

@@ -1,6 +1,6 @@
 """Proposing every feature that might help, from the labels, their ID columns and the named tables."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 
@@ -186,7 +186,7 @@ class Planner:
 
     def _shared(self, embedding: FeatureLike) -> Iterator[Feature]:
         """The features of one of the user's `embeddings`."""
-        joins: list[FeatureLike] = [embedding]
+        joins: Sequence[FeatureLike | Join] = [embedding]
         if not isinstance(embedding, Vectors | History | Pool):
             source = self.resolver.vector_source(embedding)
             joins = self._readers(source) if isinstance(source, Release) else [source]
