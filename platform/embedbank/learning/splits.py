@@ -49,8 +49,13 @@ def start_of_last(times: NDArray[np.int64], share: float) -> int:
 
 
 def stratified_folds(labels: Labels, rows: Rows, count: int, seed: int) -> list[Fold]:
-    """Shuffled folds that each have the same mix of classes, or the same spread of values. Copies stay together."""
-    return _folds(rows, *_groups_by_outcome(labels, rows, seed), count)
+    """Shuffled folds that each have the same mix of classes, or the same spread of values. Copies stay together.
+
+    scikit-learn's stratified splitters take only classes, and `StratifiedGroupKFold` needs 3 s for 20,000 rows.
+    """
+    groups, order = _groups_by_outcome(labels, rows, seed)
+    places = np.argsort(order)[groups] % count
+    return [Fold(np.sort(rows[places != place]), np.sort(rows[places == place])) for place in range(count)]
 
 
 def stratified_holdout(labels: Labels, rows: Rows, share: float, seed: int) -> Fold:
@@ -60,7 +65,13 @@ def stratified_holdout(labels: Labels, rows: Rows, share: float, seed: int) -> F
 
 def group_folds(groups: Rows, rows: Rows, count: int, seed: int) -> list[Fold]:
     """Folds that never part the rows of one group. `groups` has a number for each label."""
-    return _folds(rows, *_groups_by_size(groups[rows], seed), count)
+    from sklearn.model_selection import GroupKFold
+
+    members, order = _groups_by_size(groups[rows], seed)
+    if len(order) < count:
+        return [Fold(rows, rows[:0])] * count  # Not usable, which the caller reports.
+    shuffled = np.argsort(order)[members]  # GroupKFold's own shuffle gives up balancing the folds' sizes.
+    return [Fold(rows[train], rows[test]) for train, test in GroupKFold(count).split(rows, groups=shuffled)]
 
 
 def group_holdout(groups: Rows, rows: Rows, share: float, seed: int) -> Fold:
@@ -92,12 +103,6 @@ def _holdout(rows: Rows, groups: Rows, order: Rows, share: float) -> Fold:
             held[group] = True
             owed -= size
     return Fold(np.sort(rows[~held[groups]]), np.sort(rows[held[groups]]))
-
-
-def _folds(rows: Rows, groups: Rows, order: Rows, count: int) -> list[Fold]:
-    """Deal the groups to the folds in this order."""
-    places = np.argsort(order)[groups] % count
-    return [Fold(np.sort(rows[places != place]), np.sort(rows[places == place])) for place in range(count)]
 
 
 def entities(labels: Labels) -> Rows:
