@@ -7,7 +7,7 @@ import pytest
 
 from embedbank.learning.labels import read_labels
 from embedbank.learning.precision import Rescaling, to_float32
-from embedbank.learning.preprocessing import Scaler
+from embedbank.learning.scaling import Scaler
 from embedbank.trainers.supervised.network import Network
 from embedbank.trainers.supervised.trainer import fit_network
 from tests.models import worlds

@@ -8,9 +8,11 @@ import pyarrow as pa
 import pytest
 
 from embedbank.errors import InputError
+from embedbank.learning.columns import number_matrix
 from embedbank.learning.labels import read_labels
 from embedbank.learning.leakage.label_sets import fingerprint
-from embedbank.learning.preprocessing import Scaler, Vocabulary, number_matrix
+from embedbank.learning.scaling import Scaler
+from embedbank.learning.vocabulary import Vocabulary
 
 DAYS = pd.to_datetime(["2024-01-01", "2024-01-02", "2024-01-03"])
 

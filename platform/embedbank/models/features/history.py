@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from embedbank.models.features import groups
 from embedbank.models.features.formulas import Formula
-from embedbank.models.features.groups import HISTORY  # noqa: F401 BRIDGE
 from embedbank.models.features.pipeline import Feature
 from embedbank.models.features.table_history import LENGTHS, MOST_SHARES, SECONDS_A_DAY, Key, Length, TableHistory
 from embedbank.tables.times import DAY, duration

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from embedbank.models.features.groups import CODES, EMBEDDINGS, LEARNED, LEVEL, TARGET_ENCODING  # noqa: F401 BRIDGE
 from embedbank.types import Float32s, Int64s
 
 
