@@ -148,4 +148,7 @@ def _code_and_arguments(trainer: Trainer, options: Mapping[str, object]) -> Json
 def _as_json(options: Mapping[str, object]) -> Json:
     import orjson
 
-    return dict(orjson.loads(orjson.dumps(options, default=repr, option=orjson.OPT_NON_STR_KEYS)))
+    try:
+        return dict(orjson.loads(orjson.dumps(options, default=repr, option=orjson.OPT_NON_STR_KEYS)))
+    except orjson.JSONEncodeError as error:
+        raise InputError(f"The method's options cannot be recorded: {error}. Give plain text and numbers.") from error

@@ -15,7 +15,7 @@ from embedbank.catalog.ownership import readers
 from embedbank.catalog.records import split_ref
 from embedbank.embeddings.versions import Version, to_vector_column
 from embedbank.errors import ConflictError, EmbedbankError, InputError, PromotionRefused
-from embedbank.feast_registry.identity import view_created_at
+from embedbank.feast_registry.declared import view_created_at
 from embedbank.joins.training_sets.snapshot import resolve_release
 from embedbank.storage.disk import locked
 from embedbank.storage.repository import Repository
