@@ -38,11 +38,6 @@ def last_ending(db: sa.Connection, kind: str, name: str) -> int:
     return endings(db).get((kind, name), [0])[-1]
 
 
-def ended_at(db: sa.Connection, kind: str, name: str) -> int:
-    """Return the time at which the name's last former holder was deleted, or 0 if it has had none."""
-    return db.scalar(sa.select(schema.log.c.at).filter_by(id=last_ending(db, kind, name))) or 0
-
-
 def last_number_before(db: sa.Connection, kind: str, name: str, log_id: int) -> int:
     """Return the highest revision of a table, or version of an embedding, written before a log line; 0 if none."""
     log = schema.log.c

@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from embedbank.catalog import schema
 from embedbank.catalog.identity import last_ending, last_number_before
-from embedbank.feast_registry.identity import view_created_at
+from embedbank.feast_registry.declared import view_created_at
 from embedbank.storage.repository import Repository
 
 

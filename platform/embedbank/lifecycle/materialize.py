@@ -9,7 +9,7 @@ from embedbank.catalog.records import split_ref
 from embedbank.embeddings.releases import open_release
 from embedbank.errors import InputError, NotFoundError, suggest
 from embedbank.feast_registry import database, mirror, redis_store, settings, views
-from embedbank.feast_registry.redis_store import Materialized, Rows
+from embedbank.feast_registry.redis_store import Materialized, ViewRows
 from embedbank.joins.views import EmbeddingView, TableView
 from embedbank.storage.disk import locked
 from embedbank.storage.repository import Repository
@@ -64,7 +64,7 @@ def _configured(store: Repository) -> str:
     return str(online["connection_string"])
 
 
-def _entry(store: Repository, ref: str, names: list[str]) -> views.Entry:
+def _entry(store: Repository, ref: str, names: list[str]) -> views.CatalogEntry:
     name, number = split_ref(ref)
     entries = views.entries(store, name)
     if number is not None and entries and entries[name].kind == "table":
@@ -75,8 +75,8 @@ def _entry(store: Repository, ref: str, names: list[str]) -> views.Entry:
     return entry
 
 
-def _rows(store: Repository, entry: views.Entry) -> Iterator[Rows]:
-    sources: list[tuple[views.View, TableView | EmbeddingView]]
+def _rows(store: Repository, entry: views.CatalogEntry) -> Iterator[ViewRows]:
+    sources: list[tuple[views.ViewLayout, TableView | EmbeddingView]]
     if entry.kind == "table":
         table = open_table(store, entry.name)
         sources = [(view, TableView(table, tuple(key.name for key in view.keys))) for view in views.table_views(table)]
@@ -95,4 +95,4 @@ def _rows(store: Repository, entry: views.Entry) -> Iterator[Rows]:
             columns = {name: data.filter(alive) for name, data in columns.items()}
             features = {name: data.filter(alive) for name, data in features.items()}
             times = times[result.found]
-        yield Rows(view.name, columns, features, times)
+        yield ViewRows(view.name, columns, features, times)

@@ -2,10 +2,10 @@
 
 import json
 import threading
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from embedbank.embeddings.releases import Release
     from embedbank.tables.revisions import Table
 
-T = TypeVar("T")
 
 SETTINGS = "embedbank.yaml"
 FEAST_SETTINGS = "feature_store.yaml"
@@ -89,9 +88,6 @@ class Repository:
         without a write, and does not belong here.
         """
         return self.memory_cache.at_generation(self.catalog.generation())
-
-    def remember(self, key: Hashable, make: Callable[[], T]) -> T:
-        return self.memory_cache.get(key, make)
 
     @contextmanager
     def _writer_lock(self, *, shared: bool) -> Iterator[None]:
