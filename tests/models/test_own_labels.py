@@ -140,3 +140,13 @@ def test_at_does_not_lift_the_guard_for_vectors_that_learned_from_timed_labels(s
     unrecorded = replace(newest, info={"labels": newest.info["labels"]}, attachments={})  # As format 1 stored it.
     with pytest.raises(**REFUSED):
         check(store, LABELS, "y", eb.Vectors(replace(plan.releases[0], versions=(unrecorded,))))
+
+
+def test_published_vectors_inherit_the_labels_of_the_version_that_they_are_aligned_onto(store):
+    trained = store.train("turned", labels=LABELS, target="y", **QUICKLY)
+    vectors = np.random.default_rng(1).normal(size=(trained.rows, 2))
+    aligned = store.publish("turned", trained.keys, vectors, space="align")
+    with pytest.raises(**REFUSED):
+        check(store, LABELS, "y", aligned.ref)
+    check(store, OTHERS.rename(columns={"y": "upsold"}), "upsold", aligned.ref)
+    check(store, LABELS, "y", store.publish("turned", trained.keys, vectors, space="new").ref)
