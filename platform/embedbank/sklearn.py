@@ -132,7 +132,8 @@ class EmbeddingTransformer(TransformerMixin, BaseEstimator):
 
     def _check_labels(self, plan: Plan, X: pd.DataFrame, y: ArrayLike) -> None:
         """Refuse vectors that learned these entities' labels: every cross-validated score would be too good."""
-        if not any(version.info.get("label_set") for release in plan.releases for version in release.versions):
+        versions = (version for release in plan.releases for version in release.versions)
+        if not any(version.info.keys() & {"label_set", "labels"} for version in versions):
             return
         rows = self._inputs(plan, X)
         outcomes = y.to_frame() if isinstance(y, pd.Series) else pd.DataFrame(y)

@@ -43,10 +43,6 @@ _STEPS: dict[str, Callable[[list[Any]], Step]] = {
 """What runs each kind of join. Columns or windows of one table and key share a step, and other joins run alone."""
 
 
-def outputs(join: Join) -> list[str]:  # BRIDGE
-    return join.outputs  # BRIDGE
-
-
 @dataclass(frozen=True, eq=False)
 class Plan:
     """Joins in the order asked. Their revisions and releases are pinned, so later writes do not change the result."""

@@ -12,6 +12,7 @@ from embedbank.errors import InputError, NotFoundError, shown, suggest
 from embedbank.joins.calendar import holidays_of, local_hours
 from embedbank.joins.features import (
     Calendar,
+    CalendarPart,
     Columns,
     Feature,
     FeatureLike,
@@ -180,7 +181,7 @@ class Resolver:
     def _history(self, feature: History) -> HistoryJoin:
         source = self.vector_source(feature.embedding)
         half_life = _length("half_life", feature.half_life)
-        join = HistoryJoin(**self._event_options(feature) | {"embedding": source, "half_life": half_life})
+        join = replace(HistoryJoin(**self._event_options(feature)), embedding=source, half_life=half_life)
         if isinstance(source, Release):
             join = replace(join, column=feature.column or source.key)
         else:
@@ -218,11 +219,11 @@ def _length(option: str, value: Duration | None) -> int | None:
 
 
 def _calendar(feature: Calendar) -> CalendarJoin:
-    holiday = ("holiday",) if feature.country else ()
-    parts = as_tuple(feature.parts) or ("hour", "weekday", "month", "weekend", *holiday)
+    holiday: tuple[CalendarPart, ...] = ("holiday",) if feature.country else ()
+    parts: tuple[CalendarPart, ...] = as_tuple(feature.parts) or ("hour", "weekday", "month", "weekend", *holiday)
     local_hours(np.zeros(1, np.int64), feature.timezone)  # Refuses an unknown zone.
     if feature.country:
         holidays_of(feature.country)  # Refuses an unknown country.
     elif "holiday" in parts:
         raise InputError("Holidays need country=, such as 'US' or 'DE-BY'.")
-    return CalendarJoin(**vars(feature) | {"parts": parts})
+    return CalendarJoin(parts=parts, timezone=feature.timezone, country=feature.country, prefix=feature.prefix)

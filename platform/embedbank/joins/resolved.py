@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from embedbank.embeddings.releases import Release
-from embedbank.joins.features import AggregateName, CalendarPart, History, Pool, Vectors  # BRIDGE
+from embedbank.joins.features import AggregateName, CalendarPart
 from embedbank.joins.windows.filters import Filter
 from embedbank.storage.memory_cache import MemoryCache
 from embedbank.tables.revisions import Table
@@ -129,7 +129,7 @@ class EmbeddingJoin(Join):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class VectorsJoin(EmbeddingJoin, Vectors):  # BRIDGE
+class VectorsJoin(EmbeddingJoin):
     kind = "vectors"
     is_lookup = True
     embedding: Release
@@ -141,7 +141,7 @@ class VectorsJoin(EmbeddingJoin, Vectors):  # BRIDGE
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class PoolJoin(EmbeddingJoin, Pool):  # BRIDGE
+class PoolJoin(EmbeddingJoin):
     kind = "pool"
     is_lookup = True
     embedding: Release
@@ -154,7 +154,7 @@ class PoolJoin(EmbeddingJoin, Pool):  # BRIDGE
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class HistoryJoin(EmbeddingJoin, TableJoin, History):  # BRIDGE
+class HistoryJoin(EmbeddingJoin, TableJoin):
     """`column` is None where the events hold the vectors themselves."""
 
     kind = "history"

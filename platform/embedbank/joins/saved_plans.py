@@ -55,7 +55,7 @@ def load_joins(store: Repository, saved: SavedPlan, *, current_tables: bool) -> 
     releases = [_load_release(store, entry) for entry in saved["embeddings"]]
 
     def load_join(entry: Json) -> Join:
-        options = {name: tuple(value) if isinstance(value, list) else value for name, value in entry.items()}
+        options: Json = {name: tuple(value) if isinstance(value, list) else value for name, value in entry.items()}
         kind = _JOINS[options.pop("kind")]
         if "table" in entry:
             options["table"] = tables[entry["table"]]

@@ -7,7 +7,7 @@ To add one:
    - `FromTree`, if it follows from the count, sum, extremes or sum of squares that `summary_tree.py` keeps.
    - For anything else, such as a median, a function like `_distinct`. It gets an `EventSeries`, and returns a function
      that computes one window length for all rows. Its loop goes in `sweeps.py`: see `count_distinct`.
-3. Add its plain definition to `tests/joins/reference.py`, which the random tests compare it with.
+3. Add its plain definition to `tests/joins/reference.py`, and its name to `WINDOWS` in `test_against_reference.py`.
 
 Names, filters, late events, caching and saved plans need nothing more.
 """
