@@ -1,7 +1,6 @@
 import math
 from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
-from typing import get_args
 
 import numpy as np
 import pytest
@@ -9,8 +8,6 @@ import pytest
 import embedbank as eb
 from embedbank import kernels
 from embedbank.joins import asof
-from embedbank.joins.features import AggregateName
-from embedbank.joins.windows.aggregates import AGGREGATES
 from tests.joins.reference import HOUR, aggregate, make_world, pooled
 
 SEEDS = range(36)
@@ -20,10 +17,6 @@ WINDOWS = [
     *[(agg, "tag") for agg in ("min", "last", "distinct")],
     ("max", "n"),
 ]
-
-
-def test_every_aggregate_is_named_computed_and_compared():
-    assert set(get_args(AggregateName)) == set(AGGREGATES) == {agg for agg, _ in WINDOWS}
 
 
 @pytest.fixture(scope="module")

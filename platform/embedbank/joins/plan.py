@@ -58,7 +58,9 @@ class Plan:
         full_names: bool = False,
     ) -> "Plan":
         """Resolve what a user asked for. A request of plain values is cached until the next write."""
-        asked = (None,) if features is None else as_tuple(features)
+        asked: tuple[FeatureLike, ...] = as_tuple(features)
+        if features is None:
+            raise InputError("None is not a feature. Give a list such as ['usage:minutes', 'user'].")
         cache = store.until_next_write()
         request = _as_text([asked, keys, full_names])
         plan = cache.find((Plan, request))

@@ -160,7 +160,8 @@ class Resolver:
                 f"Table {table.name!r} holds events with several IDs, so say whose last event you mean: "
                 f"eb.Columns({table.name!r}, by={ids[0]!r}), or an eb.Window."
             )
-        columns = tuple(table.feature_columns) if feature.columns in (None, "*") else as_tuple(feature.columns)
+        asked = table.feature_columns if feature.columns in (None, "*") else feature.columns
+        columns: tuple[str, ...] = as_tuple(asked)
         table.check_columns(columns)
         prefix = feature.prefix or (f"{table.name}__" if self._full_names else "")
         matching = self._match_options(table, ids if feature.by is None else feature.by, feature.key)

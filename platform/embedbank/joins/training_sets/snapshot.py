@@ -48,7 +48,7 @@ def snapshot(
     plan = Plan.resolve(store, features, full_names=full_names)
     time = instant_or_now(at)
     keyed = [join for join in plan.features if isinstance(join, TableJoin | VectorsJoin) and join.keys]
-    columns = as_tuple(key) or (keyed[0].keys if keyed else ())
+    columns: tuple[str, ...] = as_tuple(key) or (keyed[0].keys if keyed else ())
     parts = [_known_keys(join, time) for join in keyed if join.keys == columns]
     if not parts or not set(plan.inputs) <= set(columns):
         raise InputError(
