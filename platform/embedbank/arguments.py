@@ -17,7 +17,7 @@ from datetime import tzinfo
 from itertools import islice
 from pathlib import Path
 from types import EllipsisType, NoneType, UnionType
-from typing import Annotated, Any, Literal, TypeVar, Union, Unpack, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, TypeVar, Union, Unpack, get_args, get_origin, get_type_hints, overload
 
 from pydantic_core import CoreSchema, SchemaValidator, ValidationError, core_schema
 
@@ -101,13 +101,17 @@ def checked_value(name: str, value: object, annotation: object) -> Any:
     return _cached_check(name, annotation)(value)
 
 
-def as_tuple(given: T | Iterable[T] | None) -> tuple[T, ...]:
+@overload
+def as_tuple(given: Iterable[T] | None) -> tuple[T, ...]: ...
+@overload
+def as_tuple(given: T | Iterable[T] | None) -> tuple[T, ...]: ...
+def as_tuple(given: object) -> tuple[object, ...]:
     """Return one name or feature, several, or none, as a tuple."""
     if given is None:
         return ()
     if isinstance(given, Iterable) and not isinstance(given, str | Mapping):
         return tuple(given)
-    return (given,)  # type: ignore[return-value]
+    return (given,)
 
 
 class _Parameters:
