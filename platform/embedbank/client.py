@@ -34,8 +34,7 @@ _Seconds = Annotated[float, Between(0.001, 86_400)]
 _Retries = Annotated[int, Between(0, 100)]
 _ARROW = "application/vnd.apache.arrow.stream"
 _RETRIED = (429, 502, 503, 504)
-# The most in one batch. These are at or under a server's limits, which serving/limits.py has.
-_MAX_KEYS = 10_000
+_MAX_KEYS = 10_000  # These bound a batch, at or under the limits in serving/limits.py.
 _MAX_QUERIES = 1_000
 _MAX_ROWS = 2_000
 _MAX_NEIGHBOURS = 100_000

@@ -8,7 +8,7 @@ from typing import get_type_hints
 
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from embedbank.lifecycle.access import Team
@@ -91,8 +91,12 @@ class TeamMiddleware:
             raise HTTPException(429, detail, {"Retry-After": str(ceil(wait))})
         self._check_size(int(headers.get(b"content-length", 0)))
         body = bytearray()
-        async for chunk in Request(scope, receive).stream():
-            body += chunk
+        message: Message = {"more_body": True}
+        while message.get("more_body"):
+            message = await receive()
+            if message["type"] == "http.disconnect":
+                raise ClientDisconnect
+            body += message["body"]
             self._check_size(len(body))
         return scope["call"], body
 
@@ -113,9 +117,8 @@ class TeamMiddleware:
     def _count(self, scope: Scope, status: int, seconds: float) -> None:
         route = getattr(scope.get("route"), "name", "")
         call: Call | None = scope.get("call")
-        series = Series("", route, status, "", "")
-        if call:
-            series = Series(call.team.name, route, status, call.kind, call.name)
+        team, kind, name = (call.team.name, call.kind, call.name) if call else ("", "", "")
+        series = Series(team, route, status, kind, name)
         self._meter.count(series.identified(self._live.endings), call.keys if call else 0, seconds)
 
 

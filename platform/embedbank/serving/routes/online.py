@@ -106,9 +106,9 @@ def _open(store: Repository, kind: str, name: str, view: str) -> tuple[views.Vie
 
 def _json_columns(part: Found) -> Iterator[OnlineColumn]:
     statuses = _STATUSES.take(part.found.view(np.uint8)).tolist()
-    seconds, positions = np.unique(part.times() // SECOND, return_inverse=True)
-    texts = np.datetime_as_string(seconds.astype("datetime64[s]"), timezone="UTC")
-    times = texts.astype(object).take(positions).tolist()
+    seconds = (part.times() // SECOND).tolist()
+    texts = {second: f"{np.datetime64(second, 's')}Z" for second in set(seconds)}
+    times = [texts[second] for second in seconds]
     for column in part.features.values():
         yield OnlineColumn(values=_json_values(column), statuses=statuses, event_timestamps=times)
 
