@@ -102,9 +102,6 @@ class ViewRows:
     times: Int64s
 
 
-Rows = ViewRows
-
-
 @dataclass(frozen=True)
 class Materialized:
     """What `Store.materialize` did for one feature view.

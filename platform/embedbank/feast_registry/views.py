@@ -70,10 +70,6 @@ class ViewLayout:
     renamed: dict[str, str] = field(default_factory=dict)
 
 
-Entry = CatalogEntry
-View = ViewLayout
-
-
 def views_folder(store: Repository) -> Path:
     return database.folder(store) / "views"
 
