@@ -2,7 +2,7 @@
 
 Each annotation becomes a pydantic schema when it is first needed. The schemas are strict, so "false" is no boolean and
 2.5 is no count, but they convert what plainly means the same: NumPy scalars, any iterable for a list, and one item for
-a list of one. Data, keys, times and durations (see types.py) are passed on as they are: never copied or consumed.
+a list of one. Data, keys, times and durations (see aliases.py) are passed on as they are: never copied or consumed.
 """
 
 import contextlib

@@ -14,6 +14,7 @@ import pyarrow as pa
 import urllib3
 
 from embedbank import errors
+from embedbank.aliases import Array, Data, Json, Keys, Time
 from embedbank.arguments import Between, Count, checked, checked_methods
 from embedbank.embeddings.lookup import Lookup
 from embedbank.learning import predictions
@@ -22,7 +23,6 @@ from embedbank.neighbours.exact import Metric
 from embedbank.neighbours.results import as_queries, to_frame
 from embedbank.tables.keys import as_keys
 from embedbank.tables.times import format_instant, instant_or_now
-from embedbank.types import Array, Data, Json, Keys, Time
 
 if TYPE_CHECKING:
     import pandas as pd

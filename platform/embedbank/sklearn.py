@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from embedbank.aliases import Array, PathLike, Time
 from embedbank.arguments import as_tuple, checked_options
 from embedbank.errors import InputError
 from embedbank.joins.features import FeatureLike
@@ -24,7 +25,6 @@ from embedbank.learning.leakage.label_sets import check_unseen
 from embedbank.store import Store
 from embedbank.tables.reading import read
 from embedbank.tables.times import instant_or_now
-from embedbank.types import Array, PathLike, Time
 
 _TARGET = "(target)"
 _stores = WeakKeyDictionary[object, Store]()

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from embedbank import feast_registry
+from embedbank.aliases import PathLike
 from embedbank.arguments import checked, checked_methods, checked_value
 from embedbank.catalog.database import parse_url
 from embedbank.embeddings import publishing, releases
@@ -28,7 +29,6 @@ from embedbank.storage.disk import writing_to
 from embedbank.storage.repository import SETTINGS, STATE, Repository, is_store, mark_as_store
 from embedbank.tables import revisions
 from embedbank.tables.writing import adding
-from embedbank.types import PathLike
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from embedbank.learning.target_encoding import PRIOR_ROWS
-from embedbank.models.features.matrix import Design
+from embedbank.models.features.matrix import DesignMatrix
 from embedbank.models.learners.cell_means import CellMeans, Grid
 from embedbank.models.learners.protocol import Problem
 from tests.models import worlds
@@ -13,7 +13,7 @@ from tests.models.worlds import QUICK, TIMED
 
 
 def design_of(frame):
-    return Design(np.empty((len(frame), 0), np.float32), [], {name: pa.array(frame[name]) for name in "ab"})
+    return DesignMatrix(np.empty((len(frame), 0), np.float32), [], {name: pa.array(frame[name]) for name in "ab"})
 
 
 def cell_means(frame):

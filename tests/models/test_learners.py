@@ -6,7 +6,7 @@ import pytest
 import xgboost
 
 from embedbank.models.features.groups import CODES
-from embedbank.models.features.matrix import Column, Design
+from embedbank.models.features.matrix import DesignMatrix, ModelColumn
 from embedbank.models.learners.boosters import XGBoostTrees
 from embedbank.models.learners.network import grow_network
 from embedbank.models.learners.protocol import BASE, Problem, Tuning
@@ -22,8 +22,10 @@ def problem_of(kind, rows, width, seed, ids=None):
     values[random.random(values.shape) < 0.1] = np.nan
     truth = {"regression": signal[:, None], "binary": signal[:, None] > 0}.get(kind)
     truth = np.eye(3)[np.digitize(signal, [-1, 1])] if truth is None else truth.astype(float)
-    columns = [Column(f"c{place}", f"c{place}", "plain" if place else CODES) for place in range(width)]
-    return Problem(kind, Design(values, columns, ids or {}), truth, np.zeros_like(truth), random.uniform(0.5, 2, rows))
+    columns = [ModelColumn(f"c{place}", f"c{place}", "plain" if place else CODES) for place in range(width)]
+    return Problem(
+        kind, DesignMatrix(values, columns, ids or {}), truth, np.zeros_like(truth), random.uniform(0.5, 2, rows)
+    )
 
 
 @pytest.mark.parametrize("kind", ["binary", "multiclass", "regression"])
@@ -57,15 +59,15 @@ def test_a_network_of_two_features_gets_their_shapley_values(kind):
     """An order and its reverse are then all the orders. One feature is an ID together with a column."""
     problem = problem_of(kind, 700, 3, 0, {"user": pa.array(np.arange(700) % 9)})
     labels = ["user", "other", "other"]
-    columns = [Column(f"c{place}", label, "plain") for place, label in enumerate(labels)]
-    design = Design(problem.design.values, columns, problem.design.ids)
+    columns = [ModelColumn(f"c{place}", label, "plain") for place, label in enumerate(labels)]
+    design = DesignMatrix(problem.design.values, columns, problem.design.ids)
     problem = Problem(kind, design, problem.y, problem.offsets, problem.weights)
     network = next(grow_network(problem, Tuning())).predictor
 
     def margins(shown):
         values = np.where(np.isin(labels, shown), design.values, network.medians)
         ids = design.ids if "user" in shown else {"user": pa.nulls(700, pa.int64())}
-        return network.margins(Design(values, columns, ids))
+        return network.margins(DesignMatrix(values, columns, ids))
 
     found = network.contributions(design)
     assert found[BASE] == pytest.approx(margins(()), abs=1e-5)

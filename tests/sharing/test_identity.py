@@ -10,7 +10,7 @@ from embedbank.catalog import schema
 from embedbank.catalog.identity import endings
 from embedbank.catalog.records import log_event
 from embedbank.lifecycle.access import teams_by_key_hash
-from embedbank.lifecycle.usage import Series, metering, read_usage
+from embedbank.lifecycle.usage import UsageLabels, metering, read_usage
 from embedbank.serving import live
 from embedbank.trainers.text import trainer as text
 from tests.sharing.served import in_process
@@ -75,7 +75,7 @@ def test_a_removal_by_an_earlier_release_is_finished_on_opening(store):
 def test_usage_and_the_log_stay_with_the_former_holder(store):
     def look_up(meter):
         with store.catalog.read() as db:
-            meter.count(Series("ads", "lookup", 200, "embedding", "user").identified(endings(db)), 5, 0.001)
+            meter.count(UsageLabels("ads", "lookup", 200, "embedding", "user").identified(endings(db)), 5, 0.001)
         meter.save()
 
     def requests():

@@ -17,7 +17,7 @@ def written_by(author: Mapping[str, object]) -> Iterator[None]:
         _AUTHOR.reset(token)
 
 
-def signature() -> dict[str, object]:
+def author_fields() -> dict[str, object]:
     """Return the fields that name the current author in a log line."""
     author = _AUTHOR.get()
     return {} if author is None else {"author": author}

@@ -9,7 +9,7 @@ from typing import Literal
 import sqlalchemy as sa
 
 from embedbank.catalog import schema
-from embedbank.catalog.authors import signature
+from embedbank.catalog.authors import author_fields
 from embedbank.errors import ConflictError, InputError, NotFoundError, suggest
 
 MAX_NAME = 128
@@ -94,7 +94,7 @@ def record_uses(
 
 def log_event(db: sa.Connection, action: str, subject: str, **detail: object) -> None:
     """Add a line to the store's log, in the transaction of the change itself."""
-    detail |= signature()
+    detail |= author_fields()
     db.execute(schema.log.insert().values(at=time.time_ns(), action=action, subject=subject, detail=detail))
 
 

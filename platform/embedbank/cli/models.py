@@ -16,7 +16,7 @@ from embedbank.cli.printing import console
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from embedbank.learning.signature import Asked
+    from embedbank.learning.signature import PreparedRows
     from embedbank.models import Model, Report
 
 app = typer.Typer(rich_help_panel="Models")
@@ -100,7 +100,7 @@ def _show_report(call: Call, report: "Report", html: Path | None) -> None:
 
 
 @contextmanager
-def _unknown_values_noted(model: "Model", asked: "Asked") -> Iterator[None]:
+def _unknown_values_noted(model: "Model", asked: "PreparedRows") -> Iterator[None]:
     """Replace the warning about unknown categories with one line on standard error, which also lists new IDs."""
     from embedbank.learning.predictions import UnknownCategoryWarning, describe_unknown
 

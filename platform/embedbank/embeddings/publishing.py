@@ -15,6 +15,7 @@ from typing import Literal
 import pyarrow as pa
 import sqlalchemy as sa
 
+from embedbank.aliases import Json, Keys, Time
 from embedbank.catalog import schema
 from embedbank.catalog.records import check_name, claim_name, log_event, next_number, split_ref, upsert_named
 from embedbank.embeddings.alignment import align
@@ -24,9 +25,8 @@ from embedbank.embeddings.versions import NotPromotedWarning, Numbers, Version, 
 from embedbank.errors import ConflictError, InputError, PromotionRefused
 from embedbank.kernels import ahead
 from embedbank.storage.repository import Repository
-from embedbank.tables.keys import as_keys, conform
+from embedbank.tables.keys import as_keys, cast_keys
 from embedbank.tables.times import instant_or_now, now
-from embedbank.types import Json, Keys, Time
 
 Space = Literal["same", "new"]
 
@@ -137,7 +137,7 @@ def _with_label_sets(version: Version, source: Version) -> Version:
 
 def _conform_keys(keys: pa.Array, current: Release) -> pa.Array:
     """Give keys the type of the release's own, since Feast reads all its versions as one view."""
-    alike = conform(keys, current.newest.keys.type)
+    alike = cast_keys(keys, current.newest.keys.type)
     if alike.null_count > keys.null_count:
         odd = keys.filter(alike.is_null()).drop_null()[0].as_py()
         raise InputError(f"The keys of {current.name!r} are integers, and {odd!r} is not. Text keys need space='new'.")

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
+from embedbank.aliases import Int32s, Int64s
 from embedbank.catalog import schema
 from embedbank.catalog.records import not_found, split_ref
 from embedbank.embeddings.versions import Version
 from embedbank.errors import NotFoundError
 from embedbank.storage.repository import Repository
-from embedbank.types import Int32s, Int64s
 
 Row = sa.Row[Any]
 

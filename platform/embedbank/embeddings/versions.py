@@ -11,17 +11,18 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import ArrayLike
 
+from embedbank.aliases import Array, Bools, Bytes, Json, Keys
 from embedbank.embeddings.lookup import Lookup, Matrix
 from embedbank.errors import InputError, NotFoundError, PromotionRefused
 from embedbank.storage.files import Files
 from embedbank.storage.mapped import Parts, made, mapped
 from embedbank.tables.buffers import flags, frozen, nullable, to_flags, to_numbers
 from embedbank.tables.key_index import KeyIndex, Positions
-from embedbank.tables.keys import as_keys, whole
+from embedbank.tables.keys import as_keys, contiguous
 from embedbank.tables.parquet import put_table, read_parquet
 from embedbank.tables.revisions import STATIC
-from embedbank.tables.times import TIMESTAMP, format_instant, to_datetime
-from embedbank.types import Array, Bools, Bytes, Json, Keys
+from embedbank.tables.time_units import TIMESTAMP
+from embedbank.tables.times import format_instant, to_datetime
 
 if TYPE_CHECKING:
     Numbers: TypeAlias = ArrayLike | pa.Array
@@ -51,7 +52,7 @@ def to_vector_column(vectors: Matrix, missing: Bools | None = None) -> pa.Array:
 
 def to_matrix(column: pa.Array | pa.ChunkedArray) -> Array:
     """Return a column of fixed-size lists as a matrix, with NaN for nulls."""
-    lists = whole(column)
+    lists = contiguous(column)
     dim = lists.type.list_size
     values = lists.values.slice(lists.offset * dim, len(lists) * dim)
     no_copy = values.type == pa.float32() and not values.null_count
@@ -72,7 +73,7 @@ class VectorTable:
 
     def __init__(self, arrays: Mapping[str, Any]) -> None:
         self.arrays = arrays
-        self.keys: pa.Array = whole(arrays["keys"]["key"])
+        self.keys: pa.Array = contiguous(arrays["keys"]["key"])
         self.index = KeyIndex.from_arrays(arrays)
 
     @cached_property
@@ -236,7 +237,7 @@ class Version:
     def _map(self) -> VectorTable:
         def read() -> Parts:
             table = read_parquet(self._files.checked(str(self.file)), ["key", "vector"])
-            return VectorTable.arrange(whole(table["key"]), to_matrix(table["vector"]), self.fallback)
+            return VectorTable.arrange(contiguous(table["key"]), to_matrix(table["vector"]), self.fallback)
 
         return VectorTable(mapped(self._files, str(self.file), self._variant, read))
 

@@ -17,7 +17,7 @@ from embedbank.tables.exporting.files import replacing
 from embedbank.tables.reading import read
 from embedbank.tables.revisions import open_table
 from embedbank.tables.writing.adding import add_rows
-from embedbank.tables.writing.batches import Digest
+from embedbank.tables.writing.digest import Digest
 
 
 def append(store: Repository, view: FeatureView, data: pd.DataFrame | pa.Table) -> None:

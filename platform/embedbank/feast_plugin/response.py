@@ -14,7 +14,7 @@ from embedbank.embeddings.versions import to_matrix
 from embedbank.feast_plugin.private_api import FeaturesByView, LazyResponse
 from embedbank.feast_registry import wire_format
 from embedbank.joins.feast_reply import with_nulls
-from embedbank.joins.views import Found
+from embedbank.joins.views import ViewRows
 from embedbank.tables.definition import is_vector
 
 _SAME_IN_FEAST = {
@@ -27,7 +27,7 @@ _STATUSES = np.array([FieldStatus.NOT_FOUND, FieldStatus.PRESENT], np.uint8)
 class ReplyPart(NamedTuple):
     """A part of the reply. `conversions` has the columns that a user's view declares in another type than they have."""
 
-    rows: Found
+    rows: ViewRows
     conversions: Mapping[str, ValueType] = {}
 
     def encoded(self, name: str) -> pa.Array:

@@ -11,7 +11,7 @@ from embedbank.feast_registry import database, settings, views
 from embedbank.feast_registry.database import RegistryTable
 from embedbank.feast_registry.messages import Proto, mapping, message
 from embedbank.storage.repository import FEAST_SETTINGS, Repository
-from embedbank.tables.times import SECOND
+from embedbank.tables.time_units import SECOND
 
 
 class ViewSelection(NamedTuple):

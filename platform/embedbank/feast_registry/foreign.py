@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
+from embedbank.aliases import Json
 from embedbank.errors import InputError, check_columns
 from embedbank.feast_registry import database, declared
 from embedbank.feast_registry.messages import FILE_SOURCE, Proto, mapping
@@ -27,7 +28,6 @@ from embedbank.tables.reading.sources import format_of
 from embedbank.tables.revisions import Table
 from embedbank.tables.times import format_instant
 from embedbank.tables.writing.revision import detached_table
-from embedbank.types import Json
 
 NO_ENTITY = "__dummy_id"
 """The key that Feast gives a view without entities. Its one value is the empty text."""

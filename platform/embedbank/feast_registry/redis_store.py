@@ -15,10 +15,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embedbank import progress
+from embedbank.aliases import Int64s, Json
 from embedbank.errors import EmbedbankError, InputError, require
 from embedbank.feast_registry import wire_format
-from embedbank.storage.packing import bytes_table, table_bytes
-from embedbank.types import Int64s, Json
+from embedbank.storage.packing import pack_table, unpack_table
 
 if TYPE_CHECKING:
     from redis.connection import Connection
@@ -174,7 +174,7 @@ def write(connection: "Connection", project: str, rows: ViewRows, *, atomic: boo
         _check_fits(connection, rows, keys)
     connection.send_command("LRANGE", ledger, 0, -1)
     recorded = connection.read_response()
-    before = pa.chunked_array([part for item in recorded for part in bytes_table(item)["key"].chunks], keys.type)
+    before = pa.chunked_array([part for item in recorded for part in unpack_table(item)["key"].chunks], keys.type)
     dropped = before.filter(pc.invert(pc.is_in(before, keys))).unique()
 
     def commands() -> Iterator[_Command]:
@@ -251,4 +251,4 @@ def _packed(command: _Command) -> bytes:
 
 def _pack(keys: pa.Array) -> bytes:
     """Keys as one compressed item of the ledger."""
-    return table_bytes(pa.table({"key": keys}))
+    return pack_table(pa.table({"key": keys}))

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from embedbank.aliases import Json
 from embedbank.errors import InputError
 from embedbank.feast_registry import database
 from embedbank.storage.disk import flush
 from embedbank.storage.repository import FEAST_SETTINGS, SETTINGS, STATE, Repository
-from embedbank.types import Json
 
 DEFINITIONS = "embedbank_views.py"
 STOCK_SETTINGS = "feature_store.stock.yaml"

@@ -15,7 +15,7 @@ from embedbank.feast_registry import database, wire_format
 from embedbank.feast_registry.messages import FILE_SOURCE, PUSH_SOURCE, pairs, serialised, time_fields
 from embedbank.storage.repository import Repository
 from embedbank.tables.revisions import Table
-from embedbank.tables.times import TIMESTAMP
+from embedbank.tables.time_units import TIMESTAMP
 
 KIND_TAG = "embedbank"
 REF_TAG = "embedbank_ref"

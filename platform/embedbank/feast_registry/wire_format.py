@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embedbank.aliases import Array, Int64s
 from embedbank.tables.arrays import is_list
-from embedbank.tables.keys import whole
-from embedbank.types import Array, Int64s
+from embedbank.tables.keys import contiguous
 
 BYTES, STRING, INT32, INT64, DOUBLE, FLOAT, BOOL, TIME = range(1, 9)
 LIST = 10
@@ -137,7 +137,7 @@ def _scalars(column: pa.Array, number: int) -> pa.Array:
 def _list_bodies(column: pa.Array, number: int) -> pa.Array:
     """Each list as a message. Its one field is repeated for text and bytes, and packed for numbers."""
     starts = _starts(pc.list_value_length(column).fill_null(0).to_numpy())
-    elements = _scalars(whole(column.flatten()), number)
+    elements = _scalars(contiguous(column.flatten()), number)
     repeated = number in (BYTES, STRING)
     if repeated:
         elements = join(b"\x0a", elements)

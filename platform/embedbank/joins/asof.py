@@ -12,15 +12,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embedbank.aliases import Bools, Int32s, Int64s
 from embedbank.joins.request import Output, Request, take_keys
 from embedbank.joins.resolved import ColumnsJoin
 from embedbank.kernels import PARALLEL_ROWS, array_kernel, in_parallel, slices
 from embedbank.tables.buffers import flags, frozen, nullable
-from embedbank.tables.keys import whole
+from embedbank.tables.keys import contiguous
 from embedbank.tables.revisions import STATIC, Table
 from embedbank.tables.segments import Runs, Segment
-from embedbank.tables.sorting import group
-from embedbank.types import Bools, Int32s, Int64s
+from embedbank.tables.sorting import counting_sort
 
 _UNCHECKED = pc.TakeOptions(boundscheck=False)
 _FEW_ROWS = 1000
@@ -31,7 +31,7 @@ _PIECE_ROWS = 1 << 17
 
 
 @dataclass(slots=True)
-class Picked:
+class PickedRows:
     """Rows of a table: the rows `parts` of each segment, put end to end, then in `order`, then null where `null`."""
 
     parts: Sequence[tuple[Segment, pa.Array]]
@@ -39,7 +39,7 @@ class Picked:
     null: pa.Array | None = None
 
     def column(self, name: str) -> pa.Array:
-        return self._gather(lambda segment: whole(segment.columns[name]))
+        return self._gather(lambda segment: contiguous(segment.columns[name]))
 
     def columns(self, names: Sequence[str]) -> list[pa.Array]:
         rows = sum(len(taken) for _, taken in self.parts)
@@ -62,7 +62,7 @@ class Picked:
 class Match:
     """The table row of each label, whether the label has one, and how many labels have only a row past its TTL."""
 
-    picked: Picked
+    picked: PickedRows
     found: Bools
     expired: int
 
@@ -166,23 +166,23 @@ def _best_of(all_runs: list[Runs], keys: list[pa.Array], times: Int64s) -> tuple
     return segments, rows, best_times
 
 
-def _pick(table: Table, segments: Int32s, rows: Int64s, found: Bools) -> Picked:
+def _pick(table: Table, segments: Int32s, rows: Int64s, found: Bools) -> PickedRows:
     """Labels that found nothing take the first row, and are made null afterwards."""
     null = None if np.count_nonzero(found) == len(found) else flags(~found)
     if len(table.segments) == 1:
-        return Picked([(table.segments[0], nullable(rows if null is None else rows * found))], null=null)
-    order, starts = group(segments, len(table.segments))
+        return PickedRows([(table.segments[0], nullable(rows if null is None else rows * found))], null=null)
+    order, starts = counting_sort(segments, len(table.segments))
     inverse = np.empty_like(order)
     inverse[order] = np.arange(len(order))
     parts = zip(table.segments, np.split(rows.take(order), starts[1:]), strict=False)
     used = [(segment, nullable(own)) for segment, own in parts if len(own) or segment is table.segments[0]]
-    return Picked(used, nullable(inverse * found), null)
+    return PickedRows(used, nullable(inverse * found), null)
 
 
 def _as_struct(columns: pa.Table) -> pa.StructArray:
     """Return columns as one array, without a copy. A batch converts about 20 microseconds sooner than a table."""
     batches = columns.to_batches()
-    return batches[0].to_struct_array() if len(batches) == 1 else whole(columns.to_struct_array())
+    return batches[0].to_struct_array() if len(batches) == 1 else contiguous(columns.to_struct_array())
 
 
 def _take(values: pa.Array, rows: pa.Array) -> pa.Array:

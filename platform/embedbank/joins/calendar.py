@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embedbank.aliases import Int32s, Int64s
 from embedbank.errors import InputError
 from embedbank.joins.request import Output, Request
 from embedbank.joins.resolved import CalendarJoin
 from embedbank.kernels import in_parallel, slices
 from embedbank.tables.buffers import nullable, to_numbers
-from embedbank.tables.times import SECOND
-from embedbank.types import Int32s, Int64s
+from embedbank.tables.time_units import SECOND
 
 if TYPE_CHECKING:
     from holidays import HolidayBase

@@ -1,6 +1,6 @@
 """Feast's online reply, as columns. The HTTP route writes it as JSON, and the Feast plug-in as protobuf or lists.
 
-A reply is a list of `Found` parts: the request's keys, then the features of each view. The columns of a part share
+A reply is a list of `ViewRows` parts: the request's keys, then the features of each view. The columns of a part share
 their statuses and event times.
 """
 
@@ -9,29 +9,29 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
+from embedbank.aliases import Array
 from embedbank.errors import check_columns
 from embedbank.feast_registry.declared import ViewSelection
-from embedbank.joins.views import EmbeddingView, Found, TableView, key_columns, keys_for
-from embedbank.tables.keys import conform
+from embedbank.joins.views import EmbeddingView, TableView, ViewRows, key_columns, keys_for
+from embedbank.tables.keys import cast_keys
 from embedbank.tables.times import now
-from embedbank.types import Array
 
 OpenView = TableView | EmbeddingView
 
 
-def key_part(keys: Mapping[str, pa.Array], types: Mapping[str, pa.DataType]) -> Found:
+def key_part(keys: Mapping[str, pa.Array], types: Mapping[str, pa.DataType]) -> ViewRows:
     """Repeat the request's keys, as Feast does: in the views' `types` if they all fit, always present, at time 0."""
     columns = {}
     for name, given in keys.items():
-        typed = conform(given, types.get(name, given.type))
+        typed = cast_keys(given, types.get(name, given.type))
         columns[name] = typed if typed.null_count == given.null_count else given
     count = _count(keys)
-    return Found(columns, np.ones(count, bool), lambda: np.zeros(count, np.int64))
+    return ViewRows(columns, np.ones(count, bool), lambda: np.zeros(count, np.int64))
 
 
 def feature_parts(
     views: Iterable[tuple[ViewSelection, OpenView]], keys: Mapping[str, pa.Array], full_names: bool
-) -> list[Found]:
+) -> list[ViewRows]:
     """Read the selected features of each view for the keys, all at one moment, under their names in the reply."""
     time = now()
     parts = []

@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass, fields, replace
 from typing import TYPE_CHECKING, Literal, NewType, TypeAlias, TypeVar
 
+from embedbank.aliases import Duration, Json
 from embedbank.arguments import checked_options
 from embedbank.embeddings.releases import Release
 from embedbank.errors import InputError, check_choice, shown
 from embedbank.tables.revisions import Table
-from embedbank.types import Duration, Json
 
 Names = str | Sequence[str]
 AggregateName = Literal[

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from embedbank.aliases import Int64s
 from embedbank.arguments import as_tuple
 from embedbank.catalog.records import Use
 from embedbank.embeddings.releases import Release
@@ -28,7 +29,6 @@ from embedbank.joins.windows.pooling import join_history, join_pool
 from embedbank.storage.repository import Repository
 from embedbank.tables.revisions import STATIC, Table
 from embedbank.tables.times import nanoseconds
-from embedbank.types import Int64s
 
 Step = Callable[[Request, Output], None]
 

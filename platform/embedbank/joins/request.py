@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from embedbank.aliases import Bytes, Int64s
 from embedbank.embeddings.lookup import FALLBACK, MISSING, STATUSES, Matrix
 from embedbank.embeddings.versions import to_vector_column
 from embedbank.tables.buffers import frozen, nullable, text_array
 from embedbank.tables.keys import as_keys
-from embedbank.types import Bytes, Int64s
 
 Coverage = dict[str, dict[str, int]]
 """For each feature, the number of rows that were "found", "fallback", "expired" and "missing"."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from embedbank.aliases import Duration, Json
 from embedbank.arguments import as_tuple, checked_value
 from embedbank.catalog.records import split_ref
 from embedbank.embeddings.releases import Release, find_head, list_embeddings, open_release
@@ -31,7 +32,6 @@ from embedbank.storage.repository import Repository
 from embedbank.tables.definition import is_vector
 from embedbank.tables.revisions import Table, find_table, list_tables, open_table
 from embedbank.tables.times import duration, format_duration
-from embedbank.types import Duration, Json
 
 
 class Resolver:

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import TypedDict
 
+from embedbank.aliases import Json
 from embedbank.embeddings.releases import Release, head, load_release
 from embedbank.errors import InputError, NotFoundError
 from embedbank.joins.features import KINDS
 from embedbank.joins.resolved import CalendarJoin, ColumnsJoin, HistoryJoin, Join, PoolJoin, VectorsJoin, WindowJoin
 from embedbank.storage.repository import Repository
 from embedbank.tables.revisions import Table, open_table
-from embedbank.types import Json
 
 _JOINS = {join.kind: join for join in (ColumnsJoin, VectorsJoin, WindowJoin, HistoryJoin, PoolJoin, CalendarJoin)}
 

@@ -14,9 +14,9 @@ from embedbank.joins.resolve import Resolver
 from embedbank.joins.resolved import CalendarJoin
 from embedbank.storage.repository import Repository
 from embedbank.tables.arrays import is_text, plain
-from embedbank.tables.keys import whole
+from embedbank.tables.keys import contiguous
 from embedbank.tables.revisions import Table
-from embedbank.tables.times import SECOND
+from embedbank.tables.time_units import SECOND
 
 SAMPLE_ROWS = 100
 """A column is read whole only if this many of its first values are dates."""
@@ -116,9 +116,9 @@ def date_columns(rows: pa.Table, *, skip: Collection[str] = (), time_format: str
 
 def _latest(column: pa.ChunkedArray, time_format: str | None) -> int | None:
     """Return the latest time under any format that fits all the values, or None if no format does."""
-    from embedbank.tables.time_parsing import UNITS, readings
+    from embedbank.tables.time_parsing import UNITS, time_parsers
 
-    values = whole(plain(column))
+    values = contiguous(plain(column))
     typed = pa.types.is_timestamp(values.type) or pa.types.is_date(values.type)
     if typed and len(values):
         seconds = pc.max(values).cast(pa.timestamp("s"), safe=False).value
@@ -128,7 +128,7 @@ def _latest(column: pa.ChunkedArray, time_format: str | None) -> int | None:
     text = pc.unique(values).cast(pa.string())
     text = text.filter(pc.not_equal(pc.utf8_trim_whitespace(text), ""))
     found = []
-    for reading in readings(None, time_format) if len(text) else ():
+    for reading in time_parsers(None, time_format) if len(text) else ():
         try:
             times = reading(text)
         except ValueError:

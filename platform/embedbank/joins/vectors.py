@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from embedbank.aliases import Bytes, Int32s, Int64s
 from embedbank.embeddings.lookup import MISSING, Matrix
 from embedbank.embeddings.releases import Release
 from embedbank.embeddings.versions import NO_VECTOR, Version, status_codes, to_matrix
@@ -16,9 +17,8 @@ from embedbank.joins.asof import match
 from embedbank.joins.request import Output, Request, take_keys
 from embedbank.joins.resolved import ColumnsJoin, VectorsJoin
 from embedbank.kernels import in_parallel, slices
-from embedbank.tables.sorting import group
+from embedbank.tables.sorting import counting_sort
 from embedbank.tables.times import format_instant
-from embedbank.types import Bytes, Int32s, Int64s
 
 _BLOCK_BYTES = 1 << 21
 """Vectors are copied this many bytes at a time, about the size of a core's cache."""
@@ -54,7 +54,7 @@ def by_version(release: Release, times: Int64s) -> Iterator[tuple[Version | None
     elif len(times) and release.at(times[times.argmin()]) is release.at(times[times.argmax()]):
         yield release.at(times[0]), np.arange(len(times))
     else:
-        order, starts = group(release.visible(times), len(release.versions))
+        order, starts = counting_sort(release.visible(times), len(release.versions))
         for version, rows in zip([*release.versions, None], np.split(order, starts[1:]), strict=True):
             if len(rows):
                 yield version, rows

@@ -7,22 +7,22 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from embedbank.aliases import Bools, Int64s
 from embedbank.embeddings.lookup import FOUND
 from embedbank.embeddings.releases import Release
 from embedbank.embeddings.versions import to_vector_column
 from embedbank.feast_registry.foreign import NO_ENTITY
 from embedbank.joins.asof import match
 from embedbank.joins.vectors import find_vectors, release_vectors, visible_keys
-from embedbank.tables.keys import as_keys, whole
+from embedbank.tables.keys import as_keys, contiguous
 from embedbank.tables.revisions import STATIC, Table
 from embedbank.tables.times import nanoseconds
-from embedbank.types import Bools, Int64s
 
 KeyColumns = Mapping[str, pa.Array]
 
 
 @dataclass(slots=True)
-class Found:
+class ViewRows:
     """The features of each row asked, whether it has any, and a function for their times (0 where there is none)."""
 
     features: dict[str, pa.Array]
@@ -41,16 +41,18 @@ class TableView:
     def _columns(self) -> set[str]:
         return set(self.table.schema.names)
 
-    def read(self, features: Sequence[str], keys: KeyColumns, times: Int64s) -> Found:
+    def read(self, features: Sequence[str], keys: KeyColumns, times: Int64s) -> ViewRows:
         """Read the features of each key at its own time."""
         time = self.table.definition.time_column
         if not self._columns.issuperset(features):
             self.table.check_columns([name for name in features if name != time])
         matched = match(self.table, self.by, [as_keys(keys[name], name) for name in self.by], times)
         columns = dict(zip(features, matched.picked.columns(features), strict=True))
-        return Found(columns, matched.found, lambda: nanoseconds(matched.picked.column(time).fill_null(0), column=time))
+        return ViewRows(
+            columns, matched.found, lambda: nanoseconds(matched.picked.column(time).fill_null(0), column=time)
+        )
 
-    def latest(self, features: Sequence[str], keys: KeyColumns, time: int) -> Found:
+    def latest(self, features: Sequence[str], keys: KeyColumns, time: int) -> ViewRows:
         """Read the features of all keys at one time."""
         return self.read(features, keys, np.full(len(keys[self.by[0]]), time))
 
@@ -58,7 +60,7 @@ class TableView:
         """Return every key that may have a value at that time, once."""
         rows = pa.concat_tables(segment.columns.select(self.by) for segment in self.table.segments)
         distinct = rows.group_by(self.by).aggregate([]).drop_null()
-        return {name: whole(distinct[name]) for name in self.by}
+        return {name: contiguous(distinct[name]) for name in self.by}
 
 
 @dataclass(frozen=True)
@@ -67,15 +69,15 @@ class EmbeddingView:
 
     release: Release
 
-    def read(self, features: Sequence[str], keys: KeyColumns, times: Int64s) -> Found:
+    def read(self, features: Sequence[str], keys: KeyColumns, times: Int64s) -> ViewRows:
         release = replace(self.release, pinned=False)
         vectors, codes = release_vectors(release, as_keys(keys[release.key], release.key), times)
         found = codes == FOUND
         as_of = np.array([_feast_time(version.as_of_ns) for version in release.versions])
         column = to_vector_column(vectors, ~found)
-        return Found(dict.fromkeys(features, column), found, lambda: found * as_of[release.visible(times)])
+        return ViewRows(dict.fromkeys(features, column), found, lambda: found * as_of[release.visible(times)])
 
-    def latest(self, features: Sequence[str], keys: KeyColumns, time: int) -> Found:
+    def latest(self, features: Sequence[str], keys: KeyColumns, time: int) -> ViewRows:
         """One version serves all the rows, which leaves less to do than in `read`."""
         version = self.release.at(time)
         asked = as_keys(keys[self.release.key], self.release.key)
@@ -85,7 +87,7 @@ class EmbeddingView:
         matrix, positions = find_vectors(version, asked, times)
         found = positions >= 0
         column = to_vector_column(matrix.take(positions, axis=0), ~found)
-        return Found(dict.fromkeys(features, column), found, lambda: found * _feast_time(version.as_of_ns))
+        return ViewRows(dict.fromkeys(features, column), found, lambda: found * _feast_time(version.as_of_ns))
 
     def keys(self, time: int) -> dict[str, pa.Array]:
         return {self.release.key: visible_keys(replace(self.release, pinned=False), time)}

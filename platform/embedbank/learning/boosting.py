@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from embedbank.types import Array, Json
+from embedbank.aliases import Array, Json
 
 if TYPE_CHECKING:
     from scipy.sparse import sparray

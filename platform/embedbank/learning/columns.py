@@ -9,7 +9,7 @@ from embedbank.embeddings.versions import to_matrix
 from embedbank.errors import InputError
 from embedbank.tables.arrays import is_list, is_text, plain
 from embedbank.tables.definition import is_vector
-from embedbank.tables.keys import INTEGER, TEXT, whole
+from embedbank.tables.keys import INTEGER, TEXT, contiguous
 
 _FROM_JOINS = {pa.float64().id, pa.int64().id}
 _TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
@@ -17,7 +17,7 @@ _TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 def decoded(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """The column as one array, neither chunked nor dictionary-encoded."""
-    return whole(plain(column))
+    return contiguous(plain(column))
 
 
 def by_name(table: pa.Table) -> dict[str, pa.ChunkedArray]:
@@ -75,7 +75,7 @@ def number_matrix(rows: pa.Table, names: list[str]) -> NDArray[np.float64]:
 def categories(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """A column as int64 or text, the two types that vocabularies hold. Whole floats are integers; NaN is null."""
     if column.type in (INTEGER, TEXT):
-        return whole(column)
+        return contiguous(column)
     values = decoded(column)
     if pa.types.is_floating(values.type):
         values = pc.if_else(pc.is_nan(values), None, values)

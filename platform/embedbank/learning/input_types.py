@@ -14,9 +14,10 @@ from embedbank.learning.columns import is_id_list, is_moment, is_numeric
 from embedbank.tables import arrays
 from embedbank.tables.arrays import first_refused, is_text
 from embedbank.tables.definition import is_vector
-from embedbank.tables.keys import INTEGER, as_keys, conform
+from embedbank.tables.keys import INTEGER, as_keys, cast_keys
 from embedbank.tables.reading import values as text_values
-from embedbank.tables.times import SECOND, duration
+from embedbank.tables.time_units import SECOND
+from embedbank.tables.times import duration
 
 InputType = Literal["id", "ids", "category", "number", "boolean", "time", "duration", "vector"]
 _EXPECTED: dict[InputType, str] = {
@@ -106,7 +107,7 @@ class Input:
                 return values
             case "id" if not (pa.types.is_nested(kind) or pa.types.is_timestamp(kind)):
                 keys = as_keys(values, self.name)
-                integers = keys if is_text(label_type) else conform(keys, INTEGER)
+                integers = keys if is_text(label_type) else cast_keys(keys, INTEGER)
                 return integers if integers.null_count == keys.null_count else keys  # 'abc' is new, not null.
             case "ids" if arrays.is_list(kind) and not pa.types.is_nested(kind.value_type):
                 as_keys(pc.list_flatten(values), self.name)

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embedbank.aliases import Array, Data, Duration, Int64s, Time
 from embedbank.arguments import as_tuple
 from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError, check_choice, check_columns
@@ -17,7 +18,6 @@ from embedbank.tables.keys import as_keys
 from embedbank.tables.reading import ReadOptions, read
 from embedbank.tables.reading.conventions import Conventions
 from embedbank.tables.times import duration, format_instant, instant_or_now, nanoseconds, now
-from embedbank.types import Array, Data, Duration, Int64s, Time
 
 Task = Literal["binary", "multiclass", "regression"]
 ClassValue = bool | int | float | str

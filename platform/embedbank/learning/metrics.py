@@ -8,7 +8,7 @@ from typing import TypeVar, cast
 
 import numpy as np
 
-from embedbank.types import Array
+from embedbank.aliases import Array
 
 Score = TypeVar("Score", float, Array)
 

@@ -4,9 +4,9 @@ import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from embedbank.aliases import Array
 from embedbank.errors import InputError, shown
 from embedbank.tables.reading.options import ReadOptions
-from embedbank.types import Array
 
 if TYPE_CHECKING:
     from embedbank.learning.signature import Signature

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embedbank.aliases import Data, Int64s, Json, Time
 from embedbank.errors import InputError, shown, suggest
 from embedbank.learning.columns import by_name, categories, is_moment, is_numeric
 from embedbank.learning.input_types import Input
@@ -18,9 +19,9 @@ from embedbank.learning.predictions import MOST_UNKNOWN, RowOptions, UnknownValu
 from embedbank.tables.arrays import is_text
 from embedbank.tables.reading import read
 from embedbank.tables.reading.conventions import Conventions
-from embedbank.tables.reading.options import Request
-from embedbank.tables.times import TIMESTAMP, instant_or_now, nanoseconds
-from embedbank.types import Data, Int64s, Json, Time
+from embedbank.tables.reading.options import ReadRequest
+from embedbank.tables.time_units import TIMESTAMP
+from embedbank.tables.times import instant_or_now, nanoseconds
 
 Record = Mapping[str, object]
 
@@ -35,7 +36,7 @@ _SMALLEST_TIME = 10_000
 
 
 @dataclass(frozen=True)
-class Asked:
+class PreparedRows:
     """Rows ready for a model. `given` has them as they came, `rows` the converted inputs, and `times` their times."""
 
     given: pa.Table
@@ -101,7 +102,7 @@ class Signature:
 
     def read(
         self, data: Data, *, at: Time | None = None, all_columns: bool = False, **reading: Unpack[RowOptions]
-    ) -> Asked:
+    ) -> PreparedRows:
         """Read and check rows to predict.
 
         Args:
@@ -138,10 +139,10 @@ class Signature:
             if at is not None:
                 raise InputError(f"The rows have their own time, in {self.time!r}. Drop that column or leave out at.")
             given = given.set_column(given.column_names.index(self.time), self.time, rows[self.time])
-            return Asked(given, rows, nanoseconds(rows[self.time], column=str(self.time)))
+            return PreparedRows(given, rows, nanoseconds(rows[self.time], column=str(self.time)))
         if at is None and self.time and count:
             self._check_no_other_time(others)
-        return Asked(given, rows, np.full(count, instant_or_now(at, zone)))
+        return PreparedRows(given, rows, np.full(count, instant_or_now(at, zone)))
 
     def table(self, data: Data, **reading: Unpack[RowOptions]) -> pa.Table:
         """Read a file or a table, with times in the labels' formats and zone. Its columns are not checked."""
@@ -154,7 +155,7 @@ class Signature:
     def check_fields(self, records: Sequence[Record]) -> dict[str, str]:
         """Refuse a row that lacks an input, and return the input's name for each field that holds one."""
         fields = list(dict.fromkeys(name for row in records for name in row))
-        spelt = Request((), list(self._by_name), (), None, {}).names(fields, "the rows")
+        spelt = ReadRequest((), list(self._by_name), (), None, {}).names(fields, "the rows")
         names = {given: name for given, name in zip(fields, spelt, strict=True) if name in self._by_name}
         self._check_present(spelt)
         for number, row in enumerate(records, 1):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from embedbank.types import Array
+from embedbank.aliases import Array
 
 Floats = NDArray[np.floating]
 Codes = NDArray[np.int64]

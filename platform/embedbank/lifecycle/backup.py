@@ -13,6 +13,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from embedbank import feast_registry, progress
+from embedbank.aliases import PathLike
 from embedbank.catalog import schema
 from embedbank.catalog.database import Catalog, parse_url
 from embedbank.errors import ConflictError, DamagedError, NotFoundError
@@ -22,7 +23,6 @@ from embedbank.lifecycle.inventory import Inventory, linked_files, reporting_wri
 from embedbank.storage.disk import flush, locked
 from embedbank.storage.files import file_problem
 from embedbank.storage.repository import STATE, Repository, mark_as_store
-from embedbank.types import PathLike
 
 _DECLARATIONS = ("*.py", "feature_store*.yaml", ".feastignore")
 

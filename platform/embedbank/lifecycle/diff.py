@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
 
+from embedbank.aliases import Float32s, Int64s, Json
 from embedbank.arguments import Count
 from embedbank.embeddings.alignment import MAX_ANCHORS, procrustes, residual
 from embedbank.embeddings.versions import Version
@@ -11,7 +12,6 @@ from embedbank.kernels import in_parallel
 from embedbank.neighbours.embedding import open_embedding
 from embedbank.neighbours.exact import ExactIndex, MetricSpace, unit
 from embedbank.storage.repository import Repository
-from embedbank.types import Float32s, Int64s, Json
 
 _SAMPLE = 500
 _BLOCK_VALUES = 1 << 17
@@ -78,10 +78,10 @@ def diff(store: Repository, old: str, new: str, *, k: Count = 10, top: Count = 1
         NotFoundError: There is no such version.
     """
     before, after = (open_embedding(store, ref).require_version() for ref in (old, new))
-    return compare(before, after, k=k, top=top)
+    return diff_versions(before, after, k=k, top=top)
 
 
-def compare(old: Version, new: Version, *, k: int = 10, top: int = 10) -> Diff:
+def diff_versions(old: Version, new: Version, *, k: int = 10, top: int = 10) -> Diff:
     """Compare two stored versions, as `diff` does for references."""
     positions = old.positions(new.keys)
     in_new = np.flatnonzero(positions >= 0)
@@ -97,7 +97,7 @@ def compare(old: Version, new: Version, *, k: int = 10, top: int = 10) -> Diff:
     anchors = slice(None, None, -(-counts.shared // MAX_ANCHORS))
     before, after = in_parallel(lambda side: _gather(*side, dim), [(old, in_old), (new, in_new)], rows=len(in_new))
     # The best rotation depends only on this product, for which float32 will do.
-    rotation = procrustes(np.eye(dim), after[anchors].T @ before[anchors])
+    rotation = procrustes(np.eye(dim, dtype=np.float32), after[anchors].T @ before[anchors])
     rotated = after @ rotation
     fit = residual(rotated[anchors], before[anchors])
 

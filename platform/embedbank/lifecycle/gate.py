@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 
+from embedbank.aliases import Json
 from embedbank.catalog import schema
 from embedbank.catalog.records import split_ref
 from embedbank.embeddings.consumers import Follower, find_consumers, teams_granted_before
@@ -13,7 +14,6 @@ from embedbank.embeddings.publishing import promotion
 from embedbank.embeddings.releases import Release, open_release
 from embedbank.errors import EmbedbankError, PromotionRefused
 from embedbank.storage.repository import Repository
-from embedbank.types import Json
 
 if TYPE_CHECKING:
     from embedbank.models.following import Verdict

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Annotated
 
 from embedbank import feast_registry
+from embedbank.aliases import Duration, Json
 from embedbank.arguments import Between
 from embedbank.catalog import schema
 from embedbank.catalog.records import log_event
 from embedbank.lifecycle.inventory import Inventory, detach_files, pins_of, reporting_write_errors
 from embedbank.storage.repository import Repository
 from embedbank.tables.times import duration, now
-from embedbank.types import Duration, Json
 
 Numbered = tuple[str, int]
 

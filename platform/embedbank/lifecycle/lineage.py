@@ -4,6 +4,7 @@ from collections import Counter
 
 import sqlalchemy as sa
 
+from embedbank.aliases import Json
 from embedbank.catalog import schema
 from embedbank.catalog.identity import endings
 from embedbank.catalog.records import split_ref
@@ -12,7 +13,6 @@ from embedbank.embeddings.versions import Version
 from embedbank.lifecycle.usage import read_usage
 from embedbank.storage.repository import Repository
 from embedbank.tables.times import format_instant
-from embedbank.types import Json
 
 LABELS = "labels of "
 """The prefix of a source that is neither a table nor an embedding."""

@@ -13,7 +13,7 @@ from embedbank.feast_registry.redis_store import Materialized, ViewRows
 from embedbank.joins.views import EmbeddingView, TableView
 from embedbank.storage.disk import locked
 from embedbank.storage.repository import Repository
-from embedbank.tables.keys import conform
+from embedbank.tables.keys import cast_keys
 from embedbank.tables.revisions import open_table
 from embedbank.tables.times import now
 
@@ -87,7 +87,7 @@ def _rows(store: Repository, entry: views.CatalogEntry) -> Iterator[ViewRows]:
         time = now()
         keys = source.keys(time)
         result = source.latest([feature.name for feature in view.features], keys, time)
-        columns = {key.name: conform(keys[key.name], key.type) for key in view.keys}
+        columns = {key.name: cast_keys(keys[key.name], key.type) for key in view.keys}
         features = result.features
         times = result.times()
         if not result.found.all():

@@ -7,6 +7,7 @@ import time
 
 import sqlalchemy as sa
 
+from embedbank.aliases import Json
 from embedbank.catalog import schema
 from embedbank.catalog.ownership import disown, left_behind, owners
 from embedbank.catalog.records import check_name, log_event, not_found
@@ -15,7 +16,6 @@ from embedbank.lifecycle.grants import valid_grants
 from embedbank.lifecycle.usage import read_usage
 from embedbank.storage.repository import Repository
 from embedbank.tables.times import format_instant
-from embedbank.types import Json
 
 MONITOR = "monitor"
 """The kind of grant that shows a team every team's usage, and no data."""

@@ -20,7 +20,7 @@ BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 5.0)
 """Upper bounds, in seconds, of the latency histogram."""
 
 
-class Series(NamedTuple):
+class UsageLabels(NamedTuple):
     """The labels under which requests are counted.
 
     `kind` and `name` say what was read. They and `team` are empty for a request that was refused before that.
@@ -32,7 +32,7 @@ class Series(NamedTuple):
     kind: str
     name: str
 
-    def identified(self, ended: Mapping[Named, list[int]]) -> "Series":
+    def identified(self, ended: Mapping[Named, list[int]]) -> "UsageLabels":
         """Add the number of former holders to each name that has had some, as in "ads#1"."""
         if not ended:
             return self
@@ -66,7 +66,7 @@ class Meter:
         self._unsaved = False
         self._saving = threading.Lock()
 
-    def count(self, series: Series, keys: int, seconds: float) -> None:
+    def count(self, series: UsageLabels, keys: int, seconds: float) -> None:
         tally = self._tallies.get(series)
         if tally is None:
             tally = self._tallies[series] = Tally()
@@ -98,7 +98,7 @@ def metering(store: Repository) -> Iterator[Meter]:
                 return
 
 
-def read_usage(store: Repository) -> dict[Series, Tally]:
+def read_usage(store: Repository) -> dict[UsageLabels, Tally]:
     """Add up the counts of all workers that have served this store. Removed teams and things lose their names."""
     with store.catalog.read() as db:
         ended = endings(db)
@@ -107,7 +107,7 @@ def read_usage(store: Repository) -> dict[Series, Tally]:
         name = counted.partition("#")[0]
         return name if counted == _identity(kind, name, ended) else ""
 
-    totals: dict[Series, Tally] = {}
+    totals: dict[UsageLabels, Tally] = {}
     for path in store.state.glob("usage/*/counts.json"):
         for series, tally in _load(path).items():
             named = series._replace(team=present("team", series.team), name=present(series.kind, series.name))
@@ -120,7 +120,7 @@ def _identity(kind: str, name: str, ended: Mapping[Named, list[int]]) -> str:
     return f"{name}#{former}" if former else name
 
 
-def _load(path: Path) -> dict[Series, Tally]:
+def _load(path: Path) -> dict[UsageLabels, Tally]:
     with suppress(FileNotFoundError, orjson.JSONDecodeError):  # Counts are not flushed, so a power cut may empty them.
-        return {Series(*series): Tally(**tally) for series, tally in orjson.loads(path.read_bytes())}
+        return {UsageLabels(*series): Tally(**tally) for series, tally in orjson.loads(path.read_bytes())}
     return {}

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from embedbank import feast_registry, progress
+from embedbank.aliases import PathLike
 from embedbank.catalog import schema
 from embedbank.embeddings.releases import list_embeddings
 from embedbank.errors import DamagedError
@@ -18,7 +19,6 @@ from embedbank.lifecycle.inventory import Inventory, linked_files, pins_of
 from embedbank.storage.files import file_problem
 from embedbank.storage.repository import Repository
 from embedbank.tables.revisions import list_tables
-from embedbank.types import PathLike
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Unpack
 import numpy as np
 
 from embedbank import progress
+from embedbank.aliases import Array, Data, Duration, Float32s, Int64s, Time
 from embedbank.arguments import Between, as_tuple
 from embedbank.embeddings.versions import STATIC
 from embedbank.errors import InputError
@@ -31,7 +32,6 @@ from embedbank.trainers.sources import label_data, table_data, with_features
 from embedbank.trainers.supervised.settings import Settings
 from embedbank.trainers.supervised.trainer import fit_network
 from embedbank.trainers.svd import Svd
-from embedbank.types import Array, Data, Duration, Float32s, Int64s, Time
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

@@ -6,6 +6,7 @@ from typing import Any, Literal, Unpack
 from threadpoolctl import threadpool_limits
 
 from embedbank import progress
+from embedbank.aliases import Data, Duration, Json, Time
 from embedbank.arguments import as_tuple
 from embedbank.catalog.records import check_name
 from embedbank.joins.features import FeatureLike
@@ -13,8 +14,8 @@ from embedbank.learning.labels import Labels, Task, read_labels
 from embedbank.learning.splits import Split
 from embedbank.models.ensemble.model_selection import ModelSelection, fit_candidates
 from embedbank.models.features.embeddings import embedding_name, for_publishing, pool_histories
-from embedbank.models.features.planning import Planner
-from embedbank.models.features.selection import Selector
+from embedbank.models.features.planning import FeaturePlanner
+from embedbank.models.features.selection import FeatureSelector
 from embedbank.models.model import Model, open_model
 from embedbank.models.options import Options
 from embedbank.models.report.building import build_report
@@ -24,7 +25,6 @@ from embedbank.models.validation.preparation import prepare_folds
 from embedbank.models.validation.splits import Splits, split_labels
 from embedbank.storage.repository import Repository
 from embedbank.tables.reading import ReadOptions
-from embedbank.types import Data, Duration, Json, Time
 
 
 def fit(
@@ -152,7 +152,7 @@ def _fit(store: Repository, labels: Labels, options: Options) -> FittedModel:
     splits, refit_splits = split_labels(labels, options)
 
     # Plan candidate features from the labels' columns, the tables and the embeddings.
-    planner = Planner(store, labels, options)
+    planner = FeaturePlanner(store, labels, options)
     with progress.task("Planning features"):
         proposal = planner.propose()
         pooled = pool_histories(planner.resolver, labels, proposal.histories, options)
@@ -161,7 +161,7 @@ def _fit(store: Repository, labels: Labels, options: Options) -> FittedModel:
         if options.embedding_mode != "off":
             to_publish += [embedding_name(options.name, column) for column in proposal.embedded]
         check_embedding_names(store, options.name, to_publish)
-        selector = Selector(labels, proposal.features, options.tuning)
+        selector = FeatureSelector(labels, proposal.features, options.tuning)
 
     # Select features, prepare the folds, and fit every candidate model on every validation fold.
     selection = _validate(planner, selector, splits)
@@ -187,7 +187,7 @@ def _fit(store: Repository, labels: Labels, options: Options) -> FittedModel:
     return FittedModel(labels, options, final.folds, ensemble, releases, report)
 
 
-def _validate(planner: Planner, selector: Selector, splits: Splits) -> ModelSelection:
+def _validate(planner: FeaturePlanner, selector: FeatureSelector, splits: Splits) -> ModelSelection:
     """Select features, build each fold's matrices, and fit every candidate model on the validation folds."""
     with progress.task("Choosing features"):
         features = selector.select(splits)

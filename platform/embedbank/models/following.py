@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from embedbank.aliases import Array, Bools
 from embedbank.embeddings.releases import Release
 from embedbank.embeddings.versions import STATIC, Version, draft
 from embedbank.learning import metrics
 from embedbank.models.replay import Replay, Replayer
 from embedbank.tables.times import now, to_datetime
-from embedbank.types import Array, Bools
 
 METRIC_LOSS = 0.005
 """In AUC, or as a share of log loss or RMSE. A measured loss counts only if it is also twice its standard error."""

@@ -8,13 +8,13 @@ from typing import TypeAlias
 
 import numpy as np
 
+from embedbank.aliases import Array
 from embedbank.learning.labels import Target
-from embedbank.types import Array
 
 Matrix: TypeAlias = Array
 
 
-def answers(target: Target) -> Matrix:
+def target_matrix(target: Target) -> Matrix:
     """The target as an (n, outputs) matrix `y`: one-hot for a multiclass task, else one column."""
     if target.task == "multiclass":
         return np.eye(len(target.classes), dtype=np.float32)[target.values]
@@ -67,6 +67,6 @@ def intercept(task: str, y: Matrix, margins: Matrix) -> Matrix:
     return shift
 
 
-def shape_losses(task: str, y: Matrix, margins: Matrix) -> Matrix:
+def recentred_losses(task: str, y: Matrix, margins: Matrix) -> Matrix:
     """Each row's loss once the intercept is refitted. Models are chosen by these, because base rates drift."""
     return losses(task, y, to_means(task, margins + intercept(task, y, margins)))

@@ -10,6 +10,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 from threadpoolctl import ThreadpoolController
 
+from embedbank.aliases import Array, Data, Int64s, Json, Time
 from embedbank.arguments import checked_methods
 from embedbank.catalog import schema
 from embedbank.catalog.records import not_found, split_ref
@@ -28,23 +29,22 @@ from embedbank.learning.predictions import (
     refuse_stale,
     warn_of_categories,
 )
-from embedbank.learning.signature import Asked, Signature
+from embedbank.learning.signature import PreparedRows, Signature
 from embedbank.learning.splits import at_most
 from embedbank.learning.vocabulary import UNKNOWN, key_codes
 from embedbank.models.ensemble.stacking import Ensemble
 from embedbank.models.features.encodings import LabelStatistics
 from embedbank.models.features.formulas import Formulas
-from embedbank.models.features.matrix import Design
-from embedbank.models.features.pipeline import Recipe, id_columns
+from embedbank.models.features.matrix import DesignMatrix
+from embedbank.models.features.pipeline import FeaturePipeline, id_columns
 from embedbank.models.margins import to_predictions
 from embedbank.models.report.explanations import Explanation, explain
 from embedbank.models.report.report import Report
 from embedbank.models.staleness import StalenessCheck
-from embedbank.storage.packing import bytes_table, unpack
+from embedbank.storage.packing import unpack, unpack_table
 from embedbank.storage.repository import Repository
 from embedbank.tables.keys import as_keys
 from embedbank.tables.times import nanoseconds, now, to_datetime
-from embedbank.types import Array, Data, Int64s, Json, Time
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,7 +60,7 @@ _TIME = "_eb_asked"
 class _Resolved(NamedTuple):
     """A model's features, on the tables and followed embeddings as they are now."""
 
-    pipeline: Recipe
+    pipeline: FeaturePipeline
     staleness: StalenessCheck
 
 
@@ -120,7 +120,7 @@ class Model:
     def signature(self) -> Signature:
         """The columns, types, categories and time zone that the model takes, and the classes that it gives."""
         info = self._info
-        sample = bytes_table(self._sample["rows"])
+        sample = unpack_table(self._sample["rows"])
         flagged = Formulas(info["recipe"]["formulas"]).categories
         categories = {name: values for name, values in flagged.items() if name not in info["ids"]}
         fields = map(sample.schema.field, self.inputs)
@@ -130,7 +130,7 @@ class Model:
 
     def predict(
         self,
-        rows: Data | Asked,
+        rows: Data | PreparedRows,
         *,
         at: Time | None = None,
         allow_stale: bool = False,
@@ -158,7 +158,7 @@ class Model:
 
     def predictions(
         self,
-        rows: Data | Asked,
+        rows: Data | PreparedRows,
         *,
         at: Time | None = None,
         allow_stale: bool = False,
@@ -180,7 +180,7 @@ class Model:
         stale = self._resolve().staleness.stale_tables(prepared.times) if allow_stale else []
         return Predictions(self._values(prepared, engine), self.unknown_values(prepared), stale)
 
-    def unknown_values(self, rows: Data | Asked, **reading: Unpack[RowOptions]) -> UnknownValues:
+    def unknown_values(self, rows: Data | PreparedRows, **reading: Unpack[RowOptions]) -> UnknownValues:
         """Find the categories and IDs that the model did not learn from.
 
         Args:
@@ -203,7 +203,7 @@ class Model:
 
     def predict_table(
         self,
-        rows: Data | Asked,
+        rows: Data | PreparedRows,
         *,
         at: Time | None = None,
         allow_stale: bool = False,
@@ -234,7 +234,7 @@ class Model:
 
     def explain(
         self,
-        rows: Data | Asked,
+        rows: Data | PreparedRows,
         *,
         of: object = None,
         at: Time | None = None,
@@ -257,7 +257,7 @@ class Model:
 
     def explanation(
         self,
-        rows: Data | Asked | None = None,
+        rows: Data | PreparedRows | None = None,
         *,
         of: object = None,
         at: Time | None = None,
@@ -279,7 +279,7 @@ class Model:
         if rows is None:
             table, times = self._sample_rows()
             picked = at_most(np.arange(len(table)), EXPLAINED_ROWS)
-            prepared = Asked(table, table.take(picked), times[picked])
+            prepared = PreparedRows(table, table.take(picked), times[picked])
         else:
             prepared = self._read(rows, at, allow_stale, reading)
             warn_of_categories(self.signature.unknown_categories(prepared.rows), self.signature)
@@ -291,7 +291,7 @@ class Model:
 
     def _sample_rows(self) -> tuple[pa.Table, Int64s]:
         """The stored sample of labels, and the time at which each is asked."""
-        rows = bytes_table(self._sample["rows"])
+        rows = unpack_table(self._sample["rows"])
         return rows, nanoseconds(rows[self.time], column=self.time) if self.time else np.full(len(rows), now())
 
     def _part(self, name: str) -> bytes:
@@ -322,31 +322,38 @@ class Model:
             plan = Plan.from_json(self._store, self._info["recipe"]["plan"])
             for name in self.follows:
                 plan = plan.with_release(open_release(self._store, name))
-            resolved = _Resolved(Recipe.from_json(self._info["recipe"], plan), StalenessCheck(self._store, plan))
+            resolved = _Resolved(
+                FeaturePipeline.from_json(self._info["recipe"], plan), StalenessCheck(self._store, plan)
+            )
             if plan.in_catalog:
                 cache.put(self._cache_key, resolved)
         return resolved
 
     def _read(
-        self, rows: Data | Asked, at: Time | None, allow_stale: bool, reading: RowOptions, all_columns: bool = False
-    ) -> Asked:
-        if not isinstance(rows, Asked):
+        self,
+        rows: Data | PreparedRows,
+        at: Time | None,
+        allow_stale: bool,
+        reading: RowOptions,
+        all_columns: bool = False,
+    ) -> PreparedRows:
+        if not isinstance(rows, PreparedRows):
             rows = self.signature.read(rows, at=at, all_columns=all_columns, **reading)
         if not allow_stale:
             refuse_stale(self._resolve().staleness.stale_tables(rows.times))
         return rows
 
-    def _values(self, prepared: Asked, engine: Engine) -> Array:
+    def _values(self, prepared: PreparedRows, engine: Engine) -> Array:
         if is_local(engine) or not len(prepared.times):
             return self._predict(prepared.rows, prepared.times, self._resolve().pipeline)
         timed = pa.table({**by_name(prepared.rows), _TIME: prepared.times})
         return np.concatenate(list(map_batches(partial(_predict_piece, self._store, self.ref), [timed], engine)))
 
-    def _design(self, rows: pa.Table, times: Int64s, pipeline: Recipe) -> Design:
+    def _design(self, rows: pa.Table, times: Int64s, pipeline: FeaturePipeline) -> DesignMatrix:
         encoded = self._statistics.encode(id_columns(rows, self._info["ids"]), times)
-        return Design.beside([pipeline.run(rows, times), encoded])
+        return DesignMatrix.beside([pipeline.run(rows, times), encoded])
 
-    def _predict(self, rows: pa.Table, times: Int64s, pipeline: Recipe) -> Array:
+    def _predict(self, rows: pa.Table, times: Int64s, pipeline: FeaturePipeline) -> Array:
         margins = np.empty((len(times), len(self._ensemble.level)))
         for start in range(0, len(times), PIECE_ROWS):
             piece = slice(start, start + PIECE_ROWS)

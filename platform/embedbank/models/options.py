@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
+from embedbank.aliases import Time
 from embedbank.arguments import Between, checked, checked_value
 from embedbank.engines import Engine
 from embedbank.errors import InputError, check_choice
@@ -13,7 +14,6 @@ from embedbank.learning.splits import Split
 from embedbank.models.learners.protocol import Tuning
 from embedbank.models.learners.registry import LEARNERS
 from embedbank.tables.times import duration
-from embedbank.types import Time
 
 MAX_TRIALS = 100_000
 TREE_OPTIONS = {

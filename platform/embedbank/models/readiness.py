@@ -12,7 +12,7 @@ from embedbank.catalog.identity import is_present
 from embedbank.embeddings.releases import find_head, head, load_release
 from embedbank.errors import ConflictError
 from embedbank.joins.plan import Plan
-from embedbank.models.features.pipeline import Recipe
+from embedbank.models.features.pipeline import FeaturePipeline
 from embedbank.models.following import judge, ruins
 from embedbank.models.model import Model
 from embedbank.models.replay import Replayer
@@ -22,7 +22,7 @@ from embedbank.tables.times import now
 from embedbank.tables.writing.compatibility import breaking_change
 
 
-def screen_later_versions(model: Model, recipe: Recipe, last_label: int) -> tuple[Recipe, list[str]]:
+def screen_later_versions(model: Model, recipe: FeaturePipeline, last_label: int) -> tuple[FeaturePipeline, list[str]]:
     """Drop the shared versions after the last label that are only scheduled, or that would ruin the model.
 
     The promotion gate's other limits are too tight here: labels often end months before the fit, and honest retrains
@@ -74,7 +74,7 @@ def _text_space(table: Table) -> list[object]:
     return [origin.get("model"), origin.get("projection")]
 
 
-def check_followed(store: Repository, model: Model, recipe: Recipe) -> dict[str, int]:
+def check_followed(store: Repository, model: Model, recipe: FeaturePipeline) -> dict[str, int]:
     """Refuse a model that the gate would not let its embeddings serve. Returns the ID of each release that passed."""
     passed = {}
     for name in model.follows:

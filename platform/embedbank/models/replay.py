@@ -8,7 +8,7 @@ import numpy as np
 from embedbank.embeddings.releases import Release
 from embedbank.embeddings.versions import STATIC, Version
 from embedbank.joins.plan import Plan
-from embedbank.models.features.pipeline import Recipe
+from embedbank.models.features.pipeline import FeaturePipeline
 from embedbank.models.margins import Matrix
 from embedbank.models.model import Model
 from embedbank.storage.repository import Repository
@@ -31,7 +31,7 @@ class Replayer:
     `fitted` is the release that the model was fitted on, and `last_label` the time of the latest stored label.
     """
 
-    def __init__(self, model: Model, recipe: Recipe, name: str) -> None:
+    def __init__(self, model: Model, recipe: FeaturePipeline, name: str) -> None:
         self.model = model
         self.fitted = next(release for release in recipe.plan.releases if release.name == name and not release.pinned)
         self._recipe = recipe
@@ -43,7 +43,7 @@ class Replayer:
     def of_saved(cls, store: Repository, model: Model, name: str) -> "Replayer":
         """The replayer of a stored model, with the releases that the model was saved with."""
         saved = model._info["recipe"]
-        return cls(model, Recipe.from_json(saved, Plan.from_json(store, saved["plan"])), name)
+        return cls(model, FeaturePipeline.from_json(saved, Plan.from_json(store, saved["plan"])), name)
 
     def _replay(self, version: Version) -> Replay:
         """Predict the sample as if `version` had always been served."""

@@ -9,6 +9,7 @@ import numpy as np
 import orjson
 import sqlalchemy as sa
 
+from embedbank.aliases import Json
 from embedbank.catalog import schema
 from embedbank.catalog.identity import last_ending, last_number_before
 from embedbank.catalog.records import check_name, claim_name, log_event, next_number, record_uses
@@ -19,16 +20,15 @@ from embedbank.errors import ConflictError
 from embedbank.learning.labels import Labels
 from embedbank.learning.splits import at_most
 from embedbank.models.ensemble.stacking import Ensemble
-from embedbank.models.features.pipeline import Recipe
+from embedbank.models.features.pipeline import FeaturePipeline
 from embedbank.models.model import Model
 from embedbank.models.options import Options
 from embedbank.models.readiness import check_followed, check_sources, screen_later_versions, still_served
 from embedbank.models.report.data import ReportData
 from embedbank.models.validation.preparation import PreparedFolds
-from embedbank.storage.packing import pack, table_bytes
+from embedbank.storage.packing import pack, pack_table
 from embedbank.storage.repository import Repository
 from embedbank.tables.times import now
-from embedbank.types import Json
 
 SAMPLE_ROWS = 5000
 """A model keeps this many of its latest labels, as docs/sharing.md promises for the promotion gate."""
@@ -73,7 +73,7 @@ def save_model(store: Repository, fitted: FittedModel, follow: bool, owner: str 
     """
     name = fitted.options.name
     used = fitted.ensemble.names
-    recipe = Recipe.of([feature for feature in fitted.folds.features if feature.column.name in used])
+    recipe = FeaturePipeline.of([feature for feature in fitted.folds.features if feature.column.name in used])
     own = {release.name for release in fitted.releases}
     shared = [release.name for release in recipe.plan.releases if not release.pinned and release.is_stored]
     info = _info(fitted, recipe, following=[name for name in dict.fromkeys(shared) if follow and name not in own])
@@ -105,7 +105,7 @@ def save_model(store: Repository, fitted: FittedModel, follow: bool, owner: str 
     return ref
 
 
-def _info(fitted: FittedModel, recipe: Recipe, following: list[str]) -> Json:
+def _info(fitted: FittedModel, recipe: FeaturePipeline, following: list[str]) -> Json:
     """What the catalog says about the model. `_insert` adds what depends on the numbers of its own versions."""
     labels = fitted.labels
     ids = list(fitted.folds.last.problem.design.ids)
@@ -149,7 +149,7 @@ def _check_inherited(db: sa.Connection, name: str, model: str, owner: str | None
         )
 
 
-def _insert(db: sa.Connection, row: Json, recipe: Recipe, published: list[Release]) -> str:
+def _insert(db: sa.Connection, row: Json, recipe: FeaturePipeline, published: list[Release]) -> str:
     """Add the model to the catalog as the next version of its name, with what it uses."""
     name = row["name"]
     number = next_number(db, schema.models, name)
@@ -181,4 +181,4 @@ def _sample(labels: Labels, inputs: list[str]) -> bytes:
         rows = np.flatnonzero(labels.times >= np.sort(labels.times)[-SAMPLE_ROWS:][0])
     sample = labels.take(at_most(rows, SAMPLE_ROWS))
     known = {} if sample.known is None else {"known": sample.known}
-    return pack(None, {"rows": table_bytes(sample.rows.select(inputs)), "y": sample.y, **known})
+    return pack(None, {"rows": pack_table(sample.rows.select(inputs)), "y": sample.y, **known})

@@ -14,7 +14,8 @@ from embedbank.joins.plan import Plan
 from embedbank.learning.predictions import StaleTable
 from embedbank.storage.repository import Repository
 from embedbank.tables.revisions import STATIC, Table
-from embedbank.tables.times import DAY, format_instant, nanoseconds, now
+from embedbank.tables.time_units import DAY
+from embedbank.tables.times import format_instant, nanoseconds, now
 
 LONG_WEEKEND = 5 * DAY
 """Any table may be silent this long, as from the Thursday before Easter to the Tuesday after."""

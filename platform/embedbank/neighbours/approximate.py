@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from embedbank.aliases import Bytes, Float32s, Float64s, Int64s
 from embedbank.neighbours.exact import ExactIndex, MetricSpace, Nearest
-from embedbank.types import Bytes, Float32s, Float64s, Int64s
 
 if TYPE_CHECKING:
     from faiss import IndexIVFPQFastScan

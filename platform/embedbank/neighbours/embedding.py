@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
+from embedbank.aliases import Array, Bools, Data, Float32s, Int64s, Json, Keys, PathLike, Time
 from embedbank.arguments import Count, checked_methods
 from embedbank.embeddings.lookup import MISSING, Lookup
 from embedbank.embeddings.releases import Release
@@ -27,7 +28,6 @@ from embedbank.storage.repository import Repository
 from embedbank.tables.buffers import nullable, to_numbers
 from embedbank.tables.keys import INTEGER, as_keys
 from embedbank.tables.times import format_instant, instant_or_now, now
-from embedbank.types import Array, Bools, Data, Float32s, Int64s, Json, Keys, PathLike, Time
 
 if TYPE_CHECKING:
     import pandas as pd

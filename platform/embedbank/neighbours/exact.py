@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from embedbank.aliases import Float32s, Float64s, Int64s
 from embedbank.kernels import in_parallel, slices
 from embedbank.tables.buffers import frozen
-from embedbank.types import Float32s, Float64s, Int64s
 
 Metric = Literal["cosine", "dot", "l2"]
 NOBODY: Int64s = np.empty(0, np.int64)

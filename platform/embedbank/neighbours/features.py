@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError, suggest
-from embedbank.joins.asof import Picked, match
+from embedbank.joins.asof import PickedRows, match
 from embedbank.joins.training_sets.snapshot import settled
 from embedbank.joins.windows.filters import checked_filter, passing
 from embedbank.neighbours.caching import cached_for
@@ -18,7 +18,8 @@ from embedbank.neighbours.index import bitmap
 from embedbank.neighbours.results import COLUMNS
 from embedbank.storage.repository import Repository
 from embedbank.tables.revisions import Table, find_table, list_tables
-from embedbank.tables.times import SECOND, now
+from embedbank.tables.time_units import SECOND
+from embedbank.tables.times import now
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,7 @@ class EntityFeatures:
             raise InputError(f"There is no feature {name!r} in a table of features keyed by {self._key!r}.{hint}")
         return found
 
-    def _rows(self, table: Table, keys: pa.Array) -> Picked:
+    def _rows(self, table: Table, keys: pa.Array) -> PickedRows:
         times = np.full(len(keys), now() if self._at is None else self._at)
         return match(table, (self._key,), [keys], times).picked
 

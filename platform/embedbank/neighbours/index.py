@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from embedbank import progress
+from embedbank.aliases import Bools, Bytes, Float32s, Int64s
 from embedbank.neighbours.approximate import TUNED_K, ApproximateIndex, Effort, Search, set_bits
 from embedbank.neighbours.exact import NOBODY, ExactIndex, Metric, MetricSpace, Nearest
 from embedbank.storage.memory_cache import DEFAULT_BYTES, MemoryCache
-from embedbank.types import Bools, Bytes, Float32s, Int64s
 
 EXACT_LIMIT = 50_000
 """Up to this many entities, after filtering, every search is exact."""

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from embedbank.aliases import Array, Float32s
 from embedbank.errors import InputError
-from embedbank.types import Array, Float32s
 
 if TYPE_CHECKING:
     import pandas as pd

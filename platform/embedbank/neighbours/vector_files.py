@@ -7,6 +7,7 @@ from typing import Literal, Unpack
 import numpy as np
 import pyarrow as pa
 
+from embedbank.aliases import Array, Data, Float64s, PathLike, Time
 from embedbank.embeddings.publishing import current_release, publish
 from embedbank.embeddings.versions import Version, to_vector_column
 from embedbank.errors import InputError, check_columns
@@ -14,7 +15,6 @@ from embedbank.storage.repository import Repository
 from embedbank.tables.arrays import is_text
 from embedbank.tables.exporting.files import replacing, write_table
 from embedbank.tables.reading import ReadOptions, read
-from embedbank.types import Array, Data, Float64s, PathLike, Time
 
 _BATCH_ROWS = 1 << 16
 

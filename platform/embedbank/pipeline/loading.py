@@ -11,6 +11,7 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from embedbank.aliases import Json, PathLike
 from embedbank.arguments import as_tuple, checked_value
 from embedbank.catalog.records import check_name
 from embedbank.documents import parse_yaml
@@ -22,7 +23,6 @@ from embedbank.tables.reading.options import ReadOptions, checked_reading
 from embedbank.tables.times import duration, instant, instant_or_now
 from embedbank.trainers.methods import METHODS, choose_method, method_name, method_options
 from embedbank.trainers.train import option_names
-from embedbank.types import Json, PathLike
 
 Place = tuple[str | int, ...]
 

@@ -9,6 +9,7 @@ from typing import Literal
 
 import sqlalchemy as sa
 
+from embedbank.aliases import Json
 from embedbank.catalog import schema
 from embedbank.catalog.identity import NUMBERED, created_at
 from embedbank.catalog.records import log_event, next_number, split_ref
@@ -16,7 +17,6 @@ from embedbank.embeddings.releases import find_head
 from embedbank.errors import ConflictError
 from embedbank.pipeline.sources import fingerprint
 from embedbank.tables.revisions import revision_row
-from embedbank.types import Json
 
 Kind = Literal["table", "embedding", "model", "training_set"]
 _WRITES = {"table": ["create", "replace"], "embedding": ["publish"], "model": ["fit"], "training_set": ["save"]}

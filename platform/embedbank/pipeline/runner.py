@@ -11,9 +11,10 @@ from typing import get_args
 import sqlalchemy as sa
 
 from embedbank import progress
+from embedbank.aliases import PathLike
 from embedbank.arguments import checked
 from embedbank.catalog.authors import written_by
-from embedbank.catalog.describing import describe
+from embedbank.catalog.descriptions import describe
 from embedbank.catalog.ownership import OWNED
 from embedbank.catalog.records import split_ref
 from embedbank.errors import ConflictError
@@ -25,7 +26,6 @@ from embedbank.pipeline.schema import NOTES, OUTPUTS, Entry
 from embedbank.pipeline.sources import Sources, fingerprint
 from embedbank.pipeline.steps import Notes, Steps, is_text
 from embedbank.store import Store
-from embedbank.types import PathLike
 
 _NOT_OF_THE_SPACE = ("as_of", "at", "every", "start", "space", "device")
 """Options that say when or where an embedding is trained. Editing any other option starts a new space."""

@@ -15,12 +15,12 @@ from pydantic import (
     model_validator,
 )
 
+from embedbank.aliases import Json, Time
 from embedbank.arguments import Between, checked_value
 from embedbank.errors import InputError
 from embedbank.models import fit
 from embedbank.tables.reading import ReadOptions
 from embedbank.trainers.train import train
-from embedbank.types import Json, Time
 
 Names = str | list[str]
 Path = Annotated[str, Field(min_length=1)]

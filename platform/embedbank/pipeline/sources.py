@@ -9,14 +9,14 @@ import orjson
 import pyarrow as pa
 import xxhash
 
+from embedbank.aliases import Data, Json
 from embedbank.arguments import as_tuple
 from embedbank.errors import InputError, check_choice
 from embedbank.pipeline.loading import Document
 from embedbank.pipeline.schema import Names, Origin
 from embedbank.storage.disk import checksum
 from embedbank.tables.reading import query_files, read, source_files
-from embedbank.tables.writing.batches import Digest
-from embedbank.types import Data, Json
+from embedbank.tables.writing.digest import Digest
 
 _BUNDLED = ("breast_cancer", "diabetes", "digits", "iris", "wine")
 

@@ -8,6 +8,7 @@ from functools import cache
 
 import pyarrow as pa
 
+from embedbank.aliases import Json
 from embedbank.arguments import as_tuple
 from embedbank.catalog.identity import created_at
 from embedbank.catalog.ownership import owners
@@ -24,7 +25,6 @@ from embedbank.store import Store
 from embedbank.tables.reading.conventions import MEANING
 from embedbank.tables.revisions import find_table
 from embedbank.trainers.methods import method_name
-from embedbank.types import Json
 
 Notes = Mapping[str, str | None]
 """The owner and description to write, where they differ from the last run's."""

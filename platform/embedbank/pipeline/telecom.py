@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from embedbank.types import Array, Int64s
+from embedbank.aliases import Array, Int64s
 
 SIZES = {"small": (15_000, 12_500, 600), "full": (300_000, 250_000, 8_000)}
 """Label rows, users and ticket codes."""

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from embedbank.lifecycle.access import Team
 from embedbank.lifecycle.teams import key_hash
-from embedbank.lifecycle.usage import Meter, Series
+from embedbank.lifecycle.usage import Meter, UsageLabels
 from embedbank.serving.call import Call
 from embedbank.serving.error_replies import EXPECTED, error_reply
 from embedbank.serving.limits import BODY_VALUES, Limits, RateLimiter
@@ -118,7 +118,7 @@ class TeamMiddleware:
         route = getattr(scope.get("route"), "name", "")
         call: Call | None = scope.get("call")
         team, kind, name = (call.team.name, call.kind, call.name) if call else ("", "", "")
-        series = Series(team, route, status, kind, name)
+        series = UsageLabels(team, route, status, kind, name)
         self._meter.count(series.identified(self._live.endings), call.keys if call else 0, seconds)
 
 

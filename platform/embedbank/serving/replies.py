@@ -6,7 +6,7 @@ import orjson
 import pyarrow as pa
 from starlette.responses import Response
 
-from embedbank.types import Json
+from embedbank.aliases import Json
 
 ARROW = "application/vnd.apache.arrow.stream"
 ALSO_ARROW: dict[int | str, Json] = {200: {"content": {ARROW: {}}}}

@@ -11,11 +11,11 @@ from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema
 from pydantic_core import core_schema
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic refuses the one in `typing`.
 
+from embedbank.aliases import Array, Json
 from embedbank.learning.input_types import Input
 from embedbank.learning.predictions import StaleTable
 from embedbank.neighbours.exact import Metric
 from embedbank.serving import limits
-from embedbank.types import Array, Json
 
 
 def _documented_as(shape: object) -> GetPydanticSchema:

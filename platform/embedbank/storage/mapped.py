@@ -10,10 +10,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from embedbank.aliases import Array
 from embedbank.errors import CatalogError
 from embedbank.kernels import ahead
 from embedbank.storage.files import MANIFEST, Files
-from embedbank.types import Array
 
 Part: TypeAlias = Array | pa.Table | list[Array] | Callable[[], pa.Table]
 Parts = Mapping[str, Part]

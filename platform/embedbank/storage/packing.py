@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import safetensors.numpy
 
-from embedbank.types import Array
+from embedbank.aliases import Array
 
 
 def pack(document: object, arrays: Mapping[str, Array | bytes | bytearray]) -> bytes:
@@ -28,7 +28,7 @@ def unpack(data: bytes | Array) -> tuple[Any, dict[str, Array]]:
     return json.loads(arrays.pop("document").tobytes()), arrays
 
 
-def table_bytes(table: pa.Table) -> bytes:
+def pack_table(table: pa.Table) -> bytes:
     """Serialize a table as compressed Arrow IPC."""
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
@@ -36,6 +36,6 @@ def table_bytes(table: pa.Table) -> bytes:
     return bytes(sink.getvalue())
 
 
-def bytes_table(data: bytes | Array) -> pa.Table:
-    """Read the table that `table_bytes` wrote."""
+def unpack_table(data: bytes | Array) -> pa.Table:
+    """Read the table that `pack_table` wrote."""
     return pa.ipc.open_stream(bytes(data)).read_all()

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 
+from embedbank.aliases import PathLike
 from embedbank.arguments import checked_value
 from embedbank.catalog import schema
 from embedbank.catalog.database import Catalog, parse_url
@@ -16,7 +17,6 @@ from embedbank.errors import ConflictError, DamagedError, NotFoundError
 from embedbank.storage.disk import locked, writing_to
 from embedbank.storage.files import Files
 from embedbank.storage.memory_cache import GenerationCache
-from embedbank.types import PathLike
 
 if TYPE_CHECKING:
     from embedbank.embeddings.releases import Release

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
-from embedbank.types import Array, Bools, Bytes
+from embedbank.aliases import Array, Bools, Bytes
 
 
 def frozen(array: Array) -> Array:

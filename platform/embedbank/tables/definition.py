@@ -5,7 +5,7 @@ from typing import Literal
 
 import pyarrow as pa
 
-from embedbank.types import Json
+from embedbank.aliases import Json
 
 HIDDEN = "_eb_"
 """The prefix of the columns that embedbank adds to a segment."""

@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embedbank.aliases import Array, Bytes, Int32s, Int64s
 from embedbank.kernels import kernel_sized_by
 from embedbank.tables.buffers import frozen, nullable, text_buffers, to_flags, to_numbers
-from embedbank.tables.keys import INTEGER, TEXT, conform
-from embedbank.types import Array, Bytes, Int32s, Int64s
+from embedbank.tables.keys import INTEGER, TEXT, cast_keys
 
 Positions = Int32s
 _DENSE, _HASHED_INTEGERS, _HASHED_TEXT = range(3)
@@ -115,7 +115,7 @@ class _ColumnIndex:
 
     def find(self, keys: pa.Array) -> Positions:
         """The position of each key, or -1."""
-        keys = conform(keys, self.type)
+        keys = cast_keys(keys, self.type)
         slots = self.arrays["slots"]
         if self.layout == _DENSE:
             # As unsigned numbers, keys below the range are above it too. The last slot is empty.

@@ -17,7 +17,7 @@ TEXT = pa.large_string()
 _CAST_TO_TEXT = (pa.string(), pa.string_view(), pa.bool_(), pa.date32())
 
 
-def whole(values: pa.Array | pa.ChunkedArray) -> pa.Array:
+def contiguous(values: pa.Array | pa.ChunkedArray) -> pa.Array:
     """One contiguous array, without a copy if it is one already."""
     if not isinstance(values, pa.ChunkedArray):
         return values
@@ -30,7 +30,7 @@ def as_keys(values: object, column: str) -> pa.Array:
     >>> as_keys([7.0, None], "user_id").to_pylist()
     [7, None]
     """
-    keys = whole(values) if isinstance(values, pa.Array | pa.ChunkedArray) else _to_arrow(values, column)
+    keys = contiguous(values) if isinstance(values, pa.Array | pa.ChunkedArray) else _to_arrow(values, column)
     kind = keys.type
     if kind in (INTEGER, TEXT):
         return keys
@@ -50,7 +50,7 @@ def as_keys(values: object, column: str) -> pa.Array:
     raise InputError(f"Column {column!r} holds {kind}, which cannot be a key. Keys are integers or text.")
 
 
-def conform(keys: pa.Array, kind: pa.DataType) -> pa.Array:
+def cast_keys(keys: pa.Array, kind: pa.DataType) -> pa.Array:
     """Cast keys to the type of those they are compared with. Text that is no plain integer ('007') becomes null."""
     if keys.type == kind:
         return keys
@@ -68,7 +68,7 @@ def conform(keys: pa.Array, kind: pa.DataType) -> pa.Array:
 
 def _to_arrow(values: Any, column: str) -> pa.Array:
     if hasattr(values, "to_arrow"):
-        return whole(values.to_arrow())
+        return contiguous(values.to_arrow())
     if hasattr(values, "detach"):
         values = values.cpu().numpy()
     if isinstance(values, str | numbers.Number):
@@ -80,7 +80,7 @@ def _to_arrow(values: Any, column: str) -> pa.Array:
         check_nesting(values, f"the keys of {column!r}")
     with suppress(pa.ArrowException, OverflowError, TypeError, UnicodeError):
         text = isinstance(values, list) and values and isinstance(values[0], str)
-        return whole(pa.array(values, TEXT if text else None, from_pandas=True))
+        return contiguous(pa.array(values, TEXT if text else None, from_pandas=True))
     try:
         return pa.array([_spell(key, column) for key in values], TEXT)
     except (TypeError, UnicodeError) as error:

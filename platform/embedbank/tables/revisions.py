@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
+from embedbank.aliases import Int64s, Json
 from embedbank.arguments import checked
 from embedbank.catalog import schema
 from embedbank.catalog.records import not_found, split_ref
@@ -19,10 +20,9 @@ from embedbank.kernels import in_parallel
 from embedbank.storage.repository import Repository
 from embedbank.tables.buffers import nullable, to_numbers
 from embedbank.tables.definition import Definition
-from embedbank.tables.keys import whole
+from embedbank.tables.keys import contiguous
 from embedbank.tables.segments import Segment
 from embedbank.tables.times import nanoseconds
-from embedbank.types import Int64s, Json
 
 RevisionRow = sa.Row[Any]
 
@@ -128,7 +128,7 @@ class Table:
             clocks.append(np.maximum(clocks[0], nanoseconds(stored[definition.known_column], column="known_at")))
         if clocks and known_before is not None and clocks[-1].max(initial=STATIC) >= known_before:
             order = order[(clocks[-1] < known_before).take(order)]
-        wanted = [*(whole(stored[name]) for name in names), *map(nullable, clocks)]
+        wanted = [*(contiguous(stored[name]) for name in names), *map(nullable, clocks)]
         rows = nullable(order)
         taken = in_parallel(lambda column: pc.take(column, rows, boundscheck=False), wanted, rows=len(order))
         clocks = [to_numbers(clock, np.int64) for clock in taken[len(names) :]] or [np.full(len(order), STATIC)]

@@ -10,17 +10,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from embedbank.aliases import Array, Int32s, Int64s, Json
 from embedbank.kernels import in_parallel, kernel_sized_by
 from embedbank.storage.files import Files
 from embedbank.storage.mapped import Parts, mapped
 from embedbank.tables.buffers import frozen, nullable, to_numbers
 from embedbank.tables.definition import ROW, Definition
 from embedbank.tables.key_index import KeyIndex, Positions
-from embedbank.tables.keys import as_keys, whole
+from embedbank.tables.keys import as_keys, contiguous
 from embedbank.tables.parquet import put_table, read_parquet
-from embedbank.tables.sorting import group, sort_runs
+from embedbank.tables.sorting import counting_sort, sort_runs
 from embedbank.tables.times import nanoseconds
-from embedbank.types import Array, Int32s, Int64s, Json
 
 _GROUP_BYTES = 32 << 20
 _MOST_GROUPS = 16
@@ -75,9 +75,9 @@ def _arrange(rows: pa.Table, definition: Definition, by: tuple[str, ...]) -> dic
     if ROW in rows.column_names and by == definition.sort_key:  # in order already, with null keys last
         starts = codes[: np.count_nonzero(codes >= 0)].searchsorted(np.arange(groups + 1, dtype=np.int32))
     else:
-        order, starts = group(codes, groups)
+        order, starts = counting_sort(codes, groups)
         if ROW in rows.column_names:
-            sort_runs(starts, order, to_numbers(whole(rows[ROW]), np.int32).astype(np.int64))
+            sort_runs(starts, order, to_numbers(contiguous(rows[ROW]), np.int32).astype(np.int64))
         if known is not None:
             sort_runs(starts, order, known)
         arrays["order"] = order
@@ -133,7 +133,7 @@ class Segment:
             column = columns.pop(name)
             if name == definition.time_column:
                 return nullable(arrays["times"]).view(column.type)
-            return pc.take(whole(column), order, boundscheck=False)
+            return pc.take(contiguous(column), order, boundscheck=False)
 
         ordered = in_parallel(in_order, names, rows=len(order))
         table = pa.table([*ordered, order.cast(pa.int32())], names=[*names, ROW])
@@ -168,7 +168,7 @@ class Segment:
     def added_order(self) -> Int32s:
         """The row numbers in the order in which the rows were added."""
         order = np.empty(self.rows, np.int32)
-        order[to_numbers(whole(self.columns[ROW]), np.int32)] = np.arange(self.rows, dtype=np.int32)
+        order[to_numbers(contiguous(self.columns[ROW]), np.int32)] = np.arange(self.rows, dtype=np.int32)
         return order
 
     def as_added(self) -> pa.Table:

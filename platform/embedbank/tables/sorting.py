@@ -8,11 +8,10 @@ from itertools import pairwise
 
 import numpy as np
 
+from embedbank.aliases import Int32s, Int64s
 from embedbank.kernels import in_parallel, kernel_sized_by, slices
 from embedbank.tables.buffers import frozen
-from embedbank.types import Int32s, Int64s
 
-Indices = Int64s
 _INSERTION = 24  # Blocks of this many rows are sorted by insertion before they are merged.
 
 
@@ -77,7 +76,7 @@ def _sort_runs(starts: Int64s, order: Int64s, values: Int64s) -> None:
             width *= 2
 
 
-def group(codes: Int32s, groups: int) -> tuple[Int64s, Int64s]:
+def counting_sort(codes: Int32s, groups: int) -> tuple[Int64s, Int64s]:
     """Counting sort. Returns the rows in stable order of their code, with -1 last, and the `groups + 1` run starts."""
     if groups < 256:  # NumPy sorts bytes by counting too, and spares a join the loading of Numba.
         small = codes.astype(np.uint8)

@@ -13,12 +13,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embedbank.aliases import Bools, Int64s
 from embedbank.errors import InputError
 from embedbank.tables.arrays import as_array, first_refused, is_text, plain
 from embedbank.tables.duck import calculator
-from embedbank.tables.keys import whole
+from embedbank.tables.keys import contiguous
 from embedbank.tables.time_units import DAY, SECOND, TIMESTAMP
-from embedbank.types import Bools, Int64s
 
 Parser = Callable[[pa.Array], pa.Array]
 
@@ -46,7 +46,7 @@ def parse_times(
 
     Returns the timestamps, and the order if it is known by now.
     """
-    column = whole(plain(as_array(values, where, times=True)))
+    column = contiguous(plain(as_array(values, where, times=True)))
     if is_text(column.type) and pc.min(pc.binary_length(column)).as_py() == 0:
         column = pc.if_else(pc.equal(column, ""), None, column)
     if column.null_count == len(column):
@@ -57,7 +57,9 @@ def parse_times(
         candidates = [partial(_counted, unit=time_format, timezone=timezone)]
     elif is_text(column.type) or (pa.types.is_integer(column.type) and time_format):
         column = column if is_text(column.type) else column.cast(pa.string())
-        candidates = [one for one in readings(timezone, time_format) if order is None or order_of(one) in (None, order)]
+        candidates = [
+            one for one in time_parsers(timezone, time_format) if order is None or order_of(one) in (None, order)
+        ]
     else:
         raise InputError(f"In {where}: {not_a_time(column.drop_null()[0].as_py(), time_format)}")
     results: dict[str | None, pa.Array] = {}  # by the order that was assumed
@@ -81,7 +83,7 @@ def parse_times(
 def parse_one(text: str, timezone: str | None) -> int:
     """Parse one time that was given as an argument, and so has no `time_format`."""
     found = set()
-    for parser in readings(timezone, None):
+    for parser in time_parsers(timezone, None):
         with suppress(ValueError):
             found.add(parser(pa.array([text]))[0].value)
     if len(found) != 1 or None in found:
@@ -90,7 +92,7 @@ def parse_one(text: str, timezone: str | None) -> int:
     return found.pop()
 
 
-def readings(timezone: str | None, time_format: str | None, *, certain: bool = True) -> list[Parser]:
+def time_parsers(timezone: str | None, time_format: str | None, *, certain: bool = True) -> list[Parser]:
     """The parsers to try on text. Unless it is `certain` that they are times, years must have four digits."""
     spelled = partial(_spelled, timezone=timezone, certain=certain)
     usual: list[Parser] = [partial(_iso, timezone=timezone), *(partial(spelled, order=order) for order in _FIRST)]

@@ -11,12 +11,12 @@ from decimal import Decimal
 import numpy as np
 import pyarrow as pa
 
+from embedbank.aliases import Int64s
 from embedbank.errors import InputError, shown
 from embedbank.tables.buffers import to_numbers
-from embedbank.tables.keys import whole
+from embedbank.tables.keys import contiguous
 from embedbank.tables.time_parsing import parse_one, parse_times
 from embedbank.tables.time_units import DAY, SECOND, TIMESTAMP
-from embedbank.types import Int64s
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -121,7 +121,7 @@ def as_timestamps(
     the later of its two instants, and one that it skips as the instant of the jump, so that a row is never seen
     before it can have happened. `time_format` is a strptime format, or the unit of numbers: s, ms, us, ns or excel.
     """
-    values = whole(values)
+    values = contiguous(values)
     if isinstance(values, pa.Array) and values.type == TIMESTAMP:
         return values
     return parse_times(values, f"column {column!r}", timezone, time_format)[0]

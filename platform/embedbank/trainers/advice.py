@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embedbank.aliases import Data, Int64s, Json
 from embedbank.arguments import as_tuple
 from embedbank.errors import InputError
 from embedbank.learning.columns import categories
@@ -20,7 +21,6 @@ from embedbank.tables.reading import ReadOptions, read
 from embedbank.tables.revisions import open_table
 from embedbank.tables.times import nanoseconds
 from embedbank.trainers.protocol import TooLittleData
-from embedbank.types import Data, Int64s, Json
 
 LATER_SHARE = 0.2
 LEAST_COVERAGE = 0.1

@@ -8,10 +8,10 @@ from itertools import pairwise
 
 import numpy as np
 
+from embedbank.aliases import Array, Float32s, Int32s, Int64s
 from embedbank.kernels import in_parallel, kernel, slices
-from embedbank.tables.sorting import group
+from embedbank.tables.sorting import counting_sort
 from embedbank.trainers.decomposition import SparseMatrix
-from embedbank.types import Array, Float32s, Int32s, Int64s
 
 
 def count_matrix(entities: Int32s, cells: Array, weights: Float32s, shape: tuple[int, int]) -> SparseMatrix:
@@ -25,7 +25,7 @@ def count_matrix(entities: Int32s, cells: Array, weights: Float32s, shape: tuple
     """
     from scipy import sparse
 
-    order, starts = group(entities, shape[0] + 1)
+    order, starts = counting_sort(entities, shape[0] + 1)
     ends = starts[1:]  # ends[0] is where the unknown code's rows end, and so where those of entity 1 begin.
     cuts = np.searchsorted(ends, [piece.start for piece in slices(len(entities))]).clip(max=shape[0])
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from embedbank.aliases import Float32s
 from embedbank.kernels import CORES, in_parallel
-from embedbank.types import Float32s
 
 if TYPE_CHECKING:
     from scipy import sparse

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 import pyarrow as pa
 
+from embedbank.aliases import Array, Float32s, Int64s
 from embedbank.arguments import Between
 from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError
@@ -20,7 +21,6 @@ from embedbank.trainers.options import Dim, MinCount, Share, TrainerOptions, def
 from embedbank.trainers.protocol import Learned, TrainingData
 from embedbank.trainers.sources import known_labels
 from embedbank.trainers.svd import components
-from embedbank.types import Array, Float32s, Int64s
 
 if TYPE_CHECKING:
     from xgboost import Booster

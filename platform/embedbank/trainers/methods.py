@@ -9,9 +9,9 @@ from typing import cast
 
 import xxhash
 
+from embedbank.aliases import Json
 from embedbank.errors import InputError, check_choice, suggest
 from embedbank.trainers.protocol import Trainer
-from embedbank.types import Json
 
 METHODS = {
     "supervised": "embedbank.trainers.supervised.trainer:Supervised",

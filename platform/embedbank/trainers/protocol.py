@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
+from embedbank.aliases import Int64s
 from embedbank.embeddings.versions import STATIC, Version
 from embedbank.errors import InputError
 from embedbank.learning.labels import Labels
-from embedbank.types import Int64s
 
 State = TypeVar("State")
 

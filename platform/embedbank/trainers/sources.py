@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
+from embedbank.aliases import Int64s, Json
 from embedbank.catalog.records import Use
 from embedbank.errors import InputError, NotFoundError, suggest
 from embedbank.joins.plan import Plan
@@ -25,7 +26,6 @@ from embedbank.tables.times import format_instant
 from embedbank.trainers.backfill.schedule import Schedule
 from embedbank.trainers.methods import Method
 from embedbank.trainers.protocol import TooLittleData, TrainingData
-from embedbank.types import Int64s, Json
 
 FEWEST_LABELS = 20
 

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
+from embedbank.aliases import Float32s, Float64s, Int32s, Int64s
 from embedbank.arguments import as_tuple
 from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError, check_columns
@@ -24,7 +25,6 @@ from embedbank.trainers.decomposition import ITERATIONS, AnyMatrix, SparseMatrix
 from embedbank.trainers.options import Dim, MinCount, TrainerOptions, default_dimension
 from embedbank.trainers.protocol import Learned, TooLittleData, TrainingData
 from embedbank.trainers.sources import table_data
-from embedbank.types import Float32s, Float64s, Int32s, Int64s
 
 LARGEST_WEIGHT = 1e15
 """The square of a weight must stay well within float32."""

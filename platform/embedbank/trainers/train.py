@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
+from embedbank.aliases import Data, Duration, Time
 from embedbank.arguments import Between, as_tuple
 from embedbank.catalog.records import check_name, claim_name
 from embedbank.embeddings.publishing import current_release
@@ -22,7 +23,6 @@ from embedbank.trainers.methods import Method, choose_method, method_name, metho
 from embedbank.trainers.protocol import Trainer
 from embedbank.trainers.sources import LabelSource, Source, TableSource
 from embedbank.trainers.text.trainer import Text, train_text
-from embedbank.types import Data, Duration, Time
 
 _READ_OPTIONS = list(ReadOptions.__annotations__)
 

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from embedbank import progress
+from embedbank.aliases import Data, Time
 from embedbank.arguments import as_tuple
 from embedbank.engines import Engine, is_local, map_batches
 from embedbank.errors import InputError
@@ -24,7 +25,6 @@ from embedbank.storage.repository import Repository
 from embedbank.tables.reading import ReadOptions, read, read_batches
 from embedbank.tables.reading.typed import categoricals
 from embedbank.tables.times import instant_or_now, now
-from embedbank.types import Data, Time
 
 EAGER_ROWS = 4_000_000
 """More labels than this are joined only when the result is used, so that `to_parquet` can stream them."""

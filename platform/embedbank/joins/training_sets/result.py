@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from embedbank.aliases import PathLike
 from embedbank.arguments import checked_methods
 from embedbank.embeddings.versions import to_matrix
 from embedbank.errors import InputError, check_columns
@@ -17,7 +18,6 @@ from embedbank.joins.saved_plans import SavedPlan
 from embedbank.joins.windows.aggregates import casts_to_float
 from embedbank.tables.definition import is_vector
 from embedbank.tables.exporting.files import write_parquet, write_table
-from embedbank.types import PathLike
 
 if TYPE_CHECKING:
     import pandas as pd

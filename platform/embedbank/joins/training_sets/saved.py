@@ -7,7 +7,7 @@ from embedbank.catalog.records import check_name, log_event, next_number, not_fo
 from embedbank.joins.plan import Plan
 from embedbank.joins.training_sets.result import Manifest, TrainingSet
 from embedbank.storage.repository import Repository
-from embedbank.tables.keys import whole
+from embedbank.tables.keys import contiguous
 from embedbank.tables.parquet import read_parquet
 from embedbank.tables.times import now
 
@@ -56,7 +56,7 @@ def saved_training_set(store: Repository, ref: str, *, rebuild: bool = False) ->
         plan = Plan.from_json(store, manifest["plan"], current_tables=False)
         table = plan.run_at(rows, time=manifest["time"], at=manifest["at"])
     else:
-        features = {name: whole(stored[name]) for name in stored.column_names[rows.num_columns :]}
+        features = {name: contiguous(stored[name]) for name in stored.column_names[rows.num_columns :]}
         table = TrainingSet(rows, features, manifest["coverage"])
     table.manifest = manifest
     return table

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pyarrow as pa
 
+from embedbank.aliases import Time
 from embedbank.arguments import as_tuple
 from embedbank.embeddings.releases import Release
 from embedbank.embeddings.versions import Version, draft
@@ -16,10 +17,9 @@ from embedbank.joins.resolved import ColumnsJoin, TableJoin, VectorsJoin
 from embedbank.joins.training_sets.result import TrainingSet
 from embedbank.joins.vectors import find_vectors, visible_keys
 from embedbank.storage.repository import Repository
-from embedbank.tables.keys import TEXT, as_keys, whole
+from embedbank.tables.keys import TEXT, as_keys, contiguous
 from embedbank.tables.revisions import STATIC, Table
 from embedbank.tables.times import instant_or_now
-from embedbank.types import Time
 
 
 def snapshot(
@@ -82,7 +82,7 @@ def settled(store: Repository, table: Table, by: tuple[str, ...], time: int) -> 
 
 
 def _column_version(source: ColumnsJoin, time: int) -> Version:
-    keys = whole(_sorted_distinct(source.by, [_known_keys(source, time)])[0])
+    keys = contiguous(_sorted_distinct(source.by, [_known_keys(source, time)])[0])
     matrix, positions = find_vectors(source, keys, np.full(len(keys), time))
     info = {"method": "column", "sources": [source.table.ref]}
     return draft(keys.filter(positions >= 0), matrix[positions[positions >= 0]], as_of=STATIC, info=info)

@@ -21,6 +21,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embedbank.aliases import Bytes, Float64s, Int32s
 from embedbank.errors import InputError
 from embedbank.joins.calendar import local_hours
 from embedbank.joins.features import AggregateName
@@ -29,7 +30,6 @@ from embedbank.joins.windows.sweeps import count_distinct
 from embedbank.joins.windows.timeline import Events, Sweep
 from embedbank.tables.buffers import frozen, nullable
 from embedbank.tables.revisions import Table
-from embedbank.types import Bytes, Float64s, Int32s
 
 TreeInput = Literal["events", "values", "order"]
 """What a tree summarises: the events' positions, their values as floats, or floats that sort as the values do."""

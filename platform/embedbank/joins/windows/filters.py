@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embedbank.aliases import Bools
 from embedbank.errors import InputError, check_choice, shown
 from embedbank.tables.revisions import Table
 from embedbank.tables.times import instant
-from embedbank.types import Bools
 
 Filter = dict[str, dict[str, Any]]
 """A checked filter: `{column: {operator: value}}`, with values that JSON can hold."""

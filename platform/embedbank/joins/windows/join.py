@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from embedbank.aliases import Int64s
 from embedbank.joins.request import Output, Request
 from embedbank.joins.resolved import WindowJoin
 from embedbank.joins.windows.aggregates import AGGREGATES, EventSeries, FromTree, TreeInput, WindowColumn
@@ -18,7 +19,6 @@ from embedbank.joins.windows.summary_tree import SPREAD, SUM, new_tree, summaris
 from embedbank.joins.windows.timeline import ALL_HISTORY, EMPTY, Events, SortedRows, Sweep, Timeline
 from embedbank.kernels import in_parallel
 from embedbank.tables.revisions import STATIC
-from embedbank.types import Int64s
 
 _FEW_ROWS = 100
 """A request for one key counts as an online one up to this many rows."""

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embedbank.aliases import Float64s, Int32s, Int64s
 from embedbank.embeddings.lookup import FOUND, MISSING, Matrix
 from embedbank.embeddings.releases import Release
 from embedbank.embeddings.versions import Version
@@ -19,8 +20,7 @@ from embedbank.joins.windows.sweeps import pool
 from embedbank.joins.windows.timeline import Events, SortedRows, Sweep, Timeline
 from embedbank.tables.arrays import is_list
 from embedbank.tables.buffers import frozen, nullable
-from embedbank.tables.keys import as_keys, whole
-from embedbank.types import Float64s, Int32s, Int64s
+from embedbank.tables.keys import as_keys, contiguous
 
 
 class _Pools:
@@ -88,7 +88,7 @@ def _pool_events(
 
 def join_pool(join: PoolJoin, request: Request, output: Output) -> None:
     """Pool lists as if they were histories: each row is a key of its own, with its IDs as events just before it."""
-    lists = output.columns[join.column] if join.column in output.columns else whole(request.rows[join.column])
+    lists = output.columns[join.column] if join.column in output.columns else contiguous(request.rows[join.column])
     if not is_list(lists.type) and lists.null_count < len(lists):
         raise InputError(f"Pool needs lists of IDs, but column {join.column!r} holds {lists.type}.")
     pools = _Pools(len(request), join.embedding.dim, join.agg)

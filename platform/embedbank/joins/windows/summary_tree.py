@@ -13,9 +13,9 @@ events' own positions are summarised. Node `n` has the children `2n` and `2n + 1
 
 import numpy as np
 
+from embedbank.aliases import Bytes, Float64s, Int64s
 from embedbank.kernels import inline, kernel
-from embedbank.tables.times import SECOND
-from embedbank.types import Bytes, Float64s, Int64s
+from embedbank.tables.time_units import SECOND
 
 SUM, MIN, MAX, SPREAD = range(4)
 """The kinds of summary, called `op` below. SPREAD keeps the sum and the sum of squares."""

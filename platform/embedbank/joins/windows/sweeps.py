@@ -14,8 +14,8 @@ Their first arguments are the same:
 
 import numpy as np
 
+from embedbank.aliases import Array, Bools, Float32s, Float64s, Int32s, Int64s
 from embedbank.kernels import fast_kernel, inline, kernel
-from embedbank.types import Array, Bools, Float32s, Float64s, Int32s, Int64s
 
 _REBUILD_SHARE = 1 / 64
 """A pooled sum is rebuilt when its weight falls below this share of its peak, so subtraction loses about 6 bits."""

@@ -16,14 +16,14 @@ from operator import methodcaller
 import numpy as np
 import pyarrow as pa
 
-from embedbank.joins.asof import Picked, earlier_by
+from embedbank.aliases import Int32s, Int64s
+from embedbank.joins.asof import PickedRows, earlier_by
 from embedbank.joins.windows.filters import Filter, passing
 from embedbank.kernels import in_parallel, inline, kernel
 from embedbank.tables.buffers import nullable
 from embedbank.tables.key_index import KeyIndex
 from embedbank.tables.revisions import STATIC, Table
-from embedbank.tables.sorting import group, run_ranges, sort_runs
-from embedbank.types import Int32s, Int64s
+from embedbank.tables.sorting import counting_sort, run_ranges, sort_runs
 
 EMPTY = np.empty(0, np.int64)
 """Kernels take an empty array where Python would take None."""
@@ -55,7 +55,7 @@ class SortedRows:
             return cls(1, np.zeros(1, np.int64), times.copy(), np.arange(2), keys)
         if keys:
             index, codes = KeyIndex.encode(keys, sort=keys[0].type == pa.int64())
-            order, starts = group(codes, len(index))
+            order, starts = counting_sort(codes, len(index))
         else:
             order = np.arange(len(times))
             starts = np.unique([0, len(times)])
@@ -129,7 +129,7 @@ class Sweep:
             return low, high, EMPTY, np.concatenate([self.events.starts[:1], high])
         first_rows = np.empty(len(self.events.times), np.int32)
         self.run(_first_rows, self.rows.times, self.events.times, self.events.known, first_rows)
-        return low, high, *group(first_rows, len(self.rows.times))
+        return low, high, *counting_sort(first_rows, len(self.rows.times))
 
 
 class Timeline:
@@ -149,7 +149,7 @@ class Timeline:
         used = [at for at, part in enumerate(events) if len(part.times)] or [0]
         self.table = table
         self.events, order = _merge([events[at] for at in used])
-        self._picked = Picked([parts[at] for at in used], order)
+        self._picked = PickedRows([parts[at] for at in used], order)
         self._columns: dict[str, pa.Array] = {}
 
     def load(self, names: Sequence[str]) -> None:
@@ -174,7 +174,7 @@ def _merge(parts: list[Events]) -> tuple[Events, pa.Array | None]:
     if len(parts) == 1:
         return parts[0], None
     keys = np.arange(len(parts[0].starts) - 1, dtype=np.int32)
-    order, starts = group(np.concatenate([keys.repeat(np.diff(part.starts)) for part in parts]), len(keys))
+    order, starts = counting_sort(np.concatenate([keys.repeat(np.diff(part.starts)) for part in parts]), len(keys))
     known = np.concatenate([part.known for part in parts])
     if len(known):
         sort_runs(starts, order, known)

@@ -23,7 +23,7 @@ from embedbank.learning.id_lists import flat_ids, row_of_each_id
 from embedbank.learning.labels import Labels, Target
 from embedbank.learning.leakage.hashing import Hashes, row_hashes, value_hashes, with_outcomes
 from embedbank.learning.leakage.outcomes import same_outcome
-from embedbank.tables.keys import INTEGER, TEXT, as_keys, conform
+from embedbank.tables.keys import INTEGER, TEXT, as_keys, cast_keys
 
 
 class Entry(TypedDict):
@@ -135,7 +135,7 @@ class _Lookups:
         """The keys' hashes in each spelling that a version may have recorded: as given, and as integers."""
         yield value_hashes(self.keys.cast(TEXT))
         try:
-            integers = conform(self.keys, INTEGER)
+            integers = cast_keys(self.keys, INTEGER)
         except InputError:
             return
         yield value_hashes(integers.cast(TEXT))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from embedbank.errors import InputError
 from embedbank.models.features.groups import EMBEDDINGS, LEARNED, TARGET_ENCODING
-from embedbank.models.features.matrix import Design
+from embedbank.models.features.matrix import DesignMatrix
 from embedbank.models.learners.registry import LEARNERS
 from embedbank.models.options import Options
 
@@ -26,7 +26,7 @@ class Candidates:
     aliases: dict[str, str]
 
 
-def list_candidates(options: Options, design: Design, overlapping_id: str | None) -> Candidates:
+def list_candidates(options: Options, design: DesignMatrix, overlapping_id: str | None) -> Candidates:
     """The models that the user listed or, for a stack of fewer than two, every learner that suits the data."""
     wanted = [name for name in options.models if name != "stack"]
     stacked = "stack" in options.models or not options.models

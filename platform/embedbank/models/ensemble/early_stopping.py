@@ -10,10 +10,10 @@ from itertools import islice
 
 import numpy as np
 
+from embedbank.aliases import Float64s
 from embedbank.models.learners.protocol import Predictor, Problem, Step, Tuning
 from embedbank.models.learners.registry import LEARNERS
 from embedbank.models.validation.fold import FoldData, Margins
-from embedbank.types import Float64s
 
 TOLERANCE = 5e-4
 """Losses within this share of each other count as equal."""

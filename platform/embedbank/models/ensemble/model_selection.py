@@ -6,6 +6,7 @@ from functools import partial
 from typing import TypeVar
 
 from embedbank import progress
+from embedbank.aliases import Float64s
 from embedbank.engines import run_tasks
 from embedbank.learning.splits import Fold
 from embedbank.models.ensemble import early_stopping
@@ -15,12 +16,11 @@ from embedbank.models.ensemble.stacking import Ensemble, stack_weights, weighted
 from embedbank.models.ensemble.tuning import search_trees
 from embedbank.models.learners.protocol import Predictor, Tuning
 from embedbank.models.learners.registry import LEARNERS, TREES
-from embedbank.models.learners.trees import side_by_side
+from embedbank.models.learners.trees import fit_in_parallel
 from embedbank.models.margins import Matrix, to_predictions
 from embedbank.models.options import Options
 from embedbank.models.validation.fold import FoldData, Margins
 from embedbank.models.validation.preparation import PreparedFolds
-from embedbank.types import Float64s
 
 T = TypeVar("T")
 
@@ -151,5 +151,5 @@ def _fit_each(fit: Callable[[str, Tuning], T], tunings: dict[str, Tuning], fold:
 
     names = sorted(tunings, key=lambda name: -LEARNERS[name].cost)
     with progress.task(title, total=len(names)) as advance:
-        results = side_by_side(fit_with_threads, names, len(fold.problem))
+        results = fit_in_parallel(fit_with_threads, names, len(fold.problem))
     return {name: results[names.index(name)] for name in tunings}

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from embedbank.models.features.level_tracking import Tracker
-from embedbank.models.features.matrix import Design
+from embedbank.models.features.level_tracking import LevelTracker
+from embedbank.models.features.matrix import DesignMatrix
 from embedbank.models.learners.protocol import BASE, Predictor, add_parts
 from embedbank.models.learners.registry import LEARNERS, PREDICTORS, TREES
 from embedbank.models.margins import Matrix, intercept, losses, to_means
@@ -19,7 +19,7 @@ SUM_PENALTY = 1.5
 """The cost of weights that do not sum to 1, relative to that penalty."""
 LEAST_WEIGHT = 0.06
 """A model with a smaller share of the weights is left out, which saves its refit."""
-_STORED_CLASSES: dict[str, type[Predictor]] = {**PREDICTORS, "level": Tracker}
+_STORED_CLASSES: dict[str, type[Predictor]] = {**PREDICTORS, "level": LevelTracker}
 
 
 def stack_weights(names: Sequence[str], out_of_fold: Mapping[FoldData, Mapping[str, Margins]]) -> dict[str, float]:
@@ -92,10 +92,10 @@ class Ensemble:
         """The columns that any member reads."""
         return {name for member in self.members.values() for name in member.names}
 
-    def margins(self, design: Design) -> Matrix:
+    def margins(self, design: DesignMatrix) -> Matrix:
         return sum((self.weights[name] * member.margins(design) for name, member in self.members.items()), self.level)
 
-    def contributions(self, design: Design) -> dict[str, Matrix]:
+    def contributions(self, design: DesignMatrix) -> dict[str, Matrix]:
         """SHAP values by feature. The margin is a weighted sum of the members', so these are the same sum of theirs."""
         total = {BASE: np.tile(self.level, (len(design), 1))}
         for name, member in self.members.items():

@@ -14,7 +14,8 @@ from embedbank.models.ensemble.early_stopping import mean_losses, validation_cur
 from embedbank.models.learners.protocol import Tuning
 from embedbank.models.options import Options
 from embedbank.models.validation.fold import FoldData
-from embedbank.tables.times import SECOND, duration
+from embedbank.tables.time_units import SECOND
+from embedbank.tables.times import duration
 
 if TYPE_CHECKING:
     import optuna

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from embedbank.aliases import Array
 from embedbank.embeddings.releases import Release
 from embedbank.embeddings.versions import STATIC
 from embedbank.joins.features import History, Pool, Vectors
@@ -14,17 +15,16 @@ from embedbank.learning.columns import is_id_list
 from embedbank.learning.labels import Labels
 from embedbank.models.features.formulas import Formula
 from embedbank.models.features.groups import EMBEDDINGS, LEARNED
-from embedbank.models.features.matrix import Design
-from embedbank.models.features.pipeline import Feature, vector_features
+from embedbank.models.features.matrix import DesignMatrix
+from embedbank.models.features.pipeline import ModelFeature, vector_features
 from embedbank.models.features.table_history import TableHistory
-from embedbank.models.margins import answers, to_margins
+from embedbank.models.margins import target_matrix, to_margins
 from embedbank.models.options import Options
 from embedbank.models.validation.drift import trailing_means
 from embedbank.tables.times import now
 from embedbank.trainers.supervised.settings import Settings
 from embedbank.trainers.supervised.trainer import supervised_chain
 from embedbank.trainers.svd import svd_chain
-from embedbank.types import Array
 
 VERSIONS = 6
 """Besides those at the folds' starts. More versions give rows fresher vectors, and each trains a network."""
@@ -37,11 +37,11 @@ MOST_POOLED = 2
 
 
 @dataclass
-class Trained:
+class TrainedEmbeddings:
     """Unpublished embeddings, the features that read them, and the first network's loss curves."""
 
     releases: list[Release] = field(default_factory=list)
-    features: list[Feature] = field(default_factory=list)
+    features: list[ModelFeature] = field(default_factory=list)
     curves: dict[str, list[float]] = field(default_factory=dict)
 
     def add(self, release: Release, resolver: Resolver, join: Vectors | Pool | History, group: str) -> None:
@@ -78,13 +78,13 @@ def cutoffs(labels: Labels, chosen_on: Labels, starts: Sequence[int], options: O
 def learn_vectors(
     resolver: Resolver,
     labels: Labels,
-    context: Design,
+    context: DesignMatrix,
     ids: Sequence[str],
     cuts: Sequence[int] | None,
     options: Options,
-) -> Trained:
+) -> TrainedEmbeddings:
     """Train each ID's vectors on the labels: a version at each cut-off, or a static one. `context` is an input too."""
-    trained = Trained()
+    trained = TrainedEmbeddings()
     if not ids or options.embedding_mode == "off":
         return trained
     settings = Settings(dim=options.dim, epochs=12, patience=2) if options.fast else Settings(dim=options.dim)
@@ -118,7 +118,7 @@ def _levels(labels: Labels) -> Array | None:
     """For timed labels, the margin of the recent mean target. The network starts from it, so no vector learns drift."""
     if labels.known is None:
         return None
-    means = trailing_means(answers(labels.target), labels.known)
+    means = trailing_means(target_matrix(labels.target), labels.known)
     if labels.target.task != "regression":  # A class that has not come up lately is still possible.
         means = 0.998 * means + 0.002 / len(labels.target.classes)
     return to_margins(labels.target.task, means).astype(np.float32)
@@ -132,9 +132,11 @@ def _poolable(histories: Sequence[TableHistory]) -> Iterator[tuple[TableHistory,
             yield history, singles[0], column
 
 
-def pool_histories(resolver: Resolver, labels: Labels, histories: Sequence[TableHistory], options: Options) -> Trained:
+def pool_histories(
+    resolver: Resolver, labels: Labels, histories: Sequence[TableHistory], options: Options
+) -> TrainedEmbeddings:
     """SVD vectors of what the events were about, averaged over each entity's earlier events. No label is involved."""
-    trained = Trained()
+    trained = TrainedEmbeddings()
     if labels.times is None or options.embedding_mode == "off":
         return trained
     cuts = sorted(set(np.quantile(labels.times, np.linspace(0, 1, POOLED_VERSIONS), method="lower").tolist()))

@@ -7,20 +7,20 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from embedbank.aliases import Array, Float32s, Int64s
 from embedbank.learning.columns import is_missing, partly_null
 from embedbank.learning.labels import Labels
 from embedbank.learning.splits import stratified_folds
 from embedbank.learning.target_encoding import CROSS_FITS, RunningTotals, Totals, commonest_classes
 from embedbank.learning.vocabulary import key_codes
 from embedbank.models.features.groups import FREQUENCY, TARGET_ENCODING
-from embedbank.models.features.matrix import Column, Design
+from embedbank.models.features.matrix import DesignMatrix, ModelColumn
 from embedbank.models.features.pipeline import id_columns
-from embedbank.models.margins import answers
+from embedbank.models.margins import target_matrix
 from embedbank.models.validation.drift import trailing_means
-from embedbank.storage.packing import bytes_table, pack, table_bytes, unpack
+from embedbank.storage.packing import pack, pack_table, unpack, unpack_table
 from embedbank.tables.key_index import KeyIndex
 from embedbank.tables.revisions import STATIC
-from embedbank.types import Array, Float32s, Int64s
 
 MOST_CLASSES = 10
 """Only the commonest classes get a column each, which bounds the width of the matrix."""
@@ -48,7 +48,7 @@ class LabelStatistics:
         """Keep the named ID columns, except those that hold lists."""
         known = np.full(len(labels), STATIC) if labels.known is None else labels.known
         order = np.argsort(known, kind="stable")
-        y = answers(labels.target)
+        y = target_matrix(labels.target)
         y = y[:, commonest_classes(y, MOST_CLASSES)]
         residuals = y - trailing_means(y, known)
         columns = id_columns(labels.rows, names)
@@ -71,16 +71,18 @@ class LabelStatistics:
         return RunningTotals(np.zeros(len(self.known), np.int64), self.residuals)
 
     @cached_property
-    def columns(self) -> list[Column]:
+    def columns(self) -> list[ModelColumn]:
         """What `encode` gives. Saved ensembles refer to these names."""
         columns = []
         for name in self.ids.column_names:
-            columns.append(Column(f"{name}: frequency", f"{name}: frequency", FREQUENCY))
+            columns.append(ModelColumn(f"{name}: frequency", f"{name}: frequency", FREQUENCY))
             label = f"{name}: target encoding"
-            columns += [Column(f"{label}[{place}]", label, TARGET_ENCODING) for place in range(self.residuals.shape[1])]
+            columns += [
+                ModelColumn(f"{label}[{place}]", label, TARGET_ENCODING) for place in range(self.residuals.shape[1])
+            ]
         return columns
 
-    def encode(self, ids: dict[str, pa.Array], times: Int64s) -> Design:
+    def encode(self, ids: dict[str, pa.Array], times: Int64s) -> DesignMatrix:
         """Encode each row's IDs from the labels known before its time."""
         visible = self.known.searchsorted(times)
         parts: list[Array] = [np.empty((len(times), 0))]
@@ -93,7 +95,7 @@ class LabelStatistics:
                 frequencies[null] = np.nan
                 prior = ~null[:, None] * self._mean_with_id(name, visible)
             parts += [frequencies[:, None], totals.means(prior)]
-        return Design(np.concatenate(parts, axis=1, dtype=np.float32), self.columns, ids)
+        return DesignMatrix(np.concatenate(parts, axis=1, dtype=np.float32), self.columns, ids)
 
     def _mean_with_id(self, name: str, visible: Int64s) -> Array:
         """The mean residual of the visible labels that have an ID, less that of all the visible labels."""
@@ -101,7 +103,7 @@ class LabelStatistics:
         mean = self._overall.among_first(visible, 0).sums / np.maximum(visible, 1)[:, None]
         return Totals(visible - null.counts, null.counts[:, None] * mean - null.sums).means()
 
-    def encode_own(self, labels: Labels, ids: dict[str, pa.Array], seed: int) -> Design:
+    def encode_own(self, labels: Labels, ids: dict[str, pa.Array], seed: int) -> DesignMatrix:
         """Encode the training labels themselves. Static labels are cross-fitted, so that none sees its own target."""
         if labels.times is not None:
             return self.encode(ids, labels.times)
@@ -110,12 +112,12 @@ class LabelStatistics:
             others = LabelStatistics.fit(labels.take(fold.train), self.ids.column_names)
             own = {name: keys.take(fold.test) for name, keys in ids.items()}
             values[fold.test] = others.encode(own, np.zeros(len(fold.test), np.int64)).values
-        return Design(values, self.columns, ids)
+        return DesignMatrix(values, self.columns, ids)
 
     def to_bytes(self) -> bytes:
-        return pack(self.nullable, {"ids": table_bytes(self.ids), "known": self.known, "surprises": self.residuals})
+        return pack(self.nullable, {"ids": pack_table(self.ids), "known": self.known, "surprises": self.residuals})
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "LabelStatistics":
         nullable, arrays = unpack(data)
-        return cls(bytes_table(arrays["ids"]), arrays["known"], arrays["surprises"], nullable or [])
+        return cls(unpack_table(arrays["ids"]), arrays["known"], arrays["surprises"], nullable or [])

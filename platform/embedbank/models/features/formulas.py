@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from embedbank.aliases import Array, Float32s, Int64s
 from embedbank.embeddings.versions import to_matrix
 from embedbank.errors import InputError
 from embedbank.joins.resolved import Join
 from embedbank.learning.columns import categories, number_matrix, numbers
 from embedbank.learning.precision import LARGEST, Rescaling, to_float32
 from embedbank.tables.definition import is_vector
-from embedbank.types import Array, Float32s, Int64s
 
 Tree: TypeAlias = float | str | list["Tree"]
 """A number, a column's name, or an operation followed by its arguments. Saved models hold these trees."""

@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from embedbank.models.features import groups
 from embedbank.models.features.formulas import Formula
-from embedbank.models.features.pipeline import Feature
+from embedbank.models.features.pipeline import ModelFeature
 from embedbank.models.features.table_history import LENGTHS, MOST_SHARES, SECONDS_A_DAY, Key, Length, TableHistory
-from embedbank.tables.times import DAY, duration
+from embedbank.tables.time_units import DAY
+from embedbank.tables.times import duration
 
 # These limits bound the number of features, and so the time of a fit.
 MOST_AVERAGES = 400
@@ -33,7 +34,7 @@ class Summary(NamedTuple):
     over: Length = None
 
 
-def event_features(table: TableHistory) -> Iterator[Feature]:
+def event_features(table: TableHistory) -> Iterator[ModelFeature]:
     """The features of one event table, for the whole table and for each key."""
     for key in [(), *table.keys]:
         yield from _named(table, key, groups.ACTIVITY, _activity(table, key))
@@ -44,12 +45,12 @@ def event_features(table: TableHistory) -> Iterator[Feature]:
         yield from _named(table, key, groups.MIX, _category_mix(table, key))
 
 
-def snapshot_features(table: TableHistory) -> Iterator[Feature]:
+def snapshot_features(table: TableHistory) -> Iterator[ModelFeature]:
     """The features of a feature table that has a time."""
     return _named(table, table.keys[0], groups.TRENDS, _trends(table, table.keys[0]))
 
 
-def pair_features(table: TableHistory) -> Iterator[Feature]:
+def pair_features(table: TableHistory) -> Iterator[ModelFeature]:
     """How often two of the row's IDs come together."""
     for first, second in combinations([key for key in table.keys if len(key) == 1][:MOST_PAIRED_KEYS], 2):
         together = table.count(first + second) + 0.5
@@ -58,7 +59,7 @@ def pair_features(table: TableHistory) -> Iterator[Feature]:
             yield from _named(table, key, groups.PAIRS, [share])
 
 
-def backlog_features(one: TableHistory, other: TableHistory) -> Iterator[Feature]:
+def backlog_features(one: TableHistory, other: TableHistory) -> Iterator[ModelFeature]:
     """What has started and not yet ended, if two tables look like the starts and the ends of the same things."""
     starts, ends = sorted((one, other), key=lambda table: table.mean_time)
     if 0.5 * starts.size < ends.size < 1.1 * starts.size:
@@ -67,12 +68,12 @@ def backlog_features(one: TableHistory, other: TableHistory) -> Iterator[Feature
                 yield from _named(starts, key, groups.BACKLOG, _backlog(starts, ends, key))
 
 
-def _named(table: TableHistory, key: Key, group: str, summaries: Iterable[Summary]) -> Iterator[Feature]:
+def _named(table: TableHistory, key: Key, group: str, summaries: Iterable[Summary]) -> Iterator[ModelFeature]:
     """Features with names such as "Mean cost in tickets of this user_id (30 days)"."""
     subject = f"{table.name} of this {' and '.join(key)}" if key else f"all {table.name}"
     for title, formula, over in summaries:
         name = title.replace("{}", subject) + (f" ({LENGTHS[over]})" if over else "")
-        yield Feature.of(name, group if key else groups.WHOLE_TABLE, formula)
+        yield ModelFeature.of(name, group if key else groups.WHOLE_TABLE, formula)
 
 
 def _activity(table: TableHistory, key: Key) -> Iterator[Summary]:

@@ -11,8 +11,8 @@ import numpy as np
 
 from embedbank.learning.labels import Labels
 from embedbank.models.features.groups import LEVEL
-from embedbank.models.features.matrix import Design
-from embedbank.models.features.pipeline import Feature, Recipe
+from embedbank.models.features.matrix import DesignMatrix
+from embedbank.models.features.pipeline import FeaturePipeline, ModelFeature
 from embedbank.models.features.table_history import TableHistory
 from embedbank.models.learners.protocol import BASE, by_label
 from embedbank.models.margins import Matrix, to_margins
@@ -27,7 +27,7 @@ MISMATCH = 0.2
 """The two means may differ by this share of how much they move."""
 
 
-def level_features(histories: Sequence[TableHistory], labels: Labels, span: int) -> list[Feature]:
+def level_features(histories: Sequence[TableHistory], labels: Labels, span: int) -> list[ModelFeature]:
     """The recent mean and count of the first event column that has followed the labels' mean, if any has."""
     if labels.known is None or labels.target.task == "multiclass":
         return []
@@ -46,29 +46,29 @@ def level_features(histories: Sequence[TableHistory], labels: Labels, span: int)
         for column in history.numbers if full.sum() >= 10 else ():
             label = f"Recent level of {column} in {history.name}"
             pair = [
-                Feature.of(f"{label}, {part}", LEVEL, history.window((), part, over, column), label)
+                ModelFeature.of(f"{label}, {part}", LEVEL, history.window((), part, over, column), label)
                 for part in ("mean", "count")
             ]
-            means = Recipe.of(pair).run(labels.rows.take(np.zeros(len(times), np.int64)), times).values[:, 0]
+            means = FeaturePipeline.of(pair).run(labels.rows.take(np.zeros(len(times), np.int64)), times).values[:, 0]
             if np.abs(means - label_means)[full].mean() < MISMATCH * label_means[full].std():
                 return pair
     return []
 
 
 @dataclass(frozen=True)
-class Tracker:
+class LevelTracker:
     """Shifts margins by how far the table's level has moved from `reference`, the mean of the latest labels."""
 
     names: list[str]
     kind: str
     reference: float
 
-    def margins(self, design: Design) -> Matrix:
+    def margins(self, design: DesignMatrix) -> Matrix:
         means, counts = np.nan_to_num(design.matrix(self.names).astype(np.float64)).T
         level = (means * counts + self.reference * PRIOR_EVENTS) / (counts + PRIOR_EVENTS)
         return to_margins(self.kind, level[:, None]) - to_margins(self.kind, np.array(self.reference))
 
-    def contributions(self, design: Design) -> dict[str, Matrix]:
+    def contributions(self, design: DesignMatrix) -> dict[str, Matrix]:
         margins = self.margins(design)
         return by_label(design, self.names[:1], margins[:, :, None]) | {BASE: np.zeros_like(margins)}
 
@@ -76,5 +76,5 @@ class Tracker:
         return pack(asdict(self), {})
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> "Tracker":
+    def from_bytes(cls, data: bytes) -> "LevelTracker":
         return cls(**unpack(data)[0])

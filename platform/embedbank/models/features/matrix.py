@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from embedbank.types import Float32s, Int64s
+from embedbank.aliases import Float32s, Int64s
 
 
 @dataclass(frozen=True)
-class Column:
+class ModelColumn:
     """One column of a design matrix.
 
     Attributes:
@@ -26,11 +26,11 @@ class Column:
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class DesignMatrix:
     """A float32 matrix with NaN for missing values. `ids` has the raw ID columns, which some learners take too."""
 
     values: Float32s
-    columns: Sequence[Column]
+    columns: Sequence[ModelColumn]
     ids: dict[str, pa.Array] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -50,23 +50,23 @@ class Design:
         places = [self.places[name] for name in names]
         return self.values if places == list(range(len(self.columns))) else self.values.take(places, axis=1)
 
-    def select(self, names: Sequence[str]) -> "Design":
+    def select(self, names: Sequence[str]) -> "DesignMatrix":
         """The named columns, and all the IDs."""
-        return Design(self.matrix(names), [self.columns[self.places[name]] for name in names], self.ids)
+        return DesignMatrix(self.matrix(names), [self.columns[self.places[name]] for name in names], self.ids)
 
-    def without(self, groups: Collection[str]) -> "Design":
+    def without(self, groups: Collection[str]) -> "DesignMatrix":
         """The columns that are in none of these groups."""
         return self.select([column.name for column in self.columns if column.group not in groups])
 
-    def take(self, rows: Int64s) -> "Design":
+    def take(self, rows: Int64s) -> "DesignMatrix":
         """The rows at these positions."""
         ids = {name: keys.take(rows) for name, keys in self.ids.items()}
-        return Design(self.values.take(rows, axis=0), self.columns, ids)
+        return DesignMatrix(self.values.take(rows, axis=0), self.columns, ids)
 
     @staticmethod
-    def beside(parts: Sequence["Design"]) -> "Design":
+    def beside(parts: Sequence["DesignMatrix"]) -> "DesignMatrix":
         """The columns of several matrices that have the same rows."""
-        return Design(
+        return DesignMatrix(
             np.concatenate([part.values for part in parts], axis=1, dtype=np.float32),
             [column for part in parts for column in part.columns],
             {name: keys for part in parts for name, keys in part.ids.items()},

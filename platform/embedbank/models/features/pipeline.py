@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from embedbank.aliases import Int64s, Json
 from embedbank.joins.plan import Plan
 from embedbank.learning.columns import by_name, decoded, is_id_list, is_missing
 from embedbank.learning.precision import Rescaling
@@ -14,9 +15,8 @@ from embedbank.learning.splits import at_most
 from embedbank.learning.vocabulary import Vocabulary
 from embedbank.models.features.formulas import Formula, Formulas, Tree, rescaling_of
 from embedbank.models.features.groups import EMBEDDINGS
-from embedbank.models.features.matrix import Column, Design
+from embedbank.models.features.matrix import DesignMatrix, ModelColumn
 from embedbank.tables.keys import as_keys
-from embedbank.types import Int64s, Json
 
 PIECE_CELLS = 30_000_000
 """Rows are joined in pieces of about this many values, so that the joined columns are never all in memory."""
@@ -27,25 +27,26 @@ FEWEST_FLAGGED = 3
 
 
 @dataclass(frozen=True)
-class Feature:
+class ModelFeature:
     """A column of the design matrix, and the formula that computes it."""
 
-    column: Column
+    column: ModelColumn
     formula: Formula
 
     @classmethod
-    def of(cls, name: str, group: str, formula: Formula, label: str | None = None) -> "Feature":
-        return cls(Column(name, label or name, group), formula)
+    def of(cls, name: str, group: str, formula: Formula, label: str | None = None) -> "ModelFeature":
+        return cls(ModelColumn(name, label or name, group), formula)
 
 
-def vector_features(label: str, group: str, source: Formula, dim: int) -> list[Feature]:
+def vector_features(label: str, group: str, source: Formula, dim: int) -> list[ModelFeature]:
     """One feature for each dimension of the vector column that `source` names."""
     return [
-        Feature.of(f"{label}[{place}]", group, source.apply("dimension", place, dim), label) for place in range(dim)
+        ModelFeature.of(f"{label}[{place}]", group, source.apply("dimension", place, dim), label)
+        for place in range(dim)
     ]
 
 
-def flag_features(label: str, group: str, source: Formula, values: pa.Array, limit: int) -> Iterator[Feature]:
+def flag_features(label: str, group: str, source: Formula, values: pa.Array, limit: int) -> Iterator[ModelFeature]:
     """A flag for each of the commonest values, and one for null. Rare values and new values set none.
 
     In a null's row each value's flag holds that value's share. Were they all 0, as they are for a new value, a linear
@@ -57,16 +58,16 @@ def flag_features(label: str, group: str, source: Formula, values: pa.Array, lim
     counts = np.bincount(vocabulary.encode(values))[1:].tolist()
     for value, count in zip(vocabulary.to_json(), counts, strict=True):
         flag = source.apply("is", str(value))
-        yield Feature.of(f"{label} = {value}", group, flag + null * (count / present) if null else flag, label)
+        yield ModelFeature.of(f"{label} = {value}", group, flag + null * (count / present) if null else flag, label)
     if null:
-        yield Feature.of(f"{label} is missing", group, null, label)
+        yield ModelFeature.of(f"{label} is missing", group, null, label)
 
 
-def keep_precision(features: Sequence[Feature], rows: pa.Table, times: Int64s) -> list[Feature]:
+def keep_precision(features: Sequence[ModelFeature], rows: pa.Table, times: Int64s) -> list[ModelFeature]:
     """The features, rescaled where float32 would merge their values in these rows."""
     checked = [feature for feature in features if feature.column.group != EMBEDDINGS]
     sample = at_most(np.arange(len(times)), RESCALING_ROWS)
-    pipeline = Recipe.of(checked)
+    pipeline = FeaturePipeline.of(checked)
     exact = pipeline.formulas.exact(pipeline.join(rows.take(sample), times[sample]), times[sample])
     kept = {feature.column.name: feature for feature in features}
     with np.errstate(all="ignore"):
@@ -74,7 +75,7 @@ def keep_precision(features: Sequence[Feature], rows: pa.Table, times: Int64s) -
             rescaling = Rescaling.fit(np.asarray(values, np.float64))
             if rescaling != Rescaling():
                 formula = feature.formula.apply("rescaled", *astuple(rescaling))
-                kept[feature.column.name] = Feature(feature.column, formula)
+                kept[feature.column.name] = ModelFeature(feature.column, formula)
     return list(kept.values())
 
 
@@ -84,15 +85,15 @@ def id_columns(rows: pa.Table, names: Iterable[str]) -> dict[str, pa.Array]:
 
 
 @dataclass(frozen=True, eq=False)
-class Recipe:
+class FeaturePipeline:
     """Computes a design matrix: `plan` joins from the store, and each of `trees` gives one of the `columns`."""
 
-    columns: Sequence[Column]
+    columns: Sequence[ModelColumn]
     trees: Sequence[Tree]
     plan: Plan
 
     @classmethod
-    def of(cls, features: Sequence[Feature]) -> "Recipe":
+    def of(cls, features: Sequence[ModelFeature]) -> "FeaturePipeline":
         joins = {id(join): join for feature in features for join in feature.formula.joins.values()}
         trees = [feature.formula.tree for feature in features]
         return cls([feature.column for feature in features], trees, Plan(list(joins.values())))
@@ -104,7 +105,7 @@ class Recipe:
         read = [name for name in self.formulas.inputs if name not in joined]
         return list(dict.fromkeys([*self.plan.inputs, *read]))
 
-    def run(self, rows: pa.Table, times: Int64s) -> Design:
+    def run(self, rows: pa.Table, times: Int64s) -> DesignMatrix:
         """The features of each row, as they were at its time."""
         values = np.empty((len(times), len(self.columns)), np.float32)
         step = PIECE_CELLS // max(len(self.columns), len(self.plan.outputs), 1)
@@ -112,7 +113,7 @@ class Recipe:
             piece = slice(start, start + step)
             given = self.join(rows.slice(start, step), times[piece])
             values[piece] = self.formulas.run(given, times[piece]).T
-        return Design(values, self.columns)
+        return DesignMatrix(values, self.columns)
 
     @property
     def rescalings(self) -> dict[str, Rescaling]:
@@ -132,5 +133,5 @@ class Recipe:
         return {"columns": list(map(asdict, self.columns)), "formulas": self.trees, "plan": self.plan.to_json()}
 
     @classmethod
-    def from_json(cls, saved: Json, plan: Plan) -> "Recipe":
-        return cls([Column(**column) for column in saved["columns"]], saved["formulas"], plan)
+    def from_json(cls, saved: Json, plan: Plan) -> "FeaturePipeline":
+        return cls([ModelColumn(**column) for column in saved["columns"]], saved["formulas"], plan)

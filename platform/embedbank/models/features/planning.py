@@ -21,14 +21,14 @@ from embedbank.learning.splits import at_most
 from embedbank.models.features.formulas import NOW, Formula
 from embedbank.models.features.groups import CALENDAR, COLUMNS, EMBEDDINGS, REQUESTED, SNAPSHOTS
 from embedbank.models.features.history import backlog_features, event_features, pair_features, snapshot_features
-from embedbank.models.features.pipeline import Feature, flag_features, keep_precision, vector_features
+from embedbank.models.features.pipeline import ModelFeature, flag_features, keep_precision, vector_features
 from embedbank.models.features.table_history import Key, TableHistory
 from embedbank.models.options import Options
 from embedbank.storage.repository import Repository
 from embedbank.tables.arrays import is_text
 from embedbank.tables.definition import is_vector
 from embedbank.tables.revisions import Table, open_table
-from embedbank.tables.times import DAY
+from embedbank.tables.time_units import DAY
 from embedbank.trainers.advice import FEW_VALUES, id_advice
 
 SAMPLE_ROWS = 20_000
@@ -41,7 +41,7 @@ _DECIMAL = r"^\s*([-+]?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?)?\s*$"
 
 
 @dataclass
-class Proposal:
+class FeatureProposal:
     """Everything that a fit may learn from.
 
     Attributes:
@@ -52,14 +52,14 @@ class Proposal:
         notes: What was left out and why, for the report.
     """
 
-    features: list[Feature] = field(default_factory=list)
+    features: list[ModelFeature] = field(default_factory=list)
     coded: list[str] = field(default_factory=list)
     embedded: list[str] = field(default_factory=list)
     histories: list[TableHistory] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
-class Planner:
+class FeaturePlanner:
     """Proposes features for one fit, and refuses those that would leak."""
 
     def __init__(self, store: Repository, labels: Labels, options: Options) -> None:
@@ -67,13 +67,13 @@ class Planner:
         self.labels = labels
         self.options = options
         self.resolver = Resolver(store)
-        self.proposal = Proposal()
+        self.proposal = FeatureProposal()
         self._matchable = [*labels.ids, *labels.other_columns]
         sample = at_most(np.arange(len(labels)), SAMPLE_ROWS)
         self._rows = labels.rows.take(sample)
         self._times = labels.asked_times[sample]
 
-    def propose(self) -> Proposal:
+    def propose(self) -> FeatureProposal:
         """Fill in and return `self.proposal`. Features that the user listed replace those of IDs, times and tables."""
         features = list(self._joined(Plan.resolve(self.store, self.options.features or ()), REQUESTED))
         if self.options.features is None:
@@ -92,20 +92,20 @@ class Planner:
         self.proposal.features = keep_precision(distinct, self._rows, self._times)
         return self.proposal
 
-    def _typed(self, label: str, group: str, source: Formula, values: pa.Array) -> Iterator[Feature]:
+    def _typed(self, label: str, group: str, source: Formula, values: pa.Array) -> Iterator[ModelFeature]:
         """A column's features by its type: numbers as they are, times as an age, and categories as flags."""
         if is_vector(values.type):
             yield from vector_features(label, EMBEDDINGS, source, values.type.list_size)
         elif is_moment(values.type):
-            yield Feature.of(label, group, source if self.labels.static else NOW - source)
+            yield ModelFeature.of(label, group, source if self.labels.static else NOW - source)
         elif is_quantity(values.type) or _spells_numbers(values):
-            yield Feature.of(label, group, source)
+            yield ModelFeature.of(label, group, source)
         elif pa.types.is_nested(values.type) or pa.types.is_binary(values.type):
             self.proposal.notes.append(f"Column {label!r} was left out: it holds {values.type}.")
         else:
             yield from flag_features(label, group, source, values, FEW_VALUES)
 
-    def _label_column(self, name: str, *, is_key: bool) -> Iterator[Feature]:
+    def _label_column(self, name: str, *, is_key: bool) -> Iterator[ModelFeature]:
         """The features of a column that is not in `ids`. Text or keys with many values are target-encoded instead."""
         values = decoded(self._rows[name])
         many = not pa.types.is_nested(values.type) and len(pc.unique(values)) > FEW_VALUES
@@ -124,7 +124,7 @@ class Planner:
             self.proposal.coded.append(name)
         return advice.advice
 
-    def _ids(self) -> Iterator[Feature]:
+    def _ids(self) -> Iterator[ModelFeature]:
         for name in self.labels.ids:
             advice = self._target_encode(name)
             if advice == "embed" or (advice == "encode" and is_id_list(self._rows[name].type)):
@@ -132,7 +132,7 @@ class Planner:
             elif advice == "encode":
                 yield from flag_features(name, COLUMNS, Formula(name), decoded(self._rows[name]), FEW_VALUES)
 
-    def _calendar(self) -> Iterator[Feature]:
+    def _calendar(self) -> Iterator[ModelFeature]:
         """The hour, weekday and month of the row's time, where the labels span enough time."""
         if self.labels.static or len(np.unique(self._times)) < 24:
             return
@@ -140,12 +140,15 @@ class Planner:
         join = self.resolver.resolve(Calendar(parts, timezone=self.options.timezone or "UTC", prefix="_eb_"))
         read = {part: Formula(f"_eb_{part}", {f"_eb_{part}": join}) for part in parts}
         yield from (
-            Feature.of(f"{part.title()} of {self.labels.time}", CALENDAR, formula) for part, formula in read.items()
+            ModelFeature.of(f"{part.title()} of {self.labels.time}", CALENDAR, formula)
+            for part, formula in read.items()
         )
         if "weekday" in read:
-            yield Feature.of(f"Hour of the week of {self.labels.time}", CALENDAR, read["weekday"] * 24 + read["hour"])
+            yield ModelFeature.of(
+                f"Hour of the week of {self.labels.time}", CALENDAR, read["weekday"] * 24 + read["hour"]
+            )
 
-    def _tables(self) -> Iterator[Feature]:
+    def _tables(self) -> Iterator[ModelFeature]:
         events = self.proposal.histories
         taken = set(self.labels.rows.column_names)
         for table in (open_table(self.store, name) for name in self.options.tables):
@@ -184,7 +187,7 @@ class Planner:
         singles: list[Key] = [(name,) for name in shared]
         return [*singles, tuple(shared)] if len(shared) == 2 else singles
 
-    def _shared(self, embedding: FeatureLike) -> Iterator[Feature]:
+    def _shared(self, embedding: FeatureLike) -> Iterator[ModelFeature]:
         """The features of one of the user's `embeddings`."""
         joins: Sequence[FeatureLike | Join] = [embedding]
         if not isinstance(embedding, Vectors | History | Pool):
@@ -209,7 +212,7 @@ class Planner:
             )
         return joins
 
-    def _joined(self, plan: Plan, group: str) -> Iterator[Feature]:
+    def _joined(self, plan: Plan, group: str) -> Iterator[ModelFeature]:
         """The features of resolved joins, typed by what they give for a sample of the labels."""
         check_join(self.store, plan, self.labels)
         frozen = self.options.embedding_mode == "frozen" and all(join.is_lookup for join in plan.features)

@@ -9,17 +9,17 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from embedbank.aliases import Array, Int64s
 from embedbank.learning.labels import Labels
 from embedbank.learning.splits import Fold, at_most
 from embedbank.models.features.groups import COLUMNS, EMBEDDINGS, REQUESTED, SNAPSHOTS, WHOLE_TABLE
-from embedbank.models.features.pipeline import Feature, Recipe
+from embedbank.models.features.pipeline import FeaturePipeline, ModelFeature
 from embedbank.models.learners.boosters import Trees
 from embedbank.models.learners.protocol import Problem, Tuning
-from embedbank.models.learners.trees import fixed_trees, side_by_side
+from embedbank.models.learners.trees import fit_in_parallel, fixed_trees
 from embedbank.models.validation.drift import censored, time_shares
 from embedbank.models.validation.fold import FoldData
 from embedbank.models.validation.splits import Splits
-from embedbank.types import Array, Int64s
 
 SAMPLE_CELLS = 16_000_000
 SAMPLE_ROWS = 50_000
@@ -50,7 +50,7 @@ def _clearly_better(new: Array, old: Array, by: float, errors: float) -> bool:
 
 
 @dataclass
-class Selection:
+class FeatureSelection:
     """The chosen features.
 
     Attributes:
@@ -68,24 +68,24 @@ class Selection:
     notes: list[str] = field(default_factory=list)
 
 
-class Selector:
+class FeatureSelector:
     """Computes the proposed features for a sample of the labels, and chooses among them."""
 
-    def __init__(self, labels: Labels, features: Sequence[Feature], tuning: Tuning) -> None:
+    def __init__(self, labels: Labels, features: Sequence[ModelFeature], tuning: Tuning) -> None:
         features = [feature for feature in features if feature.column.group != EMBEDDINGS]
         limit = min(SAMPLE_ROWS, SAMPLE_CELLS // max(len(features), 1)) // (2 if tuning.fast else 1)
         self.tuning = tuning
         self.rows = at_most(np.arange(len(labels)), max(limit, 2000), tuning.seed)
         self.labels = labels.take(self.rows)
-        self.design = Recipe.of(features).run(self.labels.rows, self.labels.asked_times)
+        self.design = FeaturePipeline.of(features).run(self.labels.rows, self.labels.asked_times)
         self.groups = {column.name: column.group for column in self.design.columns}
 
-    def select(self, splits: Splits) -> Selection:
+    def select(self, splits: Splits) -> FeatureSelection:
         """Choose the columns of each fold. Slow columns stay only if validation on later, uncensored labels gains."""
         known = self._in_sample(splits.development_rows)
         shares = self._time_shares(known)
         is_censored = len(known) > 0 and censored(self.labels.take(known))
-        selection = Selection(is_censored, self._seasonal(shares))
+        selection = FeatureSelection(is_censored, self._seasonal(shares))
         slow = self._slow(shares, is_censored)
         names = [name for name in self.groups if name not in slow]
         screened = {fold: self._screened(fold, names, selection) for fold in splits.validation}
@@ -129,14 +129,14 @@ class Selector:
         """The positions in the sample of those of these labels that are in it."""
         return np.flatnonzero(np.isin(self.rows, rows))
 
-    def _prepare(self, fold: Fold, names: list[str], selection: Selection) -> FoldData:
+    def _prepare(self, fold: Fold, names: list[str], selection: FeatureSelection) -> FoldData:
         train = self._in_sample(fold.train)
         test = self._in_sample(fold.test)
         design = self.design.select(names)
         sides = (self.labels.take(train), design.take(train), self.labels.take(test), design.take(test))
         return FoldData.prepare(*sides, levelled=selection.levelled, seasonal=selection.seasonal)
 
-    def _screened(self, fold: Fold, names: list[str], selection: Selection) -> list[str]:
+    def _screened(self, fold: Fold, names: list[str], selection: FeatureSelection) -> list[str]:
         """`names` without the weakest derived columns, by their gain in small trees on the fold's training rows."""
         limit = KEPT * 2 // 3 if self.tuning.fast else KEPT
         derived = [name for name in names if self.groups[name] not in _GIVEN and name not in selection.seasonal]
@@ -149,7 +149,7 @@ class Selector:
         weakest = set(sorted(derived, key=lambda name: -gains[name])[limit:])
         return [name for name in names if name not in weakest]
 
-    def _losses(self, kept: Kept, selection: Selection, threads: int | None = None) -> Array:
+    def _losses(self, kept: Kept, selection: FeatureSelection, threads: int | None = None) -> Array:
         """The loss of each validation row under small trees on these columns."""
         tuning = replace(self.tuning, threads=threads)
         found = []
@@ -159,7 +159,7 @@ class Selector:
             found.append(data.validation_losses(predicted))
         return np.concatenate(found)
 
-    def _drop_groups(self, screened: Kept, selection: Selection) -> None:
+    def _drop_groups(self, screened: Kept, selection: FeatureSelection) -> None:
         """Drop the first group whose absence clearly helps, then try the later ones without it, and so on."""
 
         def without(group: str | None) -> Kept:
@@ -174,7 +174,7 @@ class Selector:
             groups = [group for group in groups if group not in _GIVEN and all(without(group).values())]
             if not groups:
                 return
-            best, *tried = side_by_side(losses, [None, *groups], len(self.rows))
+            best, *tried = fit_in_parallel(losses, [None, *groups], len(self.rows))
             better = [place for place, new in enumerate(tried) if _clearly_better(new, best, by=0.005, errors=2)]
             if not better:
                 return

@@ -17,7 +17,8 @@ from embedbank.learning.vocabulary import Vocabulary
 from embedbank.models.features.formulas import NOW, Formula
 from embedbank.tables.arrays import is_text
 from embedbank.tables.revisions import Table
-from embedbank.tables.times import DAY, SECOND, duration
+from embedbank.tables.time_units import DAY, SECOND
+from embedbank.tables.times import duration
 from embedbank.trainers.advice import advise
 
 Key = tuple[str, ...]

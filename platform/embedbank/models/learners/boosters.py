@@ -11,15 +11,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import orjson
 
+from embedbank.aliases import Json
 from embedbank.errors import InputError, require
 from embedbank.learning.boosting import booster_params, column_types, leaf_numbers
 from embedbank.models.features.groups import CODES, EMBEDDINGS, LEARNED
-from embedbank.models.features.matrix import Design
+from embedbank.models.features.matrix import DesignMatrix
 from embedbank.models.learners.protocol import BASE, Problem, by_label
 from embedbank.models.learners.tree_shap import Forest
 from embedbank.models.margins import Matrix
 from embedbank.storage.packing import pack, unpack
-from embedbank.types import Json
 
 EMBEDDING_DRAWS = 3
 """When columns are sampled, all of an embedding's dimensions together are drawn as often as this many columns."""
@@ -48,11 +48,11 @@ class Trees(ABC):
         """Boost, and yield the trees so far after each of these numbers of rounds."""
 
     @abstractmethod
-    def margins(self, design: Design) -> Matrix:
+    def margins(self, design: DesignMatrix) -> Matrix:
         """The (n, outputs) sums of the leaves' values."""
 
     @abstractmethod
-    def leaves(self, design: Design) -> Matrix:
+    def leaves(self, design: DesignMatrix) -> Matrix:
         """The (n, trees) number of each row's leaf in each tree."""
 
     @abstractmethod
@@ -64,7 +64,7 @@ class Trees(ABC):
         """How much the splits on each column lowered the loss."""
 
     @abstractmethod
-    def _shap(self, design: Design) -> Matrix:
+    def _shap(self, design: DesignMatrix) -> Matrix:
         """For each row and output, a SHAP value for each column and then the mean margin."""
 
     @abstractmethod
@@ -74,7 +74,7 @@ class Trees(ABC):
     @abstractmethod
     def _load(data: bytes) -> object: ...
 
-    def contributions(self, design: Design) -> dict[str, Matrix]:
+    def contributions(self, design: DesignMatrix) -> dict[str, Matrix]:
         """Exact TreeSHAP values."""
         parts = self._shap(design).reshape(len(design), self.outputs, len(self.names) + 1)
         return by_label(design, self.names, parts) | {BASE: parts[:, :, -1]}
@@ -89,7 +89,7 @@ class Trees(ABC):
         return subclass(saved["names"], saved["outputs"], subclass._load(arrays["booster"].tobytes()))
 
 
-def _is_categorical(design: Design) -> list[bool]:
+def _is_categorical(design: DesignMatrix) -> list[bool]:
     return [column.group == CODES for column in design.columns]
 
 
@@ -116,7 +116,7 @@ class XGBoostTrees(Trees):
                 raise InputError(f"XGBoost refused the params: {str(error).splitlines()[0]}") from error
             yield cls(design.names, problem.outputs, booster[:count])
 
-    def margins(self, design: Design) -> Matrix:
+    def margins(self, design: DesignMatrix) -> Matrix:
         zeros = np.zeros((len(design), self.outputs), np.float32)  # Without them, XGBoost adds its base score.
         margins = self.booster.inplace_predict(
             design.matrix(self.names),
@@ -127,7 +127,7 @@ class XGBoostTrees(Trees):
         )
         return np.asarray(margins, np.float64).reshape(zeros.shape)
 
-    def leaves(self, design: Design) -> Matrix:
+    def leaves(self, design: DesignMatrix) -> Matrix:
         design = design.select(self.names)
         return leaf_numbers(self.booster, design.values, _is_categorical(design))
 
@@ -147,7 +147,7 @@ class XGBoostTrees(Trees):
     def _forest(self) -> Forest:
         return Forest.from_json(orjson.loads(self.booster.save_raw("json"))["learner"]["gradient_booster"]["model"])
 
-    def _shap(self, design: Design) -> Matrix:
+    def _shap(self, design: DesignMatrix) -> Matrix:
         return self._forest.shap(design.matrix(self.names))
 
     def _dump(self) -> bytes:
@@ -181,11 +181,11 @@ class LightGBMTrees(Trees):
                 booster.update()
             yield cls(design.names, problem.outputs, cls._load(booster.model_to_string().encode()))
 
-    def margins(self, design: Design) -> Matrix:
+    def margins(self, design: DesignMatrix) -> Matrix:
         margins = self.booster.predict(design.matrix(self.names), start_iteration=self.first_round, raw_score=True)
         return margins.reshape(len(design), self.outputs)
 
-    def leaves(self, design: Design) -> Matrix:
+    def leaves(self, design: DesignMatrix) -> Matrix:
         return self.booster.predict(design.matrix(self.names), pred_leaf=True).reshape(len(design), -1)
 
     def with_leaf_values(self, values: Sequence[Matrix]) -> Self:
@@ -198,7 +198,7 @@ class LightGBMTrees(Trees):
     def gains(self) -> Matrix:
         return self.booster.feature_importance("gain")
 
-    def _shap(self, design: Design) -> Matrix:
+    def _shap(self, design: DesignMatrix) -> Matrix:
         return self.booster.predict(design.matrix(self.names), pred_contrib=True)
 
     def _dump(self) -> bytes:

@@ -9,13 +9,13 @@ from itertools import combinations
 
 import numpy as np
 
+from embedbank.aliases import Int64s
 from embedbank.learning.target_encoding import commonest_classes, out_of_fold
 from embedbank.learning.vocabulary import Vocabulary
-from embedbank.models.features.matrix import Column, Design
+from embedbank.models.features.matrix import DesignMatrix, ModelColumn
 from embedbank.models.learners.protocol import Problem, scalar_ids
 from embedbank.models.margins import Matrix, to_means
 from embedbank.storage.packing import pack, unpack
-from embedbank.types import Int64s
 
 MAX_PAIRED_COLUMNS = 8
 MAX_CLASSES = 4
@@ -33,7 +33,7 @@ class Grid:
     crossings: list[list[str]]
 
     @classmethod
-    def fit(cls, design: Design) -> "Grid":
+    def fit(cls, design: DesignMatrix) -> "Grid":
         """Cross every ID column alone, and then the pairs whose values recur together."""
         vocabularies = {name: Vocabulary.fit(keys, min_count=2) for name, keys in scalar_ids(design).items()}
         used = [name for name, vocabulary in vocabularies.items() if len(vocabulary.values)]
@@ -45,7 +45,7 @@ class Grid:
     def has_pairs(self) -> bool:
         return len(self.crossings) > len(self.vocabularies)
 
-    def cells(self, design: Design) -> Int64s:
+    def cells(self, design: DesignMatrix) -> Int64s:
         """The (crossings, n) cell numbers: the crossing and its two codes, as the digits of one number."""
         # Saved models hold these numbers, in which null is 0 and the other codes are one higher than usual.
         codes = {
@@ -79,7 +79,7 @@ class CellMeans:
     table: Matrix
 
     @classmethod
-    def fit(cls, grid: Grid, problem: Problem, seed: int) -> tuple["CellMeans", Design]:
+    def fit(cls, grid: Grid, problem: Problem, seed: int) -> tuple["CellMeans", DesignMatrix]:
         """Return the encoding, and the training rows' columns, which are cross-fitted to hide each row's own target."""
         residuals = (problem.y - to_means(problem.task, problem.offsets))[:, commonest_classes(problem.y, MAX_CLASSES)]
         cells = []
@@ -95,7 +95,7 @@ class CellMeans:
         means = cls(grid, np.concatenate(cells), np.vstack([*tables, np.zeros_like(tables[0][:1])]))
         return means, means._design(np.hstack(cross_fitted))
 
-    def encode(self, design: Design) -> Design:
+    def encode(self, design: DesignMatrix) -> DesignMatrix:
         """The columns for rows that training did not see."""
         cells = self.grid.cells(design)
         places = self.cells.searchsorted(cells)
@@ -103,17 +103,17 @@ class CellMeans:
         return self._design(self.table[places.T].reshape(len(design), -1))
 
     @cached_property
-    def _columns(self) -> dict[int, Column]:
+    def _columns(self) -> dict[int, ModelColumn]:
         """The columns to keep, by position: all but the share of each pair."""
         parts = [(names, part) for names in self.grid.crossings for part in range(self.table.shape[1])]
         return {
-            place: Column(f"_eb_cell {names} {part}", " and ".join(names), "cells")
+            place: ModelColumn(f"_eb_cell {names} {part}", " and ".join(names), "cells")
             for place, (names, part) in enumerate(parts)
             if part or len(names) == 1
         }
 
-    def _design(self, values: Matrix) -> Design:
-        return Design(values.take(list(self._columns), axis=1), list(self._columns.values()))
+    def _design(self, values: Matrix) -> DesignMatrix:
+        return DesignMatrix(values.take(list(self._columns), axis=1), list(self._columns.values()))
 
     def to_bytes(self) -> bytes:
         values = {name: vocabulary.to_json() for name, vocabulary in self.grid.vocabularies.items()}

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from embedbank.models.features.groups import LEARNED
-from embedbank.models.features.matrix import Design
+from embedbank.models.features.matrix import DesignMatrix
 from embedbank.models.learners.boosters import Trees
 from embedbank.models.learners.linear import FAST_PENALTIES, PENALTIES, Linear, ridge_path
 from embedbank.models.learners.protocol import MANY_ROWS, Learner, Problem, Step, Tuning, add_parts
@@ -27,10 +27,10 @@ class GbdtLr:
     def names(self) -> list[str]:
         return self.linear.names
 
-    def margins(self, design: Design) -> Matrix:
+    def margins(self, design: DesignMatrix) -> Matrix:
         return self.trees.margins(design) + self.linear.margins(design)
 
-    def contributions(self, design: Design) -> dict[str, Matrix]:
+    def contributions(self, design: DesignMatrix) -> dict[str, Matrix]:
         return add_parts(self.trees.contributions(design), self.linear.contributions(design))
 
     def to_bytes(self) -> bytes:

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from embedbank.learning.columns import partly_null
 from embedbank.learning.vocabulary import Vocabulary, unseen_ids
 from embedbank.models.features.groups import CODES, EMBEDDINGS, HISTORY, LEARNED, TARGET_ENCODING
-from embedbank.models.features.matrix import Column, Design
+from embedbank.models.features.matrix import DesignMatrix, ModelColumn
 from embedbank.models.learners.boosters import Trees
 from embedbank.models.learners.cell_means import CellMeans, Grid
 from embedbank.models.learners.protocol import Learner, Predictor, Problem, Step, Tuning, scalar_ids
@@ -43,14 +43,14 @@ class IdTrees:
     means: CellMeans | None
     nullable: list[str]
 
-    def _design(self, design: Design) -> Design:
+    def _design(self, design: DesignMatrix) -> DesignMatrix:
         added = self.means.encode(design) if self.means else _codes(design, self.vocabularies, self.nullable)
-        return Design.beside([design.select(self.names), added])
+        return DesignMatrix.beside([design.select(self.names), added])
 
-    def margins(self, design: Design) -> Matrix:
+    def margins(self, design: DesignMatrix) -> Matrix:
         return self.trees.margins(self._design(design))
 
-    def contributions(self, design: Design) -> dict[str, Matrix]:
+    def contributions(self, design: DesignMatrix) -> dict[str, Matrix]:
         return self.trees.contributions(self._design(design))
 
     def to_bytes(self) -> bytes:
@@ -81,19 +81,19 @@ def grow_id_trees(problem: Problem, tuning: Tuning) -> Iterator[Step]:
         means = None
         added = _codes(design, vocabularies, nullable)
         tuning = replace(tuning, params={"max_cat_threshold": 16, "colsample_bytree": 0.5} | tuning.params)
-    for step in grow_trees(replace(problem, design=Design.beside([design, added])), tuning):
+    for step in grow_trees(replace(problem, design=DesignMatrix.beside([design, added])), tuning):
         model = IdTrees(design.names, step.predictor, vocabularies, means, nullable)
         yield Step(step.setting, model, step.added and replace(model, trees=step.added))
 
 
-def _common_ids(design: Design) -> dict[str, Vocabulary]:
+def _common_ids(design: DesignMatrix) -> dict[str, Vocabulary]:
     """For each ID column that has any, the IDs with enough rows to split on."""
     columns = scalar_ids(design)
     fitted = {name: Vocabulary.fit(keys, min_count=MIN_ROWS, limit=MAX_CATEGORIES) for name, keys in columns.items()}
     return {name: vocabulary for name, vocabulary in fitted.items() if len(vocabulary.values)}
 
 
-def _with_new_ids(design: Design, columns: list[str], seed: int) -> Design:
+def _with_new_ids(design: DesignMatrix, columns: list[str], seed: int) -> DesignMatrix:
     """Give a few rows an ID that no other row has. Trees that had seen no new ID might treat one as null."""
     random = np.random.default_rng(seed)
     ids = dict(design.ids)
@@ -103,12 +103,12 @@ def _with_new_ids(design: Design, columns: list[str], seed: int) -> Design:
     return replace(design, ids=ids)
 
 
-def _codes(design: Design, vocabularies: dict[str, Vocabulary], nullable: list[str]) -> Design:
+def _codes(design: DesignMatrix, vocabularies: dict[str, Vocabulary], nullable: list[str]) -> DesignMatrix:
     codes = np.empty((len(design), len(vocabularies)), np.float32)
     for place, (name, vocabulary) in enumerate(vocabularies.items()):
         encode = vocabulary.encode_with_null if name in nullable else vocabulary.encode
         codes[:, place] = encode(design.ids[name])
-    return Design(codes, [Column(f"_eb_code {name}", name, CODES) for name in vocabularies])
+    return DesignMatrix(codes, [ModelColumn(f"_eb_code {name}", name, CODES) for name in vocabularies])
 
 
 LEARNER = Learner(

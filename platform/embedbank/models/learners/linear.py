@@ -9,7 +9,7 @@ from embedbank.learning.columns import categories, partly_null
 from embedbank.learning.scaling import Scaler
 from embedbank.learning.vocabulary import key_codes, one_hot
 from embedbank.models.features.groups import LEARNED, TARGET_ENCODING
-from embedbank.models.features.matrix import Design
+from embedbank.models.features.matrix import DesignMatrix
 from embedbank.models.learners.protocol import BASE, Learner, Problem, Step, Tuning, add_parts, by_label, scalar_ids
 from embedbank.models.learners.ridge import Ridge
 from embedbank.models.margins import Matrix
@@ -41,16 +41,16 @@ class Linear:
     indexes: dict[str, KeyIndex]
     effects: dict[str, Matrix]
 
-    def _scaled(self, design: Design) -> Matrix:
+    def _scaled(self, design: DesignMatrix) -> Matrix:
         return self.scaler.transform(design.matrix(self.names)) - self.centre
 
-    def _id_effects(self, design: Design) -> dict[str, Matrix]:
+    def _id_effects(self, design: DesignMatrix) -> dict[str, Matrix]:
         return {name: rows[key_codes(self.indexes[name], design.ids[name]) - 1] for name, rows in self.effects.items()}
 
-    def margins(self, design: Design) -> Matrix:
+    def margins(self, design: DesignMatrix) -> Matrix:
         return sum(self._id_effects(design).values(), np.einsum("nc,ck->nk", self._scaled(design), self.coefficients))
 
-    def contributions(self, design: Design) -> dict[str, Matrix]:
+    def contributions(self, design: DesignMatrix) -> dict[str, Matrix]:
         """Each term's distance from its mean, which is the SHAP value of a linear model."""
         names = [*self.names, *(self.names[place] for place in self.scaler.flagged)]
         parts = by_label(design, names, self._scaled(design)[:, None, :] * self.coefficients.T)

@@ -12,7 +12,7 @@ from embedbank.kernels import in_parallel
 from embedbank.learning.labels import Target, Task
 from embedbank.learning.vocabulary import unseen_ids
 from embedbank.models.features.groups import LEARNED, TARGET_ENCODING
-from embedbank.models.features.matrix import Design
+from embedbank.models.features.matrix import DesignMatrix
 from embedbank.models.learners.protocol import BASE, MANY_ROWS, Learner, Problem, Step, Tuning
 from embedbank.models.margins import Matrix
 from embedbank.storage.packing import pack, unpack
@@ -42,11 +42,11 @@ class NetworkEnsemble:
     networks: list[Network]
     medians: Matrix
 
-    def margins(self, design: Design) -> Matrix:
+    def margins(self, design: DesignMatrix) -> Matrix:
         inputs = Inputs(design.ids, design.matrix(self.names))
         return np.mean([network.margins(inputs) for network in self.networks], axis=0)
 
-    def contributions(self, design: Design) -> dict[str, Matrix]:
+    def contributions(self, design: DesignMatrix) -> dict[str, Matrix]:
         """Shapley values, estimated by revealing the features one by one in a few random orders."""
         design = design.select(self.names)
         ids = list(self.networks[0].tables)

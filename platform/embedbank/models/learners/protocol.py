@@ -7,9 +7,9 @@ from typing import Literal, Protocol, Self
 import numpy as np
 import pyarrow as pa
 
-from embedbank.models.features.matrix import Design
+from embedbank.aliases import Int64s, Json
+from embedbank.models.features.matrix import DesignMatrix
 from embedbank.models.margins import Matrix
-from embedbank.types import Int64s, Json
 
 MANY_ROWS = 50_000
 """Above this many training rows, learners use deeper trees and fewer networks. A rule of thumb."""
@@ -31,7 +31,7 @@ class Problem:
     """
 
     task: str
-    design: Design
+    design: DesignMatrix
     y: Matrix
     offsets: Matrix
     weights: Matrix
@@ -88,10 +88,10 @@ class Predictor(Protocol):
     def names(self) -> list[str]:
         """The design's columns that the model reads."""
 
-    def margins(self, design: Design) -> Matrix:
+    def margins(self, design: DesignMatrix) -> Matrix:
         """The (n, outputs) margins."""
 
-    def contributions(self, design: Design) -> dict[str, Matrix]:
+    def contributions(self, design: DesignMatrix) -> dict[str, Matrix]:
         """An (n, outputs) part for each column label and for `BASE`. The parts add up to the margins."""
 
     def to_bytes(self) -> bytes: ...
@@ -135,11 +135,11 @@ class Learner:
     stack_prior: float
     cost: int
     fast: bool = True
-    applies: Callable[[Design, set[str]], bool] = lambda design, ids: True
+    applies: Callable[[DesignMatrix, set[str]], bool] = lambda design, ids: True
     shap: str = "exact, by TreeSHAP"
 
 
-def scalar_ids(design: Design) -> dict[str, pa.Array]:
+def scalar_ids(design: DesignMatrix) -> dict[str, pa.Array]:
     """The ID columns that hold one ID a row, not a list."""
     return {name: keys for name, keys in design.ids.items() if not keys.type.num_fields}
 
@@ -151,7 +151,7 @@ def add_parts(total: dict[str, Matrix], parts: dict[str, Matrix], weight: float 
     return total
 
 
-def by_label(design: Design, names: Sequence[str], parts: Matrix) -> dict[str, Matrix]:
+def by_label(design: DesignMatrix, names: Sequence[str], parts: Matrix) -> dict[str, Matrix]:
     """Sum (n, outputs, columns) contributions over the columns that share a label."""
     total: dict[str, Matrix] = {}
     for place, name in enumerate(names):

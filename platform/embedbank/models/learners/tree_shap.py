@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from embedbank.aliases import Array, Bools, Float32s, Float64s, Int64s, Json
 from embedbank.kernels import fast_kernel, in_parallel, inline
-from embedbank.types import Array, Bools, Float32s, Float64s, Int64s, Json
 
 BLOCK_ROWS = 256
 """How many rows walk a tree together. Their products must stay in the processor's nearest cache."""

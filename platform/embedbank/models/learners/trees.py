@@ -7,11 +7,11 @@ from typing import TypeVar
 
 import numpy as np
 
+from embedbank.aliases import Json
 from embedbank.kernels import CORES, in_parallel
 from embedbank.learning.boosting import MAX_BIN
 from embedbank.models.learners.boosters import BOOSTERS, Trees
 from embedbank.models.learners.protocol import MANY_ROWS, Problem, Step, Tuning
-from embedbank.types import Json
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -61,7 +61,7 @@ def fixed_trees(problem: Problem, tuning: Tuning, params: Json) -> Trees:
     return next(BOOSTERS[tuning.booster].grow(problem, params, [rounds], tuning.seed))
 
 
-def side_by_side(fit: Callable[[Item, int | None], Result], items: Sequence[Item], rows: int) -> list[Result]:
+def fit_in_parallel(fit: Callable[[Item, int | None], Result], items: Sequence[Item], rows: int) -> list[Result]:
     """Call `fit(item, threads)` for each item. Fits of few rows gain little from threads, so they run in parallel."""
     if rows > MANY_ROWS or len(items) < 2:
         return [fit(item, None) for item in items]

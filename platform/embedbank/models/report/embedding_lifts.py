@@ -14,7 +14,7 @@ from embedbank.learning.splits import at_most
 from embedbank.models.features.groups import EMBEDDINGS, LEARNED, TARGET_ENCODING
 from embedbank.models.features.selection import probe
 from embedbank.models.learners.protocol import Problem, Tuning
-from embedbank.models.learners.trees import side_by_side
+from embedbank.models.learners.trees import fit_in_parallel
 from embedbank.models.margins import Matrix, to_predictions
 from embedbank.models.report.data import WORTHWHILE, EmbeddingLift, Lifts
 from embedbank.models.report.scoring import Evaluation
@@ -84,7 +84,7 @@ def _probe(fold: FoldData, embeddings: list[str], tuning: Tuning, rows: int) -> 
         return fold.with_intercept(fold.predict(trees))
 
     variants = list(product([None, *embeddings], [False, True] if encoded else [False]))
-    margins = side_by_side(fit_and_predict, variants, len(problem))
+    margins = fit_in_parallel(fit_and_predict, variants, len(problem))
     level = margins[0].mean(axis=0)  # All variants get one level, since a lucky guess at a drifting level is no lift.
     predictions = {}
     for (embedding, with_encodings), own in zip(variants, margins, strict=True):

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
 
+from embedbank.aliases import Json
 from embedbank.errors import InputError, check_choice
 from embedbank.learning.precision import Rescaling
 from embedbank.models.ensemble.stacking import Ensemble
-from embedbank.models.features.matrix import Design
+from embedbank.models.features.matrix import DesignMatrix
 from embedbank.models.learners.protocol import BASE
 from embedbank.models.margins import Matrix
-from embedbank.types import Json
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -99,7 +99,12 @@ class Explanation:
 
 
 def explain(
-    model: Ensemble, design: Design, kind: str, classes: Sequence[object], of: object, scales: Mapping[str, Rescaling]
+    model: Ensemble,
+    design: DesignMatrix,
+    kind: str,
+    classes: Sequence[object],
+    of: object,
+    scales: Mapping[str, Rescaling],
 ) -> Explanation:
     """Explain each row's likeliest class, or the class `of`. `scales` restore the units of the features."""
     if of is not None and kind != "multiclass":

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from rich.console import Console, RenderableType
 
+from embedbank.aliases import Json, PathLike
 from embedbank.arguments import checked_methods
 from embedbank.models.report import html, text
 from embedbank.models.report.data import ReportData
 from embedbank.models.report.explanations import Explanation
 from embedbank.tables.exporting.files import replacing
-from embedbank.types import Json, PathLike
 
 
 @checked_methods

@@ -10,10 +10,10 @@ training. Other labels get no such offset, since it would hide the part of the l
 
 import numpy as np
 
+from embedbank.aliases import Int64s
 from embedbank.learning.labels import Labels
 from embedbank.learning.splits import Rows, at_most, entities, start_of_last
-from embedbank.models.margins import Matrix, answers, to_margins
-from embedbank.types import Int64s
+from embedbank.models.margins import Matrix, target_matrix, to_margins
 
 PERIODS = 12
 HALF_LIFE = 0.45
@@ -101,7 +101,7 @@ def labels_overlap(labels: Labels) -> bool:
     overlap = (entity[before] == entity[after]) & (labels.known[before] > labels.times[after])
     if overlap.sum() < OVERLAPPING_SHARE * len(labels):
         return False
-    y = answers(labels.target)
+    y = target_matrix(labels.target)
     correlation = 1 - ((y[before] - y[after])[overlap] ** 2).mean() / (2 * y.var(axis=0).mean() or 1)
     return bool(correlation > OVERLAP_CORRELATION)
 

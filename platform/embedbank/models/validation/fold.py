@@ -11,16 +11,16 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from embedbank.aliases import Int64s
 from embedbank.learning.labels import Labels
 from embedbank.learning.splits import Rows, at_most
 from embedbank.models.features.groups import LEVEL
-from embedbank.models.features.level_tracking import Tracker
-from embedbank.models.features.matrix import Design
+from embedbank.models.features.level_tracking import LevelTracker
+from embedbank.models.features.matrix import DesignMatrix
 from embedbank.models.learners.linear import Linear, fit_linear
 from embedbank.models.learners.protocol import Predictor, Problem
-from embedbank.models.margins import Matrix, answers, intercept, shape_losses
+from embedbank.models.margins import Matrix, intercept, recentred_losses, target_matrix
 from embedbank.models.validation import drift
-from embedbank.types import Int64s
 
 SEASON_ROWS = 20_000
 SEASON_PENALTY = 25.0
@@ -51,17 +51,24 @@ class FoldData:
 
     problem: Problem
     scale: float
-    recent: Design
+    recent: DesignMatrix
     recent_y: Matrix
-    test: Design
+    test: DesignMatrix
     test_y: Matrix
     settled: Rows
-    tracker: Tracker | None
+    tracker: LevelTracker | None
     seasons: Predictor | None
 
     @classmethod
     def prepare(
-        cls, train: Labels, design: Design, test: Labels, scored: Design, *, levelled: bool, seasonal: Collection[str]
+        cls,
+        train: Labels,
+        design: DesignMatrix,
+        test: Labels,
+        scored: DesignMatrix,
+        *,
+        levelled: bool,
+        seasonal: Collection[str],
     ) -> "FoldData":
         """Make a fold from the training labels with their `design`, and the test labels with theirs, `scored`.
 
@@ -69,7 +76,7 @@ class FoldData:
         explain becomes an offset too, and is added back to every prediction.
         """
         task = train.target.task
-        y = answers(train.target)
+        y = target_matrix(train.target)
         scale = (float(y.std()) or 1.0) if task == "regression" else 1.0
         scaled = (y - y.mean()) / scale if task == "regression" else y
         times = train.times if levelled else None
@@ -80,9 +87,9 @@ class FoldData:
         seasons, problem = _fit_seasons(problem, seasonal, times)
         recent = drift.latest_known(train.known, len(train))
         tracked = [column.name for column in design.columns if column.group == LEVEL]
-        tracker = Tracker(tracked, task, float(y[recent].mean())) if tracked else None
+        tracker = LevelTracker(tracked, task, float(y[recent].mean())) if tracked else None
         settled = drift.settled_rows(train, test)
-        test_y = answers(test.target)
+        test_y = target_matrix(test.target)
         return cls(problem, scale, design.take(recent), y[recent], scored, test_y, settled, tracker, seasons)
 
     @property
@@ -93,7 +100,7 @@ class FoldData:
     def predict(self, predictor: Predictor, start: Margins | None = None) -> Margins:
         """A fitted model's margins, added to `start`, which is by default `intercept_only`."""
 
-        def margins(design: Design) -> Matrix:
+        def margins(design: DesignMatrix) -> Matrix:
             return self.scale * predictor.margins(design) if len(design) else np.empty((0, self.problem.outputs))
 
         start = start or self.intercept_only
@@ -107,7 +114,7 @@ class FoldData:
 
     def validation_losses(self, margins: Margins) -> Matrix:
         """Each settled test row's loss under the best intercept, so that a drifting level decides no choice."""
-        return shape_losses(self.problem.task, self.test_y[self.settled], margins.test[self.settled])
+        return recentred_losses(self.problem.task, self.test_y[self.settled], margins.test[self.settled])
 
     def intercept(self, margins: Margins) -> Matrix:
         """The intercept that makes the predictions for the recent rows right on average."""

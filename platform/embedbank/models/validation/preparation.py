@@ -12,14 +12,14 @@ import numpy as np
 from embedbank.errors import InputError
 from embedbank.learning.labels import Labels
 from embedbank.learning.splits import Fold, Rows, at_most
-from embedbank.models.features.embeddings import Trained, cutoffs, learn_vectors
+from embedbank.models.features.embeddings import TrainedEmbeddings, cutoffs, learn_vectors
 from embedbank.models.features.encodings import LabelStatistics
 from embedbank.models.features.groups import COLUMNS, EMBEDDINGS
 from embedbank.models.features.level_tracking import level_features
-from embedbank.models.features.matrix import Design
-from embedbank.models.features.pipeline import Feature, Recipe, id_columns
-from embedbank.models.features.planning import Planner
-from embedbank.models.features.selection import Selection
+from embedbank.models.features.matrix import DesignMatrix
+from embedbank.models.features.pipeline import FeaturePipeline, ModelFeature, id_columns
+from embedbank.models.features.planning import FeaturePlanner
+from embedbank.models.features.selection import FeatureSelection
 from embedbank.models.validation.drift import censored
 from embedbank.models.validation.fold import FoldData
 from embedbank.models.validation.splits import Splits
@@ -33,11 +33,11 @@ class PreparedFolds:
     """Every fold's `data`. The `features`, `statistics` and `embeddings` are the last fold's, which a model saves."""
 
     splits: Splits
-    selection: Selection
+    selection: FeatureSelection
     data: dict[Fold, FoldData]
-    features: list[Feature]
+    features: list[ModelFeature]
     statistics: LabelStatistics
-    embeddings: Trained
+    embeddings: TrainedEmbeddings
 
     @property
     def last(self) -> FoldData:
@@ -45,7 +45,7 @@ class PreparedFolds:
         return self.data[self.splits.folds[-1]]
 
 
-def prepare_folds(planner: Planner, splits: Splits, selection: Selection) -> PreparedFolds:
+def prepare_folds(planner: FeaturePlanner, splits: Splits, selection: FeatureSelection) -> PreparedFolds:
     """Build the matrices of every fold from the selected features. Raises `InputError` if there is no feature."""
     builder = _FoldBuilder(planner, splits, selection)
     data = {}
@@ -61,7 +61,7 @@ def prepare_folds(planner: Planner, splits: Splits, selection: Selection) -> Pre
 class _FoldBuilder:
     """Holds the columns that all folds share."""
 
-    def __init__(self, planner: Planner, splits: Splits, selection: Selection) -> None:
+    def __init__(self, planner: FeaturePlanner, splits: Splits, selection: FeatureSelection) -> None:
         self.planner = planner
         self.labels = planner.labels
         self.options = planner.options
@@ -72,30 +72,32 @@ class _FoldBuilder:
         self.lookups = [feature for feature in selected if _is_lookup(feature)]
         self.joined = [feature for feature in selected if not _is_lookup(feature)]
         self.level_features = self._level_features()
-        self.shared = Recipe.of([*self.joined, *self.level_features]).run(self.labels.rows, self.labels.asked_times)
+        self.shared = FeaturePipeline.of([*self.joined, *self.level_features]).run(
+            self.labels.rows, self.labels.asked_times
+        )
 
-    def joined_features(self, fold: Fold) -> list[Feature]:
+    def joined_features(self, fold: Fold) -> list[ModelFeature]:
         """The shared columns that feature selection kept for this fold."""
         return [*_kept(self.joined, set(self.selection.kept[fold])), *self.level_features]
 
-    def build(self, fold: Fold, train: Labels, statistics: LabelStatistics, embeddings: Trained) -> FoldData:
+    def build(self, fold: Fold, train: Labels, statistics: LabelStatistics, embeddings: TrainedEmbeddings) -> FoldData:
         """Put the shared columns, the target encodings and the vectors side by side, for training and test rows."""
         proposal = self.planner.proposal
         test = self.labels.take(fold.test)
         times = self.labels.asked_times
         shared = self.shared.select([feature.column.name for feature in self.joined_features(fold)])
-        lookups = Recipe.of([*self.lookups, *embeddings.features])
+        lookups = FeaturePipeline.of([*self.lookups, *embeddings.features])
 
         train_times = np.full(len(train), fold.start) if self._is_frozen(fold) else times[fold.train]
         encoded = statistics.encode_own(train, id_columns(train.rows, proposal.coded), self.options.seed)
-        design = Design.beside([shared.take(fold.train), encoded, lookups.run(train.rows, train_times)])
+        design = DesignMatrix.beside([shared.take(fold.train), encoded, lookups.run(train.rows, train_times)])
         if not design.columns:
             reasons = " ".join([*proposal.notes, *self.selection.notes])
             raise InputError(
                 f"There is nothing to learn from. Give tables, embeddings or more columns. {reasons}".strip()
             )
         encoded = statistics.encode(id_columns(test.rows, proposal.coded), times[fold.test])
-        scored = Design.beside([shared.take(fold.test), encoded, lookups.run(test.rows, times[fold.test])])
+        scored = DesignMatrix.beside([shared.take(fold.test), encoded, lookups.run(test.rows, times[fold.test])])
 
         data = FoldData.prepare(
             train, design, test, scored, levelled=self.selection.levelled, seasonal=self.selection.seasonal
@@ -106,27 +108,27 @@ class _FoldBuilder:
         sample = at_most(np.arange(len(train)), limit if fold is self.splits.holdout else limit // 2, self.options.seed)
         return replace(data, problem=data.problem.take(sample))
 
-    def train_embeddings(self, fold: Fold, train: Labels) -> Trained:
+    def train_embeddings(self, fold: Fold, train: Labels) -> TrainedEmbeddings:
         """The ID embeddings of one fold, which know none of its test labels."""
         if fold.start is None:
             return self._train(fold.train, None if train.static else cutoffs(train, train, [], self.options) or [0])
         return self._train(fold.train, [fold.start]) if self._is_frozen(fold) else self._chain
 
     @cached_property
-    def _chain(self) -> Trained:
+    def _chain(self) -> TrainedEmbeddings:
         """The one chain of versions that all folds cut by time share. A version knows only earlier labels."""
         starts = [fold.start for fold in self.splits.folds if fold.start is not None]
         rows = self.splits.folds[-1].train
         development = self.labels.take(self.splits.development_rows)
         return self._train(rows, cutoffs(self.labels.take(rows), development, starts, self.options))
 
-    def _train(self, rows: Rows, cuts: list[int] | None) -> Trained:
+    def _train(self, rows: Rows, cuts: list[int] | None) -> TrainedEmbeddings:
         names = [column.name for column in self.shared.columns if column.group == COLUMNS]
         context = self.shared.select(names).take(rows)
         ids = self.planner.proposal.embedded
         return learn_vectors(self.planner.resolver, self.labels.take(rows), context, ids, cuts, self.options)
 
-    def _level_features(self) -> list[Feature]:
+    def _level_features(self) -> list[ModelFeature]:
         """For censored labels, the means over a whole event table that the target's level may follow."""
         development = self.labels.take(self.splits.development_rows)
         if self.labels.times is None or not censored(development):
@@ -137,11 +139,11 @@ class _FoldBuilder:
         return self.options.embedding_mode == "frozen" and fold.start is not None
 
 
-def _kept(features: list[Feature], names: set[str]) -> list[Feature]:
+def _kept(features: list[ModelFeature], names: set[str]) -> list[ModelFeature]:
     """The features with these names, and the embeddings, which feature selection never drops."""
     return [feature for feature in features if feature.column.name in names or feature.column.group == EMBEDDINGS]
 
 
-def _is_lookup(feature: Feature) -> bool:
+def _is_lookup(feature: ModelFeature) -> bool:
     joins = feature.formula.joins.values()
     return bool(joins) and all(join.is_lookup for join in joins)

@@ -8,9 +8,10 @@ import numpy as np
 import sqlalchemy as sa
 from fastapi import Query, Response
 
+from embedbank.aliases import Json
 from embedbank.catalog import schema
 from embedbank.lifecycle.access import Team
-from embedbank.lifecycle.diff import Diff, compare
+from embedbank.lifecycle.diff import Diff, diff_versions
 from embedbank.lifecycle.lineage import LABELS, as_of_text, lineage, summaries
 from embedbank.neighbours.projection import Projection
 from embedbank.serving import schemas
@@ -20,7 +21,6 @@ from embedbank.serving.routes.embeddings import Ref, features_of, open_for_team
 from embedbank.serving.schemas import EmbeddingDescription, EmbeddingSummary, MapReply, MapRequest, TableSummary
 from embedbank.tables.definition import is_vector
 from embedbank.tables.revisions import Table, find_table
-from embedbank.types import Json
 
 router = team_router()
 _SAMPLE_KEYS = 5
@@ -80,7 +80,7 @@ async def diff(
     new = embedding.require_version()
     call.team.require("embedding", new.name)
     old = (await open_for_team(call, f"{new.name}@{against}", None)).require_version()
-    job = partial(embedding.cached, (Diff, old.ref), lambda: compare(old, new))
+    job = partial(embedding.cached, (Diff, old.ref), lambda: diff_versions(old, new))
     return json_reply(await call.live.run(call.team, job))
 
 

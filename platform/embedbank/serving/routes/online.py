@@ -15,7 +15,7 @@ from embedbank.errors import InputError, NotFoundError, check_columns
 from embedbank.feast_registry import views
 from embedbank.feast_registry.declared import ViewSelection, feature_service
 from embedbank.joins.feast_reply import OpenView, feature_parts, key_part, with_nulls
-from embedbank.joins.views import EmbeddingView, Found, TableView
+from embedbank.joins.views import EmbeddingView, TableView, ViewRows
 from embedbank.serving.call import Call, CurrentCall, team_router
 from embedbank.serving.limits import check_reply_size
 from embedbank.serving.replies import json_reply
@@ -24,7 +24,7 @@ from embedbank.storage.repository import Repository
 from embedbank.tables.definition import is_vector
 from embedbank.tables.keys import as_keys
 from embedbank.tables.revisions import open_table
-from embedbank.tables.times import SECOND
+from embedbank.tables.time_units import SECOND
 
 router = team_router()
 _STATUSES = np.array(["NOT_FOUND", "PRESENT"], dtype=object)
@@ -104,7 +104,7 @@ def _open(store: Repository, kind: str, name: str, view: str) -> tuple[views.Vie
     raise NotFoundError(f"There is no view {view!r}.")
 
 
-def _json_columns(part: Found) -> Iterator[OnlineColumn]:
+def _json_columns(part: ViewRows) -> Iterator[OnlineColumn]:
     statuses = _STATUSES.take(part.found.view(np.uint8)).tolist()
     seconds = (part.times() // SECOND).tolist()
     texts = {second: f"{np.datetime64(second, 's')}Z" for second in set(seconds)}

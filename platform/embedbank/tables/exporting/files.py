@@ -8,10 +8,10 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from embedbank.aliases import PathLike
 from embedbank.arguments import checked
 from embedbank.errors import InputError
 from embedbank.tables.parquet import parquet_options
-from embedbank.types import PathLike
 
 SUFFIXES = (".parquet", ".csv", ".tsv", ".jsonl")
 

@@ -24,7 +24,7 @@ from embedbank.tables.arrays import plain, vector_items
 from embedbank.tables.buffers import text_array, to_numbers
 from embedbank.tables.duck import connect
 from embedbank.tables.exporting.marks import JSON_SIGNATURE, guard_formulas, signed_header
-from embedbank.tables.keys import TEXT, whole
+from embedbank.tables.keys import TEXT, contiguous
 
 _BATCH_BYTES = 32 << 20  # bounds the memory and the temporary file of an export
 _FLOATS = {pa.float32(): "float32", pa.float64(): "float64"}
@@ -83,7 +83,7 @@ def _json_value(column: str, kind: pa.DataType) -> str:
 
 def _writable(column: pa.ChunkedArray, name: str, for_json: bool) -> pa.Array:
     """The column as numbers, booleans or text."""
-    values = whole(plain(column))
+    values = contiguous(plain(column))
     kind = values.type
     if pa.types.is_floating(kind):
         return values if kind in _FLOATS else values.cast(pa.float32())

@@ -10,15 +10,15 @@ from typing import Unpack
 
 import pyarrow as pa
 
+from embedbank.aliases import Data
 from embedbank.errors import InputError, check_columns
 from embedbank.tables.reading.conventions import Conventions
 from embedbank.tables.reading.database import query_tables, select
-from embedbank.tables.reading.options import ReadOptions, Request
+from embedbank.tables.reading.options import ReadOptions, ReadRequest
 from embedbank.tables.reading.parquet_files import parquet_tables
 from embedbank.tables.reading.sources import distinct_files, format_of, is_url, source_files
 from embedbank.tables.reading.text.converting import text_tables
 from embedbank.tables.reading.typed import BATCH_ROWS, apply_request, from_memory
-from embedbank.types import Data
 
 __all__ = ["ReadOptions", "query_files", "read", "read_batches", "read_files", "read_request", "source_files"]
 
@@ -50,7 +50,7 @@ def read(
     Raises:
         InputError: The data cannot be read, or is ambiguous. The message names the column, the row and the value.
     """
-    request = Request(ids, maybe_ids, times, timezone, options, like, conventions or Conventions())
+    request = ReadRequest(ids, maybe_ids, times, timezone, options, like, conventions or Conventions())
     tables = list(_tables(data, request, in_memory=True))
     return tables[0] if len(tables) == 1 else pa.concat_tables(tables)
 
@@ -64,15 +64,15 @@ def read_batches(
     **options: Unpack[ReadOptions],
 ) -> Iterator[pa.Table]:
     """Read like `read`, in bounded memory. There is at least one batch, and all have one schema."""
-    return read_request(data, Request(ids, (), times, timezone, options))
+    return read_request(data, ReadRequest(ids, (), times, timezone, options))
 
 
-def read_request(data: Data, request: Request) -> Iterator[pa.Table]:
+def read_request(data: Data, request: ReadRequest) -> Iterator[pa.Table]:
     """`read_batches` for a request that is built already."""
     return _in_batches(_tables(data, request, in_memory=False))
 
 
-def read_files(paths: list[Path], request: Request, counts: list[int]) -> Iterator[pa.Table]:
+def read_files(paths: list[Path], request: ReadRequest, counts: list[int]) -> Iterator[pa.Table]:
     """`read_batches` of exactly these files. Each file's row count is appended to `counts` before its rows come."""
     return _in_batches(_file_tables(paths, request, counts, in_memory=False))
 
@@ -86,18 +86,18 @@ def query_files(
     """
     tables = {}
     for name, data in sources.items():
-        request = Request(timezone=timezone, options=options, types_optional=True)
+        request = ReadRequest(timezone=timezone, options=options, types_optional=True)
         tables[name] = pa.concat_tables(_tables(data, request, in_memory=True))
     columns = [column for table in tables.values() for column in table.column_names]
     check_columns(options.get("types") or {}, columns, "the sources")
-    return apply_request(select(sql, tables), Request(), "the query's result")
+    return apply_request(select(sql, tables), ReadRequest(), "the query's result")
 
 
 def _in_batches(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
     return (table.slice(start, BATCH_ROWS) for table in tables for start in range(0, max(len(table), 1), BATCH_ROWS))
 
 
-def _tables(data: Data, request: Request, *, in_memory: bool) -> Iterator[pa.Table]:
+def _tables(data: Data, request: ReadRequest, *, in_memory: bool) -> Iterator[pa.Table]:
     if is_url(data):
         yield from query_tables(str(data), request, in_memory=in_memory)
     elif request.options.get("query"):
@@ -111,6 +111,6 @@ def _tables(data: Data, request: Request, *, in_memory: bool) -> Iterator[pa.Tab
         yield apply_request(from_memory(data, request), request, "the data")
 
 
-def _file_tables(paths: list[Path], request: Request, counts: list[int], *, in_memory: bool) -> Iterator[pa.Table]:
+def _file_tables(paths: list[Path], request: ReadRequest, counts: list[int], *, in_memory: bool) -> Iterator[pa.Table]:
     reader = parquet_tables if all(format_of(path) == "parquet" for path in paths) else text_tables
     yield from reader(paths, request, counts, in_memory=in_memory)

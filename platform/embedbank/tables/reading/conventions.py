@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, field
 
-from embedbank.types import Json
+from embedbank.aliases import Json
 
 MEANING = ("null_values", "time_format", "decimal", "types")
 """The options that decide what a value means."""

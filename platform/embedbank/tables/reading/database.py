@@ -9,14 +9,14 @@ import pyarrow as pa
 from embedbank.errors import InputError
 from embedbank.tables.arrays import as_array
 from embedbank.tables.duck import connect
-from embedbank.tables.reading.options import Request
+from embedbank.tables.reading.options import ReadRequest
 from embedbank.tables.reading.spool import Spool
 from embedbank.tables.reading.typed import apply_request
 
 _FETCH_ROWS = 1 << 16
 
 
-def query_tables(url: str, request: Request, *, in_memory: bool) -> Iterator[pa.Table]:
+def query_tables(url: str, request: ReadRequest, *, in_memory: bool) -> Iterator[pa.Table]:
     """The result of a query through SQLAlchemy. Its transaction is never committed."""
     import sqlalchemy  # The client reads data too, and must start without it.
 

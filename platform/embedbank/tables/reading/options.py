@@ -52,7 +52,7 @@ def checked_reading(**options: Unpack[ReadOptions]) -> ReadOptions:
 
 
 @dataclass(slots=True)
-class Request:
+class ReadRequest:
     """The checked arguments of one read, as `read` describes them. The options are merged into `conventions`."""
 
     ids: Sequence[str] = ()

@@ -8,14 +8,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from embedbank.errors import InputError
-from embedbank.tables.reading.options import Request
+from embedbank.tables.reading.options import ReadRequest
 from embedbank.tables.reading.sources import check_same_columns, partitions
 from embedbank.tables.reading.typed import BATCH_ROWS, apply_request
 
 Tables = Generator[pa.Table, None, None]
 
 
-def parquet_tables(paths: list[Path], request: Request, counts: list[int], *, in_memory: bool) -> Tables:
+def parquet_tables(paths: list[Path], request: ReadRequest, counts: list[int], *, in_memory: bool) -> Tables:
     """The files' rows under one schema: file by file if `in_memory`, and otherwise in batches.
 
     Every file's row count is appended to `counts` before the first rows come.
@@ -42,7 +42,7 @@ def _no_rows(schema: pa.Schema) -> pa.Table:
     return pa.table([pa.nulls(0, kind) for kind in schema.types], schema=schema)
 
 
-def _prepared(table: pa.Table, path: Path, request: Request) -> pa.Table:
+def _prepared(table: pa.Table, path: Path, request: ReadRequest) -> pa.Table:
     """Drop pandas' unnamed index, add the columns of folders such as `country=FR`, and apply the request."""
     if "__index_level_0__" in table.schema.names:
         table = table.drop_columns("__index_level_0__")

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from embedbank.errors import InputError
 from embedbank.tables.arrays import as_array, is_text, plain
-from embedbank.tables.keys import whole
-from embedbank.tables.reading.options import Request
+from embedbank.tables.keys import contiguous
+from embedbank.tables.reading.options import ReadRequest
 from embedbank.tables.reading.rare_types import storable
 from embedbank.tables.reading.values import booleans
 from embedbank.tables.time_parsing import parse_times
@@ -25,7 +25,7 @@ _SPARSEST = 100
 _READY = {kind.id for kind in (*ARROW_TYPES.values(), pa.large_string(), pa.int32(), pa.float32(), TIMESTAMP)}
 
 
-def from_memory(data: Any, request: Request) -> pa.Table:
+def from_memory(data: Any, request: ReadRequest) -> pa.Table:
     """A pandas, Polars or Arrow table, a dict of columns or a list of rows, as an Arrow table."""
     if isinstance(data, pa.Table):
         return data
@@ -63,7 +63,7 @@ def _is_a(value: object, library: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(library), name, ()))
 
 
-def _from_columns(columns: list[tuple[object, object]], request: Request) -> pa.Table:
+def _from_columns(columns: list[tuple[object, object]], request: ReadRequest) -> pa.Table:
     names = [str(name) for name, _ in columns]
     arrays = [as_array(values, f"column {name!r}", times=name in request.times) for name, values in columns]
     for name, array in zip(names, arrays, strict=True):
@@ -74,7 +74,7 @@ def _from_columns(columns: list[tuple[object, object]], request: Request) -> pa.
     return pa.Table.from_arrays(arrays, names)
 
 
-def apply_request(table: pa.Table, request: Request, where: str) -> pa.Table:
+def apply_request(table: pa.Table, request: ReadRequest, where: str) -> pa.Table:
     """Rename and convert the columns of a typed table as the request asks. No other column is copied."""
     found = table.schema.names
     names = request.names(found, where)
@@ -87,7 +87,7 @@ def apply_request(table: pa.Table, request: Request, where: str) -> pa.Table:
     return table
 
 
-def _convert(values: pa.ChunkedArray, name: str, request: Request, where: str) -> pa.Array | pa.ChunkedArray:
+def _convert(values: pa.ChunkedArray, name: str, request: ReadRequest, where: str) -> pa.Array | pa.ChunkedArray:
     try:
         values = plain(storable(values, where))
         if request.null_values and is_text(values.type):
@@ -100,7 +100,7 @@ def _convert(values: pa.ChunkedArray, name: str, request: Request, where: str) -
                 orders[name] = order
             return times
         if request.types.get(name) == "boolean" and is_text(values.type):
-            return booleans(whole(values.cast(pa.string())), declared=True)
+            return booleans(contiguous(values.cast(pa.string())), declared=True)
         wanted = ARROW_TYPES.get(request.types.get(name, ""))
         return values if wanted is None else values.cast(wanted)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:

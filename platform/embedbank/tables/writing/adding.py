@@ -6,6 +6,7 @@ from pathlib import Path
 from types import EllipsisType
 from typing import Literal, Unpack
 
+from embedbank.aliases import Data, Duration, Json
 from embedbank.arguments import as_tuple
 from embedbank.catalog.records import check_name
 from embedbank.errors import InputError
@@ -13,12 +14,11 @@ from embedbank.storage.repository import Repository
 from embedbank.tables.definition import Definition
 from embedbank.tables.reading import ReadOptions, read_files, read_request, source_files
 from embedbank.tables.reading.conventions import MEANING, Conventions
-from embedbank.tables.reading.options import Request
+from embedbank.tables.reading.options import ReadRequest
 from embedbank.tables.revisions import Table, revision_row, table_from_row
 from embedbank.tables.times import duration
 from embedbank.tables.writing.loads import History, Selection, SourceFile
 from embedbank.tables.writing.revision import Mode, write
-from embedbank.types import Data, Duration, Json
 
 
 def add_features(
@@ -136,7 +136,7 @@ def add_rows(
     earlier = Conventions.from_json(current.conventions if current else None)
     conventions = Conventions.from_json(earlier.to_json())
     like = current.schema if current and mode == "append" else None
-    request = Request(definition.keys, (), definition.given_times, definition.timezone, reading, like, conventions)
+    request = ReadRequest(definition.keys, (), definition.given_times, definition.timezone, reading, like, conventions)
     selection = None
     if paths:
         selection = Selection(

@@ -7,14 +7,14 @@ from itertools import takewhile
 
 import pyarrow as pa
 
+from embedbank.aliases import Bools
 from embedbank.storage.repository import Repository
 from embedbank.tables.buffers import flags
 from embedbank.tables.definition import Definition
 from embedbank.tables.revisions import Table
 from embedbank.tables.segments import Segment
-from embedbank.tables.writing.batches import cast_to_schema, with_hidden_times, with_new_types, with_stored_types
+from embedbank.tables.writing.casting import cast_to_schema, with_hidden_times, with_new_types, with_stored_types
 from embedbank.tables.writing.digest import Digest, chain
-from embedbank.types import Bools
 
 SEGMENT_BYTES = 768 << 20
 """Rows are sorted in memory, in pieces of about this size, so a write of any size needs a few times this much."""

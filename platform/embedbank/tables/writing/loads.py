@@ -12,10 +12,10 @@ from pathlib import Path
 import orjson
 import sqlalchemy as sa
 
+from embedbank.aliases import Json
 from embedbank.catalog import schema
 from embedbank.tables.reading.sources import content_id, format_of
 from embedbank.tables.revisions import RevisionRow
-from embedbank.types import Json
 
 
 @dataclass(frozen=True)

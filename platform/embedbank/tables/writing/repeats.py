@@ -7,16 +7,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embedbank.aliases import Bools, Int64s
 from embedbank.errors import ConflictError
 from embedbank.tables.arrays import vector_items
 from embedbank.tables.buffers import flags, nullable, text_array, to_flags, to_numbers
 from embedbank.tables.definition import ROW, Definition, is_vector
-from embedbank.tables.keys import whole
+from embedbank.tables.keys import contiguous
 from embedbank.tables.revisions import Table
 from embedbank.tables.times import nanoseconds
 from embedbank.tables.writing.incoming import Incoming, Part
 from embedbank.tables.writing.loads import History, Load, Selection, SourceFile
-from embedbank.types import Bools, Int64s
 
 _FIRST_ROWS = 10
 """A file of unknown history is an old one if the table has this many of its first rows: too many for chance."""
@@ -152,11 +152,11 @@ def _held_rows(
         runs = segment.runs(table.definition.sort_key)
         if segment.rows and runs.first_time <= last and runs.last_time >= first:
             stored = segment.columns
-            added = to_numbers(whole(stored[ROW]), np.int32)
+            added = to_numbers(contiguous(stored[ROW]), np.int32)
             held = nanoseconds(stored[clock], column=clock)
             chosen = (held >= first) & (held <= last) & wanted[offset:][added]
             if by is not None:
-                chosen &= to_flags(whole(pc.is_in(stored[by], whole(rows[by]))))
+                chosen &= to_flags(contiguous(pc.is_in(stored[by], contiguous(rows[by]))))
             positions = np.flatnonzero(chosen)
             in_order = nullable(positions[added[positions].argsort()])
             pieces.append(stored.select(rows.column_names).take(in_order).cast(rows.schema))
@@ -169,7 +169,7 @@ def _codes(rows: pa.Table) -> Int64s:
     codes = np.zeros(len(rows), np.int64)
     for column in rows.columns:
         if column.null_count < len(column):
-            codes = _numbered(nullable(codes * len(rows) + _numbered(_hashable(whole(column)))))
+            codes = _numbered(nullable(codes * len(rows) + _numbered(_hashable(contiguous(column)))))
     return codes
 
 

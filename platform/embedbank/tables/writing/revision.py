@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
+from embedbank.aliases import Bools
 from embedbank.catalog import schema
 from embedbank.catalog.ownership import check_handover
 from embedbank.catalog.records import check_name, claim_name, log_event, next_number, upsert_named
@@ -21,12 +22,11 @@ from embedbank.tables.revisions import Table, revision_row, table_from_row
 from embedbank.tables.segments import Segment
 from embedbank.tables.times import format_duration, now
 from embedbank.tables.writing import repeats
-from embedbank.tables.writing.batches import with_new_types
+from embedbank.tables.writing.casting import with_new_types
 from embedbank.tables.writing.compatibility import breaking_change
 from embedbank.tables.writing.digest import chain
 from embedbank.tables.writing.incoming import SEGMENT_BYTES, Incoming
 from embedbank.tables.writing.loads import History, Selection, batch_digest, format_loads
-from embedbank.types import Bools
 
 Mode = Literal["append", "replace"] | None
 

@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
+from embedbank.aliases import Float64s, UInt64s
 from embedbank.learning.columns import decoded
 from embedbank.tables.arrays import is_list, is_text
 from embedbank.trainers.protocol import TrainingData
-from embedbank.types import Float64s, UInt64s
 
 _NULL = np.uint64(0xD1B54A32D192ED03)
 _MULTIPLIERS = (np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB))  # SplitMix64's

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from embedbank.catalog.describing import describe
+from embedbank.catalog.descriptions import describe
 from embedbank.embeddings.publishing import Space, commit, current_release, promote, warn_if_refused
 from embedbank.embeddings.releases import Release, list_versions
 from embedbank.embeddings.versions import Version

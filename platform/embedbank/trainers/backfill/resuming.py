@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
+from embedbank.aliases import Json
 from embedbank.catalog import schema
 from embedbank.embeddings.releases import Release
 from embedbank.embeddings.versions import Version, draft
@@ -25,7 +26,6 @@ from embedbank.tables.revisions import open_table
 from embedbank.trainers.backfill.digests import KnownRows
 from embedbank.trainers.backfill.schedule import Schedule
 from embedbank.trainers.sources import table_data
-from embedbank.types import Json
 
 _NOT_RECIPE = ("device", "fingerprint")
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from embedbank.aliases import Duration, Int64s, Time
 from embedbank.errors import InputError
 from embedbank.tables.times import duration, format_duration, format_instant, instant, now
-from embedbank.types import Duration, Int64s, Time
 
 SECOND = 10**9
 DAY = 86_400 * SECOND

@@ -6,8 +6,8 @@ They stand in for gensim's Word2Vec, which is 2.4 times as slow on 20,000 simula
 
 import numpy as np
 
+from embedbank.aliases import Float32s, Int32s, Int64s
 from embedbank.kernels import fast_kernel, inline
-from embedbank.types import Float32s, Int32s, Int64s
 
 STEPS = 1024
 LARGEST_SCORE = 8.0

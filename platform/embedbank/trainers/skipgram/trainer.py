@@ -9,17 +9,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embedbank import progress
+from embedbank.aliases import Array, Bools, Float32s, Int32s, Int64s
 from embedbank.arguments import Between, as_tuple
 from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError
 from embedbank.learning.columns import decoded, is_id_list
 from embedbank.learning.id_lists import flat_ids, row_of_each_id
 from embedbank.learning.vocabulary import UNKNOWN, Vocabulary
-from embedbank.tables.sorting import group
+from embedbank.tables.sorting import counting_sort
 from embedbank.trainers.options import Dim, MinCount, Share, TrainerOptions, default_dimension
 from embedbank.trainers.protocol import Learned, TooLittleData, TrainingData
 from embedbank.trainers.skipgram.kernel import skipgram_epoch
-from embedbank.types import Array, Bools, Float32s, Int32s, Int64s
 
 NOISE_POWER = 0.75
 """As in word2vec."""
@@ -141,7 +141,7 @@ class Skipgram(TrainerOptions):
         order = np.arange(len(rows))
         if data.times is not None and np.any(data.times[1:] < data.times[:-1]):
             order = np.argsort(data.times[rows], kind="stable")
-        order = order[group(groups[order] + 1, int(groups.max(initial=0)) + 2)[0]]
+        order = order[counting_sort(groups[order] + 1, int(groups.max(initial=0)) + 2)[0]]
         return _Sequences(tokens.take(order), groups[order].astype(np.int64), rows[order])
 
     def _starting_weights(

@@ -14,13 +14,13 @@ import torch
 from threadpoolctl import ThreadpoolController
 
 from embedbank import progress
+from embedbank.aliases import Bools
 from embedbank.errors import InputError
 from embedbank.trainers.supervised.examples import Examples
 from embedbank.trainers.supervised.modules import MAX_BATCH_SIZE
 from embedbank.trainers.supervised.network import Network
 from embedbank.trainers.supervised.settings import Settings
 from embedbank.trainers.supervised.steps import Stepper
-from embedbank.types import Bools
 
 RARE_ROWS = 100
 """An ID with fewer training rows than this can memorise their labels."""

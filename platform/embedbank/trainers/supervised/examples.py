@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from embedbank.aliases import Float32s, Float64s, Int64s
 from embedbank.errors import InputError, suggest
 from embedbank.learning.labels import Target
 from embedbank.trainers.supervised.inputs import Dataset, Encoded
 from embedbank.trainers.supervised.network import Head, Network
 from embedbank.trainers.supervised.settings import Settings
-from embedbank.types import Float32s, Float64s, Int64s
 
 
 @dataclass(frozen=True)

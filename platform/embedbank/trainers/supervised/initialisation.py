@@ -7,13 +7,13 @@ from itertools import pairwise
 import numpy as np
 from numpy.random import Generator
 
+from embedbank.aliases import Float32s
 from embedbank.embeddings.versions import Version
 from embedbank.learning.vocabulary import Vocabulary
 from embedbank.trainers.options import default_dimension
 from embedbank.trainers.supervised.inputs import Dataset, InputEncoder
 from embedbank.trainers.supervised.network import EmbeddingTable, Head, Network
 from embedbank.trainers.supervised.settings import Settings
-from embedbank.types import Float32s
 
 SMALL_CATEGORY_DIM = 4
 """The dimension of a categorical feature with under 20 values."""

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from embedbank.aliases import Array, Float32s, Int64s
 from embedbank.errors import InputError, check_columns
 from embedbank.learning.columns import is_id_list, is_missing, is_quantity, number_matrix, numbers, partly_null
 from embedbank.learning.id_lists import flat_ids, ids_per_row
@@ -14,7 +15,6 @@ from embedbank.learning.labels import Labels, Target
 from embedbank.learning.scaling import Scaler
 from embedbank.learning.vocabulary import UNKNOWN, Vocabulary
 from embedbank.trainers.supervised.settings import Settings
-from embedbank.types import Array, Float32s, Int64s
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import safetensors.numpy
 
+from embedbank.aliases import Array, Float32s, Float64s
 from embedbank.embeddings.versions import Version, draft
 from embedbank.learning.labels import Target, Task
 from embedbank.learning.scaling import Scaler
 from embedbank.learning.vocabulary import Vocabulary
 from embedbank.trainers.supervised.inputs import Encoded, InputEncoder, Inputs
-from embedbank.types import Array, Float32s, Float64s
 
 NORM_EPSILON = 1e-3
 """Batch normalisation's. Saved networks rely on the value."""

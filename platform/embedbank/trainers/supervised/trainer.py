@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from embedbank.aliases import Array
 from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError
 from embedbank.learning.id_lists import flat_ids
@@ -25,7 +26,6 @@ from embedbank.trainers.supervised.initialisation import can_continue, continued
 from embedbank.trainers.supervised.inputs import Dataset, InputEncoder, Inputs
 from embedbank.trainers.supervised.network import Network
 from embedbank.trainers.supervised.settings import Settings
-from embedbank.types import Array
 
 SEARCHED_DIMS = (8, 16, 32, 64)
 SEARCH_GAIN = 2e-3

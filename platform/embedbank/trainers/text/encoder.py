@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embedbank import progress
+from embedbank.aliases import Float32s, Int64s
 from embedbank.errors import InputError, require
-from embedbank.types import Float32s, Int64s
 
 if TYPE_CHECKING:
     from sentence_transformers import SentenceTransformer

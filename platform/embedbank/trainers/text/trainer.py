@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embedbank.aliases import Float32s, Json
 from embedbank.arguments import Count, as_tuple
 from embedbank.catalog.identity import is_present
 from embedbank.catalog.ownership import readers
@@ -20,14 +21,13 @@ from embedbank.joins.training_sets.snapshot import resolve_release
 from embedbank.storage.disk import locked
 from embedbank.storage.repository import Repository
 from embedbank.tables.definition import Definition
-from embedbank.tables.keys import TEXT, whole
+from embedbank.tables.keys import TEXT, contiguous
 from embedbank.tables.revisions import STATIC, Scan, Table, find_table, list_tables, open_table, revision_row
-from embedbank.tables.times import TIMESTAMP
+from embedbank.tables.time_units import TIMESTAMP
 from embedbank.tables.writing.revision import write
 from embedbank.trainers.decomposition import reduce
 from embedbank.trainers.options import Dim, TrainerOptions
 from embedbank.trainers.text.encoder import encode
-from embedbank.types import Float32s, Json
 
 KNOWN = "known_at"
 
@@ -232,7 +232,7 @@ def _texts(rows: pa.Table, columns: list[str]) -> pa.Array:
             raise InputError(f"Column {column!r} holds {rows[column].type}, not text.")
     parts = [rows[column].cast(TEXT).fill_null("") for column in columns]
     joined = pc.utf8_trim_whitespace(pc.binary_join_element_wise(*parts, pa.scalar("\n", TEXT)))
-    return whole(pc.if_else(pc.equal(joined, ""), None, joined))
+    return contiguous(pc.if_else(pc.equal(joined, ""), None, joined))
 
 
 def _rows(name: str, definition: Definition, recipe: _Recipe, scan: Scan, vectors: Float32s) -> pa.Table:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from embedbank.tables import time_parsing
 from embedbank.tables.reading import values
-from embedbank.tables.reading.options import Request
+from embedbank.tables.reading.options import ReadRequest
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Candidate:
     convention: str | None = None
 
 
-def candidates(name: str, request: Request, *, local_numbers: bool = True) -> list[Candidate]:
+def candidates(name: str, request: ReadRequest, *, local_numbers: bool = True) -> list[Candidate]:
     """The ways to parse a column, best first.
 
     Without `local_numbers`, as in JSON, the decimal mark that was given for earlier input does not apply.
@@ -29,7 +29,7 @@ def candidates(name: str, request: Request, *, local_numbers: bool = True) -> li
     options = request.conventions.options
     certain = request.is_time(name)
     decimal = (options if local_numbers else request.options).get("decimal")
-    parsers = time_parsing.readings(request.timezone, options.get("time_format"), certain=certain)
+    parsers = time_parsing.time_parsers(request.timezone, options.get("time_format"), certain=certain)
     times = [Candidate(parse, "time", time_parsing.order_of(parse)) for parse in parsers]
     if certain:
         return times

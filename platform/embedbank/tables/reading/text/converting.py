@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from embedbank.errors import InputError, suggest
 from embedbank.kernels import in_parallel
-from embedbank.tables.reading.options import Request
+from embedbank.tables.reading.options import ReadRequest
 from embedbank.tables.reading.parquet_files import Tables, parquet_tables
 from embedbank.tables.reading.sources import check_same_columns, distinct_files, format_of, is_data
 from embedbank.tables.reading.spool import Spool
@@ -27,7 +27,7 @@ from embedbank.tables.reading.text.text_file import TextFile
 _TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt|合计|总计):?")
 
 
-def text_tables(paths: list[Path], request: Request, counts: list[int], *, in_memory: bool) -> Iterator[pa.Table]:
+def text_tables(paths: list[Path], request: ReadRequest, counts: list[int], *, in_memory: bool) -> Iterator[pa.Table]:
     """The files' rows under one schema. Every path's row count is appended to `counts` before the first rows come."""
     with tempfile.TemporaryDirectory(prefix="embedbank-") as folder:
         unpacked = [_unpacked(path, request, Path(folder)) for path in paths]
@@ -45,7 +45,7 @@ def text_tables(paths: list[Path], request: Request, counts: list[int], *, in_me
             yield from tables
 
 
-def _typed_tables(sources: list[TextSource], request: Request, counts: list[int], in_memory: bool) -> Tables:
+def _typed_tables(sources: list[TextSource], request: ReadRequest, counts: list[int], in_memory: bool) -> Tables:
     """Convert the sources, starting again whenever a late value changes a column's type."""
     for source in sources:
         source.names = request.names(source.names, source.where)
@@ -75,7 +75,9 @@ def _finished(columns: dict[str, TypeInference], spool: Spool) -> Iterator[pa.Ta
         yield table.drop_columns(dropped)
 
 
-def _convert(sources: list[TextSource], columns: dict[str, TypeInference], spool: Spool, request: Request) -> list[int]:
+def _convert(
+    sources: list[TextSource], columns: dict[str, TypeInference], spool: Spool, request: ReadRequest
+) -> list[int]:
     """Make one pass over the sources into `spool`, and return the row count of each."""
     counts: list[int] = []
     for column in columns.values():
@@ -153,7 +155,7 @@ def _source(file: TextFile) -> TextSource:
     return Delimited(file)
 
 
-def _unpacked(path: Path, request: Request, scratch: Path) -> list[TextFile]:
+def _unpacked(path: Path, request: ReadRequest, scratch: Path) -> list[TextFile]:
     """The file itself, or the tables in a zip archive."""
     if path.suffix.lower() != ".zip":
         return [TextFile(path, str(path), request, scratch)]

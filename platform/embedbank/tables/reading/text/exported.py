@@ -5,8 +5,8 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from embedbank.aliases import Bools
 from embedbank.tables.reading.values import require
-from embedbank.types import Bools
 
 
 def quoted_columns(block: bytes, separator: str, width: int) -> tuple[Bools, Bools] | None:

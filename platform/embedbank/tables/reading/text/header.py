@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from statistics import median_low
 
 from embedbank.errors import InputError
-from embedbank.tables.reading.options import Request
+from embedbank.tables.reading.options import ReadRequest
 
 _NUMBER = re.compile(r" *-?\d[\d.,]* *")
 
 
-def rows_to_search(request: Request) -> int:
+def rows_to_search(request: ReadRequest) -> int:
     """How many rows from the top may hold the header."""
     return 200 + (request.options.get("skip_rows") or 0)
 
 
-def header_position(rows: Sequence[Sequence[str]], request: Request, where: str) -> int:
+def header_position(rows: Sequence[Sequence[str]], request: ReadRequest, where: str) -> int:
     """The first row that names the wanted columns, or else the first that spans the table as a title does not."""
     filled = [[position for position, cell in enumerate(row) if cell.strip()] for row in rows]
     given = request.options.get("skip_rows")
@@ -38,7 +38,7 @@ def header_position(rows: Sequence[Sequence[str]], request: Request, where: str)
     return first
 
 
-def could_be_one_column(lines: Sequence[str], rows: Sequence[Sequence[str]], request: Request) -> bool:
+def could_be_one_column(lines: Sequence[str], rows: Sequence[Sequence[str]], request: ReadRequest) -> bool:
     """Whether an apparent title and header could as well be one column with cells such as `Doe, Jane`."""
     if len(rows[0]) != 1 or request.options.get("skip_rows") is not None or request.is_header(rows[1]):
         return False

@@ -13,7 +13,7 @@ from embedbank.tables import time_parsing
 from embedbank.tables.arrays import first_refused
 from embedbank.tables.buffers import text_array
 from embedbank.tables.reading import values
-from embedbank.tables.reading.options import Request
+from embedbank.tables.reading.options import ReadRequest
 from embedbank.tables.reading.text.candidates import Candidate, candidates
 from embedbank.tables.reading.text.source import TextSource
 
@@ -47,7 +47,7 @@ class TypeInference:
     another pass from `restart`. After a pass come `adopt`, and then, if all is settled, `finish`.
     """
 
-    def __init__(self, name: str, request: Request, local_numbers: bool, if_text: list[Candidate] | None) -> None:
+    def __init__(self, name: str, request: ReadRequest, local_numbers: bool, if_text: list[Candidate] | None) -> None:
         """`if_text` is given if the source marks this column as text, and lists the other types that it may have."""
         self.name = name
         self.request = request

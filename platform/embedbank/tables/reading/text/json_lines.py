@@ -54,7 +54,7 @@ class JsonLines(TextSource):
 
     def text_columns(self) -> dict[str, list[Candidate]]:
         """In an export a string is text, or else a time or an infinity, for which JSON has no type."""
-        iso = time_parsing.readings(self._timezone, None)[0]
+        iso = time_parsing.time_parsers(self._timezone, None)[0]
         others = [Candidate(iso, "time"), Candidate(exported.infinities, "other")]
         return dict.fromkeys(compress(self.names, self._strings), others) if self.exported else {}
 

@@ -17,7 +17,7 @@ from typing import IO
 import pyarrow as pa
 
 from embedbank.errors import InputError
-from embedbank.tables.reading.options import Request
+from embedbank.tables.reading.options import ReadRequest
 
 _OPENERS: dict[str, Callable[[Path], io.BufferedIOBase]] = {
     ".gz": gzip.open,
@@ -33,7 +33,7 @@ class TextFile:
 
     path: Path
     where: str
-    request: Request
+    request: ReadRequest
     scratch: Path
 
     def _open(self) -> io.BufferedIOBase:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from embedbank.errors import InputError, suggest
-from embedbank.tables.reading.options import Request
+from embedbank.tables.reading.options import ReadRequest
 from embedbank.tables.reading.text.header import column_names, header_position, rows_to_search
 from embedbank.tables.reading.text.source import TextSource
 
@@ -18,7 +18,7 @@ Rows = Sequence[Sequence[object]]
 class Sheet(TextSource):
     """The sheet that was asked for, or else the only one with data, or else the only one with the wanted columns."""
 
-    def __init__(self, path: Path, where: str, request: Request) -> None:
+    def __init__(self, path: Path, where: str, request: ReadRequest) -> None:
         sheets = _sheets(path, where, request.options.get("sheet"))
         searched = rows_to_search(request)
         tops = {name: [list(map(_text, row)) for row in rows[:searched]] for name, rows in sheets.items() if rows}

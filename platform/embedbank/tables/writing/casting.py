@@ -8,7 +8,7 @@ from embedbank.errors import ConflictError, InputError, check_columns
 from embedbank.tables.arrays import is_list, plain
 from embedbank.tables.buffers import nullable
 from embedbank.tables.definition import HIDDEN, Definition
-from embedbank.tables.keys import TEXT, as_keys, conform, whole
+from embedbank.tables.keys import TEXT, as_keys, cast_keys, contiguous
 from embedbank.tables.time_units import TIMESTAMP
 from embedbank.tables.times import as_timestamps, nanoseconds
 from embedbank.tables.writing.digest import Digest
@@ -92,7 +92,7 @@ def cast_to_schema(rows: pa.Table, schema: pa.Schema, definition: Definition, na
             continue
         column = cast = rows[field.name]
         if field.name in definition.keys:
-            keys = conform(whole(column), field.type)
+            keys = cast_keys(contiguous(column), field.type)
             cast = keys if keys.null_count == column.null_count else None
         elif column.type != field.type:
             cast = _cast_exactly(column, field.type)
