@@ -123,16 +123,6 @@ def ahead(function: Callable[[T], R], items: Iterable[T], threads: int = CORES) 
             yield calls.popleft().result()
 
 
-def prefetched(items: Iterable[T]) -> Generator[T, None, None]:
-    """Yield the same items, none of which may be None, while another thread makes the next one."""
-    source = iter(items)
-    with ThreadPoolExecutor(1) as pool:
-        call = pool.submit(next, source, None)
-        while (item := call.result()) is not None:
-            call = pool.submit(next, source, None)
-            yield item
-
-
 @functools.cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """Return this process's thread pool. Threads do not survive a fork, so the process id is the cache key."""

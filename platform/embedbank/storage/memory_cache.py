@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 T = TypeVar("T")
 
@@ -12,11 +13,7 @@ BUDGET_BYTES = 1 << 30
 """The memory that one open store may keep between calls. docs/operations.md states it."""
 DEFAULT_BYTES = 1 << 20
 """What a small or memory-mapped value counts as, so that the number of open files is bounded too."""
-
-
-class _Entry(NamedTuple):
-    value: Any
-    size: int
+_ABSENT = object()
 
 
 class _Dated(NamedTuple):
@@ -36,10 +33,10 @@ class MemoryCache:
     def __init__(self, budget: int = BUDGET_BYTES) -> None:
         self.budget = budget
         self.size = 0
-        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
-        self._making: dict[Hashable, threading.RLock] = {}
+        self._entries: OrderedDict[Hashable, tuple[object, int]] = OrderedDict()  # each value with its size
+        self._turns: WeakValueDictionary[Hashable, threading.RLock] = WeakValueDictionary()  # of values being made
         self._generation = -1
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[type, tuple[int]]:
         """A copy for another process, such as a Ray worker, starts empty."""
@@ -51,27 +48,26 @@ class MemoryCache:
         `size` gives the bytes that the value holds, without memory-mapped ones. An exception is not kept.
         `make` must not wait for another thread that asks for the same key.
         """
-        entry = self._touch(key)
-        if entry is not None:
-            return entry.value
+        value = self.find(key, _ABSENT)
+        if value is not _ABSENT:
+            return value
         with self._lock:
-            turn = self._making.setdefault(key, threading.RLock())
+            turn = self._turns.setdefault(key, threading.RLock())
         with turn:
-            try:
-                entry = self._touch(key)
-                if entry is not None:
-                    return entry.value
+            value = self.find(key, _ABSENT)
+            if value is _ABSENT:
                 value = make()
                 self.put(key, value, DEFAULT_BYTES if size is None else size(value))
-                return value
-            finally:
-                with self._lock:
-                    self._making.pop(key, None)
+            return value
 
-    def find(self, key: Hashable) -> Any:
-        """Return the value of `key`, or None."""
-        entry = self._touch(key)
-        return None if entry is None else entry.value
+    def find(self, key: Hashable, default: object = None) -> Any:
+        """Return the value of `key`, or `default`."""
+        with self._lock:
+            entry = self._entries.get(key)
+            if entry is None:
+                return default
+            self._entries.move_to_end(key)
+            return entry[0]
 
     def put(self, key: Hashable, value: object, size: int = DEFAULT_BYTES) -> None:
         """Set or replace the value of `key`.
@@ -79,18 +75,19 @@ class MemoryCache:
         A value counts as at most a quarter of the budget. Otherwise one large index and the small values around it
         would push each other out on every request.
         """
-        entry = _Entry(value, min(size, self.budget // 4))
+        size = min(size, self.budget // 4)
         with self._lock:
-            self._remove(key)
-            self._entries[key] = entry
-            self.size += entry.size
+            self.discard(key)
+            self._entries[key] = (value, size)
+            self.size += size
             while self.size > self.budget:
-                self._remove(next(iter(self._entries)))
+                self.discard(next(iter(self._entries)))
 
     def discard(self, key: Hashable) -> None:
         """Drop the value of `key`, if there is one."""
         with self._lock:
-            self._remove(key)
+            _, size = self._entries.pop(key, (None, 0))
+            self.size -= size
 
     def clear(self) -> None:
         """Drop every value, so that the next read opens the files again."""
@@ -104,20 +101,8 @@ class MemoryCache:
             with self._lock:
                 self._generation = generation
                 for key in [key for key in self._entries if isinstance(key, _Dated)]:
-                    self._remove(key)
+                    self.discard(key)
         return GenerationCache(self, generation)
-
-    def _touch(self, key: Hashable) -> _Entry | None:
-        with self._lock:
-            entry = self._entries.get(key)
-            if entry is not None:
-                self._entries.move_to_end(key)
-            return entry
-
-    def _remove(self, key: Hashable) -> None:
-        entry = self._entries.pop(key, None)
-        if entry is not None:
-            self.size -= entry.size
 
 
 @dataclass(slots=True)

@@ -20,7 +20,7 @@ from embedbank.tables.reading.sources import distinct_files, format_of, is_url, 
 from embedbank.tables.reading.text.converting import text_tables
 from embedbank.tables.reading.typed import BATCH_ROWS, apply_request, from_memory
 
-__all__ = ["ReadOptions", "query_files", "read", "read_batches", "read_files", "read_request", "source_files"]
+__all__ = ["ReadOptions", "query_files", "read", "read_batches", "read_files", "read_tables", "source_files"]
 
 
 def read(
@@ -50,8 +50,8 @@ def read(
     Raises:
         InputError: The data cannot be read, or is ambiguous. The message names the column, the row and the value.
     """
-    request = ReadRequest(ids, maybe_ids, times, timezone, options, like, conventions or Conventions())
-    tables = list(_tables(data, request, in_memory=True))
+    request = ReadRequest(ids, maybe_ids, times, timezone, options, like, conventions or Conventions(), in_memory=True)
+    tables = list(read_tables(data, request))
     return tables[0] if len(tables) == 1 else pa.concat_tables(tables)
 
 
@@ -64,17 +64,8 @@ def read_batches(
     **options: Unpack[ReadOptions],
 ) -> Iterator[pa.Table]:
     """Read like `read`, in bounded memory. There is at least one batch, and all have one schema."""
-    return read_request(data, ReadRequest(ids, (), times, timezone, options))
-
-
-def read_request(data: Data, request: ReadRequest) -> Iterator[pa.Table]:
-    """`read_batches` for a request that is built already."""
-    return _in_batches(_tables(data, request, in_memory=False))
-
-
-def read_files(paths: list[Path], request: ReadRequest, counts: list[int]) -> Iterator[pa.Table]:
-    """`read_batches` of exactly these files. Each file's row count is appended to `counts` before its rows come."""
-    return _in_batches(_file_tables(paths, request, counts, in_memory=False))
+    tables = read_tables(data, ReadRequest(ids, (), times, timezone, options))
+    return (table.slice(start, BATCH_ROWS) for table in tables for start in range(0, max(len(table), 1), BATCH_ROWS))
 
 
 def query_files(
@@ -86,31 +77,29 @@ def query_files(
     """
     tables = {}
     for name, data in sources.items():
-        request = ReadRequest(timezone=timezone, options=options, types_optional=True)
-        tables[name] = pa.concat_tables(_tables(data, request, in_memory=True))
+        request = ReadRequest(timezone=timezone, options=options, types_optional=True, in_memory=True)
+        tables[name] = pa.concat_tables(read_tables(data, request))
     columns = [column for table in tables.values() for column in table.column_names]
     check_columns(options.get("types") or {}, columns, "the sources")
     return apply_request(select(sql, tables), ReadRequest(), "the query's result")
 
 
-def _in_batches(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
-    return (table.slice(start, BATCH_ROWS) for table in tables for start in range(0, max(len(table), 1), BATCH_ROWS))
-
-
-def _tables(data: Data, request: ReadRequest, *, in_memory: bool) -> Iterator[pa.Table]:
+def read_tables(data: Data, request: ReadRequest) -> Iterator[pa.Table]:
+    """Read `data` in the pieces that its source gives. There is at least one, and all have one schema."""
     if is_url(data):
-        yield from query_tables(str(data), request, in_memory=in_memory)
+        yield from query_tables(str(data), request)
     elif request.options.get("query"):
         raise InputError("query needs a SQLAlchemy URL as the data, such as 'sqlite:///shop.db'.")
     elif isinstance(data, pa.RecordBatchReader):
         yield apply_request(data.schema.empty_table(), request, "the data")
         yield from (apply_request(pa.Table.from_batches([batch]), request, "the data") for batch in data)
     elif paths := source_files(data):
-        yield from _file_tables(distinct_files(paths), request, [], in_memory=in_memory)
+        yield from read_files(distinct_files(paths), request, [])
     else:
         yield apply_request(from_memory(data, request), request, "the data")
 
 
-def _file_tables(paths: list[Path], request: ReadRequest, counts: list[int], *, in_memory: bool) -> Iterator[pa.Table]:
+def read_files(paths: list[Path], request: ReadRequest, counts: list[int]) -> Iterator[pa.Table]:
+    """Read exactly these files. Each file's row count is appended to `counts` before its rows come."""
     reader = parquet_tables if all(format_of(path) == "parquet" for path in paths) else text_tables
-    yield from reader(paths, request, counts, in_memory=in_memory)
+    yield from reader(paths, request, counts)

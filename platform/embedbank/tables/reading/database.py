@@ -16,7 +16,7 @@ from embedbank.tables.reading.typed import apply_request
 _FETCH_ROWS = 1 << 16
 
 
-def query_tables(url: str, request: ReadRequest, *, in_memory: bool) -> Iterator[pa.Table]:
+def query_tables(url: str, request: ReadRequest) -> Iterator[pa.Table]:
     """The result of a query through SQLAlchemy. Its transaction is never committed."""
     import sqlalchemy  # The client reads data too, and must start without it.
 
@@ -30,7 +30,7 @@ def query_tables(url: str, request: ReadRequest, *, in_memory: bool) -> Iterator
         if address.get_backend_name() == "sqlite" and not Path(address.database or "").is_file():
             raise InputError(f"There is no SQLite database at {address.database!r}.")
         engine = sqlalchemy.create_engine(address, poolclass=sqlalchemy.NullPool)
-        with closing(Spool(in_memory=in_memory)) as spool:
+        with closing(Spool(in_memory=request.in_memory)) as spool:
             with engine.connect().execution_options(stream_results=True, no_parameters=True) as db:
                 result = db.exec_driver_sql(query)
                 names = list(result.keys())

@@ -63,6 +63,7 @@ class ReadRequest:
     like: pa.Schema | None = None
     conventions: Conventions = field(default_factory=Conventions)
     types_optional: bool = False  # `types` serves several sources, so a source may lack its columns
+    in_memory: bool = False  # all rows are wanted at once, so none is read in batches or spooled to disk
 
     def __post_init__(self) -> None:
         if self.timezone is not None:

@@ -15,8 +15,8 @@ from embedbank.tables.reading.typed import BATCH_ROWS, apply_request
 Tables = Generator[pa.Table, None, None]
 
 
-def parquet_tables(paths: list[Path], request: ReadRequest, counts: list[int], *, in_memory: bool) -> Tables:
-    """The files' rows under one schema: file by file if `in_memory`, and otherwise in batches.
+def parquet_tables(paths: list[Path], request: ReadRequest, counts: list[int]) -> Tables:
+    """The files' rows under one schema: file by file if they are wanted in memory, and otherwise in batches.
 
     Every file's row count is appended to `counts` before the first rows come.
     """
@@ -29,7 +29,7 @@ def parquet_tables(paths: list[Path], request: ReadRequest, counts: list[int], *
         schema = pa.unify_schemas(schemas, promote_options="permissive")
         for path in paths:
             with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
-                at_once = in_memory or file.metadata.num_rows <= BATCH_ROWS
+                at_once = request.in_memory or file.metadata.num_rows <= BATCH_ROWS
                 for part in [file.read()] if at_once else map(pa.table, file.iter_batches(BATCH_ROWS)):
                     table = _prepared(part, path, request)
                     yield table if len(paths) == 1 else table.select(schema.names).cast(schema)

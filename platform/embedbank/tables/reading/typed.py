@@ -11,10 +11,9 @@ from embedbank.errors import InputError
 from embedbank.tables.arrays import as_array, is_text, plain
 from embedbank.tables.keys import contiguous
 from embedbank.tables.reading.options import ReadRequest
-from embedbank.tables.reading.rare_types import storable
 from embedbank.tables.reading.values import booleans
 from embedbank.tables.time_parsing import parse_times
-from embedbank.tables.time_units import TIMESTAMP
+from embedbank.tables.time_units import DAY, TIMESTAMP
 
 ARROW_TYPES = {"text": pa.string(), "integer": pa.int64(), "float": pa.float64(), "boolean": pa.bool_()}
 BATCH_ROWS = 1 << 20
@@ -89,7 +88,7 @@ def apply_request(table: pa.Table, request: ReadRequest, where: str) -> pa.Table
 
 def _convert(values: pa.ChunkedArray, name: str, request: ReadRequest, where: str) -> pa.Array | pa.ChunkedArray:
     try:
-        values = plain(storable(values, where))
+        values = plain(_storable(values, where))
         if request.null_values and is_text(values.type):
             values = pc.if_else(pc.is_in(values, pa.array(request.null_values)), None, values)
         if request.is_time(name) and values.type != TIMESTAMP:
@@ -105,3 +104,35 @@ def _convert(values: pa.ChunkedArray, name: str, request: ReadRequest, where: st
         return values if wanted is None else values.cast(wanted)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise InputError(f"In {where}: {error}. Give the column another of the types.") from error
+
+
+def _storable(values: pa.ChunkedArray, where: str) -> pa.Array | pa.ChunkedArray:
+    """The column in a type that can be sorted and written to Parquet. `where` names it in errors."""
+    kind = values.type
+    if pa.types.is_interval(kind):
+        return _durations(values, where)
+    if pa.types.is_binary_view(kind):
+        return values.cast(pa.large_binary())
+    if pa.types.is_run_end_encoded(kind):
+        return _storable(pc.run_end_decode(values), where)
+    if pa.types.is_nested(kind) and not _can_store(kind):
+        raise InputError(f"In {where}: the type {kind} cannot be stored. Cast the column to text or leave it out.")
+    return values
+
+
+def _durations(intervals: pa.ChunkedArray, where: str) -> pa.Array:
+    spans = intervals.to_pylist()
+    if any(span and span.months for span in spans):
+        raise InputError(f"In {where}: an interval of months or years has no fixed length. Give it in days.")
+    lengths = [span and (span.days * DAY + span.nanoseconds) // 1000 for span in spans]
+    try:
+        return pa.array(lengths, pa.duration("us"))
+    except OverflowError as error:
+        raise InputError(f"In {where}: an interval is too long to store. Give it as a number of days.") from error
+
+
+def _can_store(kind: pa.DataType) -> bool:
+    if pa.types.is_union(kind) or pa.types.is_interval(kind) or pa.types.is_run_end_encoded(kind):
+        return False
+    empty_struct = pa.types.is_struct(kind) and not kind.num_fields
+    return not empty_struct and all(_can_store(kind.field(position).type) for position in range(kind.num_fields))

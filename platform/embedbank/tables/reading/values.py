@@ -1,6 +1,7 @@
 """Parsers of text as numbers, booleans, IDs and vectors. Each raises ValueError if any value does not fit."""
 
 import numpy as np
+import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,7 +14,7 @@ _TRUTH = {"true": True, "false": False}
 _ANSWERS = _TRUTH | {"yes": True, "no": False, "y": True, "n": False, "t": True, "f": False, "1": True, "0": False}
 
 
-def require(fits: pa.Array) -> None:
+def _require(fits: pa.Array) -> None:
     """Raise ValueError unless every value that is not null fits."""
     if fits.false_count:
         raise ValueError
@@ -58,7 +59,7 @@ def floats(text: pa.Array) -> pa.Array:
     view = to_numbers(numbers, np.float64)
     if -(10**_LONGEST_EXACT) < view.min(initial=0) <= view.max(initial=0) < 10**_LONGEST_EXACT:
         return numbers
-    require(pc.invert(pc.match_substring_regex(text, r"^-?\d{19,}$")))
+    _require(pc.invert(pc.match_substring_regex(text, r"^-?\d{19,}$")))
     return pc.if_else(pc.is_nan(numbers), pa.NA, numbers)
 
 
@@ -73,7 +74,7 @@ def formatted(text: pa.Array, decimal: str, kind: pa.DataType) -> pa.Array:
     indian = rf"(?:[{thousands}]\d\d)+[{thousands}]\d{{3}}"
     integer = rf"0|[1-9]\d*|[1-9]\d{{0,2}}(?:{in_threes}|{indian})"
     number = rf"^[-+]?(?:(?:{integer})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?(?:\pZ?%)?$"
-    require(pc.match_substring_regex(text, number))
+    _require(pc.match_substring_regex(text, number))
     text = pc.replace_substring(pc.replace_substring_regex(text, rf"^\+|[{thousands}{_SPACES}]", ""), decimal, ".")
     text = pc.replace_substring(text, "%", "e-2")
     return integers(text) if kind == pa.int64() else floats(text)
@@ -98,30 +99,45 @@ def integer_ids(text: pa.Array) -> pa.Array:
 
 def decimal_ids(text: pa.Array) -> pa.Array:
     """Integers that were all written as 7.0, which pandas does to a column with a gap."""
-    require(pc.ends_with(text, ".0"))
+    _require(pc.ends_with(text, ".0"))
     return integer_ids(pc.utf8_slice_codeunits(text, 0, -2))
 
 
 def grouped_ids(text: pa.Array, marks: str) -> pa.Array:
     """Integers that a spreadsheet's number format has written as 12,345."""
-    require(pc.match_substring_regex(text, rf"^\d{{1,3}}([{marks}]\d{{3}})*$"))
+    _require(pc.match_substring_regex(text, rf"^\d{{1,3}}([{marks}]\d{{3}})*$"))
     return integer_ids(pc.replace_substring_regex(text, f"[{marks}]", ""))
 
 
 def text_ids(text: pa.Array) -> pa.Array:
     """Any text, except a long number whose digits a spreadsheet has dropped, such as 1.23457E+15."""
     if (text_buffers(text)[1] == ord("+")).any():
-        require(pc.invert(pc.match_substring_regex(text, r"^\d([.,]\d+)?[eE]\+\d\d$")))
+        _require(pc.invert(pc.match_substring_regex(text, r"^\d([.,]\d+)?[eE]\+\d\d$")))
     return text
 
 
 def number_lists(text: pa.Array, kind: pa.DataType) -> pa.Array:
     """Lists such as [0.5, 1.5]."""
-    require(pc.and_(pc.starts_with(text, "["), pc.ends_with(text, "]")))
+    _require(pc.and_(pc.starts_with(text, "["), pc.ends_with(text, "]")))
     inside = pc.utf8_trim(text, "[] \n")
     empty = pc.equal(inside, "")
     items = pc.split_pattern_regex(pc.if_else(empty, None, inside), r"\s*,\s*|\s+")
     return pc.if_else(empty, pa.scalar([], pa.list_(kind)), items.cast(pa.list_(kind)))
+
+
+def infinities(text: pa.Array) -> pa.Array:
+    """Parse the strings that stand for infinite numbers in JSON."""
+    _require(pc.match_substring_regex(text, "^-?inf$"))
+    return text.cast(pa.float64())
+
+
+def json_lists(text: pa.Array) -> pa.Array:
+    """Parse cells that are all JSON lists."""
+    _require(pc.starts_with(text, "["))
+    try:
+        return pa.array([cell and orjson.loads(cell) for cell in text.to_pylist()])
+    except (TypeError, OverflowError) as error:
+        raise ValueError from error
 
 
 def _refuse_codes(text: pa.Array) -> None:

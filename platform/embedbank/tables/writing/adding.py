@@ -12,7 +12,7 @@ from embedbank.catalog.records import check_name
 from embedbank.errors import InputError
 from embedbank.storage.repository import Repository
 from embedbank.tables.definition import Definition
-from embedbank.tables.reading import ReadOptions, read_files, read_request, source_files
+from embedbank.tables.reading import ReadOptions, read_files, read_tables, source_files
 from embedbank.tables.reading.conventions import MEANING, Conventions
 from embedbank.tables.reading.options import ReadRequest
 from embedbank.tables.revisions import Table, revision_row, table_from_row
@@ -152,7 +152,7 @@ def add_rows(
             selection.choose(history)
         batches = read_files([selection.files[file] for file in selection.wanted], request, selection.counts)
     else:
-        batches = read_request(data, request)
+        batches = read_tables(data, request)
     return write(store, name, definition, batches, mode, owner, description, conventions, selection)
 
 

@@ -27,16 +27,16 @@ from embedbank.tables.reading.text.text_file import TextFile
 _TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt|合计|总计):?")
 
 
-def text_tables(paths: list[Path], request: ReadRequest, counts: list[int], *, in_memory: bool) -> Iterator[pa.Table]:
+def text_tables(paths: list[Path], request: ReadRequest, counts: list[int]) -> Iterator[pa.Table]:
     """The files' rows under one schema. Every path's row count is appended to `counts` before the first rows come."""
     with tempfile.TemporaryDirectory(prefix="embedbank-") as folder:
         unpacked = [_unpacked(path, request, Path(folder)) for path in paths]
         files = [file for members in unpacked for file in members]
         file_counts: list[int] = []
         if all(format_of(file.path) == "parquet" for file in files):
-            tables = parquet_tables([file.path for file in files], request, file_counts, in_memory=in_memory)
+            tables = parquet_tables([file.path for file in files], request, file_counts)
         else:
-            tables = _typed_tables([_source(file) for file in files], request, file_counts, in_memory)
+            tables = _typed_tables([_source(file) for file in files], request, file_counts)
         with closing(tables):
             first = next(tables)
             remaining = iter(file_counts)
@@ -45,7 +45,7 @@ def text_tables(paths: list[Path], request: ReadRequest, counts: list[int], *, i
             yield from tables
 
 
-def _typed_tables(sources: list[TextSource], request: ReadRequest, counts: list[int], in_memory: bool) -> Tables:
+def _typed_tables(sources: list[TextSource], request: ReadRequest, counts: list[int]) -> Tables:
     """Convert the sources, starting again whenever a late value changes a column's type."""
     for source in sources:
         source.names = request.names(source.names, source.where)
@@ -54,7 +54,7 @@ def _typed_tables(sources: list[TextSource], request: ReadRequest, counts: list[
     local = all(source.local_numbers for source in sources)
     columns = {name: TypeInference(name, request, local, texts.get(name)) for name in sources[0].names}
     while True:
-        with closing(Spool(in_memory=in_memory)) as spool:
+        with closing(Spool(in_memory=request.in_memory)) as spool:
             counts[:] = _convert(sources, columns, spool, request)
             if all(column.settled for column in columns.values()):
                 yield from _finished(columns, spool)

@@ -16,15 +16,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from embedbank.aliases import Bools
 from embedbank.errors import InputError
 from embedbank.kernels import ahead
 from embedbank.tables.buffers import text_array
 from embedbank.tables.exporting.marks import signed_header, unguard_formulas, unquoted_name
-from embedbank.tables.reading.text import exported
 from embedbank.tables.reading.text.candidates import Candidate
 from embedbank.tables.reading.text.header import column_names, could_be_one_column, header_position, rows_to_search
 from embedbank.tables.reading.text.source import TextSource
 from embedbank.tables.reading.text.text_file import TextFile
+from embedbank.tables.reading.values import json_lists
 
 BLOCK_BYTES_A_COLUMN = 1 << 19
 _LARGEST_BLOCK = 1 << 25
@@ -76,12 +77,12 @@ class Delimited(TextSource):
         filled = quoted.copy()
         with self.file.utf8() as stream:
             for block in self._blocks(stream):
-                found = block and not filled.all() and exported.quoted_columns(block, self.separator, len(quoted))
+                found = block and not filled.all() and _quoted_columns(block, self.separator, len(quoted))
                 if not found:
                     break
                 quoted |= found[0]
                 filled |= found[1]
-        return {name: [Candidate(exported.json_lists, "other")] for name in compress(self.names, quoted)}
+        return {name: [Candidate(json_lists, "other")] for name in compress(self.names, quoted)}
 
     def batches(self) -> Generator[list[pa.Array], None, None]:
         with closing(self._cells()) as batches:
@@ -129,8 +130,8 @@ class Delimited(TextSource):
             quotes = block.count(b'"') if b'"' in block else 0
             while (quotes % 2 or not pieces[-1].endswith(b"\n")) and (line := stream.readline(room)):
                 pieces.append(line)
-                quotes = quotes + line.count(b'"')
-                room = room - len(line)
+                quotes += line.count(b'"')
+                room -= len(line)
             yield b"".join(pieces) if room else None
 
     def _split(self, block: bytes | None) -> tuple[int, pa.Table] | None:
@@ -161,8 +162,8 @@ class Delimited(TextSource):
         padded = re.compile(rf'(?<![^{mark}]) *("(?:[^"]|"")*+") *(?=[{mark}\r\n]|$)')  # a quoted cell amid spaces
         with self.file.lines() as text:
             while start > 0:
-                start = start - len(next(text).encode())
-                above = above + 1
+                start -= len(next(text).encode())
+                above += 1
             lines = (padded.sub(r"\1", line) if '" ' in line else line for line in text)
             line = above
             try:
@@ -223,3 +224,15 @@ def _quotes_are_regular(block: bytes, separator: str) -> bool:
     before = data.take(quotes[::2] - 1, mode="clip")
     after = data.take(quotes[1::2] + 1, mode="clip")
     return len(before) == len(after) and bool(borders.take(before).all() and borders.take(after).all())
+
+
+def _quoted_columns(block: bytes, separator: str, width: int) -> tuple[Bools, Bools] | None:
+    """Which columns have a quoted cell in these whole lines, and which have any value. None if the lines are ragged."""
+    data = np.frombuffer(block.replace(b"\r\n", b"\n").removesuffix(b"\n") + b"\n", np.uint8)
+    inside_quotes = np.logical_xor.accumulate(data == ord('"'))
+    is_end = ((data == ord(separator)) | (data == ord("\n"))) & ~inside_quotes
+    starts = np.concatenate([[0], np.flatnonzero(is_end)[:-1] + 1])
+    if len(starts) % width:
+        return None
+    starts = starts.reshape(-1, width)
+    return (data[starts] == ord('"')).any(axis=0), ~is_end[starts].all(axis=0)

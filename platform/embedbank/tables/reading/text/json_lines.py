@@ -6,18 +6,18 @@ import tempfile
 from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
-from itertools import compress
+from itertools import compress, count, takewhile
 from pathlib import Path
 
 import duckdb
 import pyarrow as pa
 
 from embedbank.errors import InputError
-from embedbank.kernels import prefetched
+from embedbank.kernels import ahead
 from embedbank.tables import time_parsing
 from embedbank.tables.duck import connect
 from embedbank.tables.exporting.marks import JSON_SIGNATURE
-from embedbank.tables.reading.text import exported
+from embedbank.tables.reading import values
 from embedbank.tables.reading.text.candidates import Candidate
 from embedbank.tables.reading.text.source import TextSource
 from embedbank.tables.reading.text.text_file import TextFile
@@ -55,7 +55,7 @@ class JsonLines(TextSource):
     def text_columns(self) -> dict[str, list[Candidate]]:
         """In an export a string is text, or else a time or an infinity, for which JSON has no type."""
         iso = time_parsing.time_parsers(self._timezone, None)[0]
-        others = [Candidate(iso, "time"), Candidate(exported.infinities, "other")]
+        others = [Candidate(iso, "time"), Candidate(values.infinities, "other")]
         return dict.fromkeys(compress(self.names, self._strings), others) if self.exported else {}
 
     def batches(self) -> Generator[list[pa.Array], None, None]:
@@ -63,8 +63,9 @@ class JsonLines(TextSource):
             db.execute("SET streaming_buffer_size = '64MB'")
             query = "FROM read_json(?, records = true, format = 'auto', columns = ?)"
             reader = db.execute(query, [str(self.path), self.types]).to_arrow_reader(_BATCH_ROWS)
-            with closing(prefetched(reader)) as batches:
-                yield from (batch.columns for batch in batches)
+            # Another thread fetches the next batch while the caller converts this one.
+            with closing(ahead(lambda _: next(reader, None), count(), threads=1)) as fetched:
+                yield from (batch.columns for batch in takewhile(lambda batch: batch is not None, fetched))
 
     def _guess(self, db: duckdb.DuckDBPyConnection, rows: int) -> dict[str, str]:
         query = "DESCRIBE FROM read_json(?, records = true, sample_size = ?, map_inference_threshold = -1)"
@@ -75,7 +76,7 @@ class JsonLines(TextSource):
         query = """SELECT DISTINCT unnest(keys)
             FROM (SELECT DISTINCT json_keys(json) AS keys FROM read_json_objects(?, format = 'auto'))"""
         keys = {key for (key,) in db.execute(query, [str(self.path)]).fetchall()}
-        if twice := [key for key, count in Counter(map(str.lower, keys)).items() if count > 1]:
+        if twice := [key for key, spellings in Counter(map(str.lower, keys)).items() if spellings > 1]:
             raise InputError(f"{self.where} spells the key {min(twice)!r} in more than one letter case. Use just one.")
         return keys
 
