@@ -5,7 +5,9 @@ A new engine is a module beside on_ray.py with `run_tasks` and `map_batches`.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Literal, TypeVar
+from typing import TYPE_CHECKING, Literal, TypeVar, get_args
+
+from embedbank.errors import check_choice
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -17,6 +19,8 @@ Engine = Literal["local", "ray"]
 
 
 def is_local(engine: str) -> bool:
+    """Say whether the work runs in this process. A misspelt engine is refused, and never taken for Ray."""
+    check_choice("engine", engine, get_args(Engine))
     return engine == "local"
 
 

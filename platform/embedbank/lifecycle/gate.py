@@ -21,7 +21,12 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Review:
-    """A verdict for each version of each following model, and the granted `teams` that would get another space."""
+    """What the gate found.
+
+    Attributes:
+        verdicts: A verdict for each version of each following model.
+        teams: The teams with a grant that would get vectors incompatible with their current ones (of another space).
+    """
 
     verdicts: list["Verdict"]
     teams: list[str] = field(default_factory=list)
@@ -53,7 +58,8 @@ def review(store: Repository, ref: str) -> Review:
             following model does on what is served now.
 
     Returns:
-        A `Review`, with `passed`, the `verdicts` on following models, and the `teams` that would get another space.
+        A `Review`, with `passed`, the `verdicts` on following models, and the `teams` whose current vectors would be
+        incompatible with the new ones.
 
     Raises:
         NotFoundError: There is no such version.
@@ -79,7 +85,7 @@ def check(store: Repository, current: Release, candidate: Release) -> None:
 def _review(store: Repository, current: Release, candidate: Release) -> Review:
     with store.catalog.read() as db:
         consumers = find_consumers(db, current.name)
-        undone_at = _created_if_undone(db, current, candidate)
+        undone_at = _release_time_if_rollback(db, current, candidate)
         teams = list(consumers.teams) if candidate.space != current.space else []
         if teams and undone_at is not None:  # A team that was there before gets back what it had.
             returning = teams_granted_before(db, current.name, undone_at)
@@ -87,7 +93,7 @@ def _review(store: Repository, current: Release, candidate: Release) -> Review:
     return Review([_verdict(store, model, current, candidate, undone_at) for model in consumers.models], teams)
 
 
-def _created_if_undone(db: sa.Connection, current: Release, candidate: Release) -> int | None:
+def _release_time_if_rollback(db: sa.Connection, current: Release, candidate: Release) -> int | None:
     """Return when `current` was released if going to `candidate` is a rollback, and otherwise None."""
     if candidate.id is None:
         return None
@@ -98,9 +104,9 @@ def _verdict(
     store: Repository, follower: Follower, current: Release, candidate: Release, undone_at: int | None
 ) -> "Verdict":
     """Replay a following model on the candidate release, and judge whether its predictions suffer."""
-    from embedbank.models.following import METRIC_LOSS, Verdict, judge  # Slow to load, and most names need none.
+    # These are slow to load, and most embeddings have no following model.
+    from embedbank.models.following import METRIC_LOSS, Replayer, Verdict, judge
     from embedbank.models.model import open_model
-    from embedbank.models.replay import Replayer
 
     try:
         replayer = Replayer.of_saved(store, open_model(store, follower.ref), current.name)
