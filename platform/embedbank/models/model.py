@@ -248,7 +248,8 @@ class Model:
             of: The class that a multiclass model explains. The default is each row's likeliest.
 
         Returns:
-            A column for each feature. With `base` they add up to `margin`: log-odds, a logit or the value.
+            A column for each feature, or for each group of an embedding's named axes.
+            With `base` they add up to `margin`: log-odds, a logit or the value.
 
         Raises:
             InputError: As for `predict`, or there are no rows, or `of` is not a class.
@@ -286,7 +287,7 @@ class Model:
         if not len(prepared.times):
             raise InputError("There are no rows.")
         pipeline = self._resolve().pipeline
-        design = self._design(prepared.rows, prepared.times, pipeline)
+        design = pipeline.by_axis_group(self._design(prepared.rows, prepared.times, pipeline))
         return explain(self._ensemble, design, self.kind, self.classes, of, pipeline.rescalings)
 
     def _sample_rows(self) -> tuple[pa.Table, Int64s]:

@@ -1,13 +1,14 @@
 """Features, and the pipeline that joins and computes them for any rows."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import asdict, astuple, dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from embedbank.aliases import Int64s, Json
+from embedbank.embeddings.releases import Release
 from embedbank.joins.plan import Plan
 from embedbank.learning.columns import by_name, decoded, is_id_list, is_missing
 from embedbank.learning.precision import Rescaling
@@ -44,6 +45,13 @@ def vector_features(label: str, group: str, source: Formula, dim: int) -> list[M
         ModelFeature.of(f"{label}[{place}]", group, source.apply("dimension", place, dim), label)
         for place in range(dim)
     ]
+
+
+def _axis_groups(release: Release) -> list[str]:
+    """The group of each dimension, or no groups unless the embedding's `info` gives one for every dimension."""
+    axes = release.newest.info.get("axes")
+    named = isinstance(axes, list) and all(isinstance(axis, dict) and "group" in axis for axis in axes)
+    return [axis["group"] for axis in axes] if named and len(axes) == release.dim else []
 
 
 def flag_features(label: str, group: str, source: Formula, values: pa.Array, limit: int) -> Iterator[ModelFeature]:
@@ -119,6 +127,16 @@ class FeaturePipeline:
     def rescalings(self) -> dict[str, Rescaling]:
         """The rescaling of each column, which explanations undo."""
         return {column.name: rescaling_of(tree) for column, tree in zip(self.columns, self.trees, strict=True)}
+
+    def by_axis_group(self, design: DesignMatrix) -> DesignMatrix:
+        """The design with a label for each group of an embedding's named axes, so that each is explained apart."""
+        labels = {
+            f"{join.outputs[0]}[{place}]": f"{join.outputs[0]}: {group}"
+            for join in self.plan.features
+            if join.release is not None
+            for place, group in enumerate(_axis_groups(join.release))
+        }
+        return replace(design, columns=[replace(one, label=labels.get(one.name, one.label)) for one in design.columns])
 
     def join(self, rows: pa.Table, times: Int64s) -> dict[str, pa.Array | pa.ChunkedArray]:
         """The columns that the formulas read: those of the labels, and those joined from the store."""

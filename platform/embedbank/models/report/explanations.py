@@ -1,4 +1,4 @@
-"""SHAP values, with the columns of one embedding or category summed into one."""
+"""SHAP values, with the columns of one embedding, group of named axes or category summed into one."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
