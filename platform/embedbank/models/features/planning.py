@@ -46,17 +46,21 @@ class FeatureProposal:
 
     Attributes:
         features: The features that need no labels.
-        coded: The ID columns to target-encode, and to give to the learners that take IDs.
+        target_encoded_ids: The ID columns to target-encode, and to give to the learners that take IDs.
         embedded: Those of them to train vectors for.
         histories: The event tables.
         notes: What was left out and why, for the report.
     """
 
     features: list[ModelFeature] = field(default_factory=list)
-    coded: list[str] = field(default_factory=list)
+    target_encoded_ids: list[str] = field(default_factory=list)
     embedded: list[str] = field(default_factory=list)
     histories: list[TableHistory] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def coded(self) -> list[str]:
+        return self.target_encoded_ids
 
 
 class FeaturePlanner:
@@ -81,7 +85,7 @@ class FeaturePlanner:
             features += self._calendar()
             features += self._tables()
         for embedding in self.options.embeddings:
-            features += self._shared(embedding)
+            features += self._embedding_features(embedding)
         joins = [join for feature in features for join in feature.formula.joins.values()]
         has_vectors = {join.key for join in joins if isinstance(join, VectorsJoin)}
         self.proposal.embedded = [name for name in self.proposal.embedded if name not in has_vectors]
@@ -92,7 +96,7 @@ class FeaturePlanner:
         self.proposal.features = keep_precision(distinct, self._rows, self._times)
         return self.proposal
 
-    def _typed(self, label: str, group: str, source: Formula, values: pa.Array) -> Iterator[ModelFeature]:
+    def _features_by_type(self, label: str, group: str, source: Formula, values: pa.Array) -> Iterator[ModelFeature]:
         """A column's features by its type: numbers as they are, times as an age, and categories as flags."""
         if is_vector(values.type):
             yield from vector_features(label, EMBEDDINGS, source, values.type.list_size)
@@ -113,7 +117,7 @@ class FeaturePlanner:
             if not (is_key and self.options.features is not None):
                 self._target_encode(name)
         elif not (is_key and is_id_list(values.type)):
-            yield from self._typed(name, COLUMNS, Formula(name), values)
+            yield from self._features_by_type(name, COLUMNS, Formula(name), values)
 
     def _target_encode(self, name: str) -> str:
         """Mark a column for target encoding, unless its values hardly recur. Returns the advice for the column."""
@@ -121,7 +125,7 @@ class FeaturePlanner:
         if advice.advice == "drop":
             self.proposal.notes.append(f"Column {name!r} is not learned from. {advice.reason}")
         else:
-            self.proposal.coded.append(name)
+            self.proposal.target_encoded_ids.append(name)
         return advice.advice
 
     def _ids(self) -> Iterator[ModelFeature]:
@@ -187,15 +191,15 @@ class FeaturePlanner:
         singles: list[Key] = [(name,) for name in shared]
         return [*singles, tuple(shared)] if len(shared) == 2 else singles
 
-    def _shared(self, embedding: FeatureLike) -> Iterator[ModelFeature]:
+    def _embedding_features(self, embedding: FeatureLike) -> Iterator[ModelFeature]:
         """The features of one of the user's `embeddings`."""
         joins: Sequence[FeatureLike | Join] = [embedding]
         if not isinstance(embedding, Vectors | History | Pool):
             source = self.resolver.vector_source(embedding)
-            joins = self._readers(source) if isinstance(source, Release) else [source]
+            joins = self._embedding_joins(source) if isinstance(source, Release) else [source]
         return self._joined(Plan([self.resolver.resolve(join) for join in joins]), EMBEDDINGS)
 
-    def _readers(self, release: Release) -> list[FeatureLike]:
+    def _embedding_joins(self, release: Release) -> list[FeatureLike]:
         """Look an embedding up by the labels' own column, and pool it over each event table that has its key."""
         key = release.key
         joins: list[FeatureLike] = []
@@ -228,7 +232,7 @@ class FeaturePlanner:
                     if join.release is not None:
                         self._check_coverage(join.release, joined.coverage[name])
                     source = Formula(name, sources | {name: join})
-                    yield from self._typed(name, group, source, decoded(joined.features[name]))
+                    yield from self._features_by_type(name, group, source, decoded(joined.features[name]))
 
     def _check_coverage(self, release: Release, coverage: dict[str, int]) -> None:
         share = coverage["found"] / len(self._times)

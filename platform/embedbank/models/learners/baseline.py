@@ -5,4 +5,4 @@ from dataclasses import replace
 from embedbank.models.features.groups import EMBEDDINGS, LEARNED, TARGET_ENCODING
 from embedbank.models.learners import xgboost
 
-LEARNER = replace(xgboost.LEARNER, hidden=(TARGET_ENCODING, LEARNED, EMBEDDINGS), cost=4)
+LEARNER = replace(xgboost.LEARNER, excluded_groups=(TARGET_ENCODING, LEARNED, EMBEDDINGS), cost=4)

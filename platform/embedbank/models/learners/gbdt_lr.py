@@ -53,8 +53,8 @@ def grow_gbdt_lr(problem: Problem, tuning: Tuning) -> Iterator[Step]:
 
 LEARNER = Learner(
     grow=grow_gbdt_lr,
-    setting="ridge penalty",
-    hidden=(LEARNED,),
+    step_unit="ridge penalty",
+    excluded_groups=(LEARNED,),
     stack_prior=0.1,
     cost=2,
     fast=False,

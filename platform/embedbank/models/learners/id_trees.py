@@ -113,8 +113,8 @@ def _codes(design: DesignMatrix, vocabularies: dict[str, Vocabulary], nullable: 
 
 LEARNER = Learner(
     grow=grow_id_trees,
-    setting="rounds",
-    hidden=(TARGET_ENCODING, LEARNED, EMBEDDINGS, *HISTORY),
+    step_unit="rounds",
+    excluded_groups=(TARGET_ENCODING, LEARNED, EMBEDDINGS, *HISTORY),
     patience=2,
     stack_prior=0.22,
     cost=3,

@@ -119,8 +119,8 @@ def ridge_path(
 
 LEARNER = Learner(
     grow=grow_linear,
-    setting="ridge penalty",
-    hidden=(TARGET_ENCODING, LEARNED),
+    step_unit="ridge penalty",
+    excluded_groups=(TARGET_ENCODING, LEARNED),
     stack_prior=0.1,
     cost=1,
     shap="exact, from its coefficients",

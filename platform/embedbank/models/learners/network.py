@@ -102,8 +102,8 @@ def grow_network(problem: Problem, tuning: Tuning) -> Iterator[Step]:
 
 LEARNER = Learner(
     grow=grow_network,
-    setting="networks",
-    hidden=(TARGET_ENCODING, LEARNED),
+    step_unit="networks",
+    excluded_groups=(TARGET_ENCODING, LEARNED),
     stack_prior=0.15,
     cost=7,
     fast=False,

@@ -118,8 +118,8 @@ class Learner:
 
     Attributes:
         grow: Yields models of growing complexity. Validation chooses among them, and stops asking when they get worse.
-        setting: What `Step.setting` counts.
-        hidden: The feature groups that the learner does not get.
+        step_unit: What `Step.setting` counts.
+        excluded_groups: The feature groups that the learner does not get.
         patience: How many steps without a gain end the search.
         stack_prior: The weight that the stack is pulled towards.
         cost: The rank of its fitting time. The slowest learner is started first.
@@ -129,14 +129,22 @@ class Learner:
     """
 
     grow: Callable[[Problem, Tuning], Iterator[Step]]
-    setting: str
-    hidden: tuple[str, ...] = ()
+    step_unit: str
+    excluded_groups: tuple[str, ...] = ()
     patience: int = 1
     stack_prior: float
     cost: int
     fast: bool = True
     applies: Callable[[DesignMatrix, set[str]], bool] = lambda design, ids: True
     shap: str = "exact, by TreeSHAP"
+
+    @property
+    def hidden(self) -> tuple[str, ...]:
+        return self.excluded_groups
+
+    @property
+    def setting(self) -> str:
+        return self.step_unit
 
 
 def scalar_ids(design: DesignMatrix) -> dict[str, pa.Array]:

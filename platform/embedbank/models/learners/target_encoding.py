@@ -5,4 +5,4 @@ from dataclasses import replace
 from embedbank.models.features.groups import EMBEDDINGS, LEARNED
 from embedbank.models.learners import xgboost
 
-LEARNER = replace(xgboost.LEARNER, hidden=(LEARNED, EMBEDDINGS), cost=5)
+LEARNER = replace(xgboost.LEARNER, excluded_groups=(LEARNED, EMBEDDINGS), cost=5)

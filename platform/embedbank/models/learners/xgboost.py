@@ -3,4 +3,4 @@
 from embedbank.models.learners.protocol import Learner
 from embedbank.models.learners.trees import grow_trees
 
-LEARNER = Learner(grow=grow_trees, setting="rounds", patience=2, stack_prior=0.45, cost=6)
+LEARNER = Learner(grow=grow_trees, step_unit="rounds", patience=2, stack_prior=0.45, cost=6)
