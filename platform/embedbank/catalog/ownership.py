@@ -67,10 +67,14 @@ def check_handover(db: sa.Connection, table: str, owner: str | None) -> None:
 def readers(db: sa.Connection, table: str, *, besides: str | None = None) -> list[str]:
     """Describe the teams and models that read a table's current rows, except the team `besides` and its models."""
     teams = db.scalars(sa.select(schema.grants.c.team).filter_by(kind="table", name=table)).all()
-    following = sa.select(schema.uses.c.user_name).filter_by(kind="table", name=table, follows=True).distinct()
+    following = sa.select(*schema.uses.c["user_kind", "user_name"]).filter_by(kind="table", name=table, follows=True)
     held = owners(db)
-    models = [name for name in db.scalars(following).all() if besides is None or held.get(("model", name)) != besides]
-    return [f"the team {team!r}" for team in teams if team != besides] + [f"the model {name!r}" for name in models]
+    users = [
+        tuple(row) for row in db.execute(following.distinct()) if besides is None or held.get(tuple(row)) != besides
+    ]
+    return [f"the team {team!r}" for team in teams if team != besides] + [
+        f"the {kind} {name!r}" for kind, name in users
+    ]
 
 
 def _derived_tables(db: sa.Connection, table: str) -> list[str]:

@@ -80,9 +80,9 @@ def next_number(db: sa.Connection, table: sa.Table, name: str) -> int:
 
 
 def record_uses(
-    db: sa.Connection, kind: Literal["model", "training_set"], name: str, number: int, uses: Iterable[Use]
+    db: sa.Connection, kind: Literal["model", "training_set", "embedding"], name: str, number: int, uses: Iterable[Use]
 ) -> None:
-    """Record what a model or training set reads, which protects those things from `delete` and `gc`."""
+    """Record what a model, training set or encoder reads, which protects those things from `delete` and `gc`."""
     for use in uses:
         held = schema.versions.c.file if use.kind == "embedding" else schema.revisions.c.content
         row = held.table.c

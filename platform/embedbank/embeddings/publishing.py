@@ -20,6 +20,7 @@ from embedbank.catalog import schema
 from embedbank.catalog.records import check_name, claim_name, log_event, next_number, split_ref, upsert_named
 from embedbank.embeddings.alignment import align
 from embedbank.embeddings.consumers import Consumers, find_consumers
+from embedbank.embeddings.encoder_tables import protect_tables
 from embedbank.embeddings.releases import Release, Row, find_head, head, load_release
 from embedbank.embeddings.versions import NotPromotedWarning, Numbers, Version, draft, not_promoted
 from embedbank.errors import ConflictError, InputError, PromotionRefused
@@ -241,6 +242,7 @@ def record(
     candidate = _candidate(name, key, current, added, space)
     for version in added:
         db.execute(schema.versions.insert().values(_row(version, step)))
+        protect_tables(store, db, version)
     log_event(db, "publish", added[-1].ref, versions=[version.number for version in added], refusal=reason)
     if not reason:
         _move(db, candidate, current, owner=owner, description=description)

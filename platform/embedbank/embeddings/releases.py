@@ -1,7 +1,7 @@
 """A release: the versions of one space, in order of `as_of`. An embedding's name points to one."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,9 +12,11 @@ import sqlalchemy as sa
 from embedbank.aliases import Int32s, Int64s
 from embedbank.catalog import schema
 from embedbank.catalog.records import not_found, split_ref
+from embedbank.embeddings.encoder_tables import open_tables
 from embedbank.embeddings.versions import Version
 from embedbank.errors import NotFoundError
 from embedbank.storage.repository import Repository
+from embedbank.tables.revisions import Table
 
 Row = sa.Row[Any]
 
@@ -66,6 +68,11 @@ class Release:
         """Whether every version is in the store, and none is a draft."""
         return all(self.numbers)
 
+    @property
+    def reads(self) -> list[tuple[Table, tuple[str, ...]]]:
+        """The tables that its encoders read, each with its columns. Stored vectors read none."""
+        return list(dict.fromkeys(read for version in self.versions for read in version.reads))
+
     @cached_property
     def _as_of(self) -> list[int]:
         return [version.as_of_ns for version in self.versions]
@@ -94,7 +101,7 @@ class Release:
         return self.versions[count - 1] if count else None
 
 
-def _version_from_row(store: Repository, row: Row, *, promoted: bool) -> Version:
+def _version_from_row(store: Repository, row: Row, tables: Mapping[str, Table], *, promoted: bool) -> Version:
     if row.file is None:
         raise NotFoundError(f"Version {row.name}@{row.number} was removed by gc. Ask for {row.name!r} instead.")
     return Version(
@@ -109,6 +116,7 @@ def _version_from_row(store: Repository, row: Row, *, promoted: bool) -> Version
         file=row.file,
         files=store.files,
         attachments=row.attachments,
+        tables=tables,
     )
 
 
@@ -148,7 +156,10 @@ def load_release(
     absent = set(numbers) - rows.keys()
     if absent:
         raise not_found(db, schema.versions, "version", current.name, min(absent))
-    versions = tuple(_version_from_row(store, rows[number], promoted=number in current.versions) for number in numbers)
+    tables = open_tables(store, db, (row.info for row in rows.values()))
+    versions = tuple(
+        _version_from_row(store, rows[number], tables, promoted=number in current.versions) for number in numbers
+    )
     return Release(current.name, current.key, versions, id, pinned)
 
 

@@ -20,7 +20,7 @@ from embedbank.tables.buffers import flags, frozen, nullable, to_flags, to_numbe
 from embedbank.tables.key_index import KeyIndex, Positions
 from embedbank.tables.keys import as_keys, contiguous
 from embedbank.tables.parquet import put_table, read_parquet
-from embedbank.tables.revisions import STATIC
+from embedbank.tables.revisions import STATIC, Table
 from embedbank.tables.time_units import TIMESTAMP
 from embedbank.tables.times import format_instant, to_datetime
 
@@ -28,11 +28,13 @@ if TYPE_CHECKING:
     Numbers: TypeAlias = ArrayLike | pa.Array
     """One vector or many, in any form that `draft` reads."""
 else:
-    Numbers = NewType("Numbers", object)  # As for `types.Data`: `arguments.checked` passes the value on untouched.
+    Numbers = NewType("Numbers", object)  # As for `aliases.Data`: `arguments.checked` passes the value on untouched.
 
 MAX_DIM = 8192
 NO_VECTOR = -2
 """The matrix row of a null key, counted from the end. The row of an unknown key is -1."""
+ENCODER = "encoder"
+"""The name of an encoder's attachment of parameters, and of its entry in `info`: its `kind` and what it `reads`."""
 
 
 class NotPromotedWarning(UserWarning):
@@ -96,6 +98,9 @@ class VectorTable:
 class Version:
     """One version of an embedding: a vector for each key.
 
+    A version may also be an encoder, which computes vectors from its `tables` at the time asked. `keys`, `vectors` and
+    `lookup` are then a snapshot at `as_of`; `Store.embedding` and training sets give the computed vectors.
+
     Attributes:
         name: The embedding's name.
         number: The version's number, from 1. A draft, which is held in memory, has 0.
@@ -121,6 +126,7 @@ class Version:
     files: Files | None = None
     attachments: Mapping[str, bytes | str] = field(default_factory=dict)
     in_memory: VectorTable | None = None
+    tables: Mapping[str, Table] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         as_of = "static" if self.as_of is None else f"as of {format_instant(self.as_of_ns)}"
@@ -141,6 +147,17 @@ class Version:
     def dim(self) -> int:
         """The length of each vector."""
         return len(self.fallback)
+
+    @property
+    def is_encoder(self) -> bool:
+        """Whether vectors are computed when they are asked for."""
+        return ENCODER in self.info
+
+    @property
+    def reads(self) -> list[tuple[Table, tuple[str, ...]]]:
+        """An encoder's tables, each with the columns that it reads."""
+        columns = self.info[ENCODER]["reads"] if self.is_encoder else {}
+        return [(self.tables[name], tuple(columns[name])) for name in columns]
 
     @property
     def keys(self) -> pa.Array:

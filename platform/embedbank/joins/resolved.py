@@ -22,8 +22,11 @@ class Join:
 
     kind: ClassVar[str]
     """The feature's name in `features.KINDS`."""
-    is_lookup: ClassVar[bool] = False
-    """Whether the result is the vectors of IDs that the label row itself holds."""
+
+    @property
+    def is_lookup(self) -> bool:
+        """Whether the result is the stored vectors of IDs that the label row itself holds, and so reads no table."""
+        return False
 
     @property
     def outputs(self) -> list[str]:
@@ -120,6 +123,14 @@ class EmbeddingJoin(Join):
         return [self.name, f"{self.name}_status"]
 
     @property
+    def is_lookup(self) -> bool:
+        return not self.reads
+
+    @property
+    def reads(self) -> Reads:
+        return list(self.embedding.reads)
+
+    @property
     def release(self) -> Release | None:
         return self.embedding if isinstance(self.embedding, Release) else None
 
@@ -131,7 +142,6 @@ class EmbeddingJoin(Join):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class VectorsJoin(EmbeddingJoin):
     kind = "vectors"
-    is_lookup = True
     embedding: Release
     key: str
 
@@ -143,7 +153,6 @@ class VectorsJoin(EmbeddingJoin):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PoolJoin(EmbeddingJoin):
     kind = "pool"
-    is_lookup = True
     embedding: Release
     column: str
     agg: Literal["mean", "sum"]
@@ -168,7 +177,7 @@ class HistoryJoin(EmbeddingJoin, TableJoin):
     @property
     def reads(self) -> Reads:
         events = (self.table, (*self.by, self.column, self.weight, *(self.where or ())))
-        return [events, *self.embedding.reads] if isinstance(self.embedding, ColumnsJoin) else [events]
+        return [events, *self.embedding.reads]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -1,7 +1,7 @@
 """A plan as JSON, the form that models, training sets and the transformer keep. This is a stored format."""
 
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import TypedDict
 
 from embedbank.aliases import Json
@@ -42,17 +42,14 @@ def save_joins(joins: Sequence[Join], tables: list[Table], releases: list[Releas
             )
     return {
         "tables": [_save_table(table) for table in tables],
-        "embeddings": [
-            {"name": release.name, "release": release.id, "versions": list(release.numbers), "pinned": release.pinned}
-            for release in releases
-        ],
+        "embeddings": [_save_release(release, tables) for release in releases],
         "features": [save_join(join) for join in joins],
     }
 
 
 def load_joins(store: Repository, saved: SavedPlan, *, current_tables: bool) -> list[Join]:
     tables = [_load_table(store, entry, current=current_tables) for entry in saved["tables"]]
-    releases = [_load_release(store, entry) for entry in saved["embeddings"]]
+    releases = [_load_release(store, entry, tables) for entry in saved["embeddings"]]
 
     def load_join(entry: Json) -> Join:
         options: Json = {name: tuple(value) if isinstance(value, list) else value for name, value in entry.items()}
@@ -85,7 +82,15 @@ def _load_table(store: Repository, entry: Json, *, current: bool) -> Table:
     return table
 
 
-def _load_release(store: Repository, entry: Json) -> Release:
+def _save_release(release: Release, tables: list[Table]) -> Json:
+    """An encoder's entry also has the positions of the tables that it reads."""
+    entry = {"name": release.name, "release": release.id, "versions": list(release.numbers), "pinned": release.pinned}
+    return entry | ({"tables": [tables.index(table) for table, _ in release.reads]} if release.reads else {})
+
+
+def _load_release(store: Repository, entry: Json, tables: list[Table]) -> Release:
     with store.catalog.read() as db:
         row = head(db, entry["name"])
-        return load_release(store, db, row, entry["versions"], id=entry["release"], pinned=entry["pinned"])
+        release = load_release(store, db, row, entry["versions"], id=entry["release"], pinned=entry["pinned"])
+    read = {tables[position].name: tables[position] for position in entry.get("tables", ())}
+    return replace(release, versions=tuple(replace(version, tables=read) for version in release.versions))

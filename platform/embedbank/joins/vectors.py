@@ -14,6 +14,7 @@ from embedbank.embeddings.releases import Release
 from embedbank.embeddings.versions import NO_VECTOR, Version, status_codes, to_matrix
 from embedbank.errors import LeakageError
 from embedbank.joins.asof import match
+from embedbank.joins.encoders.reading import encode, snapshot
 from embedbank.joins.request import Output, Request, take_keys
 from embedbank.joins.resolved import ColumnsJoin, VectorsJoin
 from embedbank.kernels import in_parallel, slices
@@ -30,6 +31,8 @@ def find_vectors(source: Version | ColumnsJoin, keys: pa.Array, times: Int64s) -
     A negative row means that the key has no vector of its own, and `status_codes` says why. For a version, those rows
     count from the matrix's end, which holds the fallback vector and NaN. A stored version's matrix is not copied.
     """
+    if isinstance(source, Version) and source.is_encoder:
+        return encode(source, keys, times)
     if isinstance(source, Version):
         return source.contents.matrix, source.matrix_rows(keys)
     return column_vectors(match(source.table, source.by, [keys], times).picked.column(source.columns[0]))
@@ -44,7 +47,9 @@ def column_vectors(column: pa.Array) -> tuple[Matrix, Int32s]:
 def visible_keys(release: Release, time: int) -> pa.Array:
     """Return the keys that have a vector of their own at `time`."""
     version = release.newest if release.pinned else release.at(time)
-    return release.newest.keys[:0] if version is None else version.keys
+    if version is None:
+        return release.newest.keys[:0]
+    return snapshot(version, release.key, time).keys if version.is_encoder else version.keys
 
 
 def by_version(release: Release, times: Int64s) -> Iterator[tuple[Version | None, Int64s]]:
@@ -87,7 +92,8 @@ def release_vectors(release: Release, keys: pa.Array, times: Int64s) -> tuple[Ma
                 _copy_rows(matrix, positions, vectors[piece], rows)
                 codes[piece][rows] = status_codes(positions)
 
-    in_parallel(fill, slices(len(times)))
+    # An encoder shares the entities among the cores itself. Cutting the rows would read each history twice.
+    in_parallel(fill, [slice(None)] if release.newest.is_encoder else slices(len(times)))
     return vectors, codes
 
 

@@ -74,8 +74,9 @@ class EmbeddingView:
         vectors, codes = release_vectors(release, as_keys(keys[release.key], release.key), times)
         found = codes == FOUND
         as_of = np.array([_feast_time(version.as_of_ns) for version in release.versions])
+        dates = times if release.newest.is_encoder else as_of[release.visible(times)]
         column = to_vector_column(vectors, ~found)
-        return ViewRows(dict.fromkeys(features, column), found, lambda: found * as_of[release.visible(times)])
+        return ViewRows(dict.fromkeys(features, column), found, lambda: found * dates)
 
     def latest(self, features: Sequence[str], keys: KeyColumns, time: int) -> ViewRows:
         """One version serves all the rows, which leaves less to do than in `read`."""
@@ -87,7 +88,8 @@ class EmbeddingView:
         matrix, positions = find_vectors(version, asked, times)
         found = positions >= 0
         column = to_vector_column(matrix.take(positions, axis=0), ~found)
-        return ViewRows(dict.fromkeys(features, column), found, lambda: found * _feast_time(version.as_of_ns))
+        date = time if version.is_encoder else _feast_time(version.as_of_ns)
+        return ViewRows(dict.fromkeys(features, column), found, lambda: found * date)
 
     def keys(self, time: int) -> dict[str, pa.Array]:
         return {self.release.key: visible_keys(replace(self.release, pinned=False), time)}

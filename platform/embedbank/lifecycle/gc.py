@@ -154,6 +154,7 @@ class _Garbage:
                 detach_files(db, "table", name=name, number=number)
             for name, number in self.versions:
                 detach_files(db, "embedding", name=name, number=number)
+                db.execute(schema.uses.delete().filter_by(user_kind="embedding", user_name=name, user_number=number))
             last = schema.releases.c.id.in_(self.last_releases)
             db.execute(schema.releases.update().where(last).values(previous=None))
             log_event(db, "gc", "store", revisions=_refs(self.revisions), versions=_refs(self.versions))

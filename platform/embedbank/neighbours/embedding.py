@@ -13,21 +13,23 @@ import xxhash
 
 from embedbank.aliases import Array, Bools, Data, Float32s, Int64s, Json, Keys, PathLike, Time
 from embedbank.arguments import Count, checked_methods
-from embedbank.embeddings.lookup import MISSING, Lookup
-from embedbank.embeddings.releases import Release
-from embedbank.embeddings.versions import Version
+from embedbank.embeddings.lookup import FOUND, MISSING, Lookup
+from embedbank.embeddings.releases import Release, open_release
+from embedbank.embeddings.versions import Version, status_codes
 from embedbank.errors import InputError, LeakageError, NotFoundError
 from embedbank.joins.training_sets.snapshot import resolve_release
+from embedbank.joins.vectors import find_vectors
 from embedbank.neighbours.caching import cached_for
 from embedbank.neighbours.exact import NOBODY, Metric
 from embedbank.neighbours.features import EntityFeatures
 from embedbank.neighbours.index import Index
 from embedbank.neighbours.results import COLUMNS, as_queries, to_frame
+from embedbank.neighbours.snapshots import Snapshot, recent_snapshot
 from embedbank.neighbours.vector_files import write_vectors
 from embedbank.storage.repository import Repository
 from embedbank.tables.buffers import nullable, to_numbers
-from embedbank.tables.keys import INTEGER, as_keys
-from embedbank.tables.times import format_instant, instant_or_now, now
+from embedbank.tables.keys import INTEGER, as_keys, cast_keys
+from embedbank.tables.times import format_instant, instant_or_now, now, to_datetime
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -51,8 +53,7 @@ class Neighbours:
         return pa.Table.from_arrays(arrays, list(self.columns))
 
 
-def _keys_at(version: Version, positions: Int64s) -> Array | pa.Array:
-    keys = version.keys
+def _take_keys(keys: pa.Array, positions: Int64s) -> Array | pa.Array:
     return to_numbers(keys, np.int64).take(positions) if keys.type == INTEGER else keys.take(nullable(positions))
 
 
@@ -71,7 +72,7 @@ def open_embedding(store: Repository, ref: str, at: Time | None = None) -> "Embe
         LeakageError: `ref` names a version that is later than `at`.
     """
     time = None if at is None else instant_or_now(at)
-    return Embedding(store, resolve_release(store, ref, time), time)
+    return Embedding(store, resolve_release(store, ref, time), time, sees_writes=True)
 
 
 @checked_methods
@@ -80,19 +81,23 @@ class Embedding:
 
     Before the embedding's first version, `version` is None and every key is missing.
 
+    An encoder, such as a profile, computes each lookup from the rows known at that moment. Its `keys`, `vectors`,
+    searches and exports use one snapshot of all entities, which this object keeps from first use: see `indexed_at`.
+
     Attributes:
         name: The embedding's name.
         key: The ID column that its keys belong to.
         dim: The length of each vector.
     """
 
-    def __init__(self, store: Repository, release: Release, at: int | None = None) -> None:
+    def __init__(self, store: Repository, release: Release, at: int | None = None, sees_writes: bool = False) -> None:
         self.name = release.name
         self.key = release.key
         self.dim = release.dim
         self._store = store
         self._release = release
         self._at = at
+        self._sees_writes = sees_writes
         self._version = release.newest if release.pinned else release.at(now() if at is None else at)
         if release.pinned and at is not None and at < release.newest.as_of_ns:
             raise LeakageError(
@@ -104,7 +109,7 @@ class Embedding:
         return f"<Embedding {self.ref}: {len(self):,} keys of {self.key}, {self.dim} dimensions>"
 
     def __len__(self) -> int:
-        return 0 if self._version is None else self._version.rows
+        return 0 if self._version is None else self.require_version().rows
 
     @property
     def version(self) -> int | None:
@@ -122,6 +127,16 @@ class Embedding:
         return None if self._version is None else self._version.as_of
 
     @property
+    def is_encoder(self) -> bool:
+        """Whether vectors are computed from tables when they are asked for."""
+        return self._version is not None and self._version.is_encoder
+
+    @property
+    def indexed_at(self) -> datetime | None:
+        """For an encoder, the time of the vectors that searches compare with and exports hold. Otherwise None."""
+        return to_datetime(self._snapshot.time) if self.is_encoder else None
+
+    @property
     def keys(self) -> Array:
         """The keys, in the order of `vectors`."""
         return self.require_version().keys.to_numpy(zero_copy_only=False)
@@ -134,10 +149,10 @@ class Embedding:
     @property
     def info(self) -> Json:
         """How the version was made: its method, options, data and training curves."""
-        return self.require_version().info
+        return self._stored_version().info
 
     def require_version(self) -> Version:
-        """Get the stored version behind this object.
+        """Get the table of vectors behind this object: the stored version, or an encoder's snapshot.
 
         Returns:
             The `Version`.
@@ -145,6 +160,20 @@ class Embedding:
         Raises:
             NotFoundError: The embedding had no version yet at the time asked.
         """
+        return self._snapshot.version if self.is_encoder else self._stored_version()
+
+    @functools.cached_property
+    def _snapshot(self) -> Snapshot:
+        return recent_snapshot(self._store, self._encoder(), self.key, self._at)
+
+    def _encoder(self) -> Version:
+        """The version with its tables as they are now. A server opens them again itself, off its event loop."""
+        if not self._sees_writes:
+            return self._stored_version()
+        reopen = functools.partial(open_release, self._store, self.ref)
+        return self._store.until_next_write().get((Embedding, self.ref), reopen).newest
+
+    def _stored_version(self) -> Version:
         if self._version is None:
             first = format_instant(self._release.versions[0].as_of_ns)
             raise NotFoundError(f"{self.name!r} has no version at that time. Its first is as of {first}.")
@@ -163,6 +192,11 @@ class Embedding:
         Raises:
             InputError: The keys are not integers or text.
         """
+        if self.is_encoder:
+            asked = as_keys(keys, self.key)
+            times = np.full(len(asked), now() if self._at is None else self._at)
+            matrix, positions = find_vectors(self._encoder(), asked, times)
+            return Lookup(matrix.take(positions, axis=0), status_codes(positions), self.version)
         if self._version is not None:
             found = self._version.lookup(keys)
             return found if found.version else replace(found, version=None)
@@ -257,8 +291,15 @@ class Embedding:
         index = self.index(metric)
         if (keys is None) == (vectors is None):
             raise InputError("Give either keys or vectors to find the neighbours of.")
-        own = NOBODY if keys is None else self.positions(keys)
-        queries = as_queries(vectors, self.dim) if keys is None else version.contents.matrix.take(own, axis=0)
+        if keys is None:
+            queries = as_queries(vectors, self.dim)
+            own = NOBODY
+        else:  # An encoder's queries are current, and may be of entities that are newer than its snapshot.
+            asked_keys = as_keys(keys, self.key)
+            looked_up = self.lookup(asked_keys)
+            self._check_known(asked_keys, looked_up.codes == FOUND)
+            queries = looked_up.vectors
+            own = version.positions(asked_keys).astype(np.int64)
         rows = len(queries) * min(k, len(self))
         if rows > MAX_RESULT_ROWS:
             raise InputError(
@@ -272,8 +313,10 @@ class Embedding:
         filled = found.positions >= 0
         query, rank = filled.nonzero()
         positions = found.positions[filled]
-        asked = query.copy() if keys is None else _keys_at(version, own.take(query))
-        columns = dict(zip(COLUMNS, (asked, rank + 1, _keys_at(version, positions), found.scores[filled]), strict=True))
+        asked = query.copy() if keys is None else _take_keys(cast_keys(asked_keys, version.keys.type), query)
+        columns = dict(
+            zip(COLUMNS, (asked, rank + 1, _take_keys(version.keys, positions), found.scores[filled]), strict=True)
+        )
         shown = features.values(show, version.keys.take(nullable(positions))) if show else {}
         return Neighbours(columns | shown, filled)
 
@@ -291,10 +334,13 @@ class Embedding:
         """
         asked = as_keys(keys, self.key)
         positions = self.require_version().contents.index.find([asked])
-        if np.count_nonzero(positions < 0):
-            key = asked[int(positions.argmin())].as_py()
-            raise NotFoundError(f"The key {key!r:.200} is unknown to {self.ref}, so it has no neighbours.")
+        self._check_known(asked, positions >= 0)
         return positions.astype(np.int64)
+
+    def _check_known(self, keys: pa.Array, known: Bools) -> None:
+        if not known.all():
+            key = keys[int(known.argmin())].as_py()
+            raise NotFoundError(f"The key {key!r:.200} is unknown to {self.ref}, so it has no neighbours.")
 
     def index(self, metric: Metric = "cosine") -> Index:
         """Get the search index, which is built on first use and then cached.

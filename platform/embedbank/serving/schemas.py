@@ -110,6 +110,7 @@ class Neighbour(TypedDict):
 
 class NeighboursReply(VersionId):
     neighbours: Annotated[list[list[Neighbour]], Field(description="For each query, nearest first.")]
+    indexed_at: NotRequired[Annotated[str, Field(description="For a profile: the time of the neighbours' vectors.")]]
 
 
 class MapReply(VersionId):

@@ -10,10 +10,12 @@ from typing import cast
 import xxhash
 
 from embedbank.aliases import Json
+from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError, check_choice, suggest
 from embedbank.trainers.protocol import Trainer
 
 METHODS = {
+    "profile": "embedbank.trainers.profile.trainer:ProfileOptions",
     "supervised": "embedbank.trainers.supervised.trainer:Supervised",
     "svd": "embedbank.trainers.svd:Svd",
     "skipgram": "embedbank.trainers.skipgram.trainer:Skipgram",
@@ -41,6 +43,12 @@ class Method:
     dim: int | None
     freeze: bool
     embeds_words: bool
+
+    def continues(self, version: Version) -> bool:
+        """Whether training can go on from a version. An encoder goes on only from one with the same options."""
+        if version.is_encoder or self.info["method"] == "profile":
+            return all(version.info.get(part) == self.info[part] for part in ("method", "options"))
+        return True
 
 
 def choose_method(method: str | Trainer, options: Mapping[str, object], other_names: Sequence[str] = ()) -> Method:

@@ -1,10 +1,10 @@
-"""What `train` learns from: a stored table, or labels.
+"""What `train` learns from: a stored table, or labels. A profile's several tables are in `profile/source.py`.
 
 A new kind of source is a class here that follows `Source`, and a branch in `train` that opens it.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -39,12 +39,14 @@ class Prepared:
         info: What each version records about the source. "sources" lists the refs read from the store, for lineage.
         static: Whether the rows are free of times and dates, so that what they teach holds at any time.
         columns: The columns whose change makes a repeated train fit again. None means all.
+        tables: The tables that an encoder will go on reading, by name.
     """
 
     data: TrainingData
     info: Json
     static: bool
     columns: Sequence[str] | None = None
+    tables: Mapping[str, Table] = field(default_factory=dict)
 
 
 class Source(Protocol):

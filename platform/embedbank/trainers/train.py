@@ -64,13 +64,14 @@ def train(
 
     Args:
         name: The embedding's name.
-        method: "supervised" or "leaves", which learn from `labels`; "svd", "skipgram" or "text", which read a stored
-            table; or your own `Trainer`, as an object or as "package.module:Class". The default is "supervised" for
-            labels, "text" with the option `text`, and otherwise "svd".
+        method: "profile", which gives an entity a vector at any time from its own `events`; "supervised" or "leaves",
+            which learn from `labels`; "svd", "skipgram" or "text", which read a stored table; or your own `Trainer`,
+            as an object or as "package.module:Class". The default is "supervised" for labels, "text" with the option
+            `text`, and otherwise "svd".
         key: The ID column to learn vectors for. A retrain may leave it out.
         labels: Rows with outcomes, as a file or a table in memory. Give one of `labels`, `events` and `table`.
-        events: The name of a stored table to learn from.
-        table: The same as `events`.
+        events: The name of a stored table to learn from. A profile takes a list of names too.
+        table: The same as `events`. For a profile: feature tables whose newest rows it reads beside the events.
         target: The labels' column to predict, or several.
         task: "binary", "multiclass" or "regression", or a dict of these by target. By default the values decide.
         time: The labels' time column.
@@ -102,7 +103,8 @@ def train(
         PromotionRefused: Text vectors that a team or a model reads would change their meaning.
     """
     check_name(name, "embedding")
-    if sum(source is not None for source in (labels, events, table)) != 1:
+    is_profile = method == "profile"
+    if not is_profile and sum(source is not None for source in (labels, events, table)) != 1:
         raise InputError("Give one source to learn from: labels (with target), or a stored table as events or table.")
     stored = table if events is None else events
     reading = {option: options.pop(option) for option in _READ_OPTIONS if option in options and labels is not None}
@@ -112,9 +114,15 @@ def train(
     # Choose the method.
     method = method_name({"labels": labels, **options}) if method is None else method
     chosen = choose_method(method, options, _common_options())
-    if stored is not None:
-        if not names_a_table(stored):
-            raise InputError("events and table take the name of a stored table. Add the data with add_events first.")
+    if is_profile:
+        refuse_options("method 'profile', which learns from events alone", labels=labels is not None, init=init)
+    if labels is None:
+        for given in (events, table):
+            if not all(map(names_a_table, _listed(given) if is_profile or given is None else [given])):
+                raise InputError(
+                    "events and table take the name of a stored table, or for method 'profile' a list of names. "
+                    "Add the data with add_events first."
+                )
         refuse_options("a stored table", target=target, **roles, ids=ids, features=features)
     if isinstance(chosen.trainer, Text):  # Text vectors are a derived table, and have no chain of versions.
         refuse_options("method 'text'", labels=labels is not None, every=every, init=init)
@@ -127,7 +135,12 @@ def train(
     current = current_release(store, name)
     key = _choose_key(key, current, chosen)
     source: Source
-    if labels is None:
+    if is_profile:
+        from embedbank.trainers.profile.source import ProfileSource
+
+        source = ProfileSource(store, chosen, key, _listed(events), _listed(table), seed)
+        chosen = source.method
+    elif labels is None:
         source = TableSource(open_table(store, str(stored)), chosen, key, seed)
     else:
         ids = [key, ids] if isinstance(ids, str) else [key, *ids]
@@ -154,6 +167,10 @@ def option_names(method: str) -> list[str]:
 def _common_options() -> list[str]:
     parameters = inspect.signature(train).parameters.values()
     return [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
+
+
+def _listed(tables: Data | None) -> list[Any]:
+    return [] if tables is None else list(tables) if isinstance(tables, list | tuple) else [tables]
 
 
 def _choose_key(key: str | None, current: Release | None, method: Method) -> str:

@@ -10,6 +10,7 @@ from embedbank.arguments import as_tuple
 from embedbank.embeddings.releases import Release
 from embedbank.embeddings.versions import Version, draft
 from embedbank.errors import InputError
+from embedbank.joins.entities import known_keys, sorted_distinct
 from embedbank.joins.features import FeatureLike
 from embedbank.joins.plan import Plan
 from embedbank.joins.resolve import Resolver
@@ -17,7 +18,7 @@ from embedbank.joins.resolved import ColumnsJoin, TableJoin, VectorsJoin
 from embedbank.joins.training_sets.result import TrainingSet
 from embedbank.joins.vectors import find_vectors, visible_keys
 from embedbank.storage.repository import Repository
-from embedbank.tables.keys import TEXT, as_keys, contiguous
+from embedbank.tables.keys import contiguous
 from embedbank.tables.revisions import STATIC, Table
 from embedbank.tables.times import instant_or_now
 
@@ -55,7 +56,7 @@ def snapshot(
             f"A snapshot has one row for each {list(columns) or 'key'}, but these features need {plan.inputs}. "
             "Ask for features of one entity, or give rows to training_set with at=."
         )
-    return plan.run_at(_sorted_distinct(columns, parts), at=time)
+    return plan.run_at(sorted_distinct(columns, parts), at=time)
 
 
 def resolve_release(store: Repository, ref: str, at: Time | int | None = None) -> Release:
@@ -82,7 +83,7 @@ def settled(store: Repository, table: Table, by: tuple[str, ...], time: int) -> 
 
 
 def _column_version(source: ColumnsJoin, time: int) -> Version:
-    keys = contiguous(_sorted_distinct(source.by, [_known_keys(source, time)])[0])
+    keys = contiguous(sorted_distinct(source.by, [_known_keys(source, time)])[0])
     matrix, positions = find_vectors(source, keys, np.full(len(keys), time))
     info = {"method": "column", "sources": [source.table.ref]}
     return draft(keys.filter(positions >= 0), matrix[positions[positions >= 0]], as_of=STATIC, info=info)
@@ -92,19 +93,4 @@ def _known_keys(join: TableJoin | VectorsJoin, time: int) -> list[pa.Array]:
     """Return the key columns of the entities that a join knows by `time`. A key may come more than once."""
     if isinstance(join, VectorsJoin):
         return [visible_keys(join.embedding, time)]
-    parts = []
-    for segment in join.table.segments:
-        runs = segment.runs(join.by)
-        firsts = runs.starts[:-1]
-        rows = runs.rows(firsts[runs.usable_from[firsts] <= time] if join.table.definition.time else firsts)
-        parts.append(segment.columns.select(list(join.by)).take(rows))
-    return [as_keys(column, name) for name, column in zip(join.by, pa.concat_tables(parts).columns, strict=True)]
-
-
-def _sorted_distinct(columns: tuple[str, ...], parts: list[list[pa.Array]]) -> pa.Table:
-    """Merge several lists of key columns. A column that is integers in one and text in another becomes text."""
-    merged = {}
-    for name, pieces in zip(columns, zip(*parts, strict=True), strict=True):
-        mixed = len({piece.type for piece in pieces}) > 1
-        merged[name] = pa.chunked_array([piece.cast(TEXT) if mixed else piece for piece in pieces])
-    return pa.table(merged).group_by(list(columns)).aggregate([]).sort_by([(name, "ascending") for name in columns])
+    return known_keys(join.table, join.by, time)

@@ -33,7 +33,10 @@ async def lookup(call: CurrentCall, ref: Ref, body: LookupRequest) -> Response:
     """The vector of each key, all from one version. An unknown key gets the fallback vector, and a null key null."""
     embedding = await open_for_team(call, ref, body.at, len(body.keys))
     limits.check_reply_size(len(body.keys) * embedding.dim)
-    found = embedding.lookup(body.keys)
+    if embedding.is_encoder:
+        found = await call.live.run(call.team, partial(embedding.lookup, body.keys))
+    else:
+        found = embedding.lookup(body.keys)
     if call.wants_arrow:
         columns = [to_vector_column(found.vectors, found.codes == MISSING), status_column(found.codes)]
         about = {"name": embedding.name, "version": embedding.version}
@@ -58,9 +61,13 @@ async def neighbours(call: CurrentCall, ref: Ref, body: NeighboursRequest) -> Re
         features = features_of(call, embedding, body.at)
         limits.check_reply_size(queries * body.k * features.width(body.show))
         found = embedding.nearest(keys=body.keys, vectors=body.vectors, features=features, **options)
+        reply = NeighboursReply(name=embedding.name, version=embedding.version, neighbours=[])
+        if embedding.indexed_at is not None:
+            reply["indexed_at"] = embedding.indexed_at.isoformat()
         if call.wants_arrow:
-            return arrow_reply(found.rows, {"name": embedding.name, "version": embedding.version, "queries": queries})
-        return json_reply(NeighboursReply(name=embedding.name, version=embedding.version, neighbours=_by_query(found)))
+            about = {name: value for name, value in reply.items() if name != "neighbours"}
+            return arrow_reply(found.rows, about | {"queries": queries})
+        return json_reply(reply | {"neighbours": _by_query(found)})
 
     run = call.live.run_checking_grants if body.where or body.show else call.live.run
     return await run(call.team, search)

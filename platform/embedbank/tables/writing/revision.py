@@ -225,7 +225,7 @@ def _check_same_definition(table: Table, definition: Definition) -> None:
 
 
 def _check_uses(db: sa.Connection, current: Table, new: Table) -> None:
-    """Refuse a write that would break a model, since models read the current revision."""
+    """Refuse a write that would break a model or an encoder, since they read the current revision."""
     uses = schema.uses.c
     readers = sa.select(schema.uses).where(uses.kind == "table", uses.name == current.name, uses.follows)
     for use in db.execute(readers).all():
@@ -233,5 +233,5 @@ def _check_uses(db: sa.Connection, current: Table, new: Table) -> None:
             raise ConflictError(
                 f"This write to table {current.name!r} would {problem}, which {use.user_kind} "
                 f"{use.user_name}@{use.user_number} reads. Keep that as it is, use another table name, "
-                "or delete the model first."
+                f"or delete the {use.user_kind} first."
             )

@@ -9,7 +9,7 @@ import pyarrow as pa
 from embedbank import progress
 from embedbank.embeddings.alignment import align
 from embedbank.embeddings.releases import Release
-from embedbank.embeddings.versions import Version, draft
+from embedbank.embeddings.versions import ENCODER, Version, draft
 from embedbank.errors import InputError
 from embedbank.learning.leakage import label_sets
 from embedbank.learning.vocabulary import same_type
@@ -108,8 +108,9 @@ class VersionChain:
             fallback=learned.fallback,
             info=info,
             attachments=attachments,
+            copy=ENCODER not in info,  # A user's trainer may go on changing its matrix.
         )
-        if previous is not None:
+        if previous is not None and not version.is_encoder:  # An encoder keeps its axes and keys by itself.
             if version.dim != previous.dim:
                 raise InputError(
                     f"The trainer gave dimension {version.dim}, but was to go on from dimension {previous.dim}. "

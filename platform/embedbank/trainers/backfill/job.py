@@ -1,4 +1,4 @@
-"""One train of one source: which cut-offs are left to do, which version they go on from, and fitting them."""
+"""One training run: the cut-offs that are left to do, the version to warm-start from, and fitting them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -48,6 +48,7 @@ class Job:
         self._store = store
         self._method = method
         self._schedule = schedule
+        self._tables = source.tables
         self._static = source.static and schedule.as_of is None
         self._data = source.data.in_known_order()
         self._info = source.info | method.info | {"seed": source.data.seed}
@@ -82,6 +83,7 @@ class Job:
         drafts = fit_chain(
             self._method.trainer, self._data, work.cutoffs, start=origin.start, space=origin.onto, info=info
         )
+        drafts = [replace(version, tables=self._tables) for version in drafts]
         if work.stale and drafts[-1].as_of_ns < work.stale[-1].as_of_ns:
             # The rows of the last stale version are gone, so nothing was fitted for its date. Replace it all the same.
             drafts.append(replace(drafts[-1], as_of_ns=work.stale[-1].as_of_ns))
@@ -131,7 +133,7 @@ def _choose_origin(
     """Stay in the current space if it has a version of the right dimension that the first cut-off may see."""
     dim = init.dim if init else method.dim
     previous = current.at(first_cutoff) if current and space != "new" else None
-    if previous is not None and dim not in (None, previous.dim):
+    if previous is not None and not (dim in (None, previous.dim) and method.continues(previous)):
         previous = None
     if method.freeze and init is not None:
         # Frozen vectors are never rotated, so they share a space only with the same frozen vectors.
@@ -141,7 +143,7 @@ def _choose_origin(
         raise InputError("freeze keeps the vectors that training starts from, so it needs init.")
     if previous is None and space == "same":
         raise InputError(
-            "space='same' needs a current version of the same dimension that is no later than the first cut-off, "
+            "space='same' needs a current version of the same kind and dimension, no later than the first cut-off, "
             f"{format_instant(first_cutoff)}. Leave it out to start a new space."
         )
     return Origin(init or previous, current if previous else None)

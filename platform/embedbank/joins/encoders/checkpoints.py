@@ -1,0 +1,47 @@
+"""Finding the entities whose history is too long to read on every lookup, and a time up to which to remember it."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from embedbank.joins.windows.timeline import SortedRows
+from embedbank.tables.revisions import Table
+
+CHECKPOINT_EVENTS = 512
+"""A checkpoint is taken at a multiple of this many events of a segment, so it serves until as many more have come."""
+
+
+class EarlierEvents(NamedTuple):
+    """Identifies all of one entity's events `before` a time: each segment's file, and the range of its rows there.
+
+    Segments never change, so appending later events leaves this the same, and appending earlier ones does not.
+    """
+
+    before: int
+    ranges: tuple[tuple[str, int, int], ...]
+
+
+def long_histories(table: Table, key: str, rows: SortedRows) -> Iterator[tuple[int, EarlierEvents]]:
+    """Yield the position of each key that had many events before its first row, with most of those events."""
+    segments = [(segment.file, segment.runs((key,))) for segment in table.segments if segment.rows]
+    runs_of_keys = [runs.find(rows.keys, rows.key_count) for _, runs in segments]
+    checkpoints: dict[int, int] = {}
+    for (_, runs), found in zip(segments, runs_of_keys, strict=True):
+        sizes = np.where(found < 0, 0, runs.starts[found + 1] - runs.starts[found])
+        for entity in np.flatnonzero(sizes > CHECKPOINT_EVENTS).tolist():
+            times = runs.times[runs.starts[found[entity]] :][: sizes[entity]]
+            earlier = int(times.searchsorted(rows.times[rows.starts[entity]]))
+            if earlier > CHECKPOINT_EVENTS:
+                time = int(times[(earlier - 1) // CHECKPOINT_EVENTS * CHECKPOINT_EVENTS])
+                checkpoints[entity] = max(time, checkpoints.get(entity, time))
+
+    for entity, before in checkpoints.items():
+        ranges = []
+        for (file, runs), found in zip(segments, runs_of_keys, strict=True):
+            if found[entity] >= 0:
+                first, end = runs.starts[found[entity] : found[entity] + 2].tolist()
+                count = int(runs.times[first:end].searchsorted(before))
+                ranges += [(file, first, count)] if count else []
+        if ranges:
+            yield entity, EarlierEvents(before, tuple(ranges))

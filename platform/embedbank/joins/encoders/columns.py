@@ -1,0 +1,67 @@
+"""A table's columns as the numbers that a profile reads, in the same way in training and afterwards."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from embedbank.aliases import Float32s, Float64s, Int32s
+from embedbank.embeddings.versions import to_matrix
+from embedbank.tables.key_index import KeyIndex
+from embedbank.tables.keys import as_keys
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One value of a vector: what it measures, and the group that explanations sum it into."""
+
+    name: str
+    group: str
+
+
+@dataclass(frozen=True, eq=False)
+class NumberColumn:
+    """Sums are counted in `unit`, a typical size. Means are of `scores`: the normal scores of the `quantiles`."""
+
+    name: str
+    unit: float
+    quantiles: Float64s
+    scores: Float64s
+
+
+@dataclass(frozen=True, eq=False)
+class CategoryColumn:
+    """A column of IDs or categories, and those of its values that the profile knows."""
+
+    name: str
+    values: list[int] | list[str]
+
+    @cached_property
+    def _index(self) -> KeyIndex:
+        return KeyIndex.build([as_keys(self.values, self.name)])
+
+    def codes(self, column: pa.Array) -> Int32s:
+        """Each row's position in `values`, or -1."""
+        return self._index.find([as_keys(column, self.name)])
+
+
+@dataclass(frozen=True, eq=False)
+class VectorColumn:
+    """A column of vectors, such as those of a text, and its leading principal `directions` (dimension, components)."""
+
+    name: str
+    directions: Float32s
+
+    def components(self, column: pa.Array) -> Float32s:
+        """(rows, components), NaN for a null. Unlike a BLAS product, einsum rounds a row the same in any batch."""
+        return np.einsum("nd,dk->nk", to_matrix(column).astype(np.float32, copy=False), self.directions)
+
+    def axes(self, table: str) -> list[Axis]:
+        group = f"{table}: {self.name}"
+        return [Axis(f"{group}, component {number + 1}", group) for number in range(self.directions.shape[1])]
+
+
+def floats_or_nan(column: pa.Array) -> Float64s:
+    """Return numbers, decimals or booleans as floats, with NaN for a null."""
+    return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)

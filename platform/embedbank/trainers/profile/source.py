@@ -1,0 +1,108 @@
+"""The tables that a profile learns from, checked, and presented to the backfill as one source of rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+import pyarrow as pa
+
+from embedbank.arguments import as_tuple
+from embedbank.errors import InputError, check_columns
+from embedbank.storage.repository import Repository
+from embedbank.tables.keys import TEXT
+from embedbank.tables.revisions import Table, open_table
+from embedbank.trainers.backfill.schedule import Schedule
+from embedbank.trainers.methods import Method
+from embedbank.trainers.profile.history import Sources
+from embedbank.trainers.profile.summaries import is_readable
+from embedbank.trainers.profile.trainer import ProfileOptions, ProfileTrainer
+from embedbank.trainers.protocol import TrainingData
+from embedbank.trainers.sources import Prepared, table_data
+
+
+class ProfileSource:
+    """Event tables and feature tables, by name. `method` is the given method, with a trainer that reads them."""
+
+    def __init__(
+        self, store: Repository, method: Method, key: str, events: Sequence[str], features: Sequence[str], seed: int
+    ) -> None:
+        if not events:
+            raise InputError("A profile learns from events. Give events, the name of a stored table that has a time.")
+        if len({*events, *features}) < len(events) + len(features):
+            raise InputError("A table is named twice in events and table. Name each once.")
+        options = cast(ProfileOptions, method.trainer)
+        event_tables = [_open_events(store, name, key) for name in events]
+        feature_tables = [_open_features(store, name, key) for name in features]
+        columns = _choose_columns([*event_tables, *feature_tables], key, as_tuple(options.ignore))
+        self._sources = Sources(key, event_tables, feature_tables, columns)
+        self._data = _all_events(self._sources, seed)
+        self.known = self._data.known
+
+        recipe = method.info["options"] | {"events": list(events), "table": list(features)}
+        trainer = ProfileTrainer(options.dim, self._sources)
+        self.method = replace(method, trainer=trainer, dim=None, info=method.info | {"options": recipe})
+
+    def prepare(self, schedule: Schedule) -> Prepared:
+        tables = self._sources.tables
+        info = {"sources": [table.ref for table in tables.values()]}
+        return Prepared(self._data, info, static=False, tables=tables)
+
+
+def _open(store: Repository, name: str, key: str) -> Table:
+    table = open_table(store, name)
+    if name != table.name:
+        raise InputError(f"A profile reads a table's current rows at every lookup. Give {table.name!r}, not {name!r}.")
+    if not table.revision:
+        raise InputError(f"{name!r} is a view declared to Feast. A profile reads stored tables: add it to the store.")
+    if not table.rows:
+        raise InputError(f"Table {name!r} is empty, so there is nothing to learn from. Append rows first.")
+    table.check_columns([key])
+    return table
+
+
+def _open_events(store: Repository, name: str, key: str) -> Table:
+    table = _open(store, name, key)
+    if table.definition.time is None:
+        raise InputError(
+            f"Table {name!r} has no time column, so it has no history to learn from. Add it with add_events and "
+            "time=, or give it as table= beside a table of events."
+        )
+    return table
+
+
+def _open_features(store: Repository, name: str, key: str) -> Table:
+    table = _open(store, name, key)
+    if table.definition.keys != (key,):
+        keys = ", ".join(table.definition.keys)
+        raise InputError(f"Table {name!r} is keyed by {keys}, but a profile's feature tables need the one key {key!r}.")
+    return table
+
+
+def _choose_columns(tables: list[Table], key: str, ignore: Sequence[str]) -> dict[str, list[str]]:
+    """Each table's columns that a profile can use, less those that `ignore` names as "column" or "table:column"."""
+    spellings = []
+    chosen: dict[str, list[str]] = {table.name: [] for table in tables}
+    for table in tables:
+        for column in table.schema:
+            if column.name not in (key, *table.definition.given_times):
+                names = [column.name, f"{table.name}:{column.name}"]
+                spellings += names
+                if is_readable(column.type) and not set(names) & set(ignore):
+                    chosen[table.name].append(column.name)
+    check_columns(ignore, spellings, "the profile's tables")
+    return chosen
+
+
+def _all_events(sources: Sources, seed: int) -> TrainingData:
+    """The rows of all the event tables together, from which the backfill plans its cut-offs and notices changes."""
+    key = sources.key
+    parts = [table_data(table, key, sources.columns[table.name], seed) for table in sources.events]
+    mixed = len({part.rows[key].type for part in parts}) > 1
+    tables = []
+    for table, part in zip(sources.events, parts, strict=True):
+        columns = {f"{table.name}:{name}": part.rows[name] for name in sources.columns[table.name]}
+        tables.append(pa.table({key: part.rows[key].cast(TEXT) if mixed else part.rows[key], **columns}))
+    times = np.concatenate([np.asarray(part.times) for part in parts])
+    known = np.concatenate([np.asarray(part.known) for part in parts])
+    return TrainingData(pa.concat_tables(tables, promote_options="default"), key, times, known, seed=seed)
