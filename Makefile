@@ -52,4 +52,5 @@ lock: .venv/.developing
 	$(BIN)/python -c "import site; print(f'import site; site.addsitedir({site.getsitepackages()[0]!r})')" \
 		> "$$(.venv-peers/bin/python -c 'import site; print(site.getsitepackages()[0])')/zz_project.pth"
 	.venv-peers/bin/python -m pip install --quiet -r benchmarks/peers/requirements.txt
+	.venv-peers/bin/python -m pip install --quiet --no-deps pytorch-lifestream==0.7.0  # CoLES needs few of its pins.
 	touch $@

@@ -9,7 +9,7 @@ To add a suite, write such a module and list it here.
 import importlib
 from types import ModuleType
 
-SUITES = ["joins", "windows", "streaming", "files", "training", "models"]
+SUITES = ["profiles", "joins", "windows", "streaming", "files", "training", "models"]
 SUITES += ["predictions", "lookups", "neighbours", "commands"]
 
 
