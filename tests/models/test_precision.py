@@ -9,9 +9,9 @@ from embedbank.learning.labels import read_labels
 from embedbank.learning.precision import Rescaling, to_float32
 from embedbank.learning.scaling import Scaler
 from embedbank.trainers.supervised.network import Network
-from embedbank.trainers.supervised.trainer import fit_network
 from tests.models import worlds
 from tests.models.worlds import QUICK, TIMED
+from tests.trainers.networks import fit_network, predict
 
 CLOSE = {
     "days": [20240111, 20240112, 20240113],
@@ -86,7 +86,7 @@ def test_nor_does_it_through_learned_vectors(store):
 
 def test_nor_in_a_saved_network():
     network = fit_network(read_labels(no_id_is_bad(40), target="y", ids=["u"]), ids=["u"])
-    new, null = Network.from_bytes(network.to_bytes()).predict(pa.table({"u": [999, None]}))
+    new, null = predict(Network.from_bytes(network.to_bytes()), pa.table({"u": [999, None]}))
     assert new < 0.3
     assert null > 0.75
 

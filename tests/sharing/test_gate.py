@@ -11,7 +11,6 @@ import embedbank as eb
 from embedbank.cli import main
 from embedbank.learning.metrics import gain, headline
 from embedbank.models import following
-from embedbank.models.replay import Replay
 from embedbank.serving import live
 from tests.sharing.retrains import CASES, outcomes
 from tests.sharing.served import QUICK_FIT, USERS, build_world, churn_labels, in_process
@@ -113,7 +112,7 @@ def test_the_risk_is_the_loss_that_noise_causes_on_drawn_labels(kind):
     if kind == "binary":
         right, noisy, y = right[:, 0], noisy[:, 0], (y == 0).astype(int)
     lost = -gain(kind, headline(kind, y, noisy), headline(kind, y, right))
-    assert following._risk(Replay(kind, right, y, None, 1.0), noisy) == pytest.approx(lost, rel=0.1)
+    assert following._risk(following.Replay(kind, right, y, None, 1.0), noisy) == pytest.approx(lost, rel=0.1)
 
 
 def test_a_server_notices_a_model_that_was_deleted_and_fitted_again(store, original):

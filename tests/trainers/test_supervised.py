@@ -13,11 +13,12 @@ from sklearn.metrics import log_loss, roc_auc_score
 from embedbank.errors import InputError, NotFoundError
 from embedbank.learning.labels import read_labels
 from embedbank.trainers.supervised.examples import Examples
-from embedbank.trainers.supervised.inputs import Dataset
+from embedbank.trainers.supervised.inputs import Dataset, Inputs
 from embedbank.trainers.supervised.network import Network
 from embedbank.trainers.supervised.settings import Settings
 from embedbank.trainers.supervised.steps import Stepper
-from embedbank.trainers.supervised.trainer import fit_network, supervised_chain
+from embedbank.trainers.supervised.trainer import supervised_chain
+from tests.trainers.networks import fit_network, predict
 from tests.trainers.planted import day, planted, purity
 
 TIMED = {"time": "time", "horizon": 0}
@@ -30,6 +31,12 @@ def rows_of(frame):
 def fitted(data, target="y", ids=("user",), features=(), **settings):
     labels = read_labels(data, target=target, ids=ids)
     return fit_network(labels, ids=ids, features=features, settings=Settings(**settings))
+
+
+def chain_of(labels, cutoffs, numbers=None, offsets=None, **settings):
+    numbers = np.empty((len(labels), 0)) if numbers is None else numbers
+    inputs = Inputs({name: labels.rows[name] for name in labels.ids}, numbers, offsets)
+    return supervised_chain(labels, inputs, [day(n).value for n in cutoffs], Settings(**settings), seed=0)
 
 
 def examples_of(labels, network, settings):
@@ -46,9 +53,9 @@ def with_baskets(data):
 
 def test_each_kind_of_target_is_predicted_from_the_id_alone():
     data, later = planted(), planted(seed=1)
-    assert roc_auc_score(later.y, fitted(data).predict(rows_of(later))) > 0.77  # the best possible is 0.8
-    assert np.std(fitted(data, "amount").predict(rows_of(later)) - later.amount) < 1.3  # 1
-    chances = fitted(data, "kind").predict(rows_of(later))
+    assert roc_auc_score(later.y, predict(fitted(data), rows_of(later))) > 0.77  # the best possible is 0.8
+    assert np.std(predict(fitted(data, "amount"), rows_of(later)) - later.amount) < 1.3  # 1
+    chances = predict(fitted(data, "kind"), rows_of(later))
     assert np.allclose(chances.sum(axis=1), 1)
     assert (np.array(list("abcd"))[chances.argmax(axis=1)] == later.kind).mean() > 0.83  # 0.85
 
@@ -65,8 +72,8 @@ def test_signal_that_lies_only_in_pairs_of_ids_is_found(cutoffs):
     data = planted(15_000).assign(item=random.integers(80, size=15_000))
     data["y"] = (data.user + data.item + (random.random(15_000) < 0.1)) % 2
     labels = read_labels(data[:12_000], target="y", ids=["user", "item"], **TIMED)
-    chain = supervised_chain(labels, [day(n).value for n in cutoffs], ids=["user", "item"])
-    assert roc_auc_score(data.y[12_000:], chain.networks[-1].predict(rows_of(data[12_000:]))) > 0.85
+    chain = chain_of(labels, cutoffs)
+    assert roc_auc_score(data.y[12_000:], predict(chain.networks[-1], rows_of(data[12_000:]))) > 0.85
     assert purity(chain.versions["item"][-1], groups=2) > 0.95
 
 
@@ -93,13 +100,13 @@ def test_numpy_and_torch_agree_and_the_network_survives_saving(tmp_path):
     network = fit_network(labels, ids=labels.ids, features=["x", "flag", "time"], settings=settings)
     loaded = Network.from_bytes(network.to_bytes())
     losses = [
-        log_loss(data.y, loaded.predict(labels.rows)),
-        log_loss(data.kind, loaded.predict(labels.rows, 1)),
-        np.mean((loaded.predict(labels.rows, 2) - data.amount) ** 2) / data.amount.var(ddof=0),
+        log_loss(data.y, predict(loaded, labels.rows)),
+        log_loss(data.kind, predict(loaded, labels.rows, 1)),
+        np.mean((predict(loaded, labels.rows, 2) - data.amount) ** 2) / data.amount.var(ddof=0),
     ]
     stepper = Stepper(network, settings, 200, np.random.default_rng(0))
     assert stepper.evaluate(examples_of(labels, network, settings)) == pytest.approx(np.mean(losses), rel=1e-4)
-    assert loaded.predict(labels.rows[:0]).shape == (0,)
+    assert predict(loaded, labels.rows[:0]).shape == (0,)
     code = "import sys, embedbank.trainers.supervised.network; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
 
@@ -142,9 +149,7 @@ def test_a_chain_keeps_arrays_with_their_labels_whatever_their_order():
     for rows in (data, data.sample(frac=1, random_state=0)):
         labels = read_labels(rows, target="amount", ids=["user"], **TIMED)
         arrays = {name: rows[[column]].to_numpy() for name, column in {"numbers": "x", "offsets": "noise"}.items()}
-        chain = supervised_chain(
-            labels, [day(40).value, day(80).value], ids=["user"], **arrays, settings=Settings(epochs=2)
-        )
+        chain = chain_of(labels, [40, 80], **arrays, epochs=2)
         found.append(chain.versions["user"][-1].vectors)
     assert np.array_equal(*found)
 
@@ -154,7 +159,7 @@ def test_rare_ids_merge_into_an_unknown_row_that_is_trained():
     rare = planted(1000, seed=2).assign(user=np.arange(1000, 2000), y=(np.arange(1000) % 20 > 0).astype(int))
     network = fitted(pd.concat([data, rare]))
     assert len(network.encoder.vocabularies["user"].values) == 160
-    unseen = network.predict(pa.table({"user": [123_456, None, 1500]}))
+    unseen = predict(network, pa.table({"user": [123_456, None, 1500]}))
     assert np.allclose(unseen, unseen[0])
     assert unseen[0] > 0.75  # as the rare users do, where all users average 0.56
 
@@ -174,8 +179,8 @@ def test_early_stopping_restores_the_best_weights_after_decaying_the_rate():
 @pytest.mark.parametrize("weights", ["balanced", {"Yes": 9}])
 def test_class_weights_move_the_predictions(weights):
     data = planted(3000).assign(y=np.where(np.random.default_rng(1).random(3000) < 0.1, "Yes", "No"))
-    assert fitted(data).predict(rows_of(data)).mean() < 0.15
-    assert fitted(data, class_weight=weights).predict(rows_of(data)).mean() > 0.35
+    assert predict(fitted(data), rows_of(data)).mean() < 0.15
+    assert predict(fitted(data, class_weight=weights), rows_of(data)).mean() > 0.35
 
 
 def test_the_dimension_follows_the_cardinality_or_a_search(store):
@@ -207,11 +212,11 @@ def test_a_retrain_goes_on_as_a_backfill_would(store):
 def test_daily_links_end_as_good_as_one_fit():
     data, later = planted(), planted(seed=1)
     labels = read_labels(data, target="kind", ids=["user"], **TIMED)
-    chain = supervised_chain(labels, [day(n).value for n in range(1, 81)], ids=["user"])
+    chain = chain_of(labels, range(1, 81))
     single = fit_network(labels, ids=["user"])
     assert len(chain.versions["user"]) == 80
-    assert log_loss(later.kind, chain.networks[-1].predict(rows_of(later))) < 1.05 * log_loss(
-        later.kind, single.predict(rows_of(later))
+    assert log_loss(later.kind, predict(chain.networks[-1], rows_of(later))) < 1.05 * log_loss(
+        later.kind, predict(single, rows_of(later))
     )
 
 

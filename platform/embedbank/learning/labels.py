@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, Unpack, get_args
+from typing import Literal, Unpack
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from embedbank.aliases import Array, Data, Duration, Int64s, Time
 from embedbank.arguments import as_tuple
 from embedbank.embeddings.versions import Version
-from embedbank.errors import InputError, check_choice, check_columns
+from embedbank.errors import InputError, check_columns
 from embedbank.joins.untimed import date_columns
 from embedbank.learning.columns import by_name, decoded, is_id_list, is_missing, is_numeric, numbers
 from embedbank.tables.keys import as_keys
@@ -222,8 +222,6 @@ def _check_roles(
 
 
 def _target(column: pa.ChunkedArray, name: str, task: Task | None) -> Target:
-    if task is not None:
-        check_choice("task", task, get_args(Task))
     values = decoded(column)
     if pa.types.is_nested(values.type):
         raise InputError(f"Target {name!r} holds {values.type}. Give one number or class per row.")

@@ -3,7 +3,6 @@
 Predictions are the positive class's probability or a value, (n,), or the probability of each class, (n, k).
 """
 
-from dataclasses import dataclass
 from typing import TypeVar, cast
 
 import numpy as np
@@ -100,15 +99,6 @@ def scores(task: str, y: Array, predictions: Array, top: float = 0.1) -> dict[st
     }
 
 
-@dataclass(frozen=True)
-class Lift:
-    """A `gain`, with its 95% interval."""
-
-    value: float
-    low: float
-    high: float
-
-
 class Bootstrap:
     """Paired resamples of scored rows. The rows of one entity are not independent, so they are drawn together.
 
@@ -145,11 +135,11 @@ class Bootstrap:
         with np.errstate(invalid="ignore"):
             return ((self.draws @ wins) * self.draws).sum(axis=1) / (self._totals(self.y) * self._totals(1 - self.y))
 
-    def lift(self, new: Array, old: Array) -> Lift:
-        """The gain of `new` over `old`, which are both results of `headlines`."""
+    def lift(self, new: Array, old: Array, name: str = "lift") -> dict[str, float]:
+        """The gain of `new` over `old`, which are both results of `headlines`, and its 95% interval."""
         gains = gain(self.task, new, old)
         low, high = np.nanquantile(gains[1:], [0.025, 0.975])
-        return Lift(float(gains[0]), float(low), float(high))
+        return {name: float(gains[0]), f"{name}_low": float(low), f"{name}_high": float(high)}
 
     def _totals(self, values: Array) -> Array:
         return self.draws @ np.bincount(self.blocks, values, self.count)

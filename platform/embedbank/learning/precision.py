@@ -60,16 +60,3 @@ class Rescaling:
 def to_float32(values: NDArray[np.float64]) -> NDArray[np.float32]:
     """Values past float32's range stay the largest or the smallest. Infinities become NaN, which means missing."""
     return np.where(np.isinf(values), np.nan, np.clip(values, -LARGEST, LARGEST)).astype(np.float32)
-
-
-def fit_rescalings(matrix: NDArray[np.float64]) -> list[Rescaling]:
-    """A rescaling for each column of an (n, columns) matrix."""
-    return [Rescaling.fit(column) for column in matrix.T]
-
-
-def rescaled(matrix: NDArray[np.float64], rescalings: list[Rescaling]) -> NDArray[np.float32]:
-    """An (n, columns) matrix as float32, each column under its own rescaling."""
-    result = np.empty(matrix.shape, np.float32, order="F")
-    for place, rescaling in enumerate(rescalings):
-        result[:, place] = to_float32(rescaling.apply(matrix[:, place]))
-    return result

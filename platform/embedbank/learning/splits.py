@@ -5,14 +5,13 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from embedbank.aliases import Int64s
 from embedbank.learning.labels import Labels
 from embedbank.learning.leakage.repeated_rows import repeats
 from embedbank.learning.vocabulary import UNKNOWN, Vocabulary
 
 Split = Literal["time", "group", "stratified"]
-Rows = NDArray[np.int64]
 
 FEWEST_TRAINING_ROWS = 20
 
@@ -21,8 +20,8 @@ FEWEST_TRAINING_ROWS = 20
 class Fold:
     """The positions of the labels to train and to test on. If cut by time, `train` was all known before `start`."""
 
-    train: Rows
-    test: Rows
+    train: Int64s
+    test: Int64s
     start: int | None = None
 
     def usable(self, labels: Labels) -> bool:
@@ -31,13 +30,13 @@ class Fold:
         return varied and len(self.train) >= FEWEST_TRAINING_ROWS
 
 
-def time_fold(labels: Labels, rows: Rows, start: int) -> Fold:
+def time_fold(labels: Labels, rows: Int64s, start: int) -> Fold:
     """Score the rows from `start` on. Earlier rows whose outcome was still open at `start` are purged."""
     assert labels.times is not None and labels.known is not None
     return Fold(rows[labels.known[rows] < start], rows[labels.times[rows] >= start], start)
 
 
-def start_of_last(times: NDArray[np.int64], share: float) -> int:
+def start_of_last(times: Int64s, share: float) -> int:
     """The time from which the rows come nearest to being this share of all. Rows of one time stay together.
 
     >>> start_of_last(np.array([1, 1, 2, 2, 3, 3]), 0.2)
@@ -48,7 +47,7 @@ def start_of_last(times: NDArray[np.int64], share: float) -> int:
     return int(distinct[np.argmin(np.abs(later - share))])
 
 
-def stratified_folds(labels: Labels, rows: Rows, count: int, seed: int) -> list[Fold]:
+def stratified_folds(labels: Labels, rows: Int64s, count: int, seed: int) -> list[Fold]:
     """Shuffled folds that each have the same mix of classes, or the same spread of values. Copies stay together.
 
     scikit-learn's stratified splitters take only classes, and `StratifiedGroupKFold` needs 3 s for 20,000 rows.
@@ -58,12 +57,12 @@ def stratified_folds(labels: Labels, rows: Rows, count: int, seed: int) -> list[
     return [Fold(np.sort(rows[places != place]), np.sort(rows[places == place])) for place in range(count)]
 
 
-def stratified_holdout(labels: Labels, rows: Rows, share: float, seed: int) -> Fold:
+def stratified_holdout(labels: Labels, rows: Int64s, share: float, seed: int) -> Fold:
     """Score this share of the rows, and of each class. Copies stay together."""
     return _holdout(rows, *_groups_by_outcome(labels, rows, seed), share)
 
 
-def group_folds(groups: Rows, rows: Rows, count: int, seed: int) -> list[Fold]:
+def group_folds(groups: Int64s, rows: Int64s, count: int, seed: int) -> list[Fold]:
     """Folds that never part the rows of one group. `groups` has a number for each label."""
     from sklearn.model_selection import GroupKFold
 
@@ -74,26 +73,26 @@ def group_folds(groups: Rows, rows: Rows, count: int, seed: int) -> list[Fold]:
     return [Fold(rows[train], rows[test]) for train, test in GroupKFold(count).split(rows, groups=shuffled)]
 
 
-def group_holdout(groups: Rows, rows: Rows, share: float, seed: int) -> Fold:
+def group_holdout(groups: Int64s, rows: Int64s, share: float, seed: int) -> Fold:
     """Score whole groups that make up this share of the rows. scikit-learn's splitters take a share of the groups."""
     return _holdout(rows, *_groups_by_size(groups[rows], seed), share)
 
 
-def _groups_by_outcome(labels: Labels, rows: Rows, seed: int) -> tuple[Rows, Rows]:
+def _groups_by_outcome(labels: Labels, rows: Int64s, seed: int) -> tuple[Int64s, Int64s]:
     """Each row's group of copies, and the groups in order of outcome, with ties shuffled."""
     _, firsts, groups = np.unique(repeats(labels.take(rows)), return_index=True, return_inverse=True)
     shuffled = np.random.default_rng(seed).permutation(len(firsts))
     return groups, shuffled[np.argsort(labels.y[rows[firsts[shuffled]]], kind="stable")]
 
 
-def _groups_by_size(groups: Rows, seed: int) -> tuple[Rows, Rows]:
+def _groups_by_size(groups: Int64s, seed: int) -> tuple[Int64s, Int64s]:
     """Each row's group, numbered from 0, and the groups from the largest down, with ties shuffled."""
     _, members, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     shuffled = np.random.default_rng(seed).permutation(len(sizes))
     return members, shuffled[np.argsort(-sizes[shuffled], kind="stable")]
 
 
-def _holdout(rows: Rows, groups: Rows, order: Rows, share: float) -> Fold:
+def _holdout(rows: Int64s, groups: Int64s, order: Int64s, share: float) -> Fold:
     """Walk the groups in order, and hold one out whenever that brings the rows held out so far nearer to the share."""
     held = np.zeros(len(order), bool)
     owed = 0.0
@@ -105,7 +104,7 @@ def _holdout(rows: Rows, groups: Rows, order: Rows, share: float) -> Fold:
     return Fold(np.sort(rows[~held[groups]]), np.sort(rows[held[groups]]))
 
 
-def entities(labels: Labels) -> Rows:
+def entities(labels: Labels) -> Int64s:
     """A number for each row's entity: its value of the first ID column. A row without one is an entity of its own."""
     own = np.arange(len(labels))
     columns = [labels.rows[name] for name in labels.ids if not pa.types.is_nested(labels.rows[name].type)]
@@ -115,6 +114,6 @@ def entities(labels: Labels) -> Rows:
     return np.where(codes != UNKNOWN, codes + len(labels), own)
 
 
-def at_most(rows: Rows, limit: int, seed: int = 0) -> Rows:
+def at_most(rows: Int64s, limit: int, seed: int = 0) -> Int64s:
     """These rows, or a random `limit` of them, in order."""
     return rows if len(rows) <= limit else np.sort(np.random.default_rng(seed).choice(rows, limit, replace=False))

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from embedbank.aliases import Array
+from embedbank.aliases import Array, Int64s
 
 Floats = NDArray[np.floating]
-Codes = NDArray[np.int64]
 
 PRIOR_ROWS = 10
 """Each code is shrunk as if it had this many more rows with a residual of zero. Saved models rely on the value."""
@@ -36,7 +35,7 @@ def commonest_classes(y: Floats, limit: int) -> NDArray[np.intp]:
     return np.sort(np.argsort(-y.sum(axis=0), kind="stable")[:limit])
 
 
-def out_of_fold(codes: Codes, residuals: Floats, weights: Floats, seed: int) -> tuple[Totals, Totals]:
+def out_of_fold(codes: Int64s, residuals: Floats, weights: Floats, seed: int) -> tuple[Totals, Totals]:
     """The totals of each code from 0 up, and for each row the totals of its code in the other folds.
 
     >>> by_code, by_row = out_of_fold(np.array([0, 0, 1]), np.array([[1.0], [3.0], [5.0]]), np.ones(3), seed=0)
@@ -54,13 +53,13 @@ def out_of_fold(codes: Codes, residuals: Floats, weights: Floats, seed: int) -> 
 class RunningTotals:
     """The totals of any code over any first part of the rows, which come in the order that they became known."""
 
-    def __init__(self, codes: Codes, residuals: Floats) -> None:
+    def __init__(self, codes: Int64s, residuals: Floats) -> None:
         order = np.argsort(codes, kind="stable")
         self._stride = len(codes) + 1
         self._sorted = codes[order] * self._stride + order  # By code, then by row.
         self._sums = np.vstack([np.zeros(residuals.shape[1]), np.cumsum(residuals[order], axis=0, dtype=np.float64)])
 
-    def among_first(self, rows: NDArray[np.int64], codes: Codes | int) -> Totals:
+    def among_first(self, rows: Int64s, codes: Int64s | int) -> Totals:
         """The totals of `codes[i]` among the first `rows[i]` rows."""
         end = codes * self._stride + rows
         low, high = self._sorted.searchsorted([end - rows, end])

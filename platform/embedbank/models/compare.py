@@ -13,8 +13,8 @@ from embedbank.errors import InputError
 from embedbank.joins.features import FeatureLike
 from embedbank.kernels import CORES, in_parallel
 from embedbank.learning import metrics
-from embedbank.learning.boosting import booster_params, train_booster
-from embedbank.learning.columns import is_id_list, is_quantity, number_matrix
+from embedbank.learning.boosting import booster_params
+from embedbank.learning.columns import is_id_list, is_missing, is_quantity, number_matrix
 from embedbank.learning.labels import Labels, Task, read_labels
 from embedbank.learning.leakage.checks import check_table
 from embedbank.learning.scaling import Scaler
@@ -29,8 +29,9 @@ from embedbank.trainers.decomposition import reduce
 from embedbank.trainers.options import LARGEST_DIM, default_dimension
 from embedbank.trainers.protocol import TooLittleData
 from embedbank.trainers.sources import label_data, table_data, with_features
+from embedbank.trainers.supervised.inputs import Dataset
 from embedbank.trainers.supervised.settings import Settings
-from embedbank.trainers.supervised.trainer import fit_network
+from embedbank.trainers.supervised.trainer import train_network
 from embedbank.trainers.svd import Svd
 
 if TYPE_CHECKING:
@@ -38,6 +39,8 @@ if TYPE_CHECKING:
 
 HOLDOUT_SHARE = 0.2
 ROUNDS = 500
+PATIENCE = 20
+"""The trees stop after this many rounds without a gain on validation."""
 HEAD_THREADS = max(1, CORES // 4)
 """The four heads are fitted side by side, which uses the cores better than XGBoost's own threads do."""
 PENALTIES = (0.3, 3, 30, 300)
@@ -133,12 +136,15 @@ def compare(
     with progress.task(f"Comparing encodings of {column}"):
         svd = _svd_vectors(table, given, inner, column, as_tuple(context) or ([] if events else coded), size, seed)
         network_ids = [column, *(name for name in others if name in given.ids)]
-        network = fit_network(training, ids=network_ids, features=others, settings=Settings(dim=size), seed=seed)
+        settings = Settings(dim=size)
+        network = train_network(Dataset.from_labels(training, network_ids, others, settings), settings, seed=seed)
+        learned = network.vectors(column)[network.encoder.vocabularies[column].encode(given.rows[column])]
+        learned[is_missing(given.rows[column])] = 0
         blocks = {
             "none": sparse.csr_array((len(given), 0), dtype=np.float32),
             "one-hot": _one_hot(given, training, column),
             "svd": _with_zeros(svd),
-            "supervised": _with_zeros(network.version(column, as_of=STATIC).lookup(given.rows[column]).vectors),
+            "supervised": _with_zeros(learned),
         }
 
         def predict(block: "csr_array") -> Array:
@@ -157,9 +163,8 @@ def _scores(
     headlines = dict(zip(blocks, map(bootstrap.headlines, predictions), strict=True))
     rows = []
     for name, drawn in headlines.items():
-        lift = bootstrap.lift(drawn, headlines["one-hot"])
         row = {"encoding": name, "columns": blocks[name].shape[1], metrics.HEADLINES[task]: float(drawn[0])}
-        rows.append(row | {"lift": lift.value, "lift_low": lift.low, "lift_high": lift.high})
+        rows.append(row | bootstrap.lift(drawn, headlines["one-hot"]))
     return rows
 
 
@@ -213,13 +218,14 @@ def _with_zeros(values: Float32s) -> "csr_array":
 
 def _boosted(matrix: "csr_array", labels: Labels, fold: Fold, scored: Int64s) -> Array:
     """Predict the `scored` rows with trees that stop early on the fold's test rows."""
-    from xgboost import DMatrix
+    from xgboost import DMatrix, train
 
     options = {"eta": 0.1, "max_depth": 5, "nthread": HEAD_THREADS}
     params = booster_params(labels.target.task, len(labels.target.classes), options)
-    training, validation = ((matrix[rows], labels.y[rows]) for rows in (fold.train, fold.test))
-    booster, _ = train_booster(params, ROUNDS, training, validation)
-    return booster.predict(DMatrix(matrix[scored]))
+    training = DMatrix(matrix[fold.train], labels.y[fold.train], nthread=HEAD_THREADS)
+    evals = [(DMatrix(matrix[fold.test], labels.y[fold.test], nthread=HEAD_THREADS), "validation")]
+    trees = train(params, training, ROUNDS, evals=evals, early_stopping_rounds=PATIENCE, verbose_eval=False)
+    return trees.predict(DMatrix(matrix[scored]), iteration_range=(0, trees.best_iteration + 1))
 
 
 def _linear(matrix: "csr_array", labels: Labels, fold: Fold, scored: Int64s) -> Array:

@@ -1,6 +1,7 @@
 """`fit`: from labels to a saved model with its report. `_fit` lists the steps."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from typing import Any, Literal, Unpack
 
 from threadpoolctl import threadpool_limits
@@ -12,7 +13,7 @@ from embedbank.catalog.records import check_name
 from embedbank.joins.features import FeatureLike
 from embedbank.learning.labels import Labels, Task, read_labels
 from embedbank.learning.splits import Split
-from embedbank.models.ensemble.model_selection import ModelSelection, fit_candidates
+from embedbank.models.ensemble.model_selection import ModelSelection
 from embedbank.models.features.embeddings import embedding_name, for_publishing, pool_histories
 from embedbank.models.features.planning import FeaturePlanner
 from embedbank.models.features.selection import FeatureSelector
@@ -114,27 +115,9 @@ def fit(
         model = store.fit("churn", labels, target="churned", time="time", horizon="30d",
                           ids=["user_id"], tables=["tickets"])
     """
-    options = Options(
-        name=check_name(name, "model"),
-        tables=as_tuple(tables),
-        embeddings=as_tuple(embeddings),
-        features=features,
-        ignore=as_tuple(ignore),
-        holdout=holdout,
-        models=as_tuple(models),
-        booster=booster,
-        params=params or {},
-        split=split,
-        folds=folds,
-        preset=preset,
-        embedding_mode=embedding_mode,
-        dim=dim,
-        search=search,
-        top=top,
-        seed=seed,
-        engine=engine,
-        timezone=timezone,
-    )
+    arguments = locals()
+    check_name(name, "model")
+    options = Options(**{option.name: arguments[option.name] for option in fields(Options)})
     roles: Json = {"time": time, "known_at": known_at, "horizon": horizon, "ids": as_tuple(ids), "task": task}
     examples = read_labels(labels, target=target, at=at, ignore=options.ignore, timezone=timezone, **roles, **reading)
     import scipy.linalg  # noqa: F401  SciPy has a BLAS of its own, which must be loaded before it can be limited.
@@ -155,7 +138,7 @@ def _fit(store: Repository, labels: Labels, options: Options) -> FittedModel:
     planner = FeaturePlanner(store, labels, options)
     with progress.task("Planning features"):
         proposal = planner.propose()
-        pooled = pool_histories(planner.resolver, labels, proposal.histories, options)
+        pooled = pool_histories(planner)
         proposal.features += pooled.features
         to_publish = [release.name for release in pooled.releases]
         if options.embedding_mode != "off":
@@ -193,4 +176,4 @@ def _validate(planner: FeaturePlanner, selector: FeatureSelector, splits: Splits
         features = selector.select(splits)
     with progress.task("Preparing folds"):
         folds = prepare_folds(planner, splits, features)
-    return fit_candidates(folds, planner.options)
+    return ModelSelection(folds, planner.options)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from embedbank.aliases import Time
@@ -33,7 +33,7 @@ TREE_OPTIONS = {
 @checked
 @dataclass(kw_only=True)
 class Options:
-    """The arguments of `fit` that steer the fitting. `fit` documents each."""
+    """The arguments of `fit` that steer the fitting. `fit` documents each, and passes them on by name."""
 
     name: str
     tables: Sequence[str] = ()
@@ -43,7 +43,7 @@ class Options:
     holdout: Time | float | None = None
     models: Sequence[str] = ()
     booster: Literal["xgboost", "lightgbm"] = "xgboost"
-    params: Mapping[str, Any] = field(default_factory=dict)
+    params: Mapping[str, Any] | None = None
     split: Split | None = None
     folds: Annotated[int, Between(2, 100)] = 5
     preset: Literal["default", "fast"] = "default"
@@ -61,7 +61,7 @@ class Options:
             setattr(self, option, tuple(distinct.values()))
         for model in self.models:
             check_choice("A model", model, (*LEARNERS, "stack"))
-        self.params = {name: _tree_option(name, value) for name, value in self.params.items()}
+        self.params = {name: _tree_option(name, value) for name, value in (self.params or {}).items()}
         if isinstance(self.search, Mapping):
             self.search = _grid(self.search)
         elif isinstance(self.search, str):
@@ -74,7 +74,8 @@ class Options:
     @property
     def tuning(self) -> Tuning:
         """The options that the learners take."""
-        return Tuning(self.booster, dict(self.params), self.fast, None if self.dim == "search" else self.dim, self.seed)
+        dim = None if self.dim == "search" else self.dim
+        return Tuning(self.booster, dict(self.params or {}), self.fast, dim, self.seed)
 
 
 def _tree_option(name: str, value: object) -> float:

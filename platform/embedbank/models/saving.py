@@ -1,4 +1,8 @@
-"""Storing a fitted model, in one transaction with the embeddings that its fit trained."""
+"""Storing a fitted model, in one transaction with the embeddings that its fit trained.
+
+A model is not saved if it would be broken already. Two things can break it: writes by others during the fit, and
+embedding versions that start after its last label, which serve its predictions though it learned nothing from them.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,24 +15,27 @@ import sqlalchemy as sa
 
 from embedbank.aliases import Json
 from embedbank.catalog import schema
-from embedbank.catalog.identity import last_ending, last_number_before
+from embedbank.catalog.identity import is_present, last_ending, last_number_before
 from embedbank.catalog.records import check_name, claim_name, log_event, next_number, record_uses
 from embedbank.embeddings.publishing import Decision, current_release, decide, record, warn_if_refused
-from embedbank.embeddings.releases import Release, find_head
+from embedbank.embeddings.releases import Release, find_head, head, load_release
 from embedbank.embeddings.versions import not_promoted
 from embedbank.errors import ConflictError
+from embedbank.joins.plan import Plan
 from embedbank.learning.labels import Labels
 from embedbank.learning.splits import at_most
 from embedbank.models.ensemble.stacking import Ensemble
 from embedbank.models.features.pipeline import FeaturePipeline
+from embedbank.models.following import Replayer, judge, ruins
 from embedbank.models.model import Model
 from embedbank.models.options import Options
-from embedbank.models.readiness import check_followed, check_sources, screen_later_versions, still_served
 from embedbank.models.report.data import ReportData
 from embedbank.models.validation.preparation import PreparedFolds
 from embedbank.storage.packing import pack, pack_table
 from embedbank.storage.repository import Repository
+from embedbank.tables.revisions import Table, revision_row, table_from_row
 from embedbank.tables.times import now
+from embedbank.tables.writing.compatibility import breaking_change
 
 SAMPLE_ROWS = 5000
 """A model keeps this many of its latest labels, as docs/sharing.md promises for the promotion gate."""
@@ -49,9 +56,8 @@ class FittedModel:
 def check_embedding_names(store: Repository, model: str, names: Sequence[str]) -> None:
     """Refuse, before the work is done, to publish over anything but this model's own earlier vectors."""
     if len({name.casefold() for name in names}) < len(names):
-        raise ConflictError(
-            f"Two ID columns would give their embeddings one name, among {', '.join(names)}. Rename one."
-        )
+        listed = ", ".join(names)
+        raise ConflictError(f"Two ID columns would give their embeddings one name, among {listed}. Rename one.")
     for name in names:
         with store.catalog.read() as db:
             claim_name(db, check_name(name, "embedding"), "embedding")
@@ -103,6 +109,86 @@ def save_model(store: Repository, fitted: FittedModel, follow: bool, owner: str 
     for release in published:
         warn_if_refused(release.newest)
     return ref
+
+
+def screen_later_versions(model: Model, recipe: FeaturePipeline, last_label: int) -> tuple[FeaturePipeline, list[str]]:
+    """Drop the shared versions after the last label that are only scheduled, or that would ruin the model.
+
+    The promotion gate's other limits are too tight here: labels often end months before the fit, and honest retrains
+    drift past those limits in that time. A model that follows the embedding would read the dropped versions anyway, so
+    `check_followed` then judges them.
+
+    Returns:
+        The recipe to save, and notes for the report.
+    """
+    notes = []
+    for release in recipe.plan.releases:
+        learned_from = release.at(last_label)
+        if not release.is_stored or learned_from is None or learned_from is release.newest:
+            continue
+        replayer = Replayer(model, recipe, release.name)
+        started = [version for version in release.versions if version.as_of_ns <= max(last_label, now())]
+        ruinous = [later for later in started if later.as_of_ns > last_label and ruins(replayer, learned_from, later)]
+        kept = tuple(version for version in started if version not in ruinous)
+        if len(kept) < len(release.versions):
+            recipe = replace(recipe, plan=recipe.plan.with_release(replace(release, versions=kept, id=None)))
+        if ruinous and release.name not in model.follows:
+            refs = ", ".join(version.ref for version in ruinous)
+            notes.append(f"The model does not read {refs}: it learned from {learned_from.ref}, which is too different.")
+    return recipe, notes
+
+
+def check_sources(store: Repository, db: sa.Connection, model: str, plan: Plan) -> None:
+    """Refuse a model if a table or embedding that it reads has gone, or a table has changed past its use."""
+    columns = {(use.name, use.numbers[0]): use.columns for use in plan.uses if use.kind == "table"}
+    for use in plan.uses:
+        if not is_present(db, use.kind, use.name, use.numbers[0]):
+            raise _unsaved(model, f"The {use.kind} {use.name!r}, which it reads, was deleted.", "Fit it again.")
+    for fitted in plan.tables:
+        row = revision_row(db, fitted.name) if fitted.revision else None
+        if row is None or row.number == fitted.revision:
+            continue
+        current = table_from_row(store, row)
+        change = breaking_change(fitted, current, columns[fitted.name, fitted.revision])
+        if change is None and _text_space(fitted) != _text_space(current):
+            change = "put its vectors in another space"
+        if change:
+            cause = f"Going from {fitted.ref}, which it was fitted on, to {current.ref} would {change}."
+            raise _unsaved(model, cause, "Fit it again on the table as it is now.")
+
+
+def _text_space(table: Table) -> list[object]:
+    """The encoder and the projection behind a table of text vectors."""
+    origin = table.definition.origin or {}
+    return [origin.get("model"), origin.get("projection")]
+
+
+def check_followed(store: Repository, model: Model, recipe: FeaturePipeline) -> dict[str, int]:
+    """Refuse a model that the gate would not let its embeddings serve. Returns the ID of each release that passed."""
+    passed = {}
+    for name in model.follows:
+        with store.catalog.read() as db:
+            check_sources(store, db, model.name, recipe.plan)
+            row = head(db, name)
+            current = load_release(store, db, row)
+        replayer = Replayer(model, recipe, name)
+        if replayer.fitted.numbers != current.numbers:
+            problem = judge(replayer, replayer.fitted, current).problem
+            if problem:
+                cause = f"It was fitted on {replayer.fitted.newest.ref}. Under {current.newest.ref} it {problem}."
+                raise _unsaved(model.name, cause, "Fit it on labels as recent as those vectors, or without follow.")
+        passed[name] = row.release
+    return passed
+
+
+def still_served(db: sa.Connection, releases: dict[str, int]) -> bool:
+    """Whether each embedding still points to the release with this ID."""
+    rows = {name: find_head(db, name) for name in releases}
+    return all(row is not None and row.release == releases[name] for name, row in rows.items())
+
+
+def _unsaved(model: str, cause: str, remedy: str) -> ConflictError:
+    return ConflictError(f"The model {model!r} was not saved, since it would not work. {cause} {remedy}")
 
 
 def _info(fitted: FittedModel, recipe: FeaturePipeline, following: list[str]) -> Json:

@@ -3,13 +3,12 @@
 To a model, rows asked long after a table's last event look like entities who have all left.
 """
 
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from embedbank.aliases import Int64s
 from embedbank.joins.plan import Plan
 from embedbank.learning.predictions import StaleTable
 from embedbank.storage.repository import Repository
@@ -28,27 +27,20 @@ _YEAR = 365 * DAY
 _HOUR = DAY // 24
 
 
-@dataclass(frozen=True)
-class _Activity:
+def _activity(table: Table) -> tuple[Int64s, Int64s]:
     """For each hour in which events became known, in order: the last moment that one did, and the newest one's time."""
-
-    known: NDArray[np.int64]
-    times: NDArray[np.int64]
-
-    @classmethod
-    def of(cls, table: Table) -> "_Activity":
-        definition = table.definition
-        parts = []
-        for segment in table.segments:
-            times = nanoseconds(segment.columns[definition.time_column], column=definition.time_column)
-            column = definition.known_column or definition.time_column
-            known = np.maximum(times, nanoseconds(segment.columns[column], column=column))
-            parts.append(pa.table({"hour": known // _HOUR, "known": known, "time": times}))
-        hours = pa.concat_tables(parts).group_by("hour").aggregate([("known", "max"), ("time", "max")]).sort_by("hour")
-        return cls(hours["known_max"].to_numpy(), np.maximum.accumulate(hours["time_max"].to_numpy()))
+    definition = table.definition
+    parts = []
+    for segment in table.segments:
+        times = nanoseconds(segment.columns[definition.time_column], column=definition.time_column)
+        column = definition.known_column or definition.time_column
+        known = np.maximum(times, nanoseconds(segment.columns[column], column=column))
+        parts.append(pa.table({"hour": known // _HOUR, "known": known, "time": times}))
+    hours = pa.concat_tables(parts).group_by("hour").aggregate([("known", "max"), ("time", "max")]).sort_by("hour")
+    return hours["known_max"].to_numpy(), np.maximum.accumulate(hours["time_max"].to_numpy())
 
 
-def tolerated_silence(known: NDArray[np.int64]) -> float:
+def tolerated_silence(known: Int64s) -> float:
     """How long after the last of these sorted times a table can be taken to be merely quiet.
 
     The longest gap is passed over, since it may be an outage or the way to one stray old event, unless it fell in the
@@ -73,7 +65,7 @@ class StalenessCheck:
         self._tables = [table for table in plan.tables if table.definition.kind == "events"]
         self._fresh_until = {table.name: _surely_fresh_until(table) for table in self._tables}
 
-    def stale_tables(self, times: NDArray[np.int64]) -> list[StaleTable]:
+    def stale_tables(self, times: Int64s) -> list[StaleTable]:
         """The tables that ended long before the latest of these times."""
         latest = int(times.max(initial=STATIC))
         checked = (self._check(table, latest) for table in self._tables if latest > self._fresh_until[table.name])
@@ -82,18 +74,15 @@ class StalenessCheck:
     def _check(self, table: Table, asked: int) -> StaleTable | None:
         if not table.rows:
             return StaleTable(table.name)
-        activity = self._cache.get((_Activity, table.name, table.digest), partial(_Activity.of, table))
+        known, times = self._cache.get((_activity, table.name, table.digest), partial(_activity, table))
         # An event dated in the future, by plan or by mistake, does not show that the table is still being filled.
-        count = int(activity.known.searchsorted(max(asked, now()) + _HOUR))
+        count = int(known.searchsorted(max(asked, now()) + _HOUR))
         if count == 0:
             return None
-        known = activity.known[:count]
-        tolerated = self._cache.get(
-            (tolerated_silence, table.name, table.digest, count), partial(tolerated_silence, known)
-        )
-        if asked - int(known[-1]) <= tolerated:
+        key = (tolerated_silence, table.name, table.digest, count)
+        if asked - int(known[count - 1]) <= self._cache.get(key, partial(tolerated_silence, known[:count])):
             return None
-        return StaleTable(table.name, format_instant(activity.times[count - 1]))
+        return StaleTable(table.name, format_instant(times[count - 1]))
 
 
 def _surely_fresh_until(table: Table) -> int:

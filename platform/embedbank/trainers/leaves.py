@@ -1,19 +1,20 @@
 """`leaves`: the leaves that boosted trees send an entity's rows to, reduced to a dense vector by SVD."""
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
+import xgboost
 
 from embedbank.aliases import Array, Float32s, Int64s
 from embedbank.arguments import Between
 from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError
-from embedbank.learning.boosting import booster_params, leaf_numbers, train_booster
+from embedbank.learning.boosting import booster_params, column_types, leaf_numbers
 from embedbank.learning.columns import is_id_list, is_quantity, number_matrix
 from embedbank.learning.labels import Labels
-from embedbank.learning.precision import Rescaling, fit_rescalings, rescaled
+from embedbank.learning.precision import Rescaling, to_float32
 from embedbank.learning.vocabulary import Vocabulary
 from embedbank.trainers.advice import check_embeddable
 from embedbank.trainers.counting import count_matrix
@@ -21,9 +22,6 @@ from embedbank.trainers.options import Dim, MinCount, Share, TrainerOptions, def
 from embedbank.trainers.protocol import Learned, TrainingData
 from embedbank.trainers.sources import known_labels
 from embedbank.trainers.svd import components
-
-if TYPE_CHECKING:
-    from xgboost import Booster
 
 MAX_CATEGORIES = 1000
 """A column's rarer values are treated as one."""
@@ -48,16 +46,17 @@ class _Columns:
         return [False] * len(self.rescalings) + [True] * len(self.vocabularies)
 
     def matrix(self, rows: pa.Table) -> Float32s:
-        numbers = rescaled(number_matrix(rows, self.numeric), self.rescalings)
-        codes = [vocabulary.encode_with_null(rows[name])[None] for name, vocabulary in self.vocabularies.items()]
-        return np.concatenate([numbers.T, *codes], dtype=np.float32).T
+        pairs = zip(self.rescalings, number_matrix(rows, self.numeric).T, strict=True)
+        numbers = [to_float32(rescaling.apply(column)) for rescaling, column in pairs]
+        codes = [vocabulary.encode_with_null(rows[name]) for name, vocabulary in self.vocabularies.items()]
+        return np.array([*numbers, *codes], np.float32).T
 
 
 @dataclass(frozen=True)
 class _Forest:
     """Trees that were grown when there were `rows` labels, and the `leaves` of the labels so far, in blocks."""
 
-    booster: "Booster"
+    booster: xgboost.Booster
     columns: _Columns
     rows: int
     losses: list[float]
@@ -132,14 +131,17 @@ class Leaves(TrainerOptions):
         numeric = [name for name in names if name not in data.ids and is_quantity(rows[name].type)]
         coded = [name for name in names if name not in numeric]
         vocabularies = {name: Vocabulary.fit(rows[name], min_count=2, limit=MAX_CATEGORIES) for name in coded}
-        columns = _Columns(numeric, fit_rescalings(number_matrix(rows, numeric)), vocabularies)
+        columns = _Columns(numeric, [Rescaling.fit(column) for column in number_matrix(rows, numeric).T], vocabularies)
         y = labels.y[sample]
         if labels.target.task == "regression":
             y = Rescaling.fit(y).apply(y)
         options = {"max_depth": self.depth, "eta": self.learning_rate, "colsample_bynode": 0.8, "seed": data.seed}
         params = booster_params(labels.target.task, len(labels.target.classes), options)
-        booster, losses = train_booster(params, self.trees, (columns.matrix(rows), y), categorical=columns.categorical)
-        return _Forest(booster, columns, len(labels), losses)
+        matrix = xgboost.DMatrix(columns.matrix(rows), y, **column_types(columns.categorical))
+        log: xgboost.callback.TrainingCallback.EvalsLog = {}
+        trees = xgboost.train(params, matrix, self.trees, evals=[(matrix, "all")], evals_result=log, verbose_eval=False)
+        [losses] = log["all"].values()
+        return _Forest(trees, columns, len(labels), np.array(losses).tolist())
 
 
 def _sample(labels: Labels, size: int, random: np.random.Generator) -> Int64s:

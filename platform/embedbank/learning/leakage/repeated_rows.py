@@ -3,14 +3,12 @@
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from embedbank.aliases import Array, Int64s
 from embedbank.learning.columns import decoded
 from embedbank.learning.labels import Labels
-from embedbank.learning.leakage.hashing import row_hashes, with_outcomes
+from embedbank.learning.leakage.hashing import Hashes, row_hashes, with_outcomes
 from embedbank.tables.arrays import is_text
-
-Groups = NDArray[np.int64]
 
 FEWEST_DISTINCT_ROWS = 30
 MOST_COPIES = 10
@@ -19,7 +17,7 @@ DISAGREEMENT = 0.2
 """Copies differ in their outcome at most this share as often as rows drawn at random do."""
 
 
-def repeats(labels: Labels) -> Groups:
+def repeats(labels: Labels) -> Int64s:
     """A number for each row, which its copies share.
 
     Rows with equal inputs are copies if such rows nearly always have the same outcome. Otherwise they are separate
@@ -41,7 +39,7 @@ def repeats(labels: Labels) -> Groups:
     return _repeats_of_the_whole(with_outcomes(hashes, labels.y))
 
 
-def _repeats_of_the_whole(hashes: NDArray[np.uint64]) -> Groups:
+def _repeats_of_the_whole(hashes: Hashes) -> Int64s:
     """If every row occurs a multiple of k times, the labels were repeated k times: each k equal rows are one."""
     times = np.gcd.reduce(np.unique(hashes, return_counts=True)[1])
     if times == 1:
@@ -49,7 +47,7 @@ def _repeats_of_the_whole(hashes: NDArray[np.uint64]) -> Groups:
     return np.argsort(np.argsort(hashes, kind="stable")) // times
 
 
-def _mixed_groups(groups: Groups, y: NDArray[np.float64] | NDArray[np.int64]) -> int:
+def _mixed_groups(groups: Int64s, y: Array) -> int:
     """How many groups hold more than one outcome."""
     one_of_each = np.empty(groups.max() + 1, y.dtype)
     one_of_each[groups] = y

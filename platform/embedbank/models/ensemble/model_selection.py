@@ -8,12 +8,14 @@ from typing import TypeVar
 from embedbank import progress
 from embedbank.aliases import Float64s
 from embedbank.engines import run_tasks
+from embedbank.errors import InputError
 from embedbank.learning.splits import Fold
 from embedbank.models.ensemble import early_stopping
-from embedbank.models.ensemble.candidates import Candidates, list_candidates
 from embedbank.models.ensemble.early_stopping import ValidationCurve
 from embedbank.models.ensemble.stacking import Ensemble, stack_weights, weighted_sum
 from embedbank.models.ensemble.tuning import search_trees
+from embedbank.models.features.groups import EMBEDDINGS, LEARNED, TARGET_ENCODING
+from embedbank.models.features.matrix import DesignMatrix
 from embedbank.models.learners.protocol import Predictor, Tuning
 from embedbank.models.learners.registry import LEARNERS, TREES
 from embedbank.models.learners.trees import fit_in_parallel
@@ -37,20 +39,35 @@ class Choice:
     steps: dict[str, int]
 
 
-@dataclass(frozen=True, eq=False)
 class ModelSelection:
-    """The candidates' results on the folds. `fit_candidates` makes it.
+    """Fits every candidate model on every validation fold, after a search of the trees' options if one is asked for.
 
     Attributes:
-        tunings: Each fitted learner's options. The trees' are the best of the search's `trials`, if there was one.
+        tunings: The options of each fitted learner. The baseline and target encoding are always fitted, to compare.
+        trials: The search's trials. The trees' tunings have the best.
+        eligible: The learners that may be saved, or go into the stack.
+        stacked: Whether the saved model is a stack.
+        aliases: For a listed model that would only repeat another, such as xgboost without embeddings, that other one.
         curves: Each learner's validation curve, for each validation fold and, after `fit_holdout`, for the hold-out.
     """
 
-    folds: PreparedFolds
-    candidates: Candidates
-    tunings: dict[str, Tuning]
-    trials: list[dict[str, float]]
-    curves: dict[Fold, dict[str, ValidationCurve]]
+    def __init__(self, folds: PreparedFolds, options: Options) -> None:
+        self.folds = folds
+        validation = [folds.data[fold] for fold in folds.splits.validation]
+        wanted = _wanted_learners(options, folds.last.problem.design, validation[0].problem.overlapping_id)
+        aliases = _aliases(folds.last.problem.design)
+        self.aliases = {name: same for name, same in aliases.items() if name in options.models}
+        self.eligible = list(dict.fromkeys(aliases.get(name, name) for name in wanted))
+        self.stacked = _asks_for_stack(options) and len(self.eligible) > 1
+        fitted = {"baseline", "target_encoding", *wanted} - aliases.keys()
+        self.tunings = {name: options.tuning for name in LEARNERS if name in fitted}
+        self.trials: list[dict[str, float]] = []
+        if options.search is not None:
+            trees = [name for name in TREES if name in fitted]
+            params, self.trials = search_trees(trees[-1], validation, options)
+            self.tunings |= dict.fromkeys(trees, replace(options.tuning, params=params))
+        curves = run_tasks(partial(_fit_fold, tunings=self.tunings, least_steps={}), validation, engine=options.engine)
+        self.curves = dict(zip(folds.splits.validation, curves, strict=True))
 
     def losses(self, name: str, folds: Sequence[Fold]) -> Float64s:
         """A learner's mean loss over these folds, at each step."""
@@ -65,9 +82,9 @@ class ModelSelection:
         def best_of(names: list[str]) -> str:
             return min(names, key=lambda name: losses[name][steps[name]])
 
-        members = self.candidates.eligible
-        model = model and self.candidates.aliases.get(model, model)
-        if model in losses or not self.candidates.stacked:
+        members = self.eligible
+        model = model and self.aliases.get(model, model)
+        if model in losses or not self.stacked:
             best = model if model in losses else best_of(members)
             return Choice(best, {best: 1.0}, steps)
         trees = [name for name in members if name in TREES]
@@ -89,7 +106,7 @@ class ModelSelection:
         margins = self._margins(fold, choice.steps)
         if choice.model == "stack":
             margins["stack"] = weighted_sum(margins, choice.weights)
-        margins |= {name: margins[same] for name, same in self.candidates.aliases.items()}
+        margins |= {name: margins[same] for name, same in self.aliases.items()}
         return {name: to_predictions(data.problem.task, data.with_intercept(margins[name])) for name in margins}
 
     def refit(self, choice: Choice) -> Ensemble:
@@ -102,9 +119,8 @@ class ModelSelection:
             step = choice.steps[name] + (name in TREES and many_more_rows)
             return early_stopping.fit_to_step(name, final.problem, tuning, step)
 
-        members = _fit_each(
-            fit, {name: self.tunings[name] for name in choice.weights}, final, "Refitting on all labels"
-        )
+        tunings = {name: self.tunings[name] for name in choice.weights}
+        members = _fit_each(fit, tunings, final, "Refitting on all labels")
         margins = weighted_sum({name: final.predict(member) for name, member in members.items()}, choice.weights)
         weights = {name: weight * final.scale for name, weight in choice.weights.items()}
         if final.seasons:
@@ -120,18 +136,31 @@ class ModelSelection:
         return {name: curve.margins[: steps[name] + 1][-1] for name, curve in self.curves[fold].items()}
 
 
-def fit_candidates(folds: PreparedFolds, options: Options) -> ModelSelection:
-    """Search the trees' options if asked, and fit every candidate model on every validation fold."""
-    validation = [folds.data[fold] for fold in folds.splits.validation]
-    candidates = list_candidates(options, folds.last.problem.design, validation[0].problem.overlapping_id)
-    tunings = dict.fromkeys(candidates.fitted, options.tuning)
-    trials: list[dict[str, float]] = []
-    if options.search is not None:
-        trees = [name for name in TREES if name in tunings]
-        params, trials = search_trees(trees[-1], validation, options)
-        tunings |= dict.fromkeys(trees, replace(options.tuning, params=params))
-    curves = run_tasks(partial(_fit_fold, tunings=tunings, least_steps={}), validation, engine=options.engine)
-    return ModelSelection(folds, candidates, tunings, trials, dict(zip(folds.splits.validation, curves, strict=True)))
+def _asks_for_stack(options: Options) -> bool:
+    return "stack" in options.models or not options.models
+
+
+def _wanted_learners(options: Options, design: DesignMatrix, overlapping_id: str | None) -> list[str]:
+    """The learners in `options.models`. If those are too few for a stack, all that suit the data are added."""
+    wanted = [name for name in options.models if name != "stack"]
+    if "network" in wanted and not design.ids:
+        raise InputError("The network needs an ID column whose values recur. Name one in ids, or leave the model out.")
+    if _asks_for_stack(options) and len(wanted) < 2:
+        ids = {name for name in design.ids if name != overlapping_id}
+        for name, learner in LEARNERS.items():
+            turned_off = (options.fast and not learner.fast) or (name == "network" and options.embedding_mode == "off")
+            if not turned_off and learner.applies(design, ids):
+                wanted.append(name)
+    return wanted
+
+
+def _aliases(design: DesignMatrix) -> dict[str, str]:
+    """For each tree model that would get the same columns as a simpler one, the name of the simpler one."""
+    groups = {column.group for column in design.columns}
+    aliases = {} if TARGET_ENCODING in groups else {"target_encoding": "baseline"}
+    if not groups & {LEARNED, EMBEDDINGS}:
+        aliases["xgboost"] = aliases.get("target_encoding", "target_encoding")
+    return aliases
 
 
 def _fit_fold(fold: FoldData, tunings: dict[str, Tuning], least_steps: dict[str, int]) -> dict[str, ValidationCurve]:

@@ -45,13 +45,13 @@ def search_trees(name: str, folds: Sequence[FoldData], options: Options) -> tupl
             study.enqueue_trial(point)
         while len(tried) != count and time.monotonic() < deadline:
             trials = [study.ask() for _ in range(at_once if count is None else min(at_once, count - len(tried)))]
-            batch = [_suggest(trial, grid, options.params) for trial in trials]
+            batch = [_suggest(trial, grid, options.tuning.params) for trial in trials]
             for trial, point, loss in zip(trials, batch, run_tasks(score, batch, engine=options.engine), strict=True):
                 study.tell(trial, loss)
                 tried.append((point, loss))
                 advance()
     best, _ = min(tried, key=lambda trial: trial[1])
-    return {**options.params, **best}, [point | {"loss": loss} for point, loss in tried]
+    return options.tuning.params | best, [point | {"loss": loss} for point, loss in tried]
 
 
 def _loss(params: Params, *, name: str, folds: Sequence[FoldData], tuning: Tuning) -> float:

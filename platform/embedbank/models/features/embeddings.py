@@ -17,11 +17,13 @@ from embedbank.models.features.formulas import Formula
 from embedbank.models.features.groups import EMBEDDINGS, LEARNED
 from embedbank.models.features.matrix import DesignMatrix
 from embedbank.models.features.pipeline import ModelFeature, vector_features
+from embedbank.models.features.planning import FeaturePlanner
 from embedbank.models.features.table_history import TableHistory
 from embedbank.models.margins import target_matrix, to_margins
 from embedbank.models.options import Options
 from embedbank.models.validation.drift import trailing_means
 from embedbank.tables.times import now
+from embedbank.trainers.supervised.inputs import Inputs
 from embedbank.trainers.supervised.settings import Settings
 from embedbank.trainers.supervised.trainer import supervised_chain
 from embedbank.trainers.svd import svd_chain
@@ -76,32 +78,21 @@ def cutoffs(labels: Labels, chosen_on: Labels, starts: Sequence[int], options: O
 
 
 def learn_vectors(
-    resolver: Resolver,
-    labels: Labels,
-    context: DesignMatrix,
-    ids: Sequence[str],
-    cuts: Sequence[int] | None,
-    options: Options,
+    planner: FeaturePlanner, labels: Labels, context: DesignMatrix, cuts: Sequence[int] | None
 ) -> TrainedEmbeddings:
     """Train each ID's vectors on the labels: a version at each cut-off, or a static one. `context` is an input too."""
+    options = planner.options
     trained = TrainedEmbeddings()
-    if not ids or options.embedding_mode == "off":
+    if not planner.proposal.embedded or options.embedding_mode == "off":
         return trained
     settings = Settings(dim=options.dim, epochs=12, patience=2) if options.fast else Settings(dim=options.dim)
-    chain = supervised_chain(
-        labels,
-        cuts or [STATIC],
-        ids=ids,
-        numbers=context.values,
-        offsets=_levels(labels),
-        settings=settings,
-        seed=options.seed,
-    )
+    inputs = Inputs({name: labels.rows[name] for name in planner.proposal.embedded}, context.values, _levels(labels))
+    chain = supervised_chain(labels, inputs, cuts or [STATIC], settings, options.seed)
     for column, versions in chain.versions.items():
         if versions:
             release = Release(embedding_name(options.name, column), column, tuple(versions))
             join = Pool(column, embedding=release) if is_id_list(labels.rows[column].type) else Vectors(release)
-            trained.add(release, resolver, join, LEARNED)
+            trained.add(release, planner.resolver, join, LEARNED)
     trained.curves = chain.networks[0].curves if chain.networks else {}
     return trained
 
@@ -132,18 +123,18 @@ def _poolable(histories: Sequence[TableHistory]) -> Iterator[tuple[TableHistory,
             yield history, singles[0], column
 
 
-def pool_histories(
-    resolver: Resolver, labels: Labels, histories: Sequence[TableHistory], options: Options
-) -> TrainedEmbeddings:
+def pool_histories(planner: FeaturePlanner) -> TrainedEmbeddings:
     """SVD vectors of what the events were about, averaged over each entity's earlier events. No label is involved."""
+    options = planner.options
+    times = planner.labels.times
     trained = TrainedEmbeddings()
-    if labels.times is None or options.embedding_mode == "off":
+    if times is None or options.embedding_mode == "off":
         return trained
-    cuts = sorted(set(np.quantile(labels.times, np.linspace(0, 1, POOLED_VERSIONS), method="lower").tolist()))
-    for history, entity, column in _poolable(histories):
+    cuts = sorted(set(np.quantile(times, np.linspace(0, 1, POOLED_VERSIONS), method="lower").tolist()))
+    for history, entity, column in _poolable(planner.proposal.histories):
         table = history.table
         versions = svd_chain(table, cuts, key=column, context=entity, dim=POOLED_DIM, seed=options.seed)
         if versions:
             release = Release(embedding_name(options.name, table.name, column), column, tuple(versions))
-            trained.add(release, resolver, History(table, by=entity, embedding=release), EMBEDDINGS)
+            trained.add(release, planner.resolver, History(table, by=entity, embedding=release), EMBEDDINGS)
     return trained

@@ -27,7 +27,7 @@ def build_report(evaluation: Evaluation, final: ModelSelection, choice: Choice, 
     features = final.folds.selection
     start = splits.holdout.start if splits.holdout else None
     # A model that was fitted in place of a listed one is reported under the listed name.
-    listed_as = {same: name for name, same in final.candidates.aliases.items() if same not in options.models}
+    listed_as = {same: name for name, same in final.aliases.items() if same not in options.models}
     return ReportData(
         target=evaluation.labels.target.name,
         kind=evaluation.task,

@@ -57,8 +57,7 @@ class Evaluation:
         """For each name, the lift of the first of two `bootstrap.headlines` over the second, with its interval."""
         found: dict[str, float] = {}
         for name, (new, old) in comparisons.items():
-            lift = self.bootstrap.lift(new, old)
-            found |= {name: lift.value, f"{name}_low": lift.low, f"{name}_high": lift.high}
+            found |= self.bootstrap.lift(new, old, name)
         return cast(Lifts, found)
 
     def model_scores(self) -> list[Scores]:

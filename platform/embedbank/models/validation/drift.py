@@ -12,7 +12,7 @@ import numpy as np
 
 from embedbank.aliases import Int64s
 from embedbank.learning.labels import Labels
-from embedbank.learning.splits import Rows, at_most, entities, start_of_last
+from embedbank.learning.splits import at_most, entities, start_of_last
 from embedbank.models.margins import Matrix, target_matrix, to_margins
 
 PERIODS = 12
@@ -33,12 +33,12 @@ OVERLAP_CORRELATION = 0.5
 """Labels overlap if this share of them start before the entity's last outcome is known, and correlate this well."""
 
 
-def periods(times: Int64s, count: int = PERIODS) -> Rows:
+def periods(times: Int64s, count: int = PERIODS) -> Int64s:
     """Number each row's period, where periods hold about equally many rows. Rows of one time share a period."""
     return np.unique(np.sort(times).searchsorted(times) * count // len(times), return_inverse=True)[1]
 
 
-def group_means(groups: Rows, values: Matrix) -> Matrix:
+def group_means(groups: Int64s, values: Matrix) -> Matrix:
     """The mean of each column in each group, (groups, columns)."""
     sums = np.column_stack([np.bincount(groups, column) for column in values.T])
     return sums / np.maximum(np.bincount(groups), 1)[:, None]
@@ -74,7 +74,7 @@ def recency_weights(times: Int64s) -> Matrix:
     return weights / weights.mean()
 
 
-def latest_known(known: Int64s | None, count: int) -> Rows:
+def latest_known(known: Int64s | None, count: int) -> Int64s:
     """The positions, among `count` labels, of the labels that set the level for new rows."""
     if known is None:
         return at_most(np.arange(count), LATEST_ROWS)
@@ -106,7 +106,7 @@ def labels_overlap(labels: Labels) -> bool:
     return bool(correlation > OVERLAP_CORRELATION)
 
 
-def settled_rows(train: Labels, test: Labels) -> Rows:
+def settled_rows(train: Labels, test: Labels) -> Int64s:
     """The positions of the test rows that had time for slow outcomes too, and at least the earliest third.
 
     Later rows hold only quick outcomes, so they would favour a model that predicts too little difference.

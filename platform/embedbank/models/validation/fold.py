@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from embedbank.aliases import Int64s
 from embedbank.learning.labels import Labels
-from embedbank.learning.splits import Rows, at_most
+from embedbank.learning.splits import at_most
 from embedbank.models.features.groups import LEVEL
 from embedbank.models.features.level_tracking import LevelTracker
 from embedbank.models.features.matrix import DesignMatrix
@@ -55,7 +55,7 @@ class FoldData:
     recent_y: Matrix
     test: DesignMatrix
     test_y: Matrix
-    settled: Rows
+    settled: Int64s
     tracker: LevelTracker | None
     seasons: Predictor | None
 

@@ -9,9 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
+from embedbank.aliases import Int64s
 from embedbank.errors import InputError
 from embedbank.learning.labels import Labels
-from embedbank.learning.splits import Fold, Rows, at_most
+from embedbank.learning.splits import Fold, at_most
 from embedbank.models.features.embeddings import TrainedEmbeddings, cutoffs, learn_vectors
 from embedbank.models.features.encodings import LabelStatistics
 from embedbank.models.features.groups import COLUMNS, EMBEDDINGS
@@ -72,9 +73,8 @@ class _FoldBuilder:
         self.lookups = [feature for feature in selected if _is_lookup(feature)]
         self.joined = [feature for feature in selected if not _is_lookup(feature)]
         self.level_features = self._level_features()
-        self.shared = FeaturePipeline.of([*self.joined, *self.level_features]).run(
-            self.labels.rows, self.labels.asked_times
-        )
+        pipeline = FeaturePipeline.of([*self.joined, *self.level_features])
+        self.shared = pipeline.run(self.labels.rows, self.labels.asked_times)
 
     def joined_features(self, fold: Fold) -> list[ModelFeature]:
         """The shared columns that feature selection kept for this fold."""
@@ -92,10 +92,8 @@ class _FoldBuilder:
         encoded = statistics.encode_own(train, id_columns(train.rows, proposal.coded), self.options.seed)
         design = DesignMatrix.beside([shared.take(fold.train), encoded, lookups.run(train.rows, train_times)])
         if not design.columns:
-            reasons = " ".join([*proposal.notes, *self.selection.notes])
-            raise InputError(
-                f"There is nothing to learn from. Give tables, embeddings or more columns. {reasons}".strip()
-            )
+            problem = "There is nothing to learn from. Give tables, embeddings or more columns."
+            raise InputError(" ".join([problem, *proposal.notes, *self.selection.notes]))
         encoded = statistics.encode(id_columns(test.rows, proposal.coded), times[fold.test])
         scored = DesignMatrix.beside([shared.take(fold.test), encoded, lookups.run(test.rows, times[fold.test])])
 
@@ -122,11 +120,10 @@ class _FoldBuilder:
         development = self.labels.take(self.splits.development_rows)
         return self._train(rows, cutoffs(self.labels.take(rows), development, starts, self.options))
 
-    def _train(self, rows: Rows, cuts: list[int] | None) -> TrainedEmbeddings:
+    def _train(self, rows: Int64s, cuts: list[int] | None) -> TrainedEmbeddings:
         names = [column.name for column in self.shared.columns if column.group == COLUMNS]
         context = self.shared.select(names).take(rows)
-        ids = self.planner.proposal.embedded
-        return learn_vectors(self.planner.resolver, self.labels.take(rows), context, ids, cuts, self.options)
+        return learn_vectors(self.planner, self.labels.take(rows), context, cuts)
 
     def _level_features(self) -> list[ModelFeature]:
         """For censored labels, the means over a whole event table that the target's level may follow."""

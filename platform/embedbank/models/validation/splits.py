@@ -4,21 +4,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from embedbank.aliases import Int64s
 from embedbank.errors import InputError
+from embedbank.learning import splits
 from embedbank.learning.labels import Labels
 from embedbank.learning.leakage.repeated_rows import repeats
-from embedbank.learning.splits import (
-    FEWEST_TRAINING_ROWS,
-    Fold,
-    Rows,
-    entities,
-    group_folds,
-    group_holdout,
-    start_of_last,
-    stratified_folds,
-    stratified_holdout,
-    time_fold,
-)
+from embedbank.learning.splits import FEWEST_TRAINING_ROWS, Fold, entities, start_of_last
 from embedbank.models.options import Options
 from embedbank.tables.times import format_instant, instant
 
@@ -62,7 +53,7 @@ class Splits:
         return [self.holdout] if self.holdout else self.validation
 
     @property
-    def development_rows(self) -> Rows:
+    def development_rows(self) -> Int64s:
         """The labels that choices may use: those known at the hold-out's start, or all if there is no hold-out."""
         return (self.holdout or self.folds[-1]).train
 
@@ -116,15 +107,15 @@ def _holdout(labels: Labels, split: str, options: Options) -> Fold | None:
     if not isinstance(asked, int | float):
         if labels.times is None:
             raise InputError(f"The labels have no time, so holdout must be a share such as 0.2; got {asked!r}.")
-        fold = time_fold(labels, rows, instant(asked, options.timezone))
+        fold = splits.time_fold(labels, rows, instant(asked, options.timezone))
     elif not 0 < asked < 1:
         raise InputError(f"holdout must be a start time, a share between 0 and 1, or False; got {asked!r}.")
     elif labels.times is not None:
-        fold = time_fold(labels, rows, start_of_last(labels.times, asked))
+        fold = splits.time_fold(labels, rows, start_of_last(labels.times, asked))
     elif split == "group":
-        fold = group_holdout(_entity_groups(labels), rows, asked, options.seed + 1)
+        fold = splits.group_holdout(_entity_groups(labels), rows, asked, options.seed + 1)
     else:
-        fold = stratified_holdout(labels, rows, asked, options.seed + 1)
+        fold = splits.stratified_holdout(labels, rows, asked, options.seed + 1)
     if fold.usable(labels):
         return fold
     if options.holdout is None:
@@ -136,7 +127,7 @@ def _holdout(labels: Labels, split: str, options: Options) -> Fold | None:
     )
 
 
-def _validation(labels: Labels, rows: Rows, split: str, options: Options) -> Splits | None:
+def _validation(labels: Labels, rows: Int64s, split: str, options: Options) -> Splits | None:
     """Validation folds within `rows`, or None if the rows are too few."""
     if split == "time":
         return _validation_by_time(labels, rows, options.seed)
@@ -146,11 +137,11 @@ def _validation(labels: Labels, rows: Rows, split: str, options: Options) -> Spl
     return Splits(split, folds, notes=[] if labels.static else [note]) if usable else None
 
 
-def _validation_by_time(labels: Labels, rows: Rows, seed: int) -> Splits | None:
+def _validation_by_time(labels: Labels, rows: Int64s, seed: int) -> Splits | None:
     """One fold that scores the latest rows, or shuffled folds if purging leaves too little to train on."""
     assert labels.times is not None
     for share in VALIDATION_SHARES:
-        fold = time_fold(labels, rows, start_of_last(labels.times[rows], share))
+        fold = splits.time_fold(labels, rows, start_of_last(labels.times[rows], share))
         if fold.usable(labels) and len(fold.train) >= LEAST_AFTER_PURGE * len(rows):
             return Splits("time", [fold])
     many_entities = labels.ids and len(np.unique(entities(labels)[rows])) >= 10 * FALLBACK_FOLDS
@@ -165,13 +156,13 @@ def _validation_by_time(labels: Labels, rows: Rows, seed: int) -> Splits | None:
     return None
 
 
-def _shuffled_folds(labels: Labels, rows: Rows, split: str, count: int, seed: int) -> list[Fold]:
+def _shuffled_folds(labels: Labels, rows: Int64s, split: str, count: int, seed: int) -> list[Fold]:
     if split == "group":
-        return group_folds(_entity_groups(labels), rows, count, seed)
-    return stratified_folds(labels, rows, count, seed)
+        return splits.group_folds(_entity_groups(labels), rows, count, seed)
+    return splits.stratified_folds(labels, rows, count, seed)
 
 
-def _entity_groups(labels: Labels) -> Rows:
+def _entity_groups(labels: Labels) -> Int64s:
     """A group number for each row's entity. A row without an entity shares its number with its copies."""
     groups = entities(labels)
     without_entity = np.flatnonzero(groups < len(labels))

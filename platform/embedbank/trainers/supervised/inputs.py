@@ -31,10 +31,9 @@ class Inputs:
     numbers: Array
     offsets: Array | None = None
 
-    @classmethod
-    def from_table(cls, rows: pa.Table, ids: Sequence[str], numeric: list[str], offset: str | None) -> "Inputs":
-        offsets = None if offset is None else number_matrix(rows, [offset])
-        return cls({name: rows[name] for name in ids}, number_matrix(rows, numeric), offsets)
+    def take(self, rows: Int64s) -> "Inputs":
+        ids = {name: values.take(rows) for name, values in self.ids.items()}
+        return Inputs(ids, self.numbers[rows], None if self.offsets is None else self.offsets[rows])
 
 
 @dataclass(frozen=True)
@@ -65,12 +64,13 @@ class Dataset:
         check_columns(named, rows.column_names, "the labels")
         numeric = [name for name in features if name not in ids and is_quantity(rows[name].type)]
         categories = [name for name in features if name not in ids and name not in numeric]
-        inputs = Inputs.from_table(rows, [*ids, *categories], numeric, settings.offset)
+        offsets = None if settings.offset is None else number_matrix(rows, [settings.offset])
         width = len(labels.target.classes) if labels.target.task == "multiclass" else 1
-        if inputs.offsets is not None and (inputs.offsets.shape[1] != width or not np.isfinite(inputs.offsets).all()):
+        if offsets is not None and (offsets.shape[1] != width or not np.isfinite(offsets).all()):
             raise InputError(
                 f"Column {settings.offset!r} is the offset, so it must hold {width} finite numbers in each row."
             )
+        inputs = Inputs({name: rows[name] for name in [*ids, *categories]}, number_matrix(rows, numeric), offsets)
         weights = None if settings.weight is None else _row_weights(rows, settings.weight)
         return cls(inputs, labels.targets, weights, labels.times, categories, numeric)
 

@@ -6,11 +6,9 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 
 import numpy as np
-import pyarrow as pa
 import safetensors.numpy
 
 from embedbank.aliases import Array, Float32s, Float64s
-from embedbank.embeddings.versions import Version, draft
 from embedbank.learning.labels import Target, Task
 from embedbank.learning.scaling import Scaler
 from embedbank.learning.vocabulary import Vocabulary
@@ -91,23 +89,14 @@ class Network:
         """The widths of the hidden layers."""
         return tuple(len(self.weights[f"gain{layer}"]) for layer in range(len(self.weights) // 5))
 
-    def margins(self, inputs: Inputs, head: int = 0) -> Float64s:
-        """The (n, outputs) log-odds, logits or values of one target."""
+    def margins(self, inputs: Inputs) -> Float64s:
+        """The (n, outputs) log-odds, logits or values. Only a network with a lone head predicts."""
+        [head] = self.heads
         encoded = self.encoder.encode(inputs)
         blocks = np.array_split(np.arange(len(encoded.sizes)), len(encoded.sizes) // PREDICTION_ROWS + 1)
         outputs = [self._later_layers(self._layer(0, self._embed(encoded.take(block)))) for block in blocks]
-        chosen = self.heads[head]
-        first = sum(earlier.width for earlier in self.heads[:head])
-        margins = np.concatenate(outputs, dtype=np.float64)[:, first : first + chosen.width]
-        margins = margins * chosen.spread + chosen.centre
-        return margins if inputs.offsets is None or head > 0 else margins + inputs.offsets
-
-    def predict(self, rows: pa.Table, head: int = 0) -> Float64s:
-        """Predict for a table like the one trained on: (n,) probabilities or values, or (n, classes) probabilities."""
-        margins = self.margins(Inputs.from_table(rows, list(self.tables), self.encoder.numeric, self.offset), head)
-        if self.heads[head].task == "multiclass":
-            return np.exp(margins - np.logaddexp.reduce(margins, axis=1, keepdims=True))
-        return np.exp(-np.logaddexp(0, -margins[:, 0])) if self.heads[head].task == "binary" else margins[:, 0]
+        margins = np.concatenate(outputs, dtype=np.float64) * head.spread + head.centre
+        return margins if inputs.offsets is None else margins + inputs.offsets
 
     def margin_paths(self, inputs: Inputs, reference: Inputs, orders: Sequence[Sequence[Sequence[int]]]) -> Float32s:
         """The (orders, steps + 1, n, outputs) margins of a lone head, as the one `reference` row turns into each row.
@@ -174,12 +163,6 @@ class Network:
     def vectors(self, column: str) -> Float32s:
         """One ID column's vectors as they are published, with that of unknown IDs first."""
         return self.tables[column].vectors * np.float32(self.tables[column].scale)
-
-    def version(self, column: str, *, as_of: int) -> Version:
-        """One ID column's vectors as an unpublished version, whose fallback is the trained vector of unknown IDs."""
-        vectors = self.vectors(column)
-        info = {"method": "supervised", "curves": self.curves}
-        return draft(self.encoder.vocabularies[column].values, vectors[1:], as_of=as_of, fallback=vectors[0], info=info)
 
     def to_bytes(self) -> bytes:
         """The network as a safetensors file."""

@@ -1,6 +1,6 @@
 """`supervised`: the ID embeddings of a network that is trained to predict labels.
 
-`Supervised` is the trainer of `store.train`. `train_network` fits one network on arrays, and `fit_network` on labels.
+`Supervised` is the trainer of `store.train`. `train_network` fits one network.
 `supervised_chain` backfills the embeddings of several ID columns at once, for `store.fit`.
 """
 
@@ -64,14 +64,6 @@ def train_network(
         best = network
     dims: list[float] = list(SEARCHED_DIMS[: len(losses)])
     return replace(best, curves=best.curves | {"searched_dim": dims, "searched_validation": losses})
-
-
-def fit_network(
-    labels: Labels, *, ids: Sequence[str], features: Sequence[str] = (), settings: Settings | None = None, seed: int = 0
-) -> Network:
-    """Train a new network on these columns of the labels."""
-    settings = settings or Settings()
-    return train_network(Dataset.from_labels(labels, ids, features, settings), settings, seed=seed)
 
 
 @dataclass
@@ -172,32 +164,20 @@ class Chain:
     versions: dict[str, list[Version]]
 
 
-def supervised_chain(
-    labels: Labels,
-    cutoffs: Sequence[int],
-    *,
-    ids: Sequence[str],
-    numbers: Array | None = None,
-    offsets: Array | None = None,
-    settings: Settings | None = None,
-    seed: int = 0,
-) -> Chain:
-    """Backfill warm-started networks and all their ID embeddings, in memory.
+def supervised_chain(labels: Labels, inputs: Inputs, cutoffs: Sequence[int], settings: Settings, seed: int) -> Chain:
+    """Backfill warm-started networks and the embeddings of all `inputs.ids`, in memory.
 
-    `numbers` and `offsets` are those of `Inputs`, with a row for each label. Every network has the tasks and classes
-    of the labels as a whole.
+    `inputs` has a row for each label. Every network has the tasks and classes of the labels as a whole.
     """
     order = np.arange(len(labels)) if labels.known is None else np.argsort(labels.known, kind="stable")
-    all_numbers = np.empty((len(labels), 0)) if numbers is None else numbers
+    ids = list(inputs.ids)
     chains = {column: VersionChain({"method": "supervised"}) for column in ids}
     networks = []
 
     def fit(data: TrainingData) -> None:
         known = known_labels(data, "supervised", narrow=False)
         rows = order[: len(known)]  # A backfill hands over the labels in the order in which they became known.
-        columns = {name: known.rows[name] for name in ids}
-        inputs = Inputs(columns, all_numbers[rows], None if offsets is None else offsets[rows])
-        network = _next_network(data, Dataset(inputs, known.targets, times=known.times), settings or Settings())
+        network = _next_network(data, Dataset(inputs.take(rows), known.targets, times=known.times), settings)
         networks.append(network)
         for column, chain in chains.items():
             if len(network.encoder.vocabularies[column].values):
