@@ -3,15 +3,18 @@
 Start at `fit.py`, which runs these steps in order:
 
 1. `validation/splits.py` splits the labels into validation folds and a hold-out.
-2. `features/` plans candidate features from the tables and IDs, and selects the useful ones.
-3. `validation/preparation.py` builds each fold's matrices, with target encodings and trained embeddings.
-4. `ensemble/` fits each of the `learners/` on every fold, chooses or stacks them, and refits on all labels.
-5. `report/` scores the hold-out and writes the report.
-6. `saving.py` stores the model, once `readiness.py` has checked that the model still works.
+2. `features/` plans candidate features from the tables and IDs, trains unsupervised embeddings to pool over each
+   entity's events, and selects the useful features.
+3. `validation/preparation.py` builds each fold's matrices, with target encodings and supervised embeddings.
+4. `ensemble/` fits each of the `learners/` on the validation folds, and chooses or stacks them.
+5. `report/scoring.py` scores the hold-out, with models that were fitted and chosen without it.
+6. `ensemble/` refits the choice on all labels. If the hold-out took most of them, selection and validation first run
+   again on all labels. That changes the saved model, and no score.
+7. `report/` writes the report, and `saving.py` checks that the model still works and stores it.
 
-`model.py` is the saved model, and `staleness.py` its check that the event tables are up to date. The promotion gate
-uses `following.py` and `replay.py` to judge what new vectors would do to a saved model. `compare.py` is a verb of its
-own. To add a learner, write a file in `learners/` and add a line to `learners/registry.py`.
+`model.py` is the saved model, and `staleness.py` its check that the event tables are up to date. `following.py` tells
+the promotion gate what new vectors would do to a model that reads an embedding's current release (`follow=True`).
+`compare.py` is a verb of its own. To add a learner, write a file in `learners/` and a line in `learners/registry.py`.
 """
 
 from embedbank.models.fit import fit

@@ -1,8 +1,8 @@
 """Recording which labels a version learned from, so that it is never scored on them.
 
-Time keeps timed labels apart from a version that learned from timed labels. Where either side has no time, this guard
-does. A version lists its labels in `info["label_set"]`. Each entry has an attachment: a uint64 matrix whose last rows
-are a hash of each label's key, and then each target's values.
+When both the version and the new labels have times, the version's cut-off prevents leakage. Otherwise hashes of the
+labels are compared. A version lists its labels in `info["label_set"]`. Each entry has an attachment: a uint64 matrix
+whose last rows are a hash of each label's key, and then each target's values.
 """
 
 from collections.abc import Iterator, Sequence

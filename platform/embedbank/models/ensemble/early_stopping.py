@@ -65,7 +65,7 @@ def fit_to_step(name: str, problem: Problem, tuning: Tuning, step: int) -> Predi
 
 def _steps(name: str, problem: Problem, tuning: Tuning) -> Iterator[Step]:
     learner = LEARNERS[name]
-    design = problem.design.without(learner.hidden)
+    design = problem.design.without(learner.excluded_groups)
     if not design.columns:  # A learner needs a column. With a constant one, it fits only an intercept.
         first_column = problem.design.select(problem.design.names[:1])
         design = replace(first_column, values=np.zeros((len(problem), 1), np.float32))

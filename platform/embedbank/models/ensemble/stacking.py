@@ -23,7 +23,7 @@ _STORED_CLASSES: dict[str, type[Predictor]] = {**PREDICTORS, "level": LevelTrack
 
 
 def stack_weights(names: Sequence[str], out_of_fold: Mapping[FoldData, Mapping[str, Margins]]) -> dict[str, float]:
-    """The non-negative weights of these models that minimise the loss on the folds' settled test rows.
+    """The non-negative weights of these models that minimise the loss on the folds' uncensored test rows.
 
     Each fold gets an intercept of its own. One period is weak evidence, so the weights are shrunk towards a prior.
     They sum to over 1 if the models are underconfident.
@@ -32,7 +32,7 @@ def stack_weights(names: Sequence[str], out_of_fold: Mapping[FoldData, Mapping[s
 
     total_weight = sum(fold.weight for fold in out_of_fold)
     stacked = {
-        fold: np.stack([margins[name].test[fold.settled] for name in names], axis=-1).astype(np.float64)
+        fold: np.stack([margins[name].test[fold.uncensored] for name in names], axis=-1).astype(np.float64)
         for fold, margins in out_of_fold.items()
     }
 
@@ -41,7 +41,7 @@ def stack_weights(names: Sequence[str], out_of_fold: Mapping[FoldData, Mapping[s
         gradient = np.zeros(len(names))
         for fold, margins in stacked.items():  # The margins are (rows, outputs, models).
             task = fold.problem.task
-            y = fold.test_y[fold.settled]
+            y = fold.test_y[fold.uncensored]
             share = fold.weight / total_weight
             combined = margins @ weights
             means = to_means(task, combined + intercept(task, y, combined))

@@ -1,4 +1,8 @@
-"""The feature groups. Selection keeps or drops a group as a whole. Reports show these names, and models store them."""
+"""The feature groups. Reports show these names, and models store them.
+
+Selection first keeps the strongest single columns, and then drops any group that validation does better without.
+`COLUMNS`, `REQUESTED`, `EMBEDDINGS` and the groups that are computed in each fold are exempt from both steps.
+"""
 
 # What the user supplied, and the time of the row.
 COLUMNS = "label columns"

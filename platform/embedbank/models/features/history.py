@@ -45,9 +45,12 @@ def event_features(table: TableHistory) -> Iterator[ModelFeature]:
         yield from _named(table, key, groups.MIX, _category_mix(table, key))
 
 
-def snapshot_features(table: TableHistory) -> Iterator[ModelFeature]:
-    """The features of a feature table that has a time."""
+def trend_features(table: TableHistory) -> Iterator[ModelFeature]:
+    """How the numbers of a feature table that has a time have moved."""
     return _named(table, table.keys[0], groups.TRENDS, _trends(table, table.keys[0]))
+
+
+snapshot_features = trend_features
 
 
 def pair_features(table: TableHistory) -> Iterator[ModelFeature]:
@@ -112,9 +115,8 @@ def _averages(table: TableHistory, key: Key) -> Iterator[Summary]:
                 share = (high + PRIOR_EVENTS / 4) / (table.count(key, over) + PRIOR_EVENTS)
                 yield Summary(f"Share of high {values}", share, over)
             if detailed:
-                yield Summary(
-                    f"Daily total of {values}", table.window(key, "sum", over, column) / table.days(over), over
-                )
+                total = table.window(key, "sum", over, column)
+                yield Summary(f"Daily total of {values}", total / table.days(over), over)
         if key:
             yield Summary(f"Last {values}", table.window(key, "last", None, column))
         if detailed:

@@ -1,4 +1,4 @@
-"""Following the outcome's overall level after the labels end, where an event table goes on recording outcomes.
+"""Following the target's level, which is its mean or base rate, in an event table that goes on after the labels end.
 
 Labels often come from a table, such as that of closed tickets. If a column's recent mean over the whole table has
 matched the mean of the labels that arrived in the same window, it can set the level for rows that are scored later.

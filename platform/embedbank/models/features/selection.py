@@ -1,7 +1,8 @@
 """Choosing features with small trees on a sample of the labels.
 
-Three steps: leave out the columns that mostly tell the time, keep each fold's strongest columns, and drop any group
-that validation does better without.
+Three steps: leave out the time proxies, keep each fold's strongest columns, and drop any group that validation does
+better without. A time proxy is a column whose variance the date largely explains, such as a running total. A model
+that splits on one learns the periods of its training rows, which never come again.
 """
 
 from collections.abc import Sequence
@@ -26,9 +27,9 @@ SAMPLE_ROWS = 50_000
 """The sample has at most this many rows and `SAMPLE_CELLS` values, which bounds the time and memory of selection."""
 KEPT = 90
 """How many derived columns a model gets, besides the labels' own and the embeddings."""
-SLOW_SHARE = 0.2
-"""A derived column is slow, which means that it mostly tells the time, if time explains this share of its variance."""
-CLOCK_SHARE = 0.8
+PROXY_SHARE = 0.2
+"""A derived column is a time proxy if the date explains this share of its variance."""
+GIVEN_PROXY_SHARE = 0.8
 """The same for a column that the user supplied. Between the two shares, such a column is seasonal."""
 _GIVEN = (COLUMNS, REQUESTED, EMBEDDINGS)
 Kept = dict[Fold, list[str]]
@@ -54,7 +55,7 @@ class FeatureSelection:
     """The chosen features.
 
     Attributes:
-        levelled: Whether each period's level is taken out of the target, as it is for censored labels.
+        levelled: Whether each period's mean (its level) is taken out of the target, as it is for censored labels.
         seasonal: The user's own columns that move with time. A linear model fits their effect first.
         dropped_groups: The groups that validation did better without.
         kept: The columns of each fold, chosen on that fold's training rows alone.
@@ -81,25 +82,25 @@ class FeatureSelector:
         self.groups = {column.name: column.group for column in self.design.columns}
 
     def select(self, splits: Splits) -> FeatureSelection:
-        """Choose the columns of each fold. Slow columns stay only if validation on later, uncensored labels gains."""
+        """Choose the columns of each fold. Time proxies stay only if validation on later, uncensored labels gains."""
         known = self._in_sample(splits.development_rows)
         shares = self._time_shares(known)
         is_censored = len(known) > 0 and censored(self.labels.take(known))
         selection = FeatureSelection(is_censored, self._seasonal(shares))
-        slow = self._slow(shares, is_censored)
-        names = [name for name in self.groups if name not in slow]
+        proxies = self._time_proxies(shares, is_censored)
+        names = [name for name in self.groups if name not in proxies]
         screened = {fold: self._screened(fold, names, selection) for fold in splits.validation}
-        if splits.split == "time" and slow and not is_censored:
+        if splits.split == "time" and proxies and not is_censored:
             first = splits.validation[0]
-            with_slow = {first: self._screened(first, [*screened[first], *slow], selection)}
-            losses = self._losses(with_slow, selection)
+            with_proxies = {first: self._screened(first, [*screened[first], *proxies], selection)}
+            losses = self._losses(with_proxies, selection)
             if _clearly_better(losses, self._losses(screened, selection), by=0.002, errors=0.5):
                 names = list(self.groups)
-                screened = with_slow
-                slow = []
-        clocks = [name for name in slow if self.groups[name] in (COLUMNS, SNAPSHOTS)]
-        if clocks:
-            selection.notes.append(f"Left out because they mostly tell the time: {', '.join(clocks)}.")
+                screened = with_proxies
+                proxies = []
+        users_proxies = [name for name in proxies if self.groups[name] in (COLUMNS, SNAPSHOTS)]
+        if users_proxies:
+            selection.notes.append(f"Left out because they mostly tell the time: {', '.join(users_proxies)}.")
         if not self.tuning.fast:
             self._drop_groups(screened, selection)
         names = [name for name in names if self.groups[name] not in selection.dropped_groups]
@@ -115,15 +116,15 @@ class FeatureSelector:
         return dict(zip(self.groups, time_shares(self.design.values[rows], self.labels.times[rows]), strict=True))
 
     def _seasonal(self, shares: dict[str, float]) -> list[str]:
-        """The user's columns that move with time. A requested clock is not one: a linear model would extrapolate it."""
-        limits = {REQUESTED: CLOCK_SHARE, COLUMNS: np.inf, SNAPSHOTS: np.inf}
-        return [name for name, share in shares.items() if SLOW_SHARE < share <= limits.get(self.groups[name], 0)]
+        """The user's columns that move with time, but no requested time proxy: a linear model would extrapolate it."""
+        limits = {REQUESTED: GIVEN_PROXY_SHARE, COLUMNS: np.inf, SNAPSHOTS: np.inf}
+        return [name for name, share in shares.items() if PROXY_SHARE < share <= limits.get(self.groups[name], 0)]
 
-    def _slow(self, shares: dict[str, float], is_censored: bool) -> list[str]:
-        """The columns that mostly tell the time. With censored labels, all those of a whole table count."""
-        limits = {REQUESTED: np.inf, COLUMNS: CLOCK_SHARE, SNAPSHOTS: CLOCK_SHARE}
-        limits[WHOLE_TABLE] = -1 if is_censored else SLOW_SHARE
-        return [name for name, share in shares.items() if share > limits.get(self.groups[name], SLOW_SHARE)]
+    def _time_proxies(self, shares: dict[str, float], is_censored: bool) -> list[str]:
+        """The columns that the date largely explains. With censored labels, all those of a whole table count."""
+        limits = {REQUESTED: np.inf, COLUMNS: GIVEN_PROXY_SHARE, SNAPSHOTS: GIVEN_PROXY_SHARE}
+        limits[WHOLE_TABLE] = -1 if is_censored else PROXY_SHARE
+        return [name for name, share in shares.items() if share > limits.get(self.groups[name], PROXY_SHARE)]
 
     def _in_sample(self, rows: Int64s) -> Int64s:
         """The positions in the sample of those of these labels that are in it."""

@@ -61,7 +61,7 @@ def _score_charts(report: ReportData) -> Iterator[str]:
 def _training_charts(report: ReportData) -> Iterator[str]:
     loss = "validation RMSE" if report.metric == "rmse" else "validation log loss"
     for title, setting in (("Trees", "rounds"), ("Linear models", "ridge penalty")):
-        lines = {name: line for name, line in report.curves["training"].items() if LEARNERS[name].setting == setting}
+        lines = {name: line for name, line in report.curves["training"].items() if LEARNERS[name].step_unit == setting}
         yield charts.line_chart(title, lines, setting, loss, log_x=True)
     epochs = report.curves["embedding"]
     if epochs:

@@ -24,8 +24,8 @@ LATEST_ROWS = 20_000
 TRAILING_SHARE = 0.05
 FEWEST_TRAILING_ROWS = 300
 """A running level is the mean of this share of the labels, or of this many if that is more."""
-SETTLED_SHARE = 0.99
-"""A row has settled once the time has passed in which this share of outcomes arrive."""
+ARRIVED_SHARE = 0.99
+"""A row is uncensored once the time has passed in which this share of outcomes arrive."""
 CENSORED_WAIT = 0.05
 """Labels are censored if the waits for their outcomes differ by more than this share of the labels' span."""
 OVERLAPPING_SHARE = 1 / 3
@@ -106,14 +106,14 @@ def labels_overlap(labels: Labels) -> bool:
     return bool(correlation > OVERLAP_CORRELATION)
 
 
-def settled_rows(train: Labels, test: Labels) -> Int64s:
+def uncensored_rows(train: Labels, test: Labels) -> Int64s:
     """The positions of the test rows that had time for slow outcomes too, and at least the earliest third.
 
     Later rows hold only quick outcomes, so they would favour a model that predicts too little difference.
     """
     if test.times is None or test.known is None or not len(test) or not censored(train):
         return np.arange(len(test))
-    long_wait = np.quantile(test.known - test.times, SETTLED_SHARE)
+    long_wait = np.quantile(test.known - test.times, ARRIVED_SHARE)
     rows = np.flatnonzero(test.times <= max(test.known.max() - long_wait, np.quantile(test.times, 1 / 3)))
     return rows if np.ptp(test.y[rows]) else np.arange(len(test))
 

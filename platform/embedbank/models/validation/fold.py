@@ -1,7 +1,8 @@
 """One fold's matrices and targets, and how a model's margins on them are read.
 
 A margin is a prediction before the link function: log-odds, class logits or the plain value. Learners predict margins
-without an intercept. The intercept is fitted afterwards on the most recent labels, because the target's level drifts.
+without an intercept. The intercept is fitted afterwards on the most recent labels, because the target's level (its
+mean, or base rate) drifts.
 """
 
 from collections.abc import Collection
@@ -44,7 +45,7 @@ class FoldData:
         scale: The standard deviation of a regression target, or 1.
         recent, recent_y: The training rows whose labels arrived last. The intercept is fitted on them.
         test, test_y: The rows to score.
-        settled: Positions of the test rows that had time for slow outcomes too. Models are compared on these.
+        uncensored: Positions of the test rows that had time for slow outcomes too. Models are compared on these.
         tracker: Moves the level of censored labels with a column of an event table.
         seasons: The linear model of the seasonal columns, which every learner starts from.
     """
@@ -55,7 +56,7 @@ class FoldData:
     recent_y: Matrix
     test: DesignMatrix
     test_y: Matrix
-    settled: Int64s
+    uncensored: Int64s
     tracker: LevelTracker | None
     seasons: Predictor | None
 
@@ -72,8 +73,8 @@ class FoldData:
     ) -> "FoldData":
         """Make a fold from the training labels with their `design`, and the test labels with theirs, `scored`.
 
-        If `levelled`, each period's level becomes an offset, and recent rows weigh more. What the `seasonal` columns
-        explain becomes an offset too, and is added back to every prediction.
+        If `levelled`, each period's mean target becomes an offset, and recent rows weigh more. What the `seasonal`
+        columns explain becomes an offset too, and is added back to every prediction.
         """
         task = train.target.task
         y = target_matrix(train.target)
@@ -88,14 +89,14 @@ class FoldData:
         recent = drift.latest_known(train.known, len(train))
         tracked = [column.name for column in design.columns if column.group == LEVEL]
         tracker = LevelTracker(tracked, task, float(y[recent].mean())) if tracked else None
-        settled = drift.settled_rows(train, test)
+        uncensored = drift.uncensored_rows(train, test)
         test_y = target_matrix(test.target)
-        return cls(problem, scale, design.take(recent), y[recent], scored, test_y, settled, tracker, seasons)
+        return cls(problem, scale, design.take(recent), y[recent], scored, test_y, uncensored, tracker, seasons)
 
     @property
     def weight(self) -> float:
         """How much this fold counts among others: more for more training rows, and for more test rows."""
-        return float(len(self.problem) * len(self.settled) ** 0.5)
+        return float(len(self.problem) * len(self.uncensored) ** 0.5)
 
     def predict(self, predictor: Predictor, start: Margins | None = None) -> Margins:
         """A fitted model's margins, added to `start`, which is by default `intercept_only`."""
@@ -113,8 +114,8 @@ class FoldData:
         return self.predict(self.seasons, zeros) if self.seasons else zeros
 
     def validation_losses(self, margins: Margins) -> Matrix:
-        """Each settled test row's loss under the best intercept, so that a drifting level decides no choice."""
-        return recentred_losses(self.problem.task, self.test_y[self.settled], margins.test[self.settled])
+        """Each uncensored test row's loss under the best intercept, so that a drifting level decides no choice."""
+        return recentred_losses(self.problem.task, self.test_y[self.uncensored], margins.test[self.uncensored])
 
     def intercept(self, margins: Margins) -> Matrix:
         """The intercept that makes the predictions for the recent rows right on average."""

@@ -53,7 +53,7 @@ def prepare_folds(planner: FeaturePlanner, splits: Splits, selection: FeatureSel
     for fold in splits.folds:
         train = planner.labels.take(fold.train)
         embeddings = builder.train_embeddings(fold, train)
-        statistics = LabelStatistics.fit(train, planner.proposal.coded)
+        statistics = LabelStatistics.fit(train, planner.proposal.target_encoded_ids)
         data[fold] = builder.build(fold, train, statistics, embeddings)
     features = [*builder.joined_features(fold), *builder.lookups, *embeddings.features]
     return PreparedFolds(splits, selection, data, features, statistics, embeddings)
@@ -89,12 +89,12 @@ class _FoldBuilder:
         lookups = FeaturePipeline.of([*self.lookups, *embeddings.features])
 
         train_times = np.full(len(train), fold.start) if self._is_frozen(fold) else times[fold.train]
-        encoded = statistics.encode_own(train, id_columns(train.rows, proposal.coded), self.options.seed)
+        encoded = statistics.encode_own(train, id_columns(train.rows, proposal.target_encoded_ids), self.options.seed)
         design = DesignMatrix.beside([shared.take(fold.train), encoded, lookups.run(train.rows, train_times)])
         if not design.columns:
             problem = "There is nothing to learn from. Give tables, embeddings or more columns."
             raise InputError(" ".join([problem, *proposal.notes, *self.selection.notes]))
-        encoded = statistics.encode(id_columns(test.rows, proposal.coded), times[fold.test])
+        encoded = statistics.encode(id_columns(test.rows, proposal.target_encoded_ids), times[fold.test])
         scored = DesignMatrix.beside([shared.take(fold.test), encoded, lookups.run(test.rows, times[fold.test])])
 
         data = FoldData.prepare(
