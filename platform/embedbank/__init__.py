@@ -1,4 +1,18 @@
-"""Train, version and share ID embeddings without leaking the future. Start with `Store`."""
+"""Train, version and share ID embeddings without leaking the future. Start with `Store`.
+
+Words that the code and the manual use:
+
+- verb: a function whose first parameter is a `Repository`, and which `Store` exposes as a method.
+- revision: one immutable state of a table. Each append or replace makes the next.
+- version: one immutable set of an embedding's vectors, such as "user@3".
+- cut-off: the time before which a version's training data was known. Rows of an earlier time may not use that version.
+- space: a coordinate system. Vectors can be compared, and fed to the same model, only within one space.
+- chain: the versions of one backfill, one for each cut-off, each in the space of the one before.
+- release: the versions of one space that an embedding's name serves. Promoting a version makes a new release.
+- follow: a model follows an embedding if it reads the current release, and not the versions that it was fitted on.
+- gate: the check that refuses a promotion which would harm a following model, or a team with a grant.
+- encoder: a version that computes its vectors from tables at the time asked.
+"""
 
 import importlib
 from itertools import chain

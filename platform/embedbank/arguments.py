@@ -68,8 +68,7 @@ def checked(target: Checked) -> Checked:
     @functools.wraps(target)
     def call(*args: object, **kwargs: object) -> object:
         args = parameters.by_position(args)
-        if kwargs:
-            kwargs = parameters.by_name(kwargs)
+        kwargs = parameters.by_name(kwargs)
         try:
             return target(*args, **kwargs)
         except TypeError:

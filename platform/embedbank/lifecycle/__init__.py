@@ -1,6 +1,6 @@
 """What happens to a store's contents after they are written.
 
-Changing an embedding: gate, diff, lineage. Sharing: teams, access, grants, usage, materialize. Upkeep: removal, gc,
-verify and backup, which all read the inventory. A new verb is a function whose first parameter is a `Repository`,
-listed in `Store`.
+Changing an embedding: gate, diff, lineage. Sharing: teams, access, usage, materialize. Upkeep: removal, gc,
+verify and backup, which all read the inventory. A new verb (a function that `Store` exposes as a method) takes a
+`Repository` first, and is listed in store.py.
 """

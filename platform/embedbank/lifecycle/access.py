@@ -9,8 +9,7 @@ from embedbank.catalog import schema
 from embedbank.catalog.ownership import OWNED, owners
 from embedbank.catalog.records import log_event, split_ref
 from embedbank.errors import ConflictError, InputError, NotFoundError, suggest
-from embedbank.lifecycle.grants import valid_grants
-from embedbank.lifecycle.teams import check_team
+from embedbank.lifecycle.teams import check_team, valid_grants
 from embedbank.storage.repository import Repository
 
 SharedKind = Literal["embedding", "table", "model"]
@@ -63,8 +62,9 @@ def grant(store: Repository, name: str, team: str, *, kind: SharedKind | None = 
     with store.catalog.write() as db:
         shared = _find(db, name, kind, is_view)
         check_team(db, team)
-        db.execute(_delete_grant(shared, team))
-        db.execute(schema.grants.insert().values(kind=shared.kind, name=name, team=team))
+        row = {"kind": shared.kind, "name": name, "team": team}
+        db.execute(schema.grants.delete().filter_by(**row))
+        db.execute(schema.grants.insert().values(row))
         log_event(db, "grant", name, kind=shared.kind, team=team)
     return shared
 
@@ -98,7 +98,7 @@ def revoke(store: Repository, name: str, team: str, *, kind: SharedKind | None =
         if not granted:
             raise NotFoundError(f"The team {team!r} has no grant of {name!r}. `embedbank team list` shows the grants.")
         shared = Shared(granted[0], name)
-        db.execute(_delete_grant(shared, team))
+        db.execute(schema.grants.delete().filter_by(kind=shared.kind, name=name, team=team))
         log_event(db, "revoke", name, kind=shared.kind, team=team)
     return shared
 
@@ -137,10 +137,6 @@ def teams_by_key_hash(store: Repository) -> dict[str, Team]:
     return {
         team.key_hash: Team(team.name, frozenset(what for what, who in rights if who == team.name)) for team in teams
     }
-
-
-def _delete_grant(shared: Shared, team: str) -> sa.Delete:
-    return schema.grants.delete().filter_by(kind=shared.kind, name=shared.name, team=team)
 
 
 def _find(db: sa.Connection, name: str, kind: SharedKind | None, is_view: bool) -> Shared:

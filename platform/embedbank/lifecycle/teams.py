@@ -1,4 +1,4 @@
-"""Teams and their keys. A key is shown once; the catalog keeps only its hash."""
+"""Teams, their keys, and the grants that they hold. A key is shown once; the catalog keeps only its hash."""
 
 import hashlib
 import os
@@ -9,10 +9,11 @@ import sqlalchemy as sa
 
 from embedbank.aliases import Json
 from embedbank.catalog import schema
+from embedbank.catalog.identity import last_ending, last_number_before
 from embedbank.catalog.ownership import disown, left_behind, owners
 from embedbank.catalog.records import check_name, log_event, not_found
 from embedbank.errors import ConflictError
-from embedbank.lifecycle.grants import valid_grants
+from embedbank.feast_registry.declared import view_created_at
 from embedbank.lifecycle.usage import read_usage
 from embedbank.storage.repository import Repository
 from embedbank.tables.times import format_instant
@@ -131,6 +132,38 @@ def list_teams(store: Repository) -> list[Json]:
         }
         for team in teams
     ]
+
+
+def valid_grants(store: Repository, db: sa.Connection) -> list[schema.Row]:
+    """List the grants in order of kind and name, leaving out those of Feast views that are gone.
+
+    A user can remove a Feast view without the catalog knowing. A later view or table of that name gets no old grant.
+    """
+    gone = set()
+    for (name, team), granted_at in granted_views(db).items():
+        declared = view_created_at(store, name)
+        if declared is None or declared > granted_at or db.scalar(sa.select(schema.tables).filter_by(name=name)):
+            gone.add(("table", name, team))
+    rows = db.execute(schema.grants.select().order_by(schema.grants.c.kind, schema.grants.c.name))
+    return [row for row in rows if (row.kind, row.name, row.team) not in gone]
+
+
+def granted_views(db: sa.Connection) -> dict[tuple[str, str], int]:
+    """Return the time of each grant of a Feast view, by the view's name and the team.
+
+    The catalog records such a grant as that of a table. The log shows that no table had the name when it was granted.
+    """
+    held = {(row.name, row.team) for row in db.execute(schema.grants.select().filter_by(kind="table"))}
+    if not held:
+        return {}
+    events = db.execute(schema.log.select().filter_by(action="grant").order_by(schema.log.c.id)).all()
+    latest = {(event.subject, event.detail["team"]): event for event in events if event.detail["kind"] == "table"}
+
+    def was_a_table(name: str, log_id: int) -> bool:
+        deleted = last_number_before(db, "table", name, last_ending(db, "table", name))
+        return last_number_before(db, "table", name, log_id) > deleted
+
+    return {grant: event.at for grant, event in latest.items() if grant in held and not was_a_table(grant[0], event.id)}
 
 
 def check_team(db: sa.Connection, team: str) -> None:

@@ -57,7 +57,7 @@ class Table:
         segments: The files that hold the rows.
         digest: A hash of the definition and of all the rows added.
         conventions: How the input was read, so that later input is read the same way.
-        unlisted: How many of the first rows were written by a release that kept no list of loaded files.
+        unlisted: How many of the first rows were written by an older embedbank, which kept no list of loaded files.
     """
 
     name: str

@@ -1,4 +1,4 @@
-"""The verbs that put users' data into tables."""
+"""`Store.add_features` and `Store.add_events`, which put users' data into tables."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -17,7 +17,7 @@ from embedbank.tables.reading.conventions import MEANING, Conventions
 from embedbank.tables.reading.options import ReadRequest
 from embedbank.tables.revisions import Table, revision_row, table_from_row
 from embedbank.tables.times import duration
-from embedbank.tables.writing.loads import History, Selection, SourceFile
+from embedbank.tables.writing.loads import LoadHistory, Selection, SourceFile
 from embedbank.tables.writing.revision import Mode, write
 
 
@@ -131,7 +131,7 @@ def add_rows(
     paths = [] if reading.get("query") else source_files(data)
     with store.catalog.read() as db:
         row = revision_row(db, name)
-        history = History.read(db, row if paths and mode != "replace" else None)
+        history = LoadHistory.read(db, row if paths and mode != "replace" else None)
     current = table_from_row(store, row) if row else None
     earlier = Conventions.from_json(current.conventions if current else None)
     conventions = Conventions.from_json(earlier.to_json())

@@ -1,7 +1,8 @@
 """The files and batches that a table was given since it was last replaced, and which files of a write are new.
 
-A revision's `batch` in the catalog is the digest of the rows that it was given, then a line of JSON for each file.
-It outlives garbage collection, so a file is still known when it comes again.
+The catalog's column `revisions.batch` is the log of these loads, and holds no rows. Its first line is the digest of the
+rows that the revision was given, and each further line is a `Load` as JSON. Garbage collection keeps this log, so a
+file is still recognised when it comes again.
 """
 
 import ast
@@ -20,9 +21,15 @@ from embedbank.tables.revisions import RevisionRow
 
 @dataclass(frozen=True)
 class SourceFile:
-    """A file's identity. `place` is its quoted path and `content` its checksum, each with `#sheet` or `#member`."""
+    """A file's identity.
 
-    place: str
+    Attributes:
+        location: The absolute path as a Python literal, then `#sheet` or `#member` if one was chosen.
+        content: The file's checksum, with the same `#` ending.
+        modified: The modification time in nanoseconds.
+    """
+
+    location: str
     content: str
     modified: int = field(compare=False)
 
@@ -34,7 +41,7 @@ class SourceFile:
 
     @property
     def path(self) -> Path:
-        return Path(ast.literal_eval(self.place))  # Python reads the `#sheet` as a comment.
+        return Path(ast.literal_eval(self.location))  # Python reads the `#sheet` as a comment.
 
     def is_moved_from(self, earlier: "SourceFile") -> bool:
         """Whether this file is `earlier` in another place, and not a new file with the same content.
@@ -56,7 +63,7 @@ class Load:
 
 
 def format_loads(loads: Iterable[Load]) -> str:
-    """The lines that follow the digest in a revision's `batch`."""
+    """The lines of the log of loads that record these files."""
     return "".join("\n" + orjson.dumps(astuple(load)).decode() for load in loads)
 
 
@@ -66,16 +73,19 @@ def batch_digest(batch: str) -> str:
 
 
 @dataclass
-class History:
-    """What a table was given, oldest first. `last` is the latest file, or None if other rows came after it."""
+class LoadHistory:
+    """The loads of a table since it was last replaced, oldest first.
 
-    by_place: dict[str, list[Load]] = field(default_factory=dict)
+    `last` is the latest file, or None if other rows came after it.
+    """
+
+    by_location: dict[str, list[Load]] = field(default_factory=dict)
     by_content: dict[str, list[Load]] = field(default_factory=dict)
     digests: set[str] = field(default_factory=set)
     last: SourceFile | None = None
 
     @classmethod
-    def read(cls, db: sa.Connection, current: RevisionRow | None) -> "History":
+    def read(cls, db: sa.Connection, current: RevisionRow | None) -> "LoadHistory":
         """The history of the table whose current revision this is. Without one, it is empty."""
         history = cls()
         if current is None:
@@ -87,19 +97,22 @@ class History:
             history.last = None
             for file, *fields in map(orjson.loads, batch.split("\n")[1:]):
                 load = Load(SourceFile(*file), *fields)
-                history.by_place.setdefault(load.file.place, []).append(load)
+                history.by_location.setdefault(load.file.location, []).append(load)
                 history.by_content.setdefault(load.file.content, []).append(load)
                 history.digests.add(load.digest)
                 history.last = load.file
         return history
 
     def knows(self, file: SourceFile) -> bool:
-        """Whether the table was given a file in this place, or with this content."""
-        return file.place in self.by_place or file.content in self.by_content
+        """Whether the table was given a file at this location, or with this content."""
+        return file.location in self.by_location or file.content in self.by_content
 
     def is_unchanged(self, file: SourceFile) -> bool:
         """Whether the file is as it was when it was last loaded."""
-        return file.place in self.by_place and self.by_place[file.place][-1].file == file
+        return file.location in self.by_location and self.by_location[file.location][-1].file == file
+
+
+History = LoadHistory
 
 
 @dataclass
@@ -119,13 +132,13 @@ class Selection:
     wanted: list[SourceFile] = field(default_factory=list)
     counts: list[int] = field(default_factory=list)  # the rows of each wanted file, which the reader fills in
 
-    def choose(self, history: History) -> None:
+    def choose(self, history: LoadHistory) -> None:
         """Set `wanted`. Of files with equal content the last is read, because later rows override earlier ones."""
         fresh = [file for file in self.files if not self.is_loaded(file, history)]
         last = {file.content: file for file in fresh}
         self.wanted = [file for file in fresh if last[file.content] is file]
 
-    def is_loaded(self, file: SourceFile, history: History) -> bool:
+    def is_loaded(self, file: SourceFile, history: LoadHistory) -> bool:
         """Whether the table has this file already."""
         if self.rereading:
             return False

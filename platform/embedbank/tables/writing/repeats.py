@@ -16,19 +16,19 @@ from embedbank.tables.keys import contiguous
 from embedbank.tables.revisions import Table
 from embedbank.tables.times import nanoseconds
 from embedbank.tables.writing.incoming import Incoming, Part
-from embedbank.tables.writing.loads import History, Load, Selection, SourceFile
+from embedbank.tables.writing.loads import Load, LoadHistory, Selection, SourceFile
 
 _FIRST_ROWS = 10
 """A file of unknown history is an old one if the table has this many of its first rows: too many for chance."""
 
 
-def new_rows(incoming: Incoming, table: Table | None, history: History, selection: Selection | None) -> Bools:
+def new_rows(incoming: Incoming, table: Table | None, history: LoadHistory, selection: Selection | None) -> Bools:
     """Mark the rows to add to `table`, or to a new table. docs/files.md lists the cases under "Appending files"."""
     keep = np.ones(len(incoming), bool)
     if incoming.definition.origin is not None:  # A derived table has a row for each of its source's.
         return keep
     events = incoming.definition.kind == "events"
-    doubtful = np.zeros(len(incoming), bool)  # rows of features, to be added only if they change an answer
+    resent = np.zeros(len(incoming), bool)  # features that may have come before: added only if they change a lookup
     seen = set(history.digests)
     retry = bool(incoming.all_rows.aliases & seen)
     for position, part in enumerate(incoming.parts):
@@ -41,29 +41,31 @@ def new_rows(incoming: Incoming, table: Table | None, history: History, selectio
         if (selection and file and selection.is_loaded(file, history)) or (known and events):
             keep[rows] = False
         elif known:
-            doubtful[rows] = True
+            resent[rows] = True
         elif table and selection and file and (table.unlisted or history.knows(file)):
             # A file of features that is named alone says all its values again.
-            old = _rows_before_growing(incoming, part, file, history) if events or selection.several else 0
+            old = _length_of_loaded_prefix(incoming, part, file, history) if events or selection.several else 0
             if old:
                 keep[part.start : part.start + old] = False
             elif events:
                 keep[rows] = _new_events(incoming.rows(part), file, table, history)
             else:
-                doubtful[rows] = True
-    if doubtful.any():
+                resent[rows] = True
+    if resent.any():
         kept = incoming.rows(incoming.all_rows).filter(flags(keep))
-        keep[keep] = _changes(kept, doubtful[keep], table, incoming.definition)
+        keep[keep] = _changes(kept, resent[keep], table, incoming.definition)
     return keep
 
 
-def loads(incoming: Incoming | None, keep: Bools, held: int, history: History, selection: Selection) -> list[Load]:
+def loads(incoming: Incoming | None, keep: Bools, held: int, history: LoadHistory, selection: Selection) -> list[Load]:
     """What to record of the selection's files, when the rows in `keep` go after `held` others."""
     read = {}
     start = held
     for file, part in zip(selection.wanted, incoming.parts if incoming is not None else (), strict=True):
         stop = start + int(keep[part.start : part.stop].sum())
-        first = start if stop > start or file.place in history.by_place else 0  # else its rows came some other way
+        first = (
+            start if stop > start or file.location in history.by_location else 0
+        )  # else its rows came some other way
         read[file.content] = Load(file, part.digest, part.stop - part.start, first, stop)
         start = stop
     return [
@@ -73,8 +75,8 @@ def loads(incoming: Incoming | None, keep: Bools, held: int, history: History, s
     ]
 
 
-def _changes(rows: pa.Table, doubtful: Bools, table: Table | None, definition: Definition) -> Bools:
-    """Mark all rows except the doubtful ones that would change no lookup.
+def _changes(rows: pa.Table, resent: Bools, table: Table | None, definition: Definition) -> Bools:
+    """Mark the rows to keep. A row that is marked as `resent` is kept only if it would change the result of a lookup.
 
     Rows with the same key and times share a slot, and a lookup gets the last row of a slot.
     """
@@ -83,7 +85,7 @@ def _changes(rows: pa.Table, doubtful: Bools, table: Table | None, definition: D
     identity = [*definition.keys, definition.time_column, *filter(None, [definition.known_column])]
     slots = _codes(both.select(list(dict.fromkeys(identity))))
     contents = _codes(both)
-    certain = np.concatenate([np.ones(len(held), bool), ~doubtful])
+    certain = np.concatenate([np.ones(len(held), bool), ~resent])
     last = np.full(len(both), -1)
     last_certain = last.copy()
     np.maximum.at(last, slots, np.arange(len(both)))
@@ -93,11 +95,11 @@ def _changes(rows: pa.Table, doubtful: Bools, table: Table | None, definition: D
     return (certain | changes)[len(held) :]
 
 
-def _rows_before_growing(incoming: Incoming, part: Part, file: SourceFile, history: History) -> int:
-    """How many rows the file had when it was last loaded, if it still begins with them, or else 0."""
-    if file.place not in history.by_place:
+def _length_of_loaded_prefix(incoming: Incoming, part: Part, file: SourceFile, history: LoadHistory) -> int:
+    """For a file that has only gained rows at its end, the number that it had when last loaded. Otherwise 0."""
+    if file.location not in history.by_location:
         return 0
-    last = history.by_place[file.place][-1]
+    last = history.by_location[file.location][-1]
     if not 0 < last.rows < part.stop - part.start:
         return 0
     start = Part(part.start, part.start + last.rows)
@@ -105,12 +107,16 @@ def _rows_before_growing(incoming: Incoming, part: Part, file: SourceFile, histo
     return last.rows if start.digest == last.digest else 0
 
 
-def _new_events(rows: pa.Table, file: SourceFile, table: Table, history: History) -> Bools:
-    """The new rows of a file that has changed under its name, or that may be among the table's unlisted rows."""
-    earlier = history.by_place.get(file.place, [])
+def _new_events(rows: pa.Table, file: SourceFile, table: Table, history: LoadHistory) -> Bools:
+    """Mark the new events of a file that may have been loaded before.
+
+    Either the file has changed since it was loaded, or the table's first `unlisted` rows were written by an older
+    embedbank, which did not record the files that they came from.
+    """
+    earlier = history.by_location.get(file.location, [])
     if file.content in history.by_content:
         raise ConflictError(
-            f"Table {table.name!r} holds the events of {file.place} already, read with other options. "
+            f"Table {table.name!r} holds the events of {file.location} already, read with other options. "
             "To read them again, give all the files with mode='replace'."
         )
     held = _held_rows(table, rows, ranges=[(load.start, load.stop) for load in earlier] or [(0, table.unlisted)])
@@ -120,7 +126,7 @@ def _new_events(rows: pa.Table, file: SourceFile, table: Table, history: History
     identity = [*table.definition.keys, table.definition.time_column]
     if earlier and 2 * _among(rows.select(identity), held.select(identity)).sum() >= len(held):
         raise ConflictError(
-            f"{file.place} has changed since table {table.name!r} took its events: {len(held) - repeated.sum():,} of "
+            f"{file.location} has changed since table {table.name!r} took its events: {len(held) - repeated.sum():,} of "
             "them were altered or removed, which an append cannot do. Give all the files with mode='replace', or, if "
             "these are all new events, give the file another name."
         )
