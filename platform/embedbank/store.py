@@ -30,14 +30,6 @@ from embedbank.storage.repository import SETTINGS, STATE, Repository, is_store, 
 from embedbank.tables import revisions
 from embedbank.tables.writing import adding
 
-if TYPE_CHECKING:  # Editors and type checkers see these functions. A short command does not wait for their modules.
-    import embedbank.models.fit as fitting
-    from embedbank.lifecycle import materialize
-    from embedbank.models import compare as comparison
-    from embedbank.models import model as saved_models
-    from embedbank.trainers import advice
-    from embedbank.trainers import train as training
-
 
 @dataclass(frozen=True)
 class _LazyMethod:
@@ -48,10 +40,39 @@ class _LazyMethod:
 
     @functools.cached_property
     def _function(self) -> Callable[..., object]:
-        return checked(getattr(importlib.import_module(f"embedbank.{self.module}"), self.function))
+        return checked(getattr(importlib.import_module(self.module), self.function))
 
     def __get__(self, instance: object, owner: type) -> object:
         return self._function.__get__(instance, owner)
+
+
+@dataclass(frozen=True)
+class _LazyModule:
+    """Stands for a module that is slow to import. Each of its attributes is a `_LazyMethod`."""
+
+    _name: str
+
+    def __getattr__(self, function: str) -> _LazyMethod:
+        if function.startswith("_"):
+            raise AttributeError(function)
+        return _LazyMethod(self._name, function)
+
+
+# Type checkers and editors see the real modules. At run time a short command does not wait for them.
+if TYPE_CHECKING:
+    import embedbank.models.fit as fitting
+    from embedbank.lifecycle import materialize
+    from embedbank.models import compare as comparison
+    from embedbank.models import model as saved_models
+    from embedbank.trainers import advice
+    from embedbank.trainers import train as training
+else:
+    fitting = _LazyModule("embedbank.models.fit")
+    saved_models = _LazyModule("embedbank.models.model")
+    materialize = _LazyModule("embedbank.lifecycle.materialize")
+    comparison = _LazyModule("embedbank.models.compare")
+    advice = _LazyModule("embedbank.trainers.advice")
+    training = _LazyModule("embedbank.trainers.train")
 
 
 def _folder(path: PathLike) -> Path:
@@ -157,9 +178,9 @@ class Store(Repository):
     saved_training_sets = saved.list_training_sets
 
     # Embeddings
-    train = training.train if TYPE_CHECKING else _LazyMethod("trainers.train", "train")
-    check = advice.check if TYPE_CHECKING else _LazyMethod("trainers.advice", "check")
-    compare = comparison.compare if TYPE_CHECKING else _LazyMethod("models.compare", "compare")
+    train = training.train
+    check = advice.check
+    compare = comparison.compare
     publish = publishing.publish
     publish_file = vector_files.publish_file
     embedding = open_embedding
@@ -172,9 +193,9 @@ class Store(Repository):
     rollback = publishing.rollback
 
     # Models
-    fit = fitting.fit if TYPE_CHECKING else _LazyMethod("models.fit", "fit")
-    model = saved_models.open_model if TYPE_CHECKING else _LazyMethod("models.model", "open_model")
-    models = saved_models.list_models if TYPE_CHECKING else _LazyMethod("models.model", "list_models")
+    fit = fitting.fit
+    model = saved_models.open_model
+    models = saved_models.list_models
 
     # Teams
     add_team = teams.add_team
@@ -187,7 +208,7 @@ class Store(Repository):
     set_owner = access.set_owner
 
     # Operations
-    materialize = materialize.materialize if TYPE_CHECKING else _LazyMethod("lifecycle.materialize", "materialize")
+    materialize = materialize.materialize
     verify = verify.verify
     backup = backups.backup
     delete = removal.delete

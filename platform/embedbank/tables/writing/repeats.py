@@ -63,9 +63,8 @@ def loads(incoming: Incoming | None, keep: Bools, held: int, history: LoadHistor
     start = held
     for file, part in zip(selection.wanted, incoming.parts if incoming is not None else (), strict=True):
         stop = start + int(keep[part.start : part.stop].sum())
-        first = (
-            start if stop > start or file.location in history.by_location else 0
-        )  # else its rows came some other way
+        # A file at a new location that adds no row repeats rows which may lie anywhere in the table.
+        first = start if stop > start or file.location in history.by_location else 0
         read[file.content] = Load(file, part.digest, part.stop - part.start, first, stop)
         start = stop
     return [
@@ -126,9 +125,9 @@ def _new_events(rows: pa.Table, file: SourceFile, table: Table, history: LoadHis
     identity = [*table.definition.keys, table.definition.time_column]
     if earlier and 2 * _among(rows.select(identity), held.select(identity)).sum() >= len(held):
         raise ConflictError(
-            f"{file.location} has changed since table {table.name!r} took its events: {len(held) - repeated.sum():,} of "
-            "them were altered or removed, which an append cannot do. Give all the files with mode='replace', or, if "
-            "these are all new events, give the file another name."
+            f"{file.location} has changed since table {table.name!r} took its events: {len(held) - repeated.sum():,} "
+            "of them were altered or removed, which an append cannot do. Give all the files with mode='replace', or, "
+            "if these are all new events, give the file another name."
         )
     return np.ones(len(rows), bool)
 

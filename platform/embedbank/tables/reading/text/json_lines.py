@@ -6,7 +6,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
-from itertools import compress, count, takewhile
+from itertools import compress, count
 from pathlib import Path
 
 import duckdb
@@ -65,7 +65,8 @@ class JsonLines(TextSource):
             reader = db.execute(query, [str(self.path), self.types]).to_arrow_reader(_BATCH_ROWS)
             # Another thread fetches the next batch while the caller converts this one.
             with closing(ahead(lambda _: next(reader, None), count(), threads=1)) as fetched:
-                yield from (batch.columns for batch in takewhile(lambda batch: batch is not None, fetched))
+                while (batch := next(fetched)) is not None:
+                    yield batch.columns
 
     def _guess(self, db: duckdb.DuckDBPyConnection, rows: int) -> dict[str, str]:
         query = "DESCRIBE FROM read_json(?, records = true, sample_size = ?, map_inference_threshold = -1)"
