@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from itertools import islice, pairwise
 
 import numpy as np
@@ -5,12 +7,14 @@ import pyarrow as pa
 import pytest
 import xgboost
 
+from embedbank.kernels import one_off
 from embedbank.models.features.groups import CODES
 from embedbank.models.features.matrix import DesignMatrix, ModelColumn
-from embedbank.models.learners.boosters import XGBoostTrees
+from embedbank.models.learners.boosters import Trees, XGBoostTrees
 from embedbank.models.learners.network import grow_network
 from embedbank.models.learners.protocol import BASE, Problem, Tuning
 from embedbank.models.learners.trees import grow_trees
+from embedbank.storage.packing import pack
 
 
 def problem_of(kind, rows, width, seed, ids=None):
@@ -47,9 +51,17 @@ def test_trees_get_the_values_that_xgboost_gives(kind, width, options):
     types = {"feature_types": ["c", *"q" * (width - 1)], "enable_categorical": True}
     data = xgboost.DMatrix(asked.values, base_margin=np.zeros((600, trees.outputs)), **types)
     expected = trees.booster.predict(data, pred_contribs=True).reshape(600, trees.outputs, width + 1)
+    margins = trees.booster.predict(data, output_margin=True).reshape(600, trees.outputs)
 
+    saved = Trees.from_bytes(trees.to_bytes())
+    document = {"library": "xgboost", "names": trees.names, "outputs": trees.outputs}
+    older = Trees.from_bytes(pack(document, {"booster": trees.booster.save_raw("ubj")}))
+    assert np.array_equal(saved.margins(asked), margins)
+    assert np.array_equal(older.margins(asked), margins)
+    with one_off():  # A few rows then run as plain Python.
+        assert np.array_equal(saved.margins(asked.take(np.arange(5))), margins[:5])
     for rows in (600, 1):
-        found = trees.contributions(asked.take(np.arange(rows)))
+        found = saved.contributions(asked.take(np.arange(rows)))
         found = np.stack([found[label] for label in [*asked.names, BASE]], axis=-1)
         assert found == pytest.approx(expected[:rows], abs=1e-4, rel=1e-5)
 
@@ -83,3 +95,12 @@ def test_each_step_of_boosting_is_the_one_before_plus_what_it_added(booster):
     for before, step in pairwise(islice(grow_trees(problem, Tuning(booster)), 3)):
         summed = before.predictor.margins(problem.design) + step.added.margins(problem.design)
         assert summed == pytest.approx(step.predictor.margins(problem.design), abs=1e-5)
+
+
+def test_a_saved_model_predicts_and_explains_without_xgboost(store):
+    labels = pa.table({"x": np.arange(200.0), "y": np.arange(200) > 80})
+    store.fit("m", labels, target="y", models="xgboost", preset="fast", folds=2)
+    model = f"model = embedbank.Store({str(store.root)!r}).model('m')"
+    code = f"import embedbank, sys; {model}; model.predict({{'x': [1]}}); model.explanation(); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"xgboost", "sklearn"} & set(loaded)

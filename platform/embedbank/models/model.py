@@ -1,6 +1,5 @@
 """A saved model. It takes rows shaped like its labels, and fetches everything else from the store."""
 
-from contextlib import nullcontext
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
@@ -8,7 +7,6 @@ import numpy as np
 import orjson
 import pyarrow as pa
 import sqlalchemy as sa
-from threadpoolctl import ThreadpoolController
 
 from embedbank.aliases import Array, Data, Int64s, Json, Time
 from embedbank.arguments import checked_methods
@@ -51,8 +49,6 @@ if TYPE_CHECKING:
 
 PIECE_ROWS = 200_000
 """Rows are predicted in pieces of this many, which bounds the memory."""
-FEW_ROWS = 32
-"""Up to this many rows are predicted on one thread, which is quicker than waking the others."""
 EXPLAINED_ROWS = 300
 _TIME = "_eb_asked"
 
@@ -303,11 +299,6 @@ class Model:
         return Ensemble.from_bytes(self._part("ensemble"))
 
     @cached_property
-    def _threads(self) -> ThreadpoolController:
-        """Controls the OpenMP threads of the ensemble's libraries. A limit applies to the calling thread alone."""
-        return ThreadpoolController().select(user_api="openmp")
-
-    @cached_property
     def _statistics(self) -> LabelStatistics:
         return LabelStatistics.from_bytes(self._part("statistics"))
 
@@ -359,8 +350,7 @@ class Model:
         for start in range(0, len(times), PIECE_ROWS):
             piece = slice(start, start + PIECE_ROWS)
             design = self._design(rows.slice(start, PIECE_ROWS), times[piece], pipeline)
-            with self._threads.limit(limits=1) if len(design) <= FEW_ROWS else nullcontext():
-                margins[piece] = self._ensemble.margins(design)
+            margins[piece] = self._ensemble.margins(design)
         return to_predictions(self.kind, margins)
 
 

@@ -1,28 +1,33 @@
-"""XGBoost and LightGBM behind one interface. Both are slow to import, so they are imported on first use."""
+"""XGBoost and LightGBM behind one interface. Both are slow to import, so they are imported on first use.
+
+XGBoost only fits: its trees are saved as a `Forest`, which predicts and explains without it.
+"""
 
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
-import orjson
 
 from embedbank.aliases import Json
-from embedbank.errors import InputError, require
+from embedbank.errors import require
 from embedbank.learning.boosting import booster_params, column_types, leaf_numbers
 from embedbank.models.features.groups import CODES, EMBEDDINGS, LEARNED
 from embedbank.models.features.matrix import DesignMatrix
-from embedbank.models.learners.protocol import BASE, Problem, by_label
-from embedbank.models.learners.tree_shap import Forest
+from embedbank.models.learners.forest import Forest
+from embedbank.models.learners.protocol import BASE, Predictor, Problem, by_label
+from embedbank.models.learners.tree_shap import tree_shap
 from embedbank.models.margins import Matrix
 from embedbank.storage.packing import pack, unpack
 
 EMBEDDING_DRAWS = 3
 """When columns are sampled, all of an embedding's dimensions together are drawn as often as this many columns."""
+FEW_ROWS = 32
+"""LightGBM predicts up to this many rows on one thread, which is quicker than waking the others."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +41,6 @@ class Trees(ABC):
         first_round: `margins` leaves out the rounds before this one.
     """
 
-    library: ClassVar[str]
     names: list[str]
     outputs: int
     booster: Any
@@ -48,15 +52,17 @@ class Trees(ABC):
         """Boost, and yield the trees so far after each of these numbers of rounds."""
 
     @abstractmethod
-    def margins(self, design: DesignMatrix) -> Matrix:
-        """The (n, outputs) sums of the leaves' values."""
+    def margins(self, design: DesignMatrix) -> Matrix: ...
+
+    @abstractmethod
+    def contributions(self, design: DesignMatrix) -> dict[str, Matrix]: ...
 
     @abstractmethod
     def leaves(self, design: DesignMatrix) -> Matrix:
         """The (n, trees) number of each row's leaf in each tree."""
 
     @abstractmethod
-    def with_leaf_values(self, values: Sequence[Matrix]) -> Self:
+    def with_leaf_values(self, values: Sequence[Matrix]) -> Predictor:
         """The same trees with other values, given for each tree by leaf number."""
 
     @abstractmethod
@@ -64,29 +70,47 @@ class Trees(ABC):
         """How much the splits on each column lowered the loss."""
 
     @abstractmethod
-    def _shap(self, design: DesignMatrix) -> Matrix:
-        """For each row and output, a SHAP value for each column and then the mean margin."""
-
-    @abstractmethod
-    def _dump(self) -> bytes: ...
-
-    @staticmethod
-    @abstractmethod
-    def _load(data: bytes) -> object: ...
-
-    def contributions(self, design: DesignMatrix) -> dict[str, Matrix]:
-        """Exact TreeSHAP values."""
-        parts = self._shap(design).reshape(len(design), self.outputs, len(self.names) + 1)
-        return by_label(design, self.names, parts) | {BASE: parts[:, :, -1]}
-
-    def to_bytes(self) -> bytes:
-        return pack({"library": self.library, "names": self.names, "outputs": self.outputs}, {"booster": self._dump()})
+    def to_bytes(self) -> bytes: ...
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> "Trees":
+    def from_bytes(cls, data: bytes) -> Predictor:
         saved, arrays = unpack(data)
-        subclass = BOOSTERS[saved["library"]]
-        return subclass(saved["names"], saved["outputs"], subclass._load(arrays["booster"].tobytes()))
+        if saved["library"] != "lightgbm":
+            return SavedTrees.from_bytes(data)
+        return LightGBMTrees(saved["names"], saved["outputs"], _lightgbm_booster(arrays["booster"].tobytes().decode()))
+
+
+@dataclass(frozen=True, eq=False)
+class SavedTrees:
+    """XGBoost's trees as a saved model holds them."""
+
+    names: list[str]
+    forest: Forest
+
+    def margins(self, design: DesignMatrix) -> Matrix:
+        return self.forest.margins(design.matrix(self.names)).astype(np.float64)
+
+    def contributions(self, design: DesignMatrix) -> dict[str, Matrix]:
+        return _by_label(design, self.names, tree_shap(self.forest, design.matrix(self.names)))
+
+    def to_bytes(self) -> bytes:
+        return pack({"library": "xgboost", "names": self.names}, self.forest._asdict())
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "SavedTrees":
+        saved, arrays = unpack(data)
+        if "booster" not in arrays:
+            return cls(saved["names"], Forest._make(arrays[name] for name in Forest._fields))
+        import xgboost  # Older models hold XGBoost's own binary format.
+
+        return cls(
+            saved["names"], Forest.from_json(xgboost.Booster(model_file=bytearray(arrays["booster"])).save_raw("json"))
+        )
+
+
+def _by_label(design: DesignMatrix, names: list[str], parts: Matrix) -> dict[str, Matrix]:
+    """Label (n, outputs, columns + 1) SHAP values, of which the last is the mean margin."""
+    return by_label(design, names, parts) | {BASE: parts[:, :, -1]}
 
 
 def _is_categorical(design: DesignMatrix) -> list[bool]:
@@ -94,8 +118,6 @@ def _is_categorical(design: DesignMatrix) -> list[bool]:
 
 
 class XGBoostTrees(Trees):
-    library = "xgboost"
-
     @classmethod
     def grow(cls, problem: Problem, params: Json, rounds: Sequence[int], seed: int) -> Iterator[Self]:
         import xgboost
@@ -109,11 +131,8 @@ class XGBoostTrees(Trees):
         params = booster_params(problem.task, problem.outputs, params | {"seed": seed, "base_score": 0.5})
         booster = xgboost.Booster(params, [data])
         for before, count in pairwise([0, *rounds]):
-            try:
-                for iteration in range(before, count):
-                    booster.update(data, iteration)
-            except xgboost.core.XGBoostError as error:
-                raise InputError(f"XGBoost refused the params: {str(error).splitlines()[0]}") from error
+            for iteration in range(before, count):
+                booster.update(data, iteration)
             yield cls(design.names, problem.outputs, booster[:count])
 
     def margins(self, design: DesignMatrix) -> Matrix:
@@ -131,38 +150,28 @@ class XGBoostTrees(Trees):
         design = design.select(self.names)
         return leaf_numbers(self.booster, design.values, _is_categorical(design))
 
-    def with_leaf_values(self, values: Sequence[Matrix]) -> Self:
-        model = orjson.loads(self.booster.save_raw("json"))
-        for tree, by_node in zip(model["learner"]["gradient_booster"]["model"]["trees"], values, strict=True):
-            for node, child in enumerate(tree["left_children"]):
-                if child < 0:  # XGBoost keeps a leaf's value where a split keeps its threshold.
-                    tree["split_conditions"][node] = float(by_node[node])
-        return replace(self, booster=self._load(orjson.dumps(model)))
+    def with_leaf_values(self, values: Sequence[Matrix]) -> Predictor:
+        forest = self._saved.forest
+        is_leaf = forest.children[:, 0] == forest.children[:, 1]
+        value = np.where(is_leaf, np.concatenate(values), forest.value)  # XGBoost numbers a leaf among all the nodes.
+        return SavedTrees(self.names, forest._replace(value=value.astype(np.float32)))
 
     def gains(self) -> Matrix:
         gains = self.booster.get_score(importance_type="total_gain")
         return np.array([gains.get(f"f{place}", 0.0) for place in range(len(self.names))])
 
+    def contributions(self, design: DesignMatrix) -> dict[str, Matrix]:
+        return self._saved.contributions(design)
+
+    def to_bytes(self) -> bytes:
+        return self._saved.to_bytes()
+
     @cached_property
-    def _forest(self) -> Forest:
-        return Forest.from_json(orjson.loads(self.booster.save_raw("json"))["learner"]["gradient_booster"]["model"])
-
-    def _shap(self, design: DesignMatrix) -> Matrix:
-        return self._forest.shap(design.matrix(self.names))
-
-    def _dump(self) -> bytes:
-        return bytes(self.booster.save_raw("ubj"))
-
-    @staticmethod
-    def _load(data: bytes) -> object:
-        import xgboost
-
-        return xgboost.Booster(model_file=bytearray(data))
+    def _saved(self) -> SavedTrees:
+        return SavedTrees(self.names, Forest.from_json(self.booster.save_raw("json")))
 
 
 class LightGBMTrees(Trees):
-    library = "lightgbm"
-
     @classmethod
     def grow(cls, problem: Problem, params: Json, rounds: Sequence[int], seed: int) -> Iterator[Self]:
         lightgbm = require("lightgbm", "lightgbm")
@@ -179,34 +188,38 @@ class LightGBMTrees(Trees):
         for before, count in pairwise([0, *rounds]):
             for _ in range(before, count):
                 booster.update()
-            yield cls(design.names, problem.outputs, cls._load(booster.model_to_string().encode()))
+            yield cls(design.names, problem.outputs, _lightgbm_booster(booster.model_to_string()))
 
     def margins(self, design: DesignMatrix) -> Matrix:
-        margins = self.booster.predict(design.matrix(self.names), start_iteration=self.first_round, raw_score=True)
+        values = design.matrix(self.names)
+        threads = 1 if len(design) <= FEW_ROWS else 0
+        margins = self.booster.predict(values, start_iteration=self.first_round, raw_score=True, num_threads=threads)
         return margins.reshape(len(design), self.outputs)
 
     def leaves(self, design: DesignMatrix) -> Matrix:
         return self.booster.predict(design.matrix(self.names), pred_leaf=True).reshape(len(design), -1)
 
-    def with_leaf_values(self, values: Sequence[Matrix]) -> Self:
-        copy = replace(self, booster=self._load(self._dump()))
+    def with_leaf_values(self, values: Sequence[Matrix]) -> Predictor:
+        booster = _lightgbm_booster(self.booster.model_to_string())
         for tree, by_leaf in enumerate(values):
             for leaf, value in enumerate(by_leaf):
-                copy.booster.set_leaf_output(tree, leaf, float(value))
-        return copy
+                booster.set_leaf_output(tree, leaf, float(value))
+        return LightGBMTrees(self.names, self.outputs, booster)
 
     def gains(self) -> Matrix:
         return self.booster.feature_importance("gain")
 
-    def _shap(self, design: DesignMatrix) -> Matrix:
-        return self.booster.predict(design.matrix(self.names), pred_contrib=True)
+    def contributions(self, design: DesignMatrix) -> dict[str, Matrix]:
+        parts = self.booster.predict(design.matrix(self.names), pred_contrib=True)
+        return _by_label(design, self.names, parts.reshape(len(design), self.outputs, -1))
 
-    def _dump(self) -> bytes:
-        return str(self.booster.model_to_string()).encode()
+    def to_bytes(self) -> bytes:
+        document = {"library": "lightgbm", "names": self.names, "outputs": self.outputs}
+        return pack(document, {"booster": self.booster.model_to_string().encode()})
 
-    @staticmethod
-    def _load(data: bytes) -> object:
-        return require("lightgbm", "lightgbm").Booster(model_str=data.decode())
+
+def _lightgbm_booster(text: str) -> Any:
+    return require("lightgbm", "lightgbm").Booster(model_str=text)
 
 
 BOOSTERS: dict[str, type[Trees]] = {"xgboost": XGBoostTrees, "lightgbm": LightGBMTrees}

@@ -7,7 +7,7 @@ from embedbank.models.features.groups import LEARNED
 from embedbank.models.features.matrix import DesignMatrix
 from embedbank.models.learners.boosters import Trees
 from embedbank.models.learners.linear import FAST_PENALTIES, PENALTIES, Linear, ridge_path
-from embedbank.models.learners.protocol import MANY_ROWS, Learner, Problem, Step, Tuning, add_parts
+from embedbank.models.learners.protocol import MANY_ROWS, Learner, Predictor, Problem, Step, Tuning, add_parts
 from embedbank.models.learners.trees import fixed_trees
 from embedbank.models.margins import Matrix
 from embedbank.storage.packing import pack, unpack
@@ -20,7 +20,7 @@ TREE_COUNT = 100
 class GbdtLr:
     """Each leaf's coefficient is written back into its tree, so the trees predict and explain their own part."""
 
-    trees: Trees
+    trees: Predictor
     linear: Linear
 
     @property

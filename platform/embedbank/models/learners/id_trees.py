@@ -1,8 +1,8 @@
 """`id_trees`: boosted trees on the ID columns themselves.
 
 If some pair of ID columns recurs, the trees split on target encodings of IDs and pairs. Otherwise they split on the
-common IDs as categories. Running label statistics start empty and history features drift, whereas these columns use
-every training row and mean the same next month.
+common IDs as categories. Cumulative target encodings have little data for early rows, and history features drift.
+These columns use every training row, and mean the same next month.
 """
 
 from collections.abc import Iterator

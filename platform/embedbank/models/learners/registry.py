@@ -1,13 +1,16 @@
-"""The learners by name. A new learner is registered here."""
+"""The learners by name. A new learner is registered here.
 
-from embedbank.models.learners import baseline, gbdt_lr, id_trees, linear, network, target_encoding, xgboost
+The docstring of `fit` and the help in cli/models.py list the names too.
+"""
+
+from embedbank.models.learners import gbdt_lr, id_trees, linear, network, trees
 from embedbank.models.learners.boosters import Trees
 from embedbank.models.learners.protocol import Learner, Predictor
 
 LEARNERS: dict[str, Learner] = {
-    "baseline": baseline.LEARNER,
-    "target_encoding": target_encoding.LEARNER,
-    "xgboost": xgboost.LEARNER,
+    "baseline": trees.BASELINE,
+    "target_encoding": trees.WITHOUT_EMBEDDINGS,
+    "xgboost": trees.XGBOOST,
     "id_trees": id_trees.LEARNER,
     "network": network.LEARNER,
     "linear": linear.LEARNER,
@@ -25,4 +28,7 @@ PREDICTORS: dict[str, type[Predictor]] = {
     "coded": id_trees.IdTrees,
     "network": network.NetworkEnsemble,
 }
-"""The fitted models' classes, under the names that saved models record. Those names must not change."""
+"""The fitted models' classes, under the names that saved models record.
+
+The names are stored data and must not change, which is why "leaves" and "coded" differ from their learners' names.
+"""

@@ -1,4 +1,7 @@
-"""Growing boosted trees: their default parameters for a problem's size, and the rounds at which to validate them."""
+"""`baseline`, `target_encoding` and `xgboost`: the same boosted trees, on ever more groups of features.
+
+This file has their default parameters for a problem's size, and the rounds at which they are validated.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -10,8 +13,9 @@ import numpy as np
 from embedbank.aliases import Json
 from embedbank.kernels import CORES, in_parallel
 from embedbank.learning.boosting import MAX_BIN
+from embedbank.models.features.groups import EMBEDDINGS, LEARNED, TARGET_ENCODING
 from embedbank.models.learners.boosters import BOOSTERS, Trees
-from embedbank.models.learners.protocol import MANY_ROWS, Problem, Step, Tuning
+from embedbank.models.learners.protocol import MANY_ROWS, Learner, Problem, Step, Tuning
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -66,3 +70,11 @@ def fit_in_parallel(fit: Callable[[Item, int | None], Result], items: Sequence[I
     if rows > MANY_ROWS or len(items) < 2:
         return [fit(item, None) for item in items]
     return in_parallel(lambda item: fit(item, max(1, CORES // len(items))), items)
+
+
+XGBOOST = Learner(grow=grow_trees, step_unit="rounds", patience=2, stack_prior=0.45, cost=6)
+"""Trees on all features. `booster="lightgbm"` swaps the library, but not the model's name."""
+WITHOUT_EMBEDDINGS = replace(XGBOOST, excluded_groups=(LEARNED, EMBEDDINGS), cost=5)
+"""The `target_encoding` model, which shows what embeddings add."""
+BASELINE = replace(XGBOOST, excluded_groups=(TARGET_ENCODING, LEARNED, EMBEDDINGS), cost=4)
+"""Without target encodings too, to show what those add."""
