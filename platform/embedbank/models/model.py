@@ -314,9 +314,8 @@ class Model:
             plan = Plan.from_json(self._store, self._info["recipe"]["plan"])
             for name in self.follows:
                 plan = plan.with_release(open_release(self._store, name))
-            resolved = _Resolved(
-                FeaturePipeline.from_json(self._info["recipe"], plan), StalenessCheck(self._store, plan)
-            )
+            pipeline = FeaturePipeline.from_json(self._info["recipe"], plan)
+            resolved = _Resolved(pipeline, StalenessCheck(self._store, plan))
             if plan.in_catalog:
                 cache.put(self._cache_key, resolved)
         return resolved

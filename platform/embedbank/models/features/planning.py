@@ -20,7 +20,7 @@ from embedbank.learning.leakage.checks import check_join, check_table
 from embedbank.learning.splits import at_most
 from embedbank.models.features.formulas import NOW, Formula
 from embedbank.models.features.groups import CALENDAR, COLUMNS, EMBEDDINGS, REQUESTED, SNAPSHOTS
-from embedbank.models.features.history import backlog_features, event_features, pair_features, snapshot_features
+from embedbank.models.features.history import backlog_features, event_features, pair_features, trend_features
 from embedbank.models.features.pipeline import ModelFeature, flag_features, keep_precision, vector_features
 from embedbank.models.features.table_history import Key, TableHistory
 from embedbank.models.options import Options
@@ -57,10 +57,6 @@ class FeatureProposal:
     embedded: list[str] = field(default_factory=list)
     histories: list[TableHistory] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-
-    @property
-    def coded(self) -> list[str]:
-        return self.target_encoded_ids
 
 
 class FeaturePlanner:
@@ -143,14 +139,11 @@ class FeaturePlanner:
         parts = [part for part, span in _CYCLES.items() if np.ptp(self._times) > span]
         join = self.resolver.resolve(Calendar(parts, timezone=self.options.timezone or "UTC", prefix="_eb_"))
         read = {part: Formula(f"_eb_{part}", {f"_eb_{part}": join}) for part in parts}
-        yield from (
-            ModelFeature.of(f"{part.title()} of {self.labels.time}", CALENDAR, formula)
-            for part, formula in read.items()
-        )
+        time = self.labels.time
+        for part, formula in read.items():
+            yield ModelFeature.of(f"{part.title()} of {time}", CALENDAR, formula)
         if "weekday" in read:
-            yield ModelFeature.of(
-                f"Hour of the week of {self.labels.time}", CALENDAR, read["weekday"] * 24 + read["hour"]
-            )
+            yield ModelFeature.of(f"Hour of the week of {time}", CALENDAR, read["weekday"] * 24 + read["hour"])
 
     def _tables(self) -> Iterator[ModelFeature]:
         events = self.proposal.histories
@@ -166,7 +159,7 @@ class FeaturePlanner:
                 yield from self._joined(Plan([self.resolver.resolve(Columns(table, column, prefix=prefix))]), SNAPSHOTS)
             taken.update(table.feature_columns)
             if table.definition.time:
-                yield from snapshot_features(TableHistory(self.resolver, table, self.labels, keys))
+                yield from trend_features(TableHistory(self.resolver, table, self.labels, keys))
         # Of the tables that have the same keys, only the earliest gives pair features.
         latest_first = sorted(events, key=lambda history: -history.mean_time)
         for history in {frozenset(history.keys): history for history in latest_first}.values():
@@ -252,6 +245,5 @@ def _spells_numbers(values: pa.Array) -> bool:
     """Whether text holds decimal amounts. Whole numbers in text may be codes, and stay categories."""
     if not is_text(values.type):
         return False
-    return bool(
-        pc.all(pc.match_substring_regex(values, _DECIMAL)).as_py() and pc.any(pc.match_substring(values, ".")).as_py()
-    )
+    all_numbers = pc.all(pc.match_substring_regex(values, _DECIMAL)).as_py()
+    return bool(all_numbers and pc.any(pc.match_substring(values, ".")).as_py())

@@ -138,14 +138,6 @@ class Learner:
     applies: Callable[[DesignMatrix, set[str]], bool] = lambda design, ids: True
     shap: str = "exact, by TreeSHAP"
 
-    @property
-    def hidden(self) -> tuple[str, ...]:
-        return self.excluded_groups
-
-    @property
-    def setting(self) -> str:
-        return self.step_unit
-
 
 def scalar_ids(design: DesignMatrix) -> dict[str, pa.Array]:
     """The ID columns that hold one ID a row, not a list."""

@@ -6,7 +6,7 @@ This file has their default parameters for a problem's size, and the rounds at w
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -60,9 +60,7 @@ def grow_trees(problem: Problem, tuning: Tuning) -> Iterator[Step]:
 
 def fixed_trees(problem: Problem, tuning: Tuning, params: Json) -> Trees:
     """Fit trees with `params`, which include `rounds`, in place of the tuning's own parameters."""
-    params = tree_params(problem, replace(tuning, params=params))
-    rounds = params.pop("rounds")
-    return next(BOOSTERS[tuning.booster].grow(problem, params, [rounds], tuning.seed))
+    return cast(Trees, next(grow_trees(problem, replace(tuning, params=params))).predictor)
 
 
 def fit_in_parallel(fit: Callable[[Item, int | None], Result], items: Sequence[Item], rows: int) -> list[Result]:
