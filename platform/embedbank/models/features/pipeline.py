@@ -50,8 +50,10 @@ def vector_features(label: str, group: str, source: Formula, dim: int) -> list[M
 def _axis_groups(release: Release) -> list[str]:
     """The group of each dimension, or no groups unless the embedding's `info` gives one for every dimension."""
     axes = release.newest.info.get("axes")
-    named = isinstance(axes, list) and all(isinstance(axis, dict) and "group" in axis for axis in axes)
-    return [axis["group"] for axis in axes] if named and len(axes) == release.dim else []
+    if not isinstance(axes, list):
+        return []
+    groups = [axis["group"] for axis in axes if isinstance(axis, dict) and "group" in axis]
+    return groups if len(groups) == len(axes) == release.dim else []
 
 
 def flag_features(label: str, group: str, source: Formula, values: pa.Array, limit: int) -> Iterator[ModelFeature]:
