@@ -147,6 +147,8 @@ def test_services_and_on_demand_views(store):
     assert history(client, asked([1, 2], [9, 9]).assign(rate=2.0), bills) == {"minutes": [70, 20], "price": [140, 40]}
     found = client.get_online_features(["billing:price"], [{"user_id": 1, "rate": 0.5}]).to_dict()
     assert found == {"user_id": [1], "price": [35]}
+    found = client.get_online_features(["usage:minutes", "billing:price"], {"user_id": [1, None], "rate": [0.5, 0.5]})
+    assert found.to_dict()["minutes"] == [70, None]
     parts = [ViewSelection("user", side, ["user"], {"user_id": f"{side}_id"}) for side in ("buyer", "seller")]
     assert (feature_service(store, "trade"), feature_service(store, "other")) == (parts, None)
     sides, both = {"buyer_id": [1], "seller_id": [3]}, {"buyer__user": [[1, 1]], "seller__user": [[3, 3]]}

@@ -1,6 +1,7 @@
 """Approximate search, against a naive one."""
 
 import shutil
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,11 @@ SIZE = 12_000
 @pytest.fixture(autouse=True)
 def small_tables_are_large(monkeypatch):
     monkeypatch.setattr(index, "EXACT_LIMIT", 2_000)
+
+
+@pytest.fixture
+def index_of(store):
+    return partial(Index, disk=partial(store.files.cached, "simulated"), memory=store.memory_cache)
 
 
 def simulated(shape, dim=15):
@@ -44,9 +50,9 @@ def recall(vectors, own, found, metric, mask):
 
 @pytest.mark.parametrize("metric", ["cosine", "dot", "l2"])
 @pytest.mark.parametrize("shape", ["loose", "tight", "unequal"])
-def test_recall_holds_on_other_queries_with_filters_and_a_larger_k(shape, metric):
+def test_recall_holds_on_other_queries_with_filters_and_a_larger_k(index_of, shape, metric):
     vectors, own = simulated(shape), np.random.default_rng(5).choice(SIZE, 400)
-    searched = Index(vectors, metric)
+    searched = index_of(vectors, metric)
     assert searched.approximate.effort is not None
     assert searched.recall() >= 0.95
     everyone, far_side = np.ones(SIZE, bool), vectors[:, 0] > np.quantile(vectors[:, 0], 0.7)
@@ -58,10 +64,10 @@ def test_recall_holds_on_other_queries_with_filters_and_a_larger_k(shape, metric
 
 
 @pytest.mark.parametrize("metric", ["cosine", "dot", "l2"])
-def test_exact_search_in_blocks_and_under_a_rare_filter(metric, monkeypatch):
+def test_exact_search_in_blocks_and_under_a_rare_filter(index_of, metric, monkeypatch):
     monkeypatch.setattr(exact, "_BLOCK_VALUES", 15 * 5_000)
     vectors, own, rare = simulated("loose"), np.arange(30), np.arange(SIZE) % 100 == 0
-    searched = Index(vectors, metric)
+    searched = index_of(vectors, metric)
     found = searched.search(vectors[own], 10, own=own, exact=True).positions
     assert recall(vectors, own, found, metric, np.ones(SIZE, bool)) == 1
     for k in (10, 3000):  # A few queries meet the stored vectors directly.
@@ -74,9 +80,9 @@ def test_exact_search_in_blocks_and_under_a_rare_filter(metric, monkeypatch):
 
 
 @pytest.mark.parametrize("fill", [0, 1])
-def test_equal_vectors_give_k_distinct_neighbours(fill):
+def test_equal_vectors_give_k_distinct_neighbours(index_of, fill):
     vectors = np.full((SIZE, 4), fill, np.float32)
-    (found,) = Index(vectors, "cosine").search(vectors[:1], 10, own=np.array([0])).positions
+    (found,) = index_of(vectors, "cosine").search(vectors[:1], 10, own=np.array([0])).positions
     assert len(set(found) - {-1, 0}) == 10
 
 

@@ -6,17 +6,15 @@ from collections.abc import Callable, Collection
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+import embedbank as eb
 from embedbank.cli.options import given, option, pairs, parse_value
 from embedbank.cli.printing import show
 from embedbank.errors import InputError, NotFoundError
 from embedbank.kernels import one_off
-
-if TYPE_CHECKING:
-    from embedbank.store import Store
 
 Command = Callable[..., None]
 DEFAULT_STORE = Path("feature_repo")
@@ -57,19 +55,18 @@ class Call:
         return given(**self.options | changes) | self.reading
 
     @functools.cached_property
-    def store(self) -> "Store":
+    def store(self) -> "eb.Store":
         """The store that --store names. Without that option, the working folder will do if it is a store."""
         from embedbank.storage.repository import is_store
-        from embedbank.store import Store
 
         if self.folder != DEFAULT_STORE or self.folder.exists():
-            return Store(self.folder)
+            return eb.Store(self.folder)
         if not is_store(Path()):
             raise NotFoundError(
                 f"There is no store here or in ./{DEFAULT_STORE}. Name one with --store DIR or EMBEDBANK_STORE, "
                 "or make one with `embedbank init DIR`."
             )
-        return Store(Path())
+        return eb.Store(Path())
 
     def show(self, result: object, title: str | None = None) -> None:
         """Print a dict, a list of dicts or a table, as JSON if --json was given."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import embedbank as eb
 from embedbank import progress
 from embedbank.cli.commands import Call, command
 from embedbank.cli.options import Data, Out, Owner, Zone, given, option, pairs, parse_value
@@ -17,10 +18,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from embedbank.learning.signature import PreparedRows
-    from embedbank.models import Model, Report
 
 app = typer.Typer(rich_help_panel="Models")
-
 
 Ref = Annotated[str, typer.Argument(help="A model, such as churn or churn@2.")]
 Html = Annotated[Path | None, option("Also write the report, with curves and SHAP, to this file.")]
@@ -90,7 +89,7 @@ def fit(
     _show_report(call, fitted.report, html)
 
 
-def _show_report(call: Call, report: "Report", html: Path | None) -> None:
+def _show_report(call: Call, report: "eb.Report", html: Path | None) -> None:
     if call.as_json:
         call.show(report.to_json())
     else:
@@ -100,11 +99,11 @@ def _show_report(call: Call, report: "Report", html: Path | None) -> None:
 
 
 @contextmanager
-def _unknown_values_noted(model: "Model", asked: "PreparedRows") -> Iterator[None]:
+def _unknown_values_noted(model: "eb.Model", asked: "PreparedRows") -> Iterator[None]:
     """Replace the warning about unknown categories with one line on standard error, which also lists new IDs."""
-    from embedbank.learning.predictions import UnknownCategoryWarning, describe_unknown
+    from embedbank.learning.predictions import describe_unknown
 
-    with warnings.catch_warnings(action="ignore", category=UnknownCategoryWarning):
+    with warnings.catch_warnings(action="ignore", category=eb.UnknownCategoryWarning):
         yield
     unknown = model.unknown_values(asked)
     if unknown:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+import embedbank as eb
 from embedbank.cli.commands import Call, command
 
 app = typer.Typer(rich_help_panel="Operations")
@@ -78,9 +79,7 @@ def restore(
     catalog: Annotated[str | None, typer.Option(metavar="URL", help="An empty PostgreSQL database.")] = None,
 ) -> None:
     """Make a store from a backup."""
-    from embedbank.store import Store
-
-    call.show({"store": Store.restore(backup, folder, catalog=catalog).root}, "Restored")
+    call.show({"store": eb.Store.restore(backup, folder, catalog=catalog).root}, "Restored")
 
 
 @command(app)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import embedbank as eb
 from embedbank import progress
 from embedbank.cli.commands import DEFAULT_STORE, Call, command
 from embedbank.cli.options import pairs, parse_value
@@ -15,8 +16,6 @@ from embedbank.cli.printing import console
 
 if TYPE_CHECKING:
     from embedbank.pipeline import Run
-    from embedbank.store import Store
-
 app = typer.Typer(rich_help_panel="Getting started")
 TEMPLATES = Path(__file__).parent.parent / "pipeline" / "templates"
 
@@ -60,20 +59,16 @@ def run(
     ] = False,
 ) -> None:
     """Run a pipeline, skipping what has not changed. A store that is named and does not exist is made."""
-    from embedbank.store import Store
-
     overrides = {name: parse_value(text) for name, text in pairs("--set", settings).items()}
     folder = call.folder
     is_filled = os.path.isdir(folder) and any(folder.iterdir())  # noqa: PTH112  Path.is_dir can raise.
-    store = call.store if is_filled or folder == DEFAULT_STORE else Store.create(folder)
+    store = call.store if is_filled or folder == DEFAULT_STORE else eb.Store.create(folder)
     _run(call, file, store, folder, data=data, overrides=overrides, force=force)
 
 
-def _with_template(folder: Path, name: str, catalog: str | None = None) -> tuple["Store", Path]:
+def _with_template(folder: Path, name: str, catalog: str | None = None) -> tuple["eb.Store", Path]:
     """Make a store in a folder, and copy a pipeline into it. A store or pipeline that exists is left as it is."""
-    from embedbank.store import Store
-
-    store = Store.create(folder, catalog=catalog, exist_ok=True)
+    store = eb.Store.create(folder, catalog=catalog, exist_ok=True)
     pipeline = folder / name
     if not pipeline.exists():
         pipeline.write_bytes((TEMPLATES / name).read_bytes())
@@ -84,11 +79,9 @@ def _command_line(*words: object, store: Path) -> str:
     return shlex.join(["embedbank", *map(str, words), *(() if store == DEFAULT_STORE else ("--store", str(store)))])
 
 
-def _run(call: Call, file: Path, store: "Store", given_as: Path, **options: Any) -> None:
-    from embedbank import pipeline
-
+def _run(call: Call, file: Path, store: "eb.Store", given_as: Path, **options: Any) -> None:
     with progress.shown():
-        result = pipeline.run(file, store, **options)
+        result = eb.run(file, store, **options)
     if call.as_json:
         reports = {name: model.report.to_json() for name, model in result.models.items()}
         facts = {"store": store.root, "simulated": result.simulated, "files": result.files, "models": reports}

@@ -19,11 +19,7 @@ def console(width: int = 120) -> "Console":
 
 
 def show(result: Any, as_json: bool, title: str | None = None) -> None:
-    """Print a dict, a list of dicts, or an Arrow or pandas table: as JSON, or as a table for people."""
-    if hasattr(result, "to_dict"):
-        import pyarrow as pa
-
-        result = pa.Table.from_pandas(result, preserve_index=False)
+    """Print a dict, a list of dicts, or an Arrow table: as JSON, or as a table for people."""
     count = len(result)
     if hasattr(result, "to_pylist"):
         result = (result if as_json else result.slice(0, MAX_SHOWN)).to_pylist()

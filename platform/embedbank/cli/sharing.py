@@ -98,6 +98,5 @@ def serve(
         typer.echo(
             "There is no team yet, so every request is refused. Make a key with `embedbank team add NAME`.", err=True
         )
-    server.serve(
-        call.store.root, host=host, port=port, workers=workers, limits=Limits(max_body, rate), access_log=access_log
-    )
+    limits = Limits(max_body, rate)
+    server.serve(call.store.root, host=host, port=port, workers=workers, limits=limits, access_log=access_log)

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import embedbank as eb
 from embedbank import progress
 from embedbank.cli.commands import Call, command
 from embedbank.cli.options import Data, Out, Owner, Zone, option, pairs
 
 if TYPE_CHECKING:
-    from embedbank.joins.training_sets.result import TrainingSet
     from embedbank.tables.revisions import Table
 
 app = typer.Typer(rich_help_panel="Tables and training sets")
@@ -132,7 +132,7 @@ def saved(
         _print_or_write(call, call.store.saved_training_set(ref, rebuild=rebuild), out)
 
 
-def _print_or_write(call: Call, table: "TrainingSet", out: Path | None, *, summary: bool = False) -> None:
+def _print_or_write(call: Call, table: "eb.TrainingSet", out: Path | None, *, summary: bool = False) -> None:
     """Print the rows; or, if they go elsewhere, how well each feature covers them."""
     if out is None and not summary:
         call.show(table.to_arrow())

@@ -1,7 +1,5 @@
 """`get_historical_features` on embedbank's join. Feast's DuckDB store does the rest."""
 
-from collections.abc import Callable
-
 import pandas as pd
 import pyarrow as pa
 from feast import FeatureView, OnDemandFeatureView, RepoConfig
@@ -38,7 +36,7 @@ class EmbedbankOfflineStore(DuckDBOfflineStore):
         filter_by_created_timestamp: bool = False,
         **period: object,
     ) -> RetrievalJob:
-        """One row for each row of `entity_df`, in its order.
+        """One row for each row of `entity_df`, in its order. The join runs now, and the job holds its result.
 
         The store's own tables never show a row before it was known, whatever `filter_by_created_timestamp` says.
         """
@@ -48,8 +46,6 @@ class EmbedbankOfflineStore(DuckDBOfflineStore):
         time = infer_event_timestamp_from_entity_df(dict(entity_df.dtypes))
         rows = read(dict(entity_df.items()), times=[time])
         times = nanoseconds(rows[time], column=time)
-        joins = []
-        taken = set(rows.column_names)
 
         def stock_join(view: FeatureView, features: list[str]) -> pa.Table:
             """Let Feast join a view that only it can read, such as one over S3 or Delta, and restore the order."""
@@ -61,38 +57,31 @@ class EmbedbankOfflineStore(DuckDBOfflineStore):
             )
             return job.to_arrow().sort_by("_eb_position")
 
-        def prepare_join(view: FeatureView, features: list[str]) -> Callable[[], pa.Table | dict[str, pa.Array]]:
-            """Check and open the view now, and return a function that joins it when the job runs."""
-            check_columns(key_columns_of(view).values(), rows.column_names, "entity_df")
+        def join(view: FeatureView, features: list[str]) -> pa.Table | dict[str, pa.Array]:
+            columns = key_columns_of(view)
+            check_columns(columns.values(), rows.column_names, "entity_df")
             if not can_join(view):
-                return lambda: stock_join(view, features)
+                return stock_join(view, features)
             source = open_view(store, view, known_when_created=filter_by_created_timestamp)
-            keys = keys_for(key_columns_of(view), rows, len(rows))
-            return lambda: source.read(features, keys, times).features
+            return source.read(features, keys_for(columns, rows, len(rows)), times).features
 
+        result = rows
         for view in feature_views:
             prefix = f"{view.projection.name_alias or view.name}__" if full_feature_names else ""
             refs = (ref.partition(":") for ref in feature_refs)
             outputs = {name: prefix + name for owner, _, name in refs if owner == view.projection.name_to_use()}
-            if clash := taken & set(outputs.values()):
+            if clash := set(result.column_names) & set(outputs.values()):
                 raise InputError(
                     f"The column {clash.pop()!r} would come twice. Rename it, or pass full_feature_names=True."
                 )
-            taken |= set(outputs.values())
-            joins.append((outputs, prepare_join(view, list(outputs))))
-
-        def run() -> pa.Table:
-            result = rows
-            for outputs, join in joins:
-                joined = join()
-                for name, output in outputs.items():
-                    result = result.append_column(output, joined[name])
-            return result
+            joined = join(view, list(outputs))
+            for name, output in outputs.items():
+                result = result.append_column(output, joined[name])
 
         span = (to_datetime(times.min()), to_datetime(times.max())) if len(times) else (None, None)
         metadata = RetrievalMetadata(feature_refs, [name for name in rows.column_names if name != time], *span)
         on_demand = OnDemandFeatureView.get_requested_odfvs(feature_refs, project, registry)
-        return ArrowRetrievalJob(run, config, metadata, on_demand, full_feature_names)
+        return ArrowRetrievalJob(result, config, metadata, on_demand, full_feature_names)
 
     @staticmethod
     def offline_write_batch(config: RepoConfig, feature_view: FeatureView, table: pa.Table, progress: object) -> None:

@@ -1,15 +1,14 @@
 """Every use of Feast's private names. pyproject.toml pins Feast's minor version; check this file when raising it.
 
 - `utils._get_cached_request_context` resolves feature names and services. No public function does.
-- `OnlineStore._read_features_per_fv` is the hook that Feast's Redis store overrides too. The public `online_read`
-  makes a message of each value, which doubled a read of an on-demand view (1,000 keys, 10 columns: 33 to 65 ms).
+- `OnlineStore._read_features_per_fv` is the hook that Feast's Redis store overrides too. Feast's own version
+  sorts the keys before it calls the public `online_read`, and so raises a `TypeError` on a null key.
 - `OnlineResponse._feature_types` is otherwise set only by a constructor that needs the whole protobuf message.
 - `RetrievalJob._to_arrow_internal` and `_to_df_internal` are what every offline store must implement.
 - `duckdb._write_data_source` saves a data set in every format that Feast's DuckDB store supports.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -82,11 +81,11 @@ class LazyResponse(OnlineResponse):
 
 
 class ArrowRetrievalJob(IbisRetrievalJob):
-    """A job whose rows come from calling `run`. They are saved as Feast's DuckDB store would save them."""
+    """A job whose `rows` are already joined. They are saved as Feast's DuckDB store would save them."""
 
     def __init__(
         self,
-        run: Callable[[], pa.Table],
+        rows: pa.Table,
         config: RepoConfig,
         metadata: RetrievalMetadata,
         on_demand_views: list[OnDemandFeatureView],
@@ -94,13 +93,13 @@ class ArrowRetrievalJob(IbisRetrievalJob):
     ) -> None:
         folder = str(config.repo_path)
         super().__init__(None, on_demand_views, full_names, metadata, _write_data_source, None, None, folder)
-        self._run = run
+        self._rows = rows
 
     def _to_arrow_internal(self, timeout: int | None = None) -> pa.Table:
-        return self._run()
+        return self._rows
 
     def _to_df_internal(self, timeout: int | None = None) -> pd.DataFrame:
-        return self._run().to_pandas()
+        return self._rows.to_pandas()
 
     def persist(self, storage: SavedDatasetStorage, allow_overwrite: bool = False, timeout: int | None = None) -> None:
         self.table = ibis.memtable(self.to_arrow())

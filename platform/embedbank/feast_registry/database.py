@@ -1,6 +1,7 @@
 """Feast's SQL registry: its tables, and the few statements that embedbank runs on them."""
 
 import functools
+import json
 import sqlite3
 import time
 import uuid
@@ -11,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 import sqlalchemy as sa
 
+from embedbank.aliases import Json
 from embedbank.catalog.database import WAIT_SECONDS
 from embedbank.feast_registry.messages import serialised, time_fields
 from embedbank.storage.repository import Repository
@@ -84,6 +86,14 @@ def schema() -> sa.MetaData:
 def folder(store: Repository) -> Path:
     """The folder of everything that is kept for Feast. All of it can be rebuilt from the catalog."""
     return store.state / "feast"
+
+
+def read_note(path: Path) -> Json:
+    """Read a JSON file in that folder. A missing or damaged one is empty, so that what it records is rebuilt."""
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return {}
 
 
 def sqlite_file(store: Repository) -> Path:

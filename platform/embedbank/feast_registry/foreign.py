@@ -65,7 +65,7 @@ def _warn_of_bulk_load(table: Table) -> None:
 
 def foreign_files(store: Repository) -> set[str]:
     """The stored files that hold the latest sorted copies of users' views. Any that is removed is made again."""
-    return {file for path in _notes(store).glob("*.json") for file in _segment_files(_read_note(path))}
+    return {file for path in _notes(store).glob("*.json") for file in _segment_files(database.read_note(path))}
 
 
 def obstacle(spec: Proto) -> str | None:
@@ -121,7 +121,7 @@ def table_of(store: Repository, spec: Proto, *, known_when_created: bool) -> Tab
     features = [feature.name for feature in spec.features]
     seen = _hash(definition, created, features, sorted(mapping(source.field_mapping).items()), states)
     note_file = _notes(store) / f"{_hash(spec.name, definition.known_at)}.json"
-    note = _read_note(note_file)
+    note = database.read_note(note_file)
     if note.get("seen") == seen and all(store.files.path(file).exists() for file in _segment_files(note)):
         return Table.from_json(store, spec.name, 0, note["content"], note["digest"])
     with store.writing(), store.files.scratch() as scratch:
@@ -129,7 +129,7 @@ def table_of(store: Repository, spec: Proto, *, known_when_created: bool) -> Tab
         (scratch / "note").write_text(json.dumps({"seen": seen, "digest": table.digest, "content": table.to_json()}))
         note_file.parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileNotFoundError):  # The earlier copy goes out of use now, which starts gc's grace period.
-            for file in _segment_files(_read_note(note_file)):
+            for file in _segment_files(database.read_note(note_file)):
                 os.utime(store.files.path(file))
         (scratch / "note").replace(note_file)
     return table
@@ -137,13 +137,6 @@ def table_of(store: Repository, spec: Proto, *, known_when_created: bool) -> Tab
 
 def _notes(store: Repository) -> Path:
     return database.folder(store) / "foreign"
-
-
-def _read_note(path: Path) -> Json:
-    try:
-        return json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
-        return {}
 
 
 def _segment_files(note: Json) -> list[str]:

@@ -12,7 +12,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypedDict
 
 import sqlalchemy as sa
 
@@ -27,14 +26,6 @@ from embedbank.tables.revisions import open_table
 _log = logging.getLogger(__name__)
 
 
-class _Stamp(TypedDict, total=False):
-    """The catalog's generation, `views.heads` and `_files_state`, as they were after the last update."""
-
-    generation: int
-    heads: dict[str, str]
-    outside: str
-
-
 def configure(store: Repository) -> None:
     """Make a new store a Feast repository. A user's own configuration is kept as it is."""
     with writing_to(store.root):
@@ -44,7 +35,7 @@ def configure(store: Repository) -> None:
 def repair(store: Repository, *, thorough: bool = False) -> None:
     """Update the registry if it differs from the catalog. `thorough` also links every view's files again."""
     with _warning_on_failure(store):
-        stamp = _read_stamp(store)
+        stamp = database.read_note(_stamp_file(store))
         current = stamp.get("generation") == store.catalog.generation() and stamp["outside"] == _files_state(store)
         if (thorough or not current) and os.access(store.state, os.W_OK):
             _update(store, thorough=thorough)
@@ -85,7 +76,7 @@ def _warning_on_failure(store: Repository) -> Iterator[None]:
 def _update(store: Repository, *, thorough: bool = False) -> None:
     """Mirror the names that changed since the stamp, or all names if anybody else has changed Feast's files."""
     with turn(store):
-        stamp = _read_stamp(store)
+        stamp = database.read_note(_stamp_file(store))
         generation = store.catalog.generation()
         heads = views.heads(store)
         if not thorough and stamp.get("outside") == _files_state(store):
@@ -104,7 +95,7 @@ def _update(store: Repository, *, thorough: bool = False) -> None:
                 _mirror(store, names, afresh=thorough)
         if store.catalog.generation() != generation:  # What was mirrored may be a later state, soon rolled back.
             heads |= dict.fromkeys(names, "unsure")
-        stamp = _Stamp(generation=generation, heads=heads, outside=_files_state(store))
+        stamp = {"generation": generation, "heads": heads, "outside": _files_state(store)}
         _stamp_file(store).write_text(json.dumps(stamp))
 
 
@@ -174,14 +165,8 @@ def _prepare(store: Repository, entry: CatalogEntry, *, afresh: bool) -> list[Vi
 
 
 def _stamp_file(store: Repository) -> Path:
+    """The JSON file of the catalog's `generation`, the views' `heads`, and `_files_state` as `outside`."""
     return database.folder(store) / "stamp"
-
-
-def _read_stamp(store: Repository) -> _Stamp:
-    try:
-        return json.loads(_stamp_file(store).read_bytes())
-    except (OSError, ValueError):
-        return {}
 
 
 def _files_state(store: Repository) -> str:

@@ -93,13 +93,16 @@ return removed
 
 
 @dataclass(frozen=True)
-class ViewRows:
+class ViewSnapshot:
     """A view's value for every key that has one."""
 
     view: str
     keys: dict[str, pa.Array]
     features: dict[str, pa.Array]
     times: Int64s
+
+
+ViewRows = ViewSnapshot
 
 
 @dataclass(frozen=True)
@@ -159,7 +162,7 @@ def connect(address: str) -> Iterator["Connection"]:
         ) from error
 
 
-def write(connection: "Connection", project: str, rows: ViewRows, *, atomic: bool) -> Materialized:
+def write(connection: "Connection", project: str, rows: ViewSnapshot, *, atomic: bool) -> Materialized:
     """Make Redis hold these rows for the view, and no others of ours. If `atomic`, readers see all or none.
 
     A list in Redis, the ledger, records the keys before they are written, so a later run finds those to remove.
@@ -197,7 +200,7 @@ def write(connection: "Connection", project: str, rows: ViewRows, *, atomic: boo
     return Materialized(rows.view, written, len(keys) - written, sum(replies[writes:-1]))
 
 
-def _check_fits(connection: "Connection", rows: ViewRows, keys: pa.Array) -> None:
+def _check_fits(connection: "Connection", rows: ViewSnapshot, keys: pa.Array) -> None:
     """Refuse a transaction that Redis would end, much later, by closing the connection."""
     size = keys.nbytes + sum(column.nbytes for column in rows.features.values()) + _ROW_BYTES * len(keys)
     if size <= TRANSACTION_BYTES:

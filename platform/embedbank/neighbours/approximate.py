@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from embedbank.aliases import Bytes, Float32s, Float64s, Int64s
+from embedbank.aliases import Float32s, Float64s, Int64s
 from embedbank.neighbours.exact import ExactIndex, MetricSpace, Nearest
 
 if TYPE_CHECKING:
@@ -73,11 +73,11 @@ class ApproximateIndex:
         effort = json.loads((folder / "effort.json").read_text())
         return cls(space, faiss.read_index(str(folder / "codes.faiss")), effort and Effort(**effort))
 
-    def searcher(self, effort: Effort, allowed: Bytes | None = None) -> Search:
+    def searcher(self, effort: Effort, allowed: bytes | None = None) -> Search:
         """Return a search function. `allowed` has one bit for each position, the lowest bit first."""
         import faiss
 
-        only = {} if allowed is None else {"sel": faiss.IDSelectorBitmap(allowed)}
+        only = {} if allowed is None else {"sel": faiss.IDSelectorBitmap(np.frombuffer(allowed, np.uint8))}
         parameters = faiss.SearchParametersIVF(nprobe=effort.probes, **only)
 
         def search(queries: Float32s, k: int, own: Int64s) -> Nearest:
@@ -86,7 +86,7 @@ class ApproximateIndex:
 
         return search
 
-    def tune(self, k: int, allowed: Bytes | None = None) -> Effort | None:
+    def tune(self, k: int, allowed: bytes | None = None) -> Effort | None:
         """Find the least effort whose recall, on a sample of the entities, is four standard errors above RECALL."""
         space = self._space
         asked = np.random.default_rng(0).choice(space.size, min(_SAMPLE, space.size), replace=False)
@@ -123,9 +123,9 @@ class ApproximateIndex:
         return (close & (found.positions >= 0)).mean(axis=1)
 
 
-def set_bits(bitmap: Bytes | None) -> Int64s | None:
+def set_bits(bitmap: bytes | None) -> Int64s | None:
     """Return the positions that a bitmap allows."""
-    return None if bitmap is None else np.flatnonzero(np.unpackbits(bitmap, bitorder="little"))
+    return None if bitmap is None else np.flatnonzero(np.unpackbits(np.frombuffer(bitmap, np.uint8), bitorder="little"))
 
 
 def _encode(space: MetricSpace) -> "IndexIVFPQFastScan":

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from embedbank import progress
-from embedbank.aliases import Bools, Bytes, Float32s, Int64s
+from embedbank.aliases import Bools, Float32s, Int64s
 from embedbank.neighbours.approximate import TUNED_K, ApproximateIndex, Effort, Search, set_bits
 from embedbank.neighbours.exact import NOBODY, ExactIndex, Metric, MetricSpace, Nearest
 from embedbank.storage.memory_cache import DEFAULT_BYTES, MemoryCache
@@ -25,12 +25,10 @@ DiskCache = Callable[[str, Callable[[Path], None]], Path]
 class Index:
     """Nearest neighbours among `vectors`. The FAISS index is kept on `disk`, and tunings and blocks in `memory`."""
 
-    def __init__(
-        self, vectors: Float32s, metric: Metric, disk: DiskCache | None = None, memory: MemoryCache | None = None
-    ) -> None:
+    def __init__(self, vectors: Float32s, metric: Metric, disk: DiskCache, memory: MemoryCache) -> None:
         self._space = MetricSpace(vectors, metric)
         self._disk = disk
-        self._memory = memory or MemoryCache()
+        self._memory = memory
         self._identity = object()
 
     @property
@@ -39,14 +37,11 @@ class Index:
         return self._memory.get((self._identity, ApproximateIndex), self._load, lambda index: index.nbytes)
 
     def _load(self) -> ApproximateIndex:
-        def build() -> ApproximateIndex:
+        def build(folder: Path) -> None:
             with progress.task(f"Indexing {self._space.size:,} vectors"):
-                return ApproximateIndex.build(self._space)
+                ApproximateIndex.build(self._space).save(folder)
 
-        if self._disk is None:
-            return build()
-        folder = self._disk(f"neighbours-{self._space.metric}", lambda folder: build().save(folder))
-        return ApproximateIndex.load(self._space, folder)
+        return ApproximateIndex.load(self._space, self._disk(f"neighbours-{self._space.metric}", build))
 
     def recall(self) -> float:
         """Return the share of the true ten nearest that an unfiltered search was measured to find."""
@@ -75,18 +70,17 @@ class Index:
 
     def _exact(self, allowed: bytes | None) -> Search:
         def make() -> ExactIndex:
-            return ExactIndex(self._space, set_bits(_bits(allowed)))
+            return ExactIndex(self._space, set_bits(allowed))
 
         return self._memory.get((self._identity, allowed), make, lambda index: DEFAULT_BYTES + index.nbytes).search
 
     def _fastest(self, allowed: bytes | None, k: int) -> Search:
         """Return approximate search where that is worthwhile and accurate enough, and exact search elsewhere."""
         tuned_k = TUNED_K if k <= TUNED_K else 1 << (k - 1).bit_length()
-        bits = _bits(allowed)
-        effort = self._memory.get((self._identity, allowed, tuned_k), lambda: self._tune(bits, tuned_k))
+        effort = self._memory.get((self._identity, allowed, tuned_k), lambda: self._tune(allowed, tuned_k))
         if effort is None:
             return self._exact(allowed)
-        approximately = self.approximate.searcher(effort, bits)
+        approximately = self.approximate.searcher(effort, allowed)
 
         def search(queries: Float32s, k: int, own: Int64s) -> Nearest:
             found = approximately(queries, k, own)
@@ -99,17 +93,13 @@ class Index:
 
         return search
 
-    def _tune(self, bits: Bytes | None, k: int) -> Effort | None:
-        size = self._space.size if bits is None else int(np.bitwise_count(bits).sum())
+    def _tune(self, allowed: bytes | None, k: int) -> Effort | None:
+        size = self._space.size if allowed is None else int.from_bytes(allowed).bit_count()
         if size <= EXACT_LIMIT:
             return None
-        return self.approximate.effort if bits is None and k == TUNED_K else self.approximate.tune(k, bits)
+        return self.approximate.effort if allowed is None and k == TUNED_K else self.approximate.tune(k, allowed)
 
 
 def bitmap(mask: Bools) -> bytes:
     """Pack a mask over positions into the form that `Index.search` takes."""
     return np.packbits(mask, bitorder="little").tobytes()
-
-
-def _bits(allowed: bytes | None) -> Bytes | None:
-    return None if allowed is None else np.frombuffer(allowed, np.uint8)

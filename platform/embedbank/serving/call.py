@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 @dataclass(slots=True)
-class Call:
+class TeamCall:
     """One request of a team. `kind`, `name` and `keys` record what it read, for the usage counts."""
 
     live: LiveStore
@@ -44,11 +44,14 @@ class Call:
                 self.team.require(self.kind, self.name)
 
 
-async def _current_call(request: Request) -> Call:
+Call = TeamCall
+
+
+async def _current_call(request: Request) -> TeamCall:
     return request.scope["call"]
 
 
-CurrentCall = Annotated[Call, Depends(_current_call)]
+CurrentCall = Annotated[TeamCall, Depends(_current_call)]
 
 
 def team_router() -> APIRouter:

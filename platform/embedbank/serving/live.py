@@ -59,7 +59,7 @@ class LiveStore:
             await asyncio.shield(polling)
 
     async def open(self, key: Hashable, make: Callable[[], T], *, brief: bool = False) -> T:
-        """Call `make` in a thread, and keep its result in the store's memory cache until the catalog changes.
+        """TeamCall `make` in a thread, and keep its result in the store's memory cache until the catalog changes.
 
         A `brief` result, which can change without a write, is kept only for the time between two polls.
         The teams' grants are afterwards no older than the result, so check again that the team may read it.
@@ -143,7 +143,11 @@ class LiveStore:
         self._polled_at = started
 
     def _read_catalog(self) -> tuple[int, dict[str, Team] | None]:
-        """The generation, and the teams if they may have changed. A granted Feast view can go without a write."""
+        """Return the catalog's generation (its change counter), and the teams, or None if they cannot have changed.
+
+        A user's Feast view can be deleted without changing the generation, so the teams are always read while such a
+        view is granted.
+        """
         generation = self.store.catalog.generation()
         if generation == self._generation and not self._views_granted:
             return generation, None

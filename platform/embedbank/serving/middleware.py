@@ -8,13 +8,13 @@ from typing import get_type_hints
 
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from embedbank.lifecycle.access import Team
 from embedbank.lifecycle.teams import key_hash
 from embedbank.lifecycle.usage import Meter, UsageLabels
-from embedbank.serving.call import Call
+from embedbank.serving.call import TeamCall
 from embedbank.serving.error_replies import EXPECTED, error_reply
 from embedbank.serving.limits import BODY_VALUES, Limits, RateLimiter
 from embedbank.serving.live import LiveStore
@@ -81,22 +81,18 @@ class TeamMiddleware:
         await self._admit(scope, headers, receive)
         return self._app
 
-    async def _admit(self, scope: Scope, headers: dict[bytes, bytes], receive: Receive) -> tuple[Call, bytearray]:
+    async def _admit(self, scope: Scope, headers: dict[bytes, bytes], receive: Receive) -> tuple[TeamCall, bytearray]:
         """Check the key, the rate and the body's size, in that order. Return the call and the body."""
         await self._live.refresh()
         team = self._team(headers.get(b"authorization", b""))
-        scope["call"] = Call(self._live, team, ARROW.encode() in headers.get(b"accept", b""))
+        scope["call"] = TeamCall(self._live, team, ARROW.encode() in headers.get(b"accept", b""))
         if wait := self._limiter.wait(team.name):
             detail = f"A team may send {self._limits.rate:g} requests a second. Slow down, or send keys in batches."
             raise HTTPException(429, detail, {"Retry-After": str(ceil(wait))})
         self._check_size(int(headers.get(b"content-length", 0)))
         body = bytearray()
-        message: Message = {"more_body": True}
-        while message.get("more_body"):
-            message = await receive()
-            if message["type"] == "http.disconnect":
-                raise ClientDisconnect
-            body += message["body"]
+        async for chunk in Request(scope, receive).stream():
+            body += chunk
             self._check_size(len(body))
         return scope["call"], body
 
@@ -116,7 +112,7 @@ class TeamMiddleware:
 
     def _count(self, scope: Scope, status: int, seconds: float) -> None:
         route = getattr(scope.get("route"), "name", "")
-        call: Call | None = scope.get("call")
+        call: TeamCall | None = scope.get("call")
         team, kind, name = (call.team.name, call.kind, call.name) if call else ("", "", "")
         series = UsageLabels(team, route, status, kind, name)
         self._meter.count(series.identified(self._live.endings), call.keys if call else 0, seconds)

@@ -5,7 +5,6 @@ from functools import cached_property, partial
 from itertools import chain
 from typing import Unpack
 
-import numpy as np
 import pyarrow as pa
 
 from embedbank import progress
@@ -122,8 +121,7 @@ def online(
         NotFoundError: A table, embedding or version does not exist.
     """
     plan = Plan.resolve(store, features, keys, full_names)
-    table = read(rows, ids=plan.keys)
-    return plan.run(table, np.full(len(table), now()))
+    return plan.run_at(read(rows, ids=plan.keys), at=now())
 
 
 def _run_saved(store: Repository, plan: SavedPlan, rows: pa.Table, *, time: str | None, at: int | None) -> TrainingSet:
@@ -177,28 +175,27 @@ class _LazyTrainingSet(TrainingSet):
         self._read_again = read_again
         self._started = [started]
         self._piece_rows = piece_rows
-        self._whole: TrainingSet | None = None
         self._streamed_rows = 0
         self.manifest = {}
         self.categoricals = {}
 
     @cached_property
     def rows(self) -> pa.Table:
-        return self._joined().rows
+        return self._whole.rows
 
     @cached_property
     def features(self) -> dict[str, pa.Array]:  # type: ignore[override]
-        return self._joined().features
+        return self._whole.features
 
     @cached_property
     def coverage(self) -> Coverage:  # type: ignore[override]
-        return self._joined().coverage
+        return self._whole.coverage
 
     def __len__(self) -> int:
         return self._streamed_rows or len(self.rows)
 
     def __repr__(self) -> str:
-        if self._streamed_rows or self._whole is not None:
+        if self._streamed_rows or "_whole" in vars(self):
             return super().__repr__()
         return f"<TrainingSet: over {EAGER_ROWS:,} rows, joined when used>"
 
@@ -210,13 +207,12 @@ class _LazyTrainingSet(TrainingSet):
             raise InputError("The labels were a stream, which is used up. Write them to a file to use them twice.")
         return chain([head], rest)
 
-    def _joined(self) -> TrainingSet:
-        if self._whole is None:
-            self._whole = _join_all(self._join, self._labels(), self._engine)
-        return self._whole
+    @cached_property
+    def _whole(self) -> TrainingSet:
+        return _join_all(self._join, self._labels(), self._engine)
 
     def _pieces(self) -> Iterator[pa.Table]:
-        if self._whole is not None:
+        if "_whole" in vars(self):
             yield self._whole.to_arrow()
             return
         step = self._piece_rows

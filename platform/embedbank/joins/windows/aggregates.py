@@ -74,9 +74,13 @@ Compute = Callable[[Sweep, int | None], WindowColumn]
 
 @dataclass(frozen=True)
 class FromTree:
-    """An aggregate that `summarise` computes: from which input, by which summary, and with which result.
+    """An aggregate that the kernel `summarise` computes.
 
-    `finish` makes the Arrow column from the series, the results, and each window's number of events up to 2.
+    Attributes:
+        input: The numbers that the tree summarises.
+        summary: What each node keeps about them: SUM, MIN, MAX or SPREAD.
+        result: What is read from a window's summary, such as COUNT or MEAN.
+        finish: Makes the Arrow column from the series, the results, and each window's event count, capped at 2.
     """
 
     input: TreeInput
@@ -162,6 +166,7 @@ def _count_codes(codes: Int32s, code_count: int, sweep: Sweep, over: int | None)
 
 
 AGGREGATES: dict[AggregateName, Aggregate] = {
+    # Every summary holds the count. MAX lets counts share a pass over the events with "last" and "since_last".
     "count": Aggregate(FromTree("events", MAX, COUNT, _count), needs_column=False),
     "sum": Aggregate(FromTree("values", SUM, VALUE, _floats(least_events=0)), accepts=casts_to_float),
     "mean": Aggregate(FromTree("values", SUM, MEAN, _floats(least_events=1)), accepts=casts_to_float),

@@ -194,7 +194,7 @@ def summarise(
 
     `bounds` come from `Sweep.bounds` on all of a timeline's events. If these events are a filtered part of those,
     `kept_before` translates the bounds. Each row of `windows`, shortest first, holds a row of `bounds`, the result
-    that is wanted, and the row of `results` and `sizes` to write. A size is the number of events, up to 2.
+    that is wanted, and the row of `results` and `sizes` to write. A size is the event count, capped at 2.
 
     If `nodes` is empty, one tree is allocated here and used for each key in turn.
     """

@@ -184,13 +184,8 @@ def _merge(parts: list[Events]) -> tuple[Events, pa.Array | None]:
 
 @inline
 def _first_at_least(values: Int64s, low: int, high: int, bound: int) -> int:
-    while low < high:
-        middle = (low + high) >> 1
-        if values[middle] < bound:
-            low = middle + 1
-        else:
-            high = middle
-    return low
+    """Return the first position in `[low, high)` whose value is at least `bound`, or else `high`."""
+    return low + np.searchsorted(values[low:high], bound)
 
 
 @kernel

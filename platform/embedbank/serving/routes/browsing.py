@@ -15,7 +15,7 @@ from embedbank.lifecycle.diff import Diff, diff_versions
 from embedbank.lifecycle.lineage import LABELS, as_of_text, lineage, summaries
 from embedbank.neighbours.projection import Projection
 from embedbank.serving import schemas
-from embedbank.serving.call import Call, CurrentCall, team_router
+from embedbank.serving.call import CurrentCall, TeamCall, team_router
 from embedbank.serving.replies import json_reply
 from embedbank.serving.routes.embeddings import Ref, features_of, open_for_team
 from embedbank.serving.schemas import EmbeddingDescription, EmbeddingSummary, MapReply, MapRequest, TableSummary
@@ -117,12 +117,12 @@ async def tables(call: CurrentCall) -> Response:
     return json_reply({"tables": found})
 
 
-def _tables(call: Call) -> list[Table]:
+def _tables(call: TeamCall) -> list[Table]:
     found = (find_table(call.live.store, name) for name in call.team.names("table"))
     return [table for table in found if table is not None]
 
 
-def _ownership(call: Call, catalog_table: sa.Table, name: str) -> schemas.Ownership:
+def _ownership(call: TeamCall, catalog_table: sa.Table, name: str) -> schemas.Ownership:
     """A view that the user declared to Feast has no row in the catalog, and so no owner."""
     with call.live.store.catalog.read() as db:
         row = db.execute(catalog_table.select().filter_by(name=name)).first()

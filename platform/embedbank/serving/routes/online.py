@@ -16,7 +16,7 @@ from embedbank.feast_registry import views
 from embedbank.feast_registry.declared import ViewSelection, feature_service
 from embedbank.joins.feast_reply import OpenView, feature_parts, key_part, with_nulls
 from embedbank.joins.views import EmbeddingView, TableView, ViewRows
-from embedbank.serving.call import Call, CurrentCall, team_router
+from embedbank.serving.call import CurrentCall, TeamCall, team_router
 from embedbank.serving.limits import check_reply_size
 from embedbank.serving.replies import json_reply
 from embedbank.serving.schemas import JsonValues, OnlineColumn, OnlineReply, OnlineRequest
@@ -68,7 +68,7 @@ async def online_features(call: CurrentCall, body: OnlineRequest) -> Response:
     return await call.live.run(call.team, answer)
 
 
-async def _selections(call: Call, body: OnlineRequest) -> list[ViewSelection]:
+async def _selections(call: TeamCall, body: OnlineRequest) -> list[ViewSelection]:
     """What the request takes from each view, from its feature service or its list of features."""
     if name := body.feature_service:
         service = await call.live.open(("service", name), lambda: feature_service(call.live.store, name), brief=True)
@@ -86,7 +86,7 @@ async def _selections(call: Call, body: OnlineRequest) -> list[ViewSelection]:
     return [ViewSelection(view, "", features, {}) for view, features in by_view.items()]
 
 
-def _readable_subject(call: Call, view: str) -> tuple[str, str] | None:
+def _readable_subject(call: TeamCall, view: str) -> tuple[str, str] | None:
     """The kind and name of the table or embedding that a view shows, if the team may read it."""
     choices = (("table", view), ("embedding", views.subject(view)), ("table", views.subject(view)))
     return next((choice for choice in choices if call.team.may_read(*choice)), None)

@@ -15,7 +15,7 @@ from embedbank.embeddings.versions import to_vector_column
 from embedbank.errors import EmbedbankError
 from embedbank.lifecycle.access import teams_by_key_hash
 from embedbank.models import Model, open_model
-from embedbank.serving.call import Call, CurrentCall, team_router
+from embedbank.serving.call import CurrentCall, TeamCall, team_router
 from embedbank.serving.error_replies import hiding_names
 from embedbank.serving.replies import ALSO_ARROW, arrow_reply, json_reply
 from embedbank.serving.schemas import ModelDescription, PredictionNotes, PredictReply, PredictRequest
@@ -78,7 +78,7 @@ def warm_up(store: Repository) -> None:
                 model.predictions([blank], allow_stale=True)
 
 
-async def _open(call: Call, ref: str) -> Model:
+async def _open(call: TeamCall, ref: str) -> Model:
     """Open a model after the warm-up, whose thread may still be half way through importing a library."""
     if call.live.warming and not call.live.warming.done():
         await asyncio.wait([call.live.warming])
