@@ -1,10 +1,12 @@
-"""Which team owns what, and who else reads a table."""
+"""Which team owns what, changing an owner or a description, and who else reads a table."""
+
+from collections.abc import Mapping
 
 import sqlalchemy as sa
 
 from embedbank.catalog import schema
 from embedbank.catalog.identity import Named, created_at, is_present
-from embedbank.catalog.records import log_event, split_ref
+from embedbank.catalog.records import log_event, next_number, split_ref
 from embedbank.errors import ConflictError
 
 OWNED = {"embedding": schema.embeddings, "table": schema.tables, "model": schema.models}
@@ -14,6 +16,20 @@ def owners(db: sa.Connection) -> dict[Named, str]:
     """Return the team that owns each kind and name. A model's owner is the last team that a fit named."""
     inherited = {named for things in left_behind(db).values() for named in things}
     return {named: team for named, team in _recorded_owners(db).items() if named not in inherited}
+
+
+def describe(db: sa.Connection, kind: str, name: str, notes: Mapping[str, str | None]) -> None:
+    """Apply the `owner` and `description` in `notes`. None clears a description, and leaves an owner as it is."""
+    table = OWNED[kind]
+    named = table.c.name == name
+    if "description" in notes:
+        newest = named & (table.c.number == next_number(db, table, name) - 1) if kind == "model" else named
+        db.execute(table.update().where(newest).values(description=notes["description"]))
+    owner = notes.get("owner")
+    if owner is not None:
+        others = named & table.c.owner.is_distinct_from(owner)
+        if db.execute(table.update().where(others).values(owner=owner)).rowcount:
+            log_event(db, "set owner", name, kind=kind, team=owner)
 
 
 def disown(db: sa.Connection, team: str, things: list[Named]) -> None:
@@ -69,12 +85,9 @@ def readers(db: sa.Connection, table: str, *, besides: str | None = None) -> lis
     teams = db.scalars(sa.select(schema.grants.c.team).filter_by(kind="table", name=table)).all()
     following = sa.select(*schema.uses.c["user_kind", "user_name"]).filter_by(kind="table", name=table, follows=True)
     held = owners(db)
-    users = [
-        tuple(row) for row in db.execute(following.distinct()) if besides is None or held.get(tuple(row)) != besides
-    ]
-    return [f"the team {team!r}" for team in teams if team != besides] + [
-        f"the {kind} {name!r}" for kind, name in users
-    ]
+    users = [(kind, name) for kind, name in db.execute(following.distinct())]
+    others = [f"the {kind} {name!r}" for kind, name in users if besides is None or held.get((kind, name)) != besides]
+    return [f"the team {team!r}" for team in teams if team != besides] + others
 
 
 def _derived_tables(db: sa.Connection, table: str) -> list[str]:

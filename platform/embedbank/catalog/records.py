@@ -2,18 +2,20 @@
 
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import asdict, dataclass
 from typing import Literal
 
 import sqlalchemy as sa
 
 from embedbank.catalog import schema
-from embedbank.catalog.authors import author_fields
 from embedbank.errors import ConflictError, InputError, NotFoundError, suggest
 
 MAX_NAME = 128
 _NAME = re.compile(r"[^\W_]+(?:[_-][^\W_]+)*")
+_AUTHOR: ContextVar[Mapping[str, object] | None] = ContextVar("author", default=None)
 
 
 @dataclass(frozen=True)
@@ -92,9 +94,20 @@ def record_uses(
         db.execute(schema.uses.insert().values(user_kind=kind, user_name=name, user_number=number, **asdict(use)))
 
 
+@contextmanager
+def written_by(author: Mapping[str, object]) -> Iterator[None]:
+    """Add `author`, which must be JSON, to each line that this thread logs inside the block."""
+    token = _AUTHOR.set(author)
+    try:
+        yield
+    finally:
+        _AUTHOR.reset(token)
+
+
 def log_event(db: sa.Connection, action: str, subject: str, **detail: object) -> None:
     """Add a line to the store's log, in the transaction of the change itself."""
-    detail |= author_fields()
+    if (author := _AUTHOR.get()) is not None:
+        detail["author"] = author
     db.execute(schema.log.insert().values(at=time.time_ns(), action=action, subject=subject, detail=detail))
 
 

@@ -19,7 +19,7 @@ from embedbank.catalog.database import Catalog, parse_url
 from embedbank.errors import ConflictError, DamagedError, NotFoundError
 from embedbank.feast_registry import database as registry
 from embedbank.kernels import in_parallel
-from embedbank.lifecycle.inventory import Inventory, linked_files, reporting_write_errors
+from embedbank.lifecycle.inventory import Inventory, linked_files, needed_files, reporting_write_errors
 from embedbank.storage.disk import flush, locked
 from embedbank.storage.files import file_problem
 from embedbank.storage.repository import STATE, Repository, mark_as_store
@@ -104,7 +104,7 @@ def _fill(store: Repository, root: Path, catalog: str | None, earlier: Repositor
     copy = Repository(root)
     copy.files.folder.mkdir(exist_ok=True)
     with linked_files(store) as (inventory, folder), progress.task("Copying"):
-        sizes = in_parallel(partial(_copy_file, folder, copy, earlier), inventory.files())
+        sizes = in_parallel(partial(_copy_file, folder, copy, earlier), needed_files(inventory))
     for pattern in _DECLARATIONS:
         for file in store.root.glob(pattern):
             flush(Path(shutil.copy(file, root)))
@@ -131,7 +131,7 @@ def _copy_file(folder: Path, copy: Repository, earlier: Repository | None, name:
 
 def _copy_catalog(inventory: Inventory, copy: Repository) -> None:
     with copy.catalog.write() as db:
-        for table, rows in inventory.rows.items():
+        for table, rows in inventory.items():
             if rows and table is not schema.meta:
                 db.execute(table.insert(), [row._asdict() for row in rows])
                 counter = table.autoincrement_column

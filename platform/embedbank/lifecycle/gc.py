@@ -12,7 +12,14 @@ from embedbank.aliases import Duration, Json
 from embedbank.arguments import Between
 from embedbank.catalog import schema
 from embedbank.catalog.records import log_event
-from embedbank.lifecycle.inventory import Inventory, detach_files, pins_of, reporting_write_errors
+from embedbank.lifecycle.inventory import (
+    Inventory,
+    detach_files,
+    needed_files,
+    pins_of,
+    read_inventory,
+    reporting_write_errors,
+)
 from embedbank.storage.repository import Repository
 from embedbank.tables.times import duration, now
 
@@ -56,7 +63,7 @@ def gc(
     """
     grace = duration(older_than)
     with store.exclusive(), reporting_write_errors(store.state):
-        inventory = Inventory.read(store)
+        inventory = read_inventory(store)
         foreign = feast_registry.foreign_files(store)
         garbage = _Garbage(inventory, now() - grace, keep_releases)
         paths = garbage.paths(store, foreign)
@@ -64,7 +71,7 @@ def gc(
         unused = _size(_Garbage(inventory, now(), keep_releases).paths(store, foreign))
         if not dry_run:
             # What the catalog has never named goes first: a full disk may have no room for the transaction.
-            named = inventory.files()
+            named = needed_files(inventory)
             (store.state / "scratch").mkdir(exist_ok=True)
             _remove(store, [path for path in paths if path.name not in named or path.parent == store.files.cache])
             garbage.remove_from_catalog(store)
@@ -82,7 +89,7 @@ class _Garbage:
     """The revisions, versions and files that the store has not needed at any moment since `cutoff`."""
 
     def __init__(self, inventory: Inventory, cutoff: int, keep_releases: int | None) -> None:
-        self._rows = inventory.rows
+        self._rows = inventory
         self._cutoff = cutoff
         self._releases = {row.id: row for row in self._rows[schema.releases]}
         current = self._current_releases()
@@ -142,7 +149,7 @@ class _Garbage:
         gone = {schema.revisions: self.revisions, schema.versions: self.versions}
         left = {table: [r for r in self._rows[table] if (r.name, r.number) not in gone[table]] for table in gone}
         released = {file for deleted in self._logged("delete") for file in deleted.get("files", ())}
-        needed = Inventory(self._rows | left).files().keys() | foreign | released
+        needed = needed_files(self._rows | left).keys() | foreign | released
         paths = [*store.files.folder.glob("*"), *store.files.cache.glob("*")]
         return [path for path in paths if path.name not in needed and path.stat().st_mtime_ns <= self._cutoff]
 

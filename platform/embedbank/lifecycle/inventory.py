@@ -1,10 +1,8 @@
 """Every row of the catalog at one moment, and the files that those rows name."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -15,24 +13,23 @@ from embedbank.errors import CatalogError
 from embedbank.storage.disk import writing_to
 from embedbank.storage.repository import Repository
 
+Inventory = dict[sa.Table, list[schema.Row]]
 
-@dataclass(frozen=True)
-class Inventory:
-    rows: dict[sa.Table, list[schema.Row]]
 
-    @classmethod
-    def read(cls, store: Repository) -> "Inventory":
-        with store.catalog.consistent_read() as db:
-            return cls({table: list(db.execute(sa.select(table))) for table in schema.metadata.sorted_tables})
+def read_inventory(store: Repository) -> Inventory:
+    """Read all of the catalog, as it is at one moment."""
+    with store.catalog.consistent_read() as db:
+        return {table: list(db.execute(sa.select(table))) for table in schema.metadata.sorted_tables}
 
-    def files(self) -> dict[str, list[str]]:
-        """Map each file's name to the things that need it, such as "table usage@3"."""
-        needs = defaultdict(list)
-        for kind, table in NUMBERED.items():
-            for row in self.rows[table]:
-                for file in files_of(table, row):
-                    needs[file].append(f"{kind.replace('_', ' ')} {row.name}@{row.number}")
-        return dict(needs)
+
+def needed_files(inventory: Inventory) -> dict[str, list[str]]:
+    """Map each file's name to the things that need it, such as "table usage@3"."""
+    needs: dict[str, list[str]] = {}
+    for kind, table in NUMBERED.items():
+        for row in inventory[table]:
+            for file in files_of(table, row):
+                needs.setdefault(file, []).append(f"{kind.replace('_', ' ')} {row.name}@{row.number}")
+    return needs
 
 
 def files_of(table: sa.Table, row: schema.Row) -> list[str]:
@@ -63,12 +60,12 @@ def linked_files(store: Repository) -> Iterator[tuple[Inventory, Path]]:
     The folder holds hard links, so neither writers nor gc have to wait meanwhile.
     """
     if not os.access(store.state, os.W_OK):
-        yield Inventory.read(store), store.files.folder
+        yield read_inventory(store), store.files.folder
         return
     with store.files.scratch() as links:
         with store.writing():
-            inventory = Inventory.read(store)
-            for name in inventory.files():
+            inventory = read_inventory(store)
+            for name in needed_files(inventory):
                 with suppress(FileNotFoundError):
                     os.link(store.files.path(name), links / name)
         yield inventory, links

@@ -15,7 +15,7 @@ from embedbank.embeddings.releases import list_embeddings
 from embedbank.errors import DamagedError
 from embedbank.kernels import in_parallel
 from embedbank.lifecycle.backup import open_backup
-from embedbank.lifecycle.inventory import Inventory, linked_files, pins_of
+from embedbank.lifecycle.inventory import Inventory, linked_files, needed_files, pins_of
 from embedbank.storage.files import file_problem
 from embedbank.storage.repository import Repository
 from embedbank.tables.revisions import list_tables
@@ -54,7 +54,7 @@ def verify(store: Repository, *, backup: PathLike | None = None) -> Verification
     """
     spare = None if backup is None else open_backup(backup).files
     with linked_files(store) as (inventory, folder), progress.task("Verifying"):
-        needs = inventory.files()
+        needs = needed_files(inventory)
         faults = in_parallel(file_problem, [folder / name for name in needs])
     problems = [*_database_faults(store), *_dangling(inventory)]
     repairs = []
@@ -94,12 +94,11 @@ def _database_faults(store: Repository) -> list[str]:
 
 def _dangling(inventory: Inventory) -> Iterator[str]:
     """Describe each reference to a revision, release or version that the catalog does not hold."""
-    rows = inventory.rows
-    held = {("table", row.name, row.number) for row in rows[schema.revisions] if row.content is not None}
-    held |= {("embedding", row.name, row.number) for row in rows[schema.versions] if row.file is not None}
-    wanted = {("table", row.name, row.revision): f"table {row.name}" for row in rows[schema.tables]}
-    releases = {row.id: row for row in rows[schema.releases]}
-    for embedding in rows[schema.embeddings]:
+    held = {("table", row.name, row.number) for row in inventory[schema.revisions] if row.content is not None}
+    held |= {("embedding", row.name, row.number) for row in inventory[schema.versions] if row.file is not None}
+    wanted = {("table", row.name, row.revision): f"table {row.name}" for row in inventory[schema.tables]}
+    releases = {row.id: row for row in inventory[schema.releases]}
+    for embedding in inventory[schema.embeddings]:
         at = embedding.release
         while at in releases:
             release = releases.pop(at)
@@ -107,7 +106,7 @@ def _dangling(inventory: Inventory) -> Iterator[str]:
             at = release.previous
         if at is not None:
             yield f"The catalog lacks release {at} of {embedding.name}."
-    for use in rows[schema.uses]:
+    for use in inventory[schema.uses]:
         wanted |= dict.fromkeys(pins_of([use]), f"{use.user_kind.replace('_', ' ')} {use.user_name}@{use.user_number}")
     for kind, name, number in sorted(wanted.keys() - held):
         yield f"The catalog lacks {kind} {name}@{number}. It is needed by {wanted[kind, name, number]}."

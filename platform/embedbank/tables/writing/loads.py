@@ -112,9 +112,6 @@ class LoadHistory:
         return file.location in self.by_location and self.by_location[file.location][-1].file == file
 
 
-History = LoadHistory
-
-
 @dataclass
 class Selection:
     """Which of the `files` of one write need reading, judged on the table whose base revision is `base`.

@@ -1,7 +1,7 @@
 """Writing a revision: segments first, then one transaction."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -18,7 +18,7 @@ from embedbank.storage.disk import locked, writing_to
 from embedbank.storage.repository import Repository
 from embedbank.tables.definition import Definition
 from embedbank.tables.reading.conventions import Conventions
-from embedbank.tables.revisions import Table, revision_row, table_from_row
+from embedbank.tables.revisions import RevisionRow, Table, revision_row, table_from_row
 from embedbank.tables.segments import Segment
 from embedbank.tables.times import format_duration, now
 from embedbank.tables.writing import repeats
@@ -26,7 +26,7 @@ from embedbank.tables.writing.casting import with_new_types
 from embedbank.tables.writing.compatibility import breaking_change
 from embedbank.tables.writing.digest import chain
 from embedbank.tables.writing.incoming import SEGMENT_BYTES, Incoming
-from embedbank.tables.writing.loads import History, Selection, batch_digest, format_loads
+from embedbank.tables.writing.loads import LoadHistory, Selection, batch_digest, format_loads
 
 Mode = Literal["append", "replace"] | None
 
@@ -69,7 +69,13 @@ def write(
             incoming = Incoming(store, name, definition, batches, onto and onto.schema, counts)
         # Writers of one table read their input side by side, and then take turns to see what is new and to add it.
         with locked(_lock_file(store, name)):
-            change = _Change(store, name, definition, incoming, mode, selection)
+            with store.catalog.read() as db:
+                row = revision_row(db, name)
+                history = LoadHistory.read(db, None if mode == "replace" else row)
+            if selection and selection.base not in (None, row and row.base):
+                raise _changed_meanwhile(name)
+            change = _Change(store, name, mode, row, table_from_row(store, row) if row else None)
+            change.prepare(definition, incoming, history, selection)
             if change.table and conventions:
                 change.table = replace(change.table, conventions=conventions.to_json())
             return change.commit(owner, description)
@@ -83,103 +89,94 @@ def _lock_file(store: Repository, name: str) -> Path:
     return path
 
 
+@dataclass
 class _Change:
-    """What a write does to the current revision. `table` is the next revision, or None if no row is new."""
+    """What one write does to the `current` revision, whose catalog `row` was read under the table's lock."""
 
-    def __init__(
-        self,
-        store: Repository,
-        name: str,
-        definition: Definition,
-        incoming: Incoming | None,
-        mode: Mode,
-        selection: Selection | None,
+    store: Repository
+    name: str
+    mode: Mode
+    row: RevisionRow | None
+    current: Table | None
+    table: Table | None = None  # the next revision, or None if no row is new
+    digest: str = ""  # of the rows that were given
+    load_lines: str = ""
+
+    def prepare(
+        self, definition: Definition, incoming: Incoming | None, history: LoadHistory, selection: Selection | None
     ) -> None:
-        self._store = store
-        self._name = name
-        self._mode = mode
-        with store.catalog.read() as db:
-            row = revision_row(db, name)
-            history = History.read(db, None if mode == "replace" else row)
-        self._row = row
-        self._current = table_from_row(store, row) if row else None
-        onto = None if mode == "replace" else self._current
-        if selection and selection.base not in (None, row and row.base):
-            raise _changed_meanwhile(name)
+        """Find the new rows, and write their segments. The catalog does not change yet."""
+        onto = None if self.mode == "replace" else self.current
         if onto is not None:
             _check_same_definition(onto, definition)
-        self.table: Table | None = None
-        self._digest = "" if incoming is None else incoming.all_rows.digest
-        self._load_lines = ""
-        self._added = 0
-        if onto is not None and mode is None:
+        if onto is not None and self.mode is None:
             self._check_known(incoming, history)
             return
         keep = np.ones(0, bool) if incoming is None else self._keep(incoming, onto, history, selection)
         if incoming is not None and (keep.any() or onto is None) and not self._replaces_itself(incoming):
             added = incoming.only(keep)
-            self._added = len(added)
-            self.table = added.table if onto is None else _appended(store, onto, added)
+            self.digest = incoming.all_rows.digest
+            self.table = added.table if onto is None else _appended(self.store, onto, added)
         if selection and (self.table or onto):
-            self._load_lines = format_loads(repeats.loads(incoming, keep, onto.rows if onto else 0, history, selection))
+            self.load_lines = format_loads(repeats.loads(incoming, keep, onto.rows if onto else 0, history, selection))
 
     def commit(self, owner: str | None, description: str | None) -> Table:
         """Record the next revision, or only the files that were met, and return the current revision."""
-        if self._current and not self.table and not self._load_lines and owner is None and description is None:
-            return self._current
-        name = self._name
-        with self._store.catalog.write() as db:
-            row = revision_row(db, name)
-            if (row and row.number) != (self._row and self._row.number):
-                raise _changed_meanwhile(name)
+        if self.current and not self.table and not self.load_lines and owner is None and description is None:
+            return self.current
+        with self.store.catalog.write() as db:
+            row = revision_row(db, self.name)
+            if (row and row.number) != (self.row and self.row.number):
+                raise _changed_meanwhile(self.name)
             if self.table:
                 self._insert(db, self.table, owner)
-            elif row and self._load_lines:
-                revision = (schema.revisions.c.name == name) & (schema.revisions.c.number == row.number)
-                db.execute(schema.revisions.update().where(revision).values(batch=row.batch + self._load_lines))
-            row = revision_row(db, name)
+            elif row and self.load_lines:
+                update = schema.revisions.update().filter_by(name=self.name, number=row.number)
+                db.execute(update.values(batch=row.batch + self.load_lines))
+            row = revision_row(db, self.name)
             assert row is not None
-            upsert_named(db, schema.tables, name, revision=row.number, owner=owner, description=description)
-        return table_from_row(self._store, row)
+            upsert_named(db, schema.tables, self.name, revision=row.number, owner=owner, description=description)
+        return table_from_row(self.store, row)
 
-    def _keep(self, incoming: Incoming, onto: Table | None, history: History, selection: Selection | None) -> Bools:
-        if onto is not None and self._row is not None:
+    def _keep(self, incoming: Incoming, onto: Table | None, history: LoadHistory, selection: Selection | None) -> Bools:
+        if onto is not None and self.row is not None:
             if with_new_types(onto.schema, incoming.schema) != incoming.schema:
-                raise _changed_meanwhile(self._name)
-            if onto.definition.origin is None and batch_digest(self._row.batch) in incoming.all_rows.aliases:
+                raise _changed_meanwhile(self.name)
+            if onto.definition.origin is None and batch_digest(self.row.batch) in incoming.all_rows.aliases:
                 return np.zeros(len(incoming), bool)  # The last write again, which needs no look at the rows.
         return repeats.new_rows(incoming, onto, history, selection)
 
-    def _check_known(self, incoming: Incoming | None, history: History) -> None:
+    def _check_known(self, incoming: Incoming | None, history: LoadHistory) -> None:
         """Refuse a write without a mode, unless it repeats an earlier one as a script does when it is run again."""
         if incoming is None or incoming.all_rows.aliases & history.digests:
             return
         if not all(part.aliases & history.digests for part in incoming.parts):
             raise ConflictError(
-                f"Table {self._name!r} exists and holds other rows. Give mode='append' or mode='replace'."
+                f"Table {self.name!r} exists and holds other rows. Give mode='append' or mode='replace'."
             )
 
     def _replaces_itself(self, incoming: Incoming) -> bool:
         """Whether this is a replace with the very rows and definition that the table has."""
-        row = self._row
-        if self._mode != "replace" or row is None or self._current is None or row.base != row.number:
+        row = self.row
+        if self.mode != "replace" or row is None or self.current is None or row.base != row.number:
             return False
-        alike = (self._current.definition, self._current.schema) == (incoming.definition, incoming.schema)
+        alike = (self.current.definition, self.current.schema) == (incoming.definition, incoming.schema)
         return alike and batch_digest(row.batch) in incoming.all_rows.aliases
 
     def _insert(self, db: sa.Connection, table: Table, owner: str | None) -> None:
         claim_name(db, table.name, "table")
-        if self._current and self._mode == "replace":
+        if self.current and self.mode == "replace":
             check_handover(db, table.name, owner)
-        if self._current and (self._mode == "replace" or table.schema != self._current.schema):
-            _check_uses(db, self._current, table)
+        if self.current and (self.mode == "replace" or table.schema != self.current.schema):
+            _check_uses(db, self.current, table)
         number = next_number(db, schema.revisions, table.name)
-        base = self._row.base if self._row and self._mode == "append" else number
-        batch = self._digest + self._load_lines
+        base = self.row.base if self.row and self.mode == "append" else number
+        batch = self.digest + self.load_lines
         fields = {"base": base, "batch": batch, "digest": table.digest, "content": table.to_json()}
         db.execute(schema.revisions.insert().values(name=table.name, number=number, created_at=now(), **fields))
         upsert_named(db, schema.tables, table.name, revision=number)
-        log_event(db, self._mode or "create", f"{table.name}@{number}", rows=self._added)
+        held = self.current.rows if self.current and self.mode == "append" else 0
+        log_event(db, self.mode or "create", f"{table.name}@{number}", rows=table.rows - held)
 
 
 def _changed_meanwhile(name: str) -> ConflictError:
