@@ -14,7 +14,7 @@ from embedbank.catalog.identity import Named, endings
 from embedbank.errors import EmbedbankError
 from embedbank.kernels import CORES
 from embedbank.lifecycle.access import Team, teams_by_key_hash
-from embedbank.lifecycle.grants import granted_views
+from embedbank.lifecycle.teams import granted_views
 from embedbank.serving.limits import WAITING_JOBS
 from embedbank.storage.repository import Repository
 

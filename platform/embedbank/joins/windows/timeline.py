@@ -185,7 +185,7 @@ def _merge(parts: list[Events]) -> tuple[Events, pa.Array | None]:
 @inline
 def _first_at_least(values: Int64s, low: int, high: int, bound: int) -> int:
     """Return the first position in `[low, high)` whose value is at least `bound`, or else `high`."""
-    return low + np.searchsorted(values[low:high], bound)
+    return low + int(np.searchsorted(values[low:high], bound))
 
 
 @kernel
