@@ -1,3 +1,0 @@
-"""The former home of `Replayer`."""
-
-from embedbank.models.following import Replayer as Replayer
