@@ -97,3 +97,21 @@ def test_a_column_that_gives_the_target_away_is_named(store):
     labels = labels.assign(refund=labels["y"] * 30.0 + labels["size"], state=labels["y"].map({0: "stays", 1: "left"}))
     notes = store.fit("m", labels, target="y", **QUICK).report.notes
     assert [note.split("'")[1] for note in notes if "almost perfectly" in note] == ["refund", "state"]
+
+
+@pytest.mark.parametrize(
+    ("customers", "given"),
+    [(400, {"tables": "traits"}), (400, {"features": ["traits"]}), (24, {"tables": "traits", "ids": "customer"})],
+)
+def test_folds_that_cannot_be_cut_by_time_keep_each_entity_together(store, customers, given):
+    """Each customer's outcome is a coin toss that all its labels repeat, so a model can only memorise customers."""
+    random = np.random.default_rng(0)
+    traits = pd.DataFrame(random.normal(size=(customers, 6))).add_prefix("trait").assign(customer=range(customers))
+    store.add_features("traits", traits, key="customer")
+    customer = np.arange(1600) % customers
+    labels = pd.DataFrame({"customer": customer, "y": random.permutation(np.arange(customers) % 2)[customer]})
+    labels["time"] = np.repeat(pd.to_datetime(["2024-01-01", "2024-01-18"]), 800)
+    options = {"target": "y", "time": "time", "horizon": "75d", "models": "baseline", "params": {"rounds": 60}}
+    report = store.fit("m", labels, preset="fast", **options, **given).report
+    assert report.split == "group"
+    assert report.score < 0.75

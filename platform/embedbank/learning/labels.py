@@ -63,6 +63,7 @@ class Labels:
         joined_versions: The embedding versions that went into joined columns.
         joined_history: Whether any joined column came from data that changes with time.
         conventions: How the file was read, so that later rows can be read the same way.
+        entity: The column that says whom each row is about, if any: the first ID, or else see `with_entity`.
     """
 
     rows: pa.Table
@@ -79,6 +80,7 @@ class Labels:
     joined_versions: tuple[Version, ...] = ()
     joined_history: bool = False
     conventions: Conventions = field(default_factory=Conventions)
+    entity: str | None = None
 
     def __len__(self) -> int:
         return int(self.rows.num_rows)
@@ -138,6 +140,13 @@ class Labels:
         targets = (_target(self.rows[old.name], old.name, old.task if old.declared else None) for old in self.targets)
         return replace(self, targets=tuple(targets))
 
+    def with_entity(self, keys: Sequence[str]) -> "Labels":
+        """These labels with an entity. If no ID gives one, it is the finest of these columns whose values recur."""
+        flat = [name for name in keys if name in self.other_columns and not pa.types.is_nested(self.rows[name].type)]
+        counts = {name: len(pc.unique(self.rows[name].drop_null())) for name in flat}
+        recurring = [name for name in flat if counts[name] < len(self) - self.rows[name].null_count]
+        return replace(self, entity=self.entity or max(recurring, key=counts.__getitem__, default=None))
+
     def with_columns(self, columns: Mapping[str, pa.Array | pa.ChunkedArray]) -> "Labels":
         """These labels with more columns, such as joined features."""
         return replace(self, rows=pa.table({**by_name(self.rows), **columns}))
@@ -185,9 +194,10 @@ def read_labels(
     tasks = task if isinstance(task, dict) else dict.fromkeys(target_names, task)
     check_columns(tasks, target_names, "the targets")
     targets = tuple(_target(rows[name], name, tasks.get(name)) for name in target_names)
+    entity = next((name for name in ids if not pa.types.is_nested(rows[name].type)), None)
+    labels = Labels(rows, targets, tuple(ids), dates=dates, ignored=ignored, conventions=conventions, entity=entity)
     if time is None:
-        asked = None if at is None else instant_or_now(at, timezone)
-        return Labels(rows, targets, tuple(ids), at=asked, dates=dates, ignored=ignored, conventions=conventions)
+        return replace(labels, at=None if at is None else instant_or_now(at, timezone))
 
     times = nanoseconds(rows[time], column=time)
     wait = None if horizon is None else duration(horizon)
@@ -200,9 +210,7 @@ def read_labels(
             f"{format_instant(int(times[first]))} and is known at {format_instant(int(known[first]))}. "
             "known_at is when the outcome was learned, so it cannot be earlier."
         )
-    return Labels(
-        rows, targets, tuple(ids), times, known, time, known_at, wait, ignored=ignored, conventions=conventions
-    )
+    return replace(labels, times=times, known=known, time=time, known_at=known_at, horizon=wait)
 
 
 def _check_roles(

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-import pyarrow as pa
 
 from embedbank.aliases import Int64s
 from embedbank.learning.labels import Labels
@@ -105,12 +104,11 @@ def _holdout(rows: Int64s, groups: Int64s, order: Int64s, share: float) -> Fold:
 
 
 def entities(labels: Labels) -> Int64s:
-    """A number for each row's entity: its value of the first ID column. A row without one is an entity of its own."""
+    """A number for each row's entity. A row without one is an entity of its own."""
     own = np.arange(len(labels))
-    columns = [labels.rows[name] for name in labels.ids if not pa.types.is_nested(labels.rows[name].type)]
-    if not columns:
+    if labels.entity is None:
         return own
-    codes = Vocabulary.coding(columns[0])[1].astype(np.int64)
+    codes = Vocabulary.coding(labels.rows[labels.entity])[1].astype(np.int64)
     return np.where(codes != UNKNOWN, codes + len(labels), own)
 
 

@@ -2,9 +2,9 @@
 
 Start at `fit.py`, which runs these steps in order:
 
-1. `validation/splits.py` splits the labels into validation folds and a hold-out.
-2. `features/` plans candidate features from the tables and IDs, trains unsupervised embeddings to pool over each
-   entity's events, and selects the useful features.
+1. `features/planning.py` proposes features from the tables and IDs, and `validation/splits.py` splits the labels into
+   validation folds and a hold-out.
+2. `features/` trains unsupervised embeddings to pool over each entity's events, and selects the useful features.
 3. `validation/preparation.py` builds each fold's matrices, with target encodings and supervised embeddings.
 4. `ensemble/` fits each of the `learners/` on the validation folds, and chooses or stacks them.
 5. `report/scoring.py` scores the hold-out, with models that were fitted and chosen without it.

@@ -15,6 +15,7 @@ from embedbank.learning.labels import Labels, Task, read_labels
 from embedbank.learning.splits import Split
 from embedbank.models.ensemble.model_selection import ModelSelection
 from embedbank.models.features.embeddings import embedding_name, for_publishing, pool_histories
+from embedbank.models.features.pipeline import FeaturePipeline
 from embedbank.models.features.planning import FeaturePlanner
 from embedbank.models.features.selection import FeatureSelector
 from embedbank.models.model import Model, open_model
@@ -131,13 +132,18 @@ def fit(
 
 def _fit(store: Repository, labels: Labels, options: Options) -> FittedModel:
     """Run every step between reading the labels and saving the model."""
-    # Split the labels into validation folds and a hold-out.
-    splits, refit_splits = split_labels(labels, options)
-
     # Plan candidate features from the labels' columns, the tables and the embeddings.
     planner = FeaturePlanner(store, labels, options)
     with progress.task("Planning features"):
         proposal = planner.propose()
+
+    # Split the labels into validation folds and a hold-out. Without `ids`, the features' keys tell the entities apart.
+    labels = labels.with_entity([*FeaturePipeline.of(proposal.features).plan.keys, *proposal.target_encoded_ids])
+    planner.labels = labels
+    splits, refit_splits = split_labels(labels, options)
+
+    # Add embeddings that are pooled over each entity's events, and compute all candidates for a sample of the labels.
+    with progress.task("Computing features"):
         pooled = pool_histories(planner)
         proposal.features += pooled.features
         to_publish = [release.name for release in pooled.releases]

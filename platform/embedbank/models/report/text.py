@@ -116,7 +116,7 @@ def _entity_table(report: ReportData, chosen: int) -> TextTable:
     scores = {(row["model"], row["entities"]): number(row, report.metric) for row in report.entities}
     header = [f"{report.name_of(report.metric)}, {side} ({count:,} rows)" for side, count in counts.items()]
     rows = [[row["model"], *(f"{scores[row['model'], side]:.4f}" for side in counts)] for row in report.rows]
-    caption = "An entity is a value of the first ID column. It is seen if the training rows had it too."
+    caption = "An entity is a value of the first ID column, or else of a join key. It is seen if training had it too."
     return TextTable("Seen and unseen entities", ["model", *header], rows, caption, chosen)
 
 

@@ -92,7 +92,7 @@ def censored(labels: Labels) -> bool:
 
 def labels_overlap(labels: Labels) -> bool:
     """Whether entities are often labelled again while their last outcome is open, and mostly with the same result."""
-    if labels.times is None or labels.known is None or not labels.ids:
+    if labels.times is None or labels.known is None or labels.entity is None:
         return False
     entity = entities(labels)
     order = np.lexsort((labels.times, entity))

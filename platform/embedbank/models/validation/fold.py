@@ -83,7 +83,7 @@ class FoldData:
         times = train.times if levelled else None
         weights = np.ones(len(train)) if times is None else drift.recency_weights(times)
         offsets = drift.period_offsets(task, scaled, times)
-        overlapping_id = train.ids[0] if drift.labels_overlap(train) else None
+        overlapping_id = train.entity if drift.labels_overlap(train) else None
         problem = Problem(task, design.without([LEVEL]), scaled, offsets, weights, overlapping_id)
         seasons, problem = _fit_seasons(problem, seasonal, times)
         recent = drift.latest_known(train.known, len(train))

@@ -71,7 +71,7 @@ def split_labels(labels: Labels, options: Options) -> tuple[Splits, Splits | Non
     split = options.split or ("stratified" if labels.static else "time")
     if split == "time" and labels.static:
         raise InputError("split='time' needs time, the labels' time column.")
-    if split == "group" and not labels.ids:
+    if split == "group" and not (labels.ids or labels.entity):
         raise InputError("split='group' needs ids. The first of them is the entity whose rows stay together.")
     rows = np.arange(len(labels))
     final = Fold(rows, rows[:0], None if labels.known is None else int(labels.known.max()) + 1)
@@ -144,15 +144,15 @@ def _validation_by_time(labels: Labels, rows: Int64s, seed: int) -> Splits | Non
         fold = splits.time_fold(labels, rows, start_of_last(labels.times[rows], share))
         if fold.usable(labels) and len(fold.train) >= LEAST_AFTER_PURGE * len(rows):
             return Splits("time", [fold])
-    many_entities = labels.ids and len(np.unique(entities(labels)[rows])) >= 10 * FALLBACK_FOLDS
-    split = "group" if many_entities else "stratified"
-    note = f"Purging left too few rows to validate in time, so choices were made on {split} folds."
-    shuffled = _shuffled_folds(labels, rows, split, FALLBACK_FOLDS, seed)
     late = labels.times >= start_of_last(labels.times[rows], FALLBACK_SHARE)
-    forward = [Fold(fold.train[~late[fold.train]], fold.test[late[fold.test]]) for fold in shuffled]
-    for folds in (forward, shuffled):
-        if all(fold.usable(labels) for fold in folds):
-            return Splits(split, folds, notes=[note])
+    # An entity's labels overlap in time, so they are parted only if the entities are too few to fill the folds.
+    for split in ("group", "stratified") if labels.entity else ("stratified",):
+        note = f"Purging left too few rows to validate in time, so choices were made on {split} folds."
+        shuffled = _shuffled_folds(labels, rows, split, FALLBACK_FOLDS, seed)
+        forward = [Fold(fold.train[~late[fold.train]], fold.test[late[fold.test]]) for fold in shuffled]
+        for folds in (forward, shuffled):
+            if all(fold.usable(labels) for fold in folds):
+                return Splits(split, folds, notes=[note])
     return None
 
 
