@@ -9,7 +9,7 @@ from embedbank.catalog.records import split_ref
 from embedbank.embeddings.releases import open_release
 from embedbank.errors import InputError, NotFoundError, suggest
 from embedbank.feast_registry import database, mirror, redis_store, settings, views
-from embedbank.feast_registry.redis_store import Materialized, ViewRows
+from embedbank.feast_registry.redis_store import Materialized, ViewSnapshot
 from embedbank.joins.views import EmbeddingView, TableView
 from embedbank.storage.disk import locked
 from embedbank.storage.repository import Repository
@@ -75,7 +75,7 @@ def _entry(store: Repository, ref: str, names: list[str]) -> views.CatalogEntry:
     return entry
 
 
-def _rows(store: Repository, entry: views.CatalogEntry) -> Iterator[ViewRows]:
+def _rows(store: Repository, entry: views.CatalogEntry) -> Iterator[ViewSnapshot]:
     sources: list[tuple[views.ViewLayout, TableView | EmbeddingView]]
     if entry.kind == "table":
         table = open_table(store, entry.name)
@@ -95,4 +95,4 @@ def _rows(store: Repository, entry: views.CatalogEntry) -> Iterator[ViewRows]:
             columns = {name: data.filter(alive) for name, data in columns.items()}
             features = {name: data.filter(alive) for name, data in features.items()}
             times = times[result.found]
-        yield ViewRows(view.name, columns, features, times)
+        yield ViewSnapshot(view.name, columns, features, times)
