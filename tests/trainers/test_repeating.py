@@ -167,6 +167,18 @@ def test_a_chain_of_format_1_goes_on(tmp_path, corrected):
     assert list(served(store, "items").values()) == ([1, 4, 5, 6] if corrected else [1, 2, 3, 4])
 
 
+@pytest.mark.parametrize("old", [True, False])
+def test_a_changed_default_does_not_train_past_dates_again(store, monkeypatch, old):
+    options = {"every": "20d", "epochs": 2}
+    with monkeypatch.context() as patch:
+        if old:  # When these were the defaults, a version recorded neither its data's digest nor its schedule.
+            patch.setattr(job, "stamped", lambda drafts, *_: drafts)
+        train(store, "v", "skipgram", DATA[DATA.time < day(40)], min_count=2, learning_rate=0.025, **options)
+    latest = train(store, "v", "skipgram", DATA, **options)
+    assert list(served(store).values()) == ([1, 2, 3, 4] if old else [3, 4, 5, 6])
+    assert latest.space == 1
+
+
 @pytest.mark.parametrize(
     ("one", "same", "other"),
     [

@@ -1,10 +1,13 @@
 """`svd` and `skipgram`."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from scipy import sparse
-from scipy.spatial.distance import pdist
+from scipy.spatial.distance import cdist, pdist
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler
 
@@ -165,3 +168,34 @@ def test_a_key_without_any_number_is_a_fallback(store):
     store.add_features("wide", {"user": [1, 2, 3, 4], "a": [1, 2, 5, None], "b": [3, None, 1, None]}, key="user")
     version = store.train("user", table="wide", key="user")
     assert list(version.lookup([2, 4]).status) == ["found", "fallback"]
+
+
+@pytest.mark.parametrize("centre", [False, True])
+@pytest.mark.parametrize("shape", [(300, 40), (40, 300)])
+def test_weighted_rows_are_projected_on_the_axes_of_the_weighted_matrix(shape, centre):
+    random = np.random.default_rng(0)
+    dense = (random.random((shape[0], 4)) < 0.4) @ random.poisson(1, (4, shape[1])) + (random.random(shape) < 0.02)
+    weights = random.uniform(0.05, 1, shape[0]).astype(np.float32)
+    rows = dense - centre * np.average(dense, axis=0, weights=weights**2)
+    _, values, axes = np.linalg.svd(rows * weights[:, None], full_matrices=False)
+    reduced = reduce(sparse.csr_array(dense.astype(np.float32)), 2, random, centre=centre, weights=weights)
+    assert np.allclose(pdist(reduced.vectors), pdist(rows @ axes[:2].T), atol=1e-2)
+    assert reduced.explained == pytest.approx((values[:2] ** 2).sum() / (values**2).sum(), abs=1e-4)
+
+
+@pytest.mark.parametrize("options", [{}, {"every": "30d"}, {"centre": True}])
+def test_keys_with_one_event_do_not_take_over_the_axes(store, options):
+    rare = planted(600, seed=1).assign(item=np.arange(600) + 1000, user=np.arange(600) % 3 * 4)
+    store.add_events("events", pd.concat([planted(3000), rare]), ids=["user", "item"], time="time")
+    version = store.train("item", method="svd", events="events", key="item", context="user", dim=4, **options)
+    assert purity(SimpleNamespace(keys=pa.array(range(80)), vectors=version.lookup(range(80)).vectors)) > 0.95
+    assert set(version.lookup(rare.item).status) == {"found"}
+
+
+@pytest.mark.parametrize("method", ["svd", "skipgram"])
+def test_a_key_with_one_event_is_near_the_keys_of_its_context(store, method):
+    rare = planted(100, seed=1).assign(item=np.arange(100) + 1000)
+    store.add_events("events", pd.concat([planted(3000), rare]), ids=["user", "item"], time="time")
+    version = store.train("item", method=method, events="events", key="item", context="user", dim=4)
+    nearest = cdist(version.lookup(rare.item).vectors, version.lookup(range(80)).vectors, "cosine").argmin(axis=1)
+    assert (nearest % 4 == rare.user % 4).mean() > 0.8  # Chance is 0.25.

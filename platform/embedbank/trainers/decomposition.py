@@ -42,7 +42,10 @@ class Reduced:
     explained: float
 
     def directions(self, matrix: AnyMatrix) -> Float32s:
-        """The (columns, dim) matrix that gives these coordinates to the rows of the `matrix` that was reduced."""
+        """The (columns, dim) matrix that gives these coordinates to the rows of the `matrix` that was reduced.
+
+        It holds only if the rows had no weights.
+        """
         return (matrix.T @ self.vectors) / np.square(self.vectors).sum(axis=0).clip(1e-30)
 
 
@@ -54,18 +57,26 @@ def reduce(
     centre: bool,
     guess: Float32s | None = None,
     iterations: int = ITERATIONS,
+    weights: Float32s | None = None,
 ) -> Reduced:
     """Truncated SVD of a float32 matrix, or PCA if `centre`. Dimensions beyond the matrix's rank are 0.
 
     It finds the eigenvectors of the shorter side's Gram matrix. With a `guess` at the vectors, fewer `iterations` do.
+    Positive `weights` scale a sparse matrix's rows while the axes are fitted, but not when they are projected on them.
     """
     rows, columns = matrix.shape
-    mean = np.asarray(matrix.mean(axis=0, dtype=np.float64) if centre else np.zeros(columns), np.float32).ravel()
-    ones = np.ones(rows, np.float32)
+    dense = isinstance(matrix, np.ndarray)
+    if weights is None:
+        weights = np.ones(rows, np.float32)
+    else:
+        matrix = _scaled_rows(matrix, weights)
+    mass = np.square(weights, dtype=np.float64).sum()
+    mean = np.zeros(columns, np.float32)
+    if centre:
+        mean[:] = matrix.mean(axis=0, dtype=np.float64) if dense else matrix.T @ (weights / mass)
     tall = rows >= columns
     short = min(rows, columns)
-    dense = isinstance(matrix, np.ndarray)
-    times_gram = _gram_product(matrix, ones, mean) if tall else _gram_product(matrix.T, mean, ones)
+    times_gram = _gram_product(matrix, weights, mean) if tall else _gram_product(matrix.T, mean, weights)
 
     # BLAS's threads spin between calls, on the cores that the sparse products need.
     with _thread_pools().limit(limits=None if dense else 1, user_api="blas"):
@@ -75,7 +86,9 @@ def reduce(
             basis = _aligned_zeros(short, min(short, dim + SPARE_DIRECTIONS))
             random.standard_normal(dtype=np.float32, out=basis)
             if guess is not None:
-                hint = (matrix.T @ guess - np.outer(mean, guess.sum(axis=0)) if tall else guess)[:, : basis.shape[1]]
+                hint = guess[:, : basis.shape[1]] * weights[:, None]
+                if tall:
+                    hint = matrix.T @ hint - np.outer(mean, weights @ hint)
                 basis[:, : hint.shape[1]] = hint + 1e-3 * np.abs(hint).mean() * basis[:, : hint.shape[1]]
             for _ in range(iterations):
                 basis = times_gram(basis)
@@ -88,15 +101,23 @@ def reduce(
     rotation = rotation[:, order]
     if tall:
         directions = basis @ rotation.astype(np.float32)
-        vectors = matrix @ directions - mean @ directions
+        vectors = matrix @ directions / weights[:, None] - mean @ directions
     else:
-        vectors = image @ (rotation / np.sqrt(squares)).astype(np.float32)
+        vectors = image @ (rotation / np.sqrt(squares)).astype(np.float32) / weights[:, None]
     # An axis has no sign of its own, so make its largest coordinate positive.
     vectors *= np.where(vectors.max(axis=0) < -vectors.min(axis=0), np.float32(-1), np.float32(1))
     values = matrix.ravel() if isinstance(matrix, np.ndarray) else matrix.data
-    total = np.einsum("i,i->", values, values, dtype=np.float64) - rows * float(mean @ mean)
+    total = np.einsum("i,i->", values, values, dtype=np.float64) - mass * float(mean @ mean)
     explained = float(min(squares.sum() / total, 1)) if total > 0 else 0.0
     return Reduced(np.pad(vectors, ((0, 0), (0, dim - len(order)))), explained)
+
+
+def _scaled_rows(matrix: SparseMatrix, scales: Float32s) -> SparseMatrix:
+    """Multiply each row by its scale. Only the values are copied."""
+    from scipy import sparse
+
+    values = matrix.data * scales.repeat(np.diff(matrix.indptr))
+    return sparse.csr_array((values, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
 @functools.cache
@@ -127,7 +148,9 @@ def _gram_product(matrix: AnyMatrix, left: Float32s, right: Float32s) -> Callabl
         total, *others = in_parallel(part, pieces, rows=rows.nnz)
         for other in others:
             total += other
-        return total[:-1] - np.outer(right, total[-1]) if shift.any() else total[:-1]
+        if shift.any():
+            total[:-1] -= np.outer(right, total[-1])
+        return total[:-1]
 
     return product
 
@@ -189,8 +212,12 @@ def _orthonormalise(matrix: Float32s) -> None:
 
 def _inner(first: Float32s, second: Float32s) -> Float64s:
     """`first.T @ second` in float64, without a float64 copy of either."""
-    parts = in_parallel(lambda rows: first[rows].astype(np.float64).T @ second[rows], _blocks(first), rows=first.size)
-    return np.asarray(sum(parts))
+
+    def part(rows: slice) -> Float64s:
+        wide = first[rows].astype(np.float64)
+        return wide.T @ (wide if second is first else second[rows])
+
+    return np.asarray(sum(in_parallel(part, _blocks(first), rows=first.size)))
 
 
 def _blocks(matrix: Float32s) -> list[slice]:

@@ -28,6 +28,12 @@ from embedbank.trainers.sources import table_data
 
 LARGEST_WEIGHT = 1e15
 """The square of a weight must stay well within float32."""
+ENOUGH_CONTEXTS = 20
+"""A key with this many context values has full weight in fitting the axes, and one with fewer has less in proportion.
+
+Rows of length 1 would otherwise let the many keys with an event or two turn the axes toward single context values.
+Chosen on the film, retail and grocery data of docs/embeddings.md, where 10 and smooth curves did about as well.
+"""
 FAINT = 0.03
 """A vector shorter than this share of its matrix row may be only noise, left over from the iteration's random start."""
 
@@ -64,7 +70,10 @@ class Svd(TrainerOptions):
         default = default_dimension(len(keys))
         dim = start.dim if start else self.dim or (default if self.context else min(default, matrix.shape[1]))
         centre = self.centre or not self.context
-        learned = components(keys, matrix, dim, data, start, centre=centre)
+        weights = None
+        if self.context and self.weighting == "tfidf":
+            weights = (np.diff(matrix.indptr) / ENOUGH_CONTEXTS).clip(max=1).astype(np.float32)
+        learned = components(keys, matrix, dim, data, start, centre=centre, weights=weights)
         return learned if centre else _without_unreached(learned, keys, matrix)
 
     def _contexts(self, data: TrainingData) -> tuple[pa.Array, SparseMatrix]:
@@ -148,12 +157,19 @@ class _Counts:
 
 
 def components(
-    keys: pa.Array, matrix: AnyMatrix, dim: int, data: TrainingData, start: Version | None, *, centre: bool
+    keys: pa.Array,
+    matrix: AnyMatrix,
+    dim: int,
+    data: TrainingData,
+    start: Version | None,
+    *,
+    centre: bool,
+    weights: Float32s | None = None,
 ) -> Learned:
     """Reduce the keys' rows to `dim`. Between a backfill's first and last cut-off, one iteration adjusts `start`."""
     guess = start.lookup(keys).vectors if start else None
     iterations = 1 if data.seen and not data.final else ITERATIONS
-    reduced = reduce(matrix, dim, data.random(), centre=centre, guess=guess, iterations=iterations)
+    reduced = reduce(matrix, dim, data.random(), centre=centre, guess=guess, iterations=iterations, weights=weights)
     return Learned(keys, reduced.vectors, info={"explained": reduced.explained})
 
 

@@ -28,6 +28,8 @@ from embedbank.trainers.backfill.schedule import Schedule
 from embedbank.trainers.sources import table_data
 
 _NOT_RECIPE = ("device", "fingerprint")
+_CHANGED_DEFAULTS = (("skipgram", "min_count", 2, 1), ("skipgram", "learning_rate", 0.025, 0.1))
+"""A method's option, its default when versions recorded no digest of their data, and its default now."""
 
 
 @dataclass(frozen=True)
@@ -128,15 +130,20 @@ class EarlierRun:
         return None if data.known is None else KnownRows(data.in_known_order(), None)
 
     def _same_recipe(self, version: Version) -> bool:
-        """Compare the options that the version records, which are fewer in older versions."""
+        """Compare the options that the version records, which are fewer in older versions.
+
+        A default that has changed since is no new recipe: past dates keep their versions, and new ones follow on.
+        """
         theirs = version.info
         if any(theirs.get(part) != self._info.get(part) for part in ("method", "seed", "init")):
             return False
-        for part in ("options", "labels", "trainer"):
-            ours = self._info.get(part, {})
-            if any(ours.get(name) != value for name, value in theirs.get(part, {}).items() if name not in _NOT_RECIPE):
-                return False
-        return True
+        changes = [
+            (theirs["method"], name, value, self._info.get(part, {}).get(name))
+            for part in ("options", "labels", "trainer")
+            for name, value in theirs.get(part, {}).items()
+            if name not in _NOT_RECIPE and value != self._info.get(part, {}).get(name)
+        ]
+        return all(change in _CHANGED_DEFAULTS and "data" not in theirs for change in changes)
 
     def _same_data(self, version: Version) -> bool:
         cutoff = version.as_of_ns

@@ -25,6 +25,8 @@ NOISE_POWER = 0.75
 """As in word2vec."""
 ENOUGH_TOKENS = 1_000_000
 """Without `epochs`, small data gets more than five, until about this many tokens have gone by."""
+LATER_RATE = 0.25
+"""A backfill's later cut-offs see mostly new tokens. At the full learning rate they would forget the old ones."""
 NOT_A_WORD = r"[^\pL\pM\pN_]+"
 
 Size = Annotated[int, Between(1, 10_000)]
@@ -61,9 +63,10 @@ class Skipgram(TrainerOptions):
     window: Size = 5
     negatives: Size = 5
     epochs: Size | None = None
-    min_count: MinCount = 2
+    min_count: MinCount = 1
     sample: Share = 1e-3
-    learning_rate: Share = 0.025
+    learning_rate: Share = 0.1
+    """Four times word2vec's, which gave worse neighbours on all the event logs of docs/embeddings.md."""
     freeze: bool = False
 
     def __post_init__(self) -> None:
@@ -81,10 +84,11 @@ class Skipgram(TrainerOptions):
         kept = (codes != UNKNOWN) & (read.sequences >= 0)
         tokens = (codes[kept] - 1).astype(np.int32)
         sequences = read.sequences[kept]
-        if len(vocabulary.values) < 2 or not np.any(sequences[1:] == sequences[:-1]):
+        counts = np.bincount(tokens, minlength=len(vocabulary.values))
+        if len(counts) < 2 or counts.max() < 2 or not np.any(sequences[1:] == sequences[:-1]):
             raise TooLittleData(
-                f"skipgram found no two values of {data.key!r} in one sequence that each occur {self.min_count} times "
-                "or more. Check context or text, or lower min_count."
+                f"skipgram found no two values of {data.key!r} in one sequence, or none that occurs "
+                f"{max(2, self.min_count)} times or more. Check key, and context or text, or lower min_count."
             )
 
         random = data.random()
@@ -92,12 +96,12 @@ class Skipgram(TrainerOptions):
         if state.weights is None and start and self.freeze:
             state.frozen = len(start.keys)
         vectors, outputs = self._starting_weights(state, start, len(vocabulary.values), random)
-        counts = np.bincount(tokens, minlength=len(vectors))
         # A backfill trains on each new token, and on as many old ones so that old keys move along with the rest.
         new = read.rows[kept] >= data.seen
         chances = np.where(new, 1, min(1, new.sum() / max(1, len(new) - new.sum()))).astype(np.float32)
         epochs = self.epochs or int(np.clip(ENOUGH_TOKENS // len(tokens), 5, 50))
-        rates = np.linspace(self.learning_rate, self.learning_rate / 250, epochs + 1)
+        rate = self.learning_rate * (LATER_RATE if data.seen else 1)
+        rates = np.linspace(rate, rate / 250, epochs + 1)
         inputs = (tokens, sequences, chances, self._keep_chances(counts), _noise_table(counts), vectors, outputs)
         losses = []
         with progress.task("Training", total=epochs) as advance:
