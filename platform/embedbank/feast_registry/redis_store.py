@@ -102,9 +102,6 @@ class ViewSnapshot:
     times: Int64s
 
 
-ViewRows = ViewSnapshot
-
-
 @dataclass(frozen=True)
 class Materialized:
     """What `Store.materialize` did for one feature view.
