@@ -96,6 +96,11 @@ def one_off() -> Iterator[None]:
         _one_off.reset(token)
 
 
+def is_one_off() -> bool:
+    """Whether this is a `one_off` block that has not had to load Numba."""
+    return _one_off.get()
+
+
 def fast_kernel(function: Callable[P, R]) -> Callable[P, R]:
     """Declare a kernel whose float sums may be reordered, so that they vectorise."""
     return kernel(function, fastmath={"reassoc", "contract"})
