@@ -1,1 +1,0 @@
-from embedbank.lifecycle.teams import granted_views as granted_views
