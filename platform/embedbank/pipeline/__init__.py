@@ -5,6 +5,6 @@
 `telecom` simulates the demo's data.
 """
 
-from embedbank.pipeline.runner import Run, Step, run
+from embedbank.pipeline.runner import Run, StepResult, run
 
-__all__ = ["Run", "Step", "run"]
+__all__ = ["Run", "StepResult", "run"]

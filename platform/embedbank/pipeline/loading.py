@@ -18,7 +18,7 @@ from embedbank.documents import parse_yaml
 from embedbank.errors import EmbedbankError, InputError, shown, suggest
 from embedbank.joins.features import from_mapping
 from embedbank.models.options import Options
-from embedbank.pipeline.schema import SECTIONS, Entry, Model, Pipeline
+from embedbank.pipeline.schema import SECTIONS, ModelSpec, Pipeline, Spec
 from embedbank.tables.reading.options import ReadOptions, checked_reading
 from embedbank.tables.times import duration, instant, instant_or_now
 from embedbank.trainers.methods import METHODS, choose_method, method_name, method_options
@@ -108,7 +108,7 @@ class Document:
         for name, spec in pipeline.embeddings.items():
             self._check_method_options(name, spec)
 
-    def _check_method_options(self, name: str, spec: Entry) -> None:
+    def _check_method_options(self, name: str, spec: Spec) -> None:
         """Check the values of a built-in method's options. A user's own trainer is not made before its step."""
         method = method_name(spec.given())
         options = {field: value for field, value in (spec.model_extra or {}).items() if field in method_options(method)}
@@ -119,7 +119,7 @@ class Document:
             blamed = [word for word in re.findall(r"\w+", str(error)) if word in options][:1]
             raise InputError(f"{self._position(('embeddings', name, *blamed))}: {error}") from error
 
-    def _check_field(self, spec: Entry, field: str, value: Any) -> None:
+    def _check_field(self, spec: Spec, field: str, value: Any) -> None:
         """Check what a field means, which its type in the schema does not."""
         if value is None:
             return
@@ -136,7 +136,7 @@ class Document:
             instant_or_now(value)
         elif field == "timezone":
             instant("2000-01-15T12:00", value)
-        elif isinstance(spec, Model) and field in _FIT_OPTIONS:
+        elif isinstance(spec, ModelSpec) and field in _FIT_OPTIONS:
             Options(name="model", **{field: value})
         elif field in ("file", "first_of", "report", "out"):
             checked_value(field, value, Sequence[PathLike])

@@ -22,8 +22,8 @@ from embedbank.models import Model
 from embedbank.pipeline import provenance, telecom
 from embedbank.pipeline.loading import Document
 from embedbank.pipeline.provenance import Kind, Provenance, Record, log_step
-from embedbank.pipeline.schema import NOTES, OUTPUTS, Entry
-from embedbank.pipeline.sources import Sources, fingerprint
+from embedbank.pipeline.schema import NOTES, OUTPUTS, Spec
+from embedbank.pipeline.sources import SourceReader, fingerprint
 from embedbank.pipeline.steps import Notes, Steps, is_text
 from embedbank.store import Store
 
@@ -32,7 +32,7 @@ _NOT_OF_THE_SPACE = ("as_of", "at", "every", "start", "space", "device")
 
 
 @dataclass(frozen=True)
-class Step:
+class StepResult:
     """One step of a run.
 
     Attributes:
@@ -64,7 +64,7 @@ class Run:
 
     store: Store
     simulated: bool
-    steps: list[Step] = field(default_factory=list)
+    steps: list[StepResult] = field(default_factory=list)
     models: dict[str, Model] = field(default_factory=dict)
     files: list[Path] = field(default_factory=list)
 
@@ -112,7 +112,7 @@ class _Runner:
             with progress.task("Simulating a telecom"):
                 write = partial(telecom.write, size=simulate.size, seed=simulate.seed)
                 folder = store.files.cached("simulated", repr(simulate), write)
-        self._steps = Steps(document, store, Sources(document, folder), force)
+        self._steps = Steps(document, store, SourceReader(document, folder), force)
         self._result = Run(store, simulated=simulate is not None)
         path = document.path.resolve()  # A file inside the store stays the same pipeline when the store is copied.
         self._file = str(path.relative_to(store.root) if path.is_relative_to(store.root) else path)
@@ -134,7 +134,7 @@ class _Runner:
                 self._write(step, spec.out, partial(self._export, step.ref))
         return self._result
 
-    def _step(self, kind: Kind, name: str, spec: Entry) -> Step:
+    def _step(self, kind: Kind, name: str, spec: Spec) -> StepResult:
         """Make one thing, unless the store holds what the same options and inputs made."""
         start = time.perf_counter()
         record = self._record(spec, inputs=self._steps.inputs(kind, name, spec))
@@ -163,9 +163,9 @@ class _Runner:
         record = replace(record, ref=ref)
         if ours and not (found and found.logged and found.record == record):
             self._log(kind, name, record, notes, found)
-        return Step(kind, ref, self._steps.outcome(kind, ref), skipped, time.perf_counter() - start)
+        return StepResult(kind, ref, self._steps.outcome(kind, ref), skipped, time.perf_counter() - start)
 
-    def _record(self, spec: Entry, *, inputs: str) -> Record:
+    def _record(self, spec: Spec, *, inputs: str) -> Record:
         options = spec.options()
         space = {name: value for name, value in options.items() if name not in _NOT_OF_THE_SPACE}
         pipeline = self._document.pipeline.name
@@ -193,7 +193,7 @@ class _Runner:
             "Use another name, or take the step out to keep what is there. To go ahead, run with force (--force)."
         )
 
-    def _upgraded(self, kind: Kind, name: str, spec: Entry, found: Provenance, ours: Record) -> Record | None:
+    def _upgraded(self, kind: Kind, name: str, spec: Spec, found: Provenance, ours: Record) -> Record | None:
         """Translate a record that the first release logged, if its options are this step's.
 
         Its fingerprint of the options includes the owner and description, so each possible value of those is tried.
@@ -229,7 +229,7 @@ class _Runner:
                     describe(db, holding.kind, name, notes)
                 log_step(db, kind, name, record, holding)
 
-    def _write(self, step: Step, target: str | None, write: Callable[[Path], object]) -> None:
+    def _write(self, step: StepResult, target: str | None, write: Callable[[Path], object]) -> None:
         """Write a step's file, unless the step was skipped and the file is there."""
         if target is not None:
             path = self._store.root / Path(target).expanduser()

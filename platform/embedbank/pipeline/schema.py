@@ -40,7 +40,7 @@ class Strict(BaseModel):
         return {name: getattr(self, name) for name in sorted(self.model_fields_set.difference(without))}
 
 
-class Entry(Strict):
+class Spec(Strict):
     """An entry of a section. Its values must pass the checks that the same arguments would in Python."""
 
     def options(self) -> Json:
@@ -68,10 +68,10 @@ class Entry(Strict):
 
 
 _READING: Json = {name: (kind, None) for name, kind in get_type_hints(ReadOptions, include_extras=True).items()}
-_Reading: Any = create_model("_Reading", __base__=Entry, **_READING)
+_Reading: Any = create_model("_Reading", __base__=Spec, **_READING)
 
 
-class Origin(_Reading):
+class RowsSpec(_Reading):
     """Where rows come from. A `query` is DuckDB SQL over the `sources`, or with `url` the database's own SQL."""
 
     file: Path | Paths | None = None
@@ -93,14 +93,14 @@ class Origin(_Reading):
         return {name: value for name, value in self.given().items() if name in ReadOptions.__annotations__}
 
 
-class Source(Origin):
+class SourceSpec(RowsSpec):
     """Rows that queries name. `ids` keeps IDs from being read as numbers, and `times` insists on times."""
 
     ids: Names = Field(default_factory=list)
     times: Names = Field(default_factory=list)
 
 
-class Table(Origin):
+class TableSpec(RowsSpec):
     """`key` makes a table of features, and `ids` one of events."""
 
     key: Names | None = None
@@ -121,7 +121,7 @@ class Table(Origin):
         return self
 
 
-class Labels(Origin):
+class LabelsSpec(RowsSpec):
     """A label set: rows with outcomes, and the roles of their columns."""
 
     target: Names | None = None
@@ -137,7 +137,7 @@ def _options_of(verb: Callable[..., object]) -> Json:
     return {option.name: (option.annotation, None) for option in parameters if option.kind is option.KEYWORD_ONLY}
 
 
-class _Training(Entry):
+class _Training(Spec):
     """Further fields are the method's own options, which `loading` checks."""
 
     model_config = ConfigDict(extra="allow")
@@ -149,17 +149,17 @@ class _Training(Entry):
         return self
 
 
-class _Fitting(Entry):
+class _Fitting(Spec):
     labels: str
     report: Path | None = None
 
 
 _TRAINING: Json = _options_of(train) | dict.fromkeys(("method", "labels", "events", "table"), (str | None, None))
-Embedding: Any = create_model("Embedding", __base__=_Training, **_TRAINING)
-Model: Any = create_model("Model", __base__=_Fitting, **_options_of(fit))
+EmbeddingSpec: Any = create_model("EmbeddingSpec", __base__=_Training, **_TRAINING)
+ModelSpec: Any = create_model("ModelSpec", __base__=_Fitting, **_options_of(fit))
 
 
-class TrainingSet(Entry):
+class TrainingSetSpec(Spec):
     """A training set to save, and with `out` to write as a file."""
 
     labels: str
@@ -172,7 +172,7 @@ class TrainingSet(Entry):
     out: Path | None = None
 
 
-class Simulation(Entry):
+class SimulationSpec(Spec):
     """The simulated telecom, whose files then stand in for `--data`."""
 
     size: Literal["small", "full"] = "small"
@@ -184,21 +184,21 @@ class Pipeline(Strict):
 
     name: str | None = None
     description: str | None = None
-    simulate: Simulation | None = None
-    sources: dict[str, Source] = Field(default_factory=dict)
-    tables: dict[str, Table] = Field(default_factory=dict)
-    labels: dict[str, Labels] = Field(default_factory=dict)
-    embeddings: dict[str, Embedding] = Field(default_factory=dict)
-    models: dict[str, Model] = Field(default_factory=dict)
-    training_sets: dict[str, TrainingSet] = Field(default_factory=dict)
+    simulate: SimulationSpec | None = None
+    sources: dict[str, SourceSpec] = Field(default_factory=dict)
+    tables: dict[str, TableSpec] = Field(default_factory=dict)
+    labels: dict[str, LabelsSpec] = Field(default_factory=dict)
+    embeddings: dict[str, EmbeddingSpec] = Field(default_factory=dict)
+    models: dict[str, ModelSpec] = Field(default_factory=dict)
+    training_sets: dict[str, TrainingSetSpec] = Field(default_factory=dict)
 
 
-SECTIONS: dict[str, type[Entry]] = {
-    "simulate": Simulation,
-    "sources": Source,
-    "tables": Table,
-    "labels": Labels,
-    "embeddings": Embedding,
-    "models": Model,
-    "training_sets": TrainingSet,
+SECTIONS: dict[str, type[Spec]] = {
+    "simulate": SimulationSpec,
+    "sources": SourceSpec,
+    "tables": TableSpec,
+    "labels": LabelsSpec,
+    "embeddings": EmbeddingSpec,
+    "models": ModelSpec,
+    "training_sets": TrainingSetSpec,
 }

@@ -13,7 +13,7 @@ from embedbank.aliases import Data, Json
 from embedbank.arguments import as_tuple
 from embedbank.errors import InputError, check_choice
 from embedbank.pipeline.loading import Document
-from embedbank.pipeline.schema import Names, Origin
+from embedbank.pipeline.schema import Names, RowsSpec
 from embedbank.storage.disk import checksum
 from embedbank.tables.reading import query_files, read, source_files
 from embedbank.tables.writing.digest import Digest
@@ -27,7 +27,7 @@ def fingerprint(*parts: object) -> str:
     return xxhash.xxh3_128_hexdigest(orjson.dumps(parts, default=str, option=options))
 
 
-class Sources:
+class SourceReader:
     """Reads a pipeline's data. Each file is hashed, and each named source read, at most once a run."""
 
     def __init__(self, document: Document, folder: Path) -> None:
@@ -37,7 +37,7 @@ class Sources:
         self._fetched: dict[int, pa.Table] = {}
         self._checksums: dict[Path, str] = {}
 
-    def fingerprint(self, origin: Origin, options: Mapping[str, object] | None = None) -> str:
+    def fingerprint(self, origin: RowsSpec, options: Mapping[str, object] | None = None) -> str:
         """A hash of an origin's options, by default all of them, and of the content of all that it reads."""
         content: list[str] = []
         if origin.url:
@@ -53,7 +53,7 @@ class Sources:
         given = origin.given() if options is None else options
         return fingerprint({name: given[name] for name in given.keys() - {"file", "first_of", "url"}}, content)
 
-    def data(self, origin: Origin) -> tuple[Data, Json]:
+    def data(self, origin: RowsSpec) -> tuple[Data, Json]:
         """What to hand to a reader, and the options for it. Files are left for the reader to stream."""
         reading = {name: value for name, value in origin.reading.items() if name != "query"}
         if origin.url:
@@ -69,7 +69,7 @@ class Sources:
             return getattr(datasets, f"load_{origin.sklearn}")(as_frame=True).frame, reading
         return self._files(origin), reading
 
-    def rows(self, origin: Origin, *, ids: Names, times: Names) -> pa.Table:
+    def rows(self, origin: RowsSpec, *, ids: Names, times: Names) -> pa.Table:
         """Read an origin into memory, with these columns as IDs and as times."""
         data, reading = self.data(origin)
         return read(data, ids=as_tuple(ids), times=as_tuple(times), timezone=origin.timezone, **reading)
@@ -81,12 +81,12 @@ class Sources:
                 self._named[name] = self.rows(source, ids=source.ids, times=source.times)
         return self._named[name]
 
-    def _fetch(self, origin: Origin) -> pa.Table:
+    def _fetch(self, origin: RowsSpec) -> pa.Table:
         if id(origin) not in self._fetched:
             self._fetched[id(origin)] = read(os.path.expandvars(origin.url or ""), **origin.reading)
         return self._fetched[id(origin)]
 
-    def _inputs(self, origin: Origin) -> list[str]:
+    def _inputs(self, origin: RowsSpec) -> list[str]:
         """The sources that an origin names. A source sees only those above it, so none can lead back to itself."""
         visible = []
         for name, source in self._document.pipeline.sources.items():
@@ -98,7 +98,7 @@ class Sources:
         query = origin.query if origin.query and not origin.url else ""
         return [name for name in visible if name == origin.source or re.search(rf"(?i)\b{re.escape(name)}\b", query)]
 
-    def _files(self, origin: Origin) -> list[Path]:
+    def _files(self, origin: RowsSpec) -> list[Path]:
         wanted = [self._folder / Path(name).expanduser() for name in as_tuple(origin.file or origin.first_of)]
         if origin.first_of:
             wanted = [next((path for path in wanted if path.exists()), wanted[0])]

@@ -16,11 +16,10 @@ from embedbank.catalog.records import split_ref
 from embedbank.embeddings.publishing import current_release
 from embedbank.embeddings.versions import NotPromotedWarning
 from embedbank.errors import InputError, PromotionRefused
-from embedbank.pipeline import schema
 from embedbank.pipeline.loading import Document
 from embedbank.pipeline.provenance import Kind
-from embedbank.pipeline.schema import NOTES, Entry
-from embedbank.pipeline.sources import Sources, fingerprint
+from embedbank.pipeline.schema import NOTES, Spec, TableSpec, TrainingSetSpec
+from embedbank.pipeline.sources import SourceReader, fingerprint
 from embedbank.store import Store
 from embedbank.tables.reading.conventions import MEANING
 from embedbank.tables.revisions import find_table
@@ -41,19 +40,19 @@ class Steps:
 
     document: Document
     store: Store
-    sources: Sources
+    sources: SourceReader
     force: bool
 
     def __post_init__(self) -> None:
         self._label_rows = cache(self._read_labels)
 
-    def inputs(self, kind: Kind, name: str, spec: Entry, *, every_word: bool = False) -> str:
+    def inputs(self, kind: Kind, name: str, spec: Spec, *, every_word: bool = False) -> str:
         """A fingerprint of a step's rows, and of each table and embedding that its options name.
 
         The first release looked for such names in all options, which `every_word` repeats.
         """
         options = spec.options()
-        if isinstance(spec, schema.Table):
+        if isinstance(spec, TableSpec):
             return self.sources.fingerprint(spec, options)
         if is_text(kind, options):  # Text vectors follow their table by themselves, for as long as it is that table.
             with self.store.catalog.read() as db:
@@ -70,11 +69,11 @@ class Steps:
                 read[word] = table.digest
         return fingerprint(read)
 
-    def make(self, kind: Kind, name: str, spec: Entry, notes: Notes, *, new_space: bool) -> str:
+    def make(self, kind: Kind, name: str, spec: Spec, notes: Notes, *, new_space: bool) -> str:
         """Run a step, and return the ref of its result. `new_space` says that an embedding's options were edited."""
-        if isinstance(spec, schema.Table):
+        if isinstance(spec, TableSpec):
             return self._table(name, spec, notes)
-        if isinstance(spec, schema.TrainingSet):
+        if isinstance(spec, TrainingSetSpec):
             return self._training_set(name, spec)
         return self._model(name, spec, notes) if kind == "model" else self._embedding(name, spec, notes, new_space)
 
@@ -95,7 +94,7 @@ class Steps:
         chain = f", {len(release.versions)} versions" if release.versions[1:] else ""
         return f"{release.newest.rows:,} keys, {release.dim} dimensions{chain}"
 
-    def _table(self, name: str, spec: schema.Table, notes: Notes) -> str:
+    def _table(self, name: str, spec: TableSpec, notes: Notes) -> str:
         data, reading = self.sources.data(spec)
         options = {option: getattr(spec, option) for option in ("time", "known_at", "delay", "timezone")}
         # The file says all there is to say about reading, so the table forgets the options that it no longer gives.
@@ -104,7 +103,7 @@ class Steps:
             return self.store.add_features(name, data, key=spec.key or (), ttl=spec.ttl, **options).ref
         return self.store.add_events(name, data, ids=spec.ids, **options).ref
 
-    def _embedding(self, name: str, spec: Entry, notes: Notes, new_space: bool) -> str:
+    def _embedding(self, name: str, spec: Spec, notes: Notes, new_space: bool) -> str:
         options = self._with_labels(spec) if spec.given().get("labels") else spec.given(*NOTES)
         if "ids" in options:
             options["ids"] = [column for column in as_tuple(options["ids"]) if column != options.get("key")]
@@ -121,21 +120,21 @@ class Steps:
             )
         return version.ref
 
-    def _model(self, name: str, spec: Entry, notes: Notes) -> str:
+    def _model(self, name: str, spec: Spec, notes: Notes) -> str:
         with self.store.catalog.read() as db:
             owner = notes.get("owner") or owners(db).get(("model", name))
         return self.store.fit(
             name, **self._with_labels(spec), owner=owner, description=spec.notes().get("description")
         ).ref
 
-    def _training_set(self, name: str, spec: schema.TrainingSet) -> str:
+    def _training_set(self, name: str, spec: TrainingSetSpec) -> str:
         time = None if spec.at else self.document.pipeline.labels[spec.labels].time
         made = self.store.training_set(
             self._label_rows(spec.labels), time=time, save=name, **spec.given("labels", "out")
         )
         return str(made.manifest["ref"])
 
-    def _with_labels(self, spec: Entry) -> Json:
+    def _with_labels(self, spec: Spec) -> Json:
         """A step's options, with its label set's rows and the roles of their columns."""
         options = spec.given("report", *NOTES)
         name = options["labels"]
