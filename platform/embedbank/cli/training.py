@@ -1,13 +1,17 @@
 """Commands for learning embeddings, and for deciding whether to."""
 
 import warnings
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from embedbank import progress
 from embedbank.cli.commands import Call, command
 from embedbank.cli.options import Force, Owner, Zone, given, option, pairs, parse_value
+from embedbank.cli.printing import console
+
+if TYPE_CHECKING:
+    from embedbank.trainers.profile.validation import Validation
 
 app = typer.Typer(rich_help_panel="Embeddings")
 
@@ -29,22 +33,25 @@ Context = Annotated[list[str] | None, option("The column that the key occurs wit
 Seed = Annotated[int, typer.Option(help="The same seed and data give the same result.")]
 
 
-def _one_or_all(values: list[str] | None) -> str | list[str] | None:
-    return values[0] if values and len(values) == 1 else values
-
-
 @command(app, reads_files=True)
 def train(
     call: Call,
     name: Annotated[str, typer.Argument(help="The embedding's name.")],
     method: Annotated[
-        str | None, option("supervised, svd, skipgram, leaves, text or module:Class. By default it follows the data.")
+        str | None,
+        option("profile, supervised, svd, skipgram, leaves, text or module:Class. By default it follows the data."),
     ] = None,
     key: Annotated[str | None, option("The ID column to learn vectors for.")] = None,
-    events: Annotated[str | None, option("The stored table to learn from.", "--events", "--table")] = None,
+    events: Annotated[list[str] | None, option("The stored table to learn from; repeatable for a profile.")] = None,
+    table: Annotated[
+        list[str] | None, option("The same as --events. For a profile: a feature table to read too; repeatable.")
+    ] = None,
+    ignore: Annotated[list[str] | None, option("A COLUMN or TABLE:COLUMN to leave out (profile); repeatable.")] = None,
     context: Context = None,
     text: Annotated[list[str] | None, option("The text column (text, skipgram).")] = None,
-    dim: Annotated[str | None, option("The dimension, or search. By default it follows the number of IDs.")] = None,
+    dim: Annotated[
+        str | None, option("The dimension, or search. For a profile: the most values, by default 128.")
+    ] = None,
     as_of: Annotated[list[str] | None, option("Learn only from what was known before this time.")] = None,
     every: Annotated[
         str | None, option("Backfill a version this often, such as 30d. A repeat adds the new ones.")
@@ -75,16 +82,35 @@ def train(
     from embedbank.embeddings.versions import NotPromotedWarning
 
     arguments = call.arguments(options=None, dim=parse_value(dim), freeze=freeze or None)
-    arguments |= given(context=_one_or_all(context), text=_one_or_all(text))
+    for repeatable in ("events", "table", "ignore", "context", "text"):
+        if len(arguments.get(repeatable, ())) == 1:
+            [arguments[repeatable]] = arguments[repeatable]
     arguments |= {setting: parse_value(value) for setting, value in pairs("--set", options).items()}
     with progress.shown(), warnings.catch_warnings(action="ignore", category=NotPromotedWarning):
         version = call.store.train(**arguments)
     summary = {"name": version.name, "version": version.number, "ref": version.ref, "as_of": version.as_of}
     summary |= {"keys": version.rows, "dim": version.dim, "promoted": version.promoted}
-    validation = version.info.get("curves", {}).get("validation")
-    notes = given(validation_loss=validation and min(validation), residual=version.info.get("residual"))
-    call.show(summary | notes | given(refusal=version.refusal))
+    losses = version.info.get("curves", {}).get("validation")
+    summary |= given(validation_loss=losses and min(losses), residual=version.info.get("residual"))
+    summary |= given(left_out=version.info.get("left_out"), refusal=version.refusal)
+    if version.info.get("method") == "profile":
+        _show_profile(call, summary, version.info["validation"])
+    else:
+        call.show(summary)
     version.raise_if_refused()
+
+
+def _show_profile(call: Call, summary: dict[str, object], validation: "Validation | None") -> None:
+    """Print a profile's summary, and how well it predicts later behaviour beside the baseline."""
+    if call.as_json:
+        call.show(summary | {"validation": validation})
+    elif validation is None or not validation["scores"]:
+        call.show(summary | {"validation": "none: too few entities or too little history to hold any out"})
+    else:
+        call.show(summary)
+        console().print()
+        title = f"Predicting {validation['entities']:,} held-out entities from {validation['at']}"
+        call.show(validation["scores"], f"{title}; the baseline knows only recency and frequency")
 
 
 @command(app, reads_files=True)

@@ -144,8 +144,13 @@ class _Training(Spec):
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if sum(getattr(self, source) is not None for source in ("labels", "events", "table")) != 1:
-            raise ValueError("give exactly one of labels, events or table")
+        given = self.given()
+        sources = [given[name] for name in ("labels", "events", "table") if given.get(name) is not None]
+        if given.get("method") == "profile":
+            if not given.get("events") or given.get("labels"):
+                raise ValueError("a profile learns from events, so give those and no labels")
+        elif len(sources) != 1 or not isinstance(sources[0], str):
+            raise ValueError("give exactly one of labels, events or table; only `method: profile` reads several tables")
         return self
 
 
@@ -154,7 +159,8 @@ class _Fitting(Spec):
     report: Path | None = None
 
 
-_TRAINING: Json = _options_of(train) | dict.fromkeys(("method", "labels", "events", "table"), (str | None, None))
+_TRAINING: Json = _options_of(train) | dict.fromkeys(("method", "labels"), (str | None, None))
+_TRAINING |= dict.fromkeys(("events", "table"), (Names | None, None))
 EmbeddingSpec: Any = create_model("EmbeddingSpec", __base__=_Training, **_TRAINING)
 ModelSpec: Any = create_model("ModelSpec", __base__=_Fitting, **_options_of(fit))
 

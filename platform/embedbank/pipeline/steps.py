@@ -64,7 +64,9 @@ class Steps:
         scanned = options.keys() - {"labels"} if every_word else options.keys() & _REFERENCES
         for word in set(_words([options[option] for option in scanned])) - ({name} if kind == "embedding" else set()):
             if release := current_release(self.store, word):
-                read[word] = [version.file for version in release.versions]
+                # A profile computes its vectors from its tables, so it changes with them even without a new version.
+                digests = {table.digest for version in release.versions for table in version.tables.values()}
+                read[word] = [*(version.file for version in release.versions), *sorted(digests)]
             elif table := find_table(self.store, word):
                 read[word] = table.digest
         return fingerprint(read)
