@@ -44,12 +44,10 @@ embeddings:
     start: 2011-02-01
     every: 30d
   customer:
-    description: Customers who buy the same products lie close together.
-    method: svd
+    description: When, how much and what a customer buys, at any time.
+    method: profile
     events: purchases
     key: customer_id
-    context: product
-    dim: 16
     start: 2011-02-01
     every: 30d
 

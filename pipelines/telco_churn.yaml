@@ -1,4 +1,4 @@
-description: Will a customer who calls support leave within 30 days? On a simulated telecom.
+description: One user vector for three models, of which one has only 200 labels. On a simulated telecom.
 
 # `--set simulate.size=full` gives 300,000 labels, 250,000 users and 8,000 ticket codes.
 simulate: {size: small, seed: 0}
@@ -9,24 +9,29 @@ tables:
   tickets: {file: tickets.parquet, ids: [user_id, ticket_code], time: opened, known_at: logged}
 
 labels:
+  # Will a customer who calls support leave within 30 days?
   churn: {file: labels.parquet, target: churned, time: time, horizon: 30d, ids: [user_id, ticket_code]}
+  # Will a customer say in a survey that they are unhappy? 2,000 labels.
+  survey: {file: surveys.parquet, target: unhappy, time: time, horizon: 1d}
+  # Will a customer accept a bigger plan? 200 labels.
+  upgrade: {file: offers.parquet, target: accepted, time: time, horizon: 1d}
 
 embeddings:
+  # Learned once, with no labels, before the first label. Each row gets the user's vector of its own time.
+  user:
+    description: What a customer is like at any time, from their own tickets, usage and plan.
+    method: profile
+    key: user_id
+    events: [tickets, usage]
+    table: plans
+    dim: 48
+    as_of: 2025-01-01
   ticket:
     description: Ticket codes that the same customers report lie close together.
     method: svd
     events: tickets
     key: ticket_code
     context: user_id
-    dim: 16
-    start: 2025-01-01
-    every: 30d
-  user:
-    description: Customers who report the same kinds of trouble lie close together.
-    method: svd
-    events: tickets
-    key: user_id
-    context: ticket_code
     dim: 16
     start: 2025-01-01
     every: 30d
@@ -43,6 +48,9 @@ models:
     dim: search
     search: {max_depth: [3, 5]}
     report: reports/churn.html
+  # These two read the user vector and nothing else.
+  survey: {labels: survey, features: [user], preset: fast, report: reports/survey.html}
+  upgrade: {labels: upgrade, features: [user], preset: fast, report: reports/upgrade.html}
 
 training_sets:
   churn:

@@ -38,11 +38,18 @@ def test_the_simulation_is_seeded_and_nobody_acts_after_leaving(tmp_path):
     assert (len(labels), labels.user_id.nunique(), labels.time.dt.month.nunique()) == (15_000, 12_500, 6)
     left = labels[labels.churned].set_index("user_id").time + pd.Timedelta("30D")
     assert not (tickets.opened >= tickets.user_id.map(left)).any()
+    surveys, offers = (pd.read_parquet(tmp_path / "a" / f"{name}.parquet") for name in ("surveys", "offers"))
+    assert (len(surveys), len(offers)) == (2_000, 200)
+    assert not any((asked.time >= asked.user_id.map(left)).any() for asked in (surveys, offers))
 
 
 def test_embeddings_recover_what_only_the_simulated_codes_carry(store):
-    overrides = quick("churn") | {"models.churn.dim": None, "models.churn.search": None}
-    report = eb.run(PIPELINES / "telco_churn.yaml", store, overrides=overrides).models["churn"].report
+    overrides = quick("churn", "survey", "upgrade") | {"models.churn.dim": None, "models.churn.search": None}
+    models = eb.run(PIPELINES / "telco_churn.yaml", store, overrides=overrides).models
+    assert store.embedding("user").is_encoder
+    assert all("user" in [row["embedding"] for row in model.report.embeddings] for model in models.values())
+    assert models["upgrade"].report.score > 0.7
+    report = models["churn"].report
     assert report["xgboost"]["auc"] > report["baseline"]["auc"] + 0.05
     near = store.embedding("ticket").neighbours(["billing-0000"], k=10)
     assert near["key"].str.startswith("billing").all()

@@ -13,10 +13,8 @@ import sqlalchemy as sa
 from embedbank import progress
 from embedbank.aliases import PathLike
 from embedbank.arguments import checked
-from embedbank.catalog.authors import written_by
-from embedbank.catalog.descriptions import describe
-from embedbank.catalog.ownership import OWNED
-from embedbank.catalog.records import split_ref
+from embedbank.catalog.ownership import OWNED, describe
+from embedbank.catalog.records import split_ref, written_by
 from embedbank.errors import ConflictError
 from embedbank.models import Model
 from embedbank.pipeline import provenance, telecom
@@ -25,6 +23,7 @@ from embedbank.pipeline.provenance import Kind, Provenance, Record, log_step
 from embedbank.pipeline.schema import NOTES, OUTPUTS, Spec
 from embedbank.pipeline.sources import SourceReader, fingerprint
 from embedbank.pipeline.steps import Notes, Steps, is_text
+from embedbank.storage.disk import checksum
 from embedbank.store import Store
 
 _NOT_OF_THE_SPACE = ("as_of", "at", "every", "start", "space", "device")
@@ -111,7 +110,7 @@ class _Runner:
         if simulate is not None:
             with progress.task("Simulating a telecom"):
                 write = partial(telecom.write, size=simulate.size, seed=simulate.seed)
-                folder = store.files.cached("simulated", repr(simulate), write)
+                folder = store.files.cached("simulated", f"{simulate} {checksum(Path(telecom.__file__))}", write)
         self._steps = Steps(document, store, SourceReader(document, folder), force)
         self._result = Run(store, simulated=simulate is not None)
         path = document.path.resolve()  # A file inside the store stays the same pipeline when the store is copied.

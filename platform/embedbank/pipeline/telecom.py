@@ -3,6 +3,9 @@
 Each customer has one kind of trouble that most of their tickets are about. A label is a call to support, and whether
 the customer left within 30 days. That depends on the contract, on falling usage, on the call's ticket code and on the
 customer's kind of trouble. Only the codes carry the last two, and most codes are rare.
+
+Two smaller sets of labels ask about the same customers. In a survey, those with a worse kind of trouble and falling
+usage are likelier to be unhappy. Of 200 who are offered a bigger plan, the heavy users are likelier to accept.
 """
 
 from pathlib import Path
@@ -24,6 +27,8 @@ TOPICS = (
 )  # fmt: skip
 MONTHS = np.arange("2024-10", "2025-08", dtype="datetime64[M]").astype("datetime64[s]")
 """Three months of history, six of labels, and the end."""
+SURVEYS = 2_000
+OFFERS = 200
 _FIRST_LABELS = 3
 _DAY = np.timedelta64(86_400, "s")
 
@@ -75,14 +80,20 @@ class _Telecom:
         columns["minutes_on_hold"] = self.rng.gamma(2, 4, len(users)).round(1)
         return {name: values[opened < left[users]] for name, values in columns.items()}
 
-    def usage(self, left: NDArray[np.datetime64]) -> dict[str, Array]:
-        """Each month's totals, dated at its end."""
+    def usage(self, left: NDArray[np.datetime64], levels: Array) -> dict[str, Array]:
+        """Each month's totals, dated at its end. `levels` say how much each customer uses, against the usual."""
         users = np.tile(np.arange(self.users), len(MONTHS) - 1)
         ends = MONTHS[1:].repeat(self.users)
-        level = self.rng.lognormal(0, 0.3, self.users)[users] * (1 - 0.8 * self.fading[users])
+        level = levels[users]
         columns = {"user_id": users, "month_end": ends, "minutes": self.rng.poisson(300 * level)}
         columns |= {"data_gb": self.rng.gamma(6, level).round(2), "texts": self.rng.poisson(40 * level)}
         return {name: values[ends < left[users]] for name, values in columns.items()}
+
+    def answers(self, name: str, count: int, log_odds: Array, left: NDArray[np.datetime64]) -> dict[str, Array]:
+        """Ask `count` customers a question of yes or no, each once, at a time when they have not left."""
+        times = self.times(self.users, MONTHS[_FIRST_LABELS])
+        users = self.rng.choice(np.flatnonzero(times < left), count, replace=False)
+        return {"user_id": users, "time": times[users], name: self.rng.logistic(size=count) < log_odds[users]}
 
     def plans(self) -> dict[str, Array]:
         tier = self.rng.integers(0, 3, self.users)
@@ -95,17 +106,22 @@ class _Telecom:
 
 
 def write(folder: Path, *, size: Literal["small", "full"], seed: int) -> None:
-    """Write plans, usage, tickets and labels as Parquet files."""
+    """Write plans, usage, tickets, and the labels of calls, surveys and offers, as Parquet files."""
     rows, users, codes = SIZES[size]
     telecom = _Telecom(users, codes, seed)
     labels = telecom.labels(rows)
     left = np.full(users, MONTHS[-1] + _DAY)
     left[labels["user_id"][labels["churned"]]] = labels["time"][labels["churned"]] + 30 * _DAY
+    plans = telecom.plans()
+    levels = telecom.rng.lognormal(0, 0.3, users) * (1 - 0.8 * telecom.fading)
+    discontent = telecom.topic_risk[telecom.trouble] + 1.6 * telecom.fading - 1
     tables = {
-        "plans": telecom.plans(),
-        "usage": telecom.usage(left),
+        "plans": plans,
+        "usage": telecom.usage(left, levels),
         "tickets": telecom.tickets(left),
         "labels": labels,
+        "surveys": telecom.answers("unhappy", SURVEYS, discontent, left),
+        "offers": telecom.answers("accepted", OFFERS, 3 * (levels - 1), left),
     }
     for name, columns in tables.items():
         if "ticket_code" in columns:

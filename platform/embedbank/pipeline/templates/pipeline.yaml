@@ -27,6 +27,11 @@ labels:
     ids: [user_id, ticket_code]
 
 embeddings:
+  user:                       # one vector for each user at any time, from their own past; it needs no labels
+    method: profile
+    key: user_id
+    events: [tickets, usage]
+    as_of: 2025-01-01         # no later than the first label, since earlier rows get no vector
   ticket:                     # codes that the same users report lie close together
     method: svd
     events: tickets
@@ -38,6 +43,6 @@ models:
   churn:
     labels: churn
     tables: [usage, tickets]
-    embeddings: [ticket]
+    embeddings: [user, ticket]
     preset: fast
     report: reports/churn.html
