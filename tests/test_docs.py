@@ -80,7 +80,7 @@ def test_every_command_and_public_name_is_in_its_reference():
 def test_the_readme_example_runs_on_the_files_that_it_names(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     telecom.write(tmp_path, size="small", seed=0)
-    pd.read_parquet("tickets.parquet").query("user_id < 600").to_csv("tickets.csv", index=False)
-    pd.read_parquet("labels.parquet").query("user_id < 600").to_csv("labels.csv", index=False)
+    for name in ("tickets", "labels", "surveys", "offers"):
+        pd.read_parquet(f"{name}.parquet").head(2000 if name == "labels" else None).to_csv(f"{name}.csv", index=False)
     exec(re.search(r"(?ms)^```python\n(.*?)^```", PAGES[0].read_text())[1], {})
-    assert [row["model"] for row in eb.Store("my_store").models()] == ["churn"]
+    assert {row["model"] for row in eb.Store("my_store").models()} == {"churn", "survey", "upgrade"}
