@@ -33,8 +33,11 @@ else:
 MAX_DIM = 8192
 NO_VECTOR = -2
 """The matrix row of a null key, counted from the end. The row of an unknown key is -1."""
-ENCODER = "encoder"
-"""The name of an encoder's attachment of parameters, and of its entry in `info`: its `kind` and what it `reads`."""
+ENCODER = "_eb_encoder"
+"""The name of an encoder's attachment of parameters, and of its entry in `info`: its `kind` and what it `reads`.
+
+It has the prefix of the store's hidden columns, because a user's trainer may record an "encoder" of its own.
+"""
 
 
 class NotPromotedWarning(UserWarning):

@@ -311,9 +311,9 @@ class Embedding:
         found = index.search(queries, k, own=own, allowed=allowed, exact=exact)
 
         filled = found.positions >= 0
-        query, rank = filled.nonzero()
+        query, rank = map(np.ascontiguousarray, filled.nonzero())
         positions = found.positions[filled]
-        asked = query.copy() if keys is None else _take_keys(cast_keys(asked_keys, version.keys.type), query)
+        asked = query if keys is None else _take_keys(cast_keys(asked_keys, version.keys.type), query)
         columns = dict(
             zip(COLUMNS, (asked, rank + 1, _take_keys(version.keys, positions), found.scores[filled]), strict=True)
         )

@@ -17,7 +17,7 @@ from embedbank.neighbours.embedding import Embedding, Neighbours
 from embedbank.neighbours.features import EntityFeatures
 from embedbank.neighbours.results import COLUMNS
 from embedbank.serving import limits
-from embedbank.serving.call import Call, CurrentCall, team_router
+from embedbank.serving.call import CurrentCall, TeamCall, team_router
 from embedbank.serving.replies import ALSO_ARROW, arrow_reply, json_reply
 from embedbank.serving.schemas import LookupReply, LookupRequest, Neighbour, NeighboursReply, NeighboursRequest
 from embedbank.tables.times import instant_or_now
@@ -73,7 +73,7 @@ async def neighbours(call: CurrentCall, ref: Ref, body: NeighboursRequest) -> Re
     return await run(call.team, search)
 
 
-async def open_for_team(call: Call, ref: str, at: str | None, keys: int = 0) -> Embedding:
+async def open_for_team(call: TeamCall, ref: str, at: str | None, keys: int = 0) -> Embedding:
     """Open an embedding that the team may read, and load it in a thread, so that a lookup on the loop is quick."""
     store = call.live.store
     source, column, _ = ref.partition(":")
@@ -87,7 +87,7 @@ async def open_for_team(call: Call, ref: str, at: str | None, keys: int = 0) -> 
     return embedding
 
 
-def features_of(call: Call, embedding: Embedding, at: str | None) -> EntityFeatures:
+def features_of(call: TeamCall, embedding: Embedding, at: str | None) -> EntityFeatures:
     """The features of the embedding's entities, from the tables that the team may read."""
     return EntityFeatures(call.live.store, embedding.key, _instant(at), partial(call.team.may_read, "table"))
 
