@@ -1,1 +1,0 @@
-from embedbank.catalog.records import written_by as written_by
