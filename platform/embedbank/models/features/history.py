@@ -50,9 +50,6 @@ def trend_features(table: TableHistory) -> Iterator[ModelFeature]:
     return _named(table, table.keys[0], groups.TRENDS, _trends(table, table.keys[0]))
 
 
-snapshot_features = trend_features
-
-
 def pair_features(table: TableHistory) -> Iterator[ModelFeature]:
     """How often two of the row's IDs come together."""
     for first, second in combinations([key for key in table.keys if len(key) == 1][:MOST_PAIRED_KEYS], 2):
