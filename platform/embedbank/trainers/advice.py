@@ -6,7 +6,6 @@ from typing import Literal, Unpack
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from embedbank.aliases import Data, Int64s, Json
 from embedbank.arguments import as_tuple
@@ -87,7 +86,7 @@ def id_advice(labels: Labels, column: str) -> Advice:
 
 def check_embeddable(values: pa.ChunkedArray, column: str, min_count: int) -> None:
     """Refuse an ID column from which no vector that serves another row can be learned."""
-    counts = pc.value_counts(categories(flat_ids(values)).drop_null()).field("counts").to_numpy()
+    counts = np.bincount(Vocabulary.coding(flat_ids(values))[1])[UNKNOWN + 1 :]
     if not len(counts):
         raise TooLittleData(f"Column {column!r} is null in every row, so there is nothing to embed.")
     if counts.max() == 1:

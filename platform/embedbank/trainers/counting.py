@@ -28,33 +28,20 @@ def count_matrix(entities: Int32s, cells: Array, weights: Float32s, shape: tuple
     order, starts = counting_sort(entities, shape[0] + 1)
     ends = starts[1:]  # ends[0] is where the unknown code's rows end, and so where those of entity 1 begin.
     cuts = np.searchsorted(ends, [piece.start for piece in slices(len(entities))]).clip(max=shape[0])
-
-    def count(ends: Int64s) -> tuple[Int64s, Int32s, Float32s]:
-        most = min((ends[-1] - ends[0]) * cells.shape[1], (len(ends) - 1) * shape[1]) + 1
-        sizes = np.empty(len(ends) - 1, np.int64)
-        columns = np.empty(most, np.int32)
-        values = np.empty(most, np.float32)
-        used = _add_up(order, ends, cells, weights, shape[1], sizes, columns, values)
-        return sizes, columns[:used], values[:used]
-
-    parts = in_parallel(count, [ends[first : last + 1] for first, last in pairwise([*cuts, shape[0]])])
+    pieces = [ends[first : last + 1] for first, last in pairwise([*cuts, shape[0]])]
+    parts = in_parallel(lambda piece: _add_up(order, piece, cells, weights, shape[1]), pieces)
     sizes, columns, values = map(np.concatenate, zip(*parts, strict=True))
     row_starts = np.append(0, sizes.cumsum()).astype(np.int32 if len(values) < 2**31 else np.int64)
     return sparse.csr_array((values, columns, row_starts), shape=shape)
 
 
 @kernel
-def _add_up(
-    order: Int64s,
-    ends: Int64s,
-    cells: Array,
-    weights: Float32s,
-    width: int,
-    sizes: Int64s,
-    columns: Int32s,
-    values: Float32s,
-) -> int:
-    """For the entities between these ends, fill in how many columns each has, which they are, and their sums."""
+def _add_up(order: Int64s, ends: Int64s, cells: Array, weights: Float32s, width: int) -> tuple[Array, Array, Array]:
+    """For the entities between these ends, return how many columns each has, which they are, and their sums."""
+    sizes = np.empty(len(ends) - 1, np.int64)
+    most = min((ends[-1] - ends[0]) * cells.shape[1], len(sizes) * width) + 1
+    columns = np.empty(most, np.int32)
+    values = np.empty(most, np.float32)
     sums = np.zeros(width + 1)
     seen = np.zeros(width + 1, np.bool_)
     seen[0] = True
@@ -74,4 +61,4 @@ def _add_up(
             sums[cell] = 0
             seen[cell] = False
         sizes[entity] = used - first
-    return used
+    return sizes, columns[:used], values[:used]

@@ -105,7 +105,10 @@ class Svd(TrainerOptions):
 
     def _numbers(self, data: TrainingData) -> tuple[pa.Array, Float32s]:
         """The keys, and each key's mean or newest values, filled, logged and scaled."""
-        columns = list(as_tuple(self.columns)) or _numeric_columns(data)
+        numeric = [column.name for column in data.rows.schema if is_numeric(column.type) or is_vector(column.type)]
+        columns = list(as_tuple(self.columns)) or [name for name in numeric if name in data.features]
+        if not columns:
+            raise InputError("svd needs context (a column of IDs that the key occurs with) or numeric columns.")
         check_columns(columns, data.rows.column_names, "the data")
         keys, codes = Vocabulary.coding(data.rows[data.key], min_count=self.min_count)
         values = number_matrix(data.rows, columns)
@@ -133,8 +136,7 @@ class _Counts:
 
     def add(self, rows: pa.Table, key: str, contexts: Sequence[str], weight: str | None) -> None:
         weights = _weights(rows, weight)
-        columns = [key, *contexts]
-        codes, *cells = in_parallel(lambda name: self._encode(name, flat_ids(rows[name])), columns, rows=len(rows))
+        codes, *cells = in_parallel(lambda name: self._encode(rows, name), [key, *contexts], rows=len(rows))
         per_key = np.bincount(codes, minlength=len(self.vocabularies[key]))[1:]
         per_key[: len(self.per_key)] += self.per_key
         self.rows += len(rows)
@@ -148,9 +150,9 @@ class _Counts:
                 block += self.blocks[name]
             self.blocks[name] = block
 
-    def _encode(self, name: str, values: pa.Array) -> Int32s:
-        """The values' codes, after the column's vocabulary has taken in the new ones."""
-        found, codes = Vocabulary.coding(values)
+    def _encode(self, rows: pa.Table, name: str) -> Int32s:
+        """A column's codes, after its vocabulary has taken in the new ones."""
+        found, codes = Vocabulary.coding(flat_ids(rows[name]))
         known = self.vocabularies.get(name, Vocabulary.from_json([])).extended(found.values)
         self.vocabularies[name] = known
         return np.append(UNKNOWN, known.encode(found.values)).astype(np.int32).take(codes) if self.rows else codes
@@ -180,19 +182,11 @@ def _without_unreached(learned: Learned, keys: pa.Array, matrix: SparseMatrix) -
     """
     vectors = np.asarray(learned.vectors)
     largest = np.maximum.reduceat(matrix.data, matrix.indptr[:-1])  # No row is shorter than its largest value.
-    faint = np.flatnonzero(np.linalg.norm(vectors, axis=1) < FAINT * largest)
-    if not len(faint):
-        return learned
-    reached = np.ones(len(vectors), np.float32)
-    reached[faint] = 0
-    contexts = matrix.T @ reached
-    while len(faint):
-        linked = matrix[faint] @ contexts > 0
-        if not linked.any():
-            break
-        reached[faint[linked]] = 1
-        contexts = matrix[faint[linked]].sum(axis=0)
-        faint = faint[~linked]
+    reached = np.linalg.norm(vectors, axis=1) >= FAINT * largest
+    before = 0
+    while before < reached.sum() < len(reached):
+        before = reached.sum()
+        reached |= matrix @ (matrix.T @ reached) > 0
     kept = np.flatnonzero(reached)
     return replace(learned, keys=keys.take(kept), vectors=vectors[kept]) if len(kept) else learned
 
@@ -223,14 +217,6 @@ def _means(column: Float64s, codes: Int32s, entities: int) -> Float64s:
     sums = np.bincount(codes, np.where(present, column, 0), entities)
     counts = np.bincount(codes, present, entities)
     return np.divide(sums, counts, out=np.full(entities, np.nan), where=counts > 0)
-
-
-def _numeric_columns(data: TrainingData) -> list[str]:
-    numeric = [column.name for column in data.rows.schema if is_numeric(column.type) or is_vector(column.type)]
-    found = [name for name in numeric if name in data.features]
-    if found:
-        return found
-    raise InputError("svd needs context, a column of IDs that the key occurs with, or numeric columns to reduce.")
 
 
 def svd_chain(table: Table, cutoffs: Sequence[int], *, key: str, context: str, dim: int, seed: int) -> list[Version]:

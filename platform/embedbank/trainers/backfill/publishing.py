@@ -1,12 +1,12 @@
-"""Publishing a train's versions, without storing a second copy of those that the gate refused last time."""
+"""Publishing a training run's versions, without storing a second copy of those that the gate refused last time."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from embedbank.catalog.descriptions import describe
-from embedbank.embeddings.publishing import Space, commit, current_release, promote, warn_if_refused
+from embedbank.catalog.ownership import describe
+from embedbank.embeddings.publishing import commit, current_release, promote, warn_if_refused
 from embedbank.embeddings.releases import Release, list_versions
 from embedbank.embeddings.versions import Version
 from embedbank.errors import PromotionRefused
@@ -26,8 +26,7 @@ def commit_once(
     """Commit drafts in the space of `onto`, or in a new one. If they are stored already, promote those."""
     stored = _stored_already(store, name, drafts, onto)
     if stored is None:
-        space: Space = "new" if onto is None else "same"
-        return commit(store, name, drafts, key=key, space=space, onto=onto, force=force, **notes)
+        return commit(store, name, drafts, key=key, space="same" if onto else "new", onto=onto, force=force, **notes)
     try:
         version = promote(store, stored.ref, force=force)
     except PromotionRefused as error:

@@ -1,6 +1,6 @@
-"""What is left to do when a train is repeated: which versions are up to date, and which cut-offs need one.
+"""What is left to do when a training run is repeated: which versions are up to date, and which cut-offs need one.
 
-A version is up to date if it has this train's recipe (method, options, seed and `init`) and learned from the same rows.
+A version is up to date if it has this run's recipe (method, options, seed and `init`) and learned from the same rows.
 """
 
 from collections.abc import Sequence
@@ -43,9 +43,9 @@ class Remainder:
 
 
 class EarlierRun:
-    """A release, compared with a train that may be a repeat of the train that made it.
+    """A release, compared with a training run that may be a repeat of the run that made it.
 
-    `info` is what the new train's versions would record, and `reads` the columns that it takes from a table.
+    `info` is what the new run's versions would record, and `reads` the columns that it takes from a table.
     """
 
     def __init__(
@@ -60,7 +60,7 @@ class EarlierRun:
         self._up_to_date = cache(lambda version: self._same_recipe(version) and self._same_data(version))
 
     def remainder(self, schedule: Schedule) -> Remainder | None:
-        """What the schedule adds to the release, or None if the release is no earlier run of this train."""
+        """What the schedule adds to the release, or None if no earlier run like this one made the release."""
         wanted = [cutoff for cutoff in schedule.cutoffs if self._rows.count(cutoff)]
         if not wanted:
             return None
@@ -69,14 +69,14 @@ class EarlierRun:
     def _of_list(self, wanted: list[int]) -> Remainder | None:
         """The remainder of a list of cut-offs: all from the first that has no up-to-date version."""
         left = [cutoff for cutoff in wanted if not self._passed_over(cutoff)]
-        settled = list(takewhile(lambda cutoff: self._settled(cutoff, wanted), left))
-        cutoffs = left[len(settled) :]
+        served = list(takewhile(lambda cutoff: self._is_served(cutoff, wanted), left))
+        cutoffs = left[len(served) :]
         stale = [version for version in self._release.versions if version.as_of_ns in cutoffs]
-        if not settled and not (stale and stale[0].as_of_ns == cutoffs[0] and self._same_recipe(stale[0])):
+        if not served and not (stale and stale[0].as_of_ns == cutoffs[0] and self._same_recipe(stale[0])):
             return None
         return Remainder(cutoffs, stale, wanted[-1])
 
-    def _settled(self, cutoff: int, wanted: list[int]) -> bool:
+    def _is_served(self, cutoff: int, wanted: list[int]) -> bool:
         """Whether the version that serves a cut-off is up to date, and has all the rows known by then."""
         version = self._release.at(cutoff)
         if version is None or version.as_of_ns not in wanted or not self._up_to_date(version):
@@ -86,13 +86,8 @@ class EarlierRun:
     def _of_grid(self, wanted: list[int], schedule: Schedule, step: int) -> Remainder | None:
         """The remainder of a grid. Old versions keep their dates, since a grid shifts with its first and last row."""
         versions = [version for version in self._release.versions if self._rows.count(version.as_of_ns)]
-        if schedule.start is not None:
-            versions = [version for version in versions if version.as_of_ns >= schedule.start]
-        if schedule.as_of is not None:
-            versions = [version for version in versions if version.as_of_ns <= schedule.as_of]
-        own = [
-            version for version in versions if self._same_recipe(version) and self._has_step(version, wanted[0], step)
-        ]
+        versions = [version for version in versions if schedule.covers(version.as_of_ns)]
+        own = [version for version in filter(self._same_recipe, versions) if self._has_step(version, wanted[0], step)]
         if not own or (schedule.start is not None and wanted[0] <= _first_tried(own[0]) - step):
             return None
         last = max(wanted[-1], own[-1].as_of_ns)
@@ -115,7 +110,7 @@ class EarlierRun:
         return step in np.diff(dates) or (dates[0] == first and len(dates) <= 2)
 
     def _passed_over(self, cutoff: int) -> bool:
-        """Whether a train on the same data tried this cut-off, and found too little before it to learn from."""
+        """Whether a run on the same data tried this cut-off, and found too little before it to learn from."""
         later = next((version for version in self._release.versions if version.as_of_ns > cutoff), None)
         if later is None or later.info.get("schedule", {}).get("first_made") != later.as_of_ns:
             return False
@@ -162,7 +157,7 @@ class EarlierRun:
 
     @cached_property
     def _all_infos(self) -> Sequence[Json]:
-        """The records of all versions, even replaced ones. A label fingerprint covers a train's last version."""
+        """The records of all versions, even replaced ones. A label fingerprint covers a run's last version."""
         with self._store.catalog.read() as db:
             return db.scalars(sa.select(schema.versions.c.info).filter_by(name=self._release.name)).all()
 
@@ -173,19 +168,23 @@ def _source(version: Version) -> tuple[object, object]:
 
 
 def _first_tried(version: Version) -> int:
-    """The first cut-off of the train that made a version, even if it had too little data for a version."""
+    """The first cut-off of the run that made a version, even if it had too little data for a version."""
     return int(version.info.get("schedule", {}).get("first_tried", version.as_of_ns))
 
 
 def within_space(release: Release, cutoffs: list[int]) -> list[int]:
-    """Drop the cut-offs before the release's first version, if its own train tried them and found too little."""
+    """Return the cut-offs to train so that a run can stay in the release's vector space.
+
+    A cut-off before the release's first version has no version to go on from, so it would start a new space. Such
+    cut-offs are left out if the run that made the release tried them too, and found too little data.
+    """
     first = release.versions[0]
     later = [cutoff for cutoff in cutoffs if cutoff >= first.as_of_ns]
     return later if later and _first_tried(first) <= cutoffs[0] else cutoffs
 
 
 def stamped(drafts: list[Version], rows: KnownRows, step: int | None, first_tried: int) -> list[Version]:
-    """Add to each draft what a later train needs to tell whether it is up to date."""
+    """Add to each draft what a later run needs to tell whether it is up to date."""
     schedule = {"every": step, "first_tried": first_tried, "first_made": drafts[0].as_of_ns}
     return [
         replace(version, info=version.info | {"data": rows.digest(version.as_of_ns), "schedule": schedule})

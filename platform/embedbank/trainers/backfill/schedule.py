@@ -1,14 +1,13 @@
-"""The cut-offs of a train: the times as of which it makes versions."""
+"""The cut-offs of a training run: the times as of which it makes versions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from embedbank.aliases import Duration, Int64s, Time
 from embedbank.errors import InputError
+from embedbank.tables.time_units import DAY, SECOND
 from embedbank.tables.times import duration, format_duration, format_instant, instant, now
 
-SECOND = 10**9
-DAY = 86_400 * SECOND
 MOST_VERSIONS = 1000
 
 
@@ -20,6 +19,10 @@ class Schedule:
     step: int | None = None
     start: int | None = None
     as_of: int | None = None
+
+    def covers(self, time: int) -> bool:
+        """Whether a time lies between `start` and `as_of`, as far as they were given."""
+        return (self.start is None or self.start <= time) and (self.as_of is None or time <= self.as_of)
 
 
 def plan_cutoffs(

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embedbank import progress
-from embedbank.aliases import Array, Bools, Float32s, Int32s, Int64s
+from embedbank.aliases import Float32s, Int32s, Int64s
 from embedbank.arguments import Between, as_tuple
 from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError
@@ -80,7 +80,8 @@ class Skipgram(TrainerOptions):
 
     def fit(self, data: TrainingData, start: Version | None) -> Learned:
         read = self._sequences(data)
-        vocabulary, codes = self._encode(read, start)
+        vocabulary = self._vocabulary(read, start)
+        codes = vocabulary.encode(read.tokens)
         kept = (codes != UNKNOWN) & (read.sequences >= 0)
         tokens = (codes[kept] - 1).astype(np.int32)
         sequences = read.sequences[kept]
@@ -105,10 +106,9 @@ class Skipgram(TrainerOptions):
         inputs = (tokens, sequences, chances, self._keep_chances(counts), _noise_table(counts), vectors, outputs)
         losses = []
         with progress.task("Training", total=epochs) as advance:
-            for first_rate, last_rate in pairwise(rates):
+            for first, last in pairwise(rates):
                 seed = int(random.integers(1, 2**62))
-                loss = skipgram_epoch(*inputs, self.window, self.negatives, state.frozen, first_rate, last_rate, seed)
-                losses.append(loss)
+                losses.append(skipgram_epoch(*inputs, self.window, self.negatives, state.frozen, first, last, seed))
                 advance()
         if not np.isfinite(vectors).all():
             raise InputError("Training diverged: the vectors are not finite. Lower learning_rate.")
@@ -116,16 +116,17 @@ class Skipgram(TrainerOptions):
         curves = {"epoch": list(range(1, epochs + 1)), "train": losses}
         return Learned(vocabulary.values, vectors, info={"curves": curves})
 
-    def _encode(self, read: _Sequences, start: Version | None) -> tuple[Vocabulary, Array]:
-        """The keys of `start`, then the new keys that can be learned; and each token's code among those."""
-        frequent = Vocabulary.fit(read.tokens, min_count=self.min_count)
-        codes = frequent.encode(read.tokens)
-        paired = _paired(codes, read.sequences, len(frequent))
-        vocabulary = Vocabulary(frequent.values.filter(paired[1:]))
-        if start is not None:
-            vocabulary = Vocabulary(start.keys).extended(vocabulary.values)
-            return vocabulary, vocabulary.encode(read.tokens)
-        return vocabulary, np.append(np.int32(UNKNOWN), vocabulary.encode(frequent.values))[codes]
+    def _vocabulary(self, read: _Sequences, start: Version | None) -> Vocabulary:
+        """The keys of `start`, then the frequent keys that stand next to another. A lone key would learn nothing."""
+        frequent, codes = Vocabulary.coding(read.tokens, min_count=self.min_count)
+        kept = (codes != UNKNOWN) & (read.sequences >= 0)
+        codes = codes[kept]
+        adjacent = (np.diff(read.sequences[kept]) == 0) & (np.diff(codes) != 0)
+        paired = np.zeros(len(frequent), bool)
+        paired[codes[1:][adjacent]] = True
+        paired[codes[:-1][adjacent]] = True
+        learnable = frequent.values.filter(paired[1:])
+        return Vocabulary(learnable) if start is None else Vocabulary(start.keys).extended(learnable)
 
     def _sequences(self, data: TrainingData) -> _Sequences:
         if self.text:
@@ -167,18 +168,6 @@ class Skipgram(TrainerOptions):
             return np.ones(len(counts), np.float32)
         excess = counts.clip(1) / max(self.sample * counts.sum(), counts.sum() / np.count_nonzero(counts))
         return ((np.sqrt(excess) + 1) / excess).astype(np.float32)
-
-
-def _paired(codes: Int64s, sequences: Int64s, size: int) -> Bools:
-    """Whether each code shares a sequence with another. A lone code would keep its random starting vector."""
-    kept = (codes != UNKNOWN) & (sequences >= 0)
-    codes = codes[kept]
-    sequences = sequences[kept]
-    adjacent = (sequences[1:] == sequences[:-1]) & (codes[1:] != codes[:-1])
-    paired = np.zeros(size, bool)
-    paired[codes[1:][adjacent]] = True
-    paired[codes[:-1][adjacent]] = True
-    return paired
 
 
 def _noise_table(counts: Int64s) -> Int32s:

@@ -132,23 +132,14 @@ def train_text(
     vectors[~early] = recipe.encode(texts.filter(~early))
     time = table.definition.time
     if options.dim is not None and recipe.projection is None:
-        recipe = replace(
-            recipe, projection=_fit_projection(known_in_time, options.dim), as_of=as_of if time else STATIC
-        )
+        projection = _fit_projection(known_in_time, options.dim)
+        recipe = replace(recipe, projection=projection, as_of=as_of if time else STATIC)
 
     known_at = time and (KNOWN if time != KNOWN else f"vector_{KNOWN}")
     definition = Definition("features", (key,), time, known_at, ttl=table.definition.ttl, origin=recipe.to_json())
     with store.writing(), locked(_lock(store)):
         rows = _rows(name, definition, recipe, scan, vectors)
-        write(
-            store,
-            name,
-            definition,
-            [rows],
-            mode="replace",
-            owner=notes.get("owner"),
-            description=notes.get("description"),
-        )
+        write(store, name, definition, [rows], "replace", notes.get("owner"), notes.get("description"))
     version = resolve_release(store, f"{name}:{name}", at=as_of if options.dim else as_of - 1).newest
     return replace(version, name=name, promoted=True, info=version.info | {"method": "text", "model": model})
 
@@ -175,16 +166,15 @@ def refresh(store: Repository) -> None:
 
 def _source(store: Repository, table: Table, recipe: _Recipe) -> Table | None:
     """The table that the vectors were made from, unless it is gone. A later holder of its name does not count."""
-    name = recipe.source
     base = split_ref(recipe.lineage)[1]
     with store.catalog.read() as db:
         if base is not None:
-            same = is_present(db, "table", name, base)
+            same = is_present(db, "table", recipe.source, base)
         else:
             written = revision_row(db, table.name, table.revision)
-            declared = view_created_at(store, name)
+            declared = view_created_at(store, recipe.source)
             same = written is not None and declared is not None and declared <= written.created_at
-    return find_table(store, name) if same else None
+    return find_table(store, recipe.source) if same else None
 
 
 def _changed_source(store: Repository, table: Table) -> tuple[Table, _Recipe] | None:
