@@ -71,7 +71,7 @@ class Svd(TrainerOptions):
         dim = start.dim if start else self.dim or (default if self.context else min(default, matrix.shape[1]))
         centre = self.centre or not self.context
         weights = None
-        if self.context and self.weighting == "tfidf":
+        if not isinstance(matrix, np.ndarray) and self.weighting == "tfidf":
             weights = (np.diff(matrix.indptr) / ENOUGH_CONTEXTS).clip(max=1).astype(np.float32)
         learned = components(keys, matrix, dim, data, start, centre=centre, weights=weights)
         return learned if centre else _without_unreached(learned, keys, matrix)
