@@ -85,7 +85,8 @@ class Steps:
             return f"{self.store.table(ref).rows:,} rows"
         if kind == "model":
             report = self.store.model(ref).report
-            return f"{report.scored_on} {report.name_of(report.metric)} {report.score:.4f} ({report.chosen})"
+            score = f"{report.scored_on} {report.name_of(report.metric)} {report.score:.4f}"
+            return f"{score} ({report.chosen}), {report.labels:,} labels"
         if kind == "training_set":
             manifest = next(saved for saved in self.store.saved_training_sets() if saved["ref"] == ref)
             return f"{manifest['rows']:,} rows, {len(manifest['coverage'])} features"
