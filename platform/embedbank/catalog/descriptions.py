@@ -1,1 +1,0 @@
-from embedbank.catalog.ownership import describe as describe
