@@ -15,7 +15,7 @@ HIDDEN = (128, 64)
 
 
 def svd(path: Path) -> Job:
-    """TruncatedSVD of the matrix that `svd` factorises: log counts, weighted by rarity, in rows of unit length."""
+    """TruncatedSVD of the matrix that `svd` starts from: log counts, weighted by rarity, in rows of unit length."""
     from scipy import sparse
     from sklearn.decomposition import TruncatedSVD
     from sklearn.preprocessing import normalize
@@ -42,7 +42,8 @@ def skipgram(path: Path) -> Job:
     cores = len(os.sched_getaffinity(0))
 
     def job() -> tuple[np.ndarray, np.ndarray]:
-        model = Word2Vec(sentences, sg=1, vector_size=DIM, window=5, negative=5, min_count=2, epochs=5, workers=cores)
+        same = {"vector_size": DIM, "window": 5, "negative": 5, "min_count": 1, "alpha": 0.1, "epochs": 5}
+        model = Word2Vec(sentences, sg=1, workers=cores, **same)
         return np.array(model.wv.index_to_key), model.wv.vectors
 
     return job
