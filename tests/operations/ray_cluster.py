@@ -94,12 +94,13 @@ def simulated(store):
 
     store.add_events("clicks", rows(20_000) | {"x": rng.random(20_000)}, ids=["user"], time="at")
     store.publish("taste", range(150), rng.normal(size=(150, 4)), key="user", as_of="2024-01-15")
+    store.train("habits", method="profile", events="clicks", key="user", as_of="2024-02-01", dim=8)
     labels = rows(ROWS)
     return pa.table(labels | {"y": (labels["user"] % 2) ^ (rng.random(ROWS) < 0.2)})
 
 
 def check_training_sets(store, labels, folder):
-    features = ["taste", eb.Window("clicks", by="user", agg="sum", column="x", over="7d", name="week")]
+    features = ["taste", "habits", eb.Window("clicks", by="user", agg="sum", column="x", over="7d", name="week")]
     build = partial(store.training_set, time="at", features=features)
     local, spread = build(labels), build(labels, engine="ray")
     assert spread.to_arrow().equals(local.to_arrow())

@@ -30,10 +30,11 @@ def long_histories(table: Table, key: str, rows: SortedRows) -> Iterator[tuple[i
     for (_, runs), found in zip(segments, runs_of_keys, strict=True):
         sizes = np.where(found < 0, 0, runs.starts[found + 1] - runs.starts[found])
         for entity in np.flatnonzero(sizes > CHECKPOINT_EVENTS).tolist():
-            times = runs.times[runs.starts[found[entity]] :][: sizes[entity]]
-            earlier = int(times.searchsorted(rows.times[rows.starts[entity]]))
+            own = slice(runs.starts[found[entity]], runs.starts[found[entity] + 1])
+            # Stop short of the events that a delay still hides, or the checkpoint could not be used yet.
+            earlier = int(runs.usable_from[own].searchsorted(rows.times[rows.starts[entity]]))
             if earlier > CHECKPOINT_EVENTS:
-                time = int(times[(earlier - 1) // CHECKPOINT_EVENTS * CHECKPOINT_EVENTS])
+                time = int(runs.times[own][(earlier - 1) // CHECKPOINT_EVENTS * CHECKPOINT_EVENTS])
                 checkpoints[entity] = max(time, checkpoints.get(entity, time))
 
     for entity, before in checkpoints.items():

@@ -20,6 +20,8 @@ COLUMNS_PER_NUMBER = HALF_LIVES + 4
 CYCLE_COLUMNS = 4
 RECENCY_COLUMN = 0
 FREQUENCY_COLUMN = TIMING_COLUMNS + ACTIVITY_COLUMNS - 1
+LARGEST_NUMBER = 1e100
+"""A larger number counts as missing, as an infinite one does, so that no sum overflows."""
 
 _EVENTS, _ACTIVE_PERIODS, _FIRST_NUMBER = 0, 1, 2
 _SUM, _SCORE, _FILLED, _NEGATIVE, _TOTALS_PER_NUMBER = range(5)
@@ -120,7 +122,7 @@ def _add_event(parameters: Parameters, events: EventArrays, event: int, totals: 
 
     for number in range(len(events.numbers)):
         value = events.numbers[number, event]
-        if math.isfinite(value):
+        if abs(value) <= LARGEST_NUMBER:
             score = _normal_score(parameters, number, value)
             total = _FIRST_NUMBER + _TOTALS_PER_NUMBER * number
             for life in range(HALF_LIVES):

@@ -83,7 +83,7 @@ def choose_horizon(sample: Sample) -> int:
             raise TooLittleData(f"Table {history.table.name!r} had no event of a {key!r} in time. Give a later as_of.")
     busiest = max(sample.histories, key=lambda history: len(history.times))
     period = choose_period(busiest)
-    span = sample.end - 1 - int(sample.first_seen.min())
+    span = sample.end - 1 - sample.start
     if span < FEWEST_PERIODS * period:
         raise TooLittleData(
             f"The events known in time span {format_duration(span)}, and a profile needs "

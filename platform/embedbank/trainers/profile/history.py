@@ -13,6 +13,10 @@ from embedbank.joins.windows.timeline import Timeline
 from embedbank.tables.buffers import nullable
 from embedbank.tables.revisions import STATIC, Table
 
+STRAY_SHARE = 0.02
+STRAY_DISTANCE = 3
+"""A time is stray if it is this many spans outside the span of all but that share of the events at each end."""
+
 
 @dataclass(frozen=True)
 class Sources:
@@ -42,6 +46,14 @@ class EventHistory:
         """Whether each event is its entity's first."""
         return np.diff(self.entities, prepend=-1) > 0
 
+    @cached_property
+    def span(self) -> tuple[int, int]:
+        """The first and the last time, without strays such as 1970-01-01 for an unknown date. There must be events."""
+        low, high = np.quantile(self.times.astype(np.float64), [STRAY_SHARE, 1 - STRAY_SHARE])
+        margin = STRAY_DISTANCE * (high - low) or np.inf
+        usual = self.times[(self.times >= low - margin) & (self.times <= high + margin)]
+        return int(usual.min()), int(usual.max())
+
     def starts_visit(self, period: int) -> Bools:
         """Whether each event is its entity's first in its day, or other period."""
         return self.starts_entity | (np.diff(self.times // period, prepend=0) > 0)
@@ -69,9 +81,14 @@ class Sample:
         return first
 
     @cached_property
+    def start(self) -> int:
+        """The time of the first event."""
+        return min((one.span[0] for one in self.histories if len(one.times)), default=self.before)
+
+    @cached_property
     def end(self) -> int:
         """Just after the last event. A table may end long before the cut-off, and that silence says nothing."""
-        return max((int(one.times.max()) + 1 for one in self.histories if len(one.times)), default=self.before)
+        return max((one.span[1] + 1 for one in self.histories if len(one.times)), default=self.before)
 
     def newest_rows(self, table: Table) -> dict[str, pa.Array]:
         """A feature table's columns, in the newest row of each entity that has one."""

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from embedbank.aliases import Array, Float32s, Float64s, Int64s
 from embedbank.joins.encoders.columns import floats_or_nan
+from embedbank.joins.encoders.event_kernel import LARGEST_NUMBER
 from embedbank.joins.encoders.event_summary import PERIODS, EventSummary
 from embedbank.joins.encoders.profile import Summary
 from embedbank.tables.times import format_duration
@@ -34,7 +35,7 @@ class Examples:
 def past_cutoffs(sample: Sample, horizon: int) -> list[int]:
     """Evenly spread times whose outcomes are complete."""
     last = sample.end - horizon
-    length = max(0, last - int(sample.first_seen.min()))
+    length = max(0, last - sample.start)
     return [last - round(share * length) for share in np.linspace(0, 1 - WARM_UP, CUTOFFS)]
 
 
@@ -77,13 +78,13 @@ def _outcomes(
     }
     for number in summary.numbers:
         values = floats_or_nan(history.columns[number.name].take(events))
-        filled = np.isfinite(values)
+        filled = np.abs(values) <= LARGEST_NUMBER
         sums = total(np.where(filled, values, 0)) / number.unit
         scores = total(np.where(filled, np.interp(values, number.quantiles, number.scores), 0))
         found[f"sum of {number.name} {within}"] = np.sign(sums) * np.log1p(np.abs(sums))
         usual_sum = np.median(sums[count > 0]) if len(events) else 0
         found[f"a high sum of {number.name} {within}"] = (sums > usual_sum).astype(np.float64)
-        found[f"a negative {number.name} {within}"] = np.sign(total(values < 0))
+        found[f"a negative {number.name} {within}"] = np.sign(total(filled & (values < 0)))
         found[f"usual {number.name} {within}"] = scores / np.where(total(filled) > 0, total(filled), np.nan)
     return {f"{summary.table}: {name}": values for name, values in found.items()}
 

@@ -9,6 +9,7 @@ from scipy.special import ndtri
 
 from embedbank.embeddings.versions import to_matrix
 from embedbank.joins.encoders.columns import CategoryColumn, NumberColumn, VectorColumn, floats_or_nan
+from embedbank.joins.encoders.event_kernel import LARGEST_NUMBER
 from embedbank.joins.encoders.event_summary import KNOTS, PERIODS, EventSummary
 from embedbank.joins.encoders.row_summary import RowSummary
 from embedbank.learning.columns import is_numeric
@@ -26,6 +27,8 @@ PERIODS_IN_A_LIFE = 7
 """The period is the longest that the longer histories span this many of."""
 FLAGS_PER_CATEGORY = 12
 _SAMPLED_VALUES = 100_000
+_LARGEST_COMPONENT = 1e12
+"""Directions are not learned from vectors with larger values, whose squares would overflow float32."""
 
 
 def is_readable(kind: pa.DataType) -> bool:
@@ -71,7 +74,7 @@ def usual_gap(history: EventHistory, period: int) -> float:
     """The median time between an entity's visits. Where no entity comes back, an eighth of the table's span."""
     visits = history.starts_visit(period)
     gaps = np.diff(history.times[visits])[~history.starts_entity[visits][1:]]
-    span = np.ptp(history.times) if len(history.times) else 0
+    span = history.span[1] - history.span[0] if len(history.times) else 0
     return max(float(np.median(gaps) if len(gaps) else span / 8), 2.0 * period)
 
 
@@ -93,7 +96,7 @@ def _fit_numbers(columns: Mapping[str, pa.Array]) -> list[NumberColumn]:
     shares = np.linspace(0.005, 0.995, KNOTS)
     for name, column in columns.items():
         values = floats_or_nan(column)
-        values = values[np.isfinite(values)]
+        values = values[np.abs(values) <= LARGEST_NUMBER]
         values = values[:: len(values) // _SAMPLED_VALUES + 1]
         if not values.any():
             continue
@@ -103,7 +106,8 @@ def _fit_numbers(columns: Mapping[str, pa.Array]) -> list[NumberColumn]:
         if not ties.any():  # Nearly always one value, as for a rare flag: the ends then stand for the exceptions.
             quantiles[[0, -1]] = values.min(), values.max()
             scores[[0, -1]] = ndtri(shares[[0, -1]]) * (quantiles[[0, -1]] != quantiles[1])
-        fitted.append(NumberColumn(name, float(np.median(np.abs(values[values != 0]))), quantiles, scores))
+        unit = max(float(np.median(np.abs(values[values != 0]))), 1 / LARGEST_NUMBER)
+        fitted.append(NumberColumn(name, unit, quantiles, scores))
     return fitted
 
 
@@ -111,7 +115,7 @@ def _fit_vectors(columns: Mapping[str, pa.Array], components: int, seed: int) ->
     fitted = []
     for name, column in columns.items():
         matrix = to_matrix(column)[:: len(column) // _SAMPLED_VALUES + 1].astype(np.float32)
-        matrix = matrix[np.isfinite(matrix).all(axis=1)]
+        matrix = matrix[(np.abs(matrix) <= _LARGEST_COMPONENT).all(axis=1)]
         if len(matrix) > 1:
             reduced = reduce(matrix, min(components, matrix.shape[1]), np.random.default_rng(seed), centre=True)
             fitted.append(VectorColumn(name, reduced.directions(matrix - matrix.mean(axis=0))))

@@ -53,7 +53,8 @@ def fit_topics(history: EventHistory, columns: list[str], count: int, seed: int)
     loadings = _varimax(reduced.directions(matrix)[:, reduced.vectors.any(axis=0)])
     loadings = loadings[:, np.argsort(-np.square(matrix @ loadings).sum(axis=0))]
     loadings = (loadings / np.abs(loadings).max(axis=0)).astype(np.float32)
-    return Topics(categories, loadings, [_axis(history.table.name, categories, topic) for topic in loadings.T])
+    axes = [_axis(history.table.name, categories, topic) for topic in loadings.T]
+    return Topics(categories, loadings, _with_distinct_names(axes))
 
 
 def with_new_values(summary: EventSummary, history: EventHistory) -> EventSummary:
@@ -96,7 +97,8 @@ def _recurs(history: EventHistory, category: CategoryColumn) -> bool:
     """Whether the events of the last quarter of the time mostly have values that were seen before it."""
     column = history.columns[category.name]
     codes = category.codes(column)
-    late = history.times > history.times.max() - np.ptp(history.times) // 4
+    first, last = history.span
+    late = history.times > last - (last - first) // 4
     seen = np.append(np.bincount(codes[~late & (codes >= 0)], minlength=len(category.values)) > 0, False)
     newest = codes[late & column.is_valid().to_numpy(zero_copy_only=False)]
     return bool(len(newest) and seen[newest].mean() >= LEAST_RECURRENCE)
@@ -133,3 +135,13 @@ def _axis(table: str, categories: list[CategoryColumn], loadings: Float32s) -> A
     values = [categories[owner].values[code - firsts[at]] for code, at in zip(main, owners, strict=True) if at == owner]
     group = f"{table}: {categories[owner].name}"
     return Axis(f"{group} like {', '.join(str(value)[:40] for value in values)}", group)
+
+
+def _with_distinct_names(axes: list[Axis]) -> list[Axis]:
+    """Number the repeats of a name, which long values that start alike give."""
+    seen: Counter[str] = Counter()
+    named = []
+    for axis in axes:
+        seen[axis.name] += 1
+        named.append(axis if seen[axis.name] == 1 else replace(axis, name=f"{axis.name} ({seen[axis.name]})"))
+    return named
