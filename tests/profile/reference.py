@@ -1,4 +1,4 @@
-"""A profile's vector from its definition: every row by itself, with no running totals. Only the parameters are shared."""
+"""A profile's vector from its definition: each row by itself, with no running totals. It shares only parameters."""
 
 import numpy as np
 import pandas as pd

@@ -1,6 +1,7 @@
 """Retraining, saving and removing a profile."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -48,6 +49,14 @@ def test_a_backfill_stays_in_one_space_and_a_repeat_adds_only_new_cutoffs(store)
     old, new = (shop.vectors_at(store, range(shop.CUSTOMERS), day(201), one.ref) for one in (first, last))
     assert set(np.flatnonzero((old != new).any(axis=1))) == set(bought.customer[bought["product"] == 99])
     assert store.diff(first.ref, last.ref).raw_drift < 0.05
+
+
+def test_a_retrain_is_scored_on_what_happened_since_the_version_before(trained):
+    first = trained.embedding("profile").info["validation"]
+    assert shop.train(trained, as_of=day(121)).info["validation"] == first
+    validation = shop.train(trained, as_of=day(130)).info["validation"]
+    assert validation["horizon"] == "8d"
+    assert pd.Timestamp(validation["at"]) >= day(121).tz_localize("UTC")
 
 
 @pytest.mark.parametrize("change", [{"dim": 16}, {"ignore": "amount"}, {"method": "svd", "context": "product"}])

@@ -163,6 +163,13 @@ def test_a_small_dim_with_many_tables(store):
     check_sound(store, version)
 
 
+def test_a_table_of_numbers_leaves_its_topics_to_the_others(store):
+    shop.add_purchases(store, BOUGHT)
+    store.add_events("usage", shop.purchases(1)[["customer", "time", "amount"]], ids="customer", time="time")
+    version = shop.train(store, events=["purchases", "usage"], dim=16)
+    assert sum(" like " in axis["name"] for axis in version.info["axes"]) == 8
+
+
 def test_ignored_columns_are_not_read(store):
     shop.add_purchases(store, BOUGHT)
     version = shop.train(store, ignore=["amount", "purchases:channel"])

@@ -1,11 +1,11 @@
 """`Embedding`: lookups, neighbours and export for one version of an embedding."""
 
 import functools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -33,8 +33,6 @@ from embedbank.tables.times import format_instant, instant_or_now, now, to_datet
 
 if TYPE_CHECKING:
     import pandas as pd
-
-T = TypeVar("T")
 
 MAX_RESULT_ROWS = 200_000_000
 """Of one search. They take about 10 GB while the result is put together."""
@@ -360,18 +358,6 @@ class Embedding:
 
         size = 8 * version.rows + (0 if version.file else version.vectors.nbytes)
         return cached_for(store, version, metric, make, size)
-
-    def cached(self, key: Hashable, make: Callable[[], T]) -> T:
-        """Compute something from this version once, and keep it in the store's memory cache.
-
-        Args:
-            key: Tells this result from the others of the version.
-            make: Computes the result.
-
-        Returns:
-            The result.
-        """
-        return cached_for(self._store, self.require_version(), key, make)
 
     def recall(self, metric: Metric = "cosine") -> float:
         """Build the search index if there is none yet, and report how accurate it is.

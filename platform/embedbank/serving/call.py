@@ -44,9 +44,6 @@ class TeamCall:
                 self.team.require(self.kind, self.name)
 
 
-Call = TeamCall
-
-
 async def _current_call(request: Request) -> TeamCall:
     return request.scope["call"]
 

@@ -13,6 +13,7 @@ from embedbank.catalog import schema
 from embedbank.lifecycle.access import Team
 from embedbank.lifecycle.diff import Diff, diff_versions
 from embedbank.lifecycle.lineage import LABELS, as_of_text, lineage, summaries
+from embedbank.neighbours.caching import cached_for
 from embedbank.neighbours.projection import Projection
 from embedbank.serving import schemas
 from embedbank.serving.call import CurrentCall, TeamCall, team_router
@@ -77,11 +78,15 @@ async def diff(
 ) -> Response:
     """What changed from an older version to this one."""
     embedding = await open_for_team(call, ref, None)
-    new = embedding.require_version()
-    call.team.require("embedding", new.name)
-    old = (await open_for_team(call, f"{new.name}@{against}", None)).require_version()
-    job = partial(embedding.cached, (Diff, old.ref), lambda: diff_versions(old, new))
-    return json_reply(await call.live.run(call.team, job))
+    call.team.require("embedding", embedding.name)
+    earlier = await open_for_team(call, f"{embedding.name}@{against}", None)
+
+    def compare() -> Diff:
+        old = earlier.require_version()
+        new = embedding.require_version()
+        return cached_for(call.live.store, new, (Diff, old.ref), lambda: diff_versions(old, new))
+
+    return json_reply(await call.live.run(call.team, compare))
 
 
 @router.post("/v1/embeddings/{ref}/map", response_model=MapReply, name="map")
@@ -92,7 +97,8 @@ async def map_(call: CurrentCall, ref: Ref, body: MapRequest) -> Response:
     def draw() -> MapReply:
         version = embedding.require_version()
         asked = embedding.positions(body.keys)
-        projection = embedding.cached((Projection, body.method), lambda: Projection(version.vectors, body.method))
+        project = partial(Projection, version.vectors, body.method)
+        projection = cached_for(call.live.store, version, (Projection, body.method), project)
         positions = np.concatenate([asked, np.setdiff1d(projection.sample, asked)])
         keys = version.keys.take(positions)
         colour = None

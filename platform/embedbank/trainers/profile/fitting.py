@@ -14,7 +14,13 @@ from embedbank.joins.encoders.profile import Profile, Summary, standardised, sum
 from embedbank.tables.times import format_duration
 from embedbank.trainers.profile.history import Sample
 from embedbank.trainers.profile.outcomes import draw_examples, fit_ridge, past_cutoffs
-from embedbank.trainers.profile.summaries import choose_period, fit_event_summary, fit_row_summary, usual_gap
+from embedbank.trainers.profile.summaries import (
+    choose_period,
+    fit_event_summary,
+    fit_row_summary,
+    has_categories,
+    usual_gap,
+)
 from embedbank.trainers.profile.topics import with_new_values
 from embedbank.trainers.protocol import TooLittleData
 
@@ -114,11 +120,11 @@ def _last_moment(sample: Sample) -> int:
 
 
 def _fit_summaries(sample: Sample, dim: int, seed: int) -> list[Summary]:
-    """The event tables share the topics. The smallest go first, and leave what they cannot use."""
+    """The event tables share the topics. Those that can use fewest go first, and leave the rest to the others."""
     components = max(1, int(dim * COMPONENT_SHARE))
     topics = int(dim * TOPIC_SHARE)
     fitted: dict[str, Summary] = {}
-    waiting = sorted(sample.histories, key=lambda history: len(history.times))
+    waiting = sorted(sample.histories, key=lambda history: (has_categories(history), len(history.times)))
     for done, history in enumerate(waiting):
         summary = fit_event_summary(history, topics // (len(waiting) - done), components, seed)
         topics -= len(summary.topics)

@@ -36,6 +36,12 @@ def is_readable(kind: pa.DataType) -> bool:
     return is_numeric(kind) or is_text(kind) or is_vector(kind) or pa.types.is_boolean(kind)
 
 
+def has_categories(history: EventHistory) -> bool:
+    """Whether the table has a column of IDs or categories, which topics are made of."""
+    _, categories, _ = _by_kind(history.table, history.columns)
+    return bool(categories)
+
+
 def fit_event_summary(history: EventHistory, topics: int, components: int, seed: int) -> EventSummary:
     """A summary with at most this many topics, and this many components of each vector column."""
     period = choose_period(history)

@@ -49,7 +49,7 @@ class ProfileTrainer:
         sources = self.sources
 
         def fit_on(sample: Sample) -> Profile:
-            if start is not None and start.as_of_ns <= sample.before:
+            if start is not None:
                 return extend_profile(Profile.from_bytes(start.attachment(ENCODER)), sample)
             return fit_profile(sample, self.dim_limit, data.seed)
 
@@ -58,12 +58,16 @@ class ProfileTrainer:
         keys = entities(sources.tables.values(), sources.key, data.as_of)
         vectors = np.empty((len(keys), len(profile.axes)), np.float32)
         found = profile.encode(sources.tables, keys, np.full(len(keys), data.as_of), vectors, MemoryCache())
+        if start is None:
+            validation = validate(sample, fit_on, data.seed)
+        else:  # Only what happened after `start` can test it. If that is too little, its own scores stand.
+            validation = validate(sample, fit_on, data.seed, start.as_of_ns) or start.info["validation"]
         reads = {summary.table: [sources.key, *summary.reads] for summary in profile.summaries}
         info = {
             ENCODER: {"kind": "profile", "reads": reads},
             "axes": [{"name": axis.name, "group": axis.group} for axis in profile.axes],
             "left_out": self._left_out(reads),
-            "validation": validate(sample, fit_on, data.seed),
+            "validation": validation,
         }
         if not found.all():
             keys = keys.filter(found)

@@ -10,10 +10,13 @@ from embedbank.aliases import Float32s, Float64s
 from embedbank.joins.encoders.event_kernel import FREQUENCY_COLUMN, RECENCY_COLUMN
 from embedbank.joins.encoders.event_summary import EventSummary
 from embedbank.joins.encoders.profile import Profile, standardised, summary_matrix
+from embedbank.tables.revisions import STATIC
+from embedbank.tables.time_units import SECOND
 from embedbank.tables.times import format_duration, format_instant
 from embedbank.trainers.profile.fitting import choose_horizon
 from embedbank.trainers.profile.history import Sample
 from embedbank.trainers.profile.outcomes import Examples, draw_examples, fit_ridge, past_cutoffs
+from embedbank.trainers.profile.summaries import choose_period
 from embedbank.trainers.protocol import TooLittleData
 
 HELD_OUT_SHARE = 0.25
@@ -38,14 +41,23 @@ class Validation(TypedDict):
     scores: list[Score]
 
 
-def validate(sample: Sample, fit: Callable[[Sample], Profile], seed: int) -> Validation | None:
+def validate(
+    sample: Sample, fit: Callable[[Sample], Profile], seed: int, not_before: int = STATIC
+) -> Validation | None:
     """Fit a trial profile without the last horizon and a quarter of the entities, then score it on just those.
 
     One ridge regression reads the profile's vectors, and another, the baseline, only each table's recency and
-    frequency. None if too little data is left on either side.
+    frequency. The horizon is shortened to start `not_before` the time of a profile that `fit` goes on from.
+    None if too little data is left on either side.
     """
     horizon = choose_horizon(sample)
-    cutoff = sample.end - horizon
+    end = sample.end // SECOND * SECOND
+    if end - horizon < not_before:
+        period = min(map(choose_period, sample.histories))
+        horizon = (end - not_before) // period * period
+        if horizon < 2 * period:
+            return None
+    cutoff = end - horizon
     held_out = np.random.default_rng(seed).random(len(sample.keys)) < HELD_OUT_SHARE
     earlier = Sample(sample.sources, sample.keys.filter(~held_out), cutoff)
     later = Sample(sample.sources, sample.keys.filter(held_out), sample.before)
