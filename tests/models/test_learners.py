@@ -1,8 +1,7 @@
-import subprocess
-import sys
 from itertools import islice, pairwise
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 import xgboost
@@ -15,6 +14,7 @@ from embedbank.models.learners.network import grow_network
 from embedbank.models.learners.protocol import BASE, Problem, Tuning
 from embedbank.models.learners.trees import grow_trees
 from embedbank.storage.packing import pack
+from tests.test_command_line import loaded_by
 
 
 def problem_of(kind, rows, width, seed, ids=None):
@@ -58,8 +58,8 @@ def test_trees_get_the_values_that_xgboost_gives(kind, width, options):
     older = Trees.from_bytes(pack(document, {"booster": trees.booster.save_raw("ubj")}))
     assert np.array_equal(saved.margins(asked), margins)
     assert np.array_equal(older.margins(asked), margins)
-    with one_off():  # A few rows then run as plain Python.
-        assert np.array_equal(saved.margins(asked.take(np.arange(5))), margins[:5])
+    with one_off():
+        assert np.array_equal(saved.margins(asked), margins)
     for rows in (600, 1):
         found = saved.contributions(asked.take(np.arange(rows)))
         found = np.stack([found[label] for label in [*asked.names, BASE]], axis=-1)
@@ -97,10 +97,10 @@ def test_each_step_of_boosting_is_the_one_before_plus_what_it_added(booster):
         assert summed == pytest.approx(step.predictor.margins(problem.design), abs=1e-5)
 
 
-def test_a_saved_model_predicts_and_explains_without_xgboost(store):
+def test_the_predict_command_loads_neither_xgboost_nor_numba(store, tmp_path):
     labels = pa.table({"x": np.arange(200.0), "y": np.arange(200) > 80})
     store.fit("m", labels, target="y", models="xgboost", preset="fast", folds=2)
-    model = f"model = embedbank.Store({str(store.root)!r}).model('m')"
-    code = f"import embedbank, sys; {model}; model.predict({{'x': [1]}}); model.explanation(); print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"xgboost", "sklearn"} & set(loaded)
+    (tmp_path / "rows.csv").write_text("x\n1\n150\n")
+    words = ["predict", "m", str(tmp_path / "rows.csv"), "--out", str(tmp_path / "out.csv"), "--store", str(store.root)]
+    assert not loaded_by(f"from embedbank.cli import main; main({words})") & {"xgboost", "sklearn", "numba"}
+    assert pd.read_csv(tmp_path / "out.csv")["prediction"].round().tolist() == [0, 1]

@@ -11,10 +11,12 @@ import numpy as np
 import orjson
 
 from embedbank.aliases import Array, Bools, Float32s, Int32s, Int64s
-from embedbank.kernels import in_parallel, kernel_sized_by
+from embedbank.kernels import in_parallel, is_one_off, kernel
 
 BLOCK_ROWS = 256
 """How many rows walk a tree together. Their values, and their products for SHAP, must stay in the processor's cache."""
+FEW_WALKS = 2_000_000
+"""NumPy walks this many pairs of a row and a tree in about the time that Numba takes to load."""
 
 
 class Forest(NamedTuple):
@@ -89,7 +91,8 @@ class Forest(NamedTuple):
         """The (rows, outputs) sums of the leaves that the (rows, columns) values fall in."""
         margins = np.zeros((len(values), self.outputs.max() + 1), np.float32)
         values = np.ascontiguousarray(values)
-        in_parallel(lambda rows: _add_leaves(self, values[rows], margins[rows]), row_blocks(len(values)))
+        add = _add_leaves_in_numpy if is_one_off() and len(values) * len(self.roots) <= FEW_WALKS else _add_leaves
+        in_parallel(lambda rows: add(self, values[rows], margins[rows]), row_blocks(len(values)))
         return margins
 
 
@@ -97,7 +100,20 @@ def row_blocks(rows: int) -> list[slice]:
     return [slice(start, start + BLOCK_ROWS) for start in range(0, rows, BLOCK_ROWS)]
 
 
-@kernel_sized_by("margins", few=16)
+def _add_leaves_in_numpy(forest: Forest, values: Float32s, margins: Float32s) -> None:
+    """`_add_leaves` for a short command, which should not wait for Numba."""
+    nodes = np.tile(forest.roots, (len(values), 1))
+    for _ in range(forest.depths.max()):
+        value = np.take_along_axis(values, forest.column[nodes], axis=1)
+        sets = forest.category_set[nodes]
+        right = np.where(np.isnan(value), forest.missing_goes_right[nodes], (value >= forest.value[nodes]) & (sets < 0))
+        known = (sets >= 0) & (value >= 0) & (value < forest.goes_right.shape[1])
+        right[known] = forest.goes_right[sets[known], value[known].astype(int)]
+        nodes = forest.children[nodes, right.astype(int)]
+    np.add.at(margins.T, forest.outputs, forest.value[nodes].T)
+
+
+@kernel
 def _add_leaves(forest: Forest, values: Float32s, margins: Float32s) -> None:
     """All rows go down a tree one level at a time, so that the processor can overlap their steps."""
     nodes = np.empty(len(values), np.uint32)
