@@ -104,3 +104,9 @@ def test_the_predict_command_loads_neither_xgboost_nor_numba(store, tmp_path):
     words = ["predict", "m", str(tmp_path / "rows.csv"), "--out", str(tmp_path / "out.csv"), "--store", str(store.root)]
     assert not loaded_by(f"from embedbank.cli import main; main({words})") & {"xgboost", "sklearn", "numba"}
     assert pd.read_csv(tmp_path / "out.csv")["prediction"].round().tolist() == [0, 1]
+
+
+def test_saved_trees_without_categories_give_the_margins_of_xgboost():
+    problem = problem_of("multiclass", 600, 5, 0).select(["c1", "c2", "c3", "c4"])
+    trees = next(XGBoostTrees.grow(problem, {"max_bin": 64}, [6], 0))
+    assert np.array_equal(Trees.from_bytes(trees.to_bytes()).margins(problem.design), trees.margins(problem.design))

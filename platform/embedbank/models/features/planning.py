@@ -29,7 +29,7 @@ from embedbank.tables.arrays import is_text
 from embedbank.tables.definition import is_vector
 from embedbank.tables.revisions import Table, open_table
 from embedbank.tables.time_units import DAY
-from embedbank.trainers.advice import FEW_VALUES, id_advice
+from embedbank.trainers.advice import FEW_VALUES, advise
 
 SAMPLE_ROWS = 20_000
 """Types, categories and coverage are judged on this many labels."""
@@ -117,7 +117,7 @@ class FeaturePlanner:
 
     def _target_encode(self, name: str) -> str:
         """Mark a column for target encoding, unless its values hardly recur. Returns the advice for the column."""
-        advice = id_advice(self.labels, name)
+        advice = advise(self.labels.rows[name], name, self.labels.times)
         if advice.advice == "drop":
             self.proposal.notes.append(f"Column {name!r} is not learned from. {advice.reason}")
         else:

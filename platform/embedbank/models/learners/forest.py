@@ -1,8 +1,8 @@
 """XGBoost's trees as plain arrays, from which a saved model predicts.
 
 Importing XGBoost also imports scikit-learn and pandas, which takes longer than all the rest of a short command.
-The margins are tested to be exactly XGBoost's own. For 100,000 simulated rows and 100 trees of depth 6 they take 94 ms
-of CPU time, where XGBoost 3.2 takes 183 ms.
+The margins are tested to be exactly XGBoost's own. For 100,000 simulated rows and 100 trees of depth 6 they take 83 ms
+of CPU time. XGBoost 3.2 takes 93 ms, or about twice as long if a tenth of the values are missing.
 """
 
 from typing import NamedTuple
@@ -117,9 +117,17 @@ def _add_leaves_in_numpy(forest: Forest, values: Float32s, margins: Float32s) ->
 def _add_leaves(forest: Forest, values: Float32s, margins: Float32s) -> None:
     """All rows go down a tree one level at a time, so that the processor can overlap their steps."""
     nodes = np.empty(len(values), np.uint32)
+    children = forest.children.ravel()
     for tree, root in enumerate(forest.roots):
         nodes[:] = root
         for _ in range(forest.depths[tree]):
+            if not len(forest.goes_right):  # Without the test for categories, the loop takes a fifth less time.
+                for row in range(len(values)):
+                    node = nodes[row]
+                    value = values[row, forest.column[node]]
+                    right = (value >= forest.value[node]) | (np.isnan(value) & forest.missing_goes_right[node])
+                    nodes[row] = children[node + node + np.uint64(right)]
+                continue
             for row in range(len(values)):
                 node = nodes[row]
                 value = values[row, forest.column[node]]
@@ -128,5 +136,6 @@ def _add_leaves(forest: Forest, values: Float32s, margins: Float32s) -> None:
                     known = 0 <= value < forest.goes_right.shape[1]
                     right = known and forest.goes_right[forest.category_set[node], int(value)]
                 nodes[row] = forest.children[node, int(right | (np.isnan(value) & forest.missing_goes_right[node]))]
+        output = margins[:, forest.outputs[tree]]
         for row in range(len(values)):
-            margins[row, forest.outputs[tree]] += forest.value[nodes[row]]
+            output[row] += forest.value[nodes[row]]
