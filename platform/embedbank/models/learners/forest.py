@@ -13,8 +13,8 @@ import orjson
 from embedbank.aliases import Array, Bools, Float32s, Int32s, Int64s
 from embedbank.kernels import in_parallel, is_one_off, kernel
 
-BLOCK_ROWS = 256
-"""How many rows walk a tree together. Their values, and their products for SHAP, must stay in the processor's cache."""
+BLOCK_ROWS = 1024
+"""How many rows walk a tree together: enough to repay a thread's call, while their values stay in the cache."""
 FEW_WALKS = 2_000_000
 """NumPy walks this many pairs of a row and a tree in about the time that Numba takes to load."""
 
@@ -92,12 +92,12 @@ class Forest(NamedTuple):
         margins = np.zeros((len(values), self.outputs.max() + 1), np.float32)
         values = np.ascontiguousarray(values)
         add = _add_leaves_in_numpy if is_one_off() and len(values) * len(self.roots) <= FEW_WALKS else _add_leaves
-        in_parallel(lambda rows: add(self, values[rows], margins[rows]), row_blocks(len(values)))
+        in_parallel(lambda rows: add(self, values[rows], margins[rows]), row_blocks(len(values), BLOCK_ROWS))
         return margins
 
 
-def row_blocks(rows: int) -> list[slice]:
-    return [slice(start, start + BLOCK_ROWS) for start in range(0, rows, BLOCK_ROWS)]
+def row_blocks(rows: int, size: int) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, rows, size)]
 
 
 def _add_leaves_in_numpy(forest: Forest, values: Float32s, margins: Float32s) -> None:

@@ -16,6 +16,9 @@ from embedbank.aliases import Float32s, Float64s
 from embedbank.kernels import fast_kernel, in_parallel, inline
 from embedbank.models.learners.forest import Forest, row_blocks
 
+BLOCK_ROWS = 256
+"""How many rows walk a tree together. Their products must stay in the processor's nearest cache."""
+
 
 def tree_shap(forest: Forest, values: Float32s) -> Float32s:
     """The (rows, outputs, columns + 1) contributions, of which the last is the mean margin."""
@@ -28,7 +31,7 @@ def tree_shap(forest: Forest, values: Float32s) -> Float32s:
         _walk(forest, (points + 1) / 2, weights / 2, columns, block)
         parts[rows] = block.transpose(2, 0, 1)
 
-    in_parallel(fill, row_blocks(len(values)))
+    in_parallel(fill, row_blocks(len(values), BLOCK_ROWS))
     return parts
 
 
