@@ -235,9 +235,10 @@ class FeaturePlanner:
                 if coverage["fallback"] > coverage["missing"]
                 else "most are earlier than its first version. Backfill it"
             )
+            option = "as_of=<the first label's time>" if release.newest.is_encoder else "every='30d'"
             raise InputError(
                 f"Embedding {release.name!r} covers {share:.1%} of the training rows: {cause} with "
-                f"store.train({release.name!r}, ..., every='30d')."
+                f"store.train({release.name!r}, ..., {option})."
             )
 
 

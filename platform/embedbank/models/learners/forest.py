@@ -1,8 +1,8 @@
 """XGBoost's trees as plain arrays, from which a saved model predicts.
 
 Importing XGBoost also imports scikit-learn and pandas, which takes longer than all the rest of a short command.
-The margins are tested to be exactly XGBoost's own. For 100,000 simulated rows and 100 trees of depth 6 they take 83 ms
-of CPU time. XGBoost 3.2 takes 93 ms, or about twice as long if a tenth of the values are missing.
+The margins are tested to be exactly XGBoost's own. For 100,000 simulated rows and 100 trees of depth 6 they take 94 ms
+of CPU time. XGBoost 3.2 takes 97 ms, or about twice as long if a tenth of the values are missing.
 """
 
 from typing import NamedTuple
