@@ -205,3 +205,18 @@ def test_a_chain_on_labels_that_recorded_no_digests_goes_on(store, monkeypatch):
         assert again(DATA[DATA.time < day(50)], as_of=day(61)) == [1, 2, 3]
     assert again(DATA) == again(DATA) == [1, 2, 4, 5]
     assert again(DATA.assign(kind=DATA.kind.where(DATA.user != 3, "a"))) == [6, 7, 8, 9]
+
+
+def test_a_version_is_rotated_onto_the_replacement_of_a_stale_version(store):
+    class FromFirstValue:
+        """The first row decides the vectors, and the number of rows only turns them."""
+
+        def fit(self, data, start):
+            vectors = np.random.default_rng(data.rows["value"][0].as_py()).normal(size=(50, 4))
+            return eb.Learned(range(50), np.roll(vectors, len(data), axis=1))
+
+    rows = {"user": [1, 2], "time": ["2024-01-01", "2024-02-01"]}
+    for value, cutoffs in ((1, ["2024-01-15"]), (2, ["2024-01-15", "2024-02-15"])):
+        store.add_events("visits", rows | {"value": [value] * 2}, ids="user", time="time", mode="replace")
+        version = store.train("taste", method=FromFirstValue(), events="visits", key="user", as_of=cutoffs)
+    assert version.info["residual"] < 1e-3

@@ -125,7 +125,7 @@ class VersionChain:
         if not self.rotate:
             return None
         released = self.space.at(as_of) if self.space else None
-        if released is None or (self.versions and released.as_of_ns < self.versions[-1].as_of_ns):
+        if released is None or (self.versions and released.as_of_ns <= self.versions[-1].as_of_ns):
             return self.last
         return released
 
