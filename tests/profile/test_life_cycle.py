@@ -69,6 +69,13 @@ def test_another_recipe_starts_a_new_space(trained, change):
         shop.train(trained, as_of=day(160), space="same", **change)
 
 
+@pytest.mark.parametrize("space", ["same", "align"])
+def test_stored_vectors_cannot_join_its_space(shared_shop, space):
+    handle = shared_shop.embedding("profile")
+    with pytest.raises(eb.InputError, match="space='new'"):
+        shared_shop.publish("profile", handle.keys, handle.vectors, space=space)
+
+
 def test_corrected_events_are_trained_again_in_the_same_space(trained):
     shop.add_purchases(trained, shop.purchases().query("customer != 3"), mode="replace")
     version = shop.train(trained)

@@ -110,6 +110,11 @@ def publish(
         raise InputError(f"The first version of {name!r} needs key=, the ID column that its keys belong to.")
     if not isinstance(key, str):
         raise InputError(f"An embedding's key is the name of one column; got {key!r}. Join composite IDs into one.")
+    if current is not None and current.newest.is_encoder and space != "new":
+        raise InputError(
+            f"{name!r} computes its vectors from tables, so stored vectors cannot join its space. "
+            "Retrain it, use another name, or give space='new'."
+        )
     time = instant_or_now(as_of)
     if current is not None and space != "new":
         keys = _conform_keys(as_keys(keys, key), current)
