@@ -33,7 +33,7 @@ def write(root):
 
     def rows(count):
         items = rng.choice(["007", "7", "a", "b", "流量"], count)
-        return {"user": rng.integers(0, 12, count), "item": items, "at": START + rng.integers(0, 80 * 86400, count)}
+        return {"user": rng.integers(0, 24, count), "item": items, "at": START + rng.integers(0, 80 * 86400, count)}
 
     for plan in ("removed", "free", "pro"):
         store.add_features("plans", {"user": [1, 2**53 + 1], "plan": [plan, "big"]}, key="user", mode="replace")
@@ -51,6 +51,7 @@ def write(root):
     labels["y"] = (labels["user"] % 2) ^ (rng.random(400) < 0.1)
     given = {"target": "y", "time": "at", "horizon": "1d", "ids": ["user"], "tables": ["clicks"], "dim": 2}
     store.fit("churn", labels, models="stack", preset="fast", **given)
+    store.train("habits", method="profile", events="clicks", table="plans", key="user", as_of="2024-03-01", dim=16)
     store.add_team("support")
     store.grant("taste", "support")
     return store
@@ -71,6 +72,11 @@ def answers(store):
     }
     rebuilt = store.saved_training_set("asked", rebuild=True).to_numpy(["items", "taste", "cost_30d", "recent"])
     computed = [*model.predict(ASKED), *model.explain(ASKED).select_dtypes("number").sum(axis=1), *rebuilt.ravel()]
+    for release in store.embeddings():
+        if release.newest.is_encoder:
+            computed += (
+                store.training_set(ASKED, time="at", features=[release.name]).to_numpy([release.name]).ravel().tolist()
+            )
     return json.loads(orjson.dumps({"exact": exact, "computed": np.nan_to_num(computed, nan=-1).tolist()}, default=str))
 
 

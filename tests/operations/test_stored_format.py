@@ -22,5 +22,7 @@ def test_a_store_of_every_format_reads_as_when_it_was_written(tmp_path, number):
     assert store.embedding("taste").lookup([1]).vectors.tobytes() == np.float32([0.1, 1e-8]).tobytes()
     assert store.model("churn").report
 
+    assert store.catalog.open(store.root).format == number
     assert store.promote("taste@2").promoted
+    assert store.catalog.open(store.root).format == FORMAT
     assert store.add_features("plans", {"user": [2], "plan": ["new"]}, key="user", mode="append").ref == "plans@4"

@@ -11,7 +11,7 @@ from pathlib import Path
 import orjson
 import sqlalchemy as sa
 
-from embedbank.catalog.schema import FORMAT, Row, meta
+from embedbank.catalog.schema import FORMAT, SCHEMA_FORMAT, Row, meta
 from embedbank.errors import CatalogError, InputError, require
 
 WAIT_SECONDS = 120
@@ -86,9 +86,13 @@ class Catalog:
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
-        """Yield a transaction that has the catalog to itself, and commits whole or not at all."""
+        """Yield a transaction that has the catalog to itself, and commits whole or not at all.
+
+        It raises the store's format to this code's, so that older code refuses the store and does not misread it.
+        """
+        newest = sa.case((meta.c.format < FORMAT, FORMAT), else_=meta.c.format)
         with self._transaction() as db:
-            db.execute(meta.update().values(generation=meta.c.generation + 1))
+            db.execute(meta.update().values(generation=meta.c.generation + 1, format=newest))
             yield db
 
     def generation(self) -> int:
@@ -105,7 +109,7 @@ class Catalog:
         """Create or migrate the catalog if it needs that, and return its `meta` row."""
         with self.read() as db:
             row = db.execute(sa.select(meta)).first() if db.dialect.has_table(db, meta.name) else None
-        if row is None or row.format < FORMAT:
+        if row is None or row.format < SCHEMA_FORMAT:
             row = self._migrate(root)
         if row.format > FORMAT:
             raise CatalogError(

@@ -4,8 +4,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-FORMAT = 1
-"""The store format that this code writes. Migration `000N` brings a catalog to format N."""
+FORMAT = 2
+"""The store format that this code writes. Format 2 added encoders, trees as arrays, and the files of each revision."""
+SCHEMA_FORMAT = 1
+"""The last format that changed these tables. Migration `000N` brings a catalog to format N."""
 
 metadata = sa.MetaData()
 Row = sa.Row[Any]
