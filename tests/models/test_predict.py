@@ -45,7 +45,9 @@ def test_later_events_change_nothing_and_earlier_ones_are_read(fitted):
     events = rows[["user_id"]].assign(time=pd.Timestamp("2024-06-01"), cost=1.0, code="c1")
     store.add_events("tickets", events, mode="append")
     assert np.array_equal(model.predict(rows), before)
-    quiet, busy = (model.predict(rows.drop(columns="time"), at=day).mean() for day in ("2024-05-31", "2024-06-02"))
+    untimed = rows.drop(columns="time")
+    quiet = model.predict(untimed, at="2024-05-31", allow_stale=True).mean()
+    busy = model.predict(untimed, at="2024-06-02").mean()
     assert busy > quiet + 0.2
     assert np.isfinite(model.predict(rows.drop(columns="time"), allow_stale=True)).all()
 

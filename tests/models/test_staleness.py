@@ -64,3 +64,11 @@ def test_a_model_refuses_until_the_events_arrive(store):
         assert [one.table for one in model.predictions(rows, allow_stale=True).stale] == ["tickets"]
     store.add_events("tickets", {"user_id": [2], "time": ["2024-05-09"], "cost": [1.0], "code": ["c1"]}, mode="append")
     assert model.predictions([{"user_id": 1, "time": "2024-05-10"}]).stale == []
+
+
+def test_a_missing_month_is_stale_though_later_events_came(store):
+    days = pd.date_range("2024-01-01", "2024-05-31")
+    asked = ["2024-02-15", "2024-03-03", "2024-03-20", "2024-04-01", "2024-05-15"]
+    assert is_stale(store, days[days.month != 3], asked) == [False, False, True, True, False]
+    assert is_stale(store, days, asked) == [False] * 5
+    assert is_stale(store, days[days.day == 1], asked) == [False] * 5

@@ -29,11 +29,11 @@ class UnknownCategoryWarning(UserWarning):
 
 @dataclass(frozen=True)
 class StaleTable:
-    """An event table that ended long before a row was asked.
+    """An event table that had long been silent when a row was asked.
 
     Attributes:
         table: Its name. A server gives None if the team may not read the table.
-        last_event: The time of its last event, or None if it has no events or may not be read.
+        last_event: The time of its last event before the silence, or None if it has no events or may not be read.
     """
 
     table: str | None = None
@@ -41,10 +41,10 @@ class StaleTable:
 
     def __str__(self) -> str:
         if self.table is None:
-            return "An event table that the model reads ended long before some of the rows"
+            return "An event table that the model reads was silent for a long time before some of the rows"
         if self.last_event is None:
             return f"Table {self.table!r} has no events"
-        return f"Table {self.table!r} has no event after {self.last_event}, long before some of the rows"
+        return f"Table {self.table!r} has no event after {self.last_event} for a long time before some of the rows"
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Predictions:
     Attributes:
         values: What `Model.predict` returns.
         unknown: By column, up to 100 categories or IDs that the model did not learn from.
-        stale: The event tables that ended long before some of the rows. It is empty unless `allow_stale` was given.
+        stale: The event tables that had long been silent at some rows. It is empty unless `allow_stale` was given.
     """
 
     values: Array

@@ -1,6 +1,6 @@
 """Telling an event table that has stopped being filled from one that is merely quiet.
 
-To a model, rows asked long after a table's last event look like entities who have all left.
+To a model, rows asked long after a table's last event, or deep in a hole of it, look like entities who have all left.
 """
 
 from functools import partial
@@ -57,36 +57,55 @@ def tolerated_silence(known: Int64s) -> float:
     return max(HOLIDAYS if recurring > WEEKEND_GAP else LONG_WEEKEND, float(MARGIN * max(recurring, seasonal)))
 
 
+def _outage(known: Int64s) -> tuple[int, float] | None:
+    """If the table was once silent for too long: the position of the time before that, and the silence tolerated."""
+    if len(known) < 2:
+        return None
+    before = int(np.diff(known).argmax())
+    tolerated = max(tolerated_silence(known), tolerated_silence(known[: before + 1]))
+    return (before, tolerated) if int(known[before + 1]) - int(known[before]) > tolerated else None
+
+
 class StalenessCheck:
-    """Finds the stale event tables of a plan. A table's times are read only if a row is well after its last event."""
+    """Finds the stale event tables of a plan. Rows asked just after a table's last event cost no read of its times."""
 
     def __init__(self, store: Repository, plan: Plan) -> None:
         self._cache = store.memory_cache
         self._tables = [table for table in plan.tables if table.definition.kind == "events"]
-        self._fresh_until = {table.name: _surely_fresh_until(table) for table in self._tables}
+        self._fresh = {table.name: _surely_fresh(table) for table in self._tables}
 
     def stale_tables(self, times: Int64s) -> list[StaleTable]:
-        """The tables that ended long before the latest of these times."""
-        latest = int(times.max(initial=STATIC))
-        checked = (self._check(table, latest) for table in self._tables if latest > self._fresh_until[table.name])
-        return [stale for stale in checked if stale]
+        """The tables that had long been silent at one of these times, whether or not events came afterwards."""
+        if not len(times):
+            return []
+        span = (int(times.min()), int(times.max()))
+        doubtful = [table for table in self._tables if not all(time in self._fresh[table.name] for time in span)]
+        return [stale for table in doubtful if (stale := self._check(table, times))]
 
-    def _check(self, table: Table, asked: int) -> StaleTable | None:
+    def _check(self, table: Table, asked: Int64s) -> StaleTable | None:
         if not table.rows:
             return StaleTable(table.name)
         known, times = self._cache.get((_activity, table.name, table.digest), partial(_activity, table))
+        latest = int(asked.max())
         # An event dated in the future, by plan or by mistake, does not show that the table is still being filled.
-        count = int(known.searchsorted(max(asked, now()) + _HOUR))
+        count = int(known.searchsorted(max(latest, now()) + _HOUR))
         if count == 0:
             return None
-        key = (tolerated_silence, table.name, table.digest, count)
-        if asked - int(known[count - 1]) <= self._cache.get(key, partial(tolerated_silence, known[:count])):
-            return None
-        return StaleTable(table.name, format_instant(times[count - 1]))
+        key = (table.name, table.digest, count)
+        tolerated = self._cache.get((tolerated_silence, *key), partial(tolerated_silence, known[:count]))
+        if latest - int(known[count - 1]) > tolerated:
+            return StaleTable(table.name, format_instant(times[count - 1]))
+        if outage := self._cache.get((_outage, *key), partial(_outage, known[:count])):
+            before, tolerated = outage
+            # The events resumed at some moment of the hour that ends with the next of the known times.
+            resumed = known[before + 1] // _HOUR * _HOUR
+            if ((asked > known[before] + tolerated) & (asked <= resumed)).any():
+                return StaleTable(table.name, format_instant(times[before]))
+        return None
 
 
-def _surely_fresh_until(table: Table) -> int:
-    """The time until which a table cannot be stale. This reads only its segments' indexes."""
+def _surely_fresh(table: Table) -> range:
+    """The times at which a table cannot be stale. This reads only its segments' indexes."""
     key = table.definition.sort_key
-    last = max((segment.runs(key).last_time for segment in table.segments if segment.rows), default=STATIC)
-    return last + LONG_WEEKEND if table.rows and last <= now() else STATIC
+    last = int(max((segment.runs(key).last_time for segment in table.segments if segment.rows), default=STATIC))
+    return range(last + 1, last + LONG_WEEKEND + 1) if table.rows and last <= now() else range(0)
