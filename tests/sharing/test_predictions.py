@@ -6,6 +6,7 @@ import pytest
 
 import embedbank as eb
 from embedbank.learning.predictions import UnknownCategoryWarning
+from embedbank.models.model import keep_loaded
 from tests.servers import running
 from tests.sharing.served import QUICK_FIT, Api
 
@@ -69,7 +70,7 @@ def test_a_stale_reply_is_marked_and_names_only_a_granted_table(served):
     assert "secret" not in stale.text
     with pytest.raises(eb.InputError, match="'secret_visits' has no event after 2024-03-03T09:00"):
         clients["owner"].predict(late)
-    with pytest.raises(eb.InputError, match="An event table that the model reads ended"):
+    with pytest.raises(eb.InputError, match="An event table that the model reads was silent"):
         clients["guest"].predict(late)
     assert clients["guest"].predict(late, allow_stale=True).tolist() == stale.json()["predictions"]
 
@@ -84,3 +85,13 @@ def test_lists_and_objects_are_refused_by_their_column(served, value):
 
 def test_an_empty_row_is_refused(served):
     assert "no column 'user'" in served[1].post(PREDICT, json={"rows": [{}]}).json()["detail"]
+
+
+def test_a_served_model_counts_toward_the_memory_budget_by_its_size(served, monkeypatch):
+    monkeypatch.setattr("embedbank.models.model.DEFAULT_BYTES", 0)
+    model = served[0]
+    store = eb.Store(model._store.root)
+    stored = sum(len(model._part(part)) for part in ("ensemble", "statistics", "sample"))
+    kept = keep_loaded(store.model("lapse"))
+    assert stored < store.memory_cache.size < 4 * stored
+    assert keep_loaded(store.model("lapse")) is kept

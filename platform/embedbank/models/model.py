@@ -39,6 +39,7 @@ from embedbank.models.margins import to_predictions
 from embedbank.models.report.explanations import Explanation, explain
 from embedbank.models.report.report import Report
 from embedbank.models.staleness import StalenessCheck
+from embedbank.storage.memory_cache import DEFAULT_BYTES
 from embedbank.storage.packing import unpack, unpack_table
 from embedbank.storage.repository import Repository
 from embedbank.tables.keys import as_keys
@@ -378,6 +379,18 @@ def open_model(store: Repository, ref: str) -> Model:
         if row is None:
             raise not_found(db, schema.models, "model", name, number)
     return Model(store, row)
+
+
+def keep_loaded(model: Model) -> Model:
+    """Keep a model in the store's memory cache, as its latest used value, and return the copy that is kept there."""
+    return model._store.memory_cache.get(model._cache_key, lambda: model, _loaded_bytes)
+
+
+def _loaded_bytes(model: Model) -> int:
+    """An estimate: a loaded model holds its parts both as they are stored and parsed."""
+    paths = map(model._store.files.path, model._info["parts"].values())
+    stored = sum(path.stat().st_size for path in paths if path.exists())  # Predicting reports a missing file.
+    return max(2 * stored, DEFAULT_BYTES)
 
 
 def list_models(store: Repository) -> list[Json]:

@@ -6,15 +6,14 @@ from typing import Annotated, cast
 
 import numpy as np
 import pyarrow as pa
-import sqlalchemy as sa
 from fastapi import Path, Response
 
-from embedbank.catalog import schema
 from embedbank.catalog.records import split_ref
 from embedbank.embeddings.versions import to_vector_column
 from embedbank.errors import EmbedbankError
 from embedbank.lifecycle.access import teams_by_key_hash
 from embedbank.models import Model, open_model
+from embedbank.models.model import keep_loaded
 from embedbank.serving.call import CurrentCall, TeamCall, team_router
 from embedbank.serving.error_replies import hiding_names
 from embedbank.serving.replies import ALSO_ARROW, arrow_reply, json_reply
@@ -82,16 +81,13 @@ async def _open(call: TeamCall, ref: str) -> Model:
     """Open a model after the warm-up, whose thread may still be half way through importing a library."""
     if call.live.warming and not call.live.warming.done():
         await asyncio.wait([call.live.warming])
-    return await call.open(ref, lambda: _load(call.live.store, ref), variant="model")
+    opened = await call.open(ref, lambda: _load(call.live.store, ref), variant="model")
+    return keep_loaded(opened)  # on every request, so that a model in use keeps counting toward the cache's budget
 
 
 def _load(store: Repository, ref: str) -> Model:
-    """Open a model. A loaded version stays cached across writes, unless its name was deleted and used again."""
-    with store.catalog.read() as db:
-        models = schema.models.c
-        since = db.scalar(sa.select(sa.func.min(models.created_at)).where(models.name == split_ref(ref)[0]))
-    model = open_model(store, ref)
-    return store.memory_cache.get((Model, model.ref, since), lambda: model)
+    """Open a model. A loaded version stays cached across writes."""
+    return keep_loaded(open_model(store, ref))
 
 
 def _describe(model: Model) -> ModelDescription:
