@@ -237,3 +237,27 @@ def test_a_replace_cannot_empty_what_a_model_reads(store, rows, message):
     with pytest.raises(eb.ConflictError, match=f"{message}.*churn@1"):
         events(store, rows, mode="replace")
     assert store.table("e").ref == "e@1"
+
+
+def visits(first, stop):
+    return pd.DataFrame({"u": range(first, stop), "t": pd.Timestamp("2024-01-01")})
+
+
+@pytest.mark.parametrize("size", [2, 30])
+def test_a_retry_of_events_in_another_order_adds_nothing(store, size):
+    for batch in (visits(0, size), visits(100, 140)):
+        store.add_events("e", batch, ids="u", time="t", mode="append")
+    assert store.add_events("e", visits(0, size)[::-1], mode="append").ref == "e@2"
+
+
+def test_a_cumulative_export_adds_only_its_new_events(store, inbox):
+    for stop in (20, 23, 50):
+        visits(0, stop).sample(frac=1, random_state=stop).to_csv(inbox / f"until-{stop}.csv", index=False)
+        table = store.add_events("e", inbox, ids="u", time="t", mode="append")
+        assert sorted(table.scan().rows["u"].to_pylist()) == list(range(stop))
+
+
+def test_events_that_are_often_equal_are_not_taken_for_a_repeat(store):
+    store.add_events("e", visits(0, 12), ids="u", time="t")
+    assert store.add_events("e", pd.concat([visits(0, 12)] * 3), mode="append").rows == 48
+    assert store.add_events("e", visits(1, 30), mode="append").rows == 77

@@ -1,8 +1,8 @@
 """The files and batches that a table was given since it was last replaced, and which files of a write are new.
 
 The catalog's column `revisions.batch` is the log of these loads, and holds no rows. Its first line is the digest of the
-rows that the revision was given, and each further line is a `Load` as JSON. Garbage collection keeps this log, so a
-file is still recognised when it comes again.
+rows that the revision was given. Each further line is JSON: the table's number of rows afterwards, or a `Load`. Garbage
+collection keeps this log, so a file is still recognised when it comes again.
 """
 
 import ast
@@ -76,13 +76,15 @@ def batch_digest(batch: str) -> str:
 class LoadHistory:
     """The loads of a table since it was last replaced, oldest first.
 
-    `last` is the latest file, or None if other rows came after it.
+    `last` is the latest file, or None if other rows came after it. `ends` are the row numbers at which the rows of a
+    file or batch end.
     """
 
     by_location: dict[str, list[Load]] = field(default_factory=dict)
     by_content: dict[str, list[Load]] = field(default_factory=dict)
     digests: set[str] = field(default_factory=set)
     last: SourceFile | None = None
+    ends: set[int] = field(default_factory=set)
 
     @classmethod
     def read(cls, db: sa.Connection, current: RevisionRow | None) -> "LoadHistory":
@@ -95,11 +97,16 @@ class LoadHistory:
         for batch in db.scalars(since.order_by(revisions.number)).all():
             history.digests.add(batch_digest(batch))
             history.last = None
-            for file, *fields in map(orjson.loads, batch.split("\n")[1:]):
+            for line in map(orjson.loads, batch.split("\n")[1:]):
+                if isinstance(line, int):
+                    history.ends.add(line)
+                    continue
+                file, *fields = line
                 load = Load(SourceFile(*file), *fields)
                 history.by_location.setdefault(load.file.location, []).append(load)
                 history.by_content.setdefault(load.file.content, []).append(load)
                 history.digests.add(load.digest)
+                history.ends.add(load.stop)
                 history.last = load.file
         return history
 

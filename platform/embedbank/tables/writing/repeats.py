@@ -20,6 +20,8 @@ from embedbank.tables.writing.loads import Load, LoadHistory, Selection, SourceF
 
 _FIRST_ROWS = 10
 """A file of unknown history is an old one if the table has this many of its first rows: too many for chance."""
+_DISTINCT_SHARE = 0.9
+"""Where fewer of a batch's rows differ from each other, equal events are common, and chance can repeat a batch."""
 
 
 def new_rows(incoming: Incoming, table: Table | None, history: LoadHistory, selection: Selection | None) -> Bools:
@@ -51,6 +53,8 @@ def new_rows(incoming: Incoming, table: Table | None, history: LoadHistory, sele
                 keep[rows] = _new_events(incoming.rows(part), file, table, history)
             else:
                 resent[rows] = True
+        elif table and events:
+            keep[rows] = ~_in_earlier_batches(incoming, part, table, history)
     if resent.any():
         kept = incoming.rows(incoming.all_rows).filter(flags(keep))
         keep[keep] = _changes(kept, resent[keep], table, incoming.definition)
@@ -132,6 +136,37 @@ def _new_events(rows: pa.Table, file: SourceFile, table: Table, history: LoadHis
     return np.ones(len(rows), bool)
 
 
+def _in_earlier_batches(incoming: Incoming, part: Part, table: Table, history: LoadHistory) -> Bools:
+    """Mark the events that repeat whole earlier files or batches, in any order.
+
+    A query that is retried may return its rows in another order, and a cumulative export holds the earlier ones.
+    """
+    size = part.stop - part.start
+    none = np.zeros(size, bool)
+    bounds = np.array(sorted({0, *history.ends}))
+    sizes = np.diff(bounds)
+    possible = np.flatnonzero(sizes <= size if size >= _FIRST_ROWS else sizes == size)
+    if size == 1 or not len(possible):
+        return none
+    rows = incoming.rows(part)
+    # A batch's first row rules out nearly all batches, without reading the rest of them.
+    firsts, numbers = _numbered_held_rows(table, rows, ranges=[(start, start + 1) for start in bounds[possible]])
+    if not len(firsts):
+        return none
+    clock = table.definition.time_column
+    simultaneous = rows.filter(pc.is_in(rows[clock], contiguous(firsts[clock])))
+    possible = bounds.searchsorted(numbers[_among(firsts, simultaneous)])
+    if not len(possible):
+        return none
+    held, numbers = _numbered_held_rows(table, rows, ranges=[(bounds[at], bounds[at + 1]) for at in possible])
+    batches = bounds.searchsorted(numbers, side="right") - 1
+    whole = np.bincount(batches[_among(held, rows)], minlength=len(sizes)) == sizes
+    largest = sizes[whole].max(initial=0)
+    if largest == size or (largest >= _FIRST_ROWS and len(np.unique(_codes(rows))) >= _DISTINCT_SHARE * size):
+        return _among(rows, held.filter(flags(whole[batches])))
+    return none
+
+
 def _among(rows: pa.Table, others: pa.Table) -> Bools:
     """Mark the rows that have an equal row among `others`. Each of `others` matches at most one row."""
     codes = _codes(pa.concat_tables([others, rows]))
@@ -144,6 +179,13 @@ def _held_rows(
     table: Table, rows: pa.Table, *, by: str | None = None, ranges: Sequence[tuple[int, int]] | None = None
 ) -> pa.Table:
     """The table's rows in the time span of `rows`, as added. `by` narrows to their keys, `ranges` to row numbers."""
+    return _numbered_held_rows(table, rows, by=by, ranges=ranges)[0]
+
+
+def _numbered_held_rows(
+    table: Table, rows: pa.Table, *, by: str | None = None, ranges: Sequence[tuple[int, int]] | None = None
+) -> tuple[pa.Table, Int64s]:
+    """The rows of `_held_rows`, and their row numbers in the table."""
     clock = table.definition.time_column
     times = nanoseconds(rows[clock], column=clock)
     first = times.min()
@@ -152,10 +194,11 @@ def _held_rows(
     for start, stop in ranges or ():
         wanted[start:stop] = True
     pieces = [rows[:0]]
+    numbers = [np.zeros(0, np.int64)]
     offset = 0
     for segment in table.segments:
         runs = segment.runs(table.definition.sort_key)
-        if segment.rows and runs.first_time <= last and runs.last_time >= first:
+        if runs.first_time <= last and runs.last_time >= first and wanted[offset : offset + segment.rows].any():
             stored = segment.columns
             added = to_numbers(contiguous(stored[ROW]), np.int32)
             held = nanoseconds(stored[clock], column=clock)
@@ -165,8 +208,9 @@ def _held_rows(
             positions = np.flatnonzero(chosen)
             in_order = nullable(positions[added[positions].argsort()])
             pieces.append(stored.select(rows.column_names).take(in_order).cast(rows.schema))
+            numbers.append(np.sort(added[positions]).astype(np.int64) + offset)
         offset += segment.rows
-    return pa.concat_tables(pieces)
+    return pa.concat_tables(pieces), np.concatenate(numbers)
 
 
 def _codes(rows: pa.Table) -> Int64s:

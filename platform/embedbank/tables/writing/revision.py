@@ -171,7 +171,7 @@ class _Change:
             _check_uses(db, self.current, table)
         number = next_number(db, schema.revisions, table.name)
         base = self.row.base if self.row and self.mode == "append" else number
-        batch = self.digest + self.load_lines
+        batch = f"{self.digest}\n{table.rows}{self.load_lines}"
         fields = {"base": base, "batch": batch, "digest": table.digest, "content": table.to_json()}
         db.execute(schema.revisions.insert().values(name=table.name, number=number, created_at=now(), **fields))
         upsert_named(db, schema.tables, table.name, revision=number)
