@@ -115,3 +115,12 @@ def test_folds_that_cannot_be_cut_by_time_keep_each_entity_together(store, custo
     report = store.fit("m", labels, preset="fast", **options, **given).report
     assert report.split == "group"
     assert report.score < 0.75
+
+
+def test_an_entitys_one_outcome_on_each_of_its_rows_is_not_scored_as_skill(store):
+    random = np.random.default_rng(0)
+    users = np.repeat(np.arange(400), 3)
+    orders = pd.DataFrame({"u": users, "amount": random.normal(size=1200), "y": random.integers(2, size=400)[users]})
+    options = {"ids": "u", "models": "target_encoding", "embedding_mode": "off", **QUICK}
+    assert store.fit("m", orders, target="y", folds=2, **options).report.score < 0.6
+    assert store.fit("m", orders, target="y", folds=2, holdout=0.4, **options).report.score < 0.62

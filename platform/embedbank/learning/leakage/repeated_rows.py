@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embedbank.aliases import Array, Int64s
-from embedbank.learning.columns import decoded
+from embedbank.learning.columns import decoded, is_missing
 from embedbank.learning.labels import Labels
 from embedbank.learning.leakage.hashing import Hashes, row_hashes, with_outcomes
 from embedbank.tables.arrays import is_text
@@ -15,9 +15,33 @@ MOST_COPIES = 10
 """Where the usual row occurs more often than this and no column is a measurement, equal rows are a category."""
 DISAGREEMENT = 0.2
 """Copies differ in their outcome at most this share as often as rows drawn at random do."""
+ENTITY_DISAGREEMENT = 0.05
+"""The same for the rows of one entity. It is stricter, because an ID that merely predicts well is no leak."""
 
 
 def repeats(labels: Labels) -> Int64s:
+    """A number for each row, which the rows that repeat its label share."""
+    entities = _entities_with_one_outcome(labels)
+    return _copies(labels) if entities is None else entities
+
+
+def _entities_with_one_outcome(labels: Labels) -> Int64s | None:
+    """Each row's entity, if the outcome is the entity's own, as when a user's churn is joined onto each order."""
+    if not labels.ids or pa.types.is_nested(labels.rows[labels.ids[0]].type):
+        return None
+    hashes = row_hashes(labels.rows, labels.ids[:1])
+    unnamed = is_missing(labels.rows[labels.ids[0]])
+    if unnamed.any():  # A row without an ID shares its label only with its copies.
+        hashes = np.where(unnamed, _copies(labels).astype(hashes.dtype), hashes)
+    _, groups, sizes = np.unique(hashes, return_inverse=True, return_counts=True)
+    if len(sizes) <= FEWEST_DISTINCT_ROWS or np.median(sizes) > MOST_COPIES:
+        return None
+    by_chance = _mixed_groups(groups, np.random.default_rng(0).permutation(labels.y))
+    constant = _mixed_groups(groups, labels.y) <= ENTITY_DISAGREEMENT * by_chance
+    return groups if constant and by_chance > FEWEST_DISTINCT_ROWS else None
+
+
+def _copies(labels: Labels) -> Int64s:
     """A number for each row, which its copies share.
 
     Rows with equal inputs are copies if such rows nearly always have the same outcome. Otherwise they are separate
