@@ -5,6 +5,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from embedbank.errors import InputError
 from embedbank.learning.labels import read_labels
 from embedbank.learning.precision import Rescaling, to_float32
 from embedbank.learning.scaling import Scaler
@@ -100,3 +101,8 @@ def test_every_tree_model_takes_params(store, learner):
     shapes = [{"max_depth": depth, "colsample_bytree": 1} for depth in (1, 4)]
     stumps, deep = (store.fit("m", labels, params=params, **options).report.score for params in shapes)
     assert stumps < 0.8 < 0.95 < deep
+
+
+def test_a_target_past_float32_is_refused(store):
+    with pytest.raises(InputError, match=r"'y' reaches 1e\+300"):
+        store.fit("m", {"x": range(60), "y": [1e300, -1.0, 0.5] * 20}, target="y", **QUICK)

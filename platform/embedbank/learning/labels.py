@@ -25,6 +25,8 @@ ClassValue = bool | int | float | str
 MOST_INTEGER_CLASSES = 10
 """Whole numbers with more distinct values than this are taken for a quantity, unless `task` says otherwise."""
 MOST_CLASSES = 1000
+LARGEST_TARGET = 1e19
+"""The learners square errors in float32, which ends near 3e38."""
 _AFFIRMATIVE = {"yes", "y", "true", "t", "1", "positive"}
 _NEGATIVE = {"no", "n", "false", "f", "0", "negative"}
 
@@ -245,6 +247,11 @@ def _target(column: pa.ChunkedArray, name: str, task: Task | None) -> Target:
         quantities = numbers(values, name)
         if bad := np.count_nonzero(~np.isfinite(quantities)):
             raise InputError(f"Target {name!r} is infinite or blank in {bad:,} rows. Drop those rows or cap them.")
+        if (largest := np.abs(quantities).max()) > LARGEST_TARGET:
+            raise InputError(
+                f"Target {name!r} reaches {largest:.3g}, and the most is {LARGEST_TARGET:g}. "
+                "Drop such rows, or use a larger unit or the logarithm."
+            )
         return Target(name, chosen, (), quantities, task is not None)
     if chosen == "binary" and len(distinct) > 2:
         raise InputError(f"Target {name!r} has {len(distinct):,} classes, so task cannot be 'binary'.")
