@@ -315,3 +315,23 @@ def test_a_training_set_is_not_saved_without_its_sources(store, monkeypatch, kin
     with pytest.raises(eb.ConflictError, match="was removed"):
         store.training_set(LABELS, time="time", features=["taste", "profile:score"], save="rows")
     assert store.saved_training_sets() == []
+
+
+def test_vectors_made_in_another_way_do_not_take_over_a_granted_name(tmp_path):
+    store = eb.Store.create(tmp_path / "store")
+    random = np.random.default_rng(0)
+    users = random.integers(200, size=3000)
+    events = {"u": users, "t": np.datetime64("2024-01-01") + random.integers(90, size=3000)}
+    events |= {name: random.integers(10, size=3000) * groups + users % groups for name, groups in (("a", 4), ("b", 5))}
+    store.add_events("e", events, ids=["u", "a", "b"], time="t")
+    store.train("v", events="e", key="u", context="a")
+    store.add_team("ads")
+    store.grant("v", "ads")
+    assert store.train("v", events="e", key="u", context="a", min_count=2).promoted
+    for changed in ({"context": "b"}, {"context": "a", "weighting": "count"}):
+        with pytest.warns(match="'ads' holds a grant"):
+            assert not store.train("v", events="e", key="u", **changed).promoted
+    served = store.embedding("v")
+    with pytest.warns(match="'ads' holds a grant"):
+        assert not store.publish("v", served.keys, random.permutation(served.vectors), space="align").promoted
+    assert store.publish("v", served.keys, -served.vectors, space="align").promoted

@@ -9,14 +9,19 @@ import sqlalchemy as sa
 from embedbank.aliases import Json
 from embedbank.catalog import schema
 from embedbank.catalog.records import split_ref
+from embedbank.embeddings.alignment import residual, shared_vectors
 from embedbank.embeddings.consumers import Follower, find_consumers, teams_granted_before
 from embedbank.embeddings.publishing import promotion
 from embedbank.embeddings.releases import Release, open_release
+from embedbank.embeddings.versions import Version
 from embedbank.errors import EmbedbankError, PromotionRefused
 from embedbank.storage.repository import Repository
 
 if TYPE_CHECKING:
     from embedbank.models.following import Verdict
+
+MOST_RESIDUAL = 0.7
+"""Vectors this far from the old ones, relative to the size of those, differ by half of what the old ones held."""
 
 
 @dataclass(frozen=True)
@@ -86,11 +91,34 @@ def _review(store: Repository, current: Release, candidate: Release) -> Review:
     with store.catalog.read() as db:
         consumers = find_consumers(db, current.name)
         undone_at = _release_time_if_rollback(db, current, candidate)
-        teams = list(consumers.teams) if candidate.space != current.space else []
+        teams = list(consumers.teams) if consumers.teams and _is_another_space(current, candidate) else []
         if teams and undone_at is not None:  # A team that was there before gets back what it had.
             returning = teams_granted_before(db, current.name, undone_at)
             teams = [team for team in teams if team not in returning]
     return Review([_verdict(store, model, current, candidate, undone_at) for model in consumers.models], teams)
+
+
+def _is_another_space(current: Release, candidate: Release) -> bool:
+    """Whether the candidate is of another space, or was made in another way and no rotation brought it close."""
+    if candidate.space != current.space:
+        return True
+    old = current.newest
+    new = candidate.newest
+    if new.is_encoder or old.dim != new.dim:
+        return old.dim != new.dim
+    # A retrain in the same way follows the data, and vectors published as of the same space are the caller's promise.
+    remade = _recipe(new) != _recipe(old) if "options" in new.info else "aligned_onto" in new.info
+    if not remade:
+        return False
+    after, before = shared_vectors(new, old)
+    return not len(before) or residual(after, before) > MOST_RESIDUAL
+
+
+def _recipe(version: Version) -> list[object]:
+    """How a version was trained, apart from the rows: its method, options, targets and tables."""
+    info = version.info
+    tables = sorted({split_ref(source)[0] for source in info.get("sources", ())})
+    return [info.get("method"), info.get("options"), info.get("labels", {}).get("target"), tables]
 
 
 def _release_time_if_rollback(db: sa.Connection, current: Release, candidate: Release) -> int | None:
