@@ -106,3 +106,13 @@ def test_every_tree_model_takes_params(store, learner):
 def test_a_target_past_float32_is_refused(store):
     with pytest.raises(InputError, match=r"'y' reaches 1e\+300"):
         store.fit("m", {"x": range(60), "y": [1e300, -1.0, 0.5] * 20}, target="y", **QUICK)
+
+
+def test_numbers_in_vector_columns_keep_their_meaning(store):
+    own, joined = np.random.default_rng(0).integers(3, size=(2, 500))
+    vectors = [[[float(CLOSE["days"][at]), 1.0] for at in column] for column in (own, joined)]
+    store.add_features("accounts", {"id": np.arange(500), "theirs": vectors[1]}, key="id")
+    rows = {"id": np.arange(500), "mine": pa.array(vectors[0], pa.list_(pa.float64(), 2))}
+    y = (own == 1) & (joined == 1)
+    store.fit("m", rows | {"y": y}, target="y", features="accounts:theirs", models="xgboost", folds=2, **QUICK)
+    assert ((store.model("m").predict(rows | {"mine": vectors[0]}) > 0.5) == y).all()

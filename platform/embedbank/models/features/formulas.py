@@ -173,7 +173,7 @@ def _vectors(column: pa.Array | pa.ChunkedArray, name: str) -> Array:
     if pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
         width = max((len(vector) for vector in column.drop_null()[:1].to_pylist()), default=1)
         try:
-            column = column.cast(pa.list_(pa.float32(), width))
+            column = column.cast(pa.list_(pa.float64(), width))
         except pa.ArrowException as error:
             raise InputError(f"Column {name!r} must hold vectors of one length: {error}.") from error
     return to_matrix(column) if is_vector(column.type) else number_matrix(pa.table({name: column}), [name])

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from embedbank.aliases import Int64s, Json
+from embedbank.aliases import Array, Int64s, Json
 from embedbank.embeddings.releases import Release
 from embedbank.joins.plan import Plan
 from embedbank.learning.columns import by_name, decoded, is_id_list, is_missing
@@ -82,11 +82,16 @@ def keep_precision(features: Sequence[ModelFeature], rows: pa.Table, times: Int6
     kept = {feature.column.name: feature for feature in features}
     with np.errstate(all="ignore"):
         for feature, values in zip(checked, exact, strict=True):
-            rescaling = Rescaling.fit(np.asarray(values, np.float64))
-            if rescaling != Rescaling():
-                formula = feature.formula.apply("rescaled", *astuple(rescaling))
-                kept[feature.column.name] = ModelFeature(feature.column, formula)
+            kept[feature.column.name] = rescaled(feature, values)
     return list(kept.values())
+
+
+def rescaled(feature: ModelFeature, values: Array) -> ModelFeature:
+    """The feature, rescaled if float32 would merge these values of it."""
+    rescaling = Rescaling.fit(np.asarray(values, np.float64))
+    if rescaling == Rescaling():
+        return feature
+    return ModelFeature(feature.column, feature.formula.apply("rescaled", *astuple(rescaling)))
 
 
 def id_columns(rows: pa.Table, names: Iterable[str]) -> dict[str, pa.Array]:

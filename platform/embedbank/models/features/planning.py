@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embedbank.embeddings.releases import Release
+from embedbank.embeddings.versions import to_matrix
 from embedbank.errors import InputError
 from embedbank.joins.features import Calendar, CalendarPart, Columns, FeatureLike, History, Pool, Vectors
 from embedbank.joins.plan import Plan
@@ -21,7 +22,7 @@ from embedbank.learning.splits import at_most
 from embedbank.models.features.formulas import NOW, Formula
 from embedbank.models.features.groups import CALENDAR, COLUMNS, EMBEDDINGS, REQUESTED, SNAPSHOTS
 from embedbank.models.features.history import backlog_features, event_features, pair_features, trend_features
-from embedbank.models.features.pipeline import ModelFeature, flag_features, keep_precision, vector_features
+from embedbank.models.features.pipeline import ModelFeature, flag_features, keep_precision, rescaled, vector_features
 from embedbank.models.features.table_history import Key, TableHistory
 from embedbank.models.options import Options
 from embedbank.storage.repository import Repository
@@ -95,7 +96,9 @@ class FeaturePlanner:
     def _features_by_type(self, label: str, group: str, source: Formula, values: pa.Array) -> Iterator[ModelFeature]:
         """A column's features by its type: numbers as they are, times as an age, and categories as flags."""
         if is_vector(values.type):
-            yield from vector_features(label, EMBEDDINGS, source, values.type.list_size)
+            dimensions = vector_features(label, EMBEDDINGS, source, values.type.list_size)
+            is_wide = values.type.value_type == pa.float64()
+            yield from map(rescaled, dimensions, to_matrix(values).T) if is_wide else dimensions
         elif is_moment(values.type):
             yield ModelFeature.of(label, group, source if self.labels.static else NOW - source)
         elif is_quantity(values.type) or _spells_numbers(values):
