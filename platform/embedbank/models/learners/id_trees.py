@@ -28,6 +28,8 @@ MAX_CATEGORIES = 200
 """An ID is a category of its own if it has `MIN_ROWS` rows and is among this many of the commonest. Rules of thumb."""
 ID_DROPOUT = 0.05
 """The share of training rows whose ID is replaced by a new one: the default of the network's `id_dropout`."""
+MOST_DROPPED = 100
+"""The most such rows. Without the limit, the SLA cases of `benchmarks.validation` lose 0.003 AUC."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,9 +98,10 @@ def _common_ids(design: DesignMatrix) -> dict[str, Vocabulary]:
 def _with_new_ids(design: DesignMatrix, columns: list[str], seed: int) -> DesignMatrix:
     """Give a few rows an ID that no other row has. Trees that had seen no new ID might treat one as null."""
     random = np.random.default_rng(seed)
+    share = min(ID_DROPOUT, MOST_DROPPED / len(design))
     ids = dict(design.ids)
     for name in columns:
-        dropped = pc.and_(ids[name].is_valid(), pa.array(random.random(len(design)) < ID_DROPOUT))
+        dropped = pc.and_(ids[name].is_valid(), pa.array(random.random(len(design)) < share))
         ids[name] = pc.replace_with_mask(ids[name], dropped, unseen_ids(dropped.true_count, ids[name].type))
     return replace(design, ids=ids)
 
