@@ -145,6 +145,8 @@ def test_a_row_that_lacks_a_field_or_misnames_its_time_is_refused(model, verb):
             with pytest.raises(eb.InputError, match="looks like a time"):
                 ask(rows)
             assert len(ask(rows, at="now")) == 1
+    with pytest.raises(eb.InputError, match="'index' looks like a time"):
+        ask(pd.DataFrame([without("time")], index=pd.DatetimeIndex(["2024-03-04"])))
 
 
 def test_rows_without_a_time_are_asked_now_or_at(model):

@@ -142,6 +142,7 @@ class Signature:
             return PreparedRows(given, rows, nanoseconds(rows[self.time], column=str(self.time)))
         if at is None and self.time and count:
             self._check_no_other_time(others)
+            self._check_no_other_time(("index", first) for first in _pandas_index(data)[:1])
         return PreparedRows(given, rows, np.full(count, instant_or_now(at, zone)))
 
     def table(self, data: Data, **reading: Unpack[RowOptions]) -> pa.Table:
@@ -261,6 +262,11 @@ def _first(values: pa.ChunkedArray) -> object:
         return date.min
     present = values.drop_null() if is_text(values.type) or is_numeric(values.type) else []
     return present[0].as_py() if len(present) else None
+
+
+def _pandas_index(data: object) -> Sequence[object]:
+    """A DataFrame's index, which is no column if it has no name. Other data has none."""
+    return data.index if hasattr(data, "iloc") and hasattr(data, "index") else ()
 
 
 def _looks_like_a_time(name: str, value: object) -> bool:

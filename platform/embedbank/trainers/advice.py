@@ -12,7 +12,6 @@ from embedbank.arguments import as_tuple
 from embedbank.errors import InputError
 from embedbank.learning.columns import categories
 from embedbank.learning.id_lists import flat_ids, row_of_each_id
-from embedbank.learning.labels import Labels
 from embedbank.learning.vocabulary import UNKNOWN, Vocabulary
 from embedbank.storage.repository import Repository
 from embedbank.tables.arrays import is_text
@@ -77,11 +76,6 @@ def advise(values: pa.ChunkedArray, column: str, times: Int64s | None) -> Advice
     if absent >= 0.01:
         reason += f" {absent:.0%} of the rows have none."
     return Advice(column, advice, distinct, float(counts.sum() / max(1, distinct)), recurring, coverage, reason)
-
-
-def id_advice(labels: Labels, column: str) -> Advice:
-    """Judge an ID column of some labels."""
-    return advise(labels.rows[column], column, labels.times)
 
 
 def check_embeddable(values: pa.ChunkedArray, column: str, min_count: int) -> None:

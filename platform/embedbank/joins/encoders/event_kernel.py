@@ -57,7 +57,7 @@ class EventArrays(NamedTuple):
     vectors: Float32s  # (events, components), NaN where missing
 
 
-class Totals(NamedTuple):
+class EventTotals(NamedTuple):
     """What is kept of the events so far, for each of some entities."""
 
     times: Int64s  # (entities, 2), of the first and the last event
@@ -65,7 +65,7 @@ class Totals(NamedTuple):
     sums: Float64s  # (entities, sums): cycles, vector components, their counts, topics
 
     @classmethod
-    def empty(cls, entities: int, numbers: int, components: int, topics: int) -> "Totals":
+    def empty(cls, entities: int, numbers: int, components: int, topics: int) -> "EventTotals":
         return cls(
             np.zeros((entities, 2), np.int64),
             np.zeros((entities, _FIRST_NUMBER + _TOTALS_PER_NUMBER * numbers, HALF_LIVES)),
@@ -74,7 +74,7 @@ class Totals(NamedTuple):
 
 
 @inline
-def _copy(source: Totals, source_row: int, target: Totals, target_row: int) -> None:
+def _copy(source: EventTotals, source_row: int, target: EventTotals, target_row: int) -> None:
     for at in range(2):
         target.times[target_row, at] = source.times[source_row, at]
     for total in range(source.decayed.shape[1]):
@@ -97,7 +97,7 @@ def _normal_score(parameters: Parameters, number: int, value: float) -> float:
 
 
 @inline
-def _add_event(parameters: Parameters, events: EventArrays, event: int, totals: Totals, row: int) -> None:
+def _add_event(parameters: Parameters, events: EventArrays, event: int, totals: EventTotals, row: int) -> None:
     time = events.times[event]
     last = totals.times[row, _LAST]
     decayed = totals.decayed
@@ -150,7 +150,7 @@ def _signed_log(value: float) -> float:
 
 
 @inline
-def _write_summary(parameters: Parameters, totals: Totals, row: int, time: int, out: Float32s, line: int) -> None:
+def _write_summary(parameters: Parameters, totals: EventTotals, row: int, time: int, out: Float32s, line: int) -> None:
     """Fill `out[line]`, in the order of `EventSummary.columns`. What needs an event is NaN where there is none."""
     decayed = totals.decayed
     count = decayed[row, _EVENTS, _ALL_TIME]
@@ -205,9 +205,9 @@ def summarise(
     events: EventArrays,
     asked_starts: Int64s,
     asked: Int64s,
-    earlier: Totals,
+    earlier: EventTotals,
     earlier_rows: Int64s,
-    work: Totals,
+    work: EventTotals,
     out: Float32s,
 ) -> None:
     """For each time in `asked`, a row of `out` that summarises its entity's events before it that were known by it.

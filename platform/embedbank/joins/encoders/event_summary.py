@@ -10,7 +10,7 @@ import pyarrow as pa
 from embedbank.aliases import Bools, Float32s, Int64s
 from embedbank.joins.encoders.checkpoints import long_histories
 from embedbank.joins.encoders.columns import Axis, CategoryColumn, NumberColumn, VectorColumn, floats_or_nan
-from embedbank.joins.encoders.event_kernel import RECENCY_COLUMN, EventArrays, Parameters, Totals, summarise
+from embedbank.joins.encoders.event_kernel import RECENCY_COLUMN, EventArrays, EventTotals, Parameters, summarise
 from embedbank.joins.windows.timeline import SortedRows, Timeline
 from embedbank.storage.memory_cache import MemoryCache
 from embedbank.tables.buffers import frozen
@@ -85,11 +85,11 @@ class EventSummary:
                     earlier_rows[entity] = len(earlier)
                     earlier.append(totals)
         events = self._read(Timeline(table, (key,), rows.keys, since, until))
-        start = Totals(*map(np.concatenate, zip(*earlier, strict=True)))
+        start = EventTotals(*map(np.concatenate, zip(*earlier, strict=True)))
         summary, _ = self._run(events, rows.starts, rows.times, start, earlier_rows)
         return summary, ~np.isnan(summary[:, RECENCY_COLUMN])
 
-    def _totals_before(self, table: Table, key: str, entity: pa.Array, time: int) -> tuple[Totals, int]:
+    def _totals_before(self, table: Table, key: str, entity: pa.Array, time: int) -> tuple[EventTotals, int]:
         """Return the totals of one entity's events before a time, and when the last of them became known."""
         events = self._read(Timeline(table, (key,), [entity], np.array([STATIC]), np.array([time])))
         known = int(events.known.max(initial=time))
@@ -128,15 +128,15 @@ class EventSummary:
             memberships,
         )
 
-    def _no_totals(self, entities: int) -> Totals:
+    def _no_totals(self, entities: int) -> EventTotals:
         components = sum(column.directions.shape[1] for column in self.vectors)
-        return Totals.empty(entities, len(self.numbers), components, len(self.topics))
+        return EventTotals.empty(entities, len(self.numbers), components, len(self.topics))
 
     def _run(
-        self, events: EventArrays, row_starts: Int64s, times: Int64s, earlier: Totals, earlier_rows: Int64s
-    ) -> tuple[Float32s, Totals]:
+        self, events: EventArrays, row_starts: Int64s, times: Int64s, earlier: EventTotals, earlier_rows: Int64s
+    ) -> tuple[Float32s, EventTotals]:
         """Return the summaries, and the totals behind the last of them."""
         work = self._no_totals(2)
         out = np.empty((len(times), len(self.columns)), np.float32)
         summarise(self._parameters, events, frozen(row_starts), frozen(times), earlier, earlier_rows, work, out)
-        return out, Totals(work.times[:1], work.decayed[:1], work.sums[:1])
+        return out, EventTotals(work.times[:1], work.decayed[:1], work.sums[:1])

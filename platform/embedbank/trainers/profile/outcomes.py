@@ -23,7 +23,7 @@ WARM_UP = 0.25
 
 
 @dataclass(frozen=True)
-class Examples:
+class PastExamples:
     """Entities at past times, and what each did next: a column of `outcomes` for each of `names`."""
 
     keys: pa.Array
@@ -41,7 +41,7 @@ def past_cutoffs(sample: Sample, horizon: int) -> list[int]:
 
 def draw_examples(
     sample: Sample, summaries: Sequence[Summary], cutoffs: Sequence[int], horizon: int, seed: int
-) -> Examples:
+) -> PastExamples:
     """At each cut-off, some of the entities that had an event before it."""
     random = np.random.default_rng(seed)
     of_events = [summary for summary in summaries if isinstance(summary, EventSummary)]
@@ -54,7 +54,7 @@ def draw_examples(
         entities.append(chosen)
         outcomes.append(np.column_stack([values[chosen] for values in found.values()]))
     times = np.repeat(cutoffs, [len(chosen) for chosen in entities])
-    return Examples(sample.keys.take(np.concatenate(entities)), times, np.vstack(outcomes), list(found))
+    return PastExamples(sample.keys.take(np.concatenate(entities)), times, np.vstack(outcomes), list(found))
 
 
 def _outcomes(

@@ -15,7 +15,7 @@ from embedbank.tables.time_units import SECOND
 from embedbank.tables.times import format_duration, format_instant
 from embedbank.trainers.profile.fitting import choose_horizon
 from embedbank.trainers.profile.history import Sample
-from embedbank.trainers.profile.outcomes import Examples, draw_examples, fit_ridge, past_cutoffs
+from embedbank.trainers.profile.outcomes import PastExamples, draw_examples, fit_ridge, past_cutoffs
 from embedbank.trainers.profile.summaries import choose_period
 from embedbank.trainers.protocol import TooLittleData
 
@@ -73,7 +73,7 @@ def validate(
     tables = sample.sources.tables
     baseline_columns = _recency_and_frequency(profile)
 
-    def inputs(examples: Examples) -> tuple[Float32s, Float32s]:
+    def inputs(examples: PastExamples) -> tuple[Float32s, Float32s]:
         summary = summary_matrix(profile.summaries, tables, profile.key, examples.keys, examples.times)
         values = standardised(summary, profile.centres, profile.scales)
         return np.hstack([values @ profile.forecasts, values[:, profile.kept]]), values[:, baseline_columns]
