@@ -14,7 +14,7 @@ Start at `fit.py`, which runs these steps in order:
 
 `model.py` is the saved model, and `staleness.py` its check that the event tables are up to date. `following.py` tells
 the promotion gate what new vectors would do to a model that reads an embedding's current release (`follow=True`).
-`compare.py` is a verb of its own. To add a learner, write a file in `learners/` and a line in `learners/registry.py`.
+`compare.py` is a verb of its own. To add a learner, see `learners/__init__.py` and `learners/registry.py`.
 """
 
 from embedbank.models.fit import fit

@@ -13,7 +13,7 @@ CHECKPOINT_EVENTS = 512
 
 
 class EarlierEvents(NamedTuple):
-    """Identifies all of one entity's events `before` a time: each segment's file, and the range of its rows there.
+    """Identifies all of one entity's events `before` a time: the file, first row and row count in each segment.
 
     Segments never change, so appending later events leaves this the same, and appending earlier ones does not.
     """
@@ -23,7 +23,7 @@ class EarlierEvents(NamedTuple):
 
 
 def long_histories(table: Table, key: str, rows: SortedRows) -> Iterator[tuple[int, EarlierEvents]]:
-    """Yield the position of each key that had many events before its first row, with most of those events."""
+    """For each key with a long history before its first row, yield its position and what identifies its checkpoint."""
     segments = [(segment.file, segment.runs((key,))) for segment in table.segments if segment.rows]
     runs_of_keys = [runs.find(rows.keys, rows.key_count) for _, runs in segments]
     checkpoints: dict[int, int] = {}

@@ -35,8 +35,9 @@ _LOOKUP_ROWS = 1_000
 class Profile:
     """The fitted parameters.
 
-    Column `c` of the summaries is standardised as `(value - centres[c]) * scales[c]`, with 0 for a missing value.
-    A vector is those columns times `forecasts` (columns, forecasts), followed by the columns `kept`.
+    Column `c` of the summaries is standardised as `(value - centres[c]) * scales[c]`, clipped to `LIMIT`, with 0
+    for a missing value. A vector is the standardised row times `forecasts`, which has a column of weights for each
+    forecast, followed by the standardised columns whose positions are in `kept`.
     """
 
     key: str

@@ -19,7 +19,7 @@ from embedbank.trainers.profile.summaries import (
     fit_event_summary,
     fit_row_summary,
     has_categories,
-    usual_gap,
+    median_visit_gap,
 )
 from embedbank.trainers.profile.topics import with_new_values
 from embedbank.trainers.protocol import TooLittleData
@@ -67,7 +67,7 @@ def fit_profile(sample: Sample, dim: int, seed: int) -> Profile:
 
 
 def extend_profile(profile: Profile, sample: Sample) -> Profile:
-    """The profile with the IDs and categories that are new. Every axis keeps its meaning and its scale."""
+    """Add the event tables' new IDs and categories to the topics. Every axis keeps its meaning and its scale."""
     histories = {history.table.name: history for history in sample.histories}
     summaries = [
         with_new_values(summary, histories[summary.table]) if isinstance(summary, EventSummary) else summary
@@ -96,7 +96,7 @@ def choose_horizon(sample: Sample) -> int:
             f"{format_duration(FEWEST_PERIODS * period)} of history to learn what comes next. "
             "Give more events or a later as_of, or use method='svd'."
         )
-    return int(min(span / 4, HORIZON_IN_GAPS * usual_gap(busiest, period))) // period * period
+    return int(min(span / 4, HORIZON_IN_GAPS * median_visit_gap(busiest, period))) // period * period
 
 
 def representative_columns(values: Float32s, count: int) -> Int64s:

@@ -15,7 +15,9 @@ from embedbank.tables.revisions import STATIC, Table
 
 STRAY_SHARE = 0.02
 STRAY_DISTANCE = 3
-"""A time is stray if it is this many spans outside the span of all but that share of the events at each end."""
+"""Take the range of event times without that share at each end. A time is stray if it lies further outside the range
+than this many times its length.
+"""
 
 
 @dataclass(frozen=True)

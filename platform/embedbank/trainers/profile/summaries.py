@@ -24,7 +24,7 @@ from embedbank.trainers.profile.topics import fit_topics
 HALF_LIVES_IN_GAPS = (0.5, 2, 8)
 """The half-lives, as multiples of the median time between an entity's visits."""
 PERIODS_IN_A_LIFE = 7
-"""The period is the longest that the longer histories span this many of."""
+"""The period is the longest unit that fits this many times into the upper quartile of the entities' spans of time."""
 FLAGS_PER_CATEGORY = 12
 _SAMPLED_VALUES = 100_000
 _LARGEST_COMPONENT = 1e12
@@ -45,7 +45,7 @@ def has_categories(history: EventHistory) -> bool:
 def fit_event_summary(history: EventHistory, topics: int, components: int, seed: int) -> EventSummary:
     """A summary with at most this many topics, and this many components of each vector column."""
     period = choose_period(history)
-    gap = usual_gap(history, period)
+    gap = median_visit_gap(history, period)
     half_lives = [max(1, round(gap * multiple / period)) * period for multiple in HALF_LIVES_IN_GAPS]
     numbers, categories, vectors = _by_kind(history.table, history.columns)
     learned = fit_topics(history, list(categories), topics, seed)
@@ -76,8 +76,8 @@ def choose_period(history: EventHistory) -> int:
     return next((period for period in PERIODS if longer >= PERIODS_IN_A_LIFE * period), min(PERIODS))
 
 
-def usual_gap(history: EventHistory, period: int) -> float:
-    """The median time between an entity's visits. Where no entity comes back, an eighth of the table's span."""
+def median_visit_gap(history: EventHistory, period: int) -> float:
+    """The median gap between visits, or an eighth of the table's span if no entity comes back. At least two periods."""
     visits = history.starts_visit(period)
     gaps = np.diff(history.times[visits])[~history.starts_entity[visits][1:]]
     span = history.span[1] - history.span[0] if len(history.times) else 0

@@ -25,9 +25,13 @@ FEWEST_ENTITIES = 3
 MOST_VALUES = 50_000
 """The most values of one column that one training takes in, commonest first."""
 LEAST_RECURRENCE = 0.5
-"""A column is left out if fewer of its newest events have a value seen before, as with invoice numbers."""
+"""A column is left out if less than this share of its events in the last quarter of the time have a value seen earlier,
+as with invoice numbers.
+"""
 RARITY = 1 / 3
-"""Each value's counts are divided by this power of their squared length, so that the commonest take fewer topics."""
+"""Each value's log counts are divided by (1 + their sum of squares) to this power, so that the commonest values take
+fewer topics.
+"""
 ROTATION_STEPS = 30
 ROTATED_VALUES = 5_000
 NAMED_VALUES = 3

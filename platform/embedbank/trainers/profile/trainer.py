@@ -20,7 +20,7 @@ from embedbank.trainers.protocol import Learned, TrainingData
 
 SAMPLED_ENTITIES = 50_000
 SAMPLED_EVENTS = 2_000_000
-"""The parameters are fitted on a sample of the entities that is within both limits."""
+"""The sample has at most that many entities and about this many events, but is never cut below 1,000 entities."""
 
 
 @dataclass(frozen=True, kw_only=True)
