@@ -8,5 +8,6 @@ A request passes through three stages:
    `windows/` for windows and pooled vectors. `saved_plans.py` turns a plan into JSON and back.
 
 `training_sets/` has the verbs that users call, and `views.py` serves the same values to Feast. `untimed.py` refuses
-rows that lack a time. `encoders/` computes the vectors of profiles. A new window aggregate goes in `windows/aggregates.py`.
+rows that lack a time. `encoders/` computes the vectors of profiles.
+A new window aggregate goes in `windows/aggregates.py`.
 """

@@ -67,6 +67,10 @@ def cast_keys(keys: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def _to_arrow(values: Any, column: str) -> pa.Array:
+    kinds = set(map(type, values)) if isinstance(values, list) else None
+    if kinds in ({int}, {str}):  # The usual lookup. Inferring the type would take longer than finding the keys.
+        with suppress(OverflowError, UnicodeError):
+            return contiguous(pa.array(values, INTEGER if kinds == {int} else TEXT))
     if hasattr(values, "to_arrow"):
         return contiguous(values.to_arrow())
     if hasattr(values, "detach"):
@@ -79,8 +83,7 @@ def _to_arrow(values: Any, column: str) -> pa.Array:
         values = list(values) if isinstance(values, Iterator) else values
         check_nesting(values, f"the keys of {column!r}")
     with suppress(pa.ArrowException, OverflowError, TypeError, UnicodeError):
-        text = isinstance(values, list) and values and isinstance(values[0], str)
-        return contiguous(pa.array(values, TEXT if text else None, from_pandas=True))
+        return contiguous(pa.array(values, from_pandas=True))
     try:
         return pa.array([_spell(key, column) for key in values], TEXT)
     except (TypeError, UnicodeError) as error:
