@@ -76,8 +76,8 @@ def _shap_caption(report: ReportData, explanation: Explanation) -> str:
     return (
         f"These explain the saved model on {len(explanation.values):,} of its latest labels, in "
         f"{_UNITS[report.kind]}. Its margin is the overall level plus {'; '.join(parts)}. Each contribution "
-        "is the same weighted sum, and an embedding's dimensions count as one. Red dots are high values of a feature "
-        "and blue ones low; grey ones are gaps, categories or vectors."
+        "is the same weighted sum, and an embedding's dimensions count as one, or as one for each named group. "
+        "Red dots are high values of a feature and blue ones low; grey ones are gaps, categories or vectors."
     )
 
 
