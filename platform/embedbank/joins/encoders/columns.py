@@ -22,7 +22,11 @@ class Axis:
 
 @dataclass(frozen=True, eq=False)
 class NumberColumn:
-    """Sums are counted in `unit`, a typical size. Means are of `scores`: the normal scores of the `quantiles`."""
+    """A numeric column, and how a profile scales it.
+
+    Sums are divided by `unit`, a typical size of one value. For means, each value is first replaced by its normal
+    score, so that outliers do not dominate: `scores` holds the score of each of the column's `quantiles`.
+    """
 
     name: str
     unit: float
@@ -54,14 +58,10 @@ class VectorColumn:
     directions: Float32s
 
     def components(self, column: pa.Array) -> Float32s:
-        """(rows, components), NaN for a null. Unlike a BLAS product, einsum rounds a row the same in any batch."""
+        """Project each row's vector onto the `directions`. A null vector gives a row of NaN."""
+        # Unlike a BLAS product, einsum rounds a row the same way in a batch of any size.
         return np.einsum("nd,dk->nk", to_matrix(column).astype(np.float32, copy=False), self.directions)
 
     def axes(self, table: str) -> list[Axis]:
         group = f"{table}: {self.name}"
         return [Axis(f"{group}, component {number + 1}", group) for number in range(self.directions.shape[1])]
-
-
-def floats_or_nan(column: pa.Array) -> Float64s:
-    """Return numbers, decimals or booleans as floats, with NaN for a null."""
-    return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)

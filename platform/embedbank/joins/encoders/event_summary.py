@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from embedbank.aliases import Bools, Float32s, Int64s
 from embedbank.joins.encoders.checkpoints import long_histories
-from embedbank.joins.encoders.columns import Axis, CategoryColumn, NumberColumn, VectorColumn, floats_or_nan
+from embedbank.joins.encoders.columns import Axis, CategoryColumn, NumberColumn, VectorColumn
 from embedbank.joins.encoders.event_kernel import RECENCY_COLUMN, EventArrays, EventTotals, Parameters, summarise
+from embedbank.joins.windows.aggregates import as_floats
 from embedbank.joins.windows.timeline import SortedRows, Timeline
 from embedbank.storage.memory_cache import MemoryCache
 from embedbank.tables.buffers import frozen
@@ -103,7 +104,7 @@ class EventSummary:
         count = len(events.times)
         numbers = np.empty((len(self.numbers), count))
         for row, number in enumerate(self.numbers):
-            numbers[row] = floats_or_nan(timeline.column(number.name))
+            numbers[row] = as_floats(timeline.column(number.name))
         ids = np.empty((len(self.categories), count), np.int32)
         first_code = 0
         for row, category in enumerate(self.categories):

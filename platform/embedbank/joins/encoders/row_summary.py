@@ -7,7 +7,8 @@ import numpy as np
 
 from embedbank.aliases import Array, Bools, Float32s
 from embedbank.joins.asof import match
-from embedbank.joins.encoders.columns import Axis, CategoryColumn, NumberColumn, VectorColumn, floats_or_nan
+from embedbank.joins.encoders.columns import Axis, CategoryColumn, NumberColumn, VectorColumn
+from embedbank.joins.windows.aggregates import as_floats
 from embedbank.joins.windows.timeline import SortedRows
 from embedbank.storage.memory_cache import MemoryCache
 from embedbank.tables.buffers import nullable
@@ -42,7 +43,7 @@ class RowSummary:
         matched = match(table, (key,), [rows.keys[0].take(entities)], rows.times)
         row = dict(zip(self.reads, matched.picked.columns(self.reads), strict=True))
         parts: list[Array] = [np.empty((len(rows.times), 0))]
-        parts += [np.interp(floats_or_nan(row[one.name]), one.quantiles, one.scores)[:, None] for one in self.numbers]
+        parts += [np.interp(as_floats(row[one.name]), one.quantiles, one.scores)[:, None] for one in self.numbers]
         parts += [one.codes(row[one.name])[:, None] == np.arange(len(one.values)) for one in self.categories]
         parts += [one.components(row[one.name]) for one in self.vectors]
         return np.hstack(parts, dtype=np.float32), matched.found

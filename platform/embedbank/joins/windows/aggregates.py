@@ -110,7 +110,9 @@ def check_aggregate(name: AggregateName, table: Table, column: str | None) -> No
 
 
 def as_floats(values: pa.Array) -> Float64s:
-    return frozen((values if values.type == pa.float64() else values.cast(pa.float64(), safe=False)).to_numpy())
+    """Return numbers, decimals or booleans as read-only floats, with NaN for a null."""
+    floats = values if values.type == pa.float64() else values.cast(pa.float64(), safe=False)
+    return frozen(floats.to_numpy(zero_copy_only=False))
 
 
 def casts_to_float(kind: pa.DataType) -> bool:

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from embedbank.aliases import Array, Float32s, Float64s, Int64s
-from embedbank.joins.encoders.columns import floats_or_nan
 from embedbank.joins.encoders.event_kernel import LARGEST_NUMBER
 from embedbank.joins.encoders.event_summary import PERIODS, EventSummary
 from embedbank.joins.encoders.profile import Summary
+from embedbank.joins.windows.aggregates import as_floats
 from embedbank.tables.times import format_duration
 from embedbank.trainers.profile.history import EventHistory, Sample
 
@@ -77,7 +77,7 @@ def _outcomes(
         f"events {within}": np.log1p(count),
     }
     for number in summary.numbers:
-        values = floats_or_nan(history.columns[number.name].take(events))
+        values = as_floats(history.columns[number.name].take(events))
         filled = np.abs(values) <= LARGEST_NUMBER
         sums = total(np.where(filled, values, 0)) / number.unit
         scores = total(np.where(filled, np.interp(values, number.quantiles, number.scores), 0))

@@ -8,10 +8,11 @@ import pyarrow.compute as pc
 from scipy.special import ndtri
 
 from embedbank.embeddings.versions import to_matrix
-from embedbank.joins.encoders.columns import CategoryColumn, NumberColumn, VectorColumn, floats_or_nan
+from embedbank.joins.encoders.columns import CategoryColumn, NumberColumn, VectorColumn
 from embedbank.joins.encoders.event_kernel import LARGEST_NUMBER
 from embedbank.joins.encoders.event_summary import KNOTS, PERIODS, EventSummary
 from embedbank.joins.encoders.row_summary import RowSummary
+from embedbank.joins.windows.aggregates import as_floats
 from embedbank.learning.columns import is_numeric
 from embedbank.tables.arrays import is_text
 from embedbank.tables.definition import is_vector
@@ -101,7 +102,7 @@ def _fit_numbers(columns: Mapping[str, pa.Array]) -> list[NumberColumn]:
     fitted = []
     shares = np.linspace(0.005, 0.995, KNOTS)
     for name, column in columns.items():
-        values = floats_or_nan(column)
+        values = as_floats(column)
         values = values[np.abs(values) <= LARGEST_NUMBER]
         values = values[:: len(values) // _SAMPLED_VALUES + 1]
         if not values.any():

@@ -10,6 +10,7 @@ from embedbank.aliases import Float32s, Float64s
 from embedbank.joins.encoders.event_kernel import FREQUENCY_COLUMN, RECENCY_COLUMN
 from embedbank.joins.encoders.event_summary import EventSummary
 from embedbank.joins.encoders.profile import Profile, standardised, summary_matrix
+from embedbank.learning.metrics import auc
 from embedbank.tables.revisions import STATIC
 from embedbank.tables.time_units import SECOND
 from embedbank.tables.times import format_duration, format_instant
@@ -47,8 +48,8 @@ def validate(
     """Fit a trial profile without the last horizon and a quarter of the entities, then score it on just those.
 
     One ridge regression reads the profile's vectors, and another, the baseline, only each table's recency and
-    frequency. The horizon is shortened to start `not_before` the time of a profile that `fit` goes on from.
-    None if too little data is left on either side.
+    frequency. In a retrain, `not_before` is the time of the previous profile: the scored period is shortened so that
+    it holds no event which that profile learned from. Returns None if too little data is left to fit or to score.
     """
     horizon = choose_horizon(sample)
     end = sample.end // SECOND * SECOND
@@ -105,10 +106,9 @@ def _recency_and_frequency(profile: Profile) -> list[int]:
 
 
 def _score(metric: str, truth: Float64s, predicted: Float64s) -> float:
-    ranks = rankdata(predicted)
     if metric == "auc":
-        positives = truth.sum()
-        value = (ranks @ truth - positives * (positives + 1) / 2) / (positives * (len(truth) - positives))
+        value = auc(truth, predicted)
     else:
+        ranks = rankdata(predicted)
         value = np.corrcoef(ranks, rankdata(truth))[0, 1] if np.ptp(ranks) else 0.0
     return round(float(value), 4)
