@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --system-certs --compile-bytecode --python $(BIN)/python -c requirements.lock
 # An editable install leaves this out, and commands start slower wherever Python may not write bytecode itself.
 COMPILE := $(BIN)/python -m compileall -q platform benchmarks
-EXTRAS := dev,lightgbm,postgres,ray,redis,text
+EXTRAS := delta,dev,lightgbm,postgres,ray,redis,text
 
 .PHONY: install demo test lint bench lock
 

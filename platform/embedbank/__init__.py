@@ -28,6 +28,7 @@ from embedbank.errors import NotFoundError as NotFoundError
 from embedbank.errors import PromotionRefused as PromotionRefused
 
 if TYPE_CHECKING:
+    from embedbank.analysis.embedding import Embedding as Embedding
     from embedbank.client import Client as Client
     from embedbank.client import ServerError as ServerError
     from embedbank.joins.features import Calendar as Calendar
@@ -41,7 +42,6 @@ if TYPE_CHECKING:
     from embedbank.learning.predictions import UnknownCategoryWarning as UnknownCategoryWarning
     from embedbank.models import Model as Model
     from embedbank.models import Report as Report
-    from embedbank.neighbours.embedding import Embedding as Embedding
     from embedbank.pipeline import run as run
     from embedbank.store import Store as Store
     from embedbank.trainers.protocol import Learned as Learned
@@ -51,7 +51,7 @@ if TYPE_CHECKING:
 # Each name loads its module on first use, so that the client and `--help` never wait for the rest.
 _MODULES = {
     "embedbank.client": ["Client", "ServerError"],
-    "embedbank.neighbours.embedding": ["Embedding"],
+    "embedbank.analysis.embedding": ["Embedding"],
     "embedbank.joins.features": ["Calendar", "Columns", "History", "Pool", "Vectors", "Window"],
     "embedbank.joins.training_sets.result": ["TrainingSet"],
     "embedbank.learning.predictions": ["Predictions", "UnknownCategoryWarning"],

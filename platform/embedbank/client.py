@@ -15,12 +15,12 @@ import urllib3
 
 from embedbank import errors
 from embedbank.aliases import Array, Data, Json, Keys, Time
+from embedbank.analysis.neighbours.exact import Metric
+from embedbank.analysis.neighbours.results import as_queries, to_frame
 from embedbank.arguments import Between, Count, checked, checked_methods
 from embedbank.embeddings.lookup import Lookup
 from embedbank.learning import predictions
 from embedbank.learning.predictions import Predictions, RowOptions, StaleTable
-from embedbank.neighbours.exact import Metric
-from embedbank.neighbours.results import as_queries, to_frame
 from embedbank.tables.keys import as_keys
 from embedbank.tables.times import format_instant, instant_or_now
 

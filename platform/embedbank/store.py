@@ -15,6 +15,8 @@ from typing import TYPE_CHECKING, Self
 
 from embedbank import feast_registry
 from embedbank.aliases import PathLike
+from embedbank.analysis import vector_files
+from embedbank.analysis.embedding import open_embedding
 from embedbank.arguments import checked, checked_methods, checked_value
 from embedbank.catalog.database import parse_url
 from embedbank.embeddings import publishing, releases
@@ -23,8 +25,6 @@ from embedbank.joins.training_sets import building as training_set
 from embedbank.joins.training_sets import saved, snapshot
 from embedbank.lifecycle import access, diff, gate, gc, lineage, removal, teams, verify
 from embedbank.lifecycle import backup as backups
-from embedbank.neighbours import vector_files
-from embedbank.neighbours.embedding import open_embedding
 from embedbank.storage.disk import writing_to
 from embedbank.storage.repository import SETTINGS, STATE, Repository, is_store, mark_as_store
 from embedbank.tables import revisions

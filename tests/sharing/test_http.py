@@ -13,8 +13,8 @@ import pyarrow as pa
 import pytest
 
 import embedbank as eb
+from embedbank.analysis.embedding import Embedding
 from embedbank.lifecycle.access import Team
-from embedbank.neighbours.embedding import Embedding
 from embedbank.serving import limits, live
 from embedbank.serving.app import create_app
 from embedbank.serving.routes import predictions

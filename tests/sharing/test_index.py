@@ -8,9 +8,10 @@ import pandas as pd
 import pytest
 
 import embedbank as eb
-from embedbank.neighbours import exact, features, index
-from embedbank.neighbours.approximate import ApproximateIndex
-from embedbank.neighbours.index import Index, bitmap
+from embedbank.analysis import features
+from embedbank.analysis.neighbours import exact, index
+from embedbank.analysis.neighbours.approximate import ApproximateIndex
+from embedbank.analysis.neighbours.index import Index, bitmap
 from embedbank.tables.times import instant
 
 SIZE = 12_000

@@ -5,12 +5,12 @@ from dataclasses import asdict, dataclass, field, replace
 import numpy as np
 
 from embedbank.aliases import Float32s, Int64s, Json
+from embedbank.analysis.embedding import open_embedding
+from embedbank.analysis.neighbours.exact import ExactIndex, MetricSpace, unit
 from embedbank.arguments import Count
 from embedbank.embeddings.alignment import MAX_ANCHORS, procrustes, residual
 from embedbank.embeddings.versions import Version
 from embedbank.kernels import in_parallel
-from embedbank.neighbours.embedding import open_embedding
-from embedbank.neighbours.exact import ExactIndex, MetricSpace, unit
 from embedbank.storage.repository import Repository
 
 _SAMPLE = 500

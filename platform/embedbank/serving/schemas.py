@@ -12,9 +12,9 @@ from pydantic_core import core_schema
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic refuses the one in `typing`.
 
 from embedbank.aliases import Array, Json
+from embedbank.analysis.neighbours.exact import Metric
 from embedbank.learning.input_types import Input
 from embedbank.learning.predictions import StaleTable
-from embedbank.neighbours.exact import Metric
 from embedbank.serving import limits
 
 

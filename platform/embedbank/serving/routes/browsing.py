@@ -9,12 +9,12 @@ import sqlalchemy as sa
 from fastapi import Query, Response
 
 from embedbank.aliases import Json
+from embedbank.analysis.caching import cached_for
+from embedbank.analysis.projection import Projection
 from embedbank.catalog import schema
 from embedbank.lifecycle.access import Team
 from embedbank.lifecycle.diff import Diff, diff_versions
 from embedbank.lifecycle.lineage import LABELS, as_of_text, lineage, summaries
-from embedbank.neighbours.caching import cached_for
-from embedbank.neighbours.projection import Projection
 from embedbank.serving import schemas
 from embedbank.serving.call import CurrentCall, TeamCall, team_router
 from embedbank.serving.replies import json_reply

@@ -7,15 +7,15 @@ from typing import Annotated
 import pyarrow as pa
 from fastapi import Path, Response
 
+from embedbank.analysis.embedding import Embedding, Neighbours
+from embedbank.analysis.features import EntityFeatures
+from embedbank.analysis.neighbours.results import COLUMNS
 from embedbank.catalog.records import split_ref
 from embedbank.embeddings.lookup import MISSING
 from embedbank.embeddings.versions import to_vector_column
 from embedbank.errors import InputError
 from embedbank.joins.request import status_column
 from embedbank.joins.training_sets.snapshot import resolve_release
-from embedbank.neighbours.embedding import Embedding, Neighbours
-from embedbank.neighbours.features import EntityFeatures
-from embedbank.neighbours.results import COLUMNS
 from embedbank.serving import limits
 from embedbank.serving.call import CurrentCall, TeamCall, team_router
 from embedbank.serving.replies import ALSO_ARROW, arrow_reply, json_reply

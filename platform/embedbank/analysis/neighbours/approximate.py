@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from embedbank.aliases import Float32s, Float64s, Int64s
-from embedbank.neighbours.exact import ExactIndex, MetricSpace, Nearest
+from embedbank.analysis.neighbours.exact import ExactIndex, MetricSpace, Nearest
 
 if TYPE_CHECKING:
     from faiss import IndexIVFPQFastScan

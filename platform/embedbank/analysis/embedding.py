@@ -12,6 +12,13 @@ import pyarrow as pa
 import xxhash
 
 from embedbank.aliases import Array, Bools, Data, Float32s, Int64s, Json, Keys, PathLike, Time
+from embedbank.analysis.caching import cached_for
+from embedbank.analysis.features import EntityFeatures
+from embedbank.analysis.neighbours.exact import NOBODY, Metric
+from embedbank.analysis.neighbours.index import Index
+from embedbank.analysis.neighbours.results import COLUMNS, as_queries, to_frame
+from embedbank.analysis.snapshots import Snapshot, recent_snapshot
+from embedbank.analysis.vector_files import write_vectors
 from embedbank.arguments import Count, checked_methods
 from embedbank.embeddings.lookup import FOUND, MISSING, Lookup
 from embedbank.embeddings.releases import Release, open_release
@@ -19,13 +26,6 @@ from embedbank.embeddings.versions import Version, status_codes
 from embedbank.errors import InputError, LeakageError, NotFoundError
 from embedbank.joins.training_sets.snapshot import resolve_release
 from embedbank.joins.vectors import find_vectors
-from embedbank.neighbours.caching import cached_for
-from embedbank.neighbours.exact import NOBODY, Metric
-from embedbank.neighbours.features import EntityFeatures
-from embedbank.neighbours.index import Index
-from embedbank.neighbours.results import COLUMNS, as_queries, to_frame
-from embedbank.neighbours.snapshots import Snapshot, recent_snapshot
-from embedbank.neighbours.vector_files import write_vectors
 from embedbank.storage.repository import Repository
 from embedbank.tables.buffers import nullable, to_numbers
 from embedbank.tables.keys import INTEGER, as_keys, cast_keys

@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from embedbank.aliases import Float32s, Int64s
-from embedbank.neighbours.exact import ExactIndex, MetricSpace, unit
+from embedbank.analysis.neighbours.exact import ExactIndex, MetricSpace, unit
 
 SAMPLE = 2_000
 _FEWEST_FOR_TSNE = 10

@@ -8,14 +8,14 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from embedbank.analysis.caching import cached_for
+from embedbank.analysis.neighbours.index import bitmap
+from embedbank.analysis.neighbours.results import COLUMNS
 from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError, suggest
 from embedbank.joins.asof import PickedRows, match
 from embedbank.joins.training_sets.snapshot import settled
 from embedbank.joins.windows.filters import checked_filter, passing
-from embedbank.neighbours.caching import cached_for
-from embedbank.neighbours.index import bitmap
-from embedbank.neighbours.results import COLUMNS
 from embedbank.storage.repository import Repository
 from embedbank.tables.revisions import Table, find_table, list_tables
 from embedbank.tables.time_units import SECOND

@@ -7,8 +7,8 @@ import numpy as np
 
 from embedbank import progress
 from embedbank.aliases import Bools, Float32s, Int64s
-from embedbank.neighbours.approximate import TUNED_K, ApproximateIndex, Effort, Search, set_bits
-from embedbank.neighbours.exact import NOBODY, ExactIndex, Metric, MetricSpace, Nearest
+from embedbank.analysis.neighbours.approximate import TUNED_K, ApproximateIndex, Effort, Search, set_bits
+from embedbank.analysis.neighbours.exact import NOBODY, ExactIndex, Metric, MetricSpace, Nearest
 from embedbank.storage.memory_cache import DEFAULT_BYTES, MemoryCache
 
 EXACT_LIMIT = 50_000

@@ -1,0 +1,1 @@
+"""Free text as numbers, for both models and ticket embeddings."""
