@@ -120,6 +120,16 @@ class Embedding:
         return self.name if self.version is None else f"{self.name}@{self.version}"
 
     @property
+    def space(self) -> int | None:
+        """The number of the first version of its space. Vectors are comparable only within one. None for a column."""
+        return self._release.space or None
+
+    @property
+    def release(self) -> int | None:
+        """The number of the release that the version was chosen from, or None if it was asked for by number."""
+        return self._release.id
+
+    @property
     def as_of(self) -> datetime | None:
         """The version learned only from what was known before this time. None if it is static."""
         return None if self._version is None else self._version.as_of

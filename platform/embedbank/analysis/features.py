@@ -46,10 +46,10 @@ class EntityFeatures:
     def __init__(
         self, store: Repository, key: str, at: int | None, visible: Callable[[str], bool] = lambda table: True
     ) -> None:
-        self._store = store
-        self._key = key
-        self._at = at
-        self._visible = visible
+        self.store = store
+        self.key = key
+        self.at = at
+        self.visible = visible
 
     def available(self) -> list[str]:
         """List the features that hold one value for each entity."""
@@ -90,22 +90,22 @@ class EntityFeatures:
                     mask &= passed
             return bitmap(mask)
 
-        time = now() if self._at is None else self._at
-        changing = not all(settled(self._store, table, (self._key,), time) for table, _ in tests)
-        when = changing and (("now", time // SECOND) if self._at is None else ("at", time))
+        time = now() if self.at is None else self.at
+        changing = not all(settled(self.store, table, (self.key,), time) for table, _ in tests)
+        when = changing and (("now", time // SECOND) if self.at is None else ("at", time))
         key = (repr([(table.digest, table.ref, test) for table, test in tests]), when)
-        return cached_for(self._store, version, key, evaluate, version.rows // 8)
+        return cached_for(self.store, version, key, evaluate, version.rows // 8)
 
     @cached_property
     def _all(self) -> list[_TableColumn]:
         def read() -> list[_TableColumn]:
-            return [feature for table in list_tables(self._store) for feature in self._columns_of(table)]
+            return [feature for table in list_tables(self.store) for feature in self._columns_of(table)]
 
-        features = self._store.until_next_write().get((EntityFeatures, self._key), read)
-        return [feature for feature in features if self._visible(feature.table.name)]
+        features = self.store.until_next_write().get((EntityFeatures, self.key), read)
+        return [feature for feature in features if self.visible(feature.table.name)]
 
     def _columns_of(self, table: Table | None) -> list[_TableColumn]:
-        if table is None or table.definition.kind != "features" or table.definition.keys != (self._key,):
+        if table is None or table.definition.kind != "features" or table.definition.keys != (self.key,):
             return []
         return [_TableColumn(table, column) for column in table.feature_columns]
 
@@ -113,7 +113,7 @@ class EntityFeatures:
         table, colon, column = name.partition(":")
         if colon:
             offered = [feature for feature in self._all if feature.table.name == table]
-            offered = offered or self._columns_of(find_table(self._store, table) if self._visible(table) else None)
+            offered = offered or self._columns_of(find_table(self.store, table) if self.visible(table) else None)
             found = [feature for feature in offered if column in ("*", feature.column)]
         else:
             found = [feature for feature in self._all if feature.column == name]
@@ -121,12 +121,12 @@ class EntityFeatures:
             raise InputError(f"Several tables have {name!r}. Write {' or '.join(repr(one.ref) for one in found)}.")
         if not found:
             hint = suggest(name, [one.ref if colon else one.column for one in self._all])
-            raise InputError(f"There is no feature {name!r} in a table of features keyed by {self._key!r}.{hint}")
+            raise InputError(f"There is no feature {name!r} in a table of features keyed by {self.key!r}.{hint}")
         return found
 
     def _rows(self, table: Table, keys: pa.Array) -> PickedRows:
-        times = np.full(len(keys), now() if self._at is None else self._at)
-        return match(table, (self._key,), [keys], times).picked
+        times = np.full(len(keys), now() if self.at is None else self.at)
+        return match(table, (self.key,), [keys], times).picked
 
 
 def _parse_condition(condition: object, feature: _TableColumn) -> object:
