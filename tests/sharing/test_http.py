@@ -27,7 +27,7 @@ LOOKUP, NEIGHBOURS = "/v1/embeddings/user/lookup", "/v1/embeddings/user/neighbou
 def test_json_and_arrow_carry_the_same_bits(teams):
     path, body, wanted = "/v1/embeddings/tiny/lookup", {"keys": [1, None]}, np.array([0.1, 1e-8], np.float32)
     reply = teams["growth"].post(path, json=body).json()
-    assert reply == {"name": "tiny", "version": 1, "vectors": [[0.1, 1e-8], None], "status": ["found", "missing"]}
+    assert (reply["vectors"], reply["status"]) == ([[0.1, 1e-8], None], ["found", "missing"])
     arrow = teams["growth"].post(path, json=body, headers={"Accept": "application/vnd.apache.arrow.stream"})
     table = pa.ipc.open_stream(arrow.content).read_all()
     assert table.to_pydict() == {"vector": [wanted.tolist(), None], "status": ["found", "missing"]}

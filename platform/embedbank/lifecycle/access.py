@@ -1,6 +1,7 @@
 """Who may read what over HTTP: owners and grants."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 import sqlalchemy as sa
@@ -30,6 +31,8 @@ class Team:
     name: str
     readable: frozenset[tuple[str, str]]
     """The kind and name of all that it owns or was granted."""
+    pins: Mapping[str, int] = field(default_factory=dict)
+    """The release that it is served of each embedding that is pinned for it."""
 
     def may_read(self, kind: str, name: str) -> bool:
         return (kind, name) in self.readable

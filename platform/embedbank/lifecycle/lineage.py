@@ -1,6 +1,7 @@
 """Where an embedding's versions came from, and who depends on them."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 import sqlalchemy as sa
 
@@ -88,13 +89,14 @@ def _events(db: sa.Connection, name: str) -> list[schema.Row]:
     ]
 
 
-def summaries(store: Repository) -> list[Json]:
+def summaries(store: Repository, pins: Mapping[str, int] | None = None) -> list[Json]:
     """Describe each embedding: its newest released version, owner and description."""
     releases = list_embeddings(store)
     with store.catalog.read() as db:
         rows = {row.name: row for row in db.execute(schema.embeddings.select())}
     return [
         {"name": one.name, "version": one.newest.number, "key": one.key, "dim": one.dim, "count": one.newest.rows}
+        | {"space": one.space, "release": one.id}
         | {"as_of": as_of_text(one.newest), "owner": rows[one.name].owner, "description": rows[one.name].description}
         for one in releases
     ]

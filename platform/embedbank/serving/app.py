@@ -4,17 +4,16 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
 from importlib.metadata import version
-from pathlib import Path
 
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import FileResponse, PlainTextResponse
+from fastapi.responses import PlainTextResponse
 from fastapi.routing import APIRoute
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
 from embedbank.errors import EmbedbankError
 from embedbank.lifecycle.usage import Meter, metering, read_usage
+from embedbank.serving import pages
 from embedbank.serving.error_replies import EXPECTED, error_reply, log
 from embedbank.serving.limits import Limits
 from embedbank.serving.live import LiveStore
@@ -25,12 +24,6 @@ from embedbank.serving.routes import browsing, embeddings, online, predictions
 from embedbank.storage.repository import Repository
 
 _ROUTERS = [embeddings.router, browsing.router, predictions.router, online.router]
-_PAGES = {path.name: path for path in (Path(__file__).parent / "explorer").iterdir()}
-_PAGE_HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'",
-    "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-cache",
-}
 _SAVE_SECONDS = 1.0
 _ABOUT = (
     "Send a team's key as `Authorization: Bearer KEY`. Lookup, neighbours and predict also answer in Arrow, "
@@ -65,12 +58,13 @@ def create_app(store: Repository, limits: Limits, warmed: Callable[[], None] = l
         redirect_slashes=False,
         exception_handlers=dict.fromkeys(EXPECTED, _refuse),
     )
-    for router in _ROUTERS:
+    for router in [*_ROUTERS, pages.router]:
         app.include_router(router)
 
+    @app.get("/health", include_in_schema=False)
     @app.get("/healthz")
     async def healthz() -> Response:
-        """Whether the server is running."""
+        """Whether the server is running. `/health`, which Feast's server has, gives the same answer."""
         return json_reply({"status": "ok"})
 
     @app.get("/metrics", response_class=PlainTextResponse, openapi_extra={"security": [{}, {"key": []}]})
@@ -80,15 +74,6 @@ def create_app(store: Repository, limits: Limits, warmed: Callable[[], None] = l
         call = request.scope.get("call")
         collector = UsageCollector(read_usage(store), call.team if call else None)
         return Response(generate_latest(collector), media_type=CONTENT_TYPE_LATEST)
-
-    @app.get("/", include_in_schema=False)
-    @app.get("/docs", include_in_schema=False)
-    @app.get("/explorer/{name}", include_in_schema=False)
-    async def page(request: Request) -> Response:
-        name = request.path_params.get("name") or ("docs.html" if request.scope["path"] == "/docs" else "index.html")
-        if name not in _PAGES:
-            raise HTTPException(404)
-        return FileResponse(_PAGES[name], headers=_PAGE_HEADERS)
 
     routes = [route for router in _ROUTERS for route in router.routes if isinstance(route, APIRoute)]
     return TeamMiddleware(app, [route for route in routes if route.methods == {"POST"}], live, meter, limits)

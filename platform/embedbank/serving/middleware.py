@@ -14,13 +14,14 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from embedbank.lifecycle.access import Team
 from embedbank.lifecycle.teams import key_hash
 from embedbank.lifecycle.usage import Meter, UsageLabels
+from embedbank.serving import pages
 from embedbank.serving.call import TeamCall
 from embedbank.serving.error_replies import EXPECTED, error_reply
 from embedbank.serving.limits import BODY_VALUES, Limits, RateLimiter
 from embedbank.serving.live import LiveStore
 from embedbank.serving.replies import ARROW
 
-_PUBLIC = re.compile(r"/|/healthz|/docs|/openapi\.json|/explorer/[\w.]+")
+_PUBLIC = re.compile(rf"/healthz?|/openapi\.json|{pages.PUBLIC.pattern}")
 """Every other path needs a key, except that /metrics shows its totals without one."""
 
 

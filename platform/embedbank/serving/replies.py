@@ -9,8 +9,14 @@ from starlette.responses import Response
 from embedbank.aliases import Json
 
 ARROW = "application/vnd.apache.arrow.stream"
-ALSO_ARROW: dict[int | str, Json] = {200: {"content": {ARROW: {}}}}
-"""The `responses` of a route that can answer in Arrow, for the OpenAPI document."""
+
+
+def example(reply: object, *, arrow: str | None = None) -> dict[int | str, Json]:
+    """The `responses` of a route, for /docs: an example of its JSON, and the columns if it can answer in Arrow."""
+    content: Json = {"application/json": {"example": reply}}
+    if arrow:
+        content[ARROW] = {"schema": {"type": "string", "format": "binary", "description": arrow}}
+    return {200: {"description": "The answer. Schema, below, explains each field.", "content": content}}
 
 
 def json_reply(content: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

@@ -18,7 +18,7 @@ from embedbank.learning.predictions import StaleTable
 from embedbank.serving import limits
 
 
-def _documented_as(shape: object) -> GetPydanticSchema:
+def documented_as(shape: object) -> GetPydanticSchema:
     return GetPydanticSchema(lambda _, handler: handler(shape))
 
 
@@ -31,19 +31,25 @@ _KEY = core_schema.union_schema(
 Key = Annotated[int | str, GetPydanticSchema(lambda *_: _KEY)]
 Name = Annotated[str, Field(max_length=512)]
 At = Annotated[Name | None, Field(description="An ISO time. The default is now.", examples=["2025-04-01"])]
-JsonValues = Annotated[Array | Sequence[object], _documented_as(list[object])]
+JsonValues = Annotated[Array | Sequence[object], documented_as(list[object])]
 
 
-class _Strict(BaseModel):
+class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class LookupRequest(_Strict):
+def example_body(body: Json) -> ConfigDict:
+    """The `model_config` that gives a request its example in /docs."""
+    return ConfigDict(json_schema_extra={"examples": [body]})
+
+
+class LookupRequest(Strict):
+    model_config = example_body({"keys": [7, 8]})
     keys: list[Key | None] = Field(max_length=limits.LOOKUP_KEYS, fail_fast=True, examples=[[7, 8]])
     at: At = None
 
 
-class NeighboursRequest(_Strict):
+class NeighboursRequest(Strict):
     keys: list[Key] | None = Field(
         None, max_length=limits.QUERIES, fail_fast=True, description="Give this or `vectors`.", examples=[[7]]
     )
@@ -62,7 +68,7 @@ class NeighboursRequest(_Strict):
     exact: bool = Field(False, description="Compare with every vector, however many there are.")
 
 
-class MapRequest(_Strict):
+class MapRequest(Strict):
     method: Literal["pca", "tsne"] = "pca"
     colour: Name | None = Field(None, description="A feature to give with each point.")
     keys: list[Key] = Field(
@@ -71,7 +77,7 @@ class MapRequest(_Strict):
     at: At = None
 
 
-class PredictRequest(_Strict):
+class PredictRequest(Strict):
     rows: list[dict[Name, object]] = Field(
         max_length=limits.ROWS, fail_fast=True, description="Objects shaped like the model's labels."
     )
@@ -93,12 +99,26 @@ class ErrorReply(TypedDict):
 
 
 class VersionId(TypedDict):
-    name: str
-    version: Annotated[int | None, Field(description="Null for a column of a table, and before the first version.")]
+    name: Annotated[str, Field(description="The embedding's name.")]
+    version: Annotated[
+        int | None, Field(description="The version that was read. Null for a table's column, and before the first.")
+    ]
+    space: Annotated[
+        int | None,
+        Field(description="Vectors are comparable only if their `name` and `space` are equal. Null for a column."),
+    ]
+    release: Annotated[
+        int | None,
+        Field(description="Ask for `user@r12` to read release 12 again. Null for a column, or a version by number."),
+    ]
+
+
+EXAMPLE_ID: Json = {"name": "user", "version": 3, "space": 1, "release": 12}
+"""The start of each example of a reply about an embedding."""
 
 
 class LookupReply(VersionId):
-    vectors: Annotated[JsonValues, _documented_as(list[list[float] | None])]
+    vectors: Annotated[JsonValues, documented_as(list[list[float] | None])]
     status: list[Literal["found", "fallback", "missing"]]
 
 
@@ -115,8 +135,8 @@ class NeighboursReply(VersionId):
 
 class MapReply(VersionId):
     keys: list[Key]
-    x: Annotated[Array, _documented_as(list[float])]
-    y: Annotated[Array, _documented_as(list[float])]
+    x: Annotated[Array, documented_as(list[float])]
+    y: Annotated[Array, documented_as(list[float])]
     colour: list[object] | None
     explained: Annotated[float | None, Field(description="The share of the variance that PCA shows.")]
 
@@ -166,7 +186,7 @@ class PredictionNotes(ModelId):
 
 
 class PredictReply(PredictionNotes):
-    predictions: Annotated[Array, _documented_as(list[float] | list[list[float]])]
+    predictions: Annotated[Array, documented_as(list[float] | list[list[float]])]
 
 
 class ModelDescription(ModelId):

@@ -18,17 +18,36 @@ from embedbank.joins.request import status_column
 from embedbank.joins.training_sets.snapshot import resolve_release
 from embedbank.serving import limits
 from embedbank.serving.call import CurrentCall, TeamCall, team_router
-from embedbank.serving.replies import ALSO_ARROW, arrow_reply, json_reply
-from embedbank.serving.schemas import LookupReply, LookupRequest, Neighbour, NeighboursReply, NeighboursRequest
+from embedbank.serving.replies import arrow_reply, example, json_reply
+from embedbank.serving.schemas import (
+    EXAMPLE_ID,
+    LookupReply,
+    LookupRequest,
+    Neighbour,
+    NeighboursReply,
+    NeighboursRequest,
+    VersionId,
+)
 from embedbank.tables.times import instant_or_now
 
 router = team_router()
 Ref = Annotated[
     str, Path(max_length=512, description="`user`, `user@3`, or a vector column `table:column`.", examples=["user"])
 ]
+_NEIGHBOURS_EXAMPLE = example(
+    EXAMPLE_ID | {"neighbours": [[{"key": 31, "score": 0.94}, {"key": 12, "score": 0.91}]]},
+    arrow="The columns `query`, `rank` (from 1), `key`, `score` and the shown features.",
+)
 
 
-@router.post("/v1/embeddings/{ref}/lookup", response_model=LookupReply, responses=ALSO_ARROW)
+@router.post(
+    "/v1/embeddings/{ref}/lookup",
+    response_model=LookupReply,
+    responses=example(
+        EXAMPLE_ID | {"vectors": [[0.5, -1.25], [0.1, 0.2]], "status": ["found", "fallback"]},
+        arrow="The columns `vector` and `status`.",
+    ),
+)
 async def lookup(call: CurrentCall, ref: Ref, body: LookupRequest) -> Response:
     """The vector of each key, all from one version. An unknown key gets the fallback vector, and a null key null."""
     embedding = await open_for_team(call, ref, body.at, len(body.keys))
@@ -39,16 +58,15 @@ async def lookup(call: CurrentCall, ref: Ref, body: LookupRequest) -> Response:
         found = embedding.lookup(body.keys)
     if call.wants_arrow:
         columns = [to_vector_column(found.vectors, found.codes == MISSING), status_column(found.codes)]
-        about = {"name": embedding.name, "version": embedding.version}
-        return arrow_reply(pa.Table.from_arrays(columns, ["vector", "status"]), about)
+        return arrow_reply(pa.Table.from_arrays(columns, ["vector", "status"]), version_id(embedding))
     status = found.status.tolist()
-    reply = LookupReply(name=embedding.name, version=embedding.version, vectors=found.vectors, status=status)
+    reply = LookupReply(**version_id(embedding), vectors=found.vectors, status=status)
     if "missing" in status:
         reply["vectors"] = [None if state == "missing" else found.vectors[row] for row, state in enumerate(status)]
     return json_reply(reply)
 
 
-@router.post("/v1/embeddings/{ref}/neighbours", response_model=NeighboursReply, responses=ALSO_ARROW)
+@router.post("/v1/embeddings/{ref}/neighbours", response_model=NeighboursReply, responses=_NEIGHBOURS_EXAMPLE)
 async def neighbours(call: CurrentCall, ref: Ref, body: NeighboursRequest) -> Response:
     """The nearest entities to each key or vector. `where` and `show` need a grant of the features' table."""
     queries = len(body.keys or body.vectors or ())
@@ -61,7 +79,7 @@ async def neighbours(call: CurrentCall, ref: Ref, body: NeighboursRequest) -> Re
         features = features_of(call, embedding, body.at)
         limits.check_reply_size(queries * body.k * features.width(body.show))
         found = embedding.nearest(keys=body.keys, vectors=body.vectors, features=features, **options)
-        reply = NeighboursReply(name=embedding.name, version=embedding.version, neighbours=[])
+        reply = NeighboursReply(**version_id(embedding), neighbours=[])
         if embedding.indexed_at is not None:
             reply["indexed_at"] = embedding.indexed_at.isoformat()
         if call.wants_arrow:
@@ -85,6 +103,12 @@ async def open_for_team(call: TeamCall, ref: str, at: str | None, keys: int = 0)
     if embedding.version is not None:
         await call.live.open(("loaded", embedding.name, embedding.version), lambda: embedding.lookup([0]))
     return embedding
+
+
+def version_id(embedding: Embedding) -> VersionId:
+    """The fields with which every reply about an embedding begins."""
+    release = embedding._release
+    return VersionId(name=embedding.name, version=embedding.version, space=release.space or None, release=release.id)
 
 
 def features_of(call: TeamCall, embedding: Embedding, at: str | None) -> EntityFeatures:

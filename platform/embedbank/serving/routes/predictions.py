@@ -16,7 +16,7 @@ from embedbank.models import Model, open_model
 from embedbank.models.model import keep_loaded
 from embedbank.serving.call import CurrentCall, TeamCall, team_router
 from embedbank.serving.error_replies import hiding_names
-from embedbank.serving.replies import ALSO_ARROW, arrow_reply, json_reply
+from embedbank.serving.replies import arrow_reply, example, json_reply
 from embedbank.serving.schemas import ModelDescription, PredictionNotes, PredictReply, PredictRequest
 from embedbank.storage.repository import Repository
 
@@ -39,7 +39,7 @@ async def model(call: CurrentCall, name: Ref) -> Response:
     return json_reply(_describe(await _open(call, name)))
 
 
-@router.post("/v1/models/{name}/predict", response_model=PredictReply, responses=ALSO_ARROW)
+@router.post("/v1/models/{name}/predict", response_model=PredictReply, responses=example({}, arrow="`prediction`"))
 async def predict(call: CurrentCall, name: Ref, body: PredictRequest) -> Response:
     """A probability or value for each row; for several classes, a list in the order of `classes`."""
     call.authorize("model", split_ref(name)[0], len(body.rows))
