@@ -4,6 +4,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from embedbank.notebook import cell_text
+
 if TYPE_CHECKING:
     from rich.console import Console
 
@@ -40,31 +42,18 @@ def _print_table(result: Mapping[str, object] | Sequence[Mapping[str, object]], 
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, show_header=not isinstance(result, Mapping))
     if isinstance(result, Mapping):
         for name, value in result.items():
-            table.add_row(Text(str(name), "bold"), Text(_cell(value), overflow="fold"))
+            table.add_row(Text(str(name), "bold"), Text(cell_text(value), overflow="fold"))
     else:
         rows = result[:MAX_SHOWN]
         columns = list(dict.fromkeys(name for row in rows for name in row))
         for name in columns:
             numbers = all(isinstance(row.get(name), int | float | None) for row in rows)
-            table.add_column(Text(_cell(name)), justify="right" if numbers else "left", overflow="fold")
+            table.add_column(Text(cell_text(name)), justify="right" if numbers else "left", overflow="fold")
         for row in rows:
-            table.add_row(*(Text(_cell(row.get(name))) for name in columns))
+            table.add_row(*(Text(cell_text(row.get(name))) for name in columns))
     out = console(200)
     if title:
         out.print(Text(title, "bold"))
     out.print(table if count else "None.")
     if count > MAX_SHOWN and not isinstance(result, Mapping):
         out.print(f"... and {count - MAX_SHOWN:,} more rows; --json gives all.")
-
-
-def _cell(value: object) -> str:
-    """Format one value: numbers rounded, long lists cut short, and control characters escaped."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, float):
-        return f"{value:,.0f}" if abs(value) >= 1e4 else f"{value:.4g}"
-    if isinstance(value, list | tuple):
-        return ", ".join(map(_cell, value[:8])) + (f", ... ({len(value)} in all)" if len(value) > 8 else "")
-    if isinstance(value, Mapping):
-        return ", ".join(f"{name}: {_cell(item)}" for name, item in value.items())
-    return "" if value is None else "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(value))

@@ -1,0 +1,150 @@
+"""What the tables say about some entities at one time: amounts to compare, and values that each has or lacks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from embedbank.aliases import Float64s, Int64s
+from embedbank.analysis.caching import cached_for
+from embedbank.analysis.clustering import sample_rows
+from embedbank.analysis.features import EntityFeatures
+from embedbank.embeddings.versions import Version
+from embedbank.joins.asof import match
+from embedbank.joins.windows.timeline import Timeline
+from embedbank.tables.keys import contiguous
+from embedbank.tables.revisions import STATIC, Table, list_tables
+from embedbank.tables.time_units import DAY, SECOND
+from embedbank.tables.times import now
+
+_MOST_ENTITIES = 20_000
+_MOST_EVENTS = 3_000_000
+"""All entities are described by a sample of at most this many, with about this many events among them."""
+_FEWEST_ENTITIES = 1_000
+_CACHED_FOR = 600 * SECOND
+
+
+@dataclass(frozen=True)
+class Values:
+    """Which entity has which of a column's `distinct` values, as pairs of positions. No pair comes twice."""
+
+    distinct: pa.Array
+    entities: Int64s
+    codes: Int64s
+
+    def holders(self) -> Int64s:
+        """Count the entities that have each value."""
+        return np.bincount(self.codes, minlength=len(self.distinct))
+
+
+@dataclass
+class Traits:
+    """Traits of `count` entities, by names such as "orders:mean price". An amount is NaN where it is unknown."""
+
+    count: int
+    amounts: dict[str, Float64s] = field(default_factory=dict)
+    values: dict[str, Values] = field(default_factory=dict)
+
+
+def read_traits(features: EntityFeatures, keys: pa.Array) -> Traits:
+    """Read the traits of these entities from every table that has their key and may be seen."""
+    time = now() if features.at is None else features.at
+    traits = Traits(len(keys))
+    for table in _tables(features):
+        add = _add_events if table.definition.kind == "events" and table.definition.time else _add_row
+        add(traits, table, features.key, keys, time)
+    return traits
+
+
+def sample_traits(features: EntityFeatures, version: Version) -> tuple[Int64s, Traits]:
+    """Return the positions of a sample of the version's entities, and their traits. These are cached."""
+    tables = list(_tables(features))
+    rows_each = max(1, sum(table.rows for table in tables)) / max(1, version.rows)
+    positions = sample_rows(version.rows, int(np.clip(_MOST_EVENTS / rows_each, _FEWEST_ENTITIES, _MOST_ENTITIES)))
+    moment = ("now", now() // _CACHED_FOR) if features.at is None else features.at
+    key = (Traits, moment, *((table.ref, table.digest) for table in tables))
+    size = 16 * int(len(positions) * rows_each) * sum(len(table.schema) for table in tables)
+    return positions, cached_for(
+        features.store, version, key, lambda: read_traits(features, version.keys.take(positions)), size
+    )
+
+
+def _tables(features: EntityFeatures) -> Iterator[Table]:
+    for table in list_tables(features.store):
+        keys = table.definition.keys
+        about_them = features.key in keys if table.definition.kind == "events" else keys == (features.key,)
+        if about_them and features.visible(table.name):
+            yield table
+
+
+def _add_row(traits: Traits, table: Table, key: str, keys: pa.Array, time: int) -> None:
+    """Add the columns of each entity's current row."""
+    picked = match(table, (key,), [keys], np.full(len(keys), time)).picked
+    for name in table.feature_columns:
+        column = picked.column(name)
+        if _is_amount(column.type):
+            traits.amounts[f"{table.name}:{name}"] = _floats(column)
+        elif pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+            seconds = _floats(column.cast(pa.timestamp("s"), safe=False).cast(pa.int64()))
+            traits.amounts[f"{table.name}:days since {name}"] = (time // SECOND - seconds) / (DAY // SECOND)
+        else:
+            _add_values(traits, f"{table.name}:{name}", column, np.arange(len(keys)))
+
+
+def _add_events(traits: Traits, table: Table, key: str, keys: pa.Array, time: int) -> None:
+    """Add each entity's number of events, their recency, their means, and the values that occur in them."""
+    timeline = Timeline(table, (key,), [keys], np.full(len(keys), STATIC), np.full(len(keys), time))
+    events = timeline.events
+    if events.late:
+        events = events.only(np.flatnonzero(events.known <= time))
+    counts = np.diff(events.starts)
+    owners = np.arange(len(keys)).repeat(counts)
+    idle = np.full(len(keys), np.nan)
+    idle[counts > 0] = (time - events.times[events.starts[1:][counts > 0] - 1]) / DAY
+    traits.amounts[f"{table.name}:rows"] = counts.astype(np.float64)
+    traits.amounts[f"{table.name}:days since the last"] = idle
+    other_ids = [name for name in table.definition.keys if name != key]
+    for name in [*other_ids, *table.feature_columns]:
+        column = timeline.column(name, events)
+        if name in other_ids or not _is_amount(column.type):
+            _add_values(traits, f"{table.name}:{name}", column, owners)
+            continue
+        numbers = _floats(column)
+        given = ~np.isnan(numbers)
+        with np.errstate(invalid="ignore"):
+            means = np.bincount(owners[given], numbers[given], len(keys)) / np.bincount(owners, given, len(keys))
+        traits.amounts[f"{table.name}:mean {name}" if counts.max(initial=0) > 1 else f"{table.name}:{name}"] = means
+
+
+def _add_values(traits: Traits, name: str, column: pa.Array, owners: Int64s) -> None:
+    """Add a column of IDs, text or booleans, or of lists of those. Other types say nothing that entities share."""
+    if pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
+        owners = owners[pc.list_parent_indices(column).to_numpy()]
+        column = pc.list_flatten(column)
+    if not (pa.types.is_integer(column.type) or column.type in (pa.string(), pa.large_string(), pa.bool_())):
+        return
+    encoded = contiguous(column).dictionary_encode()
+    codes = encoded.indices.fill_null(-1).to_numpy()
+    width = max(1, len(encoded.dictionary))
+    pairs = np.unique(owners[codes >= 0] * width + codes[codes >= 0])
+    traits.values[name] = Values(encoded.dictionary, *np.divmod(pairs, width))
+
+
+def _is_amount(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+
+
+def _floats(column: pa.Array) -> Float64s:
+    numbers = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    return np.where(np.isfinite(numbers), numbers, np.nan)
+
+
+def amount_text(amount: float) -> str:
+    """Spell an amount with three digits or more, and without an exponent unless it is tiny.
+
+    >>> amount_text(12345.6), amount_text(0.12345)
+    ('12,346', '0.123')
+    """
+    return f"{amount:,.0f}" if abs(amount) >= 100 else f"{amount:.3g}"
