@@ -26,6 +26,7 @@ from embedbank.errors import InputError as InputError
 from embedbank.errors import LeakageError as LeakageError
 from embedbank.errors import NotFoundError as NotFoundError
 from embedbank.errors import PromotionRefused as PromotionRefused
+from embedbank.errors import TableWarning as TableWarning
 
 if TYPE_CHECKING:
     from embedbank.analysis.embedding import Embedding as Embedding
@@ -61,7 +62,7 @@ _MODULES = {
     "embedbank.trainers.protocol": ["Learned", "Trainer", "TrainingData"],
 }
 
-_ERRORS = ["EmbedbankError", *(error.__name__ for error in EmbedbankError.__subclasses__())]
+_ERRORS = ["EmbedbankError", "TableWarning", *(error.__name__ for error in EmbedbankError.__subclasses__())]
 __all__ = sorted(chain(_ERRORS, *_MODULES.values()))
 
 

@@ -49,6 +49,10 @@ class PromotionRefused(EmbedbankError):
         self.report = report
 
 
+class TableWarning(UserWarning):
+    """A write was stored, but it changed a table's columns or met rows that deserve a look."""
+
+
 _BRIEF = reprlib.Repr()
 _BRIEF.maxlevel = 3
 _BRIEF.maxstring = _BRIEF.maxother = 100
