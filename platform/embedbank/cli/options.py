@@ -1,7 +1,6 @@
 """Options that several commands take, and the parsing of their values."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -15,12 +14,19 @@ def option(help: str, *names: str, panel: str | None = None) -> typer.models.Opt
 
 
 Owner = Annotated[str | None, option("The team that owns it.")]
-Out = Annotated[Path | None, option("A .parquet, .csv, .tsv or .jsonl file to write.", "--out", "-o")]
+Out = Annotated[
+    str | None, option("A .parquet, .csv, .tsv or .jsonl file to write, or its s3:// or gs:// URL.", "--out", "-o")
+]
 Force = Annotated[
     bool, typer.Option("--force", help="Go ahead even if a following model or a granted team would suffer.")
 ]
 Zone = Annotated[str | None, option("The zone of times that have none, such as Europe/Paris.", panel="Reading")]
-Data = Annotated[str, typer.Argument(help="A file, a quoted glob, or a database URL with --read query=SQL.")]
+Data = Annotated[
+    str,
+    typer.Argument(
+        help="A file, folder or quoted glob, also as s3:// or gs://; or a database URL with --read query=SQL."
+    ),
+]
 
 
 def given(**options: object) -> dict[str, Any]:

@@ -23,8 +23,8 @@ from embedbank.feast_registry.messages import FILE_SOURCE, Proto, mapping
 from embedbank.feast_registry.wire_format import INT32, INT64, STRING
 from embedbank.storage.repository import Repository
 from embedbank.tables.definition import Definition
-from embedbank.tables.reading import read, source_files
-from embedbank.tables.reading.sources import format_of
+from embedbank.tables.reading import data_files, read
+from embedbank.tables.reading.formats import format_of
 from embedbank.tables.revisions import Table
 from embedbank.tables.times import format_instant
 from embedbank.tables.writing.revision import detached_table
@@ -92,7 +92,7 @@ def source_path(store: Repository, spec: Proto) -> Path:
 def files_of(spec: Proto, path: Path) -> list[Path]:
     """A source's files. Whatever else lies in a folder of Parquet files is left out."""
     try:
-        files = source_files(path)
+        files = [file.path for file in data_files(path)]
     except InputError as error:
         raise InputError(
             f"The Feast view {spec.name!r} has no source. {error} If it moved, run `feast apply`."

@@ -1,9 +1,10 @@
 """Writing a table to a file, in the format that its name says, whole or not at all."""
 
 import secrets
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,6 +12,7 @@ import pyarrow.parquet as pq
 from embedbank.aliases import PathLike
 from embedbank.arguments import checked
 from embedbank.errors import InputError
+from embedbank.storage.objects import as_location, upload
 from embedbank.tables.parquet import parquet_options
 
 SUFFIXES = (".parquet", ".csv", ".tsv", ".jsonl")
@@ -22,8 +24,8 @@ def write_table(table: pa.Table | Iterable[pa.Table], path: PathLike) -> None:
 
     In CSV and TSV, text that a spreadsheet would run as a formula gets an apostrophe in front, and lists are JSON.
     """
-    target = Path(path).expanduser()
-    suffix = target.suffix.lower()
+    target = as_location(path)
+    suffix = PurePath(target).suffix.lower()
     if suffix not in SUFFIXES:
         raise InputError(f"The name of {target} must end in one of {', '.join(SUFFIXES)}.")
     tables = [table] if isinstance(table, pa.Table) else table
@@ -36,7 +38,9 @@ def write_table(table: pa.Table | Iterable[pa.Table], path: PathLike) -> None:
         write_text(tables, file, {".csv": ",", ".tsv": "\t"}.get(suffix))
 
 
-def write_parquet(tables: Iterable[pa.Table], target: Path, metadata: Callable[[], Mapping[str, str]] = dict) -> None:
+def write_parquet(
+    tables: Iterable[pa.Table], target: PathLike, metadata: Callable[[], Mapping[str, str]] = dict
+) -> None:
     """Write the tables as one Parquet file. `metadata` is called after the last table is written."""
     with replacing(target) as partial, ExitStack() as stack:
         writer = None
@@ -48,10 +52,16 @@ def write_parquet(tables: Iterable[pa.Table], target: Path, metadata: Callable[[
 
 
 @contextmanager
-def replacing(target: Path) -> Iterator[Path]:
-    """Yield a temporary path to write, which replaces `target` if the block raises no error."""
-    partial = target.parent / f".{target.name[:200]}.{secrets.token_hex(4)}"
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yield a temporary path to write, which replaces the file or object at `path` if the block raises no error."""
+    target = as_location(path)
     try:
+        if isinstance(target, str):
+            with tempfile.TemporaryDirectory(prefix="embedbank-") as folder:
+                yield Path(folder, "upload")
+                upload(Path(folder, "upload"), target)
+            return
+        partial = target.parent / f".{target.name[:200]}.{secrets.token_hex(4)}"
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield partial

@@ -1,7 +1,7 @@
 """Reading data as people have it: tables in memory, files, and database queries.
 
-`read` picks the reader: `typed` for tables in memory, `parquet_files`, `database`, or `text/` for the other files.
-A new option goes in `options.ReadOptions`, and a new file ending in `sources.FORMATS`.
+`sources` finds the files. `read` picks the reader: `typed` for tables in memory, `parquet_files`, `delta`, `database`,
+or `text/` for the other files. A new option goes in `options.ReadOptions`, and a new file ending in `formats.FORMATS`.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,13 +14,26 @@ from embedbank.aliases import Data
 from embedbank.errors import InputError, check_columns
 from embedbank.tables.reading.conventions import Conventions
 from embedbank.tables.reading.database import query_tables, select
+from embedbank.tables.reading.delta import delta_tables
+from embedbank.tables.reading.files import DataFile, distinct_files, local_files
+from embedbank.tables.reading.formats import format_of
 from embedbank.tables.reading.options import ReadOptions, ReadRequest
 from embedbank.tables.reading.parquet_files import parquet_tables
-from embedbank.tables.reading.sources import distinct_files, format_of, is_url, source_files
+from embedbank.tables.reading.sources import data_files, is_database_url, source_files
 from embedbank.tables.reading.text.converting import text_tables
 from embedbank.tables.reading.typed import BATCH_ROWS, apply_request, from_memory
 
-__all__ = ["ReadOptions", "query_files", "read", "read_batches", "read_files", "read_tables", "source_files"]
+__all__ = [
+    "DataFile",
+    "ReadOptions",
+    "data_files",
+    "query_files",
+    "read",
+    "read_batches",
+    "read_files",
+    "read_tables",
+    "source_files",
+]
 
 
 def read(
@@ -37,7 +50,7 @@ def read(
     """Read all of `data` into one table. Files with equal content are read once.
 
     Args:
-        data: A path, a glob, a folder, a list of those, a database URL, or a table in memory.
+        data: A path, a glob, a folder, their s3:// or gs:// URL, a list of those, a database URL, or a table in memory.
         ids: Columns that must exist. In text files they become int64 if every value is a plain integer, and
             otherwise text. Other sources keep their types.
         maybe_ids: Like `ids`, but they may be absent.
@@ -86,20 +99,28 @@ def query_files(
 
 def read_tables(data: Data, request: ReadRequest) -> Iterator[pa.Table]:
     """Read `data` in the pieces that its source gives. There is at least one, and all have one schema."""
-    if is_url(data):
+    if is_database_url(data):
         yield from query_tables(str(data), request)
     elif request.options.get("query"):
         raise InputError("query needs a SQLAlchemy URL as the data, such as 'sqlite:///shop.db'.")
     elif isinstance(data, pa.RecordBatchReader):
         yield apply_request(data.schema.empty_table(), request, "the data")
         yield from (apply_request(pa.Table.from_batches([batch]), request, "the data") for batch in data)
-    elif paths := source_files(data):
-        yield from read_files(distinct_files(paths), request, [])
+    elif files := data_files(data):
+        yield from read_files(distinct_files(files), request, [])
     else:
         yield apply_request(from_memory(data, request), request, "the data")
 
 
-def read_files(paths: list[Path], request: ReadRequest, counts: list[int]) -> Iterator[pa.Table]:
+def read_files(files: list[DataFile], request: ReadRequest, counts: list[int]) -> Iterator[pa.Table]:
     """Read exactly these files. Each file's row count is appended to `counts` before its rows come."""
-    reader = parquet_tables if all(format_of(path) == "parquet" for path in paths) else text_tables
-    yield from reader(paths, request, counts)
+    files = [DataFile.of(file) if isinstance(file, Path) else file for file in files]
+    if delta := next((file for file in files if file.version is not None), None):
+        if len(files) > 1:
+            raise InputError(f"{delta.location} is a Delta table, and cannot be read together with other files.")
+        yield from delta_tables(delta, request, counts)
+        return
+    request.several = len(files) > 1
+    local = local_files(files)
+    reader = parquet_tables if all(format_of(file.path) == "parquet" for file in local) else text_tables
+    yield from reader(local, request, counts)

@@ -64,6 +64,9 @@ class ReadRequest:
     conventions: Conventions = field(default_factory=Conventions)
     types_optional: bool = False  # `types` serves several sources, so a source may lack its columns
     in_memory: bool = False  # all rows are wanted at once, so none is read in batches or spooled to disk
+    union: bool = False  # files may differ in their columns, and one that a file lacks is null there
+    lacking: dict[str, str] = field(default_factory=dict)  # filled in with `union`: a file that lacks each such column
+    several: bool = False  # several files are read, so only one of them need have a column of `types`
 
     def __post_init__(self) -> None:
         if self.timezone is not None:
@@ -106,17 +109,40 @@ class ReadRequest:
         wanted = {_folded(name) for name in (*self.ids, *self.times)}
         return bool(wanted) and wanted <= set(map(_folded, cells))
 
+    def new_partitions(self, partitions: dict[str, str | None], names: Sequence[str]) -> dict[str, str | None]:
+        """The partition columns to add to a file that has these `names`: those it lacks, and that earlier data had."""
+        own = set(map(_folded, names))
+        earlier = set(map(_folded, self.like.names if self.like else partitions))
+        return {name: value for name, value in partitions.items() if _folded(name) in earlier - own}
+
     def names(self, found: list[str], where: str) -> list[str]:
         """Respell names that differ from a wanted one only in letter case, spaces or `_`. Refuse missing columns."""
         if len(set(found)) < len(found):
             twice = next(name for name in found if found.count(name) > 1)
             raise InputError(f"There are two columns named {twice!r} in {where}. Rename or drop one.")
-        required = [*self.ids, *self.times, *(() if self.types_optional else self.options.get("types") or ())]
-        wanted = [*required, *self.maybe_ids, *(self.like.names if self.like else ())]
+        typed = [] if self.types_optional else list(self.options.get("types") or ())
+        required = [*self.ids, *self.times, *(() if self.several else typed)]
+        wanted = [*required, *typed, *self.maybe_ids, *(self.like.names if self.like else ())]
         if absent := {_folded(name): name for name in wanted if name not in found}:
             found = [name if name in wanted else absent.pop(_folded(name), name) for name in found]
             check_columns(required, found, where)
         return found
+
+    def all_columns(self, files: Sequence[tuple[str, list[str]]]) -> list[str]:
+        """The columns of files that are read together, given each file's name and columns. Their order may differ."""
+        columns = list(dict.fromkeys(name for _, names in files for name in names))
+        first, first_names = files[0]
+        for where, names in files:
+            difference = sorted(set(first_names) ^ set(names))
+            if difference and not self.union:
+                raise InputError(
+                    f"{where} and {first} have different columns: only one has {', '.join(map(repr, difference))}. "
+                    "Read them separately, or give them the same columns."
+                )
+            self.lacking |= dict.fromkeys(sorted(set(columns) - set(names)), where)
+        if not self.types_optional:
+            check_columns(self.options.get("types") or (), columns, first)
+        return columns
 
 
 def _folded(name: str) -> str:

@@ -1,53 +1,57 @@
 """Reading users' Parquet files."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from pathlib import Path
-from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from embedbank.errors import InputError
+from embedbank.tables.reading.files import LocalFile
 from embedbank.tables.reading.options import ReadRequest
-from embedbank.tables.reading.sources import check_same_columns, partitions
-from embedbank.tables.reading.typed import BATCH_ROWS, apply_request
+from embedbank.tables.reading.typed import BATCH_ROWS, apply_request, no_rows
 
 Tables = Generator[pa.Table, None, None]
 
 
-def parquet_tables(paths: list[Path], request: ReadRequest, counts: list[int]) -> Tables:
+def parquet_tables(files: Sequence[LocalFile], request: ReadRequest, counts: list[int]) -> Tables:
     """The files' rows under one schema: file by file if they are wanted in memory, and otherwise in batches.
 
     Every file's row count is appended to `counts` before the first rows come.
     """
     try:
         schemas = []
-        for path in paths:
-            counts.append(pq.read_metadata(path).num_rows)
-            schemas.append(_prepared(_no_rows(pq.read_schema(path)), path, request).schema)
-            check_same_columns(schemas[0].names, schemas[-1].names, str(paths[0]), str(path))
+        for file in files:
+            with _open(file.path) as parquet:
+                counts.append(parquet.metadata.num_rows)
+                schemas.append(_prepared(no_rows(parquet.schema_arrow), file, request).schema)
+        request.all_columns([(file.where, schema.names) for file, schema in zip(files, schemas, strict=True)])
         schema = pa.unify_schemas(schemas, promote_options="permissive")
-        for path in paths:
-            with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
-                at_once = request.in_memory or file.metadata.num_rows <= BATCH_ROWS
-                for part in [file.read()] if at_once else map(pa.table, file.iter_batches(BATCH_ROWS)):
-                    table = _prepared(part, path, request)
-                    yield table if len(paths) == 1 else table.select(schema.names).cast(schema)
+        for file in files:
+            with _open(file.path) as parquet:
+                at_once = request.in_memory or parquet.metadata.num_rows <= BATCH_ROWS
+                for part in [parquet.read()] if at_once else map(pa.table, parquet.iter_batches(BATCH_ROWS)):
+                    table = _prepared(part, file, request)
+                    yield table if len(files) == 1 else _in_schema(table, schema)
     except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{path} cannot be read as Parquet: {error}") from error
+        raise InputError(f"{file.where} cannot be read as Parquet: {error}") from error
 
 
-def _no_rows(schema: pa.Schema) -> pa.Table:
-    """`Schema.empty_table` would import pandas."""
-    return pa.table([pa.nulls(0, kind) for kind in schema.types], schema=schema)
+def _open(path: Path) -> pq.ParquetFile:
+    """Spark's INT96 times are read in microseconds, their own unit. In nanoseconds, 9999-12-31 would wrap to 1816."""
+    return pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20, coerce_int96_timestamp_unit="us")
 
 
-def _prepared(table: pa.Table, path: Path, request: ReadRequest) -> pa.Table:
+def _in_schema(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """One file's rows under the schema of all the files. A column that it lacks is null."""
+    columns = [table[name] if name in table.schema.names else pa.nulls(len(table)) for name in schema.names]
+    return pa.table(columns, schema.names).cast(schema)
+
+
+def _prepared(table: pa.Table, file: LocalFile, request: ReadRequest) -> pa.Table:
     """Drop pandas' unnamed index, add the columns of folders such as `country=FR`, and apply the request."""
     if "__index_level_0__" in table.schema.names:
         table = table.drop_columns("__index_level_0__")
-    for name, value in partitions(path):
-        if name not in table.schema.names:
-            text = None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
-            table = table.append_column(name, pa.repeat(pa.scalar(text, pa.string()), len(table)))
-    return apply_request(table.replace_schema_metadata(), request, str(path))
+    for name, value in request.new_partitions(file.partitions, table.schema.names).items():
+        table = table.append_column(name, pa.repeat(pa.scalar(value, pa.string()), len(table)))
+    return apply_request(table.replace_schema_metadata(), request, file.where)

@@ -51,6 +51,11 @@ def from_memory(data: Any, request: ReadRequest) -> pa.Table:
     )
 
 
+def no_rows(schema: pa.Schema) -> pa.Table:
+    """`Schema.empty_table` would import pandas."""
+    return pa.table([pa.nulls(0, kind) for kind in schema.types], schema=schema)
+
+
 def categoricals(data: Any) -> dict[str, Any]:
     """Copies of a pandas table's categorical columns, of which reading keeps only the values."""
     kinds = data.dtypes.items() if _is_a(data, "pandas", "DataFrame") else ()

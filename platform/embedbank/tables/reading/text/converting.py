@@ -3,7 +3,7 @@
 import re
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import reduce
 from itertools import islice
@@ -14,10 +14,12 @@ import pyarrow.compute as pc
 
 from embedbank.errors import InputError, suggest
 from embedbank.kernels import in_parallel
+from embedbank.tables.reading.files import DataFile, LocalFile, distinct_files
+from embedbank.tables.reading.formats import format_of, is_data, partition_columns
 from embedbank.tables.reading.options import ReadRequest
 from embedbank.tables.reading.parquet_files import Tables, parquet_tables
-from embedbank.tables.reading.sources import check_same_columns, distinct_files, format_of, is_data
 from embedbank.tables.reading.spool import Spool
+from embedbank.tables.reading.text.candidates import Candidate
 from embedbank.tables.reading.text.delimited import Delimited
 from embedbank.tables.reading.text.header import unnamed
 from embedbank.tables.reading.text.inference import Place, TypeInference
@@ -27,16 +29,17 @@ from embedbank.tables.reading.text.text_file import TextFile
 _TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt|合计|总计):?")
 
 
-def text_tables(paths: list[Path], request: ReadRequest, counts: list[int]) -> Iterator[pa.Table]:
-    """The files' rows under one schema. Every path's row count is appended to `counts` before the first rows come."""
+def text_tables(given: Sequence[LocalFile], request: ReadRequest, counts: list[int]) -> Iterator[pa.Table]:
+    """The files' rows under one schema. Every file's row count is appended to `counts` before the first rows come."""
     with tempfile.TemporaryDirectory(prefix="embedbank-") as folder:
-        unpacked = [_unpacked(path, request, Path(folder)) for path in paths]
+        unpacked = [_unpacked(file, request, Path(folder)) for file in given]
         files = [file for members in unpacked for file in members]
         file_counts: list[int] = []
         if all(format_of(file.path) == "parquet" for file in files):
-            tables = parquet_tables([file.path for file in files], request, file_counts)
+            tables = parquet_tables(files, request, file_counts)
         else:
-            tables = _typed_tables([_source(file) for file in files], request, file_counts)
+            sources = [_source(TextFile(file, request, Path(folder))) for file in files]
+            tables = _typed_tables(sources, files, request, file_counts)
         with closing(tables):
             first = next(tables)
             remaining = iter(file_counts)
@@ -45,14 +48,19 @@ def text_tables(paths: list[Path], request: ReadRequest, counts: list[int]) -> I
             yield from tables
 
 
-def _typed_tables(sources: list[TextSource], request: ReadRequest, counts: list[int]) -> Tables:
+def _typed_tables(sources: list[TextSource], files: list[LocalFile], request: ReadRequest, counts: list[int]) -> Tables:
     """Convert the sources, starting again whenever a late value changes a column's type."""
-    for source in sources:
-        source.names = request.names(source.names, source.where)
-        check_same_columns(sources[0].names, source.names, sources[0].where, source.where)
-    texts = {name: others for source in sources for name, others in source.text_columns().items()}
+    texts: dict[str, list[Candidate]] = {}
+    for source, file in zip(sources, files, strict=True):
+        partitions = request.new_partitions(file.partitions, source.names)
+        source.partitions = list(partitions.values())
+        source.names = request.names([*source.names, *partitions], source.where)
+        texts |= source.text_columns()
+        # As in Parquet, a folder's value is text: the next folder may well be `007`.
+        texts |= {name: [] for name in source.names[len(source.names) - len(partitions) :]}
+    names = request.all_columns([(source.where, source.names) for source in sources])
     local = all(source.local_numbers for source in sources)
-    columns = {name: TypeInference(name, request, local, texts.get(name)) for name in sources[0].names}
+    columns = {name: TypeInference(name, request, local, texts.get(name)) for name in names}
     while True:
         with closing(Spool(in_memory=request.in_memory)) as spool:
             counts[:] = _convert(sources, columns, spool, request)
@@ -88,7 +96,7 @@ def _convert(
         converted = in_parallel(lambda name: columns[name].convert(cells[name], place), columns, rows=work)
         if all(column.settled for column in columns.values()):
             table = pa.table(converted, list(columns))
-            table = table if place.source.exported else _without_empty_rows(table)
+            table = table if place.source.exported else _without_empty_rows(table, place.source)
             spool.add(table)
             counts[-1] += len(table)
 
@@ -99,8 +107,10 @@ def _convert(
             column.total = 0
         with closing(source.batches()) as batches:
             for batch in batches:
-                cells = dict(zip(source.names, batch, strict=True))
                 rows = len(batch[0])
+                folders = [pa.repeat(pa.scalar(value, pa.string()), rows) for value in source.partitions]
+                cells = dict(zip(source.names, [*batch, *folders], strict=True))
+                cells |= {name: pa.nulls(rows) for name in columns if name not in cells}
                 body = rows - (not source.exported and _ends_like_a_total(batch))
                 add({name: cells[name][:body] for name in cells}, Place(source, row))
                 if body < rows and not any(columns[name].adds_up_to(cells[name][body:]) for name in cells):
@@ -123,10 +133,11 @@ def _ends_like_a_total(batch: list[pa.Array]) -> bool:
     return isinstance(label, str) and _TOTAL.fullmatch(label.strip()) is not None
 
 
-def _without_empty_rows(table: pa.Table) -> pa.Table:
-    if len(table.columns) == 1 or not all(column.null_count for column in table.columns):
+def _without_empty_rows(table: pa.Table, source: TextSource) -> pa.Table:
+    own = table.select(source.names[: len(source.names) - len(source.partitions)]).columns
+    if len(own) == 1 or not all(column.null_count for column in own):
         return table
-    return table.filter(reduce(pc.or_, (column.is_valid() for column in table.columns)))
+    return table.filter(reduce(pc.or_, (column.is_valid() for column in own)))
 
 
 def _filler_columns(first: pa.Table, columns: dict[str, TypeInference]) -> list[str]:
@@ -155,21 +166,26 @@ def _source(file: TextFile) -> TextSource:
     return Delimited(file)
 
 
-def _unpacked(path: Path, request: ReadRequest, scratch: Path) -> list[TextFile]:
+def _unpacked(file: LocalFile, request: ReadRequest, scratch: Path) -> list[LocalFile]:
     """The file itself, or the tables in a zip archive."""
-    if path.suffix.lower() != ".zip":
-        return [TextFile(path, str(path), request, scratch)]
+    if file.path.suffix.lower() != ".zip":
+        return [file]
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(file.path) as archive:
             held = sorted(member.filename for member in archive.infolist() if not member.is_dir())
             earlier = request.conventions.options.get("member")
             wanted = request.options.get("member") or (earlier if earlier in held else None)
             names = [name for name in held if (name == wanted if wanted else is_data(Path(name)) or len(held) == 1)]
             if not names:
                 hint = suggest(wanted or "", held) or f" Choose one of its files with member: {', '.join(held[:20])}."
-                raise InputError(f"{path} holds no {repr(wanted) if wanted else 'table'}.{hint}")
+                raise InputError(f"{file.where} holds no {repr(wanted) if wanted else 'table'}.{hint}")
             folder = tempfile.mkdtemp(dir=scratch)
-            members = {Path(archive.extract(name, folder)): f"{name} in {path}" for name in names}
-            return [TextFile(file, members[file], request, scratch) for file in distinct_files(list(members))]
+            members = {DataFile.of(Path(archive.extract(name, folder))): Path(name) for name in names}
+            return [
+                LocalFile(
+                    one.path, f"{members[one]} in {file.where}", file.partitions | partition_columns(members[one])
+                )
+                for one in distinct_files(list(members))
+            ]
     except (zipfile.BadZipFile, RuntimeError, OSError) as error:
-        raise InputError(f"{path} cannot be unpacked: {error}.") from error
+        raise InputError(f"{file.where} cannot be unpacked: {error}.") from error

@@ -53,6 +53,7 @@ class Delimited(TextSource):
             self._header_bytes = len("".join(lines[: signed_header(self.names, self.separator).count("\n")]).encode())
         else:
             self._find_header(lines)
+        self._width = len(self.names)
 
     def _find_header(self, lines: list[str]) -> None:
         file = self.file
@@ -73,7 +74,7 @@ class Delimited(TextSource):
         """In an export a quoted cell is text, or else a list."""
         if not self.exported:
             return {}
-        quoted = np.zeros(len(self.names), bool)
+        quoted = np.zeros(self._width, bool)
         filled = quoted.copy()
         with self.file.utf8() as stream:
             for block in self._blocks(stream):
@@ -124,7 +125,7 @@ class Delimited(TextSource):
     def _blocks(self, stream: IO[bytes]) -> Iterator[bytes | None]:
         """The text below the header, cut after lines that leave no quote open. None where there is no such line."""
         stream.read(self._header_bytes)
-        while block := stream.read(min(BLOCK_BYTES_A_COLUMN * len(self.names), _LARGEST_BLOCK)):
+        while block := stream.read(min(BLOCK_BYTES_A_COLUMN * self._width, _LARGEST_BLOCK)):
             pieces = [block]
             room = _LONGEST_LINE
             quotes = block.count(b'"') if b'"' in block else 0
@@ -138,7 +139,7 @@ class Delimited(TextSource):
         """The size of a block and its cells, if it is regular."""
         if block is None or not self.separator.isascii() or not _quotes_are_regular(block, self.separator):
             return None
-        names = [str(position) for position in range(len(self.names))]
+        names = [str(position) for position in range(self._width)]
         try:
             return len(block), pyarrow.csv.read_csv(
                 pa.BufferReader(block),
@@ -156,7 +157,7 @@ class Delimited(TextSource):
 
     def _mended_rows(self, start: int) -> Iterator[list[str]]:
         """The rows from byte `start` on, or an error that says which line cannot be one."""
-        width = len(self.names)
+        width = self._width
         above = 0
         mark = re.escape(self.separator)
         padded = re.compile(rf'(?<![^{mark}]) *("(?:[^"]|"")*+") *(?=[{mark}\r\n]|$)')  # a quoted cell amid spaces

@@ -81,8 +81,8 @@ class TypeInference:
 
     def convert(self, cells: pa.Array, place: Place) -> pa.Array:
         """Parse one batch with the best candidate that fits it."""
-        if cells.type != pa.string():  # Lists and objects come with their type.
-            self._values += len(cells)
+        if cells.type != pa.string():  # Lists and objects come with their type, and an absent column has none.
+            self._values += 0 if cells.type == pa.null() else len(cells)
             return cells
         text = self._cleaned(cells, place)
         bare = _without(text, _MARKERS) if not self._exact and values.might_hold_markers(text) else text

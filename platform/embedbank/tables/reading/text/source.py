@@ -13,6 +13,7 @@ class TextSource(ABC):
 
     where: str  # its name in messages
     names: list[str]
+    partitions: list[str | None]  # the values of the last columns, which come from the file's folders
     local_numbers = False  # numbers may have any country's decimal mark, unlike those of JSON or a workbook
     decimal_comma = False  # the separator is a semicolon, as in countries where 1.234 is a whole number
     exported = False  # embedbank wrote it, so its text is exact

@@ -9,7 +9,6 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import IO
@@ -17,6 +16,7 @@ from typing import IO
 import pyarrow as pa
 
 from embedbank.errors import InputError
+from embedbank.tables.reading.files import LocalFile
 from embedbank.tables.reading.options import ReadRequest
 
 _OPENERS: dict[str, Callable[[Path], io.BufferedIOBase]] = {
@@ -27,14 +27,14 @@ _OPENERS: dict[str, Callable[[Path], io.BufferedIOBase]] = {
 }
 
 
-@dataclass
 class TextFile:
     """`where` is the file's name in messages, and `scratch` a folder that lasts as long as the reading."""
 
-    path: Path
-    where: str
-    request: ReadRequest
-    scratch: Path
+    def __init__(self, file: LocalFile, request: ReadRequest, scratch: Path) -> None:
+        self.path = file.path
+        self.where = file.where
+        self.request = request
+        self.scratch = scratch
 
     def _open(self) -> io.BufferedIOBase:
         return _OPENERS.get(self.path.suffix.lower(), lambda path: path.open("rb"))(self.path)
