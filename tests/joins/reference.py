@@ -85,6 +85,8 @@ def aggregate(rows, agg, column, time):
         return statistics.stdev(values) if len(values) > 1 else None
     if not rows:
         return None
+    if agg == "recent":
+        return values[::-1][:10]
     if agg.startswith("since"):
         return (time - rows[0 if agg == "since_first" else -1]["t"]) / 1e9
     return {"mean": statistics.fmean, "min": min, "max": max, "last": lambda values: values[-1]}[agg](values)

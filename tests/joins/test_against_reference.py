@@ -14,7 +14,7 @@ SEEDS = range(36)
 WINDOWS = [
     *[(agg, "x") for agg in ("count", "sum", "mean", "min", "max", "std", "last", "distinct", "since_last")],
     *[(agg, None) for agg in ("count", "active_days", "since_first", "since_last")],
-    *[(agg, "tag") for agg in ("min", "last", "distinct")],
+    *[(agg, "tag") for agg in ("min", "last", "recent", "distinct")],
     ("max", "n"),
 ]
 
@@ -80,7 +80,8 @@ def test_windows(store, seed):
             aggregate(list(filter(passes, rows)), agg, column, label["time"])
             for rows, label in zip(held[hours], world.labels, strict=True)
         ]
-        assert table.features[f"w{at}"].to_pylist() == pytest.approx(expected, abs=1e-9), (agg, column, hours, where)
+        expected = expected if agg == "recent" else pytest.approx(expected, abs=1e-9)
+        assert table.features[f"w{at}"].to_pylist() == expected, (agg, column, hours, where)
     for row in range(min(4, len(table))):
         alone = store.training_set(world.label_table()[row : row + 1], time="time", features=features)
         assert alone.to_arrow().to_pylist() == table.to_arrow()[row : row + 1].to_pylist()

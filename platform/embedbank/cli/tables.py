@@ -1,6 +1,5 @@
 """Commands for tables and training sets."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -132,7 +131,7 @@ def saved(
         _print_or_write(call, call.store.saved_training_set(ref, rebuild=rebuild), out)
 
 
-def _print_or_write(call: Call, table: "eb.TrainingSet", out: Path | None, *, summary: bool = False) -> None:
+def _print_or_write(call: Call, table: "eb.TrainingSet", out: str | None, *, summary: bool = False) -> None:
     """Print the rows; or, if they go elsewhere, how well each feature covers them."""
     if out is None and not summary:
         call.show(table.to_arrow())

@@ -111,7 +111,7 @@ class Segment:
         self.file = file
         self.rows = rows
         self.size = size
-        self._files = files
+        self.files = files
         self._definition = definition
         self._runs: dict[tuple[str, ...], Runs] = {}
 
@@ -149,11 +149,11 @@ class Segment:
         """All stored columns, hidden ones too, each in one piece."""
 
         def groups() -> Parts:
-            path = self._files.checked(self.file)
+            path = self.files.checked(self.file)
             grouped = _column_groups(pq.read_schema(path), self.size)
             return {part: partial(read_parquet, path, names) for part, names in grouped.items()}
 
-        tables = [table for _, table in sorted(mapped(self._files, self.file, "columns", groups).items())]
+        tables = [table for _, table in sorted(mapped(self.files, self.file, "columns", groups).items())]
         fields = [field for table in tables for field in table.schema]
         return pa.table([column for table in tables for column in table.columns], schema=pa.schema(fields))
 
@@ -161,7 +161,7 @@ class Segment:
         """The rows arranged by these columns. The first use of other columns than the sort key indexes them."""
         if by not in self._runs:
             variant = _runs_variant(self._definition, by)
-            arrays = mapped(self._files, self.file, variant, lambda: _arrange(self.columns, self._definition, by))
+            arrays = mapped(self.files, self.file, variant, lambda: _arrange(self.columns, self._definition, by))
             self._runs[by] = Runs(arrays)
         return self._runs[by]
 

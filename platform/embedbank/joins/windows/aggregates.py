@@ -26,11 +26,13 @@ from embedbank.errors import InputError
 from embedbank.joins.calendar import local_hours
 from embedbank.joins.features import AggregateName
 from embedbank.joins.windows.summary_tree import AGE, COUNT, DEVIATION, EVENT, MAX, MEAN, MIN, SPREAD, SUM, VALUE
-from embedbank.joins.windows.sweeps import count_distinct
-from embedbank.joins.windows.timeline import Events, Sweep
-from embedbank.tables.buffers import frozen, nullable
+from embedbank.joins.windows.sweeps import count_distinct, latest_events
+from embedbank.joins.windows.timeline import ALL_HISTORY, Events, Sweep
+from embedbank.tables.buffers import flags, frozen, nullable
 from embedbank.tables.revisions import Table
 
+RECENT_VALUES = 10
+"""How many values "recent" lists."""
 TreeInput = Literal["events", "values", "order"]
 """What a tree summarises: the events' positions, their values as floats, or floats that sort as the values do."""
 
@@ -145,6 +147,20 @@ def _extreme(series: EventSeries, results: Float64s, sizes: Bytes) -> pa.Array:
     return values if values.type == series.values.type else values.cast(series.values.type)
 
 
+def _recent(series: EventSeries) -> Compute:
+    def compute(sweep: Sweep, over: int | None) -> WindowColumn:
+        events = np.full((sweep.rows.count, RECENT_VALUES), -1)
+        low, high = sweep.bounds(np.array([over or ALL_HISTORY, 0]))
+        sweep.run(latest_events, sweep.rows.numbers, low, high, sweep.rows.times, sweep.events.known, events)
+        sizes = np.count_nonzero(events >= 0, axis=1)
+        offsets = nullable(np.append(0, sizes.cumsum()).astype(np.int32))
+        values = series.values.take(nullable(events[events >= 0]))
+        lists = pa.ListArray.from_arrays(offsets, values, mask=flags(sizes == 0))
+        return WindowColumn(lists, int(np.count_nonzero(sizes)))
+
+    return compute
+
+
 def _distinct(series: EventSeries) -> Compute:
     values = series.values
     if pa.types.is_floating(values.type):
@@ -176,6 +192,7 @@ AGGREGATES: dict[AggregateName, Aggregate] = {
     "min": Aggregate(FromTree("order", MIN, VALUE, _extreme), accepts=_is_flat),
     "max": Aggregate(FromTree("order", MAX, VALUE, _extreme), accepts=_is_flat),
     "last": Aggregate(FromTree("events", MAX, EVENT, _last)),
+    "recent": Aggregate(_recent, accepts=_is_flat),
     "since_first": Aggregate(FromTree("events", MIN, AGE, _floats(least_events=1)), needs_column=False),
     "since_last": Aggregate(FromTree("events", MAX, AGE, _floats(least_events=1)), needs_column=False),
     "distinct": Aggregate(_distinct, accepts=_is_flat),

@@ -1,4 +1,4 @@
-"""The loops behind distinct counts and pooled vectors. Each walks a key's rows in time, with a running total.
+"""The loops behind distinct counts, recent values and pooled vectors. Each walks a key's rows in time.
 
 Their first arguments are the same:
 
@@ -109,3 +109,19 @@ def pool(
                 filled[numbers[row]] = True
                 for dimension in range(len(total)):
                     results[numbers[row], dimension] = total[dimension] * factor
+
+
+@kernel
+def latest_events(
+    row_starts: Int64s, starts: Int64s, numbers: Int64s, low: Int64s, high: Int64s, row_times: Int64s, known: Int64s,
+    results: Int64s,
+) -> None:  # fmt: skip
+    """Fill each row of `results` with the last known events of its window, newest first, as far as they go."""
+    for row in range(row_starts[0], row_starts[-1]):
+        found = 0
+        event = high[row] - 1
+        while event >= low[row] and found < results.shape[1]:
+            if len(known) == 0 or known[event] <= row_times[row]:
+                results[numbers[row], found] = event
+                found += 1
+            event -= 1

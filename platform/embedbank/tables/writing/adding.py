@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
 from types import EllipsisType
 from typing import Literal, Unpack
 
@@ -12,9 +11,11 @@ from embedbank.catalog.records import check_name
 from embedbank.errors import InputError
 from embedbank.storage.repository import Repository
 from embedbank.tables.definition import Definition
-from embedbank.tables.reading import ReadOptions, read_files, read_tables, source_files
+from embedbank.tables.reading import ReadOptions, data_files, read_files, read_tables
 from embedbank.tables.reading.conventions import MEANING, Conventions
+from embedbank.tables.reading.files import content_ids
 from embedbank.tables.reading.options import ReadRequest
+from embedbank.tables.reading.sources import names_one_file
 from embedbank.tables.revisions import Table, revision_row, table_from_row
 from embedbank.tables.times import duration
 from embedbank.tables.writing.loads import LoadHistory, Selection, SourceFile
@@ -44,8 +45,8 @@ def add_features(
 
     Args:
         name: The table's name.
-        data: A file, a glob, a folder or a list of those; a database URL with `query`; a pandas, Polars or Arrow
-            table; a dict of columns; or a list of dicts.
+        data: A file, a glob, a folder, a Delta table, an s3:// or gs:// URL, or a list of those; a database URL with
+            `query`; a pandas, Polars or Arrow table; a dict of columns; or a list of dicts.
         key: The column or columns that identify an entity.
         time: The column that says from when each row holds. Without it the table is static.
         known_at: The column that says when each row became known. No earlier row of labels sees it.
@@ -92,8 +93,8 @@ def add_events(
 
     Args:
         name: The table's name.
-        data: A file, a glob, a folder or a list of those; a database URL with `query`; a pandas, Polars or Arrow
-            table; a dict of columns; or a list of dicts.
+        data: A file, a glob, a folder, a Delta table, an s3:// or gs:// URL, or a list of those; a database URL with
+            `query`; a pandas, Polars or Arrow table; a dict of columns; or a list of dicts.
         ids: The ID column or columns. Each is an ID of its own, by which events can be looked up.
         time: The column that says when each event happened.
         known_at: The column that says when each row became known. No earlier row of labels sees it.
@@ -128,22 +129,24 @@ def add_rows(
     reading: ReadOptions,
 ) -> Table:
     """Read `data` as the table's earlier input was read, leaving out the files that it has, and write it."""
-    paths = [] if reading.get("query") else source_files(data)
+    files = [] if reading.get("query") else data_files(data)
     with store.catalog.read() as db:
         row = revision_row(db, name)
-        history = LoadHistory.read(db, row if paths and mode != "replace" else None)
+        history = LoadHistory.read(db, row if files and mode != "replace" else None)
     current = table_from_row(store, row) if row else None
     earlier = Conventions.from_json(current.conventions if current else None)
     conventions = Conventions.from_json(earlier.to_json())
     like = current.schema if current and mode == "append" else None
     request = ReadRequest(definition.keys, (), definition.given_times, definition.timezone, reading, like, conventions)
+    request.union = True
     selection = None
-    if paths:
+    if files:
+        content_ids(files)  # Asks an object store about all the files at once.
         selection = Selection(
-            {SourceFile.of(path, conventions.options): path for path in paths},
+            {SourceFile.of(file, conventions.options): file for file in files},
             base=row.base if row and mode != "replace" else None,
             overriding=definition.kind == "features" and mode == "append",
-            several=len(paths) > 1 or not Path(str(as_tuple(data)[0])).expanduser().is_file(),  # a glob or a folder
+            several=not names_one_file(data),
         )
         selection.choose(history)
         changed = any(conventions.options.get(option) != earlier.options.get(option) for option in MEANING)

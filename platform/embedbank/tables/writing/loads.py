@@ -8,14 +8,16 @@ collection keeps this log, so a file is still recognised when it comes again.
 import ast
 from collections.abc import Iterable
 from dataclasses import astuple, dataclass, field
-from pathlib import Path
+from pathlib import PurePath
 
 import orjson
 import sqlalchemy as sa
 
 from embedbank.aliases import Json
 from embedbank.catalog import schema
-from embedbank.tables.reading.sources import content_id, format_of
+from embedbank.tables.reading.files import DataFile
+from embedbank.tables.reading.formats import is_workbook
+from embedbank.tables.reading.sources import exists
 from embedbank.tables.revisions import RevisionRow
 
 
@@ -24,7 +26,7 @@ class SourceFile:
     """A file's identity.
 
     Attributes:
-        location: The absolute path as a Python literal, then `#sheet` or `#member` if one was chosen.
+        location: The absolute path or URL as a Python literal, then `#sheet` or `#member` if one was chosen.
         content: The file's checksum, with the same `#` ending.
         modified: The modification time in nanoseconds.
     """
@@ -34,21 +36,23 @@ class SourceFile:
     modified: int = field(compare=False)
 
     @classmethod
-    def of(cls, path: Path, options: Json) -> "SourceFile":
-        option = "member" if path.suffix.lower() == ".zip" else "sheet" if format_of(path) == "workbook" else ""
+    def of(cls, file: DataFile, options: Json) -> "SourceFile":
+        name = PurePath(file.location)
+        option = "member" if name.suffix.lower() == ".zip" else "sheet" if is_workbook(name) else ""
         inside = f"#{options[option]}" if option in options else ""
-        return cls(ascii(str(path.resolve())) + inside, content_id(path) + inside, path.stat().st_mtime_ns)
+        return cls(ascii(file.absolute_location) + inside, file.content_id + inside, file.modified)
 
     @property
-    def path(self) -> Path:
-        return Path(ast.literal_eval(self.location))  # Python reads the `#sheet` as a comment.
+    def path(self) -> str:
+        return str(ast.literal_eval(self.location))  # Python reads the `#sheet` as a comment.
 
     def is_moved_from(self, earlier: "SourceFile") -> bool:
         """Whether this file is `earlier` in another place, and not a new file with the same content.
 
         Moving and renaming keep the modification time. A copy may not, but keeps the name.
         """
-        return self.modified == earlier.modified or (self.path.name == earlier.path.name and not earlier.path.exists())
+        same_name = PurePath(self.path).name == PurePath(earlier.path).name
+        return self.modified == earlier.modified or (same_name and not exists(earlier.path))
 
 
 @dataclass(frozen=True)
@@ -128,7 +132,7 @@ class Selection:
     or has only moved.
     """
 
-    files: dict[SourceFile, Path]
+    files: dict[SourceFile, DataFile]
     base: int | None
     overriding: bool
     several: bool

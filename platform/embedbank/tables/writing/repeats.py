@@ -86,8 +86,8 @@ def _changes(rows: pa.Table, resent: Bools, table: Table | None, definition: Def
     held = _held_rows(table, rows, by=definition.keys[0]) if table else rows[:0]
     both = pa.concat_tables([held, rows])
     identity = [*definition.keys, definition.time_column, *filter(None, [definition.known_column])]
-    slots = _codes(both.select(list(dict.fromkeys(identity))))
-    contents = _codes(both)
+    slots = row_codes(both.select(list(dict.fromkeys(identity))))
+    contents = row_codes(both)
     certain = np.concatenate([np.ones(len(held), bool), ~resent])
     last = np.full(len(both), -1)
     last_certain = last.copy()
@@ -162,14 +162,14 @@ def _in_earlier_batches(incoming: Incoming, part: Part, table: Table, history: L
     batches = bounds.searchsorted(numbers, side="right") - 1
     whole = np.bincount(batches[_among(held, rows)], minlength=len(sizes)) == sizes
     largest = sizes[whole].max(initial=0)
-    if largest == size or (largest >= _FIRST_ROWS and len(np.unique(_codes(rows))) >= _DISTINCT_SHARE * size):
+    if largest == size or (largest >= _FIRST_ROWS and len(np.unique(row_codes(rows))) >= _DISTINCT_SHARE * size):
         return _among(rows, held.filter(flags(whole[batches])))
     return none
 
 
 def _among(rows: pa.Table, others: pa.Table) -> Bools:
     """Mark the rows that have an equal row among `others`. Each of `others` matches at most one row."""
-    codes = _codes(pa.concat_tables([others, rows]))
+    codes = row_codes(pa.concat_tables([others, rows]))
     available = np.bincount(codes[: len(others)], minlength=len(codes))
     own = codes[len(others) :]
     return _occurrence(own) < available[own]
@@ -213,7 +213,7 @@ def _numbered_held_rows(
     return pa.concat_tables(pieces), np.concatenate(numbers)
 
 
-def _codes(rows: pa.Table) -> Int64s:
+def row_codes(rows: pa.Table) -> Int64s:
     """A number below `len(rows)` for each row, which is the same for equal rows only."""
     codes = np.zeros(len(rows), np.int64)
     for column in rows.columns:
