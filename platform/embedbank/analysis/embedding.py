@@ -12,6 +12,7 @@ import pyarrow as pa
 import xxhash
 
 from embedbank.aliases import Array, Bools, Data, Float32s, Int64s, Json, Keys, PathLike, Time
+from embedbank.analysis import analyst
 from embedbank.analysis.caching import cached_for
 from embedbank.analysis.features import EntityFeatures
 from embedbank.analysis.neighbours.exact import NOBODY, Metric
@@ -158,6 +159,17 @@ class Embedding:
     def info(self) -> Json:
         """How the version was made: its method, options, data and training curves."""
         return self._stored_version().info
+
+    @property
+    def features(self) -> EntityFeatures:
+        """The features that `where` and `show` can name, as of this object's time."""
+        return EntityFeatures(self._store, self.key, self._at)
+
+    lookalikes = analyst.lookalikes
+    segments = analyst.segments
+    why = analyst.why
+    head = analyst.head
+    to_pandas = analyst.to_pandas
 
     def require_version(self) -> Version:
         """Get the table of vectors behind this object: the stored version, or an encoder's snapshot.
@@ -314,7 +326,7 @@ class Embedding:
                 f"k={k:,} for {len(queries):,} queries would give {rows:,} rows, and the most is {MAX_RESULT_ROWS:,}. "
                 "Give a smaller k, or ask in batches."
             )
-        features = features or EntityFeatures(self._store, self.key, self._at)
+        features = features or self.features
         allowed = features.allowed(where, version) if where else None
         found = index.search(queries, k, own=own, allowed=allowed, exact=exact)
 

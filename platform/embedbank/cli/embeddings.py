@@ -31,7 +31,7 @@ def _summary(version: "Version") -> dict[str, object]:
     return about | {"count": version.rows, "dim": version.dim, "promoted": version.promoted}
 
 
-def _keys(texts: list[str]) -> "pa.Array":
+def typed_keys(texts: list[str]) -> "pa.Array":
     """Convert keys to an Arrow array. `pa.array` would import pandas, which doubles the time of the command."""
     import numpy as np
 
@@ -42,10 +42,10 @@ def _keys(texts: list[str]) -> "pa.Array":
     return text_array([text.encode(errors="replace").decode() for text in texts])
 
 
-def _conditions(texts: list[str]) -> dict[str, dict[str, Any]]:
+def parse_conditions(texts: list[str]) -> dict[str, dict[str, Any]]:
     """Parse the values of --where. `=` or `!=` twice for one feature makes a list.
 
-    >>> _conditions(["plan=pro", "plan=max", "minutes >= 60"])
+    >>> parse_conditions(["plan=pro", "plan=max", "minutes >= 60"])
     {'plan': {'in': ['pro', 'max']}, 'minutes': {'>=': '60'}}
     """
     where: dict[str, dict[str, Any]] = {}
@@ -98,7 +98,7 @@ def lookup(
 ) -> None:
     """Print the vectors of keys."""
     embedding = call.store.embedding(ref, at=at)
-    found = embedding.lookup(_keys(keys))
+    found = embedding.lookup(typed_keys(keys))
     status = found.status.tolist()
     vectors = [None if state == "missing" else vector for state, vector in zip(status, found.vectors, strict=True)]
     if call.as_json:
@@ -124,9 +124,9 @@ def neighbours(
     """Print the entities nearest to keys or vectors."""
     embedding = call.store.embedding(ref, at=at)
     vectors = [text.strip("[] ").split(",") for text in vector] if vector else None
-    options = given(k=k, metric=metric, where=_conditions(where or []), show=features)
+    options = given(k=k, metric=metric, where=parse_conditions(where or []), show=features)
     with progress.shown():
-        found = embedding.nearest(keys=_keys(keys) if keys else None, vectors=vectors, exact=exact, **options)
+        found = embedding.nearest(keys=typed_keys(keys) if keys else None, vectors=vectors, exact=exact, **options)
     call.show(found.rows, embedding.ref)
 
 
