@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -22,10 +21,14 @@ if TYPE_CHECKING:
 app = typer.Typer(rich_help_panel="Models")
 
 Ref = Annotated[str, typer.Argument(help="A model, such as churn or churn@2.")]
-Html = Annotated[Path | None, option("Also write the report, with curves and SHAP, to this file.")]
+Html = Annotated[str | None, option("Also write the report, with curves and SHAP, to this file.")]
 Engine = Annotated[str, typer.Option(help="local or ray.")]
 At = Annotated[str | None, option("When rows without a time column are asked. The default is now.")]
 AllowStale = Annotated[bool, typer.Option("--allow-stale", help="Answer even long after an event table's last event.")]
+Record = Annotated[bool, typer.Option("--record", help="Add the predictions to the table MODEL_predictions.")]
+Active = Annotated[
+    str | None, option("Only entities with an event in this long before, such as 180d, or in a '{window: ...}'.")
+]
 
 
 @command(app, reads_files=True)
@@ -89,7 +92,7 @@ def fit(
     _show_report(call, fitted.report, html)
 
 
-def _show_report(call: Call, report: "eb.Report", html: Path | None) -> None:
+def _show_report(call: Call, report: "eb.Report", html: str | None) -> None:
     if call.as_json:
         call.show(report.to_json())
     else:
@@ -110,7 +113,7 @@ def _unknown_values_noted(model: "eb.Model", asked: "PreparedRows") -> Iterator[
         typer.echo(describe_unknown(unknown), err=True)
 
 
-def _print_or_write(call: Call, table: "pa.Table", out: Path | None) -> None:
+def print_or_write(call: Call, table: "pa.Table", out: str | None) -> None:
     from embedbank.tables.exporting.files import write_table
 
     if out:
@@ -126,6 +129,7 @@ def predict(
     out: Out = None,
     at: At = None,
     allow_stale: AllowStale = False,
+    record: Record = False,
     engine: Engine = "local",
     timezone: Zone = None,
 ) -> None:
@@ -133,7 +137,23 @@ def predict(
     opened = call.store.model(model)
     asked = opened.signature.read(rows, at=at, timezone=timezone, **call.reading)
     with _unknown_values_noted(opened, asked):
-        _print_or_write(call, opened.predict_table(asked, allow_stale=allow_stale, **given(engine=engine)), out)
+        found = opened.predict_table(asked, allow_stale=allow_stale, record=record, **given(engine=engine))
+        print_or_write(call, found, out)
+
+
+@command(app)
+def predict_all(
+    call: Call,
+    model: Ref,
+    at: Annotated[str | None, option("When to ask. The default is now.")] = None,
+    active: Active = None,
+    out: Out = None,
+    allow_stale: AllowStale = False,
+    record: Record = False,
+    engine: Engine = "local",
+) -> None:
+    """Predict every current entity."""
+    print_or_write(call, call.store.model(model).predict_all(**call.arguments(model=None, out=None)), out)
 
 
 @command(app, reads_files=True, short=True)
@@ -154,13 +174,13 @@ def explain(
 
     opened = call.store.model(model)
     if rows is None:
-        _print_or_write(call, pa.Table.from_pylist(opened.explanation(of=of).importance()), out)
+        print_or_write(call, pa.Table.from_pylist(opened.explanation(of=of).importance()), out)
         return
     asked = opened.signature.read(rows, at=at, timezone=timezone, **call.reading)
     with _unknown_values_noted(opened, asked):
         found = opened.explanation(asked, of=of, allow_stale=allow_stale)
     if out or call.as_json:
-        _print_or_write(call, pa.Table.from_pandas(found.to_pandas(), preserve_index=False), out)
+        print_or_write(call, pa.Table.from_pandas(found.to_pandas(), preserve_index=False), out)
     else:
         call.show(found.strongest())
 

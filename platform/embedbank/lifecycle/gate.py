@@ -83,6 +83,8 @@ def check(store: Repository, current: Release, candidate: Release) -> None:
     remedies = ["Publish these vectors under another name"]
     if harmed:
         remedies.append(f"refit without follow and delete {', '.join(verdict.model for verdict in harmed)}")
+    if report.teams:
+        remedies.append(f"pin the current release for each team (`embedbank pin {current.name} TEAM`)")
     remedies.append("or go ahead with force=True (--force).")
     raise PromotionRefused(f"{replace(report, verdicts=harmed)} {', '.join(remedies)}", report)
 
@@ -91,14 +93,14 @@ def _review(store: Repository, current: Release, candidate: Release) -> Review:
     with store.catalog.read() as db:
         consumers = find_consumers(db, current.name)
         undone_at = _release_time_if_rollback(db, current, candidate)
-        teams = list(consumers.teams) if consumers.teams and _is_another_space(current, candidate) else []
+        teams = list(consumers.teams) if consumers.teams and is_another_space(current, candidate) else []
         if teams and undone_at is not None:  # A team that was there before gets back what it had.
             returning = teams_granted_before(db, current.name, undone_at)
             teams = [team for team in teams if team not in returning]
     return Review([_verdict(store, model, current, candidate, undone_at) for model in consumers.models], teams)
 
 
-def _is_another_space(current: Release, candidate: Release) -> bool:
+def is_another_space(current: Release, candidate: Release) -> bool:
     """Whether the candidate is of another space, or was made in another way and no rotation brought it close."""
     if candidate.space != current.space:
         return True

@@ -8,13 +8,14 @@ import orjson
 import pyarrow as pa
 import sqlalchemy as sa
 
-from embedbank.aliases import Array, Data, Int64s, Json, Time
+from embedbank.aliases import Array, Data, Duration, Int64s, Json, Time
 from embedbank.arguments import checked_methods
 from embedbank.catalog import schema
 from embedbank.catalog.records import not_found, split_ref
 from embedbank.embeddings.releases import open_release
 from embedbank.engines import Engine, is_local, map_batches
 from embedbank.errors import InputError
+from embedbank.joins.features import FeatureLike
 from embedbank.joins.plan import Plan
 from embedbank.learning.columns import by_name
 from embedbank.learning.input_types import Input
@@ -31,19 +32,23 @@ from embedbank.learning.signature import PreparedRows, Signature
 from embedbank.learning.splits import at_most
 from embedbank.learning.vocabulary import UNKNOWN, key_codes
 from embedbank.models.ensemble.stacking import Ensemble
+from embedbank.models.entities import current_entities
 from embedbank.models.features.encodings import LabelStatistics
 from embedbank.models.features.formulas import Formulas
 from embedbank.models.features.matrix import DesignMatrix
 from embedbank.models.features.pipeline import FeaturePipeline, id_columns
 from embedbank.models.margins import to_predictions
+from embedbank.models.recording import record_predictions
 from embedbank.models.report.explanations import Explanation, explain
 from embedbank.models.report.report import Report
 from embedbank.models.staleness import StalenessCheck
+from embedbank.notebook import Listing
 from embedbank.storage.memory_cache import DEFAULT_BYTES
 from embedbank.storage.packing import unpack, unpack_table
 from embedbank.storage.repository import Repository
 from embedbank.tables.keys import as_keys
-from embedbank.tables.times import nanoseconds, now, to_datetime
+from embedbank.tables.revisions import STATIC, Table
+from embedbank.tables.times import instant_or_now, nanoseconds, now, to_datetime
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -71,6 +76,7 @@ class Model:
         target, classes: The predicted column, and its classes in the order of the probabilities.
         time: The name of the column that says when each row is asked, or None for a model of static labels.
         inputs: The names of the columns that rows must have. `signature` describes them.
+        ids: The names of the labels' ID columns, which are recorded with predictions.
         embeddings: The embedding versions that the fit published.
         follows: The shared embeddings whose current release the model reads.
     """
@@ -86,6 +92,7 @@ class Model:
         self.classes: list[ClassValue] = row.info["classes"]
         self.time: str | None = row.info["time"]
         self.inputs: list[str] = row.info["inputs"]
+        self.ids: list[str] = list(dict.fromkeys([*row.info.get("label_ids", ()), *row.info["keys"]]))
         self.embeddings: list[str] = row.info["embeddings"]
         self.follows: list[str] = row.info["follows"]
         self._cache_key = (Model, row.name, row.number, row.created_at)
@@ -131,6 +138,7 @@ class Model:
         *,
         at: Time | None = None,
         allow_stale: bool = False,
+        record: bool = False,
         engine: Engine = "local",
         **reading: Unpack[RowOptions],
     ) -> Array:
@@ -140,6 +148,7 @@ class Model:
             rows: A file, a table or a list of dicts, with the columns in `inputs`.
             at: When to ask rows that have no time column. The default is now.
             allow_stale: Whether to accept rows from long after an event table's last event.
+            record: Whether to add the predictions to the table `<name>_predictions`, for joins and `Store.monitor`.
             engine: "local", or "ray" to spread the rows over a cluster.
             **reading: `timezone` and the options for reading a file, where they differ from the labels'.
 
@@ -149,9 +158,41 @@ class Model:
         Raises:
             InputError: An input is absent or has a value of the wrong type, or an event table is stale.
         """
-        prepared = self._read(rows, at, allow_stale, reading)
+        prepared = self._read(rows, at, allow_stale, reading, all_columns=record)
         warn_of_categories(self.signature.unknown_categories(prepared.rows), self.signature)
-        return self._values(prepared, engine)
+        values = self._values(prepared, engine)
+        if record:
+            record_predictions(self._store, self, prepared, self._as_columns(values))
+        return values
+
+    def predict_all(
+        self,
+        *,
+        at: Time | None = None,
+        active: Duration | FeatureLike | None = None,
+        allow_stale: bool = False,
+        record: bool = False,
+        engine: Engine = "local",
+    ) -> pa.Table:
+        """Predict every current entity, for a model that needs only an entity's key and a time.
+
+        Args:
+            at: When to ask. The default is now.
+            active: Which entities are current, as for `Store.make_labels`: those with an event in this long before
+                `at`, or in a `Window`. By default, all that the model's tables and embeddings know by then.
+            allow_stale, record, engine: As for `predict`.
+
+        Returns:
+            The keys in order, the time, and the columns that `predict_table` adds.
+
+        Raises:
+            InputError: The model reads other columns of its rows, or an event table is stale.
+        """
+        time = instant_or_now(at, self.signature.timezone)
+        if not allow_stale:  # Stale tables may leave no entity to ask about.
+            refuse_stale(self._resolve().staleness.stale_tables(np.array([time])))
+        rows = current_entities(self._store, self, active, time)
+        return self.predict_table(rows, allow_stale=True, record=record, engine=engine)
 
     def predictions(
         self,
@@ -204,13 +245,14 @@ class Model:
         *,
         at: Time | None = None,
         allow_stale: bool = False,
+        record: bool = False,
         engine: Engine = "local",
         **reading: Unpack[RowOptions],
     ) -> pa.Table:
         """Predict, and return the predictions beside the rows.
 
         Args:
-            rows, at, allow_stale, engine, **reading: As for `predict`.
+            rows, at, allow_stale, record, engine, **reading: As for `predict`.
 
         Returns:
             The rows with a `prediction` column. For multiclass it is the likeliest class, and `p_<class>` follow.
@@ -220,13 +262,11 @@ class Model:
         """
         prepared = self._read(rows, at, allow_stale, reading, all_columns=True)
         warn_of_categories(self.signature.unknown_categories(prepared.rows), self.signature)
-        found = self._values(prepared, engine)
-        added = {"prediction": found}
-        if self.kind == "multiclass":
-            added = {"prediction": pa.array(self.classes).take(found.argmax(axis=1))}
-            added |= {f"p_{value}": column for value, column in zip(self.classes, found.T, strict=True)}
+        added = self._as_columns(self._values(prepared, engine))
         if clash := added.keys() & set(prepared.given.column_names):
             raise InputError(f"The rows have a column {min(clash)!r} already. Rename or drop it.")
+        if record:
+            record_predictions(self._store, self, prepared, added)
         return pa.table(by_name(prepared.given) | added)
 
     def explain(
@@ -286,6 +326,29 @@ class Model:
         pipeline = self._resolve().pipeline
         design = pipeline.by_axis_group(self._design(prepared.rows, prepared.times, pipeline))
         return explain(self._ensemble, design, self.kind, self.classes, of, pipeline.rescalings)
+
+    def _as_columns(self, values: Array) -> dict[str, Array | pa.Array]:
+        """Predictions as the columns of a table."""
+        if self.kind != "multiclass":
+            return {"prediction": values}
+        chances = {f"p_{value}": column for value, column in zip(self.classes, values.T, strict=True)}
+        return {"prediction": pa.array(self.classes).take(values.argmax(axis=1)), **chances}
+
+    @property
+    def _entity(self) -> str | None:
+        """The column that says whom each row is about: the first ID that is no list."""
+        return next((name for name in self.ids if name not in self.inputs or self.signature[name].type == "id"), None)
+
+    @property
+    def _last_known(self) -> int:
+        """When the last of the model's labels became known. Older models record it only for their sample."""
+        known = self._sample.get("known")
+        return STATIC if known is None else int(self._info.get("last_known") or known.max(initial=STATIC))
+
+    @property
+    def _timed_tables(self) -> list[Table]:
+        """The tables with a time that the model reads, itself or through an encoder."""
+        return [table for table in self._resolve().pipeline.plan.tables if table.definition.time]
 
     def _sample_rows(self) -> tuple[pa.Table, Int64s]:
         """The stored sample of labels, and the time at which each is asked."""
@@ -401,8 +464,8 @@ def list_models(store: Repository) -> list[Json]:
     """
     with store.catalog.read() as db:
         rows = db.execute(sa.select(schema.models).order_by(schema.models.c.name, schema.models.c.number)).all()
-    return [
+    return Listing(
         {"model": row.name, "version": row.number, "target": row.info["target"], **row.info["summary"]}
         | {"owner": row.owner, "fitted": to_datetime(row.created_at).replace(microsecond=0)}
         for row in rows
-    ]
+    )

@@ -12,18 +12,13 @@ from embedbank.aliases import Int64s
 from embedbank.joins.plan import Plan
 from embedbank.learning.predictions import StaleTable
 from embedbank.storage.repository import Repository
+from embedbank.tables.freshness import HOLIDAYS, LONG_WEEKEND, MARGIN, YEAR
 from embedbank.tables.revisions import STATIC, Table
 from embedbank.tables.time_units import DAY
 from embedbank.tables.times import format_instant, nanoseconds, now
 
-LONG_WEEKEND = 5 * DAY
-"""Any table may be silent this long, as from the Thursday before Easter to the Tuesday after."""
-HOLIDAYS = 14 * DAY
-"""A table that rests at weekends may be silent this long, as a shop is that closes from Christmas to the new year."""
 WEEKEND_GAP = DAY
-MARGIN = 1.5
-"""A silence may be this many times an earlier one. It is under 2, so that one missed load of a series is stale."""
-_YEAR = 365 * DAY
+"""A table with gaps longer than this rests at weekends, and so may close for holidays too."""
 _HOUR = DAY // 24
 
 
@@ -53,7 +48,7 @@ def tolerated_silence(known: Int64s) -> float:
     if len(gaps) < 2:
         return max(HOLIDAYS, MARGIN * gaps.max(initial=0))
     recurring = np.partition(gaps, -2)[-2]
-    seasonal = gaps[np.abs(known[:-1] - (known[-1] - _YEAR)) < HOLIDAYS].max(initial=0)
+    seasonal = gaps[np.abs(known[:-1] - (known[-1] - YEAR)) < HOLIDAYS].max(initial=0)
     return max(HOLIDAYS if recurring > WEEKEND_GAP else LONG_WEEKEND, float(MARGIN * max(recurring, seasonal)))
 
 

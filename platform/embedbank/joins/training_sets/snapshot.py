@@ -50,13 +50,21 @@ def snapshot(
     time = instant_or_now(at)
     keyed = [join for join in plan.features if isinstance(join, TableJoin | VectorsJoin) and join.keys]
     columns: tuple[str, ...] = as_tuple(key) or (keyed[0].keys if keyed else ())
-    parts = [_known_keys(join, time) for join in keyed if join.keys == columns]
-    if not parts or not set(plan.inputs) <= set(columns):
+    entities = known_entities(plan, columns, time)
+    if entities is None or not set(plan.inputs) <= set(columns):
         raise InputError(
             f"A snapshot has one row for each {list(columns) or 'key'}, but these features need {plan.inputs}. "
             "Ask for features of one entity, or give rows to training_set with at=."
         )
-    return plan.run_at(sorted_distinct(columns, parts), at=time)
+    return plan.run_at(entities, at=time)
+
+
+def known_entities(plan: Plan, columns: tuple[str, ...], time: int) -> pa.Table | None:
+    """The keys, in order, that the plan's joins on these columns know by `time`. None if it has no such join."""
+    joins = [join for join in plan.features if isinstance(join, TableJoin | VectorsJoin) and join.keys == columns]
+    sources = {(join.table, join.by) if isinstance(join, TableJoin) else join.embedding: join for join in joins}
+    parts = [_known_keys(join, time) for join in sources.values()]
+    return sorted_distinct(columns, parts) if parts and columns else None
 
 
 def resolve_release(store: Repository, ref: str, at: Time | int | None = None) -> Release:

@@ -22,6 +22,7 @@ from embedbank.learning.id_lists import flat_ids
 from embedbank.learning.leakage.label_sets import fingerprint
 from embedbank.learning.vocabulary import same_type
 from embedbank.storage.repository import Repository
+from embedbank.tables.periods import FixedStep, Step
 from embedbank.tables.revisions import open_table
 from embedbank.trainers.backfill.digests import KnownRows
 from embedbank.trainers.backfill.schedule import Schedule
@@ -83,12 +84,12 @@ class EarlierRun:
             return False
         return self._rows.count(cutoff) == self._rows.count(version.as_of_ns)
 
-    def _of_grid(self, wanted: list[int], schedule: Schedule, step: int) -> Remainder | None:
+    def _of_grid(self, wanted: list[int], schedule: Schedule, step: Step) -> Remainder | None:
         """The remainder of a grid. Old versions keep their dates, since a grid shifts with its first and last row."""
         versions = [version for version in self._release.versions if self._rows.count(version.as_of_ns)]
         versions = [version for version in versions if schedule.covers(version.as_of_ns)]
         own = [version for version in filter(self._same_recipe, versions) if self._has_step(version, wanted[0], step)]
-        if not own or (schedule.start is not None and wanted[0] <= _first_tried(own[0]) - step):
+        if not own or (schedule.start is not None and wanted[0] <= step.after(_first_tried(own[0]), -1)):
             return None
         last = max(wanted[-1], own[-1].as_of_ns)
         span = [version for version in versions if own[0].as_of_ns <= version.as_of_ns <= last]
@@ -97,17 +98,18 @@ class EarlierRun:
         reached = span[-1].as_of_ns if span else last
         new = [cutoff for cutoff in wanted if cutoff > reached and self._rows.count(cutoff) > self._rows.count(reached)]
         # Runs that come about once a step each add one version, not the grid's and their own a few days apart.
-        if new and new[-1] - reached <= step + step // 2:
+        # The dates of a calendar are wanted for their own sake.
+        if new and isinstance(step, FixedStep) and new[-1] - reached <= step.length + step.length // 2:
             new = new[-1:]
         return Remainder([*(version.as_of_ns for version in stale), *new], stale, last)
 
-    def _has_step(self, version: Version, first: int, step: int) -> bool:
+    def _has_step(self, version: Version, first: int, step: Step) -> bool:
         """Whether a version is of a grid with this step. If it records none, the dates of its siblings decide."""
         if "schedule" in version.info:
-            return bool(version.info["schedule"]["every"] == step)
+            return bool(version.info["schedule"]["every"] == step.to_json())
         source = _source(version)
         dates = [sibling.as_of_ns for sibling in self._release.versions if _source(sibling) == source]
-        return step in np.diff(dates) or (dates[0] == first and len(dates) <= 2)
+        return step.length in np.diff(dates) or (dates[0] == first and len(dates) <= 2)
 
     def _passed_over(self, cutoff: int) -> bool:
         """Whether a run on the same data tried this cut-off, and found too little before it to learn from."""
@@ -183,9 +185,9 @@ def within_space(release: Release, cutoffs: list[int]) -> list[int]:
     return later if later and _first_tried(first) <= cutoffs[0] else cutoffs
 
 
-def stamped(drafts: list[Version], rows: KnownRows, step: int | None, first_tried: int) -> list[Version]:
+def stamped(drafts: list[Version], rows: KnownRows, step: Step | None, first_tried: int) -> list[Version]:
     """Add to each draft what a later run needs to tell whether it is up to date."""
-    schedule = {"every": step, "first_tried": first_tried, "first_made": drafts[0].as_of_ns}
+    schedule = {"every": step and step.to_json(), "first_tried": first_tried, "first_made": drafts[0].as_of_ns}
     return [
         replace(version, info=version.info | {"data": rows.digest(version.as_of_ns), "schedule": schedule})
         for version in drafts

@@ -1,0 +1,122 @@
+"""The tables that keep what a model predicted, and the outcomes that followed.
+
+Both are ordinary features tables, keyed by the labels' entity, so Feast, grants and erasure cover them. Each holds the
+rows' IDs and inputs, from which the model's features can be computed again.
+"""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from embedbank.aliases import Int64s, Json
+from embedbank.errors import InputError
+from embedbank.learning.columns import by_name, decoded, is_id_list
+from embedbank.learning.signature import PreparedRows
+from embedbank.storage.repository import Repository
+from embedbank.tables.arrays import is_text
+from embedbank.tables.buffers import nullable
+from embedbank.tables.freshness import newest_times
+from embedbank.tables.keys import TEXT, as_keys
+from embedbank.tables.revisions import STATIC, find_table
+from embedbank.tables.time_units import TIMESTAMP
+from embedbank.tables.writing.adding import add_features
+from embedbank.tables.writing.repeats import row_codes
+
+if TYPE_CHECKING:
+    from embedbank.models.model import Model
+
+PREDICTED_BY = "predicted_by"
+"""The column that names the model's version, such as "churn@2". It is also the key if the labels had no ID."""
+PREDICTED_AT = "predicted_at"
+"""The time column, for a model of static labels."""
+KNOWN_AT = "usable_from"
+"""The column that says from when a row may be joined: not before the model's own labels were known."""
+
+
+def predictions_table(model: str) -> str:
+    return f"{model}_predictions"
+
+
+def newest_column(table: str) -> str:
+    """The column that has the time of the newest row of this table that each prediction saw."""
+    return f"newest_in_{table}"
+
+
+def identifying_columns(model: "Model", prepared: PreparedRows) -> dict[str, pa.Array | pa.ChunkedArray]:
+    """The rows' IDs, entity first, then their time and their other inputs."""
+    given = by_name(prepared.given) | by_name(prepared.rows)
+    present = [name for name in model.ids if name in given]
+    ids = {name: given[name] if is_id_list(given[name].type) else as_keys(given[name], name) for name in present}
+    inputs = {name: decoded(given[name]) for name in model.inputs if name not in (*ids, model.time)}
+    return ids | {model.time or PREDICTED_AT: as_times(prepared.times)} | inputs
+
+
+def record_predictions(
+    store: Repository, model: "Model", prepared: PreparedRows, predictions: Mapping[str, object]
+) -> None:
+    """Add predictions to the model's table, with how fresh the tables were that it read."""
+    if not len(prepared.times):
+        return
+    if model._entity is not None and model._entity not in prepared.given.column_names:
+        raise InputError(f"To be recorded, the rows need the column {model._entity!r}, which says whom each is about.")
+    about = {PREDICTED_BY: pa.repeat(model.ref, len(prepared.times))}
+    about[KNOWN_AT] = as_times(np.maximum(prepared.times, model._last_known))
+    about |= {newest_column(table.name): as_times(newest_times(table, prepared.times)) for table in model._timed_tables}
+    given = identifying_columns(model, prepared)
+    if clash := given.keys() & {*about, *predictions}:
+        raise InputError(f"{model.ref} reads a column {min(clash)!r}, which recording needs. Refit with another name.")
+    rows = pa.table({**given, **predictions, **about})
+    name = predictions_table(model.name)
+    rows = _new_rows(store, name, rows, identity=[*given, PREDICTED_BY], values=list(predictions))
+    _append(store, name, rows, model, f"What the model {model.name} predicted.")
+
+
+def _new_rows(store: Repository, name: str, rows: pa.Table, *, identity: list[str], values: list[str]) -> pa.Table:
+    """The rows whose `values` differ from those of the table's last row with the same `identity`."""
+    table = find_table(store, name)
+    compared = [*identity, *values]
+    if table is None or table.definition.time not in identity or not set(compared) <= set(table.schema.names):
+        return rows
+    scan = table.scan(compared)
+    asked = np.unique(rows[table.definition.time].cast(pa.int64()))
+    held = last_of_each(scan.rows.filter(np.isin(scan.times, asked)), identity)
+    return rows.filter(matching_rows(rows.select(compared), held) < 0)
+
+
+def _append(store: Repository, name: str, rows: pa.Table, model: "Model", description: str) -> None:
+    if len(rows):
+        roles: Json = {"key": model._entity or PREDICTED_BY, "time": model.time or PREDICTED_AT, "known_at": KNOWN_AT}
+        if find_table(store, name) is None:
+            roles |= {"owner": model.owner, "description": description}
+        add_features(store, name, rows, mode="append", **roles)
+
+
+def last_of_each(rows: pa.Table, columns: list[str]) -> pa.Table:
+    """Of the rows that are equal in these columns, keep the last."""
+    codes = row_codes(rows.select(columns))
+    last = np.full(len(rows), -1)
+    np.maximum.at(last, codes, np.arange(len(rows)))
+    return rows.filter(last[codes] == np.arange(len(rows)))
+
+
+def matching_rows(rows: pa.Table, others: pa.Table) -> Int64s:
+    """For each row, the position of the last equal one in `others`, which has the same columns, or -1."""
+    columns = {name: _one_type(others[name], rows[name]) for name in rows.column_names}
+    codes = row_codes(pa.table(columns))
+    positions = np.full(len(codes), -1)
+    np.maximum.at(positions, codes[: len(others)], np.arange(len(others)))
+    return positions[codes[len(others) :]]
+
+
+def _one_type(first: pa.ChunkedArray, second: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Two columns end to end. Keys may be integers in one and text in the other, and numbers of different widths."""
+    if is_text(first.type) or is_text(second.type):
+        return pa.chunked_array([*first.cast(TEXT).chunks, *second.cast(TEXT).chunks], TEXT)
+    tables = [pa.table({"values": column}) for column in (first, second)]
+    return pa.concat_tables(tables, promote_options="permissive")["values"]
+
+
+def as_times(times: Int64s) -> pa.Array:
+    return nullable(times, times != STATIC).view(TIMESTAMP)
