@@ -1,7 +1,6 @@
 """Connections and transactions, on SQLite or PostgreSQL."""
 
 import os
-import threading
 import uuid
 import weakref
 from collections.abc import Iterator
@@ -11,14 +10,15 @@ from pathlib import Path
 import orjson
 import sqlalchemy as sa
 
-from embedbank.catalog.schema import FORMAT, SCHEMA_FORMAT, Row, meta
-from embedbank.errors import CatalogError, InputError, require
+from embedbank.catalog import migrating
+from embedbank.catalog.schema import FORMAT, Row, meta
+from embedbank.catalog.urls import parse_url as parse_url
+from embedbank.catalog.urls import printable
+from embedbank.errors import CatalogError, require
 
 WAIT_SECONDS = 120
 """How long a writer waits for its turn on SQLite."""
 
-_MIGRATION_LOCK = 0x656D6264
-_migrating = threading.Lock()  # Alembic keeps its context in module globals.
 _engines: weakref.WeakSet[sa.Engine] = weakref.WeakSet()
 
 
@@ -38,31 +38,22 @@ def _engine(url: sa.URL) -> sa.Engine:
     shared = {"json_serializer": _to_json, "json_deserializer": orjson.loads, "max_overflow": -1}
     if url.get_backend_name() == "postgresql":
         require("psycopg", "postgres")
-        return sa.create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10}, **shared)
+        # A writer waits for the row in `meta`, and must then see what was committed while it waited.
+        options = {"isolation_level": "READ COMMITTED", "connect_args": {"connect_timeout": 10}}
+        return sa.create_engine(url, pool_pre_ping=True, **options, **shared)
     # The rollback journal, unlike WAL, lets a store be copied with `cp` and read from a read-only folder.
     engine = sa.create_engine(url, connect_args={"timeout": WAIT_SECONDS, "isolation_level": None}, **shared)
     sa.event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous = EXTRA"))
     return engine
 
 
-def parse_url(text: str) -> sa.URL:
-    """Parse a user's PostgreSQL URL, in which `${NAME}` reads the environment."""
-    try:
-        url = sa.make_url(os.path.expandvars(text))
-    except (sa.exc.ArgumentError, ValueError):
-        url = None
-    if url is None or url.get_backend_name() not in ("postgresql", "postgres"):
-        raise InputError("The catalog must be a URL such as postgresql://user@host/database, or left out for SQLite.")
-    return url.set(drivername="postgresql+psycopg")
-
-
 class Catalog:
     """The database that says what a store holds. Readers never wait long; writers take turns."""
 
     def __init__(self, url: sa.URL) -> None:
-        self.url = url.render_as_string(hide_password=False)
         self.engine = _engine(url)
         self.embedded = self.engine.name == "sqlite"
+        self._outdated = False
         _engines.add(self.engine)
         weakref.finalize(self, self.engine.dispose)
 
@@ -92,8 +83,11 @@ class Catalog:
         """
         newest = sa.case((meta.c.format < FORMAT, FORMAT), else_=meta.c.format)
         with self._transaction() as db:
+            if self._outdated:
+                migrating.migrate(db)
             db.execute(meta.update().values(generation=meta.c.generation + 1, format=newest))
             yield db
+        self._outdated = False
 
     def generation(self) -> int:
         """Return a number that grows with every write, so that a reader can tell when to read again."""
@@ -106,21 +100,47 @@ class Catalog:
             raise self._unusable(error) from error
 
     def open(self, root: Path) -> Row:
-        """Create or migrate the catalog if it needs that, and return its `meta` row."""
+        """Create or migrate the catalog if it needs that, and return its `meta` row.
+
+        SQLite is migrated only by the first write, since the store may be a backup or in a read-only folder.
+        """
         with self.read() as db:
-            row = db.execute(sa.select(meta)).first() if db.dialect.has_table(db, meta.name) else None
-        if row is None or row.format < SCHEMA_FORMAT:
-            row = self._migrate(root)
-        if row.format > FORMAT:
+            row = self._meta(db)
+            current = migrating.is_current(db)
+        if row is not None and row.format > FORMAT:
             raise CatalogError(
                 f"The store at {root} has format {row.format}, and this embedbank reads up to {FORMAT}. "
                 "Upgrade embedbank to open it."
             )
+        if row is None or not (current or self.embedded):
+            return self._migrate(root)
+        if not (current or self._outdated):
+            self._outdated = True
+            self.engine.dispose()
+            sa.event.listen(self.engine, "connect", lambda connection, _: migrating.attach_empty_tables(connection))
         return row
+
+    def _meta(self, db: sa.Connection) -> Row | None:
+        if not db.dialect.has_table(db, meta.name):
+            return None
+        try:
+            return db.execute(sa.select(meta)).first()
+        except sa.exc.ProgrammingError as error:  # Another application's table has the name, or rights are lacking.
+            raise self._unusable(error.orig) from error
+
+    def _migrate(self, root: Path) -> Row:
+        with self._transaction() as db:
+            try:
+                migrating.migrate(db)
+            except sa.exc.ProgrammingError as error:
+                raise self._unusable(error.orig) from error
+            if self._meta(db) is None:
+                db.execute(meta.insert().values(id=uuid.uuid4().hex, format=FORMAT, generation=0, root=str(root)))
+            return db.execute(sa.select(meta)).one()
 
     def _unusable(self, error: BaseException | None) -> CatalogError:
         cause = str(error).partition("\n")[0]
-        return CatalogError(f"The catalog at {self.engine.url} cannot be used: {cause}")
+        return CatalogError(f"The catalog at {printable(self.engine.url)} cannot be used: {cause}")
 
     @contextmanager
     def _transaction(self) -> Iterator[sa.Connection]:
@@ -129,18 +149,3 @@ class Catalog:
                 db.exec_driver_sql("BEGIN IMMEDIATE")
             yield db
             db.commit()
-
-    def _migrate(self, root: Path) -> Row:
-        from alembic import command
-        from alembic.config import Config
-
-        with self._transaction() as db:
-            if not self.embedded:
-                db.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-            config = Config(attributes={"connection": db})
-            config.set_main_option("script_location", "embedbank.catalog:migrations")
-            with _migrating:
-                command.upgrade(config, "head")
-            if not db.execute(meta.update().values(format=FORMAT)).rowcount:
-                db.execute(meta.insert().values(id=uuid.uuid4().hex, format=FORMAT, generation=0, root=str(root)))
-            return db.execute(sa.select(meta)).one()

@@ -4,9 +4,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-FORMAT = 2
-"""The store format that this code writes. Format 2 added encoders, trees as arrays, and the files of each revision."""
-SCHEMA_FORMAT = 1
+FORMAT = 3
+"""The store format that this code writes.
+
+Format 2 added encoders, trees as arrays, and the files of each revision. Format 3 added erasures and pins.
+"""
+SCHEMA_FORMAT = 3
 """The last format that changed these tables. Migration `000N` brings a catalog to format N."""
 
 metadata = sa.MetaData()
@@ -134,6 +137,29 @@ grants = sa.Table(
     _required("name", sa.Text, key=True),
     _required("team", sa.Text, key=True),
 )
+
+pins = sa.Table(
+    "pins",
+    metadata,
+    _required("team", sa.Text, key=True),
+    _required("name", sa.Text, key=True),
+    _required("release", sa.Integer),
+    _required("created_at", sa.BigInteger),
+)
+"""The release of an embedding that a team is served in place of the current one. Garbage collection keeps it."""
+
+erasures = sa.Table(
+    "erasures",
+    metadata,
+    _required("id", sa.Text, key=True),
+    _required("created_at", sa.BigInteger),
+    _required("columns", sa.JSON),
+    _required("hashes", sa.JSON),
+    _required("places", sa.JSON),
+    _required("finished", sa.Boolean),
+)
+"""`hashes` are one-way hashes of the keys that were erased from the `columns`, and `places` says what held them.
+An erasure is `finished` once the files, caches and Redis rows that it put out of use are gone too."""
 
 log = sa.Table(
     "log",

@@ -31,7 +31,7 @@ def materialize(
 @command(app, short=True)
 def verify(
     call: Call,
-    backup: Annotated[Path | None, typer.Option(metavar="DIR", help="Replace damaged files from this backup.")] = None,
+    backup: Annotated[str | None, typer.Option(metavar="DIR", help="Replace damaged files from this backup.")] = None,
 ) -> None:
     """Check every file against its checksum and rebuild caches. Exits with 1 if a problem remains."""
     found = call.store.verify(backup=backup)
@@ -62,7 +62,7 @@ def gc(
 @command(app)
 def backup(
     call: Call,
-    folder: Annotated[Path, typer.Argument(help="A new folder for the backup.")],
+    folder: Annotated[str, typer.Argument(help="A new folder for the backup, or its s3:// or gs:// URL.")],
     link_from: Annotated[
         Path | None, typer.Option(metavar="DIR", help="An earlier backup to share unchanged files with.")
     ] = None,
@@ -74,7 +74,7 @@ def backup(
 @command(app, store=False)
 def restore(
     call: Call,
-    backup: Annotated[Path, typer.Argument(help="A folder that `embedbank backup` made.")],
+    backup: Annotated[str, typer.Argument(help="A folder or URL that `embedbank backup` made.")],
     folder: Annotated[Path, typer.Argument(help="A new folder for the store.")],
     catalog: Annotated[str | None, typer.Option(metavar="URL", help="An empty PostgreSQL database.")] = None,
 ) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from embedbank.aliases import Json
+from embedbank.catalog import urls
 from embedbank.errors import InputError
 from embedbank.feast_registry import database
 from embedbank.storage.disk import flush
@@ -20,6 +21,8 @@ STOCK_SETTINGS = "feature_store.stock.yaml"
 DEFAULT_PROJECT = "embedbank"
 HOME = "embedbank_store"
 """The setting that tells the plug-ins where the store is when Feast is not started from its folder."""
+_ENGINE = "sqlalchemy_config_kwargs"
+"""The option of a SQL registry that Feast hands to SQLAlchemy's `create_engine`."""
 
 _DEFINITIONS = '''\
 """The store's tables and embeddings as Feast objects, so that `feast apply` keeps them.
@@ -89,34 +92,42 @@ def stock_path(store: Repository) -> Path:
     return (store.root if is_managed(store.root) else database.folder(store)) / STOCK_SETTINGS
 
 
-def registry_url(store: Repository) -> str:
-    """The registry's URL as Feast's settings hold it. A password kept in a variable stays there."""
+def registry_location(store: Repository) -> tuple[str, dict[str, str]]:
+    """The registry's URL as Feast's settings hold it, and arguments for the driver. Variables stay variables.
+
+    Feast pastes variables into the URL, where a password would be percent-decoded and `postgres://` is refused. So
+    those two go to the driver as arguments.
+    """
     if store.catalog.embedded:
-        return sa.URL.create("sqlite", database=str(database.sqlite_file(store))).render_as_string()
-    return re.sub(r"^postgres(ql)?(\+\w+)?:", "postgresql+psycopg:", load(store.root / SETTINGS)["catalog"])
+        return sa.URL.create("sqlite", database=str(database.sqlite_file(store))).render_as_string(), {}
+    given = load(store.root / SETTINGS)["catalog"]
+    if given.startswith("$") and os.path.expandvars(given).startswith("postgres://"):
+        return f"{urls.DRIVER}:///?application_name=feast", {"conninfo": given}
+    url, password = urls.split_password_variable(given)
+    url = re.sub(r"^postgres(ql)?(\+\w+)?:", f"{urls.DRIVER}:", urls.escape_password(url))
+    return url, {} if password is None else {"password": password}
 
 
 def write_files(store: Repository) -> None:
     """Write the files that are missing, and point the others at the place where the store is now."""
     if is_managed(store.root):
         home = str(store.root)
-        url = registry_url(store)
+        url, arguments = registry_location(store)
         new = _SETTINGS.format(project=DEFAULT_PROJECT, home_key=HOME, home=_quote(home), registry=_quote(url))
         for name, text in {DEFINITIONS: _DEFINITIONS, ".feastignore": f"{STATE}\n", FEAST_SETTINGS: new}.items():
             if not (store.root / name).exists():
                 _replace(store, store.root / name, text)
         path = store.root / FEAST_SETTINGS
         given = load(path)
-        if HOME in given and (given[HOME] != home or registry_options(given).get("path") != url):
+        registry = registry_options(given)
+        if HOME in given and (given[HOME] != home or registry != _located(registry, url, arguments)):
             text = _with_value(path.read_text("utf-8"), [HOME], home)
-            _replace(store, path, _with_value(text, ["registry", "path"], url))
+            _replace(store, path, _with_registry(text, registry, url, arguments))
     write_stock(store)
 
 
 def write_stock(store: Repository, online_store: dict[str, str] | None = None) -> None:
     """Bring the stock configuration up to date, with another online store if one is given."""
-    import yaml
-
     path = stock_path(store)
     before = load(path)
     settings = {
@@ -128,10 +139,38 @@ def write_stock(store: Repository, online_store: dict[str, str] | None = None) -
         "entity_key_serialization_version": 3,
     } | before
     settings["project"] = project(store)
-    settings["registry"] = registry_options(settings) | {"path": registry_url(store)}
+    settings["registry"] = _located(registry_options(settings), *registry_location(store))
     settings["online_store"] = online_store or settings["online_store"]
     if settings != before:
-        _replace(store, path, _STOCK_HEADER + yaml.safe_dump(settings, sort_keys=False, width=10_000))
+        _replace(store, path, _STOCK_HEADER + _dump(settings))
+
+
+def _located(registry: Json, url: str, arguments: dict[str, str]) -> Json:
+    """A registry's options with this URL and these arguments for the driver, beside any that the user gave."""
+    registry = registry | {"path": url}
+    if _ENGINE not in registry and not arguments:
+        return registry
+    engine = registry.get(_ENGINE) or {}
+    held = engine.get("connect_args", {})
+    users = {name: value for name, value in held.items() if name not in ("conninfo", "password")}
+    return registry | {_ENGINE: engine | {"connect_args": users | arguments} if held or arguments else engine}
+
+
+def _with_registry(text: str, registry: Json, url: str, arguments: dict[str, str]) -> str:
+    """YAML text with the registry relocated. Comments are kept unless the driver's arguments must change too."""
+    located = _located(registry, url, arguments)
+    if located == registry | {"path": url}:
+        return _with_value(text, ["registry", "path"], url)
+    block = re.compile(r"^registry:.*\n(?:[ \t].*\n)*", re.MULTILINE)
+    return block.sub(lambda _: _dump({"registry": located}), text, count=1)
+
+
+def _dump(settings: Json) -> str:
+    """Settings as YAML. Feast expands variables before it parses, so a password is a block, which needs no escapes."""
+    import yaml
+
+    text = yaml.safe_dump(settings, sort_keys=False, width=10_000)
+    return re.sub(r"^( +)password: (\$\S+)$", r"\1password: |-\n\1  \2", text, flags=re.MULTILINE)
 
 
 def _quote(value: str) -> str:

@@ -3,14 +3,19 @@
 import fcntl
 import hashlib
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, cast
 
 import xxhash
 
 from embedbank.errors import CatalogError
+
+_TEMPORARY_PREFIX = "embedbank-rows-"
 
 
 @contextmanager
@@ -27,6 +32,30 @@ def locked(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[b
     finally:
         fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing is not enough while a forked child has the descriptor.
         os.close(descriptor)
+
+
+class TemporaryFolder(tempfile.TemporaryDirectory[str]):
+    """A temporary folder for users' rows. It is locked while in use, so one that a killed process left can be told."""
+
+    def __init__(self) -> None:
+        super().__init__(prefix=_TEMPORARY_PREFIX)
+        descriptor = os.open(self.name, os.O_RDONLY)
+        weakref.finalize(self, os.close, descriptor)
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+
+
+def remove_abandoned(folders: Iterable[Path]) -> None:
+    """Remove those of these folders that no process has locked."""
+    for folder in folders:
+        with suppress(FileNotFoundError, PermissionError), locked(folder, wait=False) as abandoned:
+            if abandoned:
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def sweep_temporary_folders() -> None:
+    """Remove each `TemporaryFolder` whose process was killed. An empty one may be new, and not locked yet."""
+    used = {path.parent for path in Path(tempfile.gettempdir()).glob(f"{_TEMPORARY_PREFIX}*/*")}
+    remove_abandoned(used)
 
 
 def flush(path: Path) -> None:

@@ -13,7 +13,7 @@ import xxhash
 
 from embedbank.errors import DamagedError
 from embedbank.kernels import ahead
-from embedbank.storage.disk import checksum, flush, locked, writing_to
+from embedbank.storage.disk import checksum, flush, locked, remove_abandoned, writing_to
 from embedbank.storage.memory_cache import MemoryCache
 
 MANIFEST = "manifest.json"
@@ -125,7 +125,4 @@ class Files:
     def sweep(self) -> None:
         """Remove the scratch folders of dead processes."""
         with suppress(FileNotFoundError), locked(self._scratch):
-            for folder in self._scratch.iterdir():
-                with suppress(FileNotFoundError), locked(folder, wait=False) as abandoned:
-                    if abandoned:
-                        shutil.rmtree(folder, ignore_errors=True)
+            remove_abandoned(self._scratch.iterdir())

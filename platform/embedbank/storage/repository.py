@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -12,7 +13,8 @@ import sqlalchemy as sa
 from embedbank.aliases import PathLike
 from embedbank.arguments import checked_value
 from embedbank.catalog import schema
-from embedbank.catalog.database import Catalog, parse_url
+from embedbank.catalog.database import Catalog
+from embedbank.catalog.urls import parse_url
 from embedbank.errors import ConflictError, DamagedError, NotFoundError
 from embedbank.storage.disk import locked, writing_to
 from embedbank.storage.files import Files
@@ -20,12 +22,15 @@ from embedbank.storage.memory_cache import GenerationCache
 
 if TYPE_CHECKING:
     from embedbank.embeddings.releases import Release
+    from embedbank.embeddings.versions import Version
     from embedbank.tables.revisions import Table
 
 
 SETTINGS = "embedbank.yaml"
 FEAST_SETTINGS = "feature_store.yaml"
 STATE = ".embedbank"
+RECENT_SECONDS = 0.25
+"""How old the answer of `recent_erasure_count` may be. An erasure keeps the old files for longer than this."""
 
 
 def is_store(root: Path) -> bool:
@@ -42,7 +47,7 @@ def mark_as_store(root: Path, catalog: str | None) -> None:
 class Repository:
     """The catalog, files and memory cache of one store.
 
-    `Store` adds the verbs. It also overrides the last four methods, through which low layers call higher ones.
+    `Store` adds the verbs. It also overrides the last five methods, through which low layers call higher ones.
     """
 
     def __init__(self, path: PathLike) -> None:
@@ -59,6 +64,9 @@ class Repository:
         self.catalog = Catalog(self._catalog_url())
         self._claim(self.catalog.open(self.root))
         self._thread = threading.local()
+        self._generation = -1
+        self._erasures = 0
+        self._counted_at = -RECENT_SECONDS
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:
         return type(self), (self.root,)
@@ -85,9 +93,28 @@ class Repository:
         """Return the cache for what is read from the catalog, which a write by any process empties.
 
         This costs one query, so call it once for each request. A view that the user declared to Feast can change
-        without a write, and does not belong here.
+        without a write, and does not belong here. After an erasure, this empties the rest of the memory cache too.
         """
-        return self.memory_cache.at_generation(self.catalog.generation())
+        generation = self.catalog.generation()
+        if generation != self._generation:
+            with self.catalog.read() as db:
+                erasures = db.execute(sa.select(sa.func.count()).select_from(schema.erasures)).scalar_one()
+            if erasures != self._erasures:
+                self.memory_cache.clear()
+            self._erasures = erasures
+            self._generation = generation
+        return self.memory_cache.at_generation(generation)
+
+    def erasure_count(self) -> int:
+        """Return the number of erasures so far. What was opened before the last one may hold its keys."""
+        started = time.monotonic()
+        self.until_next_write()
+        self._counted_at = started
+        return self._erasures
+
+    def recent_erasure_count(self) -> int:
+        """Like `erasure_count`, but cheap enough for every lookup, since it rarely asks the catalog."""
+        return self._erasures if time.monotonic() - self._counted_at < RECENT_SECONDS else self.erasure_count()
 
     @contextmanager
     def _writer_lock(self, *, shared: bool) -> Iterator[None]:
@@ -137,6 +164,10 @@ class Repository:
     def foreign_names(self) -> Iterable[str]:
         """Return the names of the views that the user declared to Feast."""
         return ()
+
+    def without_erased_keys(self, version: "Version", key: str) -> "Version":
+        """Return a draft, whose keys are those of the column `key`, without anything of an erased key."""
+        return version
 
     def check_promotion(self, current: "Release", candidate: "Release") -> None:
         """Raise `PromotionRefused` if the `candidate` release must not replace the `current` one."""

@@ -2,5 +2,8 @@
 
 from alembic import context
 
-context.configure(connection=context.config.attributes["connection"], transactional_ddl=True)
+from embedbank.catalog.migrating import VERSION_TABLE
+
+connection = context.config.attributes["connection"]
+context.configure(connection=connection, transactional_ddl=True, version_table=VERSION_TABLE)
 context.run_migrations()
