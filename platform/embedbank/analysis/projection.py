@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from embedbank.aliases import Float32s, Int64s
+from embedbank.aliases import Float32s
 from embedbank.analysis.neighbours.exact import ExactIndex, MetricSpace, unit
 
 SAMPLE = 2_000
@@ -15,12 +15,13 @@ class Projection:
     """PCA or t-SNE of a sample of the vectors, scaled to length 1. `explained` is PCA's share of variance."""
 
     def __init__(self, vectors: Float32s, method: Literal["pca", "tsne"]) -> None:
-        self._vectors = vectors
         self.sample = np.sort(np.random.default_rng(0).choice(len(vectors), min(SAMPLE, len(vectors)), replace=False))
         self._directions = unit(vectors[self.sample])
         self._centre = self._directions.sum(axis=0) / max(1, len(self.sample))
         _, spread, axes = np.linalg.svd(self._directions - self._centre, full_matrices=False)
         self._axes = np.pad(axes[:2], ((0, 2 - len(axes[:2])), (0, 0))).T
+        # An axis's sign is arbitrary. Fixing it keeps the map of a similar version from turning over.
+        self._axes *= np.where(self._axes.max(axis=0) < -self._axes.min(axis=0), -1, 1)
         variance = float(np.square(spread).sum())
         self.explained: float | None = float(np.square(spread[:2]).sum()) / variance if variance else 1.0
         self._layout: Float32s | None = None
@@ -31,9 +32,9 @@ class Projection:
             self._layout = layout.fit_transform(self._directions)
             self.explained = None
 
-    def place(self, positions: Int64s) -> Float32s:
-        """Return a point for each position. t-SNE cannot place new points, so they go to the nearest sampled one."""
-        directions = unit(self._vectors[positions])
+    def place(self, vectors: Float32s) -> Float32s:
+        """Return a point for each vector. t-SNE cannot place new points, so they go to the nearest sampled one."""
+        directions = unit(vectors)
         if self._layout is None:
             return (directions - self._centre) @ self._axes
         return self._layout[ExactIndex(MetricSpace(self._directions, "dot")).search(directions, 1).positions[:, 0]]

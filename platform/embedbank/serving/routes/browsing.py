@@ -1,50 +1,78 @@
 """The routes that describe what a team may read. They never name anything else."""
 
 import re
-from functools import partial
 from typing import Annotated, cast
 
-import numpy as np
 import sqlalchemy as sa
 from fastapi import Query, Response
 
 from embedbank.aliases import Json
 from embedbank.analysis.caching import cached_for
-from embedbank.analysis.projection import Projection
 from embedbank.catalog import schema
 from embedbank.lifecycle.access import Team
 from embedbank.lifecycle.diff import Diff, diff_versions
 from embedbank.lifecycle.lineage import LABELS, as_of_text, lineage, summaries
-from embedbank.serving import schemas
 from embedbank.serving.call import CurrentCall, TeamCall, team_router
-from embedbank.serving.replies import json_reply
-from embedbank.serving.routes.embeddings import Ref, features_of, open_for_team
-from embedbank.serving.schemas import EmbeddingDescription, EmbeddingSummary, MapReply, MapRequest, TableSummary
+from embedbank.serving.replies import example, json_reply
+from embedbank.serving.routes.browsing_schemas import (
+    DiffReply,
+    EmbeddingDescription,
+    EmbeddingsReply,
+    EmbeddingSummary,
+    Ownership,
+    TablesReply,
+    TableSummary,
+)
+from embedbank.serving.routes.embeddings import Ref, features_of, open_for_team, version_id
+from embedbank.serving.schemas import EXAMPLE_ID
 from embedbank.tables.definition import is_vector
 from embedbank.tables.revisions import Table, find_table
 
 router = team_router()
 _SAMPLE_KEYS = 5
+_OWNERSHIP_EXAMPLE = {"owner": "growth", "description": None}
+_SUMMARY_EXAMPLE = (
+    EXAMPLE_ID | _OWNERSHIP_EXAMPLE | {"key": "user_id", "dim": 2, "count": 400, "as_of": "2025-03-01T00:00:00Z"}
+)
+_VERSION_EXAMPLE = {"version": 3, "state": "current", "as_of": "2025-03-01T00:00:00Z", "count": 400, "dim": 2}
+_DESCRIPTION_EXAMPLE = _SUMMARY_EXAMPLE | {
+    "versions": [_VERSION_EXAMPLE | {"space": 1, "method": "svd", "sources": ["orders@4"], "residual": 0.08}],
+    "models": [{"model": "churn@2", "versions": [3], "follows": True}],
+    "teams": [{"team": "ads", "access": "granted", "requests": 120}],
+    "features": ["plans:plan"],
+    "sample": [7, 8],
+}
+_DIFF_EXAMPLE = (
+    EXAMPLE_ID
+    | {"old": "user@2", "new": "user@3", "shared": 399, "gained": 1, "lost": 0, "gained_keys": [8], "lost_keys": []}
+    | {"overlap": 0.85, "drift": 0.011, "raw_drift": 0.012, "residual": 0.08, "moved": [{"key": 7, "drift": 0.4}]}
+)
+_TABLE_EXAMPLE = _OWNERSHIP_EXAMPLE | {"name": "plans", "keys": ["user_id"], "features": ["plan"]}
 
 
-@router.get("/v1/embeddings", response_model=schemas.EmbeddingsReply)
+@router.get(
+    "/v1/embeddings",
+    response_model=EmbeddingsReply,
+    responses=example({"team": "ads", "embeddings": [_SUMMARY_EXAMPLE]}),
+)
 async def embeddings(call: CurrentCall) -> Response:
     """The embeddings that this team may read, and the vector columns of its tables."""
 
-    def listing() -> schemas.EmbeddingsReply:
+    def listing() -> EmbeddingsReply:
         found = [one for one in summaries(call.live.store) if call.team.may_read("embedding", one["name"])]
         for table in _tables(call):
             for field in table.schema if len(table.definition.keys) == 1 else ():
                 if is_vector(field.type):
                     column = {"name": f"{table.name}:{field.name}", "key": table.definition.keys[0]}
-                    size = {"dim": field.type.list_size, "count": None, "version": None, "as_of": None}
-                    found.append({**column, **size, **_ownership(call, schema.tables, table.name)})
+                    size = {"dim": field.type.list_size, "count": None}
+                    unversioned = dict.fromkeys(["version", "space", "release", "as_of"])
+                    found.append({**column, **size, **unversioned, **_ownership(call, schema.tables, table.name)})
         return {"team": call.team.name, "embeddings": cast(list[EmbeddingSummary], found)}
 
     return json_reply(await call.live.run_checking_grants(call.team, listing))
 
 
-@router.get("/v1/embeddings/{ref}", response_model=EmbeddingDescription)
+@router.get("/v1/embeddings/{ref}", response_model=EmbeddingDescription, responses=example(_DESCRIPTION_EXAMPLE))
 async def describe(
     call: CurrentCall, ref: Ref, at: Annotated[str | None, Query(max_length=64, description="An ISO time.")] = None
 ) -> Response:
@@ -55,8 +83,7 @@ async def describe(
         is_column = call.kind == "table"
         history = {} if is_column else _visible_lineage(lineage(call.live.store, embedding.name), call.team)
         return EmbeddingDescription(
-            name=embedding.name,
-            version=embedding.version,
+            **version_id(embedding),
             key=embedding.key,
             dim=embedding.dim,
             count=len(embedding),
@@ -72,7 +99,7 @@ async def describe(
     return json_reply(await call.live.run_checking_grants(call.team, description))
 
 
-@router.get("/v1/embeddings/{ref}/diff", response_model=Diff)
+@router.get("/v1/embeddings/{ref}/diff", response_model=DiffReply, responses=example(_DIFF_EXAMPLE))
 async def diff(
     call: CurrentCall, ref: Ref, against: Annotated[int, Query(ge=1, lt=10**9, description="The old version's number.")]
 ) -> Response:
@@ -86,32 +113,10 @@ async def diff(
         new = embedding.require_version()
         return cached_for(call.live.store, new, (Diff, old.ref), lambda: diff_versions(old, new))
 
-    return json_reply(await call.live.run(call.team, compare))
+    return json_reply(version_id(embedding) | (await call.live.run(call.team, compare)).to_json())
 
 
-@router.post("/v1/embeddings/{ref}/map", response_model=MapReply, name="map")
-async def map_(call: CurrentCall, ref: Ref, body: MapRequest) -> Response:
-    """A sample of the entities as points in a plane."""
-    embedding = await open_for_team(call, ref, body.at)
-
-    def draw() -> MapReply:
-        version = embedding.require_version()
-        asked = embedding.positions(body.keys)
-        project = partial(Projection, version.vectors, body.method)
-        projection = cached_for(call.live.store, version, (Projection, body.method), project)
-        positions = np.concatenate([asked, np.setdiff1d(projection.sample, asked)])
-        keys = version.keys.take(positions)
-        colour = None
-        if body.colour is not None:
-            colour = next(iter(features_of(call, embedding, body.at).values([body.colour], keys).values())).to_pylist()
-        x, y = np.ascontiguousarray(projection.place(positions).T)
-        version_id = schemas.VersionId(name=embedding.name, version=embedding.version)
-        return MapReply(**version_id, keys=keys.to_pylist(), x=x, y=y, colour=colour, explained=projection.explained)
-
-    return json_reply(await call.live.run_checking_grants(call.team, draw))
-
-
-@router.get("/v1/tables", response_model=dict[str, list[TableSummary]])
+@router.get("/v1/tables", response_model=TablesReply, responses=example({"tables": [_TABLE_EXAMPLE]}))
 async def tables(call: CurrentCall) -> Response:
     """The tables that this team may read, with their keys and features."""
 
@@ -120,7 +125,7 @@ async def tables(call: CurrentCall) -> Response:
         return TableSummary(name=table.name, keys=table.definition.keys, features=table.feature_columns, **ownership)
 
     found = await call.live.run_checking_grants(call.team, lambda: list(map(summary, _tables(call))))
-    return json_reply({"tables": found})
+    return json_reply(TablesReply(tables=found))
 
 
 def _tables(call: TeamCall) -> list[Table]:
@@ -128,7 +133,7 @@ def _tables(call: TeamCall) -> list[Table]:
     return [table for table in found if table is not None]
 
 
-def _ownership(call: TeamCall, catalog_table: sa.Table, name: str) -> schemas.Ownership:
+def _ownership(call: TeamCall, catalog_table: sa.Table, name: str) -> Ownership:
     """A view that the user declared to Feast has no row in the catalog, and so no owner."""
     with call.live.store.catalog.read() as db:
         row = db.execute(catalog_table.select().filter_by(name=name)).first()

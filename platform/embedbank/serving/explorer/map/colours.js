@@ -1,0 +1,46 @@
+// The colour of each value. It depends only on the server's legend, which is the same for every version and date.
+import { brief } from "../format.js";
+
+const CATEGORIES = [
+  "#4269d0", "#e8a70c", "#f2604a", "#3ca951", "#a463f2", "#3fbdb0", "#f57fb0", "#9c6b4e", "#7fb2f0", "#a9b821",
+];
+const GOLDEN_ANGLE = 137.5; // Hues that lie this far apart stay distinct, for more segments than there are categories.
+const GREY = "#9aa1ad";
+
+export const category = (position) => CATEGORIES[position] ?? `hsl(${position * GOLDEN_ANGLE} 55% 50%)`;
+
+/** From dark violet at 0 to light yellow at 1. Lightness rises all the way, so the order shows without the hues. */
+const ramp = (share) => `oklch(${0.48 + 0.37 * share} 0.16 ${300 - 205 * share})`;
+
+const toNumber = (value) => (typeof value === "string" && Number.isNaN(Number(value)) ? Date.parse(value) : Number(value));
+
+/** Returns `paint(value)`, and the `entries` of the legend as `{label, colour}`, for the `values` on the map. */
+export function colourScale(legend, values) {
+  const scale = legend.kind === "range" ? rangeScale(legend.values) : categoryScale(legend.values, values);
+  const missing = values.includes(null) ? [{ label: "no value", colour: "transparent" }] : [];
+  return { paint: (value) => (value === null ? null : scale.paint(value)), entries: [...scale.entries, ...missing] };
+}
+
+function categoryScale(categories, values) {
+  const colours = new Map(categories.map((value, position) => [value, category(position)]));
+  const present = new Set(values);
+  const entries = categories.filter((value) => present.has(value)).map((value) => ({
+    label: brief(value),
+    colour: colours.get(value),
+  }));
+  if (values.some((value) => value !== null && !colours.has(value))) entries.push({ label: "other", colour: GREY });
+  return { paint: (value) => colours.get(value) ?? GREY, entries };
+}
+
+/** The stops are quartiles at even steps of the ramp, so a few huge values do not take all the colours. */
+function rangeScale(stopValues) {
+  const stops = stopValues.map(toNumber);
+  function paint(value) {
+    const number = toNumber(value);
+    const above = stops.findIndex((stop) => stop >= number);
+    if (above <= 0) return ramp(above === 0 ? 0 : 1);
+    const within = (number - stops[above - 1]) / (stops[above] - stops[above - 1]);
+    return ramp((above - 1 + within) / (stops.length - 1));
+  }
+  return { paint, entries: stopValues.map((value) => ({ label: brief(value), colour: paint(value) })) };
+}

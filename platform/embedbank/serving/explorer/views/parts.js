@@ -1,0 +1,72 @@
+// Small parts that several views use.
+import { addressWith, go } from "../address.js";
+import { brief, exact, splitFeature } from "../format.js";
+import { useScope } from "../scope.js";
+import { html } from "../ui.js";
+
+/** A link to the state with the changes `to`. With a modifier key the browser handles it, as for a new tab. */
+export function Link({ to, children, ...attributes }) {
+  function follow(event) {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    go(to);
+  }
+  return html`<a href=${addressWith(to)} onClick=${follow} ...${attributes}>${children}</a>`;
+}
+
+/** A labelled drop-down. `options` are `[value, label, isDisabled]`, and values keep their type. */
+export function Choice({ label, options, value, onChange, hideLabel = false, ...attributes }) {
+  const listed = options.some(([one]) => one === value) ? options : [...options, [value, exact(value)]];
+  const choose = (event) => onChange(listed[event.target.selectedIndex][0]);
+  return html`
+    <label class="field">
+      <span class=${hideLabel ? "spoken" : null}>${label}</span>
+      <select value=${String(value)} onChange=${choose} ...${attributes}>
+        ${listed.map(([one, text, isOff]) => html`<option value=${String(one)} disabled=${isOff}>${text}</option>`)}
+      </select>
+    </label>`;
+}
+
+/** Options whose labels are their values. */
+export const plainOptions = (values) => values.map((value) => [value, String(value)]);
+
+/** A reply of `useReply`: a sign of waiting, its error, or what the function `children` makes of its value. */
+export function Reply({ of: reply, children }) {
+  if (reply.value) return children(reply.value);
+  if (!reply.error) return html`<p class="waiting" role="status">Loading…</p>`;
+  const isRefusal = reply.error.status === 404 || reply.error.status === 422;
+  return html`
+    <p class="error" role="alert">
+      ${reply.error.message} ${!isRefusal && html`<button onClick=${reply.retry}>Try again</button>`}
+    </p>`;
+}
+
+/** A value, rounded unless the state asks for all digits. Its tooltip has them in any case. */
+export function Value({ of: value }) {
+  const full = exact(value);
+  const shown = useScope().state.digits === "all" ? full : brief(value);
+  return html`<span title=${shown === full ? null : full}>${shown}</span>`;
+}
+
+/** A feature's column with its table, since two tables may use one name. */
+export function FeatureName({ feature }) {
+  const { table, column } = splitFeature(feature);
+  return html`<span class="feature"><small>${table}</small> ${column}</span>`;
+}
+
+/** Labelled values side by side. `pairs` are `[label, value]`. */
+export function Facts({ pairs }) {
+  return html`<dl class="facts">${pairs.map(([name, value]) => html`<div><dt>${name}</dt><dd>${value}</dd></div>`)}</dl>`;
+}
+
+/** A table that scrolls sideways. A column is `{heading, cell(row), kind}`, where `kind` is its cells' class. */
+export function Table({ label, columns, rows, rowAttributes = () => ({}) }) {
+  const cells = (row) => columns.map((column) => html`<td class=${column.kind}>${column.cell(row)}</td>`);
+  return html`
+    <div class="scroll" tabindex="0" role="region" aria-label=${label}>
+      <table>
+        <thead><tr>${columns.map(({ heading, kind }) => html`<th scope="col" class=${kind}>${heading}</th>`)}</tr></thead>
+        <tbody>${rows.map((row) => html`<tr ...${rowAttributes(row)}>${cells(row)}</tr>`)}</tbody>
+      </table>
+    </div>`;
+}

@@ -1,0 +1,115 @@
+"""The analyst's routes: look-alikes, segments and why. They read only the tables that the team may read."""
+
+from typing import cast
+
+import numpy as np
+from fastapi import Response
+
+from embedbank.analysis.analyst import lookalike_rows, why_rows
+from embedbank.analysis.clustering import sample_rows
+from embedbank.analysis.describing.segments import Segments, find_segments
+from embedbank.serving import limits
+from embedbank.serving.call import CurrentCall, team_router
+from embedbank.serving.replies import example, json_reply
+from embedbank.serving.routes.analysis_schemas import (
+    Lookalike,
+    LookalikesReply,
+    LookalikesRequest,
+    Members,
+    Segment,
+    SegmentsReply,
+    SegmentsRequest,
+    WhyReply,
+    WhyRequest,
+)
+from embedbank.serving.routes.embeddings import Ref, features_of, open_for_team, version_id
+from embedbank.serving.schemas import EXAMPLE_ID
+
+router = team_router()
+_SAMPLE_KEYS = 10
+_LOOKALIKES_EXAMPLE = {
+    "lookalikes": [{"key": 31, "score": 0.94, "features": {}}, {"key": 12, "score": 0.91, "features": {}}],
+    "unknown_seeds": 0,
+}
+_PRO = {"feature": "plans:plan", "value": "pro", "inside": 0.9, "outside": 0.2, "strength": 0.7}
+_SEGMENTS_EXAMPLE = {
+    "segments": [
+        {"segment": 0, "size": 3, "name": "plans:plan = pro", "sample": [7, 12, 31]}
+        | {"differences": [_PRO | {"text": "plans:plan = pro"}]},
+        {"segment": 1, "size": 1, "name": "nothing in the tables sets it apart", "sample": [8], "differences": []},
+    ]
+}
+_WHY_EXAMPLE = {"shared": [{"feature": "orders:product", "in_common": "teapot", "share": 0.02}]}
+
+
+@router.post(
+    "/v1/embeddings/{ref}/lookalikes",
+    response_model=LookalikesReply,
+    responses=example(EXAMPLE_ID | _LOOKALIKES_EXAMPLE),
+)
+async def lookalikes(call: CurrentCall, ref: Ref, body: LookalikesRequest) -> Response:
+    """The entities that are most like a set of seeds. Each group among the seeds gets its share of the result.
+
+    Limits: 10,000 seeds, `k` of 10,000, and 4 million values in the reply.
+    """
+    embedding = await open_for_team(call, ref, body.at, len(body.seeds))
+
+    def search() -> LookalikesReply:
+        features = features_of(call, embedding, body.at)
+        limits.check_reply_size(body.k * features.width(body.show))
+        rows, unknown = lookalike_rows(embedding, features, body.seeds, body.k, body.where, body.show)
+        found = [
+            Lookalike(key=row.pop("key"), score=score, features=row)
+            for score, row in zip(
+                rows["score"].to_numpy(), rows.drop_columns(["rank", "score"]).to_pylist(), strict=True
+            )
+        ]
+        return LookalikesReply(**version_id(embedding), lookalikes=found, unknown_seeds=unknown)
+
+    return json_reply(await call.live.run_checking_grants(call.team, search))
+
+
+@router.post(
+    "/v1/embeddings/{ref}/segments", response_model=SegmentsReply, responses=example(EXAMPLE_ID | _SEGMENTS_EXAMPLE)
+)
+async def segments(call: CurrentCall, ref: Ref, body: SegmentsRequest) -> Response:
+    """Clusters of the entities, and what sets each apart in the tables that this team may read.
+
+    The clusters come from the vectors alone, so every team gets the same ones.
+
+    Limits: 100 segments, and `members` for up to 2 million entities.
+    """
+    embedding = await open_for_team(call, ref, body.at)
+
+    def cluster() -> Response:
+        version = embedding.require_version()
+        if body.members:
+            limits.check_reply_size(2 * version.rows)
+        found = find_segments(version, features_of(call, embedding, body.at), body.count)
+        described = [one.to_json() | {"sample": _sample(found, one.number)} for one in found.segments]
+        reply = SegmentsReply(**version_id(embedding), segments=cast(list[Segment], described))
+        if body.members:
+            reply["members"] = Members(keys=found.keys.to_pylist(), segments=found.numbers)
+        return json_reply(reply)
+
+    return await call.live.run_checking_grants(call.team, cluster)
+
+
+@router.post("/v1/embeddings/{ref}/why", response_model=WhyReply, responses=example(EXAMPLE_ID | _WHY_EXAMPLE))
+async def why(call: CurrentCall, ref: Ref, body: WhyRequest) -> Response:
+    """What two entities have in common, in the features and events that this team may read.
+
+    Limits: `k` of 100.
+    """
+    embedding = await open_for_team(call, ref, body.at, 2)
+
+    def compare() -> WhyReply:
+        shared = why_rows(embedding, features_of(call, embedding, body.at), [body.first], [body.second], body.k)
+        return WhyReply(**version_id(embedding), shared=list(shared))
+
+    return json_reply(await call.live.run_checking_grants(call.team, compare))
+
+
+def _sample(found: Segments, number: int) -> list[int | str]:
+    members = np.flatnonzero(found.numbers == number)
+    return found.keys.take(members[sample_rows(len(members), _SAMPLE_KEYS)]).to_pylist()
