@@ -15,17 +15,18 @@ from typing import TYPE_CHECKING, Self
 
 from embedbank import feast_registry
 from embedbank.aliases import PathLike
-from embedbank.analysis import vector_files
+from embedbank.analysis import sql, vector_files
 from embedbank.analysis.embedding import open_embedding
 from embedbank.arguments import checked, checked_methods, checked_value
-from embedbank.catalog.database import parse_url
+from embedbank.catalog.urls import parse_url
 from embedbank.embeddings import publishing, releases
-from embedbank.errors import ConflictError, EmbedbankError
+from embedbank.errors import ConflictError, EmbedbankError, InputError
 from embedbank.joins.training_sets import building as training_set
-from embedbank.joins.training_sets import saved, snapshot
+from embedbank.joins.training_sets import make_labels, saved, snapshot
 from embedbank.lifecycle import access, diff, gate, gc, lineage, removal, teams, verify
 from embedbank.lifecycle import backup as backups
 from embedbank.storage.disk import writing_to
+from embedbank.storage.objects import as_location
 from embedbank.storage.repository import SETTINGS, STATE, Repository, is_store, mark_as_store
 from embedbank.tables import revisions
 from embedbank.tables.writing import adding
@@ -77,7 +78,10 @@ else:
 
 def _folder(path: PathLike) -> Path:
     """Check the folder for a new store, whose name SQLite and Arrow need as valid text."""
-    return Path(checked_value("path", os.fspath(path), str)).expanduser()
+    folder = as_location(checked_value("path", os.fspath(path), str))
+    if not isinstance(folder, Path):
+        raise InputError(f"A store is a folder on this machine, so it cannot be {folder}. Its backups can go there.")
+    return folder
 
 
 @checked
@@ -150,7 +154,7 @@ class Store(Repository):
         """Make a new store from a backup.
 
         Args:
-            backup: A folder that `Store.backup` made.
+            backup: A folder that `Store.backup` made, or its s3:// or gs:// URL.
             path: A new or empty folder for the store.
             catalog: The URL of an empty PostgreSQL database. The default is SQLite in the folder.
 
@@ -169,11 +173,13 @@ class Store(Repository):
     add_events = adding.add_events
     table = revisions.open_table
     tables = revisions.list_tables
+    sql = sql.sql
 
     # Training sets
     online = training_set.online
     training_set = training_set.training_set
     snapshot = snapshot.snapshot
+    make_labels = make_labels.make_labels
     saved_training_set = saved.saved_training_set
     saved_training_sets = saved.list_training_sets
 

@@ -18,6 +18,7 @@ from embedbank.embeddings.versions import to_vector_column
 from embedbank.errors import InputError, NotFoundError
 from embedbank.joins.training_sets.result import TrainingSet
 from embedbank.tables.buffers import nullable
+from embedbank.tables.frames import to_frame
 from embedbank.tables.keys import as_keys
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ def lookalikes(
     rows, unknown = lookalike_rows(embedding, embedding.features, seeds, k, where, show)
     if unknown:
         warnings.warn(f"{unknown:,} of the seeds are unknown to {embedding.ref}, and were left out.", stacklevel=3)
-    return TrainingSet(rows, {}, {}).to_pandas()
+    return to_frame(rows)
 
 
 def lookalike_rows(

@@ -2,7 +2,7 @@
 
 The seeds are split into groups, and each group gives one direction to search in: either its mean, or the linear
 discriminant that tells it from all entities. The number of groups and the kind of direction are chosen by
-cross-validation, as those that rank held-out seeds highest.
+cross-validation, as those that rank held-out seeds highest. Groups that lie well apart are never merged.
 """
 
 from dataclasses import dataclass
@@ -22,6 +22,8 @@ _MOST_OTHERS = 5_000
 """Directions are fitted on samples of these sizes. More rows only take longer."""
 _FEW_SEEDS = 5
 """Up to this many seeds are too few to validate on, so each is a group of its own."""
+_PLAIN_SILHOUETTE = 0.5
+"""Above this, Kaufman and Rousseeuw call a clustering's structure reasonable."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ def fit_directions(seeds: Float32s, vectors: Float32s) -> Directions:
     population = _Population(vectors)
     fold_of = np.random.default_rng(0).permutation(len(seeds)) % _FOLDS
     counts = [count for count in _GROUPS if count <= np.count_nonzero(fold_of)]
+    counts = counts[counts.index(_plain_groups(seeds, counts)) :]
     losses = np.empty((len(counts), 2, len(seeds)))
     for (row, count), fold in product(enumerate(counts), range(_FOLDS)):
         held_out = fold_of == fold
@@ -71,6 +74,24 @@ def fit_directions(seeds: Float32s, vectors: Float32s) -> Directions:
             losses[row, kind, held_out] = np.sqrt(population.ranks(directions, seeds[held_out]))
     row, kind = divmod(_simplest_good(losses.reshape(-1, len(seeds))), 2)
     return _candidates(seeds, counts[row], population)[kind]
+
+
+def _plain_groups(seeds: Float32s, counts: list[int]) -> int:
+    """Return the number of groups into which the seeds plainly fall, by their silhouette, or else 1.
+
+    Cross-validation would not ask for these: one direction can rank all of them well, yet put one wholly first.
+    """
+    silhouettes = {1: _PLAIN_SILHOUETTE}
+    for count in counts[1:]:
+        group_of = k_means(seeds, count, restarts=1)
+        members = np.eye(group_of.max() + 1, dtype=np.float32)[group_of] > 0
+        sizes = members.sum(axis=0)
+        distances = sizes - seeds @ (seeds.T @ members)  # the sum of cosine distances to each group's seeds
+        within = distances[members] / np.maximum(sizes[group_of] - 1, 1)
+        between = np.where(members, 2, distances / sizes).min(axis=1)
+        widths = (between - within) / np.maximum(np.maximum(between, within), 1e-6)
+        silhouettes[count] = float(np.mean(widths * (sizes[group_of] > 1))) if len(sizes) > 1 else 0
+    return max(silhouettes, key=silhouettes.__getitem__)
 
 
 def _candidates(seeds: Float32s, groups: int, population: _Population) -> tuple[Directions, Directions]:

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from embedbank.cli import embeddings, models, operations, pipelines, sharing, tables, training
+from embedbank.cli import analysis, embeddings, models, monitoring, operations, pipelines, sharing, tables, training
 from embedbank.errors import EmbedbankError
 
 app = typer.Typer(
@@ -20,7 +20,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (pipelines, tables, training, models, embeddings, sharing, operations):
+for commands in (pipelines, tables, training, models, monitoring, embeddings, analysis, sharing, operations):
     app.add_typer(commands.app)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from textwrap import indent
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -103,17 +104,23 @@ class Segments:
 
     def __repr__(self) -> str:
         lines = [f"<Segments of {self._ref}: {len(self.keys):,} entities>"]
-        for segment in self.segments:
-            lines.append(f"{segment.number}: {segment.size:,} entities")
-            lines += [f"    {difference}" for difference in segment.differences] or [f"    {segment.name}"]
+        for number, size, differences in map(dict.values, self.describe()):
+            lines += [f"{number}: {size:,} entities", indent(differences, "    ")]
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        rows = [
-            {"segment": one.number, "size": one.size, "what sets it apart": "\n".join(map(str, one.differences))}
+        return html_table(self.describe())
+
+    def describe(self) -> list[Json]:
+        """Describe the segments for people.
+
+        Returns:
+            A dict for each: its number, its size, and its differences as lines of text.
+        """
+        return [
+            {"segment": one.number, "size": one.size, "set apart by": "\n".join(map(str, one.differences)) or one.name}
             for one in self.segments
         ]
-        return html_table(rows)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.to_arrow().__arrow_c_stream__(requested_schema)

@@ -6,6 +6,7 @@ from embedbank.catalog import schema
 from embedbank.catalog.records import check_name, log_event, next_number, not_found, record_uses, split_ref
 from embedbank.joins.plan import Plan
 from embedbank.joins.training_sets.result import Manifest, TrainingSet
+from embedbank.notebook import Listing
 from embedbank.storage.repository import Repository
 from embedbank.tables.keys import contiguous
 from embedbank.tables.parquet import read_parquet
@@ -70,4 +71,7 @@ def list_training_sets(store: Repository) -> list[Manifest]:
     """
     columns = schema.training_sets.c
     with store.catalog.read() as db:
-        return list(db.scalars(sa.select(columns.manifest).order_by(columns.name, columns.number)))
+        manifests = db.scalars(sa.select(columns.manifest).order_by(columns.name, columns.number)).all()
+    return Listing(
+        manifests, lambda saved: {"ref": saved["ref"], "rows": saved["rows"], "features": list(saved["coverage"])}
+    )
