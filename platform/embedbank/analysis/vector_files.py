@@ -1,45 +1,71 @@
 """Keys and vectors in files: exporting a version, and publishing what other tools made."""
 
+import re
+import tempfile
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Literal, Unpack
+from contextlib import ExitStack, contextmanager
+from pathlib import Path, PurePath
+from typing import BinaryIO, Literal, Unpack
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from embedbank.aliases import Array, Data, Float64s, PathLike, Time
+from embedbank.analysis import vector_text
 from embedbank.embeddings.publishing import current_release, publish
-from embedbank.embeddings.versions import Version, to_vector_column
+from embedbank.embeddings.versions import MAX_DIM, Version, to_vector_column
 from embedbank.errors import InputError, check_columns
+from embedbank.storage.objects import as_location
 from embedbank.storage.repository import Repository
 from embedbank.tables.arrays import is_text
-from embedbank.tables.exporting.files import replacing, write_table
-from embedbank.tables.reading import ReadOptions, read
+from embedbank.tables.exporting.files import SUFFIXES, replacing, write_table
+from embedbank.tables.keys import contiguous
+from embedbank.tables.reading import DataFile, ReadOptions, data_files, read
+from embedbank.tables.reading.formats import format_of, uncompressed
+from embedbank.tables.reading.options import ReadRequest
+from embedbank.tables.reading.sources import exists
+from embedbank.tables.reading.text.text_file import TextFile
+
+VectorFormat = Literal["word2vec", "glove", "projector"]
 
 _BATCH_ROWS = 1 << 16
+_INDEX = re.compile(r"column_1|Unnamed: \d+(\.\d+)?|index|level_\d+")  # what pandas' index is called once it is saved
+_SPARK_FIELDS = {"type", "size", "indices", "values"}
 
 
-def write_vectors(version: Version, key: str, path: Path) -> list[Path]:
-    """Write a version: Parquet gets a column of lists, CSV a column for each dimension, and npy two files."""
-    if path.suffix.lower() == ".npy":
+def write_vectors(version: Version, key: str, path: PathLike, format: VectorFormat | None = None) -> list[Path | str]:
+    """Write a version in the `format` of another tool, or in the one that the ending names. Return the files."""
+    target = as_location(path)
+    suffix = PurePath(target).suffix.lower()
+    if format == "projector":
+        with _writing(target, _beside(target, ".metadata.tsv")) as (vectors_file, keys_file):
+            vector_text.write_projector(version, vectors_file, keys_file)
+        return [target, _beside(target, ".metadata.tsv")]
+    if format or suffix in (".vec", ".txt"):
+        with _writing(target) as (file,):
+            vector_text.write_word_vectors(version, file, with_shape=format != "glove")
+        return [target]
+    if suffix == ".npy":
         keys = version.keys.to_numpy(zero_copy_only=False)
-        with replacing(path) as matrix_file, replacing(_keys_beside(path)) as keys_file:
-            for target, array in ((matrix_file, version.vectors), (keys_file, keys)):
-                with target.open("wb") as file:
-                    np.save(file, array.astype(str) if array.dtype == object else array, allow_pickle=False)
-        return [path, _keys_beside(path)]
+        with _writing(target, _beside(target, ".keys.npy")) as (matrix_file, keys_file):
+            np.save(matrix_file, version.vectors, allow_pickle=False)
+            np.save(keys_file, keys.astype(str) if keys.dtype == object else keys, allow_pickle=False)
+        return [target, _beside(target, ".keys.npy")]
+    if suffix not in SUFFIXES:
+        raise InputError(f"The name of {target} must end in one of {', '.join(SUFFIXES)}, .npy, .vec, .txt.")
 
     def batches() -> Iterator[pa.Table]:
         for start in range(0, max(1, version.rows), _BATCH_ROWS):
             keys = version.keys.slice(start, _BATCH_ROWS)
             vectors = version.vectors[start : start + _BATCH_ROWS]
-            if path.suffix.lower() in (".csv", ".tsv"):
+            if suffix in (".csv", ".tsv"):
                 yield pa.table([keys, *vectors.T], [key, *(f"vector_{at}" for at in range(version.dim))])
             else:
                 yield pa.table([keys, to_vector_column(vectors)], [key, "vector"])
 
-    write_table(batches(), path)
-    return [path]
+    write_table(batches(), target)
+    return [target]
 
 
 def publish_file(
@@ -57,14 +83,15 @@ def publish_file(
     force: bool = False,
     **options: Unpack[ReadOptions],
 ) -> Version:
-    """Publish the vectors in a Parquet, CSV or npy file as a new version.
+    """Publish the vectors in a file as a new version.
 
     Args:
         name: The embedding's name.
-        path: A table with the key column, and one column of lists or a column for each dimension; or an npy matrix.
+        path: A table with the key column, and a column of vectors or one for each dimension; word2vec or GloVe
+            text; or a matrix, as npy or as the TSV of TensorBoard's Projector. It may be an s3:// or gs:// URL.
         key: The ID column. The first version needs it.
         columns: The columns of the vector, if the table has others.
-        keys: The file with the keys of `x.npy`. The default is `x.keys.npy`.
+        keys: The file with a matrix's keys. That of `x.npy` is `x.keys.npy`, and that of `x.tsv` `x.metadata.tsv`.
         as_of: A time after all that the vectors learned from. The default is now.
         space: From the second version on: "same" if the vectors are comparable with the current ones, "align" to
             rotate them onto those, or "new".
@@ -79,36 +106,90 @@ def publish_file(
     Raises:
         InputError: The file cannot be read, or its keys or vectors cannot be used.
     """
-    source = Path(path).expanduser()
     if key is None:
         current = current_release(store, name)
         if current is None:
             raise InputError(f"The first version of {name!r} needs key=, the ID column that its keys belong to.")
         key = current.key
-    vectors: Data
-    if source.suffix.lower() == ".npy":
-        listed = _keys_beside(source) if keys is None else Path(keys).expanduser()
-        vectors = _load(source)
-        ids = _load(listed) if listed.suffix.lower() == ".npy" else read(listed, ids=[key], **options)[key]
-    else:
-        table = read(source, ids=[key], **options)
-        ids = table[key]
-        vectors = _vectors_of(table.drop_columns(key), columns, source)
+    ids, vectors = _read_vectors(path, key, columns, keys, options)
     return publish(
         store, name, ids, vectors, key=key, as_of=as_of, space=space, owner=owner, description=description, force=force
     )
 
 
-def _keys_beside(path: Path) -> Path:
-    return path.with_suffix(".keys.npy")
+@contextmanager
+def _writing(*targets: Path | str) -> Iterator[list[BinaryIO]]:
+    """Open files that appear only when all of them have been written."""
+    with ExitStack() as stack:
+        partials = [stack.enter_context(replacing(target)) for target in targets]
+        yield [stack.enter_context(partial.open("wb")) for partial in partials]
 
 
-def _load(path: Path) -> Array:
+def _beside(location: Path | str, ending: str) -> Path | str:
+    """The location with another ending."""
+    return as_location(str(location).removesuffix(PurePath(location).suffix) + ending)
+
+
+def _read_vectors(
+    path: PathLike, key: str, columns: Sequence[str] | None, keys: PathLike | None, options: ReadOptions
+) -> tuple[Array | pa.Array | pa.ChunkedArray, Data]:
+    """The keys and the vectors, in whichever format the file has."""
+    source = as_location(path)
+    if PurePath(source).suffix.lower() == ".npy":
+        matrix = _load(source)
+        return _read_keys(keys or _keys_beside(source, ".keys.npy"), key, options), matrix
+    files = data_files(source)
+    with _as_text(files, options) as file:
+        line = vector_text.first_line(file) if file else ""
+        if keys is None and vector_text.is_bare_matrix(line):
+            keys = _keys_beside(source, ".metadata.tsv")
+        elif keys is None and file and options.get("header") is None and vector_text.is_word_vectors(line):
+            return vector_text.read_word_vectors(file)
+    if keys is None:
+        table = read(files, ids=[key], **options)
+        return table[key], _vectors_of(table.drop_columns(key), columns, source)
+    has_header = not line or re.search("[a-df-zA-DF-Z]", line) is not None  # Numbers have no letter but e.
+    table = read(files, **(options if has_header else {"header": False, **options}))
+    return _read_keys(keys, key, options), _vectors_of(table, columns, source)
+
+
+@contextmanager
+def _as_text(files: list[DataFile], options: ReadOptions) -> Iterator[TextFile | None]:
+    """The one file, if it is plain text. `files` must outlast it."""
+    if len(files) > 1 or files[0].version is not None or files[0].path.suffix.lower() == ".zip":
+        yield None
+        return
+    with tempfile.TemporaryDirectory(prefix="embedbank-") as scratch:
+        file = TextFile(files[0].local(), ReadRequest(options=options), Path(scratch))
+        yield file if format_of(file.path) == "delimited" else None
+
+
+def _keys_beside(source: Path | str, ending: str) -> Path | str:
+    keys = _beside(source, ending)
+    if not exists(keys):
+        raise InputError(f"{source} has vectors and no keys. Give their file in keys=, or name it {keys}.")
+    return keys
+
+
+def _read_keys(path: PathLike, key: str, options: ReadOptions) -> Array | pa.Array | pa.ChunkedArray:
+    """The keys of a matrix: an npy array, a table's key column, or one key on each line."""
+    if PurePath(path).suffix.lower() == ".npy":
+        return _load(path)
+    files = data_files(as_location(path))
+    with _as_text(files, options) as file:
+        line = vector_text.first_line(file).strip() if file else ""
+        separators = "\t,;" if uncompressed(PurePath(path)).suffix.lower() == ".csv" else "\t"
+        is_header = ReadRequest(ids=[key]).is_header([line.strip('"')]) or any(mark in line for mark in separators)
+        if file and not is_header:
+            return vector_text.read_key_lines(file)
+    return read(files, ids=[key], **{**options, "header": None})[key]
+
+
+def _load(path: PathLike) -> Array:
+    source = data_files(as_location(path))[0]
     try:
-        with path.open("rb") as file:
+        with source.path.open("rb") as file:
             array = np.lib.format.read_array(file, allow_pickle=False)
-    except FileNotFoundError as error:
-        raise InputError(f"There is no file {path}. A matrix needs its keys beside it, or in keys=.") from error
     except (OSError, ValueError) as error:
         raise InputError(f"{path} is not an npy file of numbers or text (pickled objects are not read).") from error
     if not array.ndim:
@@ -117,15 +198,19 @@ def _load(path: Path) -> Array:
 
 
 def _vectors_of(
-    table: pa.Table, columns: Sequence[str] | None, source: Path
+    table: pa.Table, columns: Sequence[str] | None, source: Path | str
 ) -> Array | pa.ChunkedArray | list[Float64s]:
     """Find the vectors in a table: one column of lists, one column of text, or columns of numbers."""
     if columns:
         check_columns(columns, table.column_names, str(source))
         table = table.select(list(columns))
-    lists = [column for column in table.columns if pa.types.is_nested(column.type)]
-    if len(lists) == 1:
-        return lists[0]
+    elif not all(name.startswith("column_") for name in table.column_names):  # Those of a file without a header are.
+        table = table.drop_columns([name for name in table.column_names if _INDEX.fullmatch(name)])
+    nested = [field for field in table.schema if pa.types.is_nested(field.type)]
+    if len(nested) == 1:
+        column = table[nested[0].name]
+        where = f"{source}, column {nested[0].name!r}"
+        return _from_spark(contiguous(column), where) if pa.types.is_struct(column.type) else column
     if table.num_columns == 1 and is_text(table[0].type):
         return [_parse(text, source) for text in table[0].to_pylist()]
     for field in table.schema:
@@ -136,7 +221,30 @@ def _vectors_of(
     return np.column_stack([column.to_numpy() for column in table.columns])
 
 
-def _parse(text: str | None, source: Path) -> Float64s:
+def _from_spark(column: pa.StructArray, where: str) -> Float64s:
+    """Spark ML's vectors as a matrix. A dense one has `values` alone; a sparse one also has `size` and `indices`."""
+    fields = {field.name for field in column.type}
+    if not {"type", "values"} <= fields <= _SPARK_FIELDS:
+        raise InputError(f"{where} holds {column.type}, which is no vector. Name the vector's columns.")
+    values = pc.struct_field(column, "values")
+    lengths = pc.list_value_length(values).fill_null(0).to_numpy()
+    sizes = lengths.copy()
+    positions = np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
+    sparse = pc.equal(pc.struct_field(column, "type"), 0).fill_null(False).to_numpy(zero_copy_only=False)
+    try:
+        if sparse.any():
+            sizes[sparse] = column.filter(sparse).field("size").cast(pa.int32()).to_numpy()
+            positions[np.repeat(sparse, lengths)] = column.filter(sparse).field("indices").flatten().to_numpy()
+        if len(set(sizes)) != 1 or sizes[0] > MAX_DIM or (positions < 0).any():
+            raise ValueError(f"their sizes run from {min(sizes, default=0)} to {max(sizes, default=0)}")
+        matrix = np.zeros((len(column), sizes[0]))
+        matrix[np.repeat(np.arange(len(column)), lengths), positions] = values.flatten().to_numpy(zero_copy_only=False)
+    except (ValueError, KeyError, IndexError) as error:
+        raise InputError(f"{where} must hold vectors of one size, at most {MAX_DIM}: {error}.") from error
+    return matrix
+
+
+def _parse(text: str | None, source: Path | str) -> Float64s:
     """Read a vector from one cell, as JSON or NumPy writes it."""
     try:
         return np.array((text or "").strip("[]{}() ").replace(",", " ").split(), dtype=np.float64)

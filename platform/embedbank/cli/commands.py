@@ -112,7 +112,7 @@ def _reading_options(values: dict[str, Any], own_options: Collection[str]) -> di
     for name, text in pairs("--read", values["read"]).items():
         if name in own_options:
             raise InputError(f"{name} is an option of its own, not one for --read.")
-        reading[name] = parse_value(text) if name in ("skip_rows", "types") else text
+        reading[name] = parse_value(text) if name in ("header", "skip_rows", "types") else text
     if reading:
         from embedbank.tables.reading.options import checked_reading
 

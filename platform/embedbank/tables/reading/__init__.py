@@ -5,7 +5,6 @@ or `text/` for the other files. A new option goes in `options.ReadOptions`, and 
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Unpack
 
 import pyarrow as pa
@@ -45,6 +44,7 @@ def read(
     timezone: str | None = None,
     like: pa.Schema | None = None,
     conventions: Conventions | None = None,
+    union: bool = False,
     **options: Unpack[ReadOptions],
 ) -> pa.Table:
     """Read all of `data` into one table. Files with equal content are read once.
@@ -58,12 +58,14 @@ def read(
         timezone: The zone of times that name none. UTC by default.
         like: The schema of earlier data. Its column names are used, and its text columns stay text.
         conventions: How earlier data was read. What this data shows is added to it.
+        union: Let files differ in their columns. One that a file lacks is null there.
         **options: See `ReadOptions`.
 
     Raises:
         InputError: The data cannot be read, or is ambiguous. The message names the column, the row and the value.
     """
-    request = ReadRequest(ids, maybe_ids, times, timezone, options, like, conventions or Conventions(), in_memory=True)
+    conventions = conventions or Conventions()
+    request = ReadRequest(ids, maybe_ids, times, timezone, options, like, conventions, in_memory=True, union=union)
     tables = list(read_tables(data, request))
     return tables[0] if len(tables) == 1 else pa.concat_tables(tables)
 
@@ -114,7 +116,6 @@ def read_tables(data: Data, request: ReadRequest) -> Iterator[pa.Table]:
 
 def read_files(files: list[DataFile], request: ReadRequest, counts: list[int]) -> Iterator[pa.Table]:
     """Read exactly these files. Each file's row count is appended to `counts` before its rows come."""
-    files = [DataFile.of(file) if isinstance(file, Path) else file for file in files]
     if delta := next((file for file in files if file.version is not None), None):
         if len(files) > 1:
             raise InputError(f"{delta.location} is a Delta table, and cannot be read together with other files.")

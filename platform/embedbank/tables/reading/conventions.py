@@ -6,7 +6,7 @@ from embedbank.aliases import Json
 
 MEANING = ("null_values", "time_format", "decimal", "types")
 """The options that decide what a value means."""
-LAYOUT = ("encoding", "separator", "sheet", "member")
+LAYOUT = ("encoding", "separator", "header", "sheet", "member")
 """The options that describe a file. A later file gets them only where it needs them."""
 
 
@@ -14,7 +14,8 @@ LAYOUT = ("encoding", "separator", "sheet", "member")
 class Conventions:
     """What a table or a model remembers of its input. `read(..., conventions=)` follows it and adds to it.
 
-    `options` are those that callers gave. `date_orders` ("dmy", "mdy" or "ymd") and `decimal_marks` ("." or ",") are
+    `options` are those that callers gave, and `lists`, the names that a header repeated.
+    `date_orders` ("dmy", "mdy" or "ymd") and `decimal_marks` ("." or ",") are
     what each column's values proved.
     """
 
@@ -43,6 +44,8 @@ class Conventions:
                 self.options.pop(option, None)
             elif option == "types":
                 self.options[option] = {**self.options.get(option, {}), **value}
+            elif option == "header":
+                self.options[option] = value if isinstance(value, bool) else list(value)
             elif option == "null_values":
                 self.options[option] = list(map(str, [value] if isinstance(value, str | int | float) else value))
             else:

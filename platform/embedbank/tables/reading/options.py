@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Literal, TypedDict, Unpack
+from typing import Annotated, Literal, NoReturn, TypedDict, Unpack
 
 import pyarrow as pa
 
@@ -24,7 +24,8 @@ class ReadOptions(TypedDict, total=False):
         time_format: A strptime format such as "%d/%m/%Y", or the unit of numbers: "s", "ms", "us", "ns" or "excel".
             By default any spelling that is not ambiguous is read.
         encoding: Any of Python's codecs, such as "cp1252". It is never guessed, and is UTF-8 by default.
-        separator: The character between cells. By default a comma, semicolon, tab or bar, whichever fits.
+        separator: What stands between cells. By default a comma, semicolon, tab or bar, whichever fits.
+        header: For a file that has none, its columns' names, or False for column_1 and so on.
         decimal: The decimal mark. By default it is what the file shows.
         skip_rows: The number of rows above the header. By default titles and empty rows are skipped.
         sheet: The sheet of a workbook.
@@ -37,6 +38,7 @@ class ReadOptions(TypedDict, total=False):
     time_format: str | None
     encoding: str | None
     separator: str | None
+    header: bool | Sequence[str] | None
     decimal: Literal[".", ","] | None
     skip_rows: Annotated[int, Between(0, 2**31 - 1)] | None
     sheet: str | None
@@ -66,6 +68,7 @@ class ReadRequest:
     in_memory: bool = False  # all rows are wanted at once, so none is read in batches or spooled to disk
     union: bool = False  # files may differ in their columns, and one that a file lacks is null there
     lacking: dict[str, str] = field(default_factory=dict)  # filled in with `union`: a file that lacks each such column
+    spellings: list[str] = field(default_factory=list)  # the names in the files so far, which later files take
     several: bool = False  # several files are read, so only one of them need have a column of `types`
 
     def __post_init__(self) -> None:
@@ -118,15 +121,23 @@ class ReadRequest:
     def names(self, found: list[str], where: str) -> list[str]:
         """Respell names that differ from a wanted one only in letter case, spaces or `_`. Refuse missing columns."""
         if len(set(found)) < len(found):
-            twice = next(name for name in found if found.count(name) > 1)
-            raise InputError(f"There are two columns named {twice!r} in {where}. Rename or drop one.")
+            _refuse_twice(next(name for name in found if found.count(name) > 1), where)
         typed = [] if self.types_optional else list(self.options.get("types") or ())
         required = [*self.ids, *self.times, *(() if self.several else typed)]
-        wanted = [*required, *typed, *self.maybe_ids, *(self.like.names if self.like else ())]
+        wanted = [*required, *typed, *self.maybe_ids, *(self.like.names if self.like else ()), *self.spellings]
         if absent := {_folded(name): name for name in wanted if name not in found}:
             found = [name if name in wanted else absent.pop(_folded(name), name) for name in found]
             check_columns(required, found, where)
+        if self.several:
+            self.spellings += [name for name in found if name not in self.spellings]
         return found
+
+    def check_single(self, repeated: list[str], where: str) -> None:
+        """Refuse a name that a header repeats, if the column is an ID or a time, or has a type."""
+        single = set(map(_folded, [*self.ids, *self.maybe_ids, *self.times, *self.types]))
+        for name in repeated:
+            if _folded(name) in single:
+                _refuse_twice(name, where)
 
     def all_columns(self, files: Sequence[tuple[str, list[str]]]) -> list[str]:
         """The columns of files that are read together, given each file's name and columns. Their order may differ."""
@@ -134,7 +145,9 @@ class ReadRequest:
         first, first_names = files[0]
         for where, names in files:
             difference = sorted(set(first_names) ^ set(names))
-            if difference and not self.union:
+            own = [set(one) - {*self.ids, *self.times} for one in (first_names, names)]
+            unrelated = all(own) and own[0].isdisjoint(own[1])
+            if difference and (unrelated or not self.union):
                 raise InputError(
                     f"{where} and {first} have different columns: only one has {', '.join(map(repr, difference))}. "
                     "Read them separately, or give them the same columns."
@@ -143,6 +156,10 @@ class ReadRequest:
         if not self.types_optional:
             check_columns(self.options.get("types") or (), columns, first)
         return columns
+
+
+def _refuse_twice(name: str, where: str) -> NoReturn:
+    raise InputError(f"There are two columns named {name!r} in {where}. Rename or drop one.")
 
 
 def _folded(name: str) -> str:

@@ -14,9 +14,7 @@ from embedbank.errors import InputError, suggest
 from embedbank.storage import objects
 from embedbank.tables.reading.delta import delta_table
 from embedbank.tables.reading.files import DataFile
-from embedbank.tables.reading.formats import format_of, is_data, is_hidden, is_partition
-
-__all__ = ["format_of"]
+from embedbank.tables.reading.formats import is_data, is_hidden, is_partition
 
 _WILDCARD = re.compile(r"[*?[]")
 _DATED = re.compile(r"[\d-]+")
@@ -28,10 +26,6 @@ def is_database_url(data: object) -> bool:
 
 def source_files(data: object) -> list[Path]:
     return [file.path for file in data_files(data)]
-
-
-def content_id(path: Path) -> str:
-    return DataFile.of(path).content_id
 
 
 def data_files(data: object) -> list[DataFile]:

@@ -21,7 +21,7 @@ from embedbank.tables.reading.parquet_files import Tables, parquet_tables
 from embedbank.tables.reading.spool import Spool
 from embedbank.tables.reading.text.candidates import Candidate
 from embedbank.tables.reading.text.delimited import Delimited
-from embedbank.tables.reading.text.header import unnamed
+from embedbank.tables.reading.text.header import as_lists, is_unnamed
 from embedbank.tables.reading.text.inference import Place, TypeInference
 from embedbank.tables.reading.text.source import TextSource
 from embedbank.tables.reading.text.text_file import TextFile
@@ -54,7 +54,7 @@ def _typed_tables(sources: list[TextSource], files: list[LocalFile], request: Re
     for source, file in zip(sources, files, strict=True):
         partitions = request.new_partitions(file.partitions, source.names)
         source.partitions = list(partitions.values())
-        source.names = request.names([*source.names, *partitions], source.where)
+        source.names = _requested_names(source, [*source.names, *partitions], request)
         texts |= source.text_columns()
         # As in Parquet, a folder's value is text: the next folder may well be `007`.
         texts |= {name: [] for name in source.names[len(source.names) - len(partitions) :]}
@@ -65,16 +65,41 @@ def _typed_tables(sources: list[TextSource], files: list[LocalFile], request: Re
         with closing(Spool(in_memory=request.in_memory)) as spool:
             counts[:] = _convert(sources, columns, spool, request)
             if all(column.settled for column in columns.values()):
-                yield from _finished(columns, spool)
+                yield from _finished(
+                    columns, spool, named=any(source.header and source.header.absent for source in sources)
+                )
                 return
 
 
-def _finished(columns: dict[str, TypeInference], spool: Spool) -> Iterator[pa.Table]:
-    """Make the last checks of each column, then hand on the spooled rows."""
+def _requested_names(source: TextSource, found: list[str], request: ReadRequest) -> list[str]:
+    """The names as the request spells them. Those that a header repeats are noted as lists, for all input to come."""
+    try:
+        names = request.names(found, source.where)
+    except InputError as error:
+        raise InputError(f"{error}{source.header.advice if source.header else ''}") from None
+    if source.header and source.header.repeated:
+        repeated = {names[found.index(name)] for name in source.header.repeated}
+        request.conventions.options["lists"] = sorted(repeated.union(request.conventions.options.get("lists", ())))
+    return names
+
+
+def _cells(source: TextSource, batch: list[pa.Array], request: ReadRequest) -> dict[str, pa.Array]:
+    """A batch by the names of its columns, with those that the file's folders stand for."""
+    own = source.header.columns(batch) if source.header else batch
+    folders = [pa.repeat(pa.scalar(value, pa.string()), len(batch[0])) for value in source.partitions]
+    cells = dict(zip(source.names, [*own, *folders], strict=True))
+    for name in request.conventions.options.get("lists", ()) if source.header else ():
+        if name in cells and cells[name].type == pa.string():  # In this file no row has more than one value.
+            cells[name] = as_lists([cells[name]])
+    return cells
+
+
+def _finished(columns: dict[str, TypeInference], spool: Spool, *, named: bool) -> Iterator[pa.Table]:
+    """Make the last checks of each column, then hand on the spooled rows. Unless all are `named`, drop fillers."""
     for column in columns.values():
         column.finish()
     empty = [name for name, column in columns.items() if column.empty and not column.declared]
-    dropped = None
+    dropped: list[str] | None = [] if named else None
     for table in spool.drain():
         dropped = _filler_columns(table, columns) if dropped is None else dropped
         # A column with no value at all has no type, and so agrees with whatever type it has elsewhere.
@@ -108,8 +133,7 @@ def _convert(
         with closing(source.batches()) as batches:
             for batch in batches:
                 rows = len(batch[0])
-                folders = [pa.repeat(pa.scalar(value, pa.string()), rows) for value in source.partitions]
-                cells = dict(zip(source.names, [*batch, *folders], strict=True))
+                cells = _cells(source, batch, request)
                 cells |= {name: pa.nulls(rows) for name in columns if name not in cells}
                 body = rows - (not source.exported and _ends_like_a_total(batch))
                 add({name: cells[name][:body] for name in cells}, Place(source, row))
@@ -135,7 +159,7 @@ def _ends_like_a_total(batch: list[pa.Array]) -> bool:
 
 def _without_empty_rows(table: pa.Table, source: TextSource) -> pa.Table:
     own = table.select(source.names[: len(source.names) - len(source.partitions)]).columns
-    if len(own) == 1 or not all(column.null_count for column in own):
+    if (len(own) == 1 and not (source.header and source.header.absent)) or not all(column.null_count for column in own):
         return table
     return table.filter(reduce(pc.or_, (column.is_valid() for column in own)))
 
@@ -147,7 +171,10 @@ def _filler_columns(first: pa.Table, columns: dict[str, TypeInference]) -> list[
     return [
         name
         for position, (name, column) in enumerate(columns.items())
-        if name == unnamed(position) and not column.declared and (column.empty or (position == 0 and counts_rows))
+        if is_unnamed(name, position)
+        and not column.declared
+        and column.request.earlier_type(name) == pa.null()
+        and (column.empty or (position == 0 and counts_rows))
     ]
 
 

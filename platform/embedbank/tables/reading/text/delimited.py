@@ -14,6 +14,7 @@ from typing import IO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from embedbank.aliases import Bools
@@ -22,7 +23,7 @@ from embedbank.kernels import ahead
 from embedbank.tables.buffers import text_array
 from embedbank.tables.exporting.marks import signed_header, unguard_formulas, unquoted_name
 from embedbank.tables.reading.text.candidates import Candidate
-from embedbank.tables.reading.text.header import column_names, could_be_one_column, header_position, rows_to_search
+from embedbank.tables.reading.text.header import Header, could_be_one_column, rows_to_search
 from embedbank.tables.reading.text.source import TextSource
 from embedbank.tables.reading.text.text_file import TextFile
 from embedbank.tables.reading.values import json_lists
@@ -32,6 +33,9 @@ _LARGEST_BLOCK = 1 << 25
 _LONGEST_LINE = 1 << 23
 _MENDED_ROWS = 1 << 14
 _CELL_LIMIT_LOCK = threading.Lock()
+_HIVE_SEPARATOR = "\x01"
+_HIVE_NULL = text_array(["\\N"])
+_SPELT_SEPARATORS = {"\\t": "\t", "tab": "\t"}
 _ALL_QUOTED = re.compile(r'(?:"[^"]*"[,\t]?)+\r?\n')
 
 
@@ -43,32 +47,40 @@ class Delimited(TextSource):
         self.where = file.where
         with file.lines() as text:
             lines = list(islice(text, rows_to_search(file.request)))
-        own_header = None if file.request.options.get("skip_rows") else _exported_header(lines)
+        options = file.request.options
+        own_header = None if options.get("skip_rows") or options.get("header") is False else _exported_header(lines)
         self.exported = own_header is not None
         self.local_numbers = not self.exported
         # Cells may have an apostrophe against spreadsheets. Some exports, such as those of one column, quote all names.
         self._guarded = self.exported or bool(lines and _ALL_QUOTED.fullmatch(lines[0]))
         if own_header is not None:
             self.separator, self.names = own_header
-            self._header_bytes = len("".join(lines[: signed_header(self.names, self.separator).count("\n")]).encode())
+            self._own_header = "".join(lines[: signed_header(self.names, self.separator).count("\n")]).encode()
+            self._header_bytes = len(self._own_header)
         else:
             self._find_header(lines)
-        self._width = len(self.names)
+        self._width = len(self.header.cells if self.header else self.names)
 
     def _find_header(self, lines: list[str]) -> None:
         file = self.file
         self.separator = self._separator(lines)
+        if len(self.separator) > 1:  # Neither Arrow nor `csv` splits at several characters.
+            self.file = file.replaced(self.separator, _HIVE_SEPARATOR)
+            lines = [line.replace(self.separator, _HIVE_SEPARATOR) for line in lines]
+            self.separator = _HIVE_SEPARATOR
         self.decimal_comma = self.separator == ";" and not file.request.options.get("decimal")
         numbered = list(_rows(lines, self.separator))
         rows = [[] if re.fullmatch("sep=.?", "".join(row)) else row for _, row in numbered]
-        above = header_position(rows, file.request, self.where)
-        if above == 1 and self.separator == "," and could_be_one_column(lines, rows, file.request):
+        self.header = Header(list(map(_unguarded, rows)) if self._guarded else rows, file.request, self.where)
+        above = self.header.first_row
+        titled = above == 2 and not self.header.absent
+        if titled and self.separator == "," and could_be_one_column(lines, rows, file.request):
             raise InputError(
                 f"{self.where} could be one column {rows[0][0]!r:.80} whose cells hold commas, or a table under that "
                 "title. Give separator=';' for the first, or skip_rows=1 for the second."
             )
-        self.names = column_names(_unguarded(rows[above]) if self._guarded else rows[above])
-        self._header_bytes = len("".join(lines[: numbered[above][0]]).encode())
+        self.names = self.header.names
+        self._header_bytes = len("".join(lines[: numbered[above - 1][0] if above else 0]).encode())
 
     def text_columns(self) -> dict[str, list[Candidate]]:
         """In an export a quoted cell is text, or else a list."""
@@ -78,7 +90,9 @@ class Delimited(TextSource):
         filled = quoted.copy()
         with self.file.utf8() as stream:
             for block in self._blocks(stream):
-                found = block and not filled.all() and _quoted_columns(block, self.separator, len(quoted))
+                found = (
+                    block and not filled.all() and _quoted_columns(self._headless(block), self.separator, len(quoted))
+                )
                 if not found:
                     break
                 quoted |= found[0]
@@ -87,7 +101,10 @@ class Delimited(TextSource):
 
     def batches(self) -> Generator[list[pa.Array], None, None]:
         with closing(self._cells()) as batches:
-            yield from (list(map(unguard_formulas, batch)) if self._guarded else batch for batch in batches)
+            for batch in batches:
+                if self.separator == _HIVE_SEPARATOR:
+                    batch = [pc.if_else(pc.is_in(cells, _HIVE_NULL), pa.NA, cells) for cells in batch]
+                yield list(map(unguard_formulas, batch)) if self._guarded else batch
 
     def _cells(self) -> Generator[list[pa.Array], None, None]:
         """Split blocks with Arrow while they are regular, and the rest of the file row by row."""
@@ -108,16 +125,18 @@ class Delimited(TextSource):
     def _separator(self, lines: list[str]) -> str:
         """The separator that splits the most rows into the same number of cells."""
         if given := self.file.request.options.get("separator"):
-            given = "\t" if given in ("\\t", "tab") else given
-            if len(given) != 1:
-                raise InputError(f"separator must be one character; got {given!r}.")
-            return given
+            if re.search('["\r\n]', given):
+                raise InputError(f"separator cannot hold a quote or a line break; got {given!r}.")
+            return _SPELT_SEPARATORS.get(given, given)
+        earlier = self.file.request.conventions.options.get("separator") or ""
+        for rare in filter(None, (_HIVE_SEPARATOR, "::", earlier if len(earlier) > 1 else "")):  # MovieLens has "::".
+            if len({line.count(rare) for line in lines if line.strip()}) == 1 and rare in "".join(lines):
+                return rare
 
         def agreement(separator: str) -> tuple[int, int]:
             widths = [len(row) for _, row in _rows(lines, separator) if len(row) > 1]
             return max(((widths.count(width), width) for width in set(widths)), default=(0, 0))
 
-        earlier = self.file.request.conventions.options.get("separator") or ""
         best = max((earlier if len(earlier) == 1 else "") + ",\t;|", key=agreement)
         # A lone column whose cells hold commas here and there has none in its header.
         return best if 2 * agreement(best)[0] > sum(bool(line.strip()) for line in lines[:3]) else ","
@@ -135,6 +154,10 @@ class Delimited(TextSource):
                 room -= len(line)
             yield b"".join(pieces) if room else None
 
+    def _headless(self, block: bytes) -> bytes:
+        """A block without the headers of further exports that were joined on. No row of an export looks like one."""
+        return (b"\n" + block).replace(b"\n" + self._own_header, b"\n")[1:] if self.exported else block
+
     def _split(self, block: bytes | None) -> tuple[int, pa.Table] | None:
         """The size of a block and its cells, if it is regular."""
         if block is None or not self.separator.isascii() or not _quotes_are_regular(block, self.separator):
@@ -142,7 +165,7 @@ class Delimited(TextSource):
         names = [str(position) for position in range(self._width)]
         try:
             return len(block), pyarrow.csv.read_csv(
-                pa.BufferReader(block),
+                pa.BufferReader(self._headless(block)),
                 pyarrow.csv.ReadOptions(use_threads=False, block_size=len(block) + 1, column_names=names),
                 pyarrow.csv.ParseOptions(delimiter=self.separator, newlines_in_values=b'"' in block),
                 pyarrow.csv.ConvertOptions(
@@ -165,7 +188,8 @@ class Delimited(TextSource):
             while start > 0:
                 start -= len(next(text).encode())
                 above += 1
-            lines = (padded.sub(r"\1", line) if '" ' in line else line for line in text)
+            lines = (_with_doubled_quotes(line, mark) if '\\"' in line else line for line in text)
+            lines = (padded.sub(r"\1", line) if '" ' in line else line for line in lines)
             line = above
             try:
                 for last_line, row in _rows(lines, self.separator, strict=True):
@@ -212,6 +236,20 @@ def _rows(lines: Iterable[str], separator: str, *, strict: bool = False) -> Iter
         if row is None:
             return
         yield reader.line_num, row
+
+
+def _with_doubled_quotes(line: str, mark: str) -> str:
+    """Respell a line in which quotes are escaped with backslashes, as Spark does, unless it is valid as it stands."""
+
+    def is_made_of(quoted: str) -> bool:
+        cell = rf'(?:{quoted}|[^"{mark}\r\n]*+)'
+        return re.fullmatch(rf"{cell}(?:{mark}{cell})*+[\r\n]*", line) is not None
+
+    def respelt(cell: re.Match[str]) -> str:
+        return re.sub(r'\\(["\\])', lambda escape: escape[1].replace('"', '""'), cell[0])
+
+    escaped = r'"(?:[^"\\]|\\.)*+"'
+    return re.sub(escaped, respelt, line) if is_made_of(escaped) and not is_made_of('"(?:[^"]|"")*+"') else line
 
 
 def _quotes_are_regular(block: bytes, separator: str) -> bool:

@@ -5,6 +5,7 @@ import codecs
 import gzip
 import io
 import lzma
+import tempfile
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -35,6 +36,13 @@ class TextFile:
         self.where = file.where
         self.request = request
         self.scratch = scratch
+
+    def replaced(self, old: str, new: str) -> "TextFile":
+        """A copy in the scratch folder, in which `new` stands for `old`."""
+        copy = Path(tempfile.mkdtemp(dir=self.scratch)) / "copy"
+        with self.lines() as text, copy.open("w", encoding="utf-8", newline="") as target:
+            target.writelines(line.replace(old, new) for line in text)
+        return TextFile(LocalFile(copy, self.where, {}), ReadRequest(), self.scratch)
 
     def _open(self) -> io.BufferedIOBase:
         return _OPENERS.get(self.path.suffix.lower(), lambda path: path.open("rb"))(self.path)

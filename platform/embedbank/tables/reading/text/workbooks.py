@@ -9,7 +9,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 
 from embedbank.errors import InputError, suggest
 from embedbank.tables.reading.options import ReadRequest
-from embedbank.tables.reading.text.header import column_names, header_position, rows_to_search
+from embedbank.tables.reading.text.header import Header, rows_to_search
 from embedbank.tables.reading.text.source import TextSource
 
 Rows = Sequence[Sequence[object]]
@@ -30,9 +30,9 @@ class Sheet(TextSource):
             raise InputError(f"{where} {several if names else 'is empty'}.")
         (name,) = names
         self.where = f"{where}, sheet {name!r}"
-        above = header_position(tops[name], request, self.where)
-        self.names = column_names(tops[name][above])
-        self._rows = sheets[name][above + 1 :]
+        self.header = Header(tops[name], request, self.where)
+        self.names = self.header.names
+        self._rows = sheets[name][self.header.first_row :]
 
     def batches(self) -> Generator[list[pa.Array], None, None]:
         if self._rows:
