@@ -15,6 +15,7 @@ app.add_typer(team, name="team", rich_help_panel="Sharing")
 Team = Annotated[str, typer.Argument(help="The team's name.")]
 Name = Annotated[str, typer.Argument(help="An embedding, table or model.")]
 Kind = Annotated[Any, typer.Option(help="embedding, table or model, if two have the name.", parser=str, metavar="KIND")]
+AnySpace = Annotated[bool, typer.Option("--force", help="Even if the team then gets vectors of another space.")]
 
 
 def _show_key(call: Call, name: str, key: str) -> None:
@@ -50,14 +51,14 @@ def revoke_key(call: Call, name: Team) -> None:
 
 @command(team, "remove")
 def remove_team(call: Call, name: Team) -> None:
-    """Remove a team with its key and grants."""
+    """Remove a team with its key, grants and pins."""
     call.store.remove_team(name)
     call.show({"removed": name})
 
 
 @command(team, "list")
 def list_teams(call: Call) -> None:
-    """List the teams with their grants and usage."""
+    """List the teams with what they own, their grants and pins, and their usage."""
     call.show(call.store.teams())
 
 
@@ -77,6 +78,32 @@ def revoke(call: Call, name: Name, team: Team, kind: Kind = None) -> None:
 def owner(call: Call, name: Name, team: Team, kind: Kind = None) -> None:
     """Hand an embedding, table or model to a team."""
     call.show(asdict(call.store.set_owner(name, team, kind=kind)) | {"owner": team})
+
+
+@command(app)
+def readers(call: Call, name: Name, kind: Kind = None) -> None:
+    """List the teams, models, training sets and encoders that read an embedding, table or model."""
+    call.show(call.store.readers(name, kind=kind))
+
+
+@command(app)
+def pin(
+    call: Call,
+    ref: Annotated[str, typer.Argument(help="user for its current release, or user@r12.")],
+    team: Team,
+    force: AnySpace = False,
+) -> None:
+    """Keep serving a team one release of an embedding, and keep its versions from gc."""
+    call.show(asdict(call.store.pin(ref, team, force=force)))
+
+
+@command(app)
+def unpin(
+    call: Call, name: Annotated[str, typer.Argument(help="An embedding.")], team: Team, force: AnySpace = False
+) -> None:
+    """Serve a team the current release again."""
+    call.store.unpin(name, team, force=force)
+    call.show({"name": name, "unpinned_for": team})
 
 
 @command(app, json=False)

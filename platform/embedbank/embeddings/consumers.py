@@ -30,7 +30,7 @@ class Consumers:
 
 
 def find_consumers(db: sa.Connection, name: str, kind: Literal["embedding", "table"] = "embedding") -> Consumers:
-    """Find every version of a model that follows the name, and every team that holds a grant of it."""
+    """Find every version of a model that follows the name, and every team that has a grant of it and no pin."""
     uses = schema.uses.c
     models = schema.models.c
     grants = schema.grants.c
@@ -44,7 +44,9 @@ def find_consumers(db: sa.Connection, name: str, kind: Literal["embedding", "tab
     )
     followers = sa.select(models.name, models.number, models.created_at).where(follows)
     rows = db.execute(followers.order_by(models.name, models.number)).all()
-    teams = db.scalars(sa.select(grants.team).filter_by(kind=kind, name=name).order_by(grants.team)).all()
+    granted = sa.select(grants.team).filter_by(kind=kind, name=name)
+    pinned = sa.select(schema.pins.c.team).filter_by(name=name)
+    teams = db.scalars(granted.where(grants.team.not_in(pinned)).order_by(grants.team)).all()
     return Consumers(tuple(Follower(*row) for row in rows), tuple(teams))
 
 

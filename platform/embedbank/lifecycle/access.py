@@ -10,7 +10,7 @@ from embedbank.catalog import schema
 from embedbank.catalog.ownership import OWNED, owners
 from embedbank.catalog.records import log_event, split_ref
 from embedbank.errors import ConflictError, InputError, NotFoundError, suggest
-from embedbank.lifecycle.teams import check_team, valid_grants
+from embedbank.lifecycle.teams import check_team, drop_pins, valid_grants
 from embedbank.storage.repository import Repository
 
 SharedKind = Literal["embedding", "table", "model"]
@@ -26,7 +26,7 @@ class Shared:
 
 @dataclass(eq=False)
 class Team:
-    """A team as a server sees it. The server updates `readable` in place, so a running request sees a change."""
+    """A team as a server sees it. The server updates it in place, so a running request sees a change."""
 
     name: str
     readable: frozenset[tuple[str, str]]
@@ -63,7 +63,7 @@ def grant(store: Repository, name: str, team: str, *, kind: SharedKind | None = 
     """
     is_view = store.foreign_table(name) is not None
     with store.catalog.write() as db:
-        shared = _find(db, name, kind, is_view)
+        shared = find_shared(db, name, kind, is_view)
         check_team(db, team)
         row = {"kind": shared.kind, "name": name, "team": team}
         db.execute(schema.grants.delete().filter_by(**row))
@@ -73,7 +73,7 @@ def grant(store: Repository, name: str, team: str, *, kind: SharedKind | None = 
 
 
 def revoke(store: Repository, name: str, team: str, *, kind: SharedKind | None = None) -> Shared:
-    """Take a grant back.
+    """Take a grant back, and with it the team's pin.
 
     Args:
         name: The embedding, table or model, without a number.
@@ -102,6 +102,8 @@ def revoke(store: Repository, name: str, team: str, *, kind: SharedKind | None =
             raise NotFoundError(f"The team {team!r} has no grant of {name!r}. `embedbank team list` shows the grants.")
         shared = Shared(granted[0], name)
         db.execute(schema.grants.delete().filter_by(kind=shared.kind, name=name, team=team))
+        if shared.kind == "embedding":
+            drop_pins(db, team=team, name=name)
         log_event(db, "revoke", name, kind=shared.kind, team=team)
     return shared
 
@@ -123,7 +125,7 @@ def set_owner(store: Repository, name: str, team: str, *, kind: SharedKind | Non
     """
     is_view = store.foreign_table(name) is not None
     with store.writing(), store.catalog.write() as db:
-        shared = _find(db, name, kind, is_view)
+        shared = find_shared(db, name, kind, is_view)
         table = OWNED[shared.kind]
         check_team(db, team)
         if not db.execute(table.update().where(table.c.name == name).values(owner=team)).rowcount:
@@ -137,12 +139,17 @@ def teams_by_key_hash(store: Repository) -> dict[str, Team]:
     with store.catalog.consistent_read() as db:
         teams = db.execute(sa.select(schema.teams).where(schema.teams.c.key_hash.is_not(None))).all()
         rights = [*owners(db).items(), *(((row.kind, row.name), row.team) for row in valid_grants(store, db))]
-    return {
-        team.key_hash: Team(team.name, frozenset(what for what, who in rights if who == team.name)) for team in teams
-    }
+        pins = db.execute(schema.pins.select()).all()
+
+    def team_of(name: str) -> Team:
+        readable = frozenset(what for what, who in rights if who == name)
+        return Team(name, readable, {pin.name: pin.release for pin in pins if pin.team == name})
+
+    return {team.key_hash: team_of(team.name) for team in teams}
 
 
-def _find(db: sa.Connection, name: str, kind: SharedKind | None, is_view: bool) -> Shared:
+def find_shared(db: sa.Connection, name: str, kind: SharedKind | None, is_view: bool) -> Shared:
+    """Find what a name stands for. `is_view` says that the user declared a Feast view of that name."""
     if split_ref(name)[1] is not None or ":" in name:
         raise InputError(f"Access covers all versions and columns. Give the name alone, not {name!r}.")
     names = {

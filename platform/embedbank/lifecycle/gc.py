@@ -46,8 +46,8 @@ def gc(
 ) -> GcResult:
     """Remove the revisions, versions, files and caches that nothing needs.
 
-    This never removes what a model, a saved training set or a possible rollback needs, nor a version newer than the
-    current one.
+    This never removes what a model, a saved training set, a team's pin or a possible rollback needs, nor a version
+    newer than the current one.
 
     Args:
         older_than: How long a thing must have been out of use, so that running reads can finish. 0 removes all.
@@ -97,7 +97,7 @@ class _Garbage:
         # From these releases, no rollback will be possible any more.
         self.last_releases = [one.id for one in kept.values() if one.previous is not None and one.previous not in kept]
         self.revisions = self._unused_revisions()
-        self.versions = self._unused_versions(current, kept.values())
+        self.versions = self._unused_versions(current, [*kept.values(), *self._pinned_releases()])
 
     def _logged(self, action: str) -> list[Json]:
         return [row.detail for row in self._rows[schema.log] if row.action == action and row.at > self._cutoff]
@@ -114,6 +114,11 @@ class _Garbage:
         ids = {embedding.release for embedding in self._rows[schema.embeddings]}
         ids |= {row.id for row in young} | {row.previous for row in young}
         ids |= {rollback["undone"] for rollback in self._logged("rollback")}
+        return [row for row in self._releases.values() if row.id in ids]
+
+    def _pinned_releases(self) -> list[schema.Row]:
+        """Return the releases that have been pinned for a team at some moment since the cut-off."""
+        ids = {pin.release for pin in self._rows[schema.pins]} | {pin["release"] for pin in self._logged("unpin")}
         return [row for row in self._releases.values() if row.id in ids]
 
     def _rollbacks(self, release: schema.Row, limit: int | None) -> list[schema.Row]:

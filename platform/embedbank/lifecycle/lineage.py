@@ -1,6 +1,5 @@
 """Where an embedding's versions came from, and who depends on them."""
 
-from collections import Counter
 from collections.abc import Mapping
 
 import sqlalchemy as sa
@@ -9,8 +8,11 @@ from embedbank.aliases import Json
 from embedbank.catalog import schema
 from embedbank.catalog.identity import endings
 from embedbank.catalog.records import split_ref
+from embedbank.embeddings.pins import open_release_by_number
 from embedbank.embeddings.releases import head, list_embeddings, list_versions, open_release
 from embedbank.embeddings.versions import Version
+from embedbank.lifecycle.access import Shared
+from embedbank.lifecycle.readers import reading_teams, stored_readers
 from embedbank.lifecycle.usage import read_usage
 from embedbank.storage.repository import Repository
 from embedbank.tables.times import format_instant
@@ -18,7 +20,7 @@ from embedbank.tables.times import format_instant
 LABELS = "labels of "
 """The prefix of a source that is neither a table nor an embedding."""
 _EVENTS = 50
-_ACTIONS = ("publish", "promote", "rollback", "grant", "revoke", "set owner")
+_ACTIONS = ("publish", "promote", "rollback", "grant", "revoke", "set owner", "pin", "unpin")
 
 
 def lineage(store: Repository, ref: str) -> Json:
@@ -28,19 +30,19 @@ def lineage(store: Repository, ref: str) -> Json:
         ref: An embedding, or one version such as "user@3" for only that version and what reads it.
 
     Returns:
-        A dict of `name`, `key`, `owner` and `description`; lists of `versions` with their sources, of the `models`,
-        `training_sets` and `teams` that use them; and the latest lines of the `log`.
+        A dict of `name`, `key`, `owner`, `description` and the current `release`; lists of `versions` with their
+        sources, of the `models`, `training_sets` and `teams` that use them; and the latest lines of the `log`.
 
     Raises:
         NotFoundError: There is no such embedding or version.
     """
     name, number = split_ref(ref)
-    uses = schema.uses.c
-    grants = schema.grants.c
+    shared = Shared("embedding", name)
+    usage = read_usage(store)
     with store.catalog.read() as db:
         row = head(db, name)
-        users = db.execute(schema.uses.select().filter_by(kind="embedding", name=name).order_by(uses.id)).all()
-        granted = db.scalars(sa.select(grants.team).filter_by(kind="embedding", name=name).order_by(grants.team)).all()
+        users = stored_readers(db, shared)
+        teams = reading_teams(store, db, shared, usage)
         events = _events(db, name)
     versions = [version for version in list_versions(store, name) if number in (None, version.number)]
     if not versions:
@@ -54,20 +56,16 @@ def lineage(store: Repository, ref: str) -> Json:
             if number is None or number in numbers
         ]
 
-    requests: Counter[str] = Counter()
-    for series, tally in read_usage(store).items():
-        if (series.kind, series.name) == ("embedding", name):
-            requests[series.team] += tally.requests
-    access = dict.fromkeys(granted, "granted") | ({row.owner: "owner"} if row.owner else {})
     return {
         "name": name,
         "key": row.key,
         "owner": row.owner,
         "description": row.description,
+        "release": row.release,
         "versions": [_describe(version, row.versions[-1]) for version in versions],
         "models": consumers("model"),
         "training_sets": consumers("training_set"),
-        "teams": [{"team": team, "access": how, "requests": requests[team]} for team, how in access.items()],
+        "teams": teams,
         "log": [
             {"at": format_instant(event.at), "action": event.action, "subject": event.subject, "detail": event.detail}
             for event in reversed(events)
@@ -90,8 +88,9 @@ def _events(db: sa.Connection, name: str) -> list[schema.Row]:
 
 
 def summaries(store: Repository, pins: Mapping[str, int] | None = None) -> list[Json]:
-    """Describe each embedding: its newest released version, owner and description."""
-    releases = list_embeddings(store)
+    """Describe each embedding: its newest released version, owner and description. `pins` are a team's."""
+    pinned = {name: open_release_by_number(store, name, number) for name, number in (pins or {}).items()}
+    releases = [pinned.get(current.name, current) for current in list_embeddings(store)]
     with store.catalog.read() as db:
         rows = {row.name: row for row in db.execute(schema.embeddings.select())}
     return [

@@ -25,7 +25,7 @@ def delete(store: Repository, kind: DeletableKind, ref: str) -> None:
 
     Raises:
         NotFoundError: There is no such thing.
-        ConflictError: A model or a saved training set reads the table or embedding.
+        ConflictError: A model or a saved training set reads the table or embedding, or a team has pinned it.
         InputError: `ref` numbers a table, an embedding, or the newest model or training set.
     """
     name, number = split_ref(ref)
@@ -68,3 +68,6 @@ def _check_unread(db: sa.Connection, kind: DeletableKind, name: str) -> None:
     if reader:
         what = reader.user_kind.replace("_", " ")
         raise ConflictError(f"The {what} {reader.user_name}@{reader.user_number} reads {name!r}. Delete that first.")
+    pin = db.execute(schema.pins.select().filter_by(name=name)).first() if kind == "embedding" else None
+    if pin:
+        raise ConflictError(f"{name!r} is pinned for the team {pin.team!r}. First run `embedbank unpin {name} {pin.team}`.")

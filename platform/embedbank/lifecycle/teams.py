@@ -83,7 +83,7 @@ def revoke_key(store: Repository, team: str) -> None:
 
 
 def remove_team(store: Repository, team: str) -> None:
-    """Remove a team with its key and grants. What it owned is left without an owner.
+    """Remove a team with its key, grants and pins. What it owned is left without an owner.
 
     Args:
         team: The team's name.
@@ -96,6 +96,7 @@ def remove_team(store: Repository, team: str) -> None:
         _disown_removed(db)
         owned = [named for named, owner in owners(db).items() if owner == team]
         db.execute(schema.grants.delete().where(schema.grants.c.team == team))
+        drop_pins(db, team=team)
         db.execute(schema.teams.delete().where(schema.teams.c.name == team))
         log_event(db, "remove team", team)
         disown(db, team, owned)
@@ -114,19 +115,23 @@ def list_teams(store: Repository) -> list[Json]:
     """List the teams.
 
     Returns:
-        A dict for each team: `team`, whether its `key` is active, `created_at`, `grants`, and the `requests` and
-        `keys_read` that servers have counted.
+        A dict for each team: `team`, whether its `key` is active, `created_at`, what it `owns`, its `grants` and
+        `pins`, and the `requests` and `keys_read` that servers have counted.
     """
     usage = read_usage(store).items()
     with store.catalog.read() as db:
         teams = db.execute(sa.select(schema.teams).order_by(schema.teams.c.name)).all()
         grants = valid_grants(store, db)
+        owned = sorted(owners(db).items())
+        pins = db.execute(schema.pins.select().order_by(schema.pins.c.name)).all()
     return [
         {
             "team": team.name,
             "key": "active" if team.key_hash else "revoked",
             "created_at": format_instant(team.created_at),
+            "owns": [f"{kind} {name}" for (kind, name), owner in owned if owner == team.name],
             "grants": [f"{grant.kind} {grant.name}".strip() for grant in grants if grant.team == team.name],
+            "pins": [f"{pin.name}@r{pin.release}" for pin in pins if pin.team == team.name],
             "requests": sum(tally.requests for series, tally in usage if series.team == team.name),
             "keys_read": sum(tally.keys for series, tally in usage if (series.team, series.status) == (team.name, 200)),
         }
@@ -164,6 +169,18 @@ def granted_views(db: sa.Connection) -> dict[tuple[str, str], int]:
         return last_number_before(db, "table", name, log_id) > deleted
 
     return {grant: event.at for grant, event in latest.items() if grant in held and not was_a_table(grant[0], event.id)}
+
+
+def drop_pins(db: sa.Connection, **which: str) -> bool:
+    """Remove the pins of a `team`, or its pin of one `name`, and return whether there were any.
+
+    The log tells gc when each release went out of use.
+    """
+    pins = db.execute(schema.pins.select().filter_by(**which)).all()
+    db.execute(schema.pins.delete().filter_by(**which))
+    for pin in pins:
+        log_event(db, "unpin", pin.name, team=pin.team, release=pin.release)
+    return bool(pins)
 
 
 def check_team(db: sa.Connection, team: str) -> None:

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import time
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -41,20 +42,32 @@ class UsageLabels(NamedTuple):
 
 @dataclass(slots=True)
 class Tally:
-    """The keys read, the seconds spent and the latency histogram of the requests with the same labels."""
+    """The keys read, the seconds spent and the latency histogram of the requests with the same labels.
+
+    A request that reads several things is counted under the first. It adds to `also_read` and `keys` of the others.
+    `last_at` is the time of the latest request, in nanoseconds since 1970.
+    """
 
     keys: int = 0
     seconds: float = 0.0
     by_latency: list[int] = field(default_factory=lambda: [0] * (len(BUCKETS) + 1))
+    also_read: int = 0
+    last_at: int = 0
 
     @property
     def requests(self) -> int:
         return sum(self.by_latency)
 
+    @property
+    def reads(self) -> int:
+        return self.requests + self.also_read
+
     def add(self, other: "Tally") -> None:
         self.keys += other.keys
         self.seconds += other.seconds
         self.by_latency = [mine + theirs for mine, theirs in zip(self.by_latency, other.by_latency, strict=True)]
+        self.also_read += other.also_read
+        self.last_at = max(self.last_at, other.last_at)
 
 
 class Meter:
@@ -67,13 +80,24 @@ class Meter:
         self._saving = threading.Lock()
 
     def count(self, series: UsageLabels, keys: int, seconds: float) -> None:
+        """Count a request, under the first thing that it read."""
+        tally = self._add_keys(series, keys)
+        tally.seconds += seconds
+        tally.by_latency[bisect_left(BUCKETS, seconds)] += 1
+        self._unsaved = True
+
+    def count_also(self, series: UsageLabels, keys: int) -> None:
+        """Count a further thing that a request read."""
+        self._add_keys(series, keys).also_read += 1
+        self._unsaved = True
+
+    def _add_keys(self, series: UsageLabels, keys: int) -> Tally:
         tally = self._tallies.get(series)
         if tally is None:
             tally = self._tallies[series] = Tally()
         tally.keys += keys
-        tally.seconds += seconds
-        tally.by_latency[bisect_left(BUCKETS, seconds)] += 1
-        self._unsaved = True
+        tally.last_at = time.time_ns()
+        return tally
 
     def save(self) -> None:
         """Write the counts if they changed. Another thread may be counting meanwhile."""

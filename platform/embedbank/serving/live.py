@@ -137,7 +137,9 @@ class LiveStore:
         generation, teams = await asyncio.get_running_loop().run_in_executor(self._catalog_thread, self._read_catalog)
         if teams is not None:
             for key, team in self.teams.items():  # Updated in place, so that requests under way see the change.
-                team.readable = teams[key].readable if key in teams else frozenset()
+                fresh = teams.get(key) or Team(team.name, frozenset())
+                team.readable = fresh.readable
+                team.pins = fresh.pins
             self.teams = {key: self.teams.get(key, team) for key, team in teams.items()}
         self._generation = generation
         self._polled_at = started
