@@ -200,4 +200,21 @@ def from_mapping(options: Mapping[str, object]) -> Feature:
     for field in fields(kind)[1:]:
         if field.default is MISSING and field.name not in rest:
             raise InputError(f"The feature {shown(options)} also needs {field.name}.")
+    if isinstance(rest.get("embedding"), Mapping):
+        rest["embedding"] = from_mapping(rest["embedding"])
     return checked_feature(kind(first, **rest))
+
+
+def to_mapping(feature: Feature) -> Json:
+    """Write a feature in the form that `from_mapping` reads, without the options that have their defaults.
+
+    >>> to_mapping(Window("tickets", by="user_id", over="7d"))
+    {'window': 'tickets', 'by': 'user_id', 'over': '7d'}
+    """
+    first, *others = fields(feature)
+    kind = "table" if isinstance(feature, Columns) else type(feature).__name__.lower()
+    options = vars(checked_feature(feature))
+    given = {one.name: options[one.name] for one in others if options[one.name] is not one.default}
+    if isinstance(given.get("embedding"), Columns):
+        given["embedding"] = to_mapping(given["embedding"])
+    return {kind: options[first.name]} | given

@@ -66,16 +66,21 @@ class Plan:
         plan = cache.find((Plan, request))
         if plan is not None:
             return plan
-        resolver = Resolver(store, keys, full_names)
-        plan = cls([resolver.resolve(feature) for feature in asked])
+        plan = cls.of(Resolver(store, keys, full_names), asked)
+        if request is not None and plan.in_catalog:
+            cache.put((Plan, request), plan)
+        return plan
+
+    @classmethod
+    def of(cls, resolver: Resolver, features: Iterable[FeatureLike]) -> "Plan":
+        """Resolve features with a given resolver, and check that their names differ."""
+        plan = cls([resolver.resolve(feature) for feature in features])
         for name, count in Counter(plan.outputs).items():
             if count > 1:
                 raise InputError(
                     f"Two features would be named {name!r}. Ask for it once, pass full_names=True to put the "
                     "table's name before each column, or give the feature a name= or prefix=."
                 )
-        if request is not None and plan.in_catalog:
-            cache.put((Plan, request), plan)
         return plan
 
     @classmethod
@@ -89,15 +94,8 @@ class Plan:
 
     def run(self, rows: pa.Table, times: Int64s) -> TrainingSet:
         """Join the features to these rows, each row as of its time."""
-        present = rows.schema.names
-        check_columns(self.inputs, present, "the rows")
-        clashes = set(present).intersection(self.outputs)
-        if clashes:
-            raise InputError(
-                f"The rows have a column {min(clashes)!r}, and so has a requested feature. Rename or drop the column, "
-                "pass full_names=True, or give the feature a name= or prefix=."
-            )
-        for release in self._guarded_releases:
+        check_label_columns(rows.schema.names, self.inputs, self.outputs)
+        for release in self.guarded_releases:
             check_leakage(release, times)
         request = Request(rows, times)
         output = Output()
@@ -183,7 +181,7 @@ class Plan:
         return Plan([swapped.get(join, join) for join in self.features])
 
     @cached_property
-    def _guarded_releases(self) -> list[Release]:
+    def guarded_releases(self) -> list[Release]:
         return list(dict.fromkeys(join.guarded_release for join in self.features if join.guarded_release))
 
     @cached_property
@@ -195,6 +193,17 @@ class Plan:
             )
             groups[group].append(join)
         return [_STEPS[joins[0].kind](joins) for joins in groups.values()]
+
+
+def check_label_columns(present: Sequence[str], inputs: Iterable[str], outputs: Iterable[str]) -> None:
+    """Refuse rows that lack one of a plan's inputs, or that have a column with the name of one of its outputs."""
+    check_columns(inputs, present, "the rows")
+    clashes = set(present).intersection(outputs)
+    if clashes:
+        raise InputError(
+            f"The rows have a column {min(clashes)!r}, and so has a requested feature. Rename or drop the column, "
+            "pass full_names=True, or give the feature a name= or prefix=."
+        )
 
 
 def _as_text(request: object) -> str | None:

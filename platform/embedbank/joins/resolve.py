@@ -80,14 +80,14 @@ class Resolver:
     def source(self, ref: str) -> Release | Columns:
         """Return what text stands for: an embedding, or one or all columns of a table."""
         holder, _, column = checked_value("A feature", ref, str).partition(":")
-        release = self._find_release(holder)
+        release = self.find_release(holder)
         if release is not None:
             if column not in ("", "*", release.name):
                 raise InputError(
                     f"{release.name!r} is an embedding, which has no column {column!r}. Ask for {holder!r}."
                 )
             return release
-        if "@" not in holder and self._find_table(holder) is None:
+        if "@" not in holder and self.find_table(holder) is None:
             known = [one.name for one in list_tables(self._store)] + [one.name for one in list_embeddings(self._store)]
             hint = suggest(holder, known) or f" The store has: {', '.join(known[:30]) or 'none'}."
             raise NotFoundError(f"There is no table or embedding {holder!r}.{hint}")
@@ -107,7 +107,7 @@ class Resolver:
         return replace(join, columns=vectors)
 
     def table(self, ref: str | Table) -> Table:
-        return ref if isinstance(ref, Table) else self._find_table(ref) or open_table(self._store, ref)
+        return ref if isinstance(ref, Table) else self.find_table(ref) or open_table(self._store, ref)
 
     def _release(self, ref: str | Release) -> Release:
         source = self.vector_source(ref)
@@ -115,7 +115,8 @@ class Resolver:
             raise InputError(f"{ref!r} is a column of a table. Here an embedding is needed.")
         return source
 
-    def _find_table(self, ref: str) -> Table | None:
+    def find_table(self, ref: str) -> Table | None:
+        """Every table is looked up here, and every embedding in `find_release`."""
         if ref not in self._tables:
             table = self._cache.find((Table, ref)) or find_table(self._store, ref)
             if table is not None and table.revision:  # A view declared to Feast can change without a write.
@@ -123,7 +124,7 @@ class Resolver:
             self._tables[ref] = table
         return self._tables[ref]
 
-    def _find_release(self, ref: str) -> Release | None:
+    def find_release(self, ref: str) -> Release | None:
         def find() -> Release | None:
             with self._store.catalog.read() as db:
                 exists = find_head(db, split_ref(ref)[0]) is not None

@@ -14,6 +14,7 @@ from embedbank.embeddings.versions import Version
 from embedbank.lifecycle.access import Shared
 from embedbank.lifecycle.readers import reading_teams, stored_readers
 from embedbank.lifecycle.usage import read_usage
+from embedbank.notebook import Sections
 from embedbank.storage.repository import Repository
 from embedbank.tables.times import format_instant
 
@@ -56,7 +57,7 @@ def lineage(store: Repository, ref: str) -> Json:
             if number is None or number in numbers
         ]
 
-    return {
+    history = {
         "name": name,
         "key": row.key,
         "owner": row.owner,
@@ -71,6 +72,7 @@ def lineage(store: Repository, ref: str) -> Json:
             for event in reversed(events)
         ],
     }
+    return Sections(history)
 
 
 def _events(db: sa.Connection, name: str) -> list[schema.Row]:

@@ -11,6 +11,7 @@ from embedbank.catalog.ownership import owners
 from embedbank.lifecycle.access import Shared, SharedKind, find_shared
 from embedbank.lifecycle.teams import valid_grants
 from embedbank.lifecycle.usage import Tally, UsageLabels, read_usage
+from embedbank.notebook import Listing
 from embedbank.storage.repository import Repository
 from embedbank.tables.times import format_instant
 
@@ -46,7 +47,7 @@ def readers(store: Repository, name: str, *, kind: SharedKind | None = None) -> 
         reads = "current" if use.follows else ", ".join(f"{name}@{number}" for number in use.numbers)
         return {"kind": use.user_kind, "name": f"{use.user_name}@{use.user_number}", "reads": reads}
 
-    return [*map(of_team, teams), *map(of_use, uses)]
+    return Listing([*map(of_team, teams), *map(of_use, uses)])
 
 
 def reading_teams(

@@ -15,6 +15,7 @@ from embedbank.catalog.records import check_name, log_event, not_found
 from embedbank.errors import ConflictError
 from embedbank.feast_registry.declared import view_created_at
 from embedbank.lifecycle.usage import read_usage
+from embedbank.notebook import Listing
 from embedbank.storage.repository import Repository
 from embedbank.tables.times import format_instant
 
@@ -124,7 +125,7 @@ def list_teams(store: Repository) -> list[Json]:
         grants = valid_grants(store, db)
         owned = sorted(owners(db).items())
         pins = db.execute(schema.pins.select().order_by(schema.pins.c.name)).all()
-    return [
+    return Listing(
         {
             "team": team.name,
             "key": "active" if team.key_hash else "revoked",
@@ -136,7 +137,7 @@ def list_teams(store: Repository) -> list[Json]:
             "keys_read": sum(tally.keys for series, tally in usage if (series.team, series.status) == (team.name, 200)),
         }
         for team in teams
-    ]
+    )
 
 
 def valid_grants(store: Repository, db: sa.Connection) -> list[schema.Row]:

@@ -44,7 +44,7 @@ class UsageLabels(NamedTuple):
 class Tally:
     """The keys read, the seconds spent and the latency histogram of the requests with the same labels.
 
-    A request that reads several things is counted under the first. It adds to `also_read` and `keys` of the others.
+    A request that reads several things is counted under one of them. It adds to `also_read` and `keys` of the others.
     `last_at` is the time of the latest request, in nanoseconds since 1970.
     """
 
@@ -80,7 +80,7 @@ class Meter:
         self._saving = threading.Lock()
 
     def count(self, series: UsageLabels, keys: int, seconds: float) -> None:
-        """Count a request, under the first thing that it read."""
+        """Count a request, under one thing that it read."""
         tally = self._add_keys(series, keys)
         tally.seconds += seconds
         tally.by_latency[bisect_left(BUCKETS, seconds)] += 1

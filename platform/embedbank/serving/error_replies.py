@@ -50,7 +50,8 @@ def error_reply(error: Exception) -> Response:
         log.error("%s", error)  # Paths and addresses are for the operator.
         what = "A stored file is damaged" if isinstance(error, DamagedError) else "The store's catalog cannot be used"
         return reply(503, type(error).__name__, f"{what}. The server's log has the cause.")
-    return reply(404 if isinstance(error, NotFoundError) else 422, type(error).__name__, str(error))
+    public = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
+    return reply(404 if isinstance(error, NotFoundError) else 422, public.__name__, str(error))
 
 
 @contextmanager

@@ -20,6 +20,18 @@ VALUES = 4_000_000
 """Numbers in one reply."""
 WAITING_JOBS = 256
 """Searches and predictions that one team may have unanswered in one worker."""
+TRAINING_ROWS = 1_000_000
+TRAINING_VALUES = 32_000_000
+"""In one piece of a training set: 128 MB of vectors."""
+TEXT_VALUES = 64
+"""What a text or a list counts as, in a piece of a training set."""
+BULK_REPLIES = 2
+"""Training sets and exports that one worker holds for one team: one is made while the other is sent."""
+WAITING_BULK = 16
+STALLED_SECONDS = 60
+"""A reader that takes no part of a large reply for this long is cut off."""
+SEARCH_CHARACTERS = 100_000
+"""Of the texts or rows of one search. Encoding them takes about a second."""
 
 
 @dataclass(frozen=True)

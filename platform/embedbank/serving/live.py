@@ -3,8 +3,9 @@
 import asyncio
 import time
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import TypeVar
 
@@ -15,7 +16,7 @@ from embedbank.errors import EmbedbankError
 from embedbank.kernels import CORES
 from embedbank.lifecycle.access import Team, teams_by_key_hash
 from embedbank.lifecycle.teams import granted_views
-from embedbank.serving.limits import WAITING_JOBS
+from embedbank.serving.limits import BULK_REPLIES, WAITING_BULK, WAITING_JOBS
 from embedbank.storage.repository import Repository
 
 T = TypeVar("T")
@@ -26,6 +27,28 @@ STALE_SECONDS = 1.0
 """A request that finds the last poll older than this waits for another. docs/http.md promises this second."""
 
 
+class Turns:
+    """Lets each team do `at_once` things of one kind, and refuses it more than `unanswered` in all."""
+
+    def __init__(self, at_once: int, unanswered: int, what: str) -> None:
+        self._slots: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(at_once))
+        self._waiting: Counter[str] = Counter()
+        self._most = unanswered
+        self._what = what
+
+    @asynccontextmanager
+    async def take(self, team: Team) -> AsyncIterator[None]:
+        if self._waiting[team.name] >= self._most:
+            detail = f"This team has {self._most} {self._what} waiting. Send fewer at a time."
+            raise HTTPException(429, detail, {"Retry-After": "1"})
+        self._waiting[team.name] += 1
+        try:
+            async with self._slots[team.name]:
+                yield
+        finally:
+            self._waiting[team.name] -= 1
+
+
 class LiveStore:
     """The store as requests read it. The public methods run on the event loop, and never read the catalog there.
 
@@ -33,6 +56,7 @@ class LiveStore:
         teams: The teams by the hash of their key, as of the last poll.
         endings: The former holders of each name, as of the last poll.
         warming: The task that loads the models when the server starts.
+        bulk_turns: What a training set or an export waits for.
     """
 
     def __init__(self, store: Repository) -> None:
@@ -46,8 +70,8 @@ class LiveStore:
         self._polling: asyncio.Task[None] | None = None
         self._catalog_thread = ThreadPoolExecutor(1)
         self._job_threads = ThreadPoolExecutor(4 * (CORES + 1))  # Enough for four teams that use all their slots.
-        self._slots: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(CORES + 1))
-        self._waiting: Counter[str] = Counter()
+        self._job_turns = Turns(CORES + 1, WAITING_JOBS, "searches or predictions")
+        self.bulk_turns = Turns(BULK_REPLIES, BULK_REPLIES + WAITING_BULK, "training sets or exports")
 
     async def refresh(self) -> None:
         """Poll the catalog in the background if it is time to, and wait for that only if the last poll is stale."""
@@ -59,7 +83,7 @@ class LiveStore:
             await asyncio.shield(polling)
 
     async def open(self, key: Hashable, make: Callable[[], T], *, brief: bool = False) -> T:
-        """TeamCall `make` in a thread, and keep its result in the store's memory cache until the catalog changes.
+        """Call `make` in a thread, and keep its result in the store's memory cache until the catalog changes.
 
         A `brief` result, which can change without a write, is kept only for the time between two polls.
         The teams' grants are afterwards no older than the result, so check again that the team may read it.
@@ -83,15 +107,8 @@ class LiveStore:
 
     async def run(self, team: Team, job: Callable[[], T]) -> T:
         """Run a job on things that are already open, in a thread. No team can take all the threads."""
-        if self._waiting[team.name] >= WAITING_JOBS:
-            detail = f"This team has {WAITING_JOBS} searches or predictions waiting. Send fewer at a time."
-            raise HTTPException(429, detail, {"Retry-After": "1"})
-        self._waiting[team.name] += 1
-        try:
-            async with self._slots[team.name]:
-                return await asyncio.get_running_loop().run_in_executor(self._job_threads, job)
-        finally:
-            self._waiting[team.name] -= 1
+        async with self._job_turns.take(team):
+            return await asyncio.get_running_loop().run_in_executor(self._job_threads, job)
 
     async def run_checking_grants(self, team: Team, job: Callable[[], T]) -> T:
         """Like `run`, for a job that opens things by name and checks the team's grants as it goes.

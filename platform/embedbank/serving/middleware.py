@@ -7,14 +7,17 @@ from math import ceil
 from typing import get_type_hints
 
 from fastapi.routing import APIRoute
+from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from embedbank.errors import InputError
 from embedbank.lifecycle.access import Team
 from embedbank.lifecycle.teams import key_hash
 from embedbank.lifecycle.usage import Meter, UsageLabels
 from embedbank.serving import pages
+from embedbank.serving.arrow_bodies import ArrowRequest, options_of
 from embedbank.serving.call import TeamCall
 from embedbank.serving.error_replies import EXPECTED, error_reply
 from embedbank.serving.limits import BODY_VALUES, Limits, RateLimiter
@@ -37,7 +40,7 @@ class TeamMiddleware:
         1,000  921 us        1,048 us (12% fewer)            1,114 us (17% fewer)
 
     The other POST routes take the same path, so that all bodies are limited and parsed in one way. A body is JSON
-    whatever its Content-Type, so that `curl -d` works.
+    whatever its Content-Type, so that `curl -d` works, unless that says Arrow and the route takes it.
     """
 
     def __init__(self, app: ASGIApp, posts: Sequence[APIRoute], live: LiveStore, meter: Meter, limits: Limits) -> None:
@@ -77,8 +80,7 @@ class TeamMiddleware:
             if match := route.path_regex.fullmatch(scope["path"]):
                 scope["route"] = route
                 call, body = await self._admit(scope, headers, receive)
-                _check_value_count(body)
-                return await route.endpoint(call, *match.groups(), body_type.model_validate_json(body))
+                return await route.endpoint(call, *match.groups(), _parse(body_type, headers, body))
         await self._admit(scope, headers, receive)
         return self._app
 
@@ -86,7 +88,7 @@ class TeamMiddleware:
         """Check the key, the rate and the body's size, in that order. Return the call and the body."""
         await self._live.refresh()
         team = self._team(headers.get(b"authorization", b""))
-        scope["call"] = TeamCall(self._live, team, ARROW.encode() in headers.get(b"accept", b""))
+        scope["call"] = TeamCall(self._live, self._limits, team, ARROW.encode() in headers.get(b"accept", b""))
         if wait := self._limiter.wait(team.name):
             detail = f"A team may send {self._limits.rate:g} requests a second. Slow down, or send keys in batches."
             raise HTTPException(429, detail, {"Retry-After": str(ceil(wait))})
@@ -116,10 +118,26 @@ class TeamMiddleware:
         call: TeamCall | None = scope.get("call")
         team, kind, name = (call.team.name, call.kind, call.name) if call else ("", "", "")
         series = UsageLabels(team, route, status, kind, name)
-        self._meter.count(series.identified(self._live.endings), call.keys if call else 0, seconds)
+        keys_read = call.keys_read if call else {}
+        self._meter.count(series.identified(self._live.endings), keys_read.pop((kind, name), 0), seconds)
+        for (kind, name), keys in keys_read.items():
+            self._meter.count_also(series._replace(kind=kind, name=name).identified(self._live.endings), keys)
 
 
-def _check_value_count(body: bytearray) -> None:
+def _parse(body_type: type[BaseModel], headers: dict[bytes, bytes], body: bytearray) -> BaseModel:
+    if ARROW.encode() not in headers.get(b"content-type", b""):
+        _check_value_count(body)
+        return body_type.model_validate_json(body)
+    if not issubclass(body_type, ArrowRequest):
+        raise InputError("This route takes JSON. For a reply in Arrow, set the header `Accept`.")
+    options = options_of(body)
+    _check_value_count(options)
+    request = body_type.model_validate_json(options)
+    request.attach(body)
+    return request
+
+
+def _check_value_count(body: bytes | bytearray) -> None:
     """Refuse a body of too many JSON values without parsing it: each follows a comma, colon or bracket outside text."""
     if len(body) > BODY_VALUES and _count_marks(body) > BODY_VALUES:
         without_escapes = bytes(body).replace(b"\\\\", b"").replace(b'\\"', b"")

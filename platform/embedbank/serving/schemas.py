@@ -31,6 +31,7 @@ _KEY = core_schema.union_schema(
 Key = Annotated[int | str, GetPydanticSchema(lambda *_: _KEY)]
 Name = Annotated[str, Field(max_length=512)]
 At = Annotated[Name | None, Field(description="An ISO time. The default is now.", examples=["2025-04-01"])]
+IndexedAt = Annotated[str, Field(description="For an encoder, such as a profile: the time of these vectors.")]
 JsonValues = Annotated[Array | Sequence[object], documented_as(list[object])]
 
 

@@ -1,6 +1,6 @@
 """Building training sets from labels of any size, and the same values online."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import chain
 from typing import Unpack
@@ -16,7 +16,7 @@ from embedbank.joins.features import FeatureLike
 from embedbank.joins.plan import Plan
 from embedbank.joins.request import Coverage
 from embedbank.joins.saved_plans import SavedPlan
-from embedbank.joins.training_sets.result import TrainingSet
+from embedbank.joins.training_sets.result import ChunkedTrainingSet, TrainingSet, total_coverage
 from embedbank.joins.training_sets.saved import save_training_set
 from embedbank.joins.untimed import check_untimed, date_columns
 from embedbank.kernels import ahead
@@ -70,28 +70,18 @@ def training_set(
         NotFoundError: A table, embedding or version does not exist.
         LeakageError: A row could see its future.
     """
-    if time is not None and at is not None:
-        raise InputError("Give time=, the labels' time column, or at=, one time for all rows, but not both.")
+    check_one_time(time, at)
     plan = Plan.resolve(store, features, keys, full_names)
     if allow_leakage:
         plan = plan.allowing_leakage()
     instant = None if time else instant_or_now(at, timezone)
-    batches = partial(read_batches, labels, ids=plan.keys, times=as_tuple(time), timezone=timezone, **reading)
-    head, rest = _first_rows(batches(), EAGER_ROWS)
+    source = LabelSource(labels, plan.keys, time, timezone, reading)
     if time is None and at is None and plan.timed:
-        check_untimed(store, plan, date_columns(head, skip=plan.keys, time_format=reading.get("time_format")))
+        check_untimed(store, plan, source.date_columns())
     run = plan.run_at if is_local(engine) else partial(_run_saved, store, plan.to_json())
-    join = partial(run, time=time, at=instant)
-    if rest is None:
-        result = _join_all(join, [head], engine)
-    else:
-        sample = plan.run_at(head.slice(0, 1000), time=time, at=instant).to_arrow()
-        piece_rows = max(1, PIECE_BYTES * len(sample) // sample.nbytes)
-        result = _LazyTrainingSet(join, engine, batches, chain([head], rest), piece_rows)
-    if not reading:  # Reading options may change the values.
-        result.categoricals = {name: values for name, values in categoricals(labels).items() if name != time}
+    result = source.join(partial(run, time=time, at=instant), engine)
     if save or all(release.is_stored for release in plan.releases):
-        result.manifest = {"time": time, "at": instant, "labels": head.column_names, "plan": plan.to_json()}
+        result.manifest = {"time": time, "at": instant, "labels": source.columns, "plan": plan.to_json()}
     if save is not None:
         save_training_set(store, save, result, plan)
     return result
@@ -124,6 +114,45 @@ def online(
     return plan.run_at(read(rows, ids=plan.keys), at=now())
 
 
+def check_one_time(time: str | None, at: object) -> None:
+    if time is not None and at is not None:
+        raise InputError("Give time=, the labels' time column, or at=, one time for all rows, but not both.")
+
+
+class LabelSource:
+    """Labels of any size, of which the first `EAGER_ROWS` have been read. The store and the client join them alike.
+
+    Attributes:
+        columns: The names of the label columns.
+    """
+
+    def __init__(
+        self, labels: Data, keys: Sequence[str], time: str | None, timezone: str | None, reading: ReadOptions
+    ) -> None:
+        self._batches = partial(read_batches, labels, ids=keys, times=as_tuple(time), timezone=timezone, **reading)
+        self._head, self._rest = _first_rows(self._batches(), EAGER_ROWS)
+        self._keys = keys
+        self._time_format = reading.get("time_format")
+        given = {} if reading else categoricals(labels)  # Reading options may change the values.
+        self._categoricals = {name: values for name, values in given.items() if name != time}
+        self.columns: list[str] = self._head.column_names
+
+    def date_columns(self) -> dict[str, int]:
+        """Find the columns that may be a forgotten `time`."""
+        return date_columns(self._head, skip=self._keys, time_format=self._time_format)
+
+    def join(self, join: Callable[[pa.Table], TrainingSet], engine: Engine = "local") -> TrainingSet:
+        """Join all the labels now, or if they are many, when the result is used."""
+        if self._rest is None:
+            result = _join_all(join, [self._head], engine)
+        else:
+            sample = join(self._head.slice(0, 1000)).to_arrow()
+            piece_rows = max(1, PIECE_BYTES * len(sample) // sample.nbytes)
+            result = _LazyTrainingSet(join, engine, self._batches, chain([self._head], self._rest), piece_rows)
+        result.categoricals = self._categoricals
+        return result
+
+
 def _run_saved(store: Repository, plan: SavedPlan, rows: pa.Table, *, time: str | None, at: int | None) -> TrainingSet:
     """A Ray worker gets the plan as JSON, and maps the store's files itself."""
     return Plan.from_json(store, plan, current_tables=False).run_at(rows, time=time, at=at)
@@ -133,15 +162,8 @@ def _join_all(join: Callable[[pa.Table], TrainingSet], batches: Iterable[pa.Tabl
     if is_local(engine):
         return join(pa.concat_tables(batches))
     parts = list(map_batches(join, batches, engine))
-    features = {name: pa.concat_arrays([part.features[name] for part in parts]) for name in parts[0].features}
-    coverage = _total_coverage([part.coverage for part in parts])
-    return TrainingSet(pa.concat_tables(part.rows for part in parts), features, coverage)
-
-
-def _total_coverage(parts: list[Coverage]) -> Coverage:
-    return {
-        name: {state: sum(part[name][state] for part in parts) for state in counts} for name, counts in parts[0].items()
-    }
+    joined = pa.concat_tables(pa.table(part.features) for part in parts)
+    return ChunkedTrainingSet(pa.concat_tables(part.rows for part in parts), joined, [part.coverage for part in parts])
 
 
 def _first_rows(batches: Iterator[pa.Table], limit: int) -> tuple[pa.Table, Iterator[pa.Table] | None]:
@@ -199,6 +221,9 @@ class _LazyTrainingSet(TrainingSet):
             return super().__repr__()
         return f"<TrainingSet: over {EAGER_ROWS:,} rows, joined when used>"
 
+    def to_arrow(self) -> pa.Table:
+        return self._whole.to_arrow()
+
     def _labels(self) -> Iterator[pa.Table]:
         if self._started:
             return self._started.pop()
@@ -230,4 +255,4 @@ class _LazyTrainingSet(TrainingSet):
                 yield piece.to_arrow()
                 advance(len(piece))
         self._streamed_rows = rows
-        self.coverage = _total_coverage(coverages)
+        self.coverage = total_coverage(coverages)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
@@ -18,6 +19,7 @@ from embedbank.joins.saved_plans import SavedPlan
 from embedbank.joins.windows.aggregates import casts_to_float
 from embedbank.tables.definition import is_vector
 from embedbank.tables.exporting.files import write_parquet, write_table
+from embedbank.tables.keys import contiguous
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -125,7 +127,8 @@ class TrainingSet:
             InputError: A column does not exist, or does not hold numbers.
         """
         table = self.to_arrow()
-        names = [name for name in self.features if name in self.coverage] if columns is None else columns
+        features = [name for name in table.column_names if name in self.coverage]
+        names = features if columns is None else columns
         check_columns(names, table.column_names, "the training set")
         blocks = [_as_matrix(name, table[name]) for name in names]
         return np.concatenate([np.empty((len(table), 0), np.float32), *blocks], axis=1)
@@ -134,18 +137,19 @@ class TrainingSet:
         """Write a Parquet file, whole or not at all, with the manifest in its metadata.
 
         Args:
-            path: The file to write or replace. A large training set is joined and written in pieces.
+            path: The file to write or replace, or its s3:// or gs:// URL. A large training set is joined and written in pieces.
 
         Raises:
             EmbedbankError: The file cannot be written.
         """
-        write_parquet(self._pieces(), Path(path).expanduser(), self._metadata)
+        write_parquet(self._pieces(), path, self._metadata)
 
     def to_file(self, path: PathLike) -> None:
         """Write a file in the format that its suffix names.
 
         Args:
-            path: A Parquet, JSON Lines, CSV or TSV file. CSV and TSV are safe to open in a spreadsheet.
+            path: A Parquet, JSON Lines, CSV or TSV file, or its s3:// or gs:// URL. CSV and TSV are safe to open in a
+                spreadsheet.
 
         Raises:
             EmbedbankError: The suffix is unknown, or the file cannot be written.
@@ -160,6 +164,32 @@ class TrainingSet:
 
     def _pieces(self) -> Iterator[pa.Table]:
         yield self.to_arrow()
+
+
+class ChunkedTrainingSet(TrainingSet):
+    """A training set whose features were joined in chunks. They are copied together only if `features` is used."""
+
+    def __init__(self, rows: pa.Table, joined: pa.Table, coverages: Sequence[Coverage]) -> None:
+        self.rows = rows
+        self.coverage = total_coverage(coverages)
+        self.manifest = {}
+        self.categoricals = {}
+        self._joined = joined
+
+    @cached_property
+    def features(self) -> dict[str, pa.Array]:  # type: ignore[override]
+        self._joined = self._joined.combine_chunks()
+        return {name: contiguous(self._joined[name]) for name in self._joined.column_names}
+
+    def to_arrow(self) -> pa.Table:
+        names = [*self.rows.column_names, *self._joined.column_names]
+        return pa.Table.from_arrays([*self.rows.columns, *self._joined.columns], names=names)
+
+
+def total_coverage(parts: Sequence[Coverage]) -> Coverage:
+    return {
+        name: {state: sum(part[name][state] for part in parts) for state in counts} for name, counts in parts[0].items()
+    }
 
 
 def _series(column: pa.ChunkedArray) -> "pd.Series":

@@ -12,6 +12,7 @@ from embedbank.analysis.features import EntityFeatures
 from embedbank.analysis.neighbours.results import COLUMNS
 from embedbank.catalog.records import split_ref
 from embedbank.embeddings.lookup import MISSING
+from embedbank.embeddings.pins import open_release_by_number, split_release
 from embedbank.embeddings.versions import to_vector_column
 from embedbank.errors import InputError
 from embedbank.joins.request import status_column
@@ -95,11 +96,21 @@ async def open_for_team(call: TeamCall, ref: str, at: str | None, keys: int = 0)
     """Open an embedding that the team may read, and load it in a thread, so that a lookup on the loop is quick."""
     store = call.live.store
     source, column, _ = ref.partition(":")
-    call.authorize("table" if column else "embedding", split_ref(source)[0], keys)
+    stem, number = split_release(source)
+    name = split_ref(stem)[0]
+    call.authorize("table" if column else "embedding", name, keys)
     time = _instant(at)
-    column_time = time if column else None  # A release serves every time; a table's vectors are those of one time.
-    make = partial(resolve_release, store, ref, column_time)
-    embedding = Embedding(store, await call.open(ref, make, variant=column_time, brief=bool(column)), time)
+    if number is not None and column:
+        raise InputError(f"A table has no releases. Ask for a column as in '{name}:text'.")
+    if ref == name:
+        number = call.team.pins.get(name)
+    if number is not None:
+        release = await call.open(name, partial(open_release_by_number, store, name, number), variant=("release", number))
+    else:
+        column_time = time if column else None  # A release serves every time; a column's vectors are of one time.
+        make = partial(resolve_release, store, ref, column_time)
+        release = await call.open(ref, make, variant=column_time, brief=bool(column))
+    embedding = Embedding(store, release, time)
     if embedding.version is not None:
         await call.live.open(("loaded", embedding.name, embedding.version), lambda: embedding.lookup([0]))
     return embedding
@@ -107,8 +118,7 @@ async def open_for_team(call: TeamCall, ref: str, at: str | None, keys: int = 0)
 
 def version_id(embedding: Embedding) -> VersionId:
     """The fields with which every reply about an embedding begins."""
-    release = embedding._release
-    return VersionId(name=embedding.name, version=embedding.version, space=release.space or None, release=release.id)
+    return VersionId(name=embedding.name, version=embedding.version, space=embedding.space, release=embedding.release)
 
 
 def features_of(call: TeamCall, embedding: Embedding, at: str | None) -> EntityFeatures:

@@ -1,0 +1,90 @@
+"""The routes that give all of an embedding: its keys, or its keys and vectors."""
+
+from typing import Annotated, NotRequired
+
+import pyarrow as pa
+from fastapi import Response
+from pydantic import Field
+
+from embedbank.aliases import Array
+from embedbank.analysis.embedding import Embedding
+from embedbank.embeddings.versions import to_vector_column
+from embedbank.serving import limits
+from embedbank.serving.bulk_replies import BulkReply, Pieces, arrow_pieces
+from embedbank.serving.call import CurrentCall, TeamCall, team_router
+from embedbank.serving.replies import example, json_reply
+from embedbank.serving.routes.embeddings import Ref, open_for_team, version_id
+from embedbank.serving.schemas import EXAMPLE_ID, At, IndexedAt, Key, Strict, VersionId, documented_as, example_body
+
+router = team_router("Embeddings")
+
+
+class PageRequest(Strict):
+    model_config = example_body({"offset": 0, "limit": 2})
+    offset: int = Field(0, ge=0, lt=2**62, strict=True, description="How many entities to skip.")
+    limit: int | None = Field(
+        None, ge=1, lt=2**62, strict=True, description="How many to give. The default is as many as a reply may hold."
+    )
+    at: At = None
+
+
+class KeysReply(VersionId):
+    key: Annotated[str, Field(description="The name of the ID column.")]
+    count: Annotated[int, Field(description="The number of entities in all. Go on until `offset` reaches it.")]
+    keys: Annotated[list[Key], Field(description="This page's keys, in the version's own order.")]
+    indexed_at: NotRequired[IndexedAt]
+
+
+class ExportReply(KeysReply):
+    vectors: Annotated[Array, documented_as(list[list[float]]), Field(description="The vector of each of `keys`.")]
+
+
+_KEYS = EXAMPLE_ID | {"key": "user_id", "count": 500, "keys": [7, 8]}
+_EXPORT = _KEYS | {"vectors": [[0.5, -1.25], [0.75, 0.2]]}
+
+
+@router.post("/v1/embeddings/{ref}/keys", response_model=KeysReply, responses=example(_KEYS, arrow="The column `key`."))
+async def keys(call: CurrentCall, ref: Ref, body: PageRequest) -> Response:
+    """The keys that have a vector of their own.
+
+    Ask for later pages by the `version` of the first, as in `user@3`, and with its `indexed_at`, if any, as `at`.
+
+    Limits: 10,000 keys in JSON. Arrow gives all in one stream. A team has 2 of these, exports or training sets
+    answered at a time, and 16 more may wait.
+    """
+    return _page(call, await open_for_team(call, ref, body.at), body, with_vectors=False)
+
+
+@router.post(
+    "/v1/embeddings/{ref}/export",
+    response_model=ExportReply,
+    responses=example(_EXPORT, arrow="The columns `key` and `vector`."),
+)
+async def export(call: CurrentCall, ref: Ref, body: PageRequest) -> Response:
+    """Every key with its vector, from one version. Pages work as for keys.
+
+    Limits: 10,000 keys and 4 million values in JSON. Arrow gives all in one stream. A team has 2 of these, key lists
+    or training sets answered at a time, and 16 more may wait.
+    """
+    return _page(call, await open_for_team(call, ref, body.at), body, with_vectors=True)
+
+
+def _page(call: TeamCall, embedding: Embedding, body: PageRequest, *, with_vectors: bool) -> Response:
+    def answer() -> Response | Pieces:
+        version = embedding.require_version()
+        width = embedding.dim if with_vectors else 1
+        most = version.rows if call.wants_arrow else min(limits.LOOKUP_KEYS, limits.VALUES // width)
+        start = min(body.offset, version.rows)
+        stop = min(version.rows, start + min(body.limit or most, most))
+        call.authorize(call.kind, call.name, stop - start)
+        about = {**version_id(embedding), "key": embedding.key, "count": version.rows}
+        if embedding.indexed_at is not None:
+            about["indexed_at"] = embedding.indexed_at.isoformat()
+        keys = version.keys[start:stop]
+        vectors = version.vectors[start:stop]
+        if call.wants_arrow:
+            columns = {"key": keys} | ({"vector": to_vector_column(vectors)} if with_vectors else {})
+            return arrow_pieces(pa.table(columns), about)
+        return json_reply(about | {"keys": keys.to_pylist()} | ({"vectors": vectors} if with_vectors else {}))
+
+    return BulkReply(call, answer)

@@ -1,0 +1,75 @@
+"""The route that tells an owner who reads what it owns."""
+
+from collections import Counter
+from typing import Annotated, Literal, cast
+
+from fastapi import Response
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from embedbank.catalog.ownership import owners
+from embedbank.lifecycle.access import Shared
+from embedbank.lifecycle.readers import reading_teams, stored_readers
+from embedbank.lifecycle.usage import read_usage
+from embedbank.serving.call import CurrentCall, team_router
+from embedbank.serving.replies import example, json_reply
+
+router = team_router("Owners")
+
+
+class ReadingTeam(TypedDict):
+    team: Annotated[str, Field(description="The team's name.")]
+    access: Annotated[Literal["owner", "granted"], Field(description="Why the team may read it.")]
+    pinned: Annotated[int | None, Field(description="The release that it is served. Null if a change reaches it.")]
+    requests: Annotated[int, Field(description="Its answered requests, over all time.")]
+    keys_read: Annotated[int, Field(description="The keys, queries and rows in those.")]
+    last_read: Annotated[str | None, Field(description="The time of the latest, or null if there has been none.")]
+
+
+class Owned(TypedDict):
+    kind: Annotated[str, Field(description="`embedding`, `table` or `model`.")]
+    name: Annotated[str, Field(description="Its name.")]
+    teams: Annotated[list[ReadingTeam], Field(description="The teams that may read it.")]
+    models: Annotated[int, Field(description="How many versions of models in the store read it, whoever owns them.")]
+    training_sets: Annotated[int, Field(description="How many saved training sets read it.")]
+    encoders: Annotated[int, Field(description="How many versions of embeddings compute their vectors from it.")]
+
+
+class ReadersReply(TypedDict):
+    owned: Annotated[list[Owned], Field(description="Each thing that this team owns.")]
+
+
+_ADS = {"team": "ads", "access": "granted", "pinned": 12, "requests": 40, "keys_read": 9000}
+_USER = {"kind": "embedding", "name": "user", "teams": [_ADS | {"last_read": "2025-04-01T09:30:00Z"}]}
+_EXAMPLE = {"owned": [_USER | {"models": 2, "training_sets": 0, "encoders": 0}]}
+
+
+@router.get("/v1/readers", response_model=ReadersReply, responses=example(_EXAMPLE))
+async def readers(call: CurrentCall) -> Response:
+    """Who reads each embedding, table and model that this team owns: teams by name, and the rest by number.
+
+    The counts of requests are up to a second old.
+    """
+    store = call.live.store
+
+    def listing() -> ReadersReply:
+        usage = read_usage(store)
+        owned = []
+        with store.catalog.read() as db:
+            mine = [Shared(*named) for named, owner in sorted(owners(db).items()) if owner == call.team.name]
+            for shared in mine:
+                users = {(use.user_kind, use.user_name, use.user_number) for use in stored_readers(db, shared)}
+                counts = Counter(kind for kind, _, _ in users)
+                owned.append(
+                    Owned(
+                        kind=shared.kind,
+                        name=shared.name,
+                        teams=cast(list[ReadingTeam], reading_teams(store, db, shared, usage)),
+                        models=counts["model"],
+                        training_sets=counts["training_set"],
+                        encoders=counts["embedding"],
+                    )
+                )
+        return ReadersReply(owned=owned)
+
+    return json_reply(await call.live.run_checking_grants(call.team, listing))
