@@ -16,7 +16,18 @@ from embedbank.tables.revisions import Table
 
 Names = str | Sequence[str]
 AggregateName = Literal[
-    "count", "sum", "mean", "min", "max", "std", "last", "distinct", "active_days", "since_first", "since_last"
+    "count",
+    "sum",
+    "mean",
+    "min",
+    "max",
+    "std",
+    "last",
+    "recent",
+    "distinct",
+    "active_days",
+    "since_first",
+    "since_last",
 ]
 CalendarPart = Literal["hour", "weekday", "day", "month", "weekend", "holiday"]
 
@@ -69,6 +80,7 @@ class Window:
         table: The name of a table that has times.
         by: The table's columns that identify the entity. `()` takes the whole table.
         agg: The aggregate. "std" is the sample standard deviation, and "since_first" and "since_last" are seconds.
+            "recent" lists the last 10 values, newest first.
         column: The column to aggregate. Events where it is null or NaN are left out.
         over: The window's length, such as "30d". By default, all earlier events.
         where: Keeps the events whose columns match a value, a list of values, or comparisons, as in

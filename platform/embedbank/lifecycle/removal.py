@@ -70,4 +70,6 @@ def _check_unread(db: sa.Connection, kind: DeletableKind, name: str) -> None:
         raise ConflictError(f"The {what} {reader.user_name}@{reader.user_number} reads {name!r}. Delete that first.")
     pin = db.execute(schema.pins.select().filter_by(name=name)).first() if kind == "embedding" else None
     if pin:
-        raise ConflictError(f"{name!r} is pinned for the team {pin.team!r}. First run `embedbank unpin {name} {pin.team}`.")
+        raise ConflictError(
+            f"{name!r} is pinned for the team {pin.team!r}. First run `embedbank unpin {name} {pin.team}`."
+        )

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
 from importlib.metadata import version
+from pathlib import Path
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import PlainTextResponse
@@ -19,16 +20,28 @@ from embedbank.serving.limits import Limits
 from embedbank.serving.live import LiveStore
 from embedbank.serving.metrics import UsageCollector
 from embedbank.serving.middleware import TeamMiddleware
-from embedbank.serving.replies import ARROW, json_reply
-from embedbank.serving.routes import browsing, embeddings, online, predictions
+from embedbank.serving.replies import example, json_reply
+from embedbank.serving.routes import (
+    analysis,
+    browsing,
+    embeddings,
+    entities,
+    export,
+    online,
+    predictions,
+    readers,
+    training_sets,
+)
+from embedbank.serving.schemas import HealthReply
 from embedbank.storage.repository import Repository
 
-_ROUTERS = [embeddings.router, browsing.router, predictions.router, online.router]
+_ROUTERS = [
+    module.router
+    for module in (browsing, embeddings, export, training_sets, entities, analysis, predictions, online, readers)
+]
 _SAVE_SECONDS = 1.0
-_ABOUT = (
-    "Send a team's key as `Authorization: Bearer KEY`. Lookup, neighbours and predict also answer in Arrow, "
-    f"for `Accept: {ARROW}`. An error is an object with `error` and `detail`."
-)
+_METRICS_EXAMPLE = 'embedbank_requests_total{route="lookup",status="200"} 1520.0'
+_ABOUT = (Path(__file__).parent / "docs" / "introduction.md").read_text()
 
 
 def create_app(store: Repository, limits: Limits, warmed: Callable[[], None] = lambda: None) -> ASGIApp:
@@ -51,7 +64,7 @@ def create_app(store: Repository, limits: Limits, warmed: Callable[[], None] = l
     app = FastAPI(
         title="embedbank",
         version=version("embedbank"),
-        description=_ABOUT,
+        description=_ABOUT.replace("BODY_BYTES", f"{limits.body_bytes:,}").replace("RATE", f"{limits.rate:,g}"),
         lifespan=lifespan,
         docs_url=None,
         redoc_url=None,
@@ -62,12 +75,18 @@ def create_app(store: Repository, limits: Limits, warmed: Callable[[], None] = l
         app.include_router(router)
 
     @app.get("/health", include_in_schema=False)
-    @app.get("/healthz")
+    @app.get("/healthz", tags=["Server"], response_model=HealthReply, responses=example({"status": "ok"}))
     async def healthz() -> Response:
         """Whether the server is running. `/health`, which Feast's server has, gives the same answer."""
         return json_reply({"status": "ok"})
 
-    @app.get("/metrics", response_class=PlainTextResponse, openapi_extra={"security": [{}, {"key": []}]})
+    @app.get(
+        "/metrics",
+        tags=["Server"],
+        response_class=PlainTextResponse,
+        responses={200: {"content": {"text/plain": {"example": _METRICS_EXAMPLE}}}},
+        openapi_extra={"security": [{}, {"key": []}]},
+    )
     def metrics(request: Request) -> Response:
         """Totals for Prometheus. With a key, also that team's usage; with a monitor's key, every team's."""
         _save(meter)

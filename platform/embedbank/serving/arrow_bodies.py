@@ -56,7 +56,9 @@ def options_of(stream: bytearray) -> bytes:
                 )
     options = (schema.metadata or {}).get(b"embedbank")
     if options is None:
-        raise InputError("An Arrow body needs the request's fields as JSON in its schema's metadata, under 'embedbank'.")
+        raise InputError(
+            "An Arrow body needs the request's fields as JSON in its schema's metadata, under 'embedbank'."
+        )
     return options
 
 

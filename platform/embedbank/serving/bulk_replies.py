@@ -61,9 +61,10 @@ class BulkReply(Response):
         async with live.bulk_turns.take(self._call.team):
             reply = await live.run_checking_grants(self._call.team, self._answer)
             if isinstance(reply, Response):
-                return await reply(scope, receive, send)
-            with suppress(TimeoutError):  # The server closes a connection whose reply was left unfinished.
-                await _send_pieces(reply, send)
+                await reply(scope, receive, send)
+            else:
+                with suppress(TimeoutError):  # The server closes a connection whose reply was left unfinished.
+                    await _send_pieces(reply, send)
 
 
 async def _send_pieces(pieces: Pieces, send: Send) -> None:

@@ -170,6 +170,7 @@ class LiveStore:
         generation = self.store.catalog.generation()
         if generation == self._generation and not self._views_granted:
             return generation, None
+        self.store.erasure_count()  # Empties the memory cache if keys were erased.
         with self.store.catalog.read() as db:
             self.endings = endings(db)
             self._views_granted = bool(granted_views(db))

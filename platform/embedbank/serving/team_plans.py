@@ -45,7 +45,9 @@ class TeamResolver(Resolver):
         if number is None:
             release = super().find_release(ref)
         else:
-            release = self._cache.get((Release, name, number), partial(open_release_by_number, self._store, name, number))
+            release = self._cache.get(
+                (Release, name, number), partial(open_release_by_number, self._store, name, number)
+            )
         if ref == name and release is not None and release.id is not None:
             self.releases[name] = release.id
         return release

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
+from html import escape
 from itertools import chain
 from typing import Unpack
 
@@ -147,8 +148,7 @@ class LabelSource:
             result = _join_all(join, [self._head], engine)
         else:
             sample = join(self._head.slice(0, 1000)).to_arrow()
-            piece_rows = max(1, PIECE_BYTES * len(sample) // sample.nbytes)
-            result = _LazyTrainingSet(join, engine, self._batches, chain([self._head], self._rest), piece_rows)
+            result = _LazyTrainingSet(join, engine, self._batches, chain([self._head], self._rest), sample)
         result.categoricals = self._categoricals
         return result
 
@@ -181,7 +181,7 @@ def _first_rows(batches: Iterator[pa.Table], limit: int) -> tuple[pa.Table, Iter
 class _LazyTrainingSet(TrainingSet):
     """A large training set, which is joined whole when its columns are used, and in pieces when it is written.
 
-    `started` is the first reading of the labels, and `read_again` begins another.
+    `started` is the first reading of the labels, and `read_again` begins another. `sample` is the first rows, joined.
     """
 
     def __init__(
@@ -190,13 +190,13 @@ class _LazyTrainingSet(TrainingSet):
         engine: Engine,
         read_again: Callable[[], Iterator[pa.Table]],
         started: Iterator[pa.Table],
-        piece_rows: int,
+        sample: pa.Table,
     ) -> None:
         self._join = join
         self._engine = engine
         self._read_again = read_again
         self._started = [started]
-        self._piece_rows = piece_rows
+        self._sample = sample
         self._streamed_rows = 0
         self.manifest = {}
         self.categoricals = {}
@@ -221,8 +221,16 @@ class _LazyTrainingSet(TrainingSet):
             return super().__repr__()
         return f"<TrainingSet: over {EAGER_ROWS:,} rows, joined when used>"
 
+    def _repr_html_(self) -> str:
+        return f"<pre>{escape(repr(self))}</pre>"
+
     def to_arrow(self) -> pa.Table:
         return self._whole.to_arrow()
+
+    def _first_rows(self, count: int) -> pa.Table:
+        if count > len(self._sample):
+            return super()._first_rows(count)
+        return self._sample.slice(0, count)
 
     def _labels(self) -> Iterator[pa.Table]:
         if self._started:
@@ -240,7 +248,7 @@ class _LazyTrainingSet(TrainingSet):
         if "_whole" in vars(self):
             yield self._whole.to_arrow()
             return
-        step = self._piece_rows
+        step = max(1, PIECE_BYTES * len(self._sample) // self._sample.nbytes)
         labels = (batch.slice(start, step) for batch in self._labels() for start in range(0, len(batch), step))
         # Locally, the next piece is joined while this one is written.
         pieces = (

@@ -11,14 +11,16 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from embedbank.aliases import PathLike
-from embedbank.arguments import checked_methods
+from embedbank.arguments import Count, checked_methods
 from embedbank.embeddings.versions import to_matrix
 from embedbank.errors import InputError, check_columns
 from embedbank.joins.request import Coverage
 from embedbank.joins.saved_plans import SavedPlan
 from embedbank.joins.windows.aggregates import casts_to_float
+from embedbank.notebook import html_table
 from embedbank.tables.definition import is_vector
 from embedbank.tables.exporting.files import write_parquet, write_table
+from embedbank.tables.frames import to_series
 from embedbank.tables.keys import contiguous
 
 if TYPE_CHECKING:
@@ -72,6 +74,10 @@ class TrainingSet:
         features = f"{len(lines)} feature{'s' * (len(lines) != 1)}"
         return "\n".join([f"<TrainingSet: {len(self):,} rows, {features}>", *lines])
 
+    def _repr_html_(self) -> str:
+        counts = html_table([{"feature": name, **states} for name, states in self.coverage.items()])
+        return f"<p>TrainingSet of {len(self):,} rows</p>{counts}"
+
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.to_arrow().__arrow_c_stream__(requested_schema)
 
@@ -94,16 +100,34 @@ class TrainingSet:
         Raises:
             InputError: A vector's column would have the name of another column.
         """
+        return self._frame(self.to_arrow())
+
+    def head(self, n: Count = 5) -> "pd.DataFrame":
+        """Convert the first rows to pandas. For up to 1,000 rows, a large training set is not joined whole.
+
+        Args:
+            n: How many rows.
+
+        Returns:
+            The first rows of `to_pandas`.
+        """
+        return self._frame(self._first_rows(n))
+
+    def _first_rows(self, count: int) -> pa.Table:
+        return self.to_arrow().slice(0, count)
+
+    def _frame(self, table: pa.Table) -> "pd.DataFrame":
         import pandas as pd
 
-        table = self.to_arrow()
         frames = []
         for name, column in zip(table.column_names, table.columns, strict=True):
             if is_vector(column.type):
                 names = [f"{name}_{dimension}" for dimension in range(column.type.list_size)]
                 frames.append(pd.DataFrame(to_matrix(column).copy(), columns=names, copy=False))
             else:
-                values = self.categoricals[name].copy() if name in self.categoricals else _series(column)
+                values = (
+                    self.categoricals[name][: len(table)].copy() if name in self.categoricals else to_series(column)
+                )
                 frames.append(pd.DataFrame({name: values}, copy=False))
         frame = pd.concat(frames, axis=1, copy=False)
         if frame.columns.has_duplicates:
@@ -137,7 +161,8 @@ class TrainingSet:
         """Write a Parquet file, whole or not at all, with the manifest in its metadata.
 
         Args:
-            path: The file to write or replace, or its s3:// or gs:// URL. A large training set is joined and written in pieces.
+            path: The file to write or replace, or its s3:// or gs:// URL. A large training set is joined and
+                written in pieces.
 
         Raises:
             EmbedbankError: The file cannot be written.
@@ -190,17 +215,6 @@ def total_coverage(parts: Sequence[Coverage]) -> Coverage:
     return {
         name: {state: sum(part[name][state] for part in parts) for state in counts} for name, counts in parts[0].items()
     }
-
-
-def _series(column: pa.ChunkedArray) -> "pd.Series":
-    import pandas as pd
-
-    kind = column.type
-    if column.null_count and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
-        name = "boolean" if pa.types.is_boolean(kind) else str(kind).replace("uint", "UInt").replace("int", "Int")
-        return column.to_pandas(types_mapper=lambda _: pd.api.types.pandas_dtype(name))
-    series = column.to_pandas()
-    return series if pa.types.is_large_string(kind) else series.copy()  # Arrow's views are read-only.
 
 
 def _as_matrix(name: str, column: pa.ChunkedArray) -> NDArray[np.floating]:

@@ -32,9 +32,11 @@ from embedbank.serving.schemas import (
 from embedbank.tables.times import instant_or_now
 
 router = team_router()
-Ref = Annotated[
-    str, Path(max_length=512, description="`user`, `user@3`, or a vector column `table:column`.", examples=["user"])
-]
+_REF = (
+    "`user`: the team's pinned release, or else the current one. `user@r12`: release 12. `user@3`: version 3 alone. "
+    "`table:column`: a table's vectors."
+)
+Ref = Annotated[str, Path(max_length=512, description=_REF, examples=["user"])]
 _NEIGHBOURS_EXAMPLE = example(
     EXAMPLE_ID | {"neighbours": [[{"key": 31, "score": 0.94}, {"key": 12, "score": 0.91}]]},
     arrow="The columns `query`, `rank` (from 1), `key`, `score` and the shown features.",
@@ -50,7 +52,10 @@ _NEIGHBOURS_EXAMPLE = example(
     ),
 )
 async def lookup(call: CurrentCall, ref: Ref, body: LookupRequest) -> Response:
-    """The vector of each key, all from one version. An unknown key gets the fallback vector, and a null key null."""
+    """The vector of each key, all from one version. An unknown key gets the fallback vector, and a null key null.
+
+    Limits: 10,000 keys, and 4 million values in the reply.
+    """
     embedding = await open_for_team(call, ref, body.at, len(body.keys))
     limits.check_reply_size(len(body.keys) * embedding.dim)
     if embedding.is_encoder:
@@ -69,7 +74,12 @@ async def lookup(call: CurrentCall, ref: Ref, body: LookupRequest) -> Response:
 
 @router.post("/v1/embeddings/{ref}/neighbours", response_model=NeighboursReply, responses=_NEIGHBOURS_EXAMPLE)
 async def neighbours(call: CurrentCall, ref: Ref, body: NeighboursRequest) -> Response:
-    """The nearest entities to each key or vector. `where` and `show` need a grant of the features' table."""
+    """The nearest entities to each key or vector. `where` and `show` need a grant of the features' table.
+
+    A key is never its own neighbour, and an unknown key is a 404.
+
+    Limits: 1,000 queries, `k` up to 1,000, and queries times `k` up to 100,000.
+    """
     queries = len(body.keys or body.vectors or ())
     if queries * body.k > limits.NEIGHBOURS:
         raise InputError(f"Queries times k may be {limits.NEIGHBOURS:,}; got {queries * body.k:,}. Send fewer queries.")
@@ -105,7 +115,9 @@ async def open_for_team(call: TeamCall, ref: str, at: str | None, keys: int = 0)
     if ref == name:
         number = call.team.pins.get(name)
     if number is not None:
-        release = await call.open(name, partial(open_release_by_number, store, name, number), variant=("release", number))
+        release = await call.open(
+            name, partial(open_release_by_number, store, name, number), variant=("release", number)
+        )
     else:
         column_time = time if column else None  # A release serves every time; a column's vectors are of one time.
         make = partial(resolve_release, store, ref, column_time)

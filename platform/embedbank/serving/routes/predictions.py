@@ -17,14 +17,24 @@ from embedbank.models.model import keep_loaded
 from embedbank.serving.call import CurrentCall, TeamCall, team_router
 from embedbank.serving.error_replies import hiding_names
 from embedbank.serving.replies import arrow_reply, example, json_reply
-from embedbank.serving.schemas import ModelDescription, PredictionNotes, PredictReply, PredictRequest
+from embedbank.serving.schemas import ModelDescription, ModelsReply, PredictionNotes, PredictReply, PredictRequest
 from embedbank.storage.repository import Repository
 
-router = team_router()
+router = team_router("Models")
 Ref = Annotated[str, Path(max_length=512, description="`churn` or `churn@2`.", examples=["churn"])]
+_ID = {"name": "churn", "version": 2, "classes": [False, True], "positive_class": True}
+_MODEL = _ID | {
+    "kind": "binary",
+    "inputs": ["user_id", "time"],
+    "columns": [{"name": "user_id", "type": "id"}, {"name": "time", "type": "time"}],
+    "time": "time",
+    "timezone": "Europe/Paris",
+    "reading": {},
+}
+_PREDICTED = _ID | {"predictions": [0.12, 0.48], "unknown": {"user_id": [8]}, "stale": False, "stale_tables": []}
 
 
-@router.get("/v1/models")
+@router.get("/v1/models", response_model=ModelsReply, responses=example({"models": [_MODEL]}))
 async def models(call: CurrentCall) -> Response:
     """The models that this team may use."""
     opened = [await _open(call, name) for name in call.team.names("model")]
@@ -32,16 +42,25 @@ async def models(call: CurrentCall) -> Response:
     return json_reply({"models": [_describe(one) for one in opened if call.team.may_read("model", one.name)]})
 
 
-@router.get("/v1/models/{name}", response_model=ModelDescription)
+@router.get("/v1/models/{name}", response_model=ModelDescription, responses=example(_MODEL))
 async def model(call: CurrentCall, name: Ref) -> Response:
     """One model: its kind, its classes, and the columns that a row needs, with their types and categories."""
     call.authorize("model", split_ref(name)[0])
     return json_reply(_describe(await _open(call, name)))
 
 
-@router.post("/v1/models/{name}/predict", response_model=PredictReply, responses=example({}, arrow="`prediction`"))
+@router.post(
+    "/v1/models/{name}/predict",
+    response_model=PredictReply,
+    responses=example(_PREDICTED, arrow="The column `prediction`."),
+)
 async def predict(call: CurrentCall, name: Ref, body: PredictRequest) -> Response:
-    """A probability or value for each row; for several classes, a list in the order of `classes`."""
+    """A probability or value for each row; for several classes, a list in the order of `classes`.
+
+    The model reads its features as they were at each row's time. The team needs no grant of those.
+
+    Limits: 10,000 rows.
+    """
     call.authorize("model", split_ref(name)[0], len(body.rows))
     opened = await _open(call, name)
 

@@ -46,8 +46,8 @@ from release 12), `user@3` (one version for all rows), `usage:minutes` or `usage
 
 An object starts with its kind:
 - `{"window": "tickets", "by": "user_id", "agg": "count", "over": "30d"}` aggregates earlier events. `agg` may be \
-`count`, `active_days`, `since_first` or `since_last`, or with a `column`: `sum`, `mean`, `min`, `max`, `std`, `last` or \
-`distinct`. `where` filters the events.
+`count`, `active_days`, `since_first` or `since_last`, or with a `column`: `sum`, `mean`, `min`, `max`, `std`, `last`, \
+`recent` or `distinct`. `where` filters the events.
 - `{"history": "orders", "by": "user_id", "embedding": "item"}` is the mean vector of the items of earlier events. It \
 also takes `column`, `agg`, `weight`, `half_life`, `over` and `where`.
 - `{"pool": "basket", "embedding": "item"}` is the mean vector of a label column that lists IDs.
@@ -85,7 +85,9 @@ class TrainingSetRequest(PlanRequest, ArrowRequest):
     labels: dict[Name, Annotated[list[object], Field(max_length=limits.ROWS)]] = Field(
         {}, max_length=limits.FEATURES, description="The rows, as a list for each column. Left out of an Arrow body."
     )
-    time: Name | None = Field(None, description="The column that says when each row is asked. UTC unless it has a zone.")
+    time: Name | None = Field(
+        None, description="The column that says when each row is asked. UTC unless it has a zone."
+    )
     at: At = Field(None, description="One ISO time for all rows, or `now`. Features with a history need it or `time`.")
     revisions: list[Number] | None = Field(
         None, max_length=10 * limits.FEATURES, description="From the plan: read the tables as they were then."
@@ -163,7 +165,11 @@ _JOINED = _SOURCES | {
         "minutes": {"found": 2, "fallback": 0, "expired": 0, "missing": 0},
     },
 }
-_ARROW_BODY = {"type": "string", "format": "binary", "description": "The labels, with the other fields in its metadata."}
+_ARROW_BODY = {
+    "type": "string",
+    "format": "binary",
+    "description": "The labels, with the other fields in its metadata.",
+}
 
 
 @router.post(
@@ -280,9 +286,7 @@ def _hiding_tables(call: TeamCall, plan: Plan) -> Iterator[None]:
         yield
 
 
-def _reply(
-    call: TeamCall, plan: Plan, features: dict[str, pa.Array], coverage: Coverage
-) -> Response | Pieces:
+def _reply(call: TeamCall, plan: Plan, features: dict[str, pa.Array], coverage: Coverage) -> Response | Pieces:
     about = {**_sources(call, plan), "coverage": coverage}
     if call.wants_arrow:
         return arrow_pieces(pa.table(features), about)
@@ -322,6 +326,8 @@ def _width(join: Join) -> int:
             return sum(_values_in(join.table.schema.field(name).type) for name in join.columns)
         case WindowJoin(agg="last", column=str(name)):
             return _values_in(join.table.schema.field(name).type)
+        case WindowJoin(agg="recent"):
+            return limits.TEXT_VALUES
     return len(join.outputs)
 
 
