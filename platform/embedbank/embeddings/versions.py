@@ -38,6 +38,8 @@ ENCODER = "_eb_encoder"
 
 It has the prefix of the store's hidden columns, because a user's trainer may record an "encoder" of its own.
 """
+SNAPSHOT_AT = "_eb_snapshot_at"
+"""The entry in `info` of an encoder that learned nothing from timed rows, and so is static: its snapshot's time."""
 
 
 class NotPromotedWarning(UserWarning):
@@ -238,7 +240,8 @@ class Version:
 
     def stored(self, files: Files) -> "Version":
         """Write a draft and its cache to `files`, and return the version that reads them. It has no number yet."""
-        as_of = nullable(np.full(self.rows, 0 if self.as_of is None else self.as_of_ns)).view(TIMESTAMP)
+        time = self.info.get(SNAPSHOT_AT, 0 if self.as_of is None else self.as_of_ns)
+        as_of = nullable(np.full(self.rows, time)).view(TIMESTAMP)
         table = pa.table({"key": self.keys, "vector": to_vector_column(self.vectors), "as_of": as_of})
         file = put_table(files, table, {self._variant: self.contents.arrays})
         attachments = {name: files.put_bytes(self.attachment(name), ".bin") for name in self.attachments}
