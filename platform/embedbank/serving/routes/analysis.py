@@ -58,12 +58,8 @@ async def lookalikes(call: CurrentCall, ref: Ref, body: LookalikesRequest) -> Re
         features = features_of(call, embedding, body.at)
         limits.check_reply_size(body.k * features.width(body.show))
         rows, unknown = lookalike_rows(embedding, features, body.seeds, body.k, body.where, body.show)
-        found = [
-            Lookalike(key=row.pop("key"), score=score, features=row)
-            for score, row in zip(
-                rows["score"].to_numpy(), rows.drop_columns(["rank", "score"]).to_pylist(), strict=True
-            )
-        ]
+        scored = zip(rows["score"].to_numpy(), rows.drop_columns(["rank", "score"]).to_pylist(), strict=True)
+        found = [Lookalike(key=row.pop("key"), score=score, features=row) for score, row in scored]
         return LookalikesReply(**version_id(embedding), lookalikes=found, unknown_seeds=unknown)
 
     return json_reply(await call.live.run_checking_grants(call.team, search))

@@ -23,7 +23,7 @@ class LookalikesRequest(Strict):
     where: dict[Name, object] | None = Field(
         None, max_length=20, description="Features that look-alikes must have, as for `neighbours`."
     )
-    show: Show = []
+    show: Show = Field([])
     at: At = None
 
 

@@ -59,7 +59,9 @@ async def embeddings(call: CurrentCall) -> Response:
     """The embeddings that this team may read, and the vector columns of its tables."""
 
     def listing() -> EmbeddingsReply:
-        found = [one for one in summaries(call.live.store) if call.team.may_read("embedding", one["name"])]
+        found = [
+            one for one in summaries(call.live.store, call.team.pins) if call.team.may_read("embedding", one["name"])
+        ]
         for table in _tables(call):
             for field in table.schema if len(table.definition.keys) == 1 else ():
                 if is_vector(field.type):

@@ -89,7 +89,7 @@ class FindRequest(Strict):
     model_config = example_body({"text": "pro 7", "k": 2})
     text: str = Field(max_length=SEARCH_CHARACTERS, description="Words to look for. Blank text matches every entity.")
     k: int = Field(10, ge=1, le=limits.K, strict=True, description="The most entities to give.")
-    show: Show = []
+    show: Show = Field([])
     at: At = None
 
 
