@@ -25,7 +25,7 @@ from embedbank.serving.routes.analysis_schemas import (
 from embedbank.serving.routes.embeddings import Ref, features_of, open_for_team, version_id
 from embedbank.serving.schemas import EXAMPLE_ID
 
-router = team_router()
+router = team_router("Analysis")
 _SAMPLE_KEYS = 10
 _LOOKALIKES_EXAMPLE = {
     "lookalikes": [{"key": 31, "score": 0.94, "features": {}}, {"key": 12, "score": 0.91, "features": {}}],

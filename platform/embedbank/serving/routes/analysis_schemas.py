@@ -8,8 +8,7 @@ from typing_extensions import TypedDict
 from embedbank.aliases import Array, Json
 from embedbank.analysis.describing.segments import MAX_SEGMENTS
 from embedbank.serving import limits
-from embedbank.serving.routes.browsing_schemas import Show
-from embedbank.serving.schemas import At, Key, Name, Strict, VersionId, documented_as, example_body
+from embedbank.serving.schemas import At, Key, Show, Strict, VersionId, Where, documented_as, example_body
 
 _MOST_SHARED = 100
 
@@ -20,9 +19,7 @@ class LookalikesRequest(Strict):
         min_length=1, max_length=limits.LOOKUP_KEYS, fail_fast=True, description="The entities to find more of."
     )
     k: int = Field(100, ge=1, le=limits.ROWS, strict=True, description="How many entities to find.")
-    where: dict[Name, object] | None = Field(
-        None, max_length=20, description="Features that look-alikes must have, as for `neighbours`."
-    )
+    where: Where = None
     show: Show = Field([])
     at: At = None
 

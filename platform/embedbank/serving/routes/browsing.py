@@ -38,7 +38,7 @@ _VERSION_EXAMPLE = {"version": 3, "state": "current", "as_of": "2025-03-01T00:00
 _DESCRIPTION_EXAMPLE = _SUMMARY_EXAMPLE | {
     "versions": [_VERSION_EXAMPLE | {"space": 1, "method": "svd", "sources": ["orders@4"], "residual": 0.08}],
     "models": [{"model": "churn@2", "versions": [3], "follows": True}],
-    "teams": [{"team": "ads", "access": "granted", "requests": 120}],
+    "teams": [{"team": "ads", "access": "granted", "pinned": None, "requests": 12, "keys_read": 90, "last_read": None}],
     "features": ["plans:plan"],
     "sample": [7, 8],
 }

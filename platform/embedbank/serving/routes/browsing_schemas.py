@@ -9,15 +9,11 @@ from typing_extensions import TypedDict
 from embedbank.aliases import Array, Json
 from embedbank.analysis.describing.segments import MAX_SEGMENTS
 from embedbank.serving import limits
-from embedbank.serving.schemas import At, Key, Name, Strict, VersionId, documented_as, example_body
+from embedbank.serving.routes.readers import ReadingTeam
+from embedbank.serving.schemas import At, Key, Name, Show, Strict, VersionId, documented_as, example_body
 
 SEARCH_CHARACTERS = 500
 SEARCH_WORDS = 20
-
-Show = Annotated[
-    list[Name],
-    Field(max_length=limits.FEATURES, fail_fast=True, description="Features to give with each entity."),
-]
 
 
 class Ownership(TypedDict):
@@ -50,8 +46,8 @@ class EmbeddingDescription(EmbeddingSummary):
         Field(description="Each readable `model` that uses it, with its `versions` and whether it `follows` new ones."),
     ]
     teams: Annotated[
-        list[Json],
-        Field(description="Each `team` that may read it, with its `access` and use. Only the owner sees other teams."),
+        list[ReadingTeam],
+        Field(description="Who may read it. Only the owner sees other teams."),
     ]
     features: Annotated[list[str], Field(description="What `where`, `show` and `colour` may name.")]
     sample: Annotated[list[Key], Field(description="A few of its keys.")]

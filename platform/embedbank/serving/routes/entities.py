@@ -38,7 +38,7 @@ from embedbank.tables.arrays import plain
 from embedbank.tables.keys import as_keys, cast_keys
 from embedbank.tables.revisions import open_table
 
-router = team_router()
+router = team_router("Analysis")
 _FIND_EXAMPLE = {
     "entities": [{"key": 7, "features": {}}, {"key": 17, "features": {}}],
     "total": 19,
