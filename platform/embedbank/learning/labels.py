@@ -14,6 +14,7 @@ from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError, check_columns
 from embedbank.joins.untimed import date_columns
 from embedbank.learning.columns import by_name, decoded, is_id_list, is_missing, is_numeric, numbers
+from embedbank.tables.erased import ErasedKeys
 from embedbank.tables.keys import as_keys
 from embedbank.tables.reading import ReadOptions, read
 from embedbank.tables.reading.conventions import Conventions
@@ -166,11 +167,13 @@ def read_labels(
     ignore: Sequence[str] = (),
     task: Task | dict[str, Task] | None = None,
     timezone: str | None = None,
+    erased: ErasedKeys | None = None,
     **options: Unpack[ReadOptions],
 ) -> Labels:
     """Read labels from a file or a table, and refuse those that cannot be learned from without a leak.
 
-    The columns in `ignore` are dropped, even from `ids`. A target or a time keeps its role.
+    The columns in `ignore` are dropped, even from `ids`. A target or a time keeps its role. Rows that hold an `erased`
+    key are dropped too.
     """
     if time is not None and at is not None:
         raise InputError("Give time=, the labels' time column, or at=, one time for all rows, but not both.")
@@ -180,6 +183,8 @@ def read_labels(
     time_columns = list(dict.fromkeys(column for column in (time, known_at) if column is not None))
     conventions = Conventions()
     rows = read(data, ids=tuple(ids), times=tuple(time_columns), timezone=timezone, conventions=conventions, **options)
+    if erased:
+        rows = erased.without(rows)
     check_columns(target_names, rows.column_names, "the labels")
     check_columns(ignore, rows.column_names, "the labels")
     if not rows.num_rows:

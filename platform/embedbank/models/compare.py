@@ -21,6 +21,7 @@ from embedbank.learning.scaling import Scaler
 from embedbank.learning.splits import Fold, start_of_last, stratified_holdout, time_fold
 from embedbank.learning.vocabulary import Vocabulary, one_hot
 from embedbank.storage.repository import Repository
+from embedbank.tables.erased import erased_keys
 from embedbank.tables.reading import ReadOptions
 from embedbank.tables.revisions import Table, open_table
 from embedbank.trainers.advice import check_embeddable
@@ -110,7 +111,7 @@ def compare(
             raise InputError(f"Column {name!r} is in ignore, so it cannot be the column or its context.")
     given = read_labels(
         labels, target=target, ids=[column, *as_tuple(ids)], ignore=ignored, task=task,
-        time=time, known_at=known_at, horizon=horizon, at=at, timezone=timezone, **reading,
+        time=time, known_at=known_at, horizon=horizon, at=at, timezone=timezone, erased=erased_keys(store), **reading,
     )  # fmt: skip
     if is_id_list(given.rows[column].type):
         raise InputError(f"Column {column!r} holds lists, and compare takes a column with one ID in each row.")

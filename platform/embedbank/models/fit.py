@@ -26,6 +26,7 @@ from embedbank.models.saving import FittedModel, check_embedding_names, save_mod
 from embedbank.models.validation.preparation import prepare_folds
 from embedbank.models.validation.splits import Splits, split_labels
 from embedbank.storage.repository import Repository
+from embedbank.tables.erased import erased_keys
 from embedbank.tables.reading import ReadOptions
 
 
@@ -120,7 +121,8 @@ def fit(
     check_name(name, "model")
     options = Options(**{option.name: arguments[option.name] for option in fields(Options)})
     roles: Json = {"time": time, "known_at": known_at, "horizon": horizon, "ids": as_tuple(ids), "task": task}
-    examples = read_labels(labels, target=target, at=at, ignore=options.ignore, timezone=timezone, **roles, **reading)
+    roles |= {"target": target, "at": at, "ignore": options.ignore}
+    examples = read_labels(labels, timezone=timezone, erased=erased_keys(store), **roles, **reading)
     import scipy.linalg  # noqa: F401  SciPy has a BLAS of its own, which must be loaded before it can be limited.
 
     # The matrix products of a fit are small, and BLAS threads that spin after each would take cores from the trees.

@@ -260,7 +260,8 @@ def _insert(db: sa.Connection, row: Json, recipe: FeaturePipeline, published: li
 def _stored(store: Repository, release: Release, model: str) -> Release:
     """Write the files of a release that the fit trained, marked as this model's."""
     versions = (replace(version, info=version.info | {"model": model}) for version in release.versions)
-    return replace(release, versions=tuple(version.stored(store.files) for version in versions))
+    kept = (store.without_erased_keys(version, release.key) for version in versions)
+    return replace(release, versions=tuple(version.stored(store.files) for version in kept))
 
 
 def _sample(labels: Labels, inputs: list[str]) -> bytes:
@@ -270,4 +271,5 @@ def _sample(labels: Labels, inputs: list[str]) -> bytes:
         rows = np.flatnonzero(labels.times >= np.sort(labels.times)[-SAMPLE_ROWS:][0])
     sample = labels.take(at_most(rows, SAMPLE_ROWS))
     known = {} if sample.known is None else {"known": sample.known}
-    return pack(None, {"rows": pack_table(sample.rows.select(inputs)), "y": sample.y, **known})
+    columns = list(dict.fromkeys([*inputs, *labels.ids]))  # Erasure finds a row by its IDs, even unused ones.
+    return pack(None, {"rows": pack_table(sample.rows.select(columns)), "y": sample.y, **known})
