@@ -23,7 +23,7 @@ from embedbank.embeddings import publishing, releases
 from embedbank.errors import ConflictError, EmbedbankError, InputError
 from embedbank.joins.training_sets import building as training_set
 from embedbank.joins.training_sets import make_labels, saved, snapshot
-from embedbank.lifecycle import access, diff, gate, gc, lineage, removal, teams, verify
+from embedbank.lifecycle import access, diff, gate, gc, lineage, pins, readers, removal, teams, verify
 from embedbank.lifecycle import backup as backups
 from embedbank.storage.disk import writing_to
 from embedbank.storage.objects import as_location
@@ -212,6 +212,9 @@ class Store(Repository):
     grant = access.grant
     revoke = access.revoke
     set_owner = access.set_owner
+    pin = pins.pin
+    unpin = pins.unpin
+    readers = readers.readers
 
     # Operations
     materialize = materialize.materialize

@@ -85,8 +85,8 @@ class Segment:
 
 
 @checked_methods
-class Segments:
-    """The result of `Embedding.segments`. It prints as a table of the segments.
+class Segmentation:
+    """An embedding's entities in segments. It prints as a table of the segments.
 
     Attributes:
         keys: The entities, as an Arrow array.
@@ -94,13 +94,12 @@ class Segments:
         segments: Each segment's `number`, `size`, `name` and `differences`.
     """
 
-    def __init__(self, version: Version, features: EntityFeatures, numbers: Int64s, segments: list[Segment]) -> None:
-        self.keys = version.keys
+    def __init__(self, ref: str, key: str, keys: pa.Array, numbers: Int64s, segments: list[Segment]) -> None:
+        self.keys = keys
         self.numbers = numbers
         self.segments = segments
-        self._ref = version.ref
-        self._features = features
-        self._time = now() if features.at is None else features.at
+        self._ref = ref
+        self._key = key
 
     def __repr__(self) -> str:
         lines = [f"<Segments of {self._ref}: {len(self.keys):,} entities>"]
@@ -132,7 +131,7 @@ class Segments:
             The embedding's key column, `segment` and `segment_name`.
         """
         names = pa.array([segment.name for segment in self.segments], pa.large_string()).take(self.numbers)
-        return pa.table([self.keys, self.numbers, names], [self._features.key, "segment", "segment_name"])
+        return pa.table([self.keys, self.numbers, names], [self._key, "segment", "segment_name"])
 
     def to_pandas(self) -> "pd.DataFrame":
         """List each entity's segment.
@@ -156,6 +155,16 @@ class Segments:
             {"segment": int, "size": int, "inside": float, "outside": float, "strength": float}
         )
 
+
+@checked_methods
+class Segments(Segmentation):
+    """The result of `Embedding.segments`: a `Segmentation` that can be saved in its store."""
+
+    def __init__(self, version: Version, features: EntityFeatures, numbers: Int64s, segments: list[Segment]) -> None:
+        super().__init__(version.ref, features.key, version.keys, numbers, segments)
+        self._store = features.store
+        self._time = now() if features.at is None else features.at
+
     def save(self, name: str, *, owner: str | None = None) -> Table:
         """Store each entity's segment as a table of features, in place of any earlier segments of that name.
 
@@ -172,12 +181,11 @@ class Segments:
             ConflictError: The name belongs to a table that does not hold segments.
         """
         rows = self.to_arrow().append_column("time", pa.array(np.full(len(self.keys), self._time), TIMESTAMP))
-        store = self._features.store
-        existing = find_table(store, name)
+        existing = find_table(self._store, name)
         if existing is not None and existing.schema.names != rows.column_names:
             raise ConflictError(f"The table {name!r} holds something other than segments. Use another name.")
         options = {"time": "time", "mode": "replace", "owner": owner, "description": f"Segments of {self._ref}"}
-        return add_features(store, name, rows, key=self._features.key, **options)
+        return add_features(self._store, name, rows, key=self._key, **options)
 
 
 def find_segments(version: Version, features: EntityFeatures, count: int) -> Segments:
