@@ -58,7 +58,7 @@ def features(task: Task, rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     """The model's columns, and the names of those that are categories."""
     own = rows.drop(columns=["y", "time", "known_at"], errors="ignore")
     categories = [name for name in own if name in task.ids or own[name].dtype == object]
-    made = [rows["time"].dt.hour.to_numpy(), rows["time"].dt.weekday.to_numpy()]
+    made = [rows["time"].dt.hour.to_numpy(), rows["time"].dt.weekday.to_numpy()] if task.timed else []
     for name, about in task.tables.items():
         table = pd.read_parquet(task.file(name))
         columns = list(table.drop(columns=about["keys"]).select_dtypes("number"))

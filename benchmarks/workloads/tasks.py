@@ -19,7 +19,7 @@ FEWEST_LABELS = 1000
 
 @dataclass(frozen=True)
 class Task:
-    """`peers` holds the test scores that come with the task. Its labels have the columns `y`, `time` and `known_at`."""
+    """`peers` holds the test scores that come with the task. Labels have `y`, and if `timed`, `time` and `known_at`."""
 
     name: str
     kind: str
@@ -27,14 +27,17 @@ class Task:
     ids: list[str]
     tables: dict[str, dict[str, Any]]
     peers: dict[str, float]
+    folder: Path
+    timed: bool
 
     @classmethod
-    def load(cls, name: str) -> "Task":
-        about = json.loads((TASKS_FOLDER / name / "task.json").read_text())
-        return cls(name, about["kind"], about["metric"], about["ids"], about["tables"], about["peers"])
+    def load(cls, name: str, home: Path = TASKS_FOLDER) -> "Task":
+        about = json.loads((home / name / "task.json").read_text())
+        parts = (about[part] for part in ("kind", "metric", "ids", "tables", "peers"))
+        return cls(name, *parts, home / name, "time" in about)
 
     def file(self, name: str) -> Path:
-        return TASKS_FOLDER / self.name / f"{name}.parquet"
+        return self.folder / f"{name}.parquet"
 
     def labels(self, part: str, share: float = 1) -> pd.DataFrame:
         """The labels of `train` or `test`, or a random share of them."""
@@ -50,18 +53,26 @@ class Task:
                 store.add_events(name, self.file(name), ids=table["keys"], time=table["time"])
             else:
                 store.add_features(name, self.file(name), key=table["keys"], time=table["time"])
-        roles = {"target": "y", "time": "time", "known_at": "known_at", "ids": self.ids, "tables": list(self.tables)}
+        roles = {"target": "y", "ids": self.ids, "tables": list(self.tables)}
+        roles |= {"time": "time", "known_at": "known_at"} if self.timed else {}
         return store.fit(self.name, labels, **roles | options)
 
 
 def score(y: pd.Series, predictions: np.ndarray, classes: list[Any] | None) -> float:
-    """RMSE without classes, AUC for two, and log loss for more. A class that the model never saw is given 1e-15."""
-    from sklearn.metrics import roc_auc_score, root_mean_squared_error
+    """AUC for two classes, and otherwise the loss."""
+    from sklearn.metrics import roc_auc_score
 
-    if not classes:
-        return float(root_mean_squared_error(y, predictions))
-    if len(classes) == 2:
+    if classes and len(classes) == 2:
         return float(roc_auc_score(y == classes[1], predictions))
+    return loss(y, predictions, classes)
+
+
+def loss(y: pd.Series, predictions: np.ndarray, classes: list[Any] | None) -> float:
+    """RMSE without classes, and otherwise log loss. A class that the model never saw is given 1e-15."""
+    if not classes:
+        return float(np.sqrt(np.mean((y - predictions) ** 2)))
+    if len(classes) == 2:
+        predictions = np.column_stack([1 - predictions, predictions])
     columns = pd.Index(classes).get_indexer(y)
     likelihoods = np.where(columns >= 0, predictions[np.arange(len(y)), columns], 0)
     return float(-np.log(likelihoods.clip(1e-15)).mean())
