@@ -96,6 +96,7 @@ class Model:
         self.embeddings: list[str] = row.info["embeddings"]
         self.follows: list[str] = row.info["follows"]
         self._cache_key = (Model, row.name, row.number, row.created_at)
+        self._erasures = store.recent_erasure_count()
 
     def __repr__(self) -> str:
         summary = self._info["summary"]
@@ -340,6 +341,11 @@ class Model:
         return next((name for name in self.ids if name not in self.inputs or self.signature[name].type == "id"), None)
 
     @property
+    def _last_label(self) -> int:
+        """The time of the model's last label. Static labels have none, and give STATIC."""
+        return int(self._sample_rows()[1].max(initial=STATIC)) if self.time else STATIC
+
+    @property
     def _last_known(self) -> int:
         """When the last of the model's labels became known. Older models record it only for their sample."""
         known = self._sample.get("known")
@@ -350,12 +356,19 @@ class Model:
         """The tables with a time that the model reads, itself or through an encoder."""
         return [table for table in self._resolve().pipeline.plan.tables if table.definition.time]
 
+    def _follow_erasures(self) -> None:
+        """Read the model again if an erasure may have rewritten it. A model that is not saved yet has the number 0."""
+        if self.number and self._store.recent_erasure_count() != self._erasures:
+            self.__dict__ = vars(open_model(self._store, self.ref))
+
     def _sample_rows(self) -> tuple[pa.Table, Int64s]:
         """The stored sample of labels, and the time at which each is asked."""
+        self._follow_erasures()
         rows = unpack_table(self._sample["rows"])
         return rows, nanoseconds(rows[self.time], column=self.time) if self.time else np.full(len(rows), now())
 
     def _part(self, name: str) -> bytes:
+        self._follow_erasures()
         return self._store.files.checked(self._info["parts"][name]).read_bytes()
 
     @cached_property
@@ -372,6 +385,7 @@ class Model:
 
     def _resolve(self) -> _Resolved:
         """Open what the features read. The result is kept until the next write, unless a Feast view is involved."""
+        self._follow_erasures()
         cache = self._store.until_next_write()
         resolved: _Resolved | None = cache.find(self._cache_key)
         if resolved is None:
@@ -392,6 +406,7 @@ class Model:
         reading: RowOptions,
         all_columns: bool = False,
     ) -> PreparedRows:
+        self._follow_erasures()
         if not isinstance(rows, PreparedRows):
             rows = self.signature.read(rows, at=at, all_columns=all_columns, **reading)
         if not allow_stale:

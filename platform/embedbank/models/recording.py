@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from embedbank.aliases import Int64s, Json
+from embedbank.aliases import Array, Int64s, Json
 from embedbank.errors import InputError
 from embedbank.learning.columns import by_name, decoded, is_id_list
 from embedbank.learning.signature import PreparedRows
@@ -39,6 +39,10 @@ def predictions_table(model: str) -> str:
     return f"{model}_predictions"
 
 
+def outcomes_table(model: str) -> str:
+    return f"{model}_outcomes"
+
+
 def newest_column(table: str) -> str:
     """The column that has the time of the newest row of this table that each prediction saw."""
     return f"newest_in_{table}"
@@ -49,7 +53,7 @@ def identifying_columns(model: "Model", prepared: PreparedRows) -> dict[str, pa.
     given = by_name(prepared.given) | by_name(prepared.rows)
     present = [name for name in model.ids if name in given]
     ids = {name: given[name] if is_id_list(given[name].type) else as_keys(given[name], name) for name in present}
-    inputs = {name: decoded(given[name]) for name in model.inputs if name not in (*ids, model.time)}
+    inputs = {name: decoded(given[name]) for name in prepared.rows.column_names if name not in (*ids, model.time)}
     return ids | {model.time or PREDICTED_AT: as_times(prepared.times)} | inputs
 
 
@@ -61,16 +65,42 @@ def record_predictions(
         return
     if model._entity is not None and model._entity not in prepared.given.column_names:
         raise InputError(f"To be recorded, the rows need the column {model._entity!r}, which says whom each is about.")
+    rows = prediction_rows(model, prepared, predictions)
+    name = predictions_table(model.name)
+    rows = _new_rows(store, name, rows, identity=[*identity_of(model, rows), PREDICTED_BY], values=list(predictions))
+    _append(store, name, rows, model, f"What the model {model.name} predicted.")
+
+
+def prediction_rows(model: "Model", prepared: PreparedRows, predictions: Mapping[str, object]) -> pa.Table:
+    """Predictions in the columns of the model's table."""
     about = {PREDICTED_BY: pa.repeat(model.ref, len(prepared.times))}
     about[KNOWN_AT] = as_times(np.maximum(prepared.times, model._last_known))
     about |= {newest_column(table.name): as_times(newest_times(table, prepared.times)) for table in model._timed_tables}
     given = identifying_columns(model, prepared)
     if clash := given.keys() & {*about, *predictions}:
         raise InputError(f"{model.ref} reads a column {min(clash)!r}, which recording needs. Refit with another name.")
-    rows = pa.table({**given, **predictions, **about})
-    name = predictions_table(model.name)
-    rows = _new_rows(store, name, rows, identity=[*given, PREDICTED_BY], values=list(predictions))
-    _append(store, name, rows, model, f"What the model {model.name} predicted.")
+    return pa.table({**given, **predictions, **about})
+
+
+def outcome_rows(model: "Model", predicted: pa.Table, y: Array, known: Int64s) -> pa.Table:
+    """Rows that were predicted, with their outcomes. `y` is a value, or a position in the model's classes."""
+    outcomes = y if model.kind == "regression" else pa.array(model.classes).take(y)
+    given = by_name(predicted.select([*identity_of(model, predicted), PREDICTED_BY]))
+    return pa.table(given | {model.target: outcomes, KNOWN_AT: as_times(known)})
+
+
+def record_outcomes(store: Repository, model: "Model", rows: pa.Table) -> None:
+    """Add what `outcome_rows` gave to the model's table of outcomes."""
+    name = outcomes_table(model.name)
+    identity = identity_of(model, rows)
+    rows = _new_rows(store, name, last_of_each(rows, identity), identity=identity, values=[model.target])
+    _append(store, name, rows, model, f"Outcomes that came after the model {model.name} was fitted.")
+
+
+def identity_of(model: "Model", rows: pa.Table) -> list[str]:
+    """The columns that tell one row to predict from another."""
+    names = dict.fromkeys([*model.ids, model.time or PREDICTED_AT, *model.inputs])
+    return [name for name in names if name in rows.column_names]
 
 
 def _new_rows(store: Repository, name: str, rows: pa.Table, *, identity: list[str], values: list[str]) -> pa.Table:

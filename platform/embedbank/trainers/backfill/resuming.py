@@ -144,6 +144,8 @@ class EarlierRun:
 
     def _same_data(self, version: Version) -> bool:
         cutoff = version.as_of_ns
+        if version.info.get("erased") and self._differs_by_erasure(version):
+            return True
         if version.info.get("rows") != self._rows.count(cutoff):
             return False
         if "data" in version.info:
@@ -156,6 +158,15 @@ class EarlierRun:
             return bool(recorded == fingerprint(labels.take(slice(0, count))))
         earlier = self._earlier_rows(version.info["sources"][0]) if version.info.get("sources") else None
         return earlier is None or earlier.digest(cutoff) == self._rows.digest(cutoff)
+
+    def _differs_by_erasure(self, version: Version) -> bool:
+        """Whether a version's rows are still its source's, which lost the same keys. Else fewer rows pass."""
+        cutoff = version.as_of_ns
+        sources = [] if "labels" in version.info else version.info.get("sources", [])
+        earlier = self._earlier_rows(sources[0]) if len(sources) == 1 else None
+        if earlier is None:
+            return bool(self._rows.count(cutoff) < version.info["rows"])
+        return earlier.digest(cutoff) == self._rows.digest(cutoff)
 
     @cached_property
     def _all_infos(self) -> Sequence[Json]:
