@@ -2,8 +2,12 @@
 
 import difflib
 import importlib
+import inspect
 import reprlib
+import traceback
+import warnings
 from collections.abc import Iterable
+from itertools import takewhile
 from types import ModuleType
 from typing import Any
 
@@ -104,6 +108,13 @@ def check_columns(wanted: Iterable[str], present: Iterable[str], holder: str) ->
             if {part.strip() for part in str(column).split(",")} <= set(names):
                 hint = " Give each column by itself: in a list, or on the command line by repeating the option."
             raise InputError(f"There is no column {column!r} in {holder}.{hint}")
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn from the user's own line, however deep in the package this is called."""
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    inside = takewhile(lambda frame: frame.f_globals.get("__name__", "").startswith("embedbank."), frames)
+    warnings.warn(message, category, stacklevel=1 + len(list(inside)))
 
 
 def require(module: str, extra: str) -> ModuleType:

@@ -1,6 +1,5 @@
 """The analyst's methods of `Embedding`. Each is a function whose first parameter is the embedding."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,7 +14,7 @@ from embedbank.analysis.lookalikes import fit_directions, search
 from embedbank.arguments import Between, Count
 from embedbank.embeddings.lookup import FOUND
 from embedbank.embeddings.versions import to_vector_column
-from embedbank.errors import InputError, NotFoundError
+from embedbank.errors import InputError, NotFoundError, warn
 from embedbank.joins.training_sets.result import TrainingSet
 from embedbank.tables.buffers import nullable
 from embedbank.tables.frames import to_frame
@@ -55,7 +54,7 @@ def lookalikes(
     """
     rows, unknown = lookalike_rows(embedding, embedding.features, seeds, k, where, show)
     if unknown:
-        warnings.warn(f"{unknown:,} of the seeds are unknown to {embedding.ref}, and were left out.", stacklevel=3)
+        warn(f"{unknown:,} of the seeds are unknown to {embedding.ref}, and were left out.")
     return to_frame(rows)
 
 
