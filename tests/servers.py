@@ -1,5 +1,6 @@
-"""Real PostgreSQL and Redis servers on loopback, as fixtures."""
+"""Real PostgreSQL, Redis and S3 servers on loopback, as fixtures."""
 
+import json
 import os
 import secrets
 import shutil
@@ -117,6 +118,59 @@ class Redis(Server):
             return False
 
 
+class S3(Server):
+    """SeaweedFS. All its parts listen on loopback, and its telemetry is off."""
+
+    key, secret = "test-key", "test-secret-never-shown"
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        user = {
+            "name": "test",
+            "credentials": [{"accessKey": self.key, "secretKey": self.secret}],
+            "actions": ["Admin"],
+        }
+        (self.folder / "users.json").write_text(json.dumps({"identities": [user]}))
+
+    def command(self):
+        ports = ["master.port", "volume.port", "filer.port"]
+        ports += [f"{part}.port.grpc" for part in ("master", "volume", "filer", "s3")]
+        settings = {name: free_port() for name in ports} | {
+            "ip": "127.0.0.1",
+            "ip.bind": "127.0.0.1",
+            "dir": self.folder,
+            "master.telemetry": "false",
+            "master.raftHashicorp": "true",  # which elects its one master at once
+            "master.electionTimeout": "200ms",
+            "master.heartbeatInterval": "100ms",
+            "master.volumeSizeLimitMB": 64,
+            "volume.max": 100,
+            "volume.minFreeSpace": 0,
+            "filer.localSocket": self.folder / "filer.sock",
+            "s3.localSocket": self.folder / "s3.sock",
+            "s3.ip.bind": "127.0.0.1",
+            "s3.port": self.port,
+            "s3.port.iceberg": 0,
+            "s3.config": self.folder / "users.json",
+        }
+        return ["weed", "server", "-s3", *(f"-{name}={value}" for name, value in settings.items())]
+
+    def ready(self):
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def stop(self):
+        if self.process is not None:
+            self.process.kill()  # Its own shutdown takes many seconds.
+        super().stop()
+
+    def client(self):
+        from pyarrow.fs import S3FileSystem
+
+        address = {"endpoint_override": f"127.0.0.1:{self.port}", "scheme": "http", "region": "us-east-1"}
+        return S3FileSystem(access_key=self.key, secret_key=self.secret, allow_bucket_creation=True, **address)
+
+
 @contextmanager
 def running(kind, *arguments):
     with tempfile.TemporaryDirectory(prefix="embedbank-test-") as folder:
@@ -167,3 +221,31 @@ def redis_server(redis_process):
     """An empty Redis."""
     redis_process.client().flushall()
     return redis_process
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    if shutil.which("weed") is None:
+        pytest.skip("needs SeaweedFS (seaweedfs on conda-forge)")
+    with running(S3) as server:
+        yield server
+
+
+@pytest.fixture
+def s3_url(s3_server, monkeypatch):
+    """The URL of an empty folder. The environment names the test's server, and lets no client look for another."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    settings = {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{s3_server.port}",
+        "AWS_REGION": "us-east-1",
+        "AWS_ACCESS_KEY_ID": s3_server.key,
+        "AWS_SECRET_ACCESS_KEY": s3_server.secret,
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    s3_server.client().create_dir("bucket")
+    return f"s3://bucket/{secrets.token_hex(6)}"

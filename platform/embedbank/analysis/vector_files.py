@@ -1,7 +1,6 @@
 """Keys and vectors in files: exporting a version, and publishing what other tools made."""
 
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePath
@@ -16,13 +15,15 @@ from embedbank.analysis import vector_text
 from embedbank.embeddings.publishing import current_release, publish
 from embedbank.embeddings.versions import MAX_DIM, Version, to_vector_column
 from embedbank.errors import InputError, check_columns
+from embedbank.storage.disk import TemporaryFolder
 from embedbank.storage.objects import as_location
 from embedbank.storage.repository import Repository
 from embedbank.tables.arrays import is_text
 from embedbank.tables.exporting.files import SUFFIXES, replacing, write_table
 from embedbank.tables.keys import contiguous
 from embedbank.tables.reading import DataFile, ReadOptions, data_files, read
-from embedbank.tables.reading.formats import format_of, uncompressed
+from embedbank.tables.reading.files import local_files
+from embedbank.tables.reading.formats import format_of, named_format, uncompressed
 from embedbank.tables.reading.options import ReadRequest
 from embedbank.tables.reading.sources import exists
 from embedbank.tables.reading.text.text_file import TextFile
@@ -155,13 +156,15 @@ def _read_vectors(
 
 @contextmanager
 def _as_text(files: list[DataFile], options: ReadOptions) -> Iterator[TextFile | None]:
-    """The one file, if it is plain text. `files` must outlast it."""
-    if len(files) > 1 or files[0].version is not None or files[0].path.suffix.lower() == ".zip":
+    """The one file, if it is plain text."""
+    name = PurePath(files[0].location)
+    is_other = named_format(name) not in (None, "delimited") or name.suffix.lower() == ".zip"
+    if len(files) > 1 or files[0].version is not None or is_other:
         yield None
         return
-    with tempfile.TemporaryDirectory(prefix="embedbank-") as scratch:
-        file = TextFile(files[0].local(), ReadRequest(options=options), Path(scratch))
-        yield file if format_of(file.path) == "delimited" else None
+    with local_files(files) as (file,), TemporaryFolder() as scratch:
+        is_text_file = format_of(file.path) == "delimited"
+        yield TextFile(file, ReadRequest(options=options), Path(scratch)) if is_text_file else None
 
 
 def _keys_beside(source: Path | str, ending: str) -> Path | str:
@@ -186,9 +189,8 @@ def _read_keys(path: PathLike, key: str, options: ReadOptions) -> Array | pa.Arr
 
 
 def _load(path: PathLike) -> Array:
-    source = data_files(as_location(path))[0]
     try:
-        with source.path.open("rb") as file:
+        with local_files(data_files(as_location(path))[:1]) as (source,), source.path.open("rb") as file:
             array = np.lib.format.read_array(file, allow_pickle=False)
     except (OSError, ValueError) as error:
         raise InputError(f"{path} is not an npy file of numbers or text (pickled objects are not read).") from error

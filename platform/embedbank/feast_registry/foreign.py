@@ -14,17 +14,18 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import xxhash
 
 from embedbank.aliases import Json
 from embedbank.errors import InputError, check_columns
 from embedbank.feast_registry import database, declared
 from embedbank.feast_registry.messages import FILE_SOURCE, Proto, mapping
-from embedbank.feast_registry.wire_format import INT32, INT64, STRING
+from embedbank.feast_registry.wire_format import BOOL, DOUBLE, FLOAT, INT32, INT64, STRING, TIME
 from embedbank.storage.repository import Repository
 from embedbank.tables.definition import Definition
 from embedbank.tables.reading import data_files, read
-from embedbank.tables.reading.formats import format_of
+from embedbank.tables.reading.formats import format_of, partition_columns
 from embedbank.tables.revisions import Table
 from embedbank.tables.times import format_instant
 from embedbank.tables.writing.revision import detached_table
@@ -32,6 +33,16 @@ from embedbank.tables.writing.revision import detached_table
 NO_ENTITY = "__dummy_id"
 """The key that Feast gives a view without entities. Its one value is the empty text."""
 CREATED_TAG = "created_is_known_at"
+_READING_RULES = 2
+"""Raise this when a source is read differently, so that the copies in existing stores are made again."""
+_PARTITION_TYPES: dict[int | None, pa.DataType] = {
+    INT32: pa.int32(),
+    INT64: pa.int64(),
+    FLOAT: pa.float32(),
+    DOUBLE: pa.float64(),
+    BOOL: pa.bool_(),
+    TIME: pa.timestamp("us"),
+}
 _log = logging.getLogger(__name__)
 
 
@@ -92,7 +103,7 @@ def source_path(store: Repository, spec: Proto) -> Path:
 def files_of(spec: Proto, path: Path) -> list[Path]:
     """A source's files. Whatever else lies in a folder of Parquet files is left out."""
     try:
-        files = [file.path for file in data_files(path)]
+        files = [Path(file.location) for file in data_files(path)]
     except InputError as error:
         raise InputError(
             f"The Feast view {spec.name!r} has no source. {error} If it moved, run `feast apply`."
@@ -119,7 +130,7 @@ def table_of(store: Repository, spec: Proto, *, known_when_created: bool) -> Tab
     stats = [(str(file), file.stat()) for file in files]
     states = [(file, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file, stat in stats]
     features = [feature.name for feature in spec.features]
-    seen = _hash(definition, created, features, sorted(mapping(source.field_mapping).items()), states)
+    seen = _hash(_READING_RULES, definition, created, features, sorted(mapping(source.field_mapping).items()), states)
     note_file = _notes(store) / f"{_hash(spec.name, definition.known_at)}.json"
     note = database.read_note(note_file)
     if note.get("seen") == seen and all(store.files.path(file).exists() for file in _segment_files(note)):
@@ -147,6 +158,20 @@ def _hash(*parts: object) -> str:
     return xxhash.xxh3_128_hexdigest(repr(parts).encode())
 
 
+def _partition_schema(spec: Proto, path: Path, files: list[Path]) -> pa.Schema:
+    """The columns of a source's folders, in the types that the view declares. Arrow's guess would turn 007 into 7."""
+    folders = [partition_columns(file.relative_to(path)) for file in files if path.is_dir()]
+    held = pq.read_schema(files[0])
+    value_types = {field.name: field.value_type for field in (*spec.entity_columns, *spec.features)}
+    renamed = mapping(spec.batch_source.field_mapping)
+    types = {
+        name: _PARTITION_TYPES.get(value_types.get(renamed.get(name, name)), pa.string())
+        for columns in folders
+        for name in columns
+    }
+    return pa.schema(held.field(name) if name in held.names else pa.field(name, kind) for name, kind in types.items())
+
+
 def _batches(spec: Proto, definition: Definition, path: Path, files: list[Path]) -> Iterator[pa.Table]:
     """Read the source's rows that have a time, under the view's column names."""
     import pyarrow.dataset as ds
@@ -156,8 +181,14 @@ def _batches(spec: Proto, definition: Definition, path: Path, files: list[Path])
     times = list(dict.fromkeys(filter(None, (time, created))))
     wanted = [key for key in definition.keys if key != NO_ENTITY] + times + [field.name for field in spec.features]
     try:
-        dataset = ds.dataset(files, partitioning="hive" if path.is_dir() else None, partition_base_dir=str(path))
         renamed = mapping(spec.batch_source.field_mapping)
+        dataset = ds.dataset(
+            files,
+            # In nanoseconds, Spark's 9999-12-31 would wrap to 1816.
+            format=ds.ParquetFileFormat(coerce_int96_timestamp_unit="us"),
+            partitioning=ds.partitioning(_partition_schema(spec, path, files), flavor="hive"),
+            partition_base_dir=str(path),
+        )
         stored = {renamed.get(name, name): name for name in sorted(dataset.schema.names, key=renamed.__contains__)}
         check_columns(wanted, stored, f"{path}, the source of the Feast view {spec.name!r}")
         scanner = dataset.scanner({name: ds.field(stored[name]) for name in wanted}, ds.field(stored[time]).is_valid())

@@ -5,8 +5,9 @@ A backup is a store with a SQLite catalog, whichever database the original has.
 
 import os
 import shutil
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -15,23 +16,27 @@ import sqlalchemy as sa
 from embedbank import feast_registry, progress
 from embedbank.aliases import PathLike
 from embedbank.catalog import schema
-from embedbank.catalog.database import Catalog, parse_url
-from embedbank.errors import ConflictError, DamagedError, NotFoundError
+from embedbank.catalog.database import Catalog
+from embedbank.catalog.urls import parse_url, printable
+from embedbank.errors import ConflictError, DamagedError, InputError, NotFoundError
 from embedbank.feast_registry import database as registry
 from embedbank.kernels import in_parallel
 from embedbank.lifecycle.inventory import Inventory, linked_files, needed_files, reporting_write_errors
-from embedbank.storage.disk import flush, locked
+from embedbank.storage import objects
+from embedbank.storage.disk import TemporaryFolder, flush, locked
 from embedbank.storage.files import file_problem
 from embedbank.storage.repository import STATE, Repository, mark_as_store
+from embedbank.tables.reading.sources import exists
 
 _DECLARATIONS = ("*.py", "feature_store*.yaml", ".feastignore")
+_CATALOG = f"{STATE}/catalog.db"
 
 
 @dataclass(frozen=True)
 class StoreCopy:
     """The `path` of a backup or restored store, and how many stored `files` and `bytes` it holds."""
 
-    path: Path
+    path: Path | str
     files: int
     bytes: int
 
@@ -40,7 +45,7 @@ def backup(store: Repository, path: PathLike, *, link_from: PathLike | None = No
     """Copy the store into a new folder, while others go on reading and writing. Every file is checked on the way.
 
     Args:
-        path: A new or empty folder outside the store.
+        path: A new or empty folder outside the store, or its s3:// or gs:// URL.
         link_from: An earlier backup on the same disk. Its files are shared as hard links, so only new ones take room.
 
     Returns:
@@ -50,28 +55,70 @@ def backup(store: Repository, path: PathLike, *, link_from: PathLike | None = No
         ConflictError: The folder is not empty, or is inside the store.
         DamagedError: A stored file is missing or damaged. Nothing is copied then.
     """
-    return _copy(store, path, None, None if link_from is None else open_backup(link_from))
+    target = objects.as_location(path)
+    if link_from is not None and (isinstance(target, str) or objects.is_object_url(link_from)):
+        raise InputError("link_from shares files on one disk, so it does not work with object storage. Leave it out.")
+    if isinstance(target, str):
+        return _upload(store, target)
+    with nullcontext() if link_from is None else opened_backup(link_from) as earlier:
+        return _copy(store, target, None, earlier)
 
 
 def restore(backup: PathLike, path: PathLike, *, catalog: str | None = None) -> StoreCopy:
     """Make a new store from a backup. `catalog` is the URL of an empty PostgreSQL database; the default is SQLite."""
-    source = open_backup(backup)
-    if catalog is not None:
-        _check_empty(Catalog(parse_url(catalog)))
-    return _copy(source, path, catalog, None)
+    with opened_backup(backup) as source:
+        if catalog is not None:
+            _check_empty(Catalog(parse_url(catalog)))
+        return _copy(source, path, catalog, None)
+
+
+@contextmanager
+def opened_backup(path: PathLike) -> Iterator[Repository]:
+    """Yield a backup. One in object storage is downloaded to a temporary folder, for as long as the block lasts."""
+    location = objects.as_location(path)
+    if not exists(f"{location}/{_CATALOG}"):
+        raise NotFoundError(
+            f"{location} is not a backup, or not a whole one. Give a folder that `embedbank backup` made."
+        )
+    if isinstance(location, Path):
+        yield Repository(location)
+        return
+    names = [name for name in objects.files_under(location) if ".." not in name.split("/")]
+    with TemporaryFolder() as folder:
+        objects.concurrently(lambda name: objects.download(f"{location}/{name}", Path(f"{folder}/{name}")), names)
+        yield Repository(folder)
 
 
 def open_backup(path: PathLike) -> Repository:
-    if not (Path(path).expanduser() / STATE / "catalog.db").is_file():
-        raise NotFoundError(f"{path} is not a backup. Give a folder that `embedbank backup` made.")
-    return Repository(path)
+    with opened_backup(path) as backup:
+        return backup
+
+
+def _upload(store: Repository, url: str) -> StoreCopy:
+    """Back up to a temporary folder, and upload that. The catalog goes last, and without it a folder is no backup."""
+    if objects.info(url).is_file or objects.files_under(url):
+        raise ConflictError(f"{url} is not empty. Choose a new folder.")
+    with TemporaryFolder() as folder:
+        root = Path(folder, "backup")
+        copy = _copy(store, root, None, None)
+        names = {str(file.relative_to(root)) for file in root.rglob("*") if file.is_file()}
+        try:
+            objects.concurrently(lambda name: objects.upload(root / name, f"{url}/{name}"), names - {_CATALOG})
+            objects.upload(root / _CATALOG, f"{url}/{_CATALOG}")
+        except BaseException:
+            with suppress(InputError):  # The server may be gone.
+                objects.concurrently(objects.delete, [f"{url}/{name}" for name in names & {*objects.files_under(url)}])
+            raise
+    return replace(copy, path=url)
 
 
 def _check_empty(catalog: Catalog) -> None:
     with catalog.read() as db:
         present = [table for table in schema.metadata.sorted_tables if db.dialect.has_table(db, table.name)]
         if any(db.scalar(sa.select(sa.exists().select_from(table))) for table in present if table is not schema.meta):
-            raise ConflictError(f"{catalog.engine.url} holds a store already. Restore into an empty database.")
+            raise ConflictError(
+                f"{printable(catalog.engine.url)} holds a store already. Restore into an empty database."
+            )
 
 
 def _copy(store: Repository, path: PathLike, catalog: str | None, earlier: Repository | None) -> StoreCopy:

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, ValuesView
 from contextlib import suppress
-from datetime import date
-from itertools import chain
+from datetime import date, datetime
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,9 @@ def as_array(values: Any, where: str, *, times: bool = False) -> pa.Array | pa.C
     if isinstance(values, str | bytes | dict) or not hasattr(values, "__len__"):
         raise InputError(f"The values of {where} must be a list or an array; got {values!r:.80}.")
     if hasattr(values, "to_arrow"):
-        return values.to_arrow()
+        return from_polars(values, where)
+    if _holds_bins(values):
+        return _printed(values)
     check_nesting(values, where)
     if isinstance(values, np.ndarray) and values.ndim == 2:
         return pa.FixedSizeListArray.from_arrays(pa.array(values.reshape(-1)), values.shape[1])
@@ -36,9 +38,43 @@ def as_array(values: Any, where: str, *, times: bool = False) -> pa.Array | pa.C
         # Arrow would drop nanoseconds, and give every datetime the zone and the type of the first.
         values = list(map(_iso, values))
     try:
-        return pa.array(values, from_pandas=True)
+        array = pa.array(values, from_pandas=True)
     except _REFUSALS as error:
         return _mixed(list(values), where, error)
+    is_time = pa.types.is_date(array.type) or pa.types.is_timestamp(array.type)
+    return _whole_times(values, array, where) if is_time and getattr(values, "dtype", object) == object else array  # noqa: E721
+
+
+def from_polars(series: Any, where: str) -> pa.Array | pa.ChunkedArray:
+    """A Polars column. Arrow has no 128-bit integers, and would get the addresses of Python objects."""
+    kind = str(series.dtype)
+    if kind in ("Int128", "UInt128"):
+        return _from_decimals(series.cast(str).to_arrow().cast(pa.decimal256(76, 0)))
+    if kind == "Object":
+        return as_array(series.to_list(), where)
+    try:
+        return series.to_arrow()
+    except _REFUSALS as error:
+        raise InputError(f"In {where}: Arrow has no type for {kind}. Cast the column or leave it out.") from error
+
+
+def _holds_bins(values: Any) -> bool:
+    """Whether a column is the result of `pd.cut`, or has other categories that are intervals or periods."""
+    categories = getattr(getattr(values, "dtype", None), "categories", None)
+    return type(categories).__name__ in ("IntervalIndex", "PeriodIndex")
+
+
+def _whole_times(values: Any, array: pa.Array, where: str) -> pa.Array:
+    """Python times, as Arrow gave them unless it lost something: it gives all the type and the zone of the first."""
+    present = list(compress(values, array.is_valid().to_pylist()))
+    zoned = {getattr(value, "tzinfo", None) is not None for value in present}
+    if len(zoned) > 1 or any(isinstance(value, int | float) for value in present):
+        raise InputError(f"In {where}: times with a zone, times without one and numbers are mixed. Give one kind.")
+    exact = any(getattr(value, "nanosecond", 0) for value in present)
+    if not exact and not (pa.types.is_date(array.type) and any(isinstance(value, datetime) for value in present)):
+        return array
+    kind = pa.timestamp("ns" if exact else "us", getattr(array.type, "tz", None))
+    return pa.array(list(map(_iso, values)), pa.string(), from_pandas=True).cast(kind)
 
 
 def check_nesting(values: Iterable[object], where: str) -> None:
@@ -112,17 +148,58 @@ def vector_items(vectors: pa.FixedSizeListArray) -> pa.Array:
 
 
 def plain(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """The column in the types that the rest of embedbank handles: no dictionaries, views, UUIDs or decimals."""
+    """The column in the types that the rest of embedbank handles: no dictionaries, views, extensions or decimals."""
     kind = values.type
     if pa.types.is_dictionary(kind):
-        inner = pa.large_string() if pa.types.is_string_view(kind.value_type) else kind.value_type
+        inner = _without_views(kind.value_type)
         return plain(values.cast(pa.dictionary(kind.index_type, inner)).cast(inner))
-    if pa.types.is_string_view(kind):
-        return values.cast(pa.large_string())
+    if isinstance(kind, pa.BaseExtensionType):
+        return _from_extension(values)
+    if pa.types.is_decimal(kind):
+        return _from_decimals(values)
+    simpler = _without_views(kind)
+    return values if simpler == kind else values.cast(simpler)
+
+
+def _from_decimals(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Decimals as the nearest floats. Whole ones are integers, or text if they need more than 64 bits."""
+    if values.type.scale > 0:
+        return values.cast(pa.string()).cast(pa.float64())  # The direct cast makes 19.99 into 19.990000000000002.
+    try:
+        return values.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return values.cast(pa.decimal256(76, 0)).cast(pa.string())
+
+
+def _from_extension(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """UUIDs, and pandas' intervals and periods, as the text that they print as. Other types as they are stored."""
+    kind = values.type
     if kind == pa.uuid():
         return pa.array([value and str(value) for value in values.to_pylist()], pa.string())
-    if pa.types.is_decimal(kind):
-        return values.cast(pa.int64() if kind.scale == 0 else pa.float64())
-    if isinstance(kind, pa.ListType | pa.LargeListType) and pa.types.is_string_view(kind.value_type):
-        return values.cast(pa.large_list(pa.large_string()))
-    return values
+    if kind.extension_name.startswith("pandas."):
+        return _printed(kind.to_pandas_dtype().__from_arrow__(values))
+    return plain(values.cast(pa.bool_() if kind == pa.bool8() else kind.storage_type))
+
+
+def _printed(values: Any) -> pa.Array:
+    """A pandas column as text."""
+    return pa.array(list(map(str, values)), pa.string(), mask=np.asarray(values.isna()))
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    """The type with no views or dictionaries at any depth. Arrow cannot sort the rows of Polars' views."""
+    if pa.types.is_string_view(kind):
+        return pa.large_string()
+    if pa.types.is_binary_view(kind):
+        return pa.large_binary()
+    if pa.types.is_dictionary(kind):
+        return _without_views(kind.value_type)
+    if not pa.types.is_nested(kind):
+        return kind
+    fields = [kind.field(at) for at in range(kind.num_fields)]
+    simpler = [field.with_type(_without_views(field.type)) for field in fields]
+    if simpler == fields:
+        return kind
+    if pa.types.is_map(kind):
+        return pa.map_(*simpler[0].type)
+    return pa.struct(simpler) if pa.types.is_struct(kind) else pa.large_list(simpler[0])

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embedbank.errors import InputError
-from embedbank.tables.arrays import check_nesting, plain
+from embedbank.tables.arrays import check_nesting, from_polars, plain
 
 INTEGER = pa.int64()
 TEXT = pa.large_string()
@@ -45,8 +45,8 @@ def as_keys(values: object, column: str) -> pa.Array:
             return keys.cast(INTEGER)
         except pa.ArrowInvalid:
             return keys.cast(TEXT)
-    if kind == pa.uuid():
-        return plain(keys).cast(TEXT)
+    if isinstance(kind, pa.BaseExtensionType):
+        return as_keys(plain(keys), column)
     raise InputError(f"Column {column!r} holds {kind}, which cannot be a key. Keys are integers or text.")
 
 
@@ -72,7 +72,7 @@ def _to_arrow(values: Any, column: str) -> pa.Array:
         with suppress(OverflowError, UnicodeError):
             return contiguous(pa.array(values, INTEGER if kinds == {int} else TEXT))
     if hasattr(values, "to_arrow"):
-        return contiguous(values.to_arrow())
+        return contiguous(from_polars(values, f"the keys of {column!r}"))
     if hasattr(values, "detach"):
         values = values.cpu().numpy()
     if isinstance(values, str | numbers.Number):

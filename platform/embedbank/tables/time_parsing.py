@@ -3,6 +3,7 @@
 A parser is one way to understand a column: a function that returns timestamps, or raises ValueError if any value does
 not fit. A column that two parsers understand differently is ambiguous, and is refused.
 """
+# ruff: noqa: RUF001
 
 import re
 from collections.abc import Callable
@@ -33,10 +34,27 @@ _MONTH_NUMBERS = {
 _SPELLED = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
     r"(?P<a>\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?(?P<mark>[-/. 年]) ?"
-    r"(?P<b>\d{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?[-/., 月]{1,2}(?P<c>\d{1,4})日?"
+    r"(?P<b>\d{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?[-/., 月]{1,2}(?P<c>\d{1,4})"
     r"(?:(?:t|,? +|,? at )(?P<hour>\d{1,2})(?::(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9}))?)?)?"
     r"\pZ?(?P<half>[ap]\.?m\.?)? ?(?P<utc>z|utc|gmt)? ?(?:(?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?)?$"
 )
+# Chinese dates and times of day, rewritten step by step in the form above.
+_CHINESE = [
+    (r" ?[(（]?(?:星期|周|週)[一二三四五六日天][)）]? ?", " "),
+    (r" ?([年月]) ?", r"\1"),
+    (r"^(\d+年\d+月\d+) ?[日号號] *", r"\1 "),
+    (r"[时時点點](\d)分", r":0\1"),
+    (r"[时時点點](\d\d)分", r":\1"),
+    (r"[时時点點]整?$", ":00"),
+    (r"(:\d\d)(\d)秒", r"\1:0\2"),
+    (r"(:\d\d)(\d\d)秒", r"\1:\2"),
+    ("：", ":"),
+    (r" *(?:下午|傍晚|晚上|中午) *((?:1[3-9]|2[0-3]):)| *中午 *(1[12]:)", r" \1\2"),
+    (r" *(?:上午|早上|凌晨) *([\d:.]+)", r" \1 am"),
+    # 晚上12点 is left to be refused, since it may be either end of its day.
+    (r" *下午 *([\d:.]+)| *(?:傍晚|晚上) *((?:0?[5-9]|1[01]):[\d:.]+)| *中午 *(0?1:[\d:.]+)", r" \1\2\3 pm"),
+    (" +$", ""),
+]
 
 
 def parse_times(
@@ -70,7 +88,8 @@ def parse_times(
             break
     if not results:
         row = max(first_refused(parser, column) for parser in candidates)
-        value = column[row].as_py() if is_text(column.type) else column[row : row + 1].to_string(skip_new_lines=True)
+        is_time = pa.types.is_temporal(column.type)  # Python cannot hold every time that Arrow can.
+        value = column[row : row + 1].to_string(skip_new_lines=True) if is_time else column[row].as_py()
         raise InputError(f"In {where}, row {row + 1}: {not_a_time(value, time_format, order)}")
     times, *others = results.values()
     for other in others:
@@ -93,7 +112,7 @@ def parse_one(text: str, timezone: str | None) -> int:
 
 
 def time_parsers(timezone: str | None, time_format: str | None, *, certain: bool = True) -> list[Parser]:
-    """The parsers to try on text. Unless it is `certain` that they are times, years must have four digits."""
+    """The parsers to try on text. Unless it is `certain` that they are times, codes such as 1.2.10 are none."""
     spelled = partial(_spelled, timezone=timezone, certain=certain)
     usual: list[Parser] = [partial(_iso, timezone=timezone), *(partial(spelled, order=order) for order in _FIRST)]
     if time_format is None:
@@ -103,7 +122,8 @@ def time_parsers(timezone: str | None, time_format: str | None, *, certain: bool
     order = "".join(re.findall("%-?([dmyYbB])", time_format)).lower().replace("b", "m")
     exact = partial(_formatted, time_format=time_format, timezone=timezone)
     # One format serves a whole file, whose other columns may be in ISO form or lack the clock time.
-    return [exact] if order == "ydm" else [exact, usual[0], partial(spelled, order=order or "ymd")]
+    alike = partial(spelled, order=order or "ymd", time_format=time_format)
+    return [exact] if order == "ydm" else [exact, usual[0], alike]
 
 
 def order_of(parser: Parser) -> str | None:
@@ -113,7 +133,13 @@ def order_of(parser: Parser) -> str | None:
 
 def not_a_time(value: object, time_format: str | None, order: str | None = None) -> str:
     """The message for a value that no parser reads."""
-    if type(value) in (int, float) or re.fullmatch(r"-?[\d.]+", str(value)):
+    is_number = type(value) in (int, float) or re.fullmatch(r"-?\d*\.?\d+", str(value))
+    if is_number and time_format in UNITS:
+        return (
+            f"{value!r:.80} is not a time from 1678 to 2261 under time_format={time_format!r}. Today's times have "
+            "5 digits in 'excel', 10 in 's', 13 in 'ms', 16 in 'us' and 19 in 'ns'."
+        )
+    if is_number and not time_format:
         return (
             f"{value!r} is a number, not a time. Give time_format: 's', 'ms', 'us' or 'ns' for a count since 1970, "
             "'excel' for a spreadsheet's day number, or a format such as '%Y%m%d'."
@@ -127,7 +153,10 @@ def ambiguous(text: str, one: pa.Scalar, other: pa.Scalar, timezone: str | None)
     """The message for a date that two parsers read differently."""
     local = [pc.local_timestamp(time.cast(pa.timestamp("ns", timezone or "UTC"))) for time in (one, other)]
     first, second = (pc.strftime(time, "%d %B %Y").as_py().lstrip("0") for time in local)
-    return f"{text!r} could be {first} or {second}. Give time_format, such as '%d/%m/%Y' or '%m/%d/%Y'."
+    mark = re.sub(r".*?(\W|$).*", r"\1", text.strip(), count=1)
+    orders = ("dmY", "mdY") if re.search(r"^\s*\d+\W+\d+\W+\d{4}", text) else ("dmy", "mdy", "ymd")
+    formats = " or ".join(repr(mark.join(f"%{part}" for part in order)) for order in orders)
+    return f"{text!r} could be {first} or {second}. Give time_format, such as {formats}."
 
 
 def _typed(values: pa.Array, timezone: str | None) -> pa.Array:
@@ -158,6 +187,8 @@ def _iso(text: pa.Array, timezone: str | None) -> pa.Array:
 def _counted(values: pa.Array, unit: str, timezone: str | None) -> pa.Array:
     """Numbers that count a unit since 1970, or a spreadsheet's days."""
     if is_text(values.type):
+        if pc.match_substring(values, "x", ignore_case=True).true_count:  # Arrow would read 0x1F.
+            raise ValueError
         values = values.cast(pa.float64() if pc.any(pc.match_substring(values, ".")).as_py() else pa.int64())
     if unit == "excel":
         days = pc.subtract(values.cast(pa.float64()), _EXCEL_DAYS_TO_1970)
@@ -190,10 +221,13 @@ def _formatted(text: pa.Array, time_format: str, timezone: str | None) -> pa.Arr
     return _typed(counts.view(TIMESTAMP if zoned else _NAIVE), timezone).take(encoded.indices)
 
 
-def _spelled(text: pa.Array, order: str, timezone: str | None, certain: bool) -> pa.Array:
+def _spelled(text: pa.Array, order: str, timezone: str | None, certain: bool, time_format: str = "") -> pa.Array:
     """Dates in any usual spelling. `order` decides only what the text itself leaves open."""
     encoded = text.dictionary_encode()
     distinct = pc.utf8_lower(pc.utf8_trim_whitespace(encoded.dictionary))
+    if pc.string_is_ascii(distinct).false_count:
+        for pattern, replacement in _CHINESE:
+            distinct = pc.replace_substring_regex(distinct, pattern, replacement)
     if certain:
         compact = r"^((?:19|20)\d\d)(\d\d)(\d\d)"
         distinct = pc.replace_substring_regex(distinct, compact + r"t(\d\d)(\d\d)(\d\d)", r"\1-\2-\3t\4:\5:\6")
@@ -201,12 +235,14 @@ def _spelled(text: pa.Array, order: str, timezone: str | None, certain: bool) ->
     parts = pc.extract_regex(distinct, _SPELLED)
     if parts.null_count:
         raise ValueError
-    days = _days(parts, order, certain)
+    days = _days(parts, order, certain, time_format)
     hour, minute, second = (_integers(parts.field(name)) for name in ("hour", "minute", "second"))
     hours, minutes = (_integers(parts.field(name)) for name in ("hours", "minutes"))  # of the offset from UTC
     twelve_hour = _has(parts, "half", "[ap]")
     afternoon = _has(parts, "half", "p")
     if ((hour > np.where(twelve_hour, 12, 23)) | (minute > 59) | (second > 59) | (hours > 23) | (minutes > 59)).any():
+        raise ValueError
+    if (_has(parts, "hour", ".") & ~_has(parts, "minute", ".") & ~twelve_hour).any():  # 15-05 is not 15:00 at -05.
         raise ValueError
     hour = np.where(twelve_hour, hour % 12 + 12 * afternoon, hour)
     offset = (hours * 60 + minutes) * np.where(_has(parts, "sign", "-"), -1, 1)
@@ -216,25 +252,33 @@ def _spelled(text: pa.Array, order: str, timezone: str | None, certain: bool) ->
     return pc.if_else(zoned, clock.view(TIMESTAMP), _typed(clock, timezone)).take(encoded.indices)
 
 
-def _days(parts: pa.StructArray, order: str, certain: bool) -> Int64s:
+def _days(parts: pa.StructArray, order: str, certain: bool, time_format: str) -> Int64s:
     """Days since 1970 of the three parts of each date."""
     a, b, c = (_integers(parts.field(name)) for name in "abc")
-    long_year_last = _has(parts, "c", r"\d{4}")
-    month_named = _has(parts, "b", "[a-z]")
-    year_first = _has(parts, "a", r"\d{4}")
-    if not certain and not (year_first | long_year_last).all():
-        raise ValueError
+    name_first = _has(parts, "a", "[a-z]")
+    name_second = _has(parts, "b", "[a-z]")
+    year_first = _has(parts, "a", r"\d{4}") | _has(parts, "mark", "年")
     if order == "ymd":
-        if not (year_first | (_has(parts, "mark", "-") & ~long_year_last & ~month_named)).all():
+        # 24/01/02 may have its year first as well as last, unless a format says that years have four digits.
+        may_be_first = ~name_second & ~_has(parts, "c", r"\d{4}") & ("%Y" not in time_format)
+        if not (year_first | may_be_first).all():
             raise ValueError
         year_first = np.ones_like(year_first)
-    month_first = _has(parts, "a", "[a-z]")
+    long_year = np.where(year_first, _has(parts, "a", r"\d{4}"), _has(parts, "c", r"\d{4}"))
+    short_year = np.where(year_first, _has(parts, "a", r"^\d\d$"), _has(parts, "c", r"^\d\d$"))
+    if not certain:
+        padded = _has(parts, "a", r"\d\d") & _has(parts, "b", r"\d\d") & _has(parts, "c", r"\d\d")
+        short_year &= padded | name_first | name_second | _has(parts, "mark", "[/年]") | _has(parts, "hour", ".")
+    if not (long_year | short_year).all() or (name_first & name_second).any():
+        raise ValueError
+    month_first = name_first
     if order == "mdy":
-        month_first |= ~(year_first | month_named | _has(parts, "mark", r"\."))
+        dotted = _has(parts, "mark", r"\.") & ("." not in time_format[:4])  # 2.1.2024 has its day first everywhere.
+        month_first = name_first | ~(year_first | name_second | dotted)
     year = np.where(year_first, a, c)
     month = np.where(month_first, a, b)
     day = np.where(year_first, c, np.where(month_first, b, a))
-    year = np.where(year < 100, year + np.where(year < 69, 2000, 1900), year)
+    year = np.where(long_year, year, year + np.where(year < 69, 2000, 1900))
     months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
     dates = months.astype("datetime64[D]") + (day - 1)
     if ((year < 1678) | (year > 2261) | (month < 1) | (month > 12) | (dates.astype("datetime64[M]") != months)).any():

@@ -73,7 +73,8 @@ def duration(value: object) -> int:
     if isinstance(value, timedelta):
         length = value // _MICROSECOND * 1000 + getattr(value, "nanoseconds", 0)
     elif isinstance(value, np.timedelta64):
-        length = int(value.astype("timedelta64[ns]").astype(np.int64))
+        unit, step = np.datetime_data(value.dtype)  # NumPy's own cast would wrap, and give a month its mean length.
+        length = int(value.astype(np.int64)) * step * _SPELLINGS.get(unit, math.nan)
     elif isinstance(value, numbers.Number | str) and value in (0, "0"):
         length = 0
     elif isinstance(value, str) and len(value) <= _MAX_LENGTH and re.fullmatch(f"(?:{_TERM})+", value.strip()):

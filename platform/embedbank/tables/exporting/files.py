@@ -1,7 +1,6 @@
 """Writing a table to a file, in the format that its name says, whole or not at all."""
 
 import secrets
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePath
@@ -12,6 +11,7 @@ import pyarrow.parquet as pq
 from embedbank.aliases import PathLike
 from embedbank.arguments import checked
 from embedbank.errors import InputError
+from embedbank.storage.disk import TemporaryFolder
 from embedbank.storage.objects import as_location, upload
 from embedbank.tables.parquet import parquet_options
 
@@ -57,7 +57,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
     target = as_location(path)
     try:
         if isinstance(target, str):
-            with tempfile.TemporaryDirectory(prefix="embedbank-") as folder:
+            with TemporaryFolder() as folder:
                 yield Path(folder, "upload")
                 upload(Path(folder, "upload"), target)
             return

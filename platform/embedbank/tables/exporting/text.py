@@ -9,7 +9,6 @@ cannot leave an ISO time unquoted. What DuckDB would not write exactly is turned
 """
 
 import shutil
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
@@ -20,6 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embedbank.errors import InputError
+from embedbank.storage.disk import TemporaryFolder
 from embedbank.tables.arrays import plain, vector_items
 from embedbank.tables.buffers import text_array, to_numbers
 from embedbank.tables.duck import connect
@@ -34,7 +34,7 @@ _JSON_FLOAT = "CASE WHEN isfinite({0}) THEN {0}::VARCHAR::JSON WHEN isinf({0}) T
 
 def write_text(tables: Iterable[pa.Table], file: BinaryIO, separator: str | None) -> None:
     """Write the tables as delimited text, or as JSON Lines if there is no `separator`."""
-    with connect() as db, tempfile.TemporaryDirectory(prefix="embedbank-") as folder:
+    with connect() as db, TemporaryFolder() as folder:
         piece = Path(folder) / "piece"  # DuckDB cannot append to a file.
         for table in tables:
             if separator and file.tell() == 0:

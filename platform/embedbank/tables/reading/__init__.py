@@ -122,6 +122,6 @@ def read_files(files: list[DataFile], request: ReadRequest, counts: list[int]) -
         yield from delta_tables(delta, request, counts)
         return
     request.several = len(files) > 1
-    local = local_files(files)
-    reader = parquet_tables if all(format_of(file.path) == "parquet" for file in local) else text_tables
-    yield from reader(local, request, counts)
+    with local_files(files) as local:
+        reader = parquet_tables if all(format_of(file.path) == "parquet" for file in local) else text_tables
+        yield from reader(local, request, counts)

@@ -1,17 +1,15 @@
 """One data file, on this machine or in object storage."""
 
-import tempfile
-import weakref
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
-from shutil import rmtree
 from typing import NamedTuple
 
 from embedbank.errors import InputError
 from embedbank.storage import objects
-from embedbank.storage.disk import checksum
+from embedbank.storage.disk import TemporaryFolder, checksum
 from embedbank.tables.reading.formats import partition_columns, partitions
 
 
@@ -40,9 +38,8 @@ class DataFile:
     modified: int
     version: int | None = None
     table_id: str | None = None
-    # Not `cached_property`, whose one lock in Python 3.11 would let only one download run at a time.
+    # Not `cached_property`, whose one lock in Python 3.11 would let only one request run at a time.
     _content_id: str | None = field(default=None, init=False, repr=False, compare=False)
-    _copy: Path | None = field(default=None, init=False, repr=False, compare=False)
 
     @classmethod
     def of(cls, path: Path) -> "DataFile":
@@ -68,27 +65,11 @@ class DataFile:
             return f"{self.table_id}@{self.version}"
         if self._content_id is None:
             try:
-                content = objects.content_tag(self.location) if self.is_remote else checksum(self.path)
+                content = objects.content_tag(self.location) if self.is_remote else checksum(Path(self.location))
             except OSError as error:
                 raise InputError(f"{self.location} cannot be read: {error.strerror or error}.") from error
             self._content_id = "/".join([content, *map("=".join, partitions(PurePath(self.location)))])
         return self._content_id
-
-    @property
-    def path(self) -> Path:
-        """The file on this machine. An object is downloaded to a temporary file, which lasts as long as `self`."""
-        if not self.is_remote:
-            return Path(self.location)
-        if self._copy is None:
-            folder = tempfile.mkdtemp(prefix="embedbank-")
-            weakref.finalize(self, rmtree, folder, ignore_errors=True)
-            copy = Path(folder, "copy" + "".join(PurePath(self.location).suffixes[-2:]))
-            objects.download(self.location, copy)
-            self._copy = copy
-        return self._copy
-
-    def local(self) -> LocalFile:
-        return LocalFile(self.path, self.location, partition_columns(PurePath(self.location)))
 
 
 def content_ids(files: Sequence[DataFile]) -> list[str]:
@@ -97,10 +78,20 @@ def content_ids(files: Sequence[DataFile]) -> list[str]:
     return [file.content_id for file in files]
 
 
-def local_files(files: Sequence[DataFile]) -> list[LocalFile]:
-    """The files on this machine. The objects among them are downloaded together."""
-    objects.concurrently(DataFile.local, [file for file in files if file.is_remote])
-    return [file.local() for file in files]
+@contextmanager
+def local_files(files: Sequence[DataFile]) -> Iterator[list[LocalFile]]:
+    """Yield the files on this machine. Objects are downloaded to a temporary folder, for as long as the block lasts."""
+    remote = [file for file in files if file.is_remote]
+    with TemporaryFolder() if remote else nullcontext("") as folder:
+        copies = {
+            file: Path(folder, str(number) + "".join(PurePath(file.location).suffixes[-2:]))
+            for number, file in enumerate(remote)
+        }
+        objects.concurrently(lambda file: objects.download(file.location, copies[file]), copies)
+        yield [
+            LocalFile(copies.get(file, Path(file.location)), file.location, partition_columns(PurePath(file.location)))
+            for file in files
+        ]
 
 
 def distinct_files(files: Sequence[DataFile]) -> list[DataFile]:

@@ -18,8 +18,8 @@ _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 def format_of(path: Path) -> str:
-    """The format that the name promises. Without a known ending, a file is Parquet if it starts so, and else text."""
-    if named := _named_format(path):
+    """A file's format. Without a known ending it is Parquet if it starts so, and otherwise delimited text."""
+    if named := named_format(path):
         return named
     try:
         with path.open("rb") as file:
@@ -29,13 +29,13 @@ def format_of(path: Path) -> str:
 
 
 def is_workbook(path: PurePath) -> bool:
-    return _named_format(path) == "workbook"
+    return named_format(path) == "workbook"
 
 
 def is_data(relative: PurePath) -> bool:
     """Whether a file in a folder or an archive is a table, and not a note or a tool's own bookkeeping."""
     name = uncompressed(relative)
-    known = _named_format(relative) is not None and name.suffix.lower() != ".txt"
+    known = named_format(relative) is not None and name.suffix.lower() != ".txt"
     return not is_hidden(relative) and (known or _PART.fullmatch(name.name) is not None)
 
 
@@ -63,6 +63,7 @@ def uncompressed(path: PurePath) -> PurePath:
     return path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path
 
 
-def _named_format(path: PurePath) -> str | None:
+def named_format(path: PurePath) -> str | None:
+    """The format that the name promises, if any."""
     suffix = uncompressed(path).suffix.lower()
     return next((name for name, suffixes in FORMATS.items() if suffix in suffixes), None)

@@ -25,7 +25,7 @@ def is_database_url(data: object) -> bool:
 
 
 def source_files(data: object) -> list[Path]:
-    return [file.path for file in data_files(data)]
+    return [Path(file.location) for file in data_files(data)]
 
 
 def data_files(data: object) -> list[DataFile]:

@@ -1,13 +1,13 @@
 """Holding batches back until the entire source has been checked and its types are final."""
 
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow as pa
 
 from embedbank.errors import InputError
-from embedbank.tables.reading.typed import BATCH_ROWS
+from embedbank.storage.disk import TemporaryFolder
+from embedbank.tables.reading.typed import BATCH_ROWS, common_schema
 
 BYTES_IN_MEMORY = 256 << 20
 
@@ -19,7 +19,7 @@ class Spool:
         self.schemas: list[pa.Schema] = []
         self._room = float("inf") if in_memory else BYTES_IN_MEMORY
         self._batches: list[pa.Table | Path] = []
-        self._folder = tempfile.TemporaryDirectory(prefix="embedbank-")
+        self._folder = TemporaryFolder()
 
     def close(self) -> None:
         self._folder.cleanup()
@@ -40,7 +40,14 @@ class Spool:
 
     def drain(self) -> Iterator[pa.Table]:
         """The batches in order, merged into larger ones under one schema."""
-        schema = pa.unify_schemas(self.schemas, promote_options="permissive")
+        try:
+            yield from self._merged(common_schema(self.schemas))
+        except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+            raise InputError(
+                f"A column's values do not all fit one type: {error}. Give it one of the types."
+            ) from error
+
+    def _merged(self, schema: pa.Schema) -> Iterator[pa.Table]:
         waiting: list[pa.Table] = []
         while self._batches:
             batch = self._batches.pop(0)

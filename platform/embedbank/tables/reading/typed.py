@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -42,7 +43,7 @@ def from_memory(data: Any, request: ReadRequest) -> pa.Table:
             )
         return _from_columns([(name, [row.get(name) for row in data]) for name in names], request)
     if _is_a(data, "polars", "DataFrame") or _is_a(data, "polars", "LazyFrame"):
-        return data.lazy().collect().to_arrow()
+        return _from_columns(list(data.lazy().collect().to_dict().items()), request)
     if hasattr(data, "__arrow_c_stream__") and not hasattr(data, "dtype"):
         return pa.table(data)
     raise InputError(
@@ -93,9 +94,9 @@ def apply_request(table: pa.Table, request: ReadRequest, where: str) -> pa.Table
 
 def _convert(values: pa.ChunkedArray, name: str, request: ReadRequest, where: str) -> pa.Array | pa.ChunkedArray:
     try:
-        values = plain(_storable(values, where))
-        if request.null_values and is_text(values.type):
-            values = pc.if_else(pc.is_in(values, pa.array(request.null_values)), None, values)
+        if request.types.get(name) == "text" and pa.types.is_decimal(values.type):
+            values = values.cast(pa.string())  # with all its digits
+        values = _without_null_values(plain(_storable(values, where)), request.null_values)
         if request.is_time(name) and values.type != TIMESTAMP:
             time_format = request.conventions.options.get("time_format")
             orders = request.conventions.date_orders
@@ -103,7 +104,7 @@ def _convert(values: pa.ChunkedArray, name: str, request: ReadRequest, where: st
             if order:
                 orders[name] = order
             return times
-        if request.types.get(name) == "boolean" and is_text(values.type):
+        if request.types.get(name) == "boolean":
             return booleans(contiguous(values.cast(pa.string())), declared=True)
         wanted = ARROW_TYPES.get(request.types.get(name, ""))
         return values if wanted is None else values.cast(wanted)
@@ -111,13 +112,28 @@ def _convert(values: pa.ChunkedArray, name: str, request: ReadRequest, where: st
         raise InputError(f"In {where}: {error}. Give the column another of the types.") from error
 
 
+def _without_null_values(values: pa.ChunkedArray, markers: list[str]) -> pa.Array | pa.ChunkedArray:
+    """Make the markers null, in text and among numbers: -999 means in Parquet what it meant in CSV."""
+    if not (is_text(values.type) or pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
+        return values
+    for marker in markers:
+        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):  # The marker is no number of this type.
+            values = pc.if_else(pc.equal(values, pa.scalar(marker).cast(values.type)), None, values)
+    return values
+
+
+def common_schema(schemas: list[pa.Schema]) -> pa.Schema:
+    """A schema for the rows of all these. Integers beside text, such as IDs too long for 64 bits, become text."""
+    texts = {field.name: field for schema in schemas for field in schema if is_text(field.type)}
+    widened = [[texts.get(one.name, one) if pa.types.is_integer(one.type) else one for one in each] for each in schemas]
+    return pa.unify_schemas(list(map(pa.schema, widened)), promote_options="permissive")
+
+
 def _storable(values: pa.ChunkedArray, where: str) -> pa.Array | pa.ChunkedArray:
     """The column in a type that can be sorted and written to Parquet. `where` names it in errors."""
     kind = values.type
     if pa.types.is_interval(kind):
         return _durations(values, where)
-    if pa.types.is_binary_view(kind):
-        return values.cast(pa.large_binary())
     if pa.types.is_run_end_encoded(kind):
         return _storable(pc.run_end_decode(values), where)
     if pa.types.is_nested(kind) and not _can_store(kind):

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from embedbank.errors import InputError, suggest
 from embedbank.kernels import in_parallel
+from embedbank.storage.disk import TemporaryFolder
 from embedbank.tables.reading.files import DataFile, LocalFile, distinct_files
 from embedbank.tables.reading.formats import format_of, is_data, partition_columns
 from embedbank.tables.reading.options import ReadRequest
@@ -31,7 +32,7 @@ _TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt|合计|总计):?")
 
 def text_tables(given: Sequence[LocalFile], request: ReadRequest, counts: list[int]) -> Iterator[pa.Table]:
     """The files' rows under one schema. Every file's row count is appended to `counts` before the first rows come."""
-    with tempfile.TemporaryDirectory(prefix="embedbank-") as folder:
+    with TemporaryFolder() as folder:
         unpacked = [_unpacked(file, request, Path(folder)) for file in given]
         files = [file for members in unpacked for file in members]
         file_counts: list[int] = []
@@ -210,7 +211,9 @@ def _unpacked(file: LocalFile, request: ReadRequest, scratch: Path) -> list[Loca
             members = {DataFile.of(Path(archive.extract(name, folder))): Path(name) for name in names}
             return [
                 LocalFile(
-                    one.path, f"{members[one]} in {file.where}", file.partitions | partition_columns(members[one])
+                    Path(one.location),
+                    f"{members[one]} in {file.where}",
+                    file.partitions | partition_columns(members[one]),
                 )
                 for one in distinct_files(list(members))
             ]
