@@ -82,10 +82,13 @@ def download(url: str, target: Path) -> None:
 
 def upload(source: Path, url: str) -> None:
     """Copy a finished file. The object appears, or replaces an earlier one, only when all of it has arrived."""
-    from pyarrow.fs import copy_files
+    import pyarrow as pa
 
-    with _opened(url, "written") as (system, key):
-        copy_files(str(source), key, destination_filesystem=system)
+    # Arrow's `copy_files` hides a refused upload. One `write` cannot be interrupted, so closing never commits a part.
+    with _opened(url, "written") as (system, key), pa.memory_map(str(source)) as file:
+        content = file.read_buffer()
+        with system.open_output_stream(key, compression=None) as stream:
+            stream.write(content)
 
 
 def delete(url: str) -> None:
