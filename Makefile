@@ -6,7 +6,7 @@ INSTALL := $(BIN)/uv pip install --quiet --system-certs --compile-bytecode --pyt
 COMPILE := $(BIN)/python -m compileall -q platform benchmarks
 EXTRAS := delta,dev,lightgbm,postgres,ray,redis,text
 
-.PHONY: install demo test lint bench lock
+.PHONY: install demo test test-lowest lint bench lock
 
 install: .venv/.installed
 
@@ -15,6 +15,16 @@ demo: install
 
 test: lint
 	$(BIN)/pytest -n auto --dist worksteal
+
+# The tests again, with the lowest version of each dependency that pyproject.toml allows.
+test-lowest: .venv/.ready
+	$(PYTHON) -m venv --clear .venv-lowest
+	.venv-lowest/bin/python -m pip install --quiet --no-deps torch==2.13.0
+	$(BIN)/uv pip compile --quiet --system-certs --python .venv-lowest/bin/python --resolution lowest-direct \
+		--all-extras --no-header --no-annotate pyproject.toml -o .venv-lowest/lowest.txt
+	$(BIN)/uv pip install --quiet --system-certs --compile-bytecode --python .venv-lowest/bin/python \
+		-c .venv-lowest/lowest.txt -e '.[$(EXTRAS)]'
+	.venv-lowest/bin/pytest -n auto --dist worksteal
 
 lint: .venv/.developing
 	$(BIN)/ruff check .

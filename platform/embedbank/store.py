@@ -224,9 +224,6 @@ class Store(Repository):
     gc = gc.gc
 
     def after_write(self) -> None:
-        from embedbank.trainers.text import trainer as text
-
-        text.refresh(self)
         feast_registry.sync(self)
 
     def check_promotion(self, current: releases.Release, candidate: releases.Release) -> None:
