@@ -1,14 +1,21 @@
 """Random little worlds, and the time rules written in the most naive way."""
 
+import math
 import random
 import statistics
+import warnings
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
 
+from embedbank.tables.writing import versions
+
 HOUR = 3600 * 10**9
 TIME = pa.timestamp("ns", "UTC")
+FIRST_CORRECTED = 36
+"""Worlds of this seed and later have IDs, and rows that are corrected and sent again."""
 KEY_STYLES = {
     "dense": lambda n: {"a": n},
     "sparse": lambda n: {"a": (n - 2) * (2**60 + 1)},
@@ -23,6 +30,7 @@ class World:
     rows: list
     labels: list
     options: dict
+    writes: list | None = None  # of a world with corrections: when each batch is written, and its rows
 
     def table(self, rows, **types):
         schema = {key: pa.array([KEY_STYLES[self.style](0)[key]]).type for key in self.keys} | types
@@ -31,9 +39,18 @@ class World:
     def load(self, add, name, rng, **options):
         """Add the rows in several batches, so that segments, ties between them and compaction all occur."""
         types = {"t": TIME, "known": TIME, "n": pa.int64(), "x": pa.float64(), "item": pa.int64(), "tag": pa.string()}
+        if self.writes is not None:
+            for moment, rows in self.writes:
+                with mock.patch.object(versions, "now", return_value=moment), warnings.catch_warnings(action="ignore"):
+                    table = self.table(rows, id=pa.array([self.row_id(0)]).type, **types)
+                    add(name, table, time="t", unique="id", mode="append", **self.options, **options)
+            return
         cuts = sorted(rng.choices(range(len(self.rows) + 1), k=rng.choice([0, 0, 1, 3, 7])))
         for start, stop in zip([0, *cuts], [*cuts, len(self.rows)], strict=True):
             add(name, self.table(self.rows[start:stop], **types), time="t", mode="append", **self.options, **options)
+
+    def row_id(self, n):
+        return f"line {n}" if self.style in ("text", "sparse") else n
 
     def label_table(self):
         return self.table(self.labels, time=TIME)
@@ -43,7 +60,8 @@ class World:
         key = [label[column] for column in self.keys]
         rows = [row for row in self.rows if None not in key and [row[column] for column in self.keys] == key]
         visible = [row for row in rows if row["t"] <= label["time"] and row["known"] <= label["time"]]
-        return sorted(visible, key=lambda r: (r["t"], r["known"], r["n"]))
+        visible = [row for row in visible if label["time"] < row.get("replaced", math.inf)]
+        return sorted(visible, key=lambda r: (r["t"], r["known"]))
 
     def window(self, label, over):
         start = -(2**70) if over is None else label["time"] - over
@@ -70,7 +88,47 @@ def make_world(seed):
     options = {"none": {}, "delay": {"delay": "3h"}, "known_at": {"known_at": "known"}}[lateness]
     world = World(list(KEY_STYLES[style](0)), rows, labels, options)
     world.style = style
+    if seed >= FIRST_CORRECTED:
+        world.writes = with_corrections(world, rng, span)
+        world.rows = versions_of(world.writes, lateness)
     return world, rng
+
+
+def with_corrections(world, rng, span):
+    """Share the rows among writes. Many take the ID of an earlier row and some of its values, or repeat one."""
+    sent = []
+    for row in world.rows:
+        earlier = rng.choice(sent) if sent and rng.random() < 0.5 else {"id": world.row_id(row["n"])}
+        kept = rng.choice([["id"], ["id", "t", "known"], ["id", "t", *world.keys], list(earlier)])
+        sent.append(row | {name: earlier[name] for name in kept if name in earlier})
+    cuts = sorted(rng.choices(range(len(sent) + 1), k=rng.choice([0, 2, 8])))
+    moments = sorted(rng.randrange(span + 5) * HOUR for _ in range(len(cuts) + 1))
+    return [(at, sent[start:stop]) for at, start, stop in zip(moments, [0, *cuts], [*cuts, len(sent)], strict=True)]
+
+
+def versions_of(writes, lateness):
+    """Every version of every row, in the order written, with when it was known and when it was replaced."""
+    dated = lateness == "known_at"
+    stored = []
+    latest = {}
+    for moment, rows in writes:
+        slots = [(row["id"], row["known"] if dated else None) for row in rows]
+        for at, (row, slot) in enumerate(zip(rows, slots, strict=True)):
+            own_time = row["known"] if dated else row["t"] + (3 * HOUR if lateness == "delay" else 0)
+            is_last = slot not in slots[at + 1 :]
+            if slot not in latest and (is_last or not dated):
+                since = rank = own_time if dated else -math.inf
+            elif is_last and repr(row) != repr(latest[slot]):
+                since = moment
+                rank = own_time if dated else moment
+            else:
+                continue
+            latest[slot] = row
+            stored.append(row | {"known": max(own_time, since), "since": since, "rank": (rank, len(stored))})
+    for row in stored:
+        later = [other["since"] for other in stored if other["id"] == row["id"] and other["rank"] > row["rank"]]
+        row["replaced"] = min(later, default=math.inf)
+    return stored
 
 
 def aggregate(rows, agg, column, time):

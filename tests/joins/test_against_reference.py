@@ -7,10 +7,10 @@ import pytest
 
 import embedbank as eb
 from embedbank import kernels
-from embedbank.joins import asof
-from tests.joins.reference import HOUR, aggregate, make_world, pooled
+from embedbank.tables import matching
+from tests.joins.reference import FIRST_CORRECTED, HOUR, aggregate, make_world, pooled
 
-SEEDS = range(36)
+SEEDS = range(FIRST_CORRECTED + 24)
 WINDOWS = [
     *[(agg, "x") for agg in ("count", "sum", "mean", "min", "max", "std", "last", "distinct", "since_last")],
     *[(agg, None) for agg in ("count", "active_days", "since_first", "since_last")],
@@ -30,7 +30,7 @@ def way_of_running(request, monkeypatch):
     way = request.node.callspec.params["seed"] % 5
     if way < 2:
         monkeypatch.setattr(kernels, "PARALLEL_ROWS", 3)
-        monkeypatch.setattr(asof, "_PIECE_ROWS", 7)
+        monkeypatch.setattr(matching, "_PIECE_ROWS", 7)
     with kernels.one_off() if way == 2 else nullcontext():
         yield
 

@@ -1,5 +1,7 @@
 """Commands for tables and training sets."""
 
+import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -7,7 +9,8 @@ import typer
 import embedbank as eb
 from embedbank import progress
 from embedbank.cli.commands import Call, command
-from embedbank.cli.options import Data, Out, Owner, Zone, option, pairs
+from embedbank.cli.options import Data, Out, Owner, Zone, option, pairs, parse_value
+from embedbank.notebook import cell_text
 
 if TYPE_CHECKING:
     from embedbank.tables.revisions import Table
@@ -18,7 +21,14 @@ app = typer.Typer(rich_help_panel="Tables and training sets")
 Name = Annotated[str, typer.Argument(help="The table's name.")]
 KnownAt = Annotated[str | None, option("The column that says when each row became known.")]
 Delay = Annotated[str | None, option("How long after its time a row is known, such as 1d.")]
-Mode = Annotated[str | None, option("append or replace, if the table exists.")]
+Mode = Annotated[str | None, option("append or replace, if the table exists; or sync, with --unique.")]
+Unique = Annotated[
+    list[str] | None, option("A row's ID, by which later rows replace it; repeat it for several columns.")
+]
+Join = Annotated[
+    list[str] | None,
+    option("A column to take from another table: orders:time, or '{table: orders, columns: time, key: ref}'."),
+]
 Features = Annotated[
     list[str],
     option(
@@ -28,17 +38,15 @@ Features = Annotated[
 FullNames = Annotated[bool, typer.Option("--full-names", help="Name columns table__column.")]
 
 
-def _summary(table: "Table") -> dict[str, object]:
-    definition = table.definition
-    return {
-        "table": table.name,
-        "revision": table.revision,
-        "kind": definition.kind,
-        "rows": table.rows,
-        "keys": definition.keys,
-        "time": definition.time,
-        "columns": table.feature_columns,
-    }
+def _add(call: Call, add: Callable[..., "Table"], join: list[str] | None) -> None:
+    """Write a table, and print it. What the write has to say goes to standard error."""
+    items = [parse_value(item) if item.lstrip().startswith("{") else item for item in join or ()]
+    with warnings.catch_warnings(record=True, action="always", category=eb.TableWarning) as notices:
+        table = add(**call.arguments(join=items))
+    for notice in notices:
+        typer.echo(cell_text(notice.message), err=True)
+    replaced = {"replaced": table.stored_rows - table.rows} if table.definition.unique else {}
+    call.show(table.summary() | replaced)
 
 
 @command(app, reads_files=True, short=True)
@@ -51,12 +59,14 @@ def add_features(
     known_at: KnownAt = None,
     delay: Delay = None,
     ttl: Annotated[str | None, option("How long a row stays valid, such as 90d.")] = None,
+    unique: Unique = None,
+    join: Join = None,
     mode: Mode = None,
     owner: Owner = None,
     timezone: Zone = None,
 ) -> None:
     """Store snapshots of entities."""
-    call.show(_summary(call.store.add_features(**call.arguments())))
+    _add(call, call.store.add_features, join)
 
 
 @command(app, reads_files=True, short=True)
@@ -68,18 +78,20 @@ def add_events(
     time: Annotated[str | None, option("The column that says when each event happened.")] = None,
     known_at: KnownAt = None,
     delay: Delay = None,
+    unique: Unique = None,
+    join: Join = None,
     mode: Mode = None,
     owner: Owner = None,
     timezone: Zone = None,
 ) -> None:
     """Store things that happened, for windows, pooled history and trainers."""
-    call.show(_summary(call.store.add_events(**call.arguments())))
+    _add(call, call.store.add_events, join)
 
 
 @command(app)
 def tables(call: Call) -> None:
     """List the tables."""
-    call.show([_summary(table) for table in call.store.tables()])
+    call.show([table.summary() for table in call.store.tables()])
 
 
 @command(app, reads_files=True, short=True)

@@ -28,7 +28,7 @@ _HEADS = """
     SELECT name, release, newest, kept, owner, description FROM embeddings
     JOIN (SELECT name, max(number) AS newest, count(file) AS kept FROM versions GROUP BY name) AS counted USING (name)
 """
-_CURRENT_TABLES = sa.select(schema.tables, schema.revisions.c.digest).join(
+_CURRENT_TABLES = sa.select(schema.tables, *schema.revisions.c["digest", "content"]).join(
     schema.revisions,
     (schema.revisions.c.name == schema.tables.c.name) & (schema.revisions.c.number == schema.tables.c.revision),
 )
@@ -96,14 +96,16 @@ def view_name(name: str, number: int | None) -> str:
 def heads(store: Repository) -> dict[str, str]:
     """For each table and embedding, a text that changes whenever one of its views does."""
     with store.catalog.read() as db:
-        return {name: repr(rest) for name, *rest in db.exec_driver_sql(_HEADS)}
+        erasures = db.scalar(sa.select(sa.func.count()).select_from(schema.erasures))
+        return {name: repr([*rest, erasures]) for name, *rest in db.exec_driver_sql(_HEADS)}
 
 
 def entries(store: Repository, name: str) -> dict[str, CatalogEntry]:
     """The table of that name, or the embedding's release and versions, each under the name of its main view."""
     with store.catalog.read() as db:
         if row := db.execute(_CURRENT_TABLES.where(schema.tables.c.name == name)).first():
-            folder = _folder_name(name, tuple(row))
+            files = tuple(segment["file"] for segment in row.content["segments"])  # An erasure changes only these.
+            folder = _folder_name(name, (*row[:-1], files))
             return {name: CatalogEntry("table", name, row.revision, folder, row.owner or "", row.description or "")}
         if (head := find_head(db, name)) is None:
             return {}
@@ -139,7 +141,11 @@ def table_views(table: Table) -> list[ViewLayout]:
     ttl = 0 if definition.ttl is None else max(definition.ttl, 1)
     views = []
     for name, keys in keys_by_view.items():
-        columns = [column for column in dict.fromkeys([*definition.keys, *table.feature_columns]) if column not in keys]
+        columns = [
+            column
+            for column in dict.fromkeys([*definition.keys, *table.schema.names])
+            if column not in (*keys, *definition.given_times)
+        ]
         # Feast refuses a view without features, so a table of bare events offers their time.
         features = [table.schema.field(column) for column in columns] or [pa.field(time, TIMESTAMP)]
         key_fields = [table.schema.field(key) for key in keys]

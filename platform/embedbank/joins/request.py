@@ -11,6 +11,7 @@ from embedbank.embeddings.lookup import FALLBACK, MISSING, STATUSES, Matrix
 from embedbank.embeddings.versions import to_vector_column
 from embedbank.tables.buffers import frozen, nullable, text_array
 from embedbank.tables.keys import as_keys
+from embedbank.tables.matching import take_keys as take_keys
 
 Coverage = dict[str, dict[str, int]]
 """For each feature, the number of rows that were "found", "fallback", "expired" and "missing"."""
@@ -59,8 +60,3 @@ class Output:
 
 def status_column(codes: Bytes) -> pa.Array:
     return pa.DictionaryArray.from_arrays(nullable(codes.view(np.int8)), _STATUS_NAMES, safe=False)
-
-
-def take_keys(keys: pa.Array, rows: Int64s) -> pa.Array:
-    """Return the keys of `rows`, which are distinct and ascending."""
-    return keys if len(rows) == len(keys) else keys.take(nullable(rows))

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from embedbank.aliases import Array, Int32s, Int64s, Json
-from embedbank.kernels import in_parallel, kernel_sized_by
+from embedbank.kernels import in_parallel
 from embedbank.storage.files import Files
 from embedbank.storage.mapped import Parts, mapped
 from embedbank.tables.buffers import frozen, nullable, to_numbers
@@ -19,7 +19,8 @@ from embedbank.tables.definition import ROW, Definition
 from embedbank.tables.key_index import KeyIndex, Positions
 from embedbank.tables.keys import as_keys, contiguous
 from embedbank.tables.parquet import put_table, read_parquet
-from embedbank.tables.sorting import counting_sort, sort_runs
+from embedbank.tables.row_ids import RowIndex
+from embedbank.tables.sorting import counting_sort, sort_runs, suffix_minimum
 from embedbank.tables.times import nanoseconds
 
 _GROUP_BYTES = 32 << 20
@@ -52,14 +53,6 @@ class Runs:
         return positions if self.order is None else self.order.take(positions)
 
 
-@kernel_sized_by("values")
-def _suffix_minimum(starts: Int64s, values: Int64s) -> None:
-    """Replace each value by the least of it and those after it in its run."""
-    for run in range(len(starts) - 1):
-        for at in range(starts[run + 1] - 2, starts[run] - 1, -1):
-            values[at] = min(values[at], values[at + 1])
-
-
 def _arrange(rows: pa.Table, definition: Definition, by: tuple[str, ...]) -> dict[str, Array]:
     """Build the arrays of `Runs`, from rows in the order added or from a stored segment."""
     arrays: dict[str, Array] = {}
@@ -88,7 +81,7 @@ def _arrange(rows: pa.Table, definition: Definition, by: tuple[str, ...]) -> dic
         # The answer at t is a run's last row that is visible by t. The least visibility of a row and those after it
         # never falls along the run, so one binary search finds that row, however late the others arrive.
         arrays.update(known=known, usable_from=np.maximum(times, known))
-        _suffix_minimum(starts, arrays["usable_from"])
+        suffix_minimum(starts, arrays["usable_from"])
     return arrays
 
 
@@ -114,6 +107,7 @@ class Segment:
         self.files = files
         self._definition = definition
         self._runs: dict[tuple[str, ...], Runs] = {}
+        self._row_indexes: dict[tuple[str, ...], RowIndex] = {}
 
     @classmethod
     def write(cls, files: Files, pieces: list[pa.Table], definition: Definition) -> "Segment":
@@ -164,6 +158,14 @@ class Segment:
             arrays = mapped(self.files, self.file, variant, lambda: _arrange(self.columns, self._definition, by))
             self._runs[by] = Runs(arrays)
         return self._runs[by]
+
+    def row_index(self, unique: tuple[str, ...]) -> RowIndex:
+        """The index of the rows by the columns of their ID. Its first use builds it."""
+        if unique not in self._row_indexes:
+            variant = json.dumps(["rows by", unique])
+            arrays = mapped(self.files, self.file, variant, lambda: RowIndex.arrays(self.columns.select(unique)))
+            self._row_indexes[unique] = RowIndex(arrays)
+        return self._row_indexes[unique]
 
     def added_order(self) -> Int32s:
         """The row numbers in the order in which the rows were added."""

@@ -99,3 +99,11 @@ def sort_runs(starts: Int64s, order: Int64s, values: Int64s) -> Int64s:
     picked = values.take(order)
     in_parallel(lambda runs: _sort_runs(frozen(starts[runs[0] : runs[1] + 1]), order, picked), run_ranges(starts))
     return picked
+
+
+@kernel_sized_by("values")
+def suffix_minimum(starts: Int64s, values: Int64s) -> None:
+    """Replace each value by the least of it and those after it in its run."""
+    for run in range(len(starts) - 1):
+        for at in range(starts[run + 1] - 2, starts[run] - 1, -1):
+            values[at] = min(values[at], values[at + 1])

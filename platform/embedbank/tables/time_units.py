@@ -5,3 +5,5 @@ import pyarrow as pa
 TIMESTAMP = pa.timestamp("ns", "UTC")
 SECOND = 10**9
 DAY = 86_400 * SECOND
+NEVER = 2**63 - 1
+"""The latest instant, at which a row that is never replaced ends."""

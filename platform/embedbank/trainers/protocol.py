@@ -34,9 +34,11 @@ class TrainingData:
         features: The other input columns.
         seed: The seed given to `train`.
         as_of: The cut-off, in nanoseconds. Every row was known before it.
-        seen: How many rows, from the first, the previous fit of this backfill was given.
+        seen: How many rows, from the first, the previous fit of this backfill was given. It is 0, and `memory` is
+            empty, if a correction has replaced one of them since.
         final: Whether this is the last cut-off.
         memory: One dict for the whole backfill, in which a trainer may keep whatever makes the next fit cheaper.
+        replaced: When a correction replaced each row, if one did. A trainer gets only rows in force, and None here.
     """
 
     rows: pa.Table
@@ -51,6 +53,7 @@ class TrainingData:
     seen: int = 0
     final: bool = True
     memory: dict[str, Any] = field(default_factory=dict)
+    replaced: Int64s | None = None
 
     def __len__(self) -> int:
         return int(self.rows.num_rows)
@@ -103,6 +106,7 @@ class TrainingData:
             rows=self.rows[rows] if isinstance(rows, slice) else self.rows.take(rows),
             times=None if self.times is None else self.times[rows],
             known=None if self.known is None else self.known[rows],
+            replaced=None if self.replaced is None else self.replaced[rows],
         )
 
 

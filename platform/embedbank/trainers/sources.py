@@ -83,13 +83,13 @@ class TableSource:
 def table_data(table: Table, key: str, columns: Sequence[str] | None, seed: int) -> TrainingData:
     """Read a table's key with these columns, or with all. Words have no column, so the key may be absent."""
     keys = [key] if key in table.schema.names else []
-    scan = table.scan(None if columns is None else [*keys, *columns])
+    scan = table.scan(None if columns is None else [*keys, *columns], versions=True)
     rows = scan.rows
     if keys and not is_id_list(rows[key].type):
         rows = rows.set_column(rows.column_names.index(key), key, as_keys(rows[key], key))
     times, known = (scan.times, scan.known) if table.definition.time else (None, None)
     features = tuple(name for name in table.feature_columns if name != key and name in rows.column_names)
-    return TrainingData(rows, key, times, known, ids=tuple(keys), features=features, seed=seed)
+    return TrainingData(rows, key, times, known, ids=tuple(keys), features=features, seed=seed, replaced=scan.replaced)
 
 
 @dataclass(frozen=True)

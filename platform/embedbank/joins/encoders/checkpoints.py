@@ -13,18 +13,23 @@ CHECKPOINT_EVENTS = 512
 
 
 class EarlierEvents(NamedTuple):
-    """Identifies all of one entity's events `before` a time: the file, first row and row count in each segment.
+    """Identifies all of one entity's events `before` a time.
 
-    Segments never change, so appending later events leaves this the same, and appending earlier ones does not.
+    For each segment it has the file, a digest of its replaced rows, the first row and the row count. Segments never
+    change, so appending later events leaves this the same. Appending earlier ones, or corrections, does not.
     """
 
     before: int
-    ranges: tuple[tuple[str, int, int], ...]
+    ranges: tuple[tuple[str, int, int, int], ...]
 
 
 def long_histories(table: Table, key: str, rows: SortedRows) -> Iterator[tuple[int, EarlierEvents]]:
     """For each key with a long history before its first row, yield its position and what identifies its checkpoint."""
-    segments = [(segment.file, segment.runs((key,))) for segment in table.segments if segment.rows]
+    segments = [
+        ((segment.file, replaced.digest), segment.runs((key,)))
+        for segment, replaced in zip(table.segments, table.replaced, strict=True)
+        if segment.rows
+    ]
     runs_of_keys = [runs.find(rows.keys, rows.key_count) for _, runs in segments]
     checkpoints: dict[int, int] = {}
     for (_, runs), found in zip(segments, runs_of_keys, strict=True):
@@ -39,10 +44,10 @@ def long_histories(table: Table, key: str, rows: SortedRows) -> Iterator[tuple[i
 
     for entity, before in checkpoints.items():
         ranges = []
-        for (file, runs), found in zip(segments, runs_of_keys, strict=True):
+        for (state, runs), found in zip(segments, runs_of_keys, strict=True):
             if found[entity] >= 0:
                 first, end = runs.starts[found[entity] : found[entity] + 2].tolist()
                 count = int(runs.times[first:end].searchsorted(before))
-                ranges += [(file, first, count)] if count else []
+                ranges += [(*state, first, count)] if count else []
         if ranges:
             yield entity, EarlierEvents(before, tuple(ranges))

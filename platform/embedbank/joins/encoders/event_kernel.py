@@ -11,6 +11,7 @@ import numpy as np
 
 from embedbank.aliases import Float32s, Float64s, Int32s, Int64s
 from embedbank.kernels import inline, kernel
+from embedbank.tables.time_units import NEVER
 
 HALF_LIVES = 4
 """Totals are kept at this many half-lives, from short to long. The last is infinite."""
@@ -27,7 +28,6 @@ _EVENTS, _ACTIVE_PERIODS, _FIRST_NUMBER = 0, 1, 2
 _SUM, _SCORE, _FILLED, _NEGATIVE, _TOTALS_PER_NUMBER = range(5)
 _RECENT, _ALL_TIME = 1, HALF_LIVES - 1
 _FIRST, _LAST = 0, 1
-_NEVER = np.iinfo(np.int64).max
 _HOUR = 3_600 * 10**9
 _WEEK_HOURS = 7 * 24
 _ANGLES = 2 * np.pi * np.arange(_WEEK_HOURS)[:, None] / [24, _WEEK_HOURS]
@@ -52,6 +52,7 @@ class EventArrays(NamedTuple):
     starts: Int64s  # (entities + 1,), where each entity's events start
     times: Int64s
     known: Int64s
+    replaced: Int64s  # empty if no event was replaced
     numbers: Float64s  # (numbers, events), NaN where missing
     ids: Int32s  # (ID columns, events), rows of `memberships` or -1
     vectors: Float32s  # (events, components), NaN where missing
@@ -199,6 +200,24 @@ def _write_summary(parameters: Parameters, totals: EventTotals, row: int, time: 
         out[line, at + topic] = math.sqrt(damping * totals.sums[row, CYCLE_COLUMNS + 2 * components + topic])
 
 
+@inline
+def _replaced_at(events: EventArrays, event: int) -> int:
+    return events.replaced[event] if len(events.replaced) else NEVER
+
+
+@inline
+def _in_force(events: EventArrays, event: int, time: int) -> bool:
+    return events.known[event] <= time < _replaced_at(events, event)
+
+
+@inline
+def _next_change(events: EventArrays, event: int, time: int) -> int:
+    """The first moment after `time` at which an event becomes known or is replaced, or NEVER."""
+    if _replaced_at(events, event) <= time:
+        return NEVER
+    return events.known[event] if events.known[event] > time else _replaced_at(events, event)
+
+
 @kernel
 def summarise(
     parameters: Parameters,
@@ -210,33 +229,33 @@ def summarise(
     work: EventTotals,
     out: Float32s,
 ) -> None:
-    """For each time in `asked`, a row of `out` that summarises its entity's events before it that were known by it.
+    """For each time in `asked`, a row of `out` that summarises its entity's events before it that were in force then.
 
     Entity `e` is asked at the rising times `asked[asked_starts[e] : asked_starts[e + 1]]`, and starts from the totals
     in row `earlier_rows[e]` of `earlier`. `work` has two rows; the first ends as the totals of the last time asked.
     """
     current, settled = 0, 1
     for entity in range(len(asked_starts) - 1):
-        # `current` passes over events that are not known yet, and `settled` stops at the first of them. When one
-        # becomes known, `current` starts again from `settled`, so that events are always added in order of time.
+        # `current` has the events that are in force. `settled` stops at the first that will yet become known or be
+        # replaced. When one does, `current` starts again from `settled`, so events are always added in order of time.
         _copy(earlier, earlier_rows[entity], work, current)
         _copy(earlier, earlier_rows[entity], work, settled)
         event = first_unsettled = events.starts[entity]
         end = events.starts[entity + 1]
-        next_known = _NEVER
+        next_change = NEVER
         for line in range(asked_starts[entity], asked_starts[entity + 1]):
             time = asked[line]
-            if next_known <= time:
-                while first_unsettled < event and events.known[first_unsettled] <= time:
-                    _add_event(parameters, events, first_unsettled, work, settled)
+            if next_change <= time:
+                while first_unsettled < event and _next_change(events, first_unsettled, time) == NEVER:
+                    if _in_force(events, first_unsettled, time):
+                        _add_event(parameters, events, first_unsettled, work, settled)
                     first_unsettled += 1
                 _copy(work, settled, work, current)
                 event = first_unsettled
-                next_known = _NEVER
+                next_change = NEVER
             while event < end and events.times[event] < time:
-                if events.known[event] <= time:
+                if _in_force(events, event, time):
                     _add_event(parameters, events, event, work, current)
-                else:
-                    next_known = min(next_known, events.known[event])
+                next_change = min(next_change, _next_change(events, event, time))
                 event += 1
             _write_summary(parameters, work, current, time, out, line)

@@ -16,7 +16,7 @@ from embedbank.joins.windows.timeline import SortedRows, Timeline
 from embedbank.storage.memory_cache import MemoryCache
 from embedbank.tables.buffers import frozen
 from embedbank.tables.revisions import STATIC, Table
-from embedbank.tables.time_units import DAY, SECOND
+from embedbank.tables.time_units import DAY, NEVER, SECOND
 from embedbank.tables.times import format_duration
 
 PERIODS = {DAY: "day", 3_600 * SECOND: "hour", 60 * SECOND: "minute", SECOND: "second"}
@@ -91,9 +91,9 @@ class EventSummary:
         return summary, ~np.isnan(summary[:, RECENCY_COLUMN])
 
     def _totals_before(self, table: Table, key: str, entity: pa.Array, time: int) -> tuple[EventTotals, int]:
-        """Return the totals of one entity's events before a time, and when the last of them became known."""
+        """Return the totals of one entity's events before a time, and when the last became known or was replaced."""
         events = self._read(Timeline(table, (key,), [entity], np.array([STATIC]), np.array([time])))
-        known = int(events.known.max(initial=time))
+        known = int(events.replaced.max(initial=events.known.max(initial=time), where=events.replaced < NEVER))
         _, totals = self._run(events, np.arange(2), np.array([known]), self._no_totals(1), np.zeros(1, np.int64))
         return totals, known
 
@@ -114,7 +114,8 @@ class EventSummary:
         parts = [column.components(timeline.column(column.name)) for column in self.vectors]
         vectors = np.hstack([np.empty((count, 0), np.float32), *parts])
         known = events.known if events.late else events.times
-        return EventArrays(frozen(events.starts), frozen(events.times), frozen(known), numbers, ids, vectors)
+        clocks = (frozen(events.times), frozen(known), frozen(events.replaced))
+        return EventArrays(frozen(events.starts), *clocks, numbers, ids, vectors)
 
     @cached_property
     def _parameters(self) -> Parameters:

@@ -9,7 +9,7 @@ To add one:
      that computes one window length for all rows. Its loop goes in `sweeps.py`: see `count_distinct`.
 3. Add its plain definition to `tests/joins/reference.py`, and its name to `WINDOWS` in `test_against_reference.py`.
 
-Names, filters, late events, caching and saved plans need nothing more.
+Names, filters, caching and saved plans need nothing more.
 """
 
 from collections.abc import Callable
@@ -151,7 +151,8 @@ def _recent(series: EventSeries) -> Compute:
     def compute(sweep: Sweep, over: int | None) -> WindowColumn:
         events = np.full((sweep.rows.count, RECENT_VALUES), -1)
         low, high = sweep.bounds(np.array([over or ALL_HISTORY, 0]))
-        sweep.run(latest_events, sweep.rows.numbers, low, high, sweep.rows.times, sweep.events.known, events)
+        clocks = (sweep.rows.times, sweep.events.known, sweep.events.replaced)
+        sweep.run(latest_events, sweep.rows.numbers, low, high, *clocks, events)
         sizes = np.count_nonzero(events >= 0, axis=1)
         offsets = nullable(np.append(0, sizes.cumsum()).astype(np.int32))
         values = series.values.take(nullable(events[events >= 0]))

@@ -77,7 +77,7 @@ class _PreparedGroup:
         sweep = Sweep(rows, events)
         results = np.zeros((len(self._group.from_tree), rows.count))
         sizes = np.zeros(results.shape, np.uint8)
-        shared = (rows.numbers, rows.times, bounds, self._kept_before, events.times, events.known)
+        shared = (rows.numbers, rows.times, bounds, self._kept_before, events.times, events.known, events.replaced)
         for one_pass in self._passes:
             sweep.run(summarise, *shared, *one_pass, results, sizes)
         columns = {join.name: self._computes[prepare](sweep, join.over) for join, prepare in self._group.swept}

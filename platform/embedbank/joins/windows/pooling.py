@@ -12,7 +12,7 @@ from embedbank.embeddings.lookup import FOUND, MISSING, Matrix
 from embedbank.embeddings.releases import Release
 from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError
-from embedbank.joins.request import Output, Request, take_keys
+from embedbank.joins.request import Output, Request
 from embedbank.joins.resolved import ColumnsJoin, HistoryJoin, PoolJoin
 from embedbank.joins.vectors import by_version, column_vectors, find_vectors
 from embedbank.joins.windows.aggregates import as_floats
@@ -21,6 +21,7 @@ from embedbank.joins.windows.timeline import Events, SortedRows, Sweep, Timeline
 from embedbank.tables.arrays import is_list
 from embedbank.tables.buffers import frozen, nullable
 from embedbank.tables.keys import as_keys, contiguous
+from embedbank.tables.matching import take_keys
 
 
 class _Pools:

@@ -7,15 +7,16 @@ window first needs it, and again only for a time at which other events of its ra
 It is also quicker on large data: 20 windows for 1M labels over 10M events took 0.57 s on two cores, beside 2.5 s for
 Polars and 22.5 s for DuckDB. For 10,000 labels it took 14 ms, and Polars 25 ms (the benchmark suite `windows`).
 
-In the functions below, `known` is when each event was known, and is empty if none is late. `values` is empty if the
-events' own positions are summarised. Node `n` has the children `2n` and `2n + 1`, and the leaves come last.
+In the functions below, `known` is when each event was known, and is empty if none is late. `replaced` is when each was
+replaced, and is empty if none was. `values` is empty if the events' own positions are summarised. Node `n` has the
+children `2n` and `2n + 1`, and the leaves come last.
 """
 
 import numpy as np
 
 from embedbank.aliases import Bytes, Float64s, Int64s
 from embedbank.kernels import inline, kernel
-from embedbank.tables.time_units import SECOND
+from embedbank.tables.time_units import NEVER, SECOND
 
 SUM, MIN, MAX, SPREAD = range(4)
 """The kinds of summary, called `op` below. SPREAD keeps the sum and the sum of squares."""
@@ -33,7 +34,6 @@ _EMPTY = (0.0, 0.0, 0.0, 0.0, 0.0)
 _BLOCK = 16
 """The events in a leaf. The ends of a window that fill no whole block are read one by one."""
 _EARLIEST = -(2**63)
-_NEVER = 2**63 - 1
 _SPLITTER = 2.0**27 + 1
 """Veltkamp's constant, which splits a float64 into two halves whose products are exact."""
 _ROUNDING = 2.0**-90
@@ -119,18 +119,27 @@ def _is_valid(spans: Int64s, node: int, time: int) -> bool:
 
 
 @inline
-def _scan(op: int, known: Int64s, values: Float64s, low: int, high: int, time: int) -> Summary:
-    """Summarise, one by one, the events in `[low, high)` that are known at `time`."""
+def _scan(op: int, known: Int64s, replaced: Int64s, values: Float64s, low: int, high: int, time: int) -> Summary:
+    """Summarise, one by one, the events in `[low, high)` that are in force at `time`."""
     summary = _EMPTY
     for event in range(np.uint64(low), np.uint64(high)):  # Unsigned indices spare Numba's test for negative ones.
-        if len(known) == 0 or known[event] <= time:
+        if len(known) == 0 or (known[event] <= time and (len(replaced) == 0 or time < replaced[event])):
             summary = _combine(op, summary, _single(op, values[event] if len(values) else np.float64(event)))
     return summary
 
 
 @inline
+def _narrowed(since: int, until: int, changes: Int64s, low: int, time: int) -> tuple[int, int]:
+    """Narrow a span around `time`, so that it holds none of the `changes` of the block that starts at `low`."""
+    for event in range(low, low + _BLOCK if len(changes) else low):
+        since = max(since, changes[event] if changes[event] <= time else since)
+        until = min(until, changes[event] if changes[event] > time else until)
+    return since, until
+
+
+@inline
 def _refresh(
-    op: int, known: Int64s, values: Float64s, first: int, leaves: int, nodes: Float64s, spans: Int64s,
+    op: int, known: Int64s, replaced: Int64s, values: Float64s, first: int, leaves: int, nodes: Float64s, spans: Int64s,
     top: int, time: int,
 ) -> None:  # fmt: skip
     """Make the node `top` valid at `time`, after the nodes under it. `first` is the key's first event."""
@@ -140,12 +149,11 @@ def _refresh(
         right = left + 1
         if node >= leaves:
             low = first + (node - leaves) * _BLOCK
-            _put(nodes, node, _scan(op, known, values, low, low + _BLOCK, time))
+            _put(nodes, node, _scan(op, known, replaced, values, low, low + _BLOCK, time))
             since = _EARLIEST
-            until = _NEVER
-            for event in range(low, low + _BLOCK if len(known) else low):
-                since = max(since, known[event] if known[event] <= time else since)
-                until = min(until, known[event] if known[event] > time else until)
+            until = NEVER
+            since, until = _narrowed(since, until, known, low, time)
+            since, until = _narrowed(since, until, replaced, low, time)
         elif _is_valid(spans, left, time) and _is_valid(spans, right, time):
             _put(nodes, node, _combine(op, _get(nodes, left), _get(nodes, right)))
             since = max(spans[left, 0], spans[right, 0])
@@ -160,7 +168,7 @@ def _refresh(
 
 @inline
 def _blocks(
-    op: int, known: Int64s, values: Float64s, first: int, leaves: int, nodes: Float64s, spans: Int64s,
+    op: int, known: Int64s, replaced: Int64s, values: Float64s, first: int, leaves: int, nodes: Float64s, spans: Int64s,
     left: int, right: int, time: int,
 ) -> Summary:  # fmt: skip
     """Summarise a key's blocks `[left, right)`, climbing the tree from both ends."""
@@ -179,7 +187,7 @@ def _blocks(
             right >>= 1
             continue
         if not _is_valid(spans, node, time):
-            _refresh(op, known, values, first, leaves, nodes, spans, node, time)
+            _refresh(op, known, replaced, values, first, leaves, nodes, spans, node, time)
         summary = _combine(op, summary, _get(nodes, node))
     return summary
 
@@ -187,8 +195,8 @@ def _blocks(
 @kernel
 def summarise(
     row_starts: Int64s, starts: Int64s, numbers: Int64s, row_times: Int64s, bounds: Int64s, kept_before: Int64s,
-    times: Int64s, known: Int64s, values: Float64s, op: int, nodes: Float64s, spans: Int64s, windows: Int64s,
-    results: Float64s, sizes: Bytes,
+    times: Int64s, known: Int64s, replaced: Int64s, values: Float64s, op: int, nodes: Float64s, spans: Int64s,
+    windows: Int64s, results: Float64s, sizes: Bytes,
 ) -> None:  # fmt: skip
     """Compute several windows of one kind of summary, for every row.
 
@@ -215,7 +223,7 @@ def summarise(
         for node in range(2 * leaves if own_tree else 0):
             spans[node, 0] = spans[node, 1] = 0
         for row in range(row_starts[key], row_starts[key + 1]):
-            time = min(row_times[row], _NEVER - 1)
+            time = min(row_times[row], NEVER - 1)
             # Each window extends the one before. `summary` covers the events [done, end), and `newer` [high, end).
             summary = newer = _EMPTY
             high = done = end = kept_before[bounds[0, row]] if len(kept_before) else bounds[0, row]
@@ -228,15 +236,18 @@ def summarise(
                     left = (low - first + _BLOCK - 1) // _BLOCK
                     right = (high - first) // _BLOCK
                     if left < right:
-                        newer = _combine(op, newer, _scan(op, known, values, first + right * _BLOCK, high, time))
+                        loose = _scan(op, known, replaced, values, first + right * _BLOCK, high, time)
+                        newer = _combine(op, newer, loose)
                         high = first + left * _BLOCK
                         if len(known) or last_range[at, 0] != high or last_range[at, 1] != right:
                             last_range[at, 0] = high
                             last_range[at, 1] = right
-                            blocks = _blocks(op, known, values, first, leaves, nodes, spans, left, right, time)
+                            blocks = _blocks(
+                                op, known, replaced, values, first, leaves, nodes, spans, left, right, time
+                            )
                             _put(last_summary, at, blocks)
                         newer = _combine(op, newer, _get(last_summary, at))
-                    summary = _combine(op, newer, _scan(op, known, values, low, high, time))
+                    summary = _combine(op, newer, _scan(op, known, replaced, values, low, high, time))
                     done = low
                 if summary[0] == 0:
                     continue

@@ -8,8 +8,9 @@ Their first arguments are the same:
 - `arrivals`: the events in the order in which rows first see them. It is empty if no event is late, and the order is
   then the events' own.
 - `arrived`: row `r` is the first to see the arrivals `arrived[r]:arrived[r + 1]`.
+- `departures`, `departed`: the same for the first row that sees an event replaced. Both are empty if none was.
 
-`inside` starts as zeros, and marks the events that have been added to the total.
+`inside` starts as zeros, and marks the events that are in the total.
 """
 
 import numpy as np
@@ -21,10 +22,16 @@ _REBUILD_SHARE = 1 / 64
 """A pooled sum is rebuilt when its weight falls below this share of its peak, so subtraction loses about 6 bits."""
 
 
+@inline
+def _departing(departed: Int64s, row: int) -> int:
+    """How many events a row is the first to see replaced. They leave the total after those that grew too old."""
+    return departed[row + 1] - departed[row] if len(departed) else 0
+
+
 @kernel
 def count_distinct(
     row_starts: Int64s, starts: Int64s, numbers: Int64s, low: Int64s, high: Int64s, arrivals: Int64s, arrived: Int64s,
-    codes: Int32s, code_count: int, inside: Array, results: Int64s,
+    departures: Int64s, departed: Int64s, codes: Int32s, code_count: int, inside: Array, results: Int64s,
 ) -> None:  # fmt: skip
     """Count each window's distinct codes, keeping a tally of how often each code is in the window."""
     late = len(arrivals) > 0
@@ -32,9 +39,12 @@ def count_distinct(
     for key in range(len(starts) - 1):
         distinct = oldest = end = 0
         for row in range(row_starts[key], row_starts[key + 1]):
-            for event in range(oldest, min(low[row], end)):
+            expired = max(oldest, min(low[row], end))
+            for at in range(oldest, expired + _departing(departed, row)):
+                event = at if at < expired else departures[departed[row] + at - expired]
                 tally[codes[event]] -= inside[event]
                 distinct -= inside[event] & (tally[codes[event]] == 0)
+                inside[event] = 0
             oldest = low[row]
             end = high[row]
             for at in range(arrived[row] if late else max(arrived[row], oldest), arrived[row + 1]):
@@ -57,8 +67,8 @@ def _scale_and_add(total: Float64s, scale: float, weight: float, vector: Float32
 @fast_kernel
 def pool(
     row_starts: Int64s, starts: Int64s, numbers: Int64s, low: Int64s, high: Int64s, arrivals: Int64s, arrived: Int64s,
-    row_times: Int64s, times: Int64s, weights: Float64s, positions: Int32s, matrix: Float32s, decay: float, mean: bool,
-    inside: Array, filled: Bools, results: Float32s,
+    departures: Int64s, departed: Int64s, row_times: Int64s, times: Int64s, weights: Float64s, positions: Int32s,
+    matrix: Float32s, decay: float, mean: bool, inside: Array, filled: Bools, results: Float32s,
 ) -> None:  # fmt: skip
     """Sum or average the weighted vectors `matrix[positions]` of each window.
 
@@ -71,8 +81,11 @@ def pool(
         count = oldest = end = newest = 0
         weight_sum = mass = peak = 0.0
         for row in range(row_starts[key], row_starts[key + 1]):
-            for event in range(oldest, min(low[row], end)):
+            expired = max(oldest, min(low[row], end))
+            for at in range(oldest, expired + _departing(departed, row)):
+                event = at if at < expired else departures[departed[row] + at - expired]
                 if inside[event]:
+                    inside[event] = 0
                     weight = weights[event] * (np.exp(decay * (times[event] - newest)) if decay else 1.0)
                     _scale_and_add(total, 1.0, -weight, matrix[positions[event]])
                     count -= 1
@@ -114,14 +127,15 @@ def pool(
 @kernel
 def latest_events(
     row_starts: Int64s, starts: Int64s, numbers: Int64s, low: Int64s, high: Int64s, row_times: Int64s, known: Int64s,
-    results: Int64s,
+    replaced: Int64s, results: Int64s,
 ) -> None:  # fmt: skip
-    """Fill each row of `results` with the last known events of its window, newest first, as far as they go."""
+    """Fill each row of `results` with the last events in force in its window, newest first, as far as they go."""
     for row in range(row_starts[0], row_starts[-1]):
+        time = row_times[row]
         found = 0
         event = high[row] - 1
         while event >= low[row] and found < results.shape[1]:
-            if len(known) == 0 or known[event] <= row_times[row]:
+            if (len(known) == 0 or known[event] <= time) and (len(replaced) == 0 or time < replaced[event]):
                 results[numbers[row], found] = event
                 found += 1
             event -= 1

@@ -17,13 +17,14 @@ import numpy as np
 import pyarrow as pa
 
 from embedbank.aliases import Int32s, Int64s
-from embedbank.joins.asof import PickedRows, earlier_by
 from embedbank.joins.windows.filters import Filter, passing
 from embedbank.kernels import in_parallel, inline, kernel
 from embedbank.tables.buffers import nullable
 from embedbank.tables.key_index import KeyIndex
+from embedbank.tables.matching import PickedRows, earlier_by
 from embedbank.tables.revisions import STATIC, Table
 from embedbank.tables.sorting import counting_sort, run_ranges, sort_runs
+from embedbank.tables.time_units import NEVER
 
 EMPTY = np.empty(0, np.int64)
 """Kernels take an empty array where Python would take None."""
@@ -79,13 +80,15 @@ class SortedRows:
 class Events:
     """Events by key and time.
 
-    `known` is when each was known, and is empty if none is late. `kept` is their positions among the timeline's events,
-    and is None if they are all of them.
+    `known` is when each was known, and is empty if none is late. `replaced` is when a correction replaced each, or
+    NEVER, and is empty if none was. `kept` is their positions among the timeline's events, and is None if they are all
+    of them.
     """
 
     starts: Int64s
     times: Int64s
     known: Int64s = field(default_factory=lambda: EMPTY)
+    replaced: Int64s = field(default_factory=lambda: EMPTY)
     kept: Int64s | None = None
 
     @property
@@ -95,8 +98,18 @@ class Events:
     def only(self, positions: Int64s) -> "Events":
         """Return the events at these ascending positions. A position that is given twice counts twice."""
         known = self.known.take(positions) if self.late else EMPTY
+        replaced = self.replaced.take(positions) if len(self.replaced) else EMPTY
         kept = positions if self.kept is None else self.kept.take(positions)
-        return Events(positions.searchsorted(self.starts), self.times.take(positions), known, kept)
+        return Events(positions.searchsorted(self.starts), self.times.take(positions), known, replaced, kept)
+
+    def known_by(self, time: int) -> "Events":
+        """Return the events as they stood at a time: those that were known by then, and not yet replaced."""
+        if not self.late:
+            return self
+        in_force = self.known <= time
+        if len(self.replaced):
+            in_force &= self.replaced > min(time, NEVER - 1)
+        return self.only(np.flatnonzero(in_force))
 
 
 @dataclass(eq=False)
@@ -123,13 +136,24 @@ class Sweep:
         return bounds
 
     def windows(self, over: int | None) -> tuple[Int64s, ...]:
-        """Return the arguments `low, high, arrivals, arrived` of the kernels in `sweeps.py`, which explains them."""
+        """Return the arguments from `low` to `departed` of the kernels in `sweeps.py`, which explains them."""
         low, high = self.bounds(np.array([over or ALL_HISTORY, 0]))
-        if not self.events.late:
-            return low, high, EMPTY, np.concatenate([self.events.starts[:1], high])
-        first_rows = np.empty(len(self.events.times), np.int32)
-        self.run(_first_rows, self.rows.times, self.events.times, self.events.known, first_rows)
-        return low, high, *counting_sort(first_rows, len(self.rows.times))
+        events = self.events
+        if not events.late:
+            return low, high, EMPTY, np.concatenate([events.starts[:1], high]), EMPTY, EMPTY
+        count = len(self.rows.times)
+        arrivals = self._first_rows(events.known)
+        if not len(events.replaced):
+            return low, high, *counting_sort(arrivals, count), EMPTY, EMPTY
+        departures = self._first_rows(events.replaced)
+        arrivals[(departures >= 0) & (departures <= arrivals)] = -1  # No row sees these events.
+        return low, high, *counting_sort(arrivals, count), *counting_sort(departures, count)
+
+    def _first_rows(self, moments: Int64s) -> Int32s:
+        """For each event, the first row that is after it and not before its moment, or -1."""
+        first_rows = np.empty(len(moments), np.int32)
+        self.run(_first_rows, self.rows.times, self.events.times, moments, first_rows)
+        return first_rows
 
 
 class Timeline:
@@ -138,14 +162,18 @@ class Timeline:
     def __init__(self, table: Table, by: tuple[str, ...], keys: list[pa.Array], since: Int64s, until: Int64s) -> None:
         parts = []
         events = []
-        for segment in table.segments:
+        for segment, replaced in zip(table.segments, table.replaced, strict=True):
             runs = segment.runs(by)
             firsts, starts = _cut_runs(runs.find(keys, len(since)), runs.starts, runs.times, since, until)
             positions = np.empty(starts[-1], np.int64)
             _fill_ranges(firsts, starts, positions)
             clocks = [runs.times, runs.known] if runs.late else [runs.times]
-            parts.append((segment, nullable(runs.rows(positions))))
-            events.append(Events(starts, *in_parallel(methodcaller("take", positions), clocks, rows=len(positions))))
+            clocks = in_parallel(methodcaller("take", positions), clocks, rows=len(positions))
+            rows = runs.rows(positions)
+            if table.has_corrections:
+                clocks.append(replaced.of(rows))
+            parts.append((segment, nullable(rows)))
+            events.append(Events(starts, *clocks))
         used = [at for at, part in enumerate(events) if len(part.times)] or [0]
         self.table = table
         self.events, order = _merge([events[at] for at in used])
@@ -179,7 +207,9 @@ def _merge(parts: list[Events]) -> tuple[Events, pa.Array | None]:
     if len(known):
         sort_runs(starts, order, known)
     times = sort_runs(starts, order, np.concatenate([part.times for part in parts]))
-    return Events(starts, times, known.take(order) if len(known) else EMPTY), nullable(order)
+    replaced = np.concatenate([part.replaced for part in parts])
+    clocks = [clock.take(order) if len(clock) else EMPTY for clock in (known, replaced)]
+    return Events(starts, times, *clocks), nullable(order)
 
 
 @inline

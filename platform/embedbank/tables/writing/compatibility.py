@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from embedbank.tables.revisions import Table
@@ -15,7 +16,7 @@ def breaking_change(old: Table, new: Table, columns: Collection[str]) -> str | N
         before.kind == "features" and before.keys != after.keys
     ):
         return "change its keys or kind"
-    if old.rows and not new.rows:
+    if old.stored_rows and not new.stored_rows:
         return "remove all its rows"
     for column in dict.fromkeys([*columns, *before.sort_key]):
         if column not in new.schema.names:
@@ -24,7 +25,9 @@ def breaking_change(old: Table, new: Table, columns: Collection[str]) -> str | N
         elif not _has_values(new, column) and _has_values(old, column):
             return f"leave no value in column {column!r}"
         elif column in columns and (was := old.schema.field(column).type) != (kind := new.schema.field(column).type):
-            return f"turn column {column!r} from {was} into {kind}"
+            widened = pa.types.is_integer(was) and kind in (pa.int64(), pa.float64())
+            if not widened:
+                return f"turn column {column!r} from {was} into {kind}"
     return None
 
 

@@ -3,17 +3,20 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import takewhile
+from itertools import starmap, takewhile
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from embedbank.aliases import Bools
 from embedbank.storage.repository import Repository
 from embedbank.tables.buffers import flags
-from embedbank.tables.definition import Definition
+from embedbank.tables.definition import CORRECTED, KNOWN, Definition
 from embedbank.tables.revisions import Table
 from embedbank.tables.segments import Segment
-from embedbank.tables.writing.casting import cast_to_schema, with_hidden_times, with_new_types, with_stored_types
+from embedbank.tables.writing.casting import in_schema
+from embedbank.tables.writing.conforming import Conformer
 from embedbank.tables.writing.digest import Digest, chain
 
 SEGMENT_BYTES = 768 << 20
@@ -38,11 +41,50 @@ class Part:
         return {self.digest, self.content.hex()}
 
 
-class Incoming:
-    """The rows of one write, in the schema `onto` if they are appended to a table.
+class _Pieces:
+    """Rows in the order added. Those beyond `SEGMENT_BYTES` are written as segments at once, and the rest are held."""
 
-    Rows beyond `SEGMENT_BYTES` are written as segments at once. The last piece stays in memory until `table` is asked
-    for, so a retry writes nothing. `counts` are the files' row counts, which the reader fills in as it goes.
+    def __init__(self, store: Repository, definition: Definition, batches: Iterable[pa.Table]) -> None:
+        self._files = store.files
+        self._definition = definition
+        self._written: list[Segment] = []
+        self._held: list[pa.Table] = []
+        size = 0
+        for rows in batches:
+            if self._held and (size + rows.nbytes > SEGMENT_BYTES or rows.schema != self._held[0].schema):
+                self.segments()
+                size = 0
+            self._held.append(rows)
+            size += rows.nbytes
+
+    def segments(self) -> tuple[Segment, ...]:
+        """Write the rows that are held, and return all the segments."""
+        if self._held:
+            self._written.append(Segment.write(self._files, self._held, self._definition))
+        return tuple(self._written)
+
+    def between(self, start: int, stop: int) -> Iterator[tuple[slice, pa.Table]]:
+        """Yield a range of the rows piece by piece, each with its row numbers. An empty range has empty pieces."""
+        offset = 0
+        for piece in (*self._written, *self._held):
+            count = piece.rows if isinstance(piece, Segment) else len(piece)
+            if offset <= stop and offset + count >= start:
+                rows = piece.as_added() if isinstance(piece, Segment) else piece
+                yield slice(max(start, offset), min(stop, offset + count)), rows[max(0, start - offset) : stop - offset]
+            offset += count
+
+
+class Incoming:
+    """The rows of one write, in the schema `onto` and beyond it if they are appended to a table.
+
+    The last rows stay in memory until `table` is asked for, so a retry writes nothing. `counts` are the files' row
+    counts, which the reader fills in as it goes. Digests are those of the rows as given, so a retry is recognised
+    whatever has happened to joined tables or erased keys since.
+
+    Attributes:
+        schema: The columns that the table needs for these rows and its own.
+        given: The columns that the data itself has.
+        notices: What the user should hear about the rows.
     """
 
     def __init__(
@@ -56,57 +98,67 @@ class Incoming:
     ) -> None:
         self._store = store
         self._name = name
-        self._written: list[Segment] = []
-        self._held: list[pa.Table] = []
         self.definition = definition
-        self.schema: pa.Schema = onto
+        self.onto = onto
         self.all_rows = Part(0, 0)
         self.parts: list[Part] = []
-        size = 0
-        for batch in _cut(batches):
-            rows = with_stored_types(batch, definition)
-            if not (self._held or self._written):
-                self.schema = rows.schema if onto is None else with_new_types(onto, rows.schema)
-            rows = cast_to_schema(rows, self.schema, definition, name)
+        conformer = Conformer(store, name, definition, onto)
+        left_out = []
+        schemas = set()
+
+        def stored(batch: pa.Table) -> pa.Table:
+            offset = self.all_rows.stop
+            rows = conformer.typed(batch)
             self._digest(rows, counts)
-            if self._held and size + rows.nbytes > SEGMENT_BYTES:
-                self._write_held()
-                size = 0
-            self._held.append(with_hidden_times(rows, definition))
-            size += rows.nbytes
+            rows, dropped = conformer.completed(rows)
+            left_out.append(offset + dropped)
+            schemas.add(conformer.schema)
+            return rows
+
+        self._pieces = _Pieces(store, definition, map(stored, _cut(batches)))
+        self.schema = conformer.schema
+        self.given = conformer.given
+        self.notices = conformer.notices
+        gone = np.concatenate(left_out)
+        self._complete = not len(gone) and not definition.join  # whether the digest of the given rows says it all
+        for part in (self.all_rows, *self.parts):
+            part.start -= int(gone.searchsorted(part.start))
+            part.stop -= int(gone.searchsorted(part.stop))
         self.parts = self.parts or [self.all_rows]
+        if len(schemas) > 1:  # A later batch widened a column.
+            pieces = self._pieces.between(0, len(self))
+            self._pieces = _Pieces(store, definition, (in_schema(rows, self.schema) for _, rows in pieces))
 
     def __len__(self) -> int:
         return self.all_rows.stop
 
-    def rows(self, part: Part) -> pa.Table:
-        """A part's rows in memory, with their hidden columns."""
-        return pa.concat_tables(rows for _, rows in self._pieces(part))
+    def rows(self, part: Part, names: Sequence[str] | None = None, wanted: Bools | None = None) -> pa.Table:
+        """A part's rows in memory, by default with all columns, hidden ones too. `wanted` marks some of all rows."""
+        pieces = []
+        for numbers, rows in self._pieces.between(part.start, part.stop):
+            chosen = rows if names is None else rows.select(names)
+            pieces.append(chosen if wanted is None else chosen.filter(flags(wanted[numbers])))
+        return pa.concat_tables(pieces)
 
-    def only(self, keep: Bools) -> "Incoming":
-        """The rows for which `keep` is true."""
-        kept = (
-            rows.select(self.schema.names).filter(flags(keep[start : start + len(rows)]))
-            for start, rows in self._pieces(self.all_rows)
+    def table(self, keep: Bools, corrects: pa.Array | None = None) -> Table:
+        """The rows in `keep` alone, as a table. `corrects` has the time from which each replaces others, or null."""
+        pieces = self._pieces
+        digest = self.all_rows.digest
+        corrects = None if corrects is None or corrects.null_count == len(corrects) else corrects
+        if not (self._complete and keep.all() and corrects is None):
+            content = Digest()
+
+            def kept(numbers: slice, rows: pa.Table) -> pa.Table:
+                rows = rows if corrects is None else _as_corrections(rows, corrects[numbers])
+                rows = rows if keep[numbers].all() else rows.filter(flags(keep[numbers]))
+                content.update(rows)
+                return rows
+
+            pieces = _Pieces(self._store, self.definition, starmap(kept, pieces.between(0, len(self))))
+            digest = content.hex()
+        return Table(
+            self._name, 0, self.definition, self.schema, pieces.segments(), chain(repr(self.definition), digest)
         )
-        return self if keep.all() else Incoming(self._store, self._name, self.definition, kept, self.schema)
-
-    def _pieces(self, part: Part) -> Iterator[tuple[int, pa.Table]]:
-        """A part's rows, piece by piece, each with the number of the piece's first row."""
-        offset = 0
-        for piece in (*self._written, *self._held):
-            count = piece.rows if isinstance(piece, Segment) else len(piece)
-            if offset < part.stop and offset + count > part.start:
-                rows = piece.as_added() if isinstance(piece, Segment) else piece
-                yield offset, rows[max(0, part.start - offset) : part.stop - offset]
-            offset += count
-
-    @cached_property
-    def table(self) -> Table:
-        """These rows alone, as a table."""
-        self._write_held()
-        digest = chain(repr(self.definition), self.all_rows.digest)
-        return Table(self._name, 0, self.definition, self.schema, tuple(self._written), digest)
 
     def _digest(self, rows: pa.Table, counts: Sequence[int]) -> None:
         """Add a batch to the digest of all rows, and to those of the files that it comes from."""
@@ -122,8 +174,11 @@ class Incoming:
             if part.start < self.all_rows.stop:
                 part.content.update(rows[max(0, part.start - offset) : part.stop - offset])
 
-    def _write_held(self) -> None:
-        self._written.append(Segment.write(self._store.files, self._held, self.definition))
+
+def _as_corrections(rows: pa.Table, corrects: pa.Array) -> pa.Table:
+    """Mark the rows that correct others. None of them is known before it does so."""
+    rows = rows.set_column(rows.column_names.index(KNOWN), KNOWN, pc.max_element_wise(rows[KNOWN], corrects))
+    return rows.set_column(rows.column_names.index(CORRECTED), CORRECTED, corrects)
 
 
 def _cut(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:

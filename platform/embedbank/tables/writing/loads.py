@@ -129,13 +129,14 @@ class Selection:
 
     A file whose content the table has is left out. But a file of features can set a value back to an earlier one, so
     when `overriding` it is left out only if it was the last thing added, or if it is one of `several` and is unchanged
-    or has only moved.
+    or has only moved. Where rows have IDs, a file that changes back to an earlier content corrects them.
     """
 
     files: dict[SourceFile, DataFile]
     base: int | None
     overriding: bool
     several: bool
+    unique: bool = False
     rereading: bool = False  # the files are known, but the options for reading them have changed
     wanted: list[SourceFile] = field(default_factory=list)
     counts: list[int] = field(default_factory=list)  # the rows of each wanted file, which the reader fills in
@@ -150,7 +151,9 @@ class Selection:
         """Whether the table has this file already."""
         if self.rereading:
             return False
-        if not self.overriding:
+        if self.unique and file.location in history.by_location:
+            return history.is_unchanged(file)
+        if self.unique or not self.overriding:
             return file.content in history.by_content
         if not self.several:
             return file == history.last

@@ -9,12 +9,13 @@ import pyarrow.compute as pc
 
 from embedbank.aliases import Bools, Int64s
 from embedbank.errors import ConflictError
-from embedbank.tables.arrays import vector_items
-from embedbank.tables.buffers import flags, nullable, text_array, to_flags, to_numbers
-from embedbank.tables.definition import ROW, Definition, is_vector
+from embedbank.tables.buffers import flags, nullable, to_flags, to_numbers
+from embedbank.tables.definition import ROW, Definition
 from embedbank.tables.keys import contiguous
 from embedbank.tables.revisions import Table
+from embedbank.tables.row_ids import row_codes
 from embedbank.tables.times import nanoseconds
+from embedbank.tables.writing.casting import in_schema
 from embedbank.tables.writing.incoming import Incoming, Part
 from embedbank.tables.writing.loads import Load, LoadHistory, Selection, SourceFile
 
@@ -29,6 +30,8 @@ def new_rows(incoming: Incoming, table: Table | None, history: LoadHistory, sele
     keep = np.ones(len(incoming), bool)
     if incoming.definition.origin is not None:  # A derived table has a row for each of its source's.
         return keep
+    if incoming.definition.unique:
+        return _from_new_files(incoming, history, selection)
     events = incoming.definition.kind == "events"
     resent = np.zeros(len(incoming), bool)  # features that may have come before: added only if they change a lookup
     seen = set(history.digests)
@@ -50,15 +53,35 @@ def new_rows(incoming: Incoming, table: Table | None, history: LoadHistory, sele
             if old:
                 keep[part.start : part.start + old] = False
             elif events:
-                keep[rows] = _new_events(incoming.rows(part), file, table, history)
+                keep[rows] = _new_events(_event_rows(incoming, part, table), file, table, history)
             else:
                 resent[rows] = True
         elif table and events:
             keep[rows] = ~_in_earlier_batches(incoming, part, table, history)
     if resent.any():
-        kept = incoming.rows(incoming.all_rows).filter(flags(keep))
+        kept = incoming.rows(incoming.all_rows, wanted=keep)
         keep[keep] = _changes(kept, resent[keep], table, incoming.definition)
     return keep
+
+
+def _from_new_files(incoming: Incoming, history: LoadHistory, selection: Selection | None) -> Bools:
+    """Mark the rows to compare by their ID. A file that comes again is passed over, so that it undoes no correction."""
+    keep = np.ones(len(incoming), bool)
+    seen = set(history.digests)
+    for file, part in zip(selection.wanted if selection else (), incoming.parts, strict=False):
+        if history.is_unchanged(file) or file.location not in history.by_location:
+            keep[part.start : part.stop] = not part.aliases & seen
+        else:
+            keep[part.start : part.start + _length_of_loaded_prefix(incoming, part, file, history)] = False
+        seen.add(part.digest)
+    return keep
+
+
+def _event_rows(incoming: Incoming, part: Part, table: Table) -> pa.Table:
+    """A part's rows, in the columns by which earlier events are recognised: those that every write brought."""
+    definition = table.definition
+    always = [name for name in incoming.given if name in table.schema.names and name not in table.optional]
+    return incoming.rows(part, list(dict.fromkeys([*always, *definition.keys, definition.time_column])))
 
 
 def loads(incoming: Incoming | None, keep: Bools, held: int, history: LoadHistory, selection: Selection) -> list[Load]:
@@ -106,7 +129,7 @@ def _length_of_loaded_prefix(incoming: Incoming, part: Part, file: SourceFile, h
     if not 0 < last.rows < part.stop - part.start:
         return 0
     start = Part(part.start, part.start + last.rows)
-    start.content.update(incoming.rows(start).select(incoming.schema.names))
+    start.content.update(incoming.rows(start, incoming.given))
     return last.rows if start.digest == last.digest else 0
 
 
@@ -148,7 +171,7 @@ def _in_earlier_batches(incoming: Incoming, part: Part, table: Table, history: L
     possible = np.flatnonzero(sizes <= size if size >= _FIRST_ROWS else sizes == size)
     if size == 1 or not len(possible):
         return none
-    rows = incoming.rows(part)
+    rows = _event_rows(incoming, part, table)
     # A batch's first row rules out nearly all batches, without reading the rest of them.
     firsts, numbers = _numbered_held_rows(table, rows, ranges=[(start, start + 1) for start in bounds[possible]])
     if not len(firsts):
@@ -190,7 +213,7 @@ def _numbered_held_rows(
     times = nanoseconds(rows[clock], column=clock)
     first = times.min()
     last = times.max()
-    wanted = np.full(table.rows, ranges is None)
+    wanted = np.full(table.stored_rows, ranges is None)
     for start, stop in ranges or ():
         wanted[start:stop] = True
     pieces = [rows[:0]]
@@ -207,37 +230,11 @@ def _numbered_held_rows(
                 chosen &= to_flags(contiguous(pc.is_in(stored[by], contiguous(rows[by]))))
             positions = np.flatnonzero(chosen)
             in_order = nullable(positions[added[positions].argsort()])
-            pieces.append(stored.select(rows.column_names).take(in_order).cast(rows.schema))
+            present = stored.select([name for name in rows.column_names if name in stored.column_names])
+            pieces.append(in_schema(present.take(in_order), rows.schema))
             numbers.append(np.sort(added[positions]).astype(np.int64) + offset)
         offset += segment.rows
     return pa.concat_tables(pieces), np.concatenate(numbers)
-
-
-def row_codes(rows: pa.Table) -> Int64s:
-    """A number below `len(rows)` for each row, which is the same for equal rows only."""
-    codes = np.zeros(len(rows), np.int64)
-    for column in rows.columns:
-        if column.null_count < len(column):
-            codes = _numbered(nullable(codes * len(rows) + _numbered(_hashable(contiguous(column)))))
-    return codes
-
-
-def _numbered(values: pa.Array) -> Int64s:
-    return to_numbers(pc.dictionary_encode(values, null_encoding="encode").indices, np.int32).astype(np.int64)
-
-
-def _hashable(values: pa.Array) -> pa.Array:
-    """The values in a type that Arrow can dictionary-encode: vectors as bytes, and other nested values as text."""
-    kind = values.type
-    if is_vector(kind) and not values.flatten().null_count:
-        numbers = vector_items(values)
-        width = kind.value_type.byte_width
-        data = numbers.buffers()[1].slice(numbers.offset * width)
-        vectors = pa.Array.from_buffers(pa.binary(width * kind.list_size), len(values), [None, data])
-        return pc.if_else(values.is_valid(), vectors, pa.NA)
-    if pa.types.is_nested(kind) or pa.types.is_float16(kind) or isinstance(kind, pa.BaseExtensionType):
-        return text_array([repr(value) for value in values.to_pylist()])
-    return values
 
 
 def _occurrence(codes: Int64s) -> Int64s:

@@ -1,7 +1,8 @@
 """Writing a revision: segments first, then one transaction."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+import warnings
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Literal
 
@@ -13,30 +14,34 @@ from embedbank.aliases import Bools
 from embedbank.catalog import schema
 from embedbank.catalog.ownership import check_handover
 from embedbank.catalog.records import check_name, claim_name, log_event, next_number, upsert_named
-from embedbank.errors import ConflictError
+from embedbank.errors import ConflictError, TableWarning
 from embedbank.storage.disk import locked, writing_to
 from embedbank.storage.repository import Repository
 from embedbank.tables.definition import Definition
 from embedbank.tables.reading.conventions import Conventions
 from embedbank.tables.revisions import RevisionRow, Table, revision_row, table_from_row
-from embedbank.tables.segments import Segment
 from embedbank.tables.times import format_duration, now
 from embedbank.tables.writing import repeats
-from embedbank.tables.writing.casting import with_new_types
+from embedbank.tables.writing.casting import describe_changes
 from embedbank.tables.writing.compatibility import breaking_change
 from embedbank.tables.writing.digest import chain
-from embedbank.tables.writing.incoming import SEGMENT_BYTES, Incoming
+from embedbank.tables.writing.incoming import Incoming
 from embedbank.tables.writing.loads import LoadHistory, Selection, batch_digest, format_loads
+from embedbank.tables.writing.merging import appended
+from embedbank.tables.writing.versions import new_versions, only_slots_of, with_unique
 
-Mode = Literal["append", "replace"] | None
-
-MERGE_AT = 4
-"""The fewest segments that an append merges into one."""
+Mode = Literal["append", "replace", "sync"] | None
+ALL_ROWS = ("replace", "sync")
+"""The modes that are given all of a table's rows, and so start its list of loaded files afresh."""
+BUILDING_ON = ("append", "sync")
+"""The modes that keep a table's definition and columns."""
+_NEW_ROWS = "the new rows"
 
 
 def detached_table(store: Repository, name: str, definition: Definition, batches: Iterable[pa.Table]) -> Table:
     """A table with its segments in the store, but no entry in the catalog."""
-    return Incoming(store, name, definition, batches, None).table
+    incoming = Incoming(store, name, definition, batches, None)
+    return incoming.table(np.ones(len(incoming), bool))
 
 
 def write(
@@ -49,10 +54,12 @@ def write(
     description: str | None = None,
     conventions: Conventions | None = None,
     selection: Selection | None = None,
+    lacking: Mapping[str, str] | None = None,
 ) -> Table:
     """Create, append to or replace a table, and return its current revision. A retry changes nothing.
 
-    `conventions` say how the batches were read, and `selection` from which files.
+    `conventions` say how the batches were read, and `selection` from which files. The reader fills in `lacking`: for
+    each column that only some of the files have, one that has not.
     """
     check_name(name, "table")
     with store.writing():
@@ -60,8 +67,12 @@ def write(
         with store.catalog.read() as db:
             claim_name(db, name, "table", views)
             row = revision_row(db, name)
-        onto = table_from_row(store, row) if row and mode == "append" else None
-        if onto is not None:
+        onto = table_from_row(store, row) if row and mode in BUILDING_ON else None
+        with_ids = None
+        if onto is not None and definition.unique and not onto.definition.unique:
+            _check_same_definition(onto, replace(definition, unique=()))
+            onto = with_ids = with_unique(store, onto, definition)
+        elif onto is not None:
             _check_same_definition(onto, definition)
         incoming = None
         if selection is None or selection.wanted:
@@ -71,14 +82,20 @@ def write(
         with locked(_lock_file(store, name)):
             with store.catalog.read() as db:
                 row = revision_row(db, name)
-                history = LoadHistory.read(db, None if mode == "replace" else row)
+                history = LoadHistory.read(db, None if mode in ALL_ROWS else row)
             if selection and selection.base not in (None, row and row.base):
                 raise _changed_meanwhile(name)
-            change = _Change(store, name, mode, row, table_from_row(store, row) if row else None)
+            if with_ids and with_ids.revision != (row and row.number):
+                raise _changed_meanwhile(name)
+            change = _Change(store, name, mode, row, table_from_row(store, row) if row else None, dict(lacking or {}))
+            change.table = with_ids
             change.prepare(definition, incoming, history, selection)
             if change.table and conventions:
                 change.table = replace(change.table, conventions=conventions.to_json())
-            return change.commit(owner, description)
+            table = change.commit(owner, description)
+    if change.notices:
+        warnings.warn(f"Table {table.ref}: {' '.join(change.notices)}", TableWarning, stacklevel=2)
+    return table
 
 
 def _lock_file(store: Repository, name: str) -> Path:
@@ -98,27 +115,33 @@ class _Change:
     mode: Mode
     row: RevisionRow | None
     current: Table | None
-    table: Table | None = None  # the next revision, or None if no row is new
+    lacking: dict[str, str]  # for each column that some of the rows do not have, a name for those rows
+    table: Table | None = None  # the next revision, or None if nothing changes
     digest: str = ""  # of the rows that were given
+    added: int = 0  # how many of them are stored
     load_lines: str = ""
+    notices: list[str] = field(default_factory=list)
 
     def prepare(
         self, definition: Definition, incoming: Incoming | None, history: LoadHistory, selection: Selection | None
     ) -> None:
         """Find the new rows, and write their segments. The catalog does not change yet."""
-        onto = None if self.mode == "replace" else self.current
+        onto = None if self.mode == "replace" else self.table or self.current
         if onto is not None:
             _check_same_definition(onto, definition)
         if onto is not None and self.mode is None:
             self._check_known(incoming, history)
             return
-        keep = np.ones(0, bool) if incoming is None else self._keep(incoming, onto, history, selection)
-        if incoming is not None and (keep.any() or onto is None) and not self._replaces_itself(incoming):
-            added = incoming.only(keep)
-            self.digest = incoming.all_rows.digest
-            self.table = added.table if onto is None else _appended(self.store, onto, added)
+        keep = np.ones(0, bool)
+        if incoming is not None:
+            if onto is not None and onto.schema not in (incoming.onto, incoming.schema):
+                raise _changed_meanwhile(self.name)
+            if onto is not None and self.mode == "sync" and (rest := only_slots_of(self.store, onto, incoming)) != onto:
+                onto = self.table = rest
+            keep = self._add(incoming, onto, history, selection)
         if selection and (self.table or onto):
-            self.load_lines = format_loads(repeats.loads(incoming, keep, onto.rows if onto else 0, history, selection))
+            held = onto.stored_rows if onto else 0
+            self.load_lines = format_loads(repeats.loads(incoming, keep, held, history, selection))
 
     def commit(self, owner: str | None, description: str | None) -> Table:
         """Record the next revision, or only the files that were met, and return the current revision."""
@@ -138,13 +161,65 @@ class _Change:
             upsert_named(db, schema.tables, self.name, revision=row.number, owner=owner, description=description)
         return table_from_row(self.store, row)
 
-    def _keep(self, incoming: Incoming, onto: Table | None, history: LoadHistory, selection: Selection | None) -> Bools:
-        if onto is not None and self.row is not None:
-            if with_new_types(onto.schema, incoming.schema) != incoming.schema:
-                raise _changed_meanwhile(self.name)
-            if onto.definition.origin is None and batch_digest(self.row.batch) in incoming.all_rows.aliases:
-                return np.zeros(len(incoming), bool)  # The last write again, which needs no look at the rows.
-        return repeats.new_rows(incoming, onto, history, selection)
+    def _add(self, incoming: Incoming, onto: Table | None, history: LoadHistory, selection: Selection | None) -> Bools:
+        """Make the revision that has the new rows after those of `onto`, if there are any, and mark those rows."""
+        keep, corrects = self._keep(incoming, onto, history, selection)
+        self.notices += incoming.notices
+        if onto is not None and not keep.any():
+            return keep
+        if self._replaces_itself(incoming) and not incoming.definition.join:  # Joined columns may have changed.
+            self.notices.clear()
+            return keep
+        table = incoming.table(keep, corrects)
+        if self._replaces_itself(incoming) and self.current and self.current.digest == table.digest:
+            self.notices.clear()
+            return keep
+        optional = [*self.lacking]
+        if onto is not None:
+            self._note_columns(onto, incoming)
+            optional = [*onto.optional, *self.lacking, *table.schema.names[len(onto.schema) :]]
+            table = replace(appended(self.store, onto, table), digest=chain(onto.digest, table.digest))
+        for where in dict.fromkeys(self.lacking.values()):
+            names = [repr(name) for name in self.lacking if self.lacking[name] == where]
+            self.notices.append(f"Missing from {where}, and empty there: {', '.join(names)}.")
+        self.table = replace(table, optional=tuple(dict.fromkeys(optional)))
+        self.digest = incoming.all_rows.digest
+        self.added = int(keep.sum())
+        return keep
+
+    def _keep(
+        self, incoming: Incoming, onto: Table | None, history: LoadHistory, selection: Selection | None
+    ) -> tuple[Bools, pa.Array | None]:
+        """Mark the new rows. Where rows have IDs, also give the time from which each corrects others."""
+        definition = incoming.definition
+        last_write = batch_digest(self.row.batch) if onto is not None and self.row is not None else None
+        if last_write in incoming.all_rows.aliases and not (definition.origin or definition.unique):
+            return np.zeros(len(incoming), bool), None  # A retry, which needs no look at the rows.
+        keep = repeats.new_rows(incoming, onto, history, selection)
+        if not definition.unique:
+            return keep, None
+        files = zip(incoming.parts, selection.wanted if selection and not selection.rereading else (), strict=False)
+        reloaded = [(part, loads) for part, file in files if (loads := history.by_location.get(file.location))]
+        versions = new_versions(incoming, keep, onto, reloaded)
+        if versions.conflicting and versions.keep.any():
+            self.notices.append(
+                f"{versions.conflicting:,} of the rows have the {', '.join(definition.unique)} of an earlier row that "
+                "came with them, and other values. The last of each counts. If they are separate rows, replace the "
+                "table with another unique=."
+            )
+        return versions.keep, versions.corrects
+
+    def _note_columns(self, onto: Table, incoming: Incoming) -> None:
+        """Note how the rows' columns differ from the table's. Rows that have none of them are another table's."""
+        brought = [*incoming.given, *incoming.definition.joined_columns]
+        absent = [name for name in onto.schema.names if name not in brought]
+        if len(absent) > 1 and absent == onto.feature_columns and len(incoming.schema) > len(onto.schema):
+            raise ConflictError(
+                f"These rows do not fit table {self.name!r}: they have other columns, and none of its own "
+                f"({', '.join(absent[:30])}). Add them to another table, or give all the rows with mode='replace'."
+            )
+        self.lacking |= dict.fromkeys(absent, _NEW_ROWS)
+        self.notices += describe_changes(onto.schema, incoming.schema)
 
     def _check_known(self, incoming: Incoming | None, history: LoadHistory) -> None:
         """Refuse a write without a mode, unless it repeats an earlier one as a script does when it is run again."""
@@ -165,68 +240,48 @@ class _Change:
 
     def _insert(self, db: sa.Connection, table: Table, owner: str | None) -> None:
         claim_name(db, table.name, "table")
-        if self.current and self.mode == "replace":
+        if self.current and self.mode in ALL_ROWS:
             check_handover(db, table.name, owner)
-        if self.current and (self.mode == "replace" or table.schema != self.current.schema):
-            _check_uses(db, self.current, table)
+        if self.current and (self.mode in ALL_ROWS or table.schema != self.current.schema or self.lacking):
+            # Old files that come again with all the others may lack a column that only later ones have.
+            absent = [name for name, where in self.lacking.items() if self.mode == "append" or where == _NEW_ROWS]
+            _check_uses(db, self.current, table, absent)
         number = next_number(db, schema.revisions, table.name)
         base = self.row.base if self.row and self.mode == "append" else number
-        batch = f"{self.digest}\n{table.rows}{self.load_lines}"
-        fields = {"base": base, "batch": batch, "digest": table.digest, "content": table.to_json()}
-        db.execute(schema.revisions.insert().values(name=table.name, number=number, created_at=now(), **fields))
+        batch = f"{self.digest}\n{table.stored_rows}{self.load_lines}"
+        values = {"base": base, "batch": batch, "digest": table.digest, "content": table.to_json()}
+        db.execute(schema.revisions.insert().values(name=table.name, number=number, created_at=now(), **values))
         upsert_named(db, schema.tables, table.name, revision=number)
-        held = self.current.rows if self.current and self.mode == "append" else 0
-        log_event(db, self.mode or "create", f"{table.name}@{number}", rows=table.rows - held)
+        log_event(db, self.mode or "create", f"{table.name}@{number}", rows=self.added)
 
 
 def _changed_meanwhile(name: str) -> ConflictError:
     return ConflictError(f"Table {name!r} changed while these rows were being written. Write them again.")
 
 
-def _appended(store: Repository, table: Table, added: Incoming) -> Table:
-    """The table with the added rows in new segments.
-
-    The newest segments are merged once they outweigh the one before, so n appends leave about log n segments. If a
-    column gets its first type, every segment is written again.
-    """
-
-    def rewrite(parts: Sequence[Segment]) -> Segment:
-        pieces = [part.as_added() for part in parts]
-        pieces = [rows.cast(pa.unify_schemas([rows.schema, added.schema])) for rows in pieces]
-        return Segment.write(store.files, pieces, table.definition)
-
-    segments = [segment for segment in table.segments if segment.rows]
-    if added.schema != table.schema:
-        segments = [rewrite([segment]) for segment in segments]
-    for first in range(len(segments) - MERGE_AT + 1):
-        tail = segments[first:]
-        if 2 * tail[0].rows <= sum(part.rows for part in tail) and sum(part.size for part in tail) <= SEGMENT_BYTES:
-            segments[first:] = [rewrite(tail)]
-            break
-    digest = chain(table.digest, added.all_rows.digest)
-    return replace(table, schema=added.schema, segments=(*segments, *added.table.segments), digest=digest)
-
-
 def _check_same_definition(table: Table, definition: Definition) -> None:
-    def spell(source: Definition, field: str) -> str:
-        value = getattr(source, field)
-        return format_duration(value) if field in ("delay", "ttl") and value is not None else repr(value)
+    def spell(source: Definition, name: str) -> str:
+        value = getattr(source, name)
+        if name == "join":
+            return repr([f"{related.table}:{column}" for related in value for column in related.columns])
+        return format_duration(value) if name in ("delay", "ttl") and value is not None else repr(value)
 
     held = table.definition
-    changed = [field for field, value in asdict(held).items() if value != getattr(definition, field)]
-    if changes := [f"{field} is {spell(held, field)}, not {spell(definition, field)}" for field in changed]:
+    changed = [one.name for one in fields(held) if getattr(held, one.name) != getattr(definition, one.name)]
+    if changes := [f"{name} is {spell(held, name)}, not {spell(definition, name)}" for name in changed]:
         raise ConflictError(
             f"Table {table.name!r} is defined otherwise: its {'; its '.join(changes)}. "
             "To change that, give all the rows with mode='replace'."
         )
 
 
-def _check_uses(db: sa.Connection, current: Table, new: Table) -> None:
+def _check_uses(db: sa.Connection, current: Table, new: Table, absent: Collection[str]) -> None:
     """Refuse a write that would break a model or an encoder, since they read the current revision."""
     uses = schema.uses.c
     readers = sa.select(schema.uses).where(uses.kind == "table", uses.name == current.name, uses.follows)
     for use in db.execute(readers).all():
-        if problem := breaking_change(current, new, use.columns):
+        left_out = (f"add rows without column {name!r}" for name in absent if name in use.columns)
+        if problem := next(left_out, None) or breaking_change(current, new, use.columns):
             raise ConflictError(
                 f"This write to table {current.name!r} would {problem}, which {use.user_kind} "
                 f"{use.user_name}@{use.user_number} reads. Keep that as it is, use another table name, "

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow as pa
 from embedbank import progress
 from embedbank.embeddings.alignment import align
 from embedbank.embeddings.releases import Release
-from embedbank.embeddings.versions import ENCODER, Version, draft
+from embedbank.embeddings.versions import ENCODER, STATIC, Version, draft
 from embedbank.errors import InputError
 from embedbank.learning.leakage import label_sets
 from embedbank.learning.vocabulary import same_type
@@ -18,21 +19,29 @@ from embedbank.trainers.protocol import Learned, TooLittleData, Trainer, Trainin
 
 
 def backfill(fit: Callable[[TrainingData], None], data: TrainingData, cutoffs: Sequence[int]) -> None:
-    """Call `fit` with the rows known before each cut-off, earliest first.
+    """Call `fit` with the rows as they stood just before each cut-off, earliest first.
 
     A cut-off is passed over if it brings no new row, or if `fit` raises `TooLittleData`. If all are, that is raised.
     """
-    seen = None
+    fitted = False
+    seen = 0
+    last_cutoff = STATIC
+    memory: dict[str, Any] = {}
     shortage = None
     with progress.task(f"Learning {data.key}", total=len(cutoffs)) as advance:
-        for known in _at_cutoffs(replace(data, memory={}), cutoffs):
+        for known in _at_cutoffs(data, cutoffs):
+            if _corrected(data, last_cutoff, known.as_of):  # What the trainer has counted so far no longer holds.
+                seen = 0
+                memory = {}
+            last_cutoff = known.as_of
             try:
-                fit(replace(known, seen=seen or 0))
+                fit(replace(known, seen=seen, memory=memory))
+                fitted = True
                 seen = len(known)
             except TooLittleData as error:
                 shortage = error
             advance()
-    if seen is None:
+    if not fitted:
         raise shortage or TooLittleData(
             f"No row was known before {format_instant(max(cutoffs))}, so there is nothing to learn from. "
             "Give a later as_of, or check the times of the data."
@@ -48,7 +57,18 @@ def _at_cutoffs(data: TrainingData, cutoffs: Sequence[int]) -> Iterator[Training
     ends = np.searchsorted(np.asarray(data.known), ordered).tolist()
     for cutoff, before, end in zip(ordered, [0, *ends], ends, strict=False):
         if end > before:
-            yield replace(data.take(slice(0, end)), as_of=cutoff, final=data.final and end == ends[-1])
+            known = data.take(slice(0, end))
+            if known.replaced is not None:
+                known = replace(known.take(np.flatnonzero(known.replaced >= cutoff)), replaced=None)
+            if len(known):
+                yield replace(known, as_of=cutoff, final=data.final and end == ends[-1])
+
+
+def _corrected(data: TrainingData, earlier: int, later: int) -> bool:
+    """Whether a row that was in force at one cut-off is replaced by a later one."""
+    if data.replaced is None or data.known is None:
+        return False
+    return bool(np.any((data.known < earlier) & (earlier <= data.replaced) & (data.replaced < later)))
 
 
 def fit_chain(

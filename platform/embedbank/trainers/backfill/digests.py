@@ -5,14 +5,13 @@ They are stored with versions, so a change to the hashing makes every chain trai
 """
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from embedbank.aliases import Float64s, UInt64s
+from embedbank.aliases import Float64s, Int64s, UInt64s
 from embedbank.learning.columns import decoded
 from embedbank.tables.arrays import is_list, is_text
 from embedbank.trainers.protocol import TrainingData
@@ -29,23 +28,50 @@ class KnownRows:
         self.data = data
         self._known = data.known
         self._columns = [name for name in sorted(data.rows.column_names) if columns is None or name in columns]
+        self._totals: dict[tuple[str, ...], UInt64s] = {}
 
     def count(self, cutoff: int) -> int:
-        """The number of rows known before a cut-off."""
+        """The number of rows known before a cut-off, where each version of a corrected row counts."""
         return int(np.searchsorted(self._known, cutoff))
 
-    def digest(self, cutoff: int) -> str:
-        """A digest of the rows known before a cut-off. It ignores their order, and whether 1 is stored as 1.0."""
-        return f"{int(self._totals[self.count(cutoff)]):016x}"
+    def count_in_force(self, cutoff: int) -> int:
+        """The number of rows that a trainer gets at a cut-off."""
+        return self.count(cutoff) - len(self._replaced(cutoff))
 
-    @cached_property
-    def _totals(self) -> UInt64s:
-        totals = np.zeros(len(self.data) + 1, np.uint64)
-        for clock in (self.data.times, self._known):
-            _mix(totals[1:], np.asarray(clock).view(np.uint64))
-        for name in self._columns:
-            _mix(totals[1:], _hashes(decoded(self.data.rows[name])))
-        return np.cumsum(totals, out=totals)
+    def digest(self, cutoff: int) -> str:
+        """A digest of the rows in force just before a cut-off.
+
+        It ignores their order, whether 1 is stored as 1.0, and the columns that have no value until later.
+        """
+        count = self.count(cutoff)
+        return self._digest(cutoff, [name for name in self._columns if self.data.rows[name][:count].null_count < count])
+
+    def has_digest(self, cutoff: int, digest: str) -> bool:
+        """Whether a version's recorded digest is that of these rows. In older stores it covers empty columns too."""
+        return digest == self.digest(cutoff) or digest == self._digest(cutoff, self._columns)
+
+    def _replaced(self, cutoff: int) -> Int64s:
+        """The rows that were both known and replaced before a cut-off."""
+        if self.data.replaced is None:
+            return np.zeros(0, np.int64)
+        return np.flatnonzero(self.data.replaced[: self.count(cutoff)] < cutoff)
+
+    def _digest(self, cutoff: int, columns: list[str]) -> str:
+        totals = self._running_totals(tuple(columns))
+        replaced = self._replaced(cutoff)
+        total = int(totals[self.count(cutoff)]) - int((totals[replaced + 1] - totals[replaced]).sum())
+        return f"{total % 2**64:016x}"
+
+    def _running_totals(self, columns: tuple[str, ...]) -> UInt64s:
+        """The sums of the first rows' hashes, from that of no rows to that of all."""
+        if columns not in self._totals:
+            totals = np.zeros(len(self.data) + 1, np.uint64)
+            for clock in (self.data.times, self._known):
+                _mix(totals[1:], np.asarray(clock).view(np.uint64))
+            for name in columns:
+                _mix(totals[1:], _hashes(decoded(self.data.rows[name])))
+            self._totals[columns] = np.cumsum(totals, out=totals)
+        return self._totals[columns]
 
 
 def _mix(hashes: UInt64s, values: UInt64s) -> UInt64s:

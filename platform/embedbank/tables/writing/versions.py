@@ -1,0 +1,170 @@
+"""Writing to a table with `unique=`: which rows are new, which correct an earlier one, and from when.
+
+Rows with the same ID and the same `known_at`, or none, share a slot, in which the last row counts. A row that equals
+it changes nothing. A row that differs has no time of its own for the change, so it is known from the moment it is
+written: any earlier time would alter what a past training set returned.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from embedbank.aliases import Bools, Int64s
+from embedbank.errors import InputError
+from embedbank.storage.repository import Repository
+from embedbank.tables.buffers import flags, nullable, to_flags
+from embedbank.tables.corrections import find_versions
+from embedbank.tables.definition import CORRECTED, KNOWN, Definition
+from embedbank.tables.keys import as_keys, contiguous
+from embedbank.tables.revisions import Table
+from embedbank.tables.row_ids import fingerprints, row_codes
+from embedbank.tables.segments import Segment
+from embedbank.tables.time_units import TIMESTAMP
+from embedbank.tables.times import nanoseconds, now
+from embedbank.tables.writing.casting import check_ids, in_schema
+from embedbank.tables.writing.digest import chain
+from embedbank.tables.writing.incoming import Incoming, Part
+from embedbank.tables.writing.loads import Load
+
+
+@dataclass(frozen=True)
+class NewVersions:
+    """The incoming rows to `keep`, and for each row the time from which it `corrects` others, or null.
+
+    `conflicting` counts the rows that differ from an earlier one of their slot in the same file or batch.
+    """
+
+    keep: Bools
+    corrects: pa.Array
+    conflicting: int
+
+
+def new_versions(
+    incoming: Incoming, keep: Bools, table: Table | None, reloaded: Sequence[tuple[Part, list[Load]]] = ()
+) -> NewVersions:
+    """Compare the rows in `keep` with the table's, and with each other.
+
+    `reloaded` are the files that have changed since they were loaded, each with its earlier loads.
+    """
+    definition = incoming.definition
+    compared = list(dict.fromkeys([*incoming.given, *definition.joined_columns]))
+    suspects, held, numbers = _with_known_ids(incoming, keep, table, compared)
+    rows = incoming.rows(incoming.all_rows, [*compared, KNOWN], suspects)
+    positions = np.flatnonzero(suspects)
+    both = pa.concat_tables([held, rows.select(compared)])
+    ids = row_codes(both.select(definition.unique))
+    slots = row_codes(both.select(_slot_columns(definition)))
+    contents = row_codes(both)
+    own = np.arange(len(held), len(both))
+    slot = slots[own]
+
+    previous = _last_of(slots, np.arange(len(held)))[slot]
+    dated = (
+        to_flags(contiguous(rows[definition.known_at]).is_valid()) if definition.known_at else np.zeros(len(own), bool)
+    )
+    has_own_time = dated & (previous < 0)
+    # Where a new ID comes twice without a date, its first row is the original, and its last one the correction.
+    first = _last_of(slots, own[::-1])[slot]
+    new_id = ~dated & (_last_of(ids, np.arange(len(held)))[ids[own]] < 0)
+    previous[new_id] = first[new_id]
+    original = new_id & (own == first)
+    changes = (own == _last_of(slots, own)[slot]) & ((previous < 0) | (contents[own] != contents[previous]))
+    for part, loads in reloaded:
+        # What the file said before is no news, even if another file has corrected it since.
+        from_file = np.any([(load.start <= numbers) & (numbers < load.stop) for load in loads], axis=0)
+        said = _last_of(slots, np.flatnonzero(from_file))[slot]
+        changes &= ~(
+            (part.start <= positions) & (positions < part.stop) & (said >= 0) & (contents[own] == contents[said])
+        )
+
+    keep = keep.copy()
+    keep[positions] = original | changes
+    corrects = np.zeros(len(keep), np.int64)
+    corrects[positions] = np.where(has_own_time, nanoseconds(rows[KNOWN], column=KNOWN), now())
+    parts = np.searchsorted([part.stop for part in incoming.parts], positions, side="right")
+    conflicting = (parts == parts[first - len(held)]) & (contents[own] != contents[first])
+    suspects[positions] = changes
+    return NewVersions(keep, nullable(corrects, suspects).view(TIMESTAMP), int(conflicting.sum()))
+
+
+def _with_known_ids(
+    incoming: Incoming, keep: Bools, table: Table | None, names: list[str]
+) -> tuple[Bools, pa.Table, Int64s]:
+    """Mark the rows whose ID may have come before, and return the table's rows with those IDs, and their numbers."""
+    unique = incoming.definition.unique
+    ids = fingerprints(incoming.rows(incoming.all_rows, unique))
+    ordered = np.sort(ids[keep])
+    schema = pa.schema(map(incoming.schema.field, names))
+    held = schema.empty_table()
+    numbers = np.zeros(0, np.int64)
+    if table is not None:
+        found = find_versions(table.segments, unique, ordered, [name for name in names if name in table.schema.names])
+        held = in_schema(found.values, schema)
+        numbers = found.numbers
+    repeated = np.concatenate([ordered[1:][ordered[1:] == ordered[:-1]], fingerprints(held.select(unique))])
+    return keep & _among(ids, repeated), held, numbers
+
+
+def _among(values: Int64s, others: Int64s) -> Bools:
+    return to_flags(pc.is_in(nullable(values), nullable(others)))
+
+
+def _slot_columns(definition: Definition) -> list[str]:
+    return list(dict.fromkeys([*definition.unique, *filter(None, [definition.known_at])]))
+
+
+def _last_of(codes: Int64s, rows: Int64s) -> Int64s:
+    """For each code, the last of `rows` that has it, or -1."""
+    places = np.full(len(codes), -1)
+    np.maximum.at(places, codes[rows], np.arange(len(rows)))
+    return np.append(rows, -1)[places]
+
+
+def with_unique(store: Repository, table: Table, definition: Definition) -> Table:
+    """Write a table that had no `unique=` again with one. Of rows that share an ID, the last counts from now on."""
+    if absent := [name for name in definition.unique if name not in table.schema.names]:
+        raise InputError(f"Table {table.name!r} has no column {absent[0]!r}, so its rows so far would have no ID.")
+
+    def typed(rows: pa.Table) -> pa.Table:
+        for name in set(definition.unique) & set(definition.id_columns):
+            rows = rows.set_column(rows.column_names.index(name), name, as_keys(rows[name], name))
+        check_ids(rows, definition)
+        return rows
+
+    unique = definition.unique
+    ordered = np.sort(np.concatenate([fingerprints(typed(part.columns.select(unique))) for part in table.segments]))
+    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+    moment = now()
+    segments = []
+    for segment in table.segments:
+        rows = typed(segment.as_added())
+        known = rows[table.definition.known_column or definition.time_column]
+        corrected = nullable(np.full(len(rows), moment), _among(fingerprints(rows.select(unique)), repeated))
+        rows = rows.select(table.schema.names)
+        schema = rows.schema
+        rows = rows.append_column(KNOWN, known).append_column(CORRECTED, corrected.view(TIMESTAMP))
+        segments.append(Segment.write(store.files, [rows], definition))
+    digest = chain(table.digest, repr(unique), str(moment))
+    return replace(table, definition=definition, schema=schema, segments=tuple(segments), digest=digest)
+
+
+def only_slots_of(store: Repository, table: Table, incoming: Incoming) -> Table:
+    """Remove from a table the rows whose slot the incoming rows lack. It is the table itself if there are none."""
+    names = _slot_columns(table.definition)
+    given = incoming.rows(incoming.all_rows, names)
+    codes = row_codes(pa.concat_tables([given, *(segment.columns.select(names) for segment in table.segments)]))
+    stays = _among(codes[len(given) :], codes[: len(given)])
+    if stays.all():
+        return table
+    segments = []
+    bounds = np.cumsum([segment.rows for segment in table.segments])
+    for segment, own in zip(table.segments, np.split(stays, bounds[:-1]), strict=True):
+        if own.all():
+            segments.append(segment)
+        else:
+            rows = segment.as_added().filter(flags(own.take(segment.added_order())))
+            segments.append(Segment.write(store.files, [rows], table.definition))
+    return replace(table, segments=tuple(segments), digest=chain(table.digest, *(part.file for part in segments)))
