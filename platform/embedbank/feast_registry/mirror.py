@@ -13,13 +13,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import sqlalchemy as sa
 
 from embedbank.errors import DamagedError, EmbedbankError
 from embedbank.feast_registry import database, settings, views
 from embedbank.feast_registry.dropped_keys import dropped_file
+from embedbank.feast_registry.replaced_rows import covering_rows
 from embedbank.feast_registry.views import CatalogEntry, ViewLayout
-from embedbank.storage.disk import locked, writing_to
+from embedbank.storage.disk import flush, locked, writing_to
 from embedbank.storage.repository import FEAST_SETTINGS, SETTINGS, Repository
 from embedbank.tables.revisions import open_table
 
@@ -115,8 +118,8 @@ def _mirror(store: Repository, names: Iterable[str], *, prefix: str = "", afresh
                 current.add(name)
                 continue
             try:
-                for view in _prepare(store, entry, afresh=afresh):
-                    for table, objects in views.registry_rows(view, entry, path).items():
+                for view, folder in _prepare(store, entry, afresh=afresh):
+                    for table, objects in views.registry_rows(view, entry, str(folder)).items():
                         rows[table] |= objects
             except DamagedError as error:
                 damage = error
@@ -136,32 +139,51 @@ def _mirror(store: Repository, names: Iterable[str], *, prefix: str = "", afresh
         raise damage
 
 
-def _prepare(store: Repository, entry: CatalogEntry, *, afresh: bool) -> list[ViewLayout]:
-    """Make an entry's folder of hard links, and return its views.
+def _prepare(store: Repository, entry: CatalogEntry, *, afresh: bool) -> list[tuple[ViewLayout, Path]]:
+    """Make the folders of an entry's views, and return each view with its folder.
+
+    The views of a table share one, unless it has corrections: each view then has rows of its own to cover them.
+    """
+    folder = views.views_folder(store) / entry.folder
+    if entry.kind != "table":
+        if afresh or not folder.exists():
+            dropped = [dropped_file(store.files, old, new) for old, new in entry.successions]
+            _link(store, folder, entry.files, filter(None, dropped))
+        return [(views.embedding_view(entry), folder)]
+    table = open_table(store, f"{entry.name}@{entry.number}")
+    folders: dict[Path, ViewLayout] = {}
+    placed = []
+    for number, view in enumerate(views.table_views(table)):
+        own = folder.with_name(f"{folder.name}-{number}") if number and table.has_corrections else folder
+        folders.setdefault(own, view)
+        placed.append((view, own))
+    for own, view in reversed(folders.items()):  # The first comes last, since it stands for all in `_mirror`.
+        if afresh or not own.exists():
+            covering = covering_rows(table, tuple(key.name for key in view.keys))
+            _link(store, own, [segment.file for segment in table.segments], rows=covering)
+    return placed
+
+
+def _link(
+    store: Repository, folder: Path, files: Iterable[str], others: Iterable[Path] = (), rows: pa.Table | None = None
+) -> None:
+    """Make a folder of hard links to stored `files` and to `others`, with one more file for any `rows`.
 
     Even a lone file gets a folder, because a stock client's offline push would rewrite a file in place.
     """
-    if entry.kind == "table":
-        table = open_table(store, f"{entry.name}@{entry.number}")
-        files = [segment.file for segment in table.segments]
-        layouts = views.table_views(table)
-    else:
-        files = list(entry.files)
-        layouts = [views.embedding_view(entry)]
-    folder = views.views_folder(store) / entry.folder
     stored = store.files
-    if afresh or not folder.exists():
-        with stored.scratch() as scratch:
-            links = scratch / "links"
-            links.mkdir()
-            paths = [stored.path(file) if stored.path(file).exists() else stored.checked(file) for file in files]
-            paths += filter(None, (dropped_file(stored, old, new) for old, new in entry.successions))
-            for position, path in enumerate(paths):
-                os.link(path, links / f"{position:05}.parquet")
-            with suppress(FileNotFoundError):
-                folder.rename(scratch / "old")
-            links.rename(folder)
-    return layouts
+    with stored.scratch() as scratch:
+        links = scratch / "links"
+        links.mkdir()
+        paths = [stored.path(file) if stored.path(file).exists() else stored.checked(file) for file in files]
+        for position, path in enumerate([*paths, *others]):
+            os.link(path, links / f"{position:05}.parquet")
+        if rows is not None:
+            pq.write_table(rows, links / "covering.parquet")
+            flush(links / "covering.parquet")
+        with suppress(FileNotFoundError):
+            folder.rename(scratch / "old")
+        links.rename(folder)
 
 
 def _stamp_file(store: Repository) -> Path:

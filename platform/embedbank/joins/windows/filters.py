@@ -13,6 +13,8 @@ import pyarrow.compute as pc
 from embedbank.aliases import Bools
 from embedbank.errors import InputError, check_choice, shown
 from embedbank.tables.revisions import Table
+from embedbank.tables.time_parsing import UNITS
+from embedbank.tables.time_units import NEVER
 from embedbank.tables.times import instant
 
 Filter = dict[str, dict[str, Any]]
@@ -115,7 +117,12 @@ def _holds_times(values: pa.Array) -> bool:
 
 
 def _nanoseconds(times: pa.Array) -> pa.Array:
-    return times.cast(pa.timestamp("ns")).cast(pa.int64())
+    """Times as integers. Those beyond the range of nanoseconds, such as 9999-12-31 for "no end", stop at its ends."""
+    times = times.cast(pa.timestamp("ms")) if pa.types.is_date(times.type) else times
+    scale = UNITS[times.type.unit]
+    limit = NEVER // scale
+    ticks = pc.min_element_wise(times.cast(pa.int64()), limit, skip_nulls=False)
+    return pc.multiply(pc.max_element_wise(ticks, -limit, skip_nulls=False), scale)
 
 
 def passing(where: Filter, required: str | None, column: Callable[[str], pa.Array]) -> Bools | None:

@@ -177,7 +177,8 @@ class Incoming:
 
 def _as_corrections(rows: pa.Table, corrects: pa.Array) -> pa.Table:
     """Mark the rows that correct others. None of them is known before it does so."""
-    rows = rows.set_column(rows.column_names.index(KNOWN), KNOWN, pc.max_element_wise(rows[KNOWN], corrects))
+    known = pc.max_element_wise(rows[KNOWN].cast(pa.int64()), corrects.cast(pa.int64())).cast(corrects.type)
+    rows = rows.set_column(rows.column_names.index(KNOWN), KNOWN, known)
     return rows.set_column(rows.column_names.index(CORRECTED), CORRECTED, corrects)
 
 

@@ -1,6 +1,5 @@
 """Writing a revision: segments first, then one transaction."""
 
-import warnings
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -14,7 +13,7 @@ from embedbank.aliases import Bools
 from embedbank.catalog import schema
 from embedbank.catalog.ownership import check_handover
 from embedbank.catalog.records import check_name, claim_name, log_event, next_number, upsert_named
-from embedbank.errors import ConflictError, TableWarning
+from embedbank.errors import ConflictError, TableWarning, warn
 from embedbank.storage.disk import locked, writing_to
 from embedbank.storage.repository import Repository
 from embedbank.tables.definition import Definition
@@ -94,7 +93,7 @@ def write(
                 change.table = replace(change.table, conventions=conventions.to_json())
             table = change.commit(owner, description)
     if change.notices:
-        warnings.warn(f"Table {table.ref}: {' '.join(change.notices)}", TableWarning, stacklevel=2)
+        warn(f"Table {table.ref}: {' '.join(change.notices)}", TableWarning)
     return table
 
 
