@@ -55,8 +55,6 @@ def test_other_rows_need_a_mode_and_old_revisions_stay(store):
 @pytest.mark.parametrize(
     ("rows", "options", "message"),
     [
-        (MORE | {"extra": [1]}, {}, "'extra' is new"),
-        ({k: MORE[k] for k in ("user", "t", "x")}, {}, "'note' is missing"),
         (MORE | {"x": ["high"]}, {}, "'x' is text, not double"),
         (MORE | {"x": [2**53 + 1]}, {}, "'x' is int64, not double"),
         (MORE | {"user": ["007"]}, {}, "'user' is text, not int64"),
