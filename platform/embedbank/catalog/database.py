@@ -3,7 +3,7 @@
 import os
 import uuid
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -12,7 +12,6 @@ import sqlalchemy as sa
 
 from embedbank.catalog import migrating
 from embedbank.catalog.schema import FORMAT, Row, meta
-from embedbank.catalog.urls import parse_url as parse_url
 from embedbank.catalog.urls import printable
 from embedbank.errors import CatalogError, require
 
@@ -98,6 +97,15 @@ class Catalog:
                 return cursor.fetchall()[0][0]
         except self.engine.dialect.loaded_dbapi.Error as error:
             raise self._unusable(error) from error
+
+    def vacuum(self, tables: Iterable[sa.Table]) -> None:
+        """Rewrite these tables, or on SQLite all, so that no free page keeps the text of a changed or deleted row."""
+        with self.read() as db:
+            if self.embedded:
+                db.exec_driver_sql("VACUUM")
+            else:
+                names = ", ".join(table.name for table in tables)
+                db.execution_options(isolation_level="AUTOCOMMIT").exec_driver_sql(f"VACUUM FULL {names}")
 
     def open(self, root: Path) -> Row:
         """Create or migrate the catalog if it needs that, and return its `meta` row.

@@ -158,7 +158,7 @@ erasures = sa.Table(
     _required("places", sa.JSON),
     _required("finished", sa.Boolean),
 )
-"""`hashes` are one-way hashes of the keys that were erased from the `columns`, and `places` says what held them.
+"""`hashes` are one-way hashes of the erased keys, by column. `columns` are those asked for; `places` what held keys.
 An erasure is `finished` once the files, caches and Redis rows that it put out of use are gone too."""
 
 log = sa.Table(

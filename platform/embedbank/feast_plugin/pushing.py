@@ -13,8 +13,10 @@ from embedbank.feast_registry import foreign, views
 from embedbank.feast_registry.messages import Proto, mapping
 from embedbank.storage.disk import flush, locked
 from embedbank.storage.repository import Repository
+from embedbank.tables.erased import erased_keys
 from embedbank.tables.exporting.files import replacing
 from embedbank.tables.reading import read
+from embedbank.tables.reading.parquet_files import int96_unit
 from embedbank.tables.revisions import open_table
 from embedbank.tables.writing.adding import add_rows
 from embedbank.tables.writing.digest import Digest
@@ -25,7 +27,7 @@ def append(store: Repository, view: FeatureView, data: pd.DataFrame | pa.Table) 
     if not isinstance(view, FeatureView):
         raise InputError(f"{view.name!r} has no source to append to. Leave out write_to_online_store: it runs on read.")
     if (ref := own_ref(view)) is None:
-        _append_to_source(store, spec_of(view), read(data))
+        _append_to_source(store, spec_of(view), erased_keys(store).without(read(data)))
     elif view.tags[views.KIND_TAG] == "table":
         add_rows(store, ref, data, open_table(store, ref).definition, "append", None, None, {})
     else:
@@ -36,12 +38,14 @@ def _append_to_source(store: Repository, spec: Proto, rows: pa.Table) -> None:
     """A folder gets one more file. A lone file is written again, as Feast does, but in one step."""
     path = foreign.source_path(store, spec).resolve()
     files = foreign.files_of(spec, path)
-    rows = _in_source_schema(rows, spec, pq.read_schema(files[0]).remove_metadata())
+    unit = int96_unit(files[0])
+    with pq.ParquetFile(files[0], coerce_int96_timestamp_unit=unit) as first:
+        rows = _in_source_schema(rows, spec, first.schema_arrow.remove_metadata())
     if path.is_dir() and all(file.parent == path for file in files):
         _add_file(rows, path)
     elif path.is_file():
         with locked(path.parent):
-            held = pq.read_table(path, partitioning=None)
+            held = pq.read_table(path, partitioning=None, coerce_int96_timestamp_unit=unit)
             if _digest(held.slice(max(0, len(held) - len(rows)))) != _digest(rows):
                 _write(pa.concat_tables([held, rows]), path)
     else:

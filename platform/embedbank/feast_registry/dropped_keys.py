@@ -20,7 +20,7 @@ def dropped_file(files: Files, old: str, new: str) -> Path | None:
         with pq.ParquetFile(files.checked(old)) as earlier, pq.ParquetFile(files.checked(new)) as later:
             before = earlier.read(["key"])["key"]
             after = later.read(["key"])["key"]
-            if before.equals(after[: len(before)]):
+            if not len(after) or before.equals(after[: len(before)]):  # An erasure may leave no key.
                 return
             as_of = later.read_row_group(0, ["as_of"])["as_of"][0]
         common_type = before.type if before.type == after.type else TEXT

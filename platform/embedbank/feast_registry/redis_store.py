@@ -159,16 +159,26 @@ def connect(address: str) -> Iterator["Connection"]:
         ) from error
 
 
+def field(view: str, feature: str) -> bytes:
+    """The name under which an entity's hash holds a feature."""
+    import mmh3
+
+    return mmh3.hash(f"{view}:{feature}", signed=False).to_bytes(4, "little")
+
+
+def ledger_key(project: str, view: str) -> str:
+    """The key of a view's ledger. Each item of that list is a packed table of the Redis keys that we wrote."""
+    return f"embedbank:{project}:{view}:keys"
+
+
 def write(connection: "Connection", project: str, rows: ViewSnapshot, *, atomic: bool) -> Materialized:
     """Make Redis hold these rows for the view, and no others of ours. If `atomic`, readers see all or none.
 
     A list in Redis, the ledger, records the keys before they are written, so a later run finds those to remove.
     """
-    import mmh3
-
-    fields = [mmh3.hash(f"{rows.view}:{name}", signed=False).to_bytes(4, "little") for name in rows.features]
+    fields = [field(rows.view, name) for name in rows.features]
     stamps = [f"_ts:{rows.view}", f"_eb:{rows.view}"]
-    ledger = f"embedbank:{project}:{rows.view}:keys"
+    ledger = ledger_key(project, rows.view)
     keys = wire_format.entity_keys(rows.keys, project)
     if atomic:
         _check_fits(connection, rows, keys)

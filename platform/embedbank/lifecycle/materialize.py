@@ -2,9 +2,12 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 import pyarrow as pa
 
+from embedbank.aliases import Json
 from embedbank.catalog.records import split_ref
 from embedbank.embeddings.releases import open_release
 from embedbank.errors import InputError, NotFoundError, suggest
@@ -35,14 +38,10 @@ def materialize(store: Repository, *refs: str, redis: str | None = None) -> list
         NotFoundError: There is no such table or embedding.
     """
     address = redis or _configured(store)
-    queue = database.folder(store) / "materializing"
-    with mirror.turn(store):
-        queue.mkdir(exist_ok=True)
     names = sorted(views.heads(store))
     for ref in refs:
         _entry(store, ref, names)
-    # Runs take turns and read the catalog when theirs comes, so a slow one cannot put older values over newer ones.
-    with locked(queue), redis_store.connect(os.path.expandvars(address)) as connection:
+    with turn(store), redis_store.connect(os.path.expandvars(address)) as connection:
         if redis:
             with mirror.turn(store):
                 settings.write_stock(store, {"type": "redis", "connection_string": redis})
@@ -54,14 +53,37 @@ def materialize(store: Repository, *refs: str, redis: str | None = None) -> list
         ]
 
 
+@contextmanager
+def turn(store: Repository) -> Iterator[None]:
+    """Writers of Redis take turns and read the catalog when theirs comes, so none puts older values over newer ones."""
+    queue = database.folder(store) / "materializing"
+    with mirror.turn(store):
+        queue.mkdir(exist_ok=True)
+    with locked(queue):
+        yield
+
+
+def online_store(path: Path) -> Json:
+    """The settings of the online store in one of Feast's files. Empty if it has none."""
+    online = settings.load(path).get("online_store") or {}
+    return online if isinstance(online, dict) else {"type": online}
+
+
+def redis_address(online: Json) -> str | None:
+    """The connection string of an online store that is a single Redis server. None for any other."""
+    is_single = online.get("type") == "redis" and online.get("redis_type", "redis") == "redis"
+    return str(online["connection_string"]) if is_single and online.get("connection_string") else None
+
+
 def _configured(store: Repository) -> str:
     path = settings.stock_path(store)
-    online = settings.load(path).get("online_store")
-    if not isinstance(online, dict) or online.get("type") != "redis" or not online.get("connection_string"):
-        raise InputError(f"{path} names no Redis server yet. Give one as HOST:PORT, with redis= or --redis.")
+    online = online_store(path)
     if online.get("redis_type", "redis") != "redis":
         raise InputError(f"{path} asks for {online['redis_type']}, and materialize writes to a single server only.")
-    return str(online["connection_string"])
+    address = redis_address(online)
+    if address is None:
+        raise InputError(f"{path} names no Redis server yet. Give one as HOST:PORT, with redis= or --redis.")
+    return address
 
 
 def _entry(store: Repository, ref: str, names: list[str]) -> views.CatalogEntry:

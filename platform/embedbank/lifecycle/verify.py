@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,9 +14,9 @@ from embedbank.catalog import schema
 from embedbank.embeddings.releases import list_embeddings
 from embedbank.errors import DamagedError
 from embedbank.kernels import in_parallel
-from embedbank.lifecycle.backup import open_backup
+from embedbank.lifecycle.backup import opened_backup
 from embedbank.lifecycle.inventory import Inventory, linked_files, needed_files, pins_of
-from embedbank.storage.files import file_problem
+from embedbank.storage.files import Files, file_problem
 from embedbank.storage.repository import Repository
 from embedbank.tables.revisions import list_tables
 
@@ -52,11 +52,20 @@ def verify(store: Repository, *, backup: PathLike | None = None) -> Verification
     Raises:
         NotFoundError: `backup` is not a backup.
     """
-    spare = None if backup is None else open_backup(backup).files
+    with nullcontext() if backup is None else opened_backup(backup) as opened:
+        return _verify(store, opened.files if opened else None)
+
+
+def _verify(store: Repository, spare: Files | None) -> Verification:
     with linked_files(store) as (inventory, folder), progress.task("Verifying"):
         needs = needed_files(inventory)
         faults = in_parallel(file_problem, [folder / name for name in needs])
     problems = [*_database_faults(store), *_dangling(inventory)]
+    problems += [
+        f"The erasure {row.id} was interrupted, so old files or Redis may still hold its keys. Run it again."
+        for row in inventory[schema.erasures]
+        if not row.finished
+    ]
     repairs = []
     for (name, users), fault in zip(needs.items(), faults, strict=True):
         if fault and spare and file_problem(spare.path(name)) is None:

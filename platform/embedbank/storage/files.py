@@ -1,5 +1,6 @@
 """Immutable files named by their checksum, and the caches derived from them."""
 
+import errno
 import json
 import os
 import shutil
@@ -46,8 +47,9 @@ class Files:
         path = self.path(name)
         problem = file_problem(path)
         if problem:
+            replaced = " If `erase` or `gc` has run since it was opened, only open it again." * (problem == "missing")
             raise DamagedError(
-                f"{path} is {problem}. Restore it from a backup; `embedbank verify` lists what needs it."
+                f"{path} is {problem}. Restore it from a backup; `embedbank verify` lists what needs it.{replaced}"
             )
         return path
 
@@ -68,7 +70,7 @@ class Files:
 
     def cached(self, source: str, variant: str, build: Callable[[Path], object]) -> Path:
         """Return the folder `cache/<source>/<hash of variant>`. `build` fills it if it is missing or damaged."""
-        folder = self._cache_folder(source, variant)
+        folder = self.cache_folder(source, variant)
         if not self.cache_is_whole(folder):
             self.build_cache(lambda: source, variant, build)
         with suppress(OSError):  # gc counts the grace of a cache without a stored file from its last opening.
@@ -88,7 +90,9 @@ class Files:
             build(built)
             (built / MANIFEST).write_text(json.dumps(dict(ahead(seal, built.iterdir()))))
             flush(built / MANIFEST)
-            folder = self._cache_folder(source(), variant)
+            folder = self.cache_folder(source(), variant)
+            if Path(source()).suffix and not self.path(source()).exists():  # It may have held a key that is erased.
+                raise FileNotFoundError(errno.ENOENT, f"{source()} is no longer stored")
             folder.parent.mkdir(parents=True, exist_ok=True)
             with locked(folder.parent):
                 if not self.cache_is_whole(folder):
@@ -96,7 +100,14 @@ class Files:
                         folder.rename(scratch / "damaged")
                     built.rename(folder)
 
-    def _cache_folder(self, source: str, variant: str) -> Path:
+    def cancel_cache_builds(self) -> None:
+        """Make the builds that are under way fail, in any process. Their callers then do without a cache."""
+        for built in self._scratch.glob("*/built"):
+            with suppress(FileNotFoundError):
+                built.rename(built.with_name("cancelled"))
+
+    def cache_folder(self, source: str, variant: str) -> Path:
+        """Return the folder of a cache, whether or not it is built."""
         return self.cache / source / xxhash.xxh3_64_hexdigest(variant.encode())
 
     @staticmethod

@@ -4,22 +4,31 @@ A column holds a key if it has the name that the key was erased under. Keys comp
 """
 
 import hashlib
-from collections.abc import Collection, Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
-from embedbank.aliases import Bools
+from embedbank.aliases import Bools, Int64s, Keys
 from embedbank.catalog import schema
 from embedbank.storage.repository import Repository
 from embedbank.tables.arrays import is_list, is_text
 from embedbank.tables.buffers import flags, text_array, to_flags
-from embedbank.tables.keys import TEXT, contiguous
+from embedbank.tables.keys import TEXT, as_keys, contiguous
 
 Column = pa.Array | pa.ChunkedArray
+_LEAST = -(2**63) + 1
+_WHOLE_NUMBER = r"^(-?[0-9]+)\.0+$"
+
+
+def spelt(keys: pa.Array) -> pa.Array:
+    """Keys as the text by which they are compared. pandas writes the ID 7 as "7.0" if its column has nulls."""
+    return pc.replace_substring_regex(keys, _WHOLE_NUMBER, r"\1") if keys.type == TEXT else keys.cast(TEXT)
 
 
 def key_hash(key: str) -> str:
@@ -36,10 +45,14 @@ class KeySet:
 
     def __contains__(self, value: object) -> bool:
         """Whether one value of a JSON document is an erased key."""
-        text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
+        text = re.sub(_WHOLE_NUMBER, r"\1", str(value))
         if self.hashes and key_hash(text) in self.hashes:
             self.keys.add(text)
         return text in self.keys
+
+    def masked(self, values: Sequence[Any]) -> list[Any]:
+        """The values in their positions, with each erased key replaced by one of its type that no row has."""
+        return [type(value)(_LEAST + place) if value in self else value for place, value in enumerate(values)]
 
     def marks(self, column: Column) -> Bools:
         """Mark the values that are erased keys."""
@@ -47,7 +60,7 @@ class KeySet:
         if values is None:
             return np.zeros(len(column), bool)
         distinct = pc.unique(values).drop_null()
-        texts = distinct.cast(TEXT)
+        texts = spelt(distinct)
         if self.hashes:
             self.keys.update(text for text in texts.to_pylist() if key_hash(text) in self.hashes)
         erased = distinct.filter(pc.is_in(texts, text_array(list(self.keys))))
@@ -87,9 +100,35 @@ class ErasedKeys:
                 by_column.setdefault(other, by_column[column])
         return ErasedKeys(by_column)
 
+    def with_keys(self, keys: Mapping[str, Keys]) -> "ErasedKeys":
+        """These keys and some more, which are given by column."""
+        more = {
+            name: KeySet({*self[name].keys, *spelt(as_keys(keys[name], name)).to_pylist()}, self[name].hashes)
+            for name in keys
+        }
+        return ErasedKeys({**self.by_column, **more})
+
+    def hashes(self) -> dict[str, list[str]]:
+        """The sorted hashes of each column's keys, as the catalog keeps them."""
+        return {name: sorted({*one.hashes, *map(key_hash, one.keys)}) for name, one in self.by_column.items()}
+
     def columns_in(self, columns: Iterable[pa.Field]) -> list[str]:
         """The names of those columns that can hold an erased key: under their own name, or in a field of a struct."""
-        return [one.name for one in columns if one.name in self.by_column or self.columns_in(_fields(one.type))]
+        return [one.name for one in columns if one.name in self.by_column or self.columns_in(struct_fields(one.type))]
+
+    def holding(self, rows: pa.Table) -> Bools:
+        """Mark the rows that have an erased key anywhere, if only in a list."""
+        marks = np.zeros(len(rows), bool)
+        for name in self.columns_in(rows.schema):
+            marks |= self._holding(name, contiguous(rows[name]))
+        return marks
+
+    def _holding(self, name: str, values: pa.Array) -> Bools:
+        if pa.types.is_struct(values.type):
+            return self.holding(_as_table(values))
+        if not is_list(values.type):
+            return self[name].marks(values)
+        return np.isin(np.arange(len(values)), _owners(values)[self._holding(name, values.flatten())])
 
     def screen(self, rows: pa.Table) -> tuple[pa.Table, Bools]:
         """Return all the rows with the erased keys taken out of their lists, and a mask of the rows to drop.
@@ -113,7 +152,7 @@ class ErasedKeys:
     def _screen(self, name: str, values: pa.Array) -> tuple[pa.Array, Bools]:
         kind = values.type
         if pa.types.is_struct(kind):
-            fields = pa.table(values.flatten(), schema=pa.schema(list(kind)))
+            fields = _as_table(values)
             screened, marks = self.screen(fields)
             if screened is not fields:
                 values = pc.if_else(values.is_valid(), contiguous(screened.to_struct_array()).cast(kind), values)
@@ -124,27 +163,35 @@ class ErasedKeys:
         screened, marks = self._screen(name, items)
         if screened is items and not marks.any():
             return values, np.zeros(len(values), bool)
-        owners = np.arange(len(values)).repeat(pc.list_value_length(values).fill_null(0).to_numpy())
         if pa.types.is_fixed_size_list(kind):  # Such a list cannot get shorter, so its row goes.
-            return values, np.isin(np.arange(len(values)), owners[marks])
-        offsets = pa.array(owners[~marks].searchsorted(np.arange(len(values) + 1)))
+            return values, self._holding(name, values)
+        offsets = pa.array(_owners(values)[~marks].searchsorted(np.arange(len(values) + 1)))
         lists = pa.LargeListArray.from_arrays(offsets, screened.filter(flags(~marks)), mask=values.is_null())
         return lists.cast(kind), np.zeros(len(values), bool)
 
 
-def _fields(kind: pa.DataType) -> list[pa.Field]:
+def _as_table(structs: pa.StructArray) -> pa.Table:
+    return pa.table(structs.flatten(), names=[field.name for field in structs.type])
+
+
+def _owners(lists: pa.Array) -> Int64s:
+    """The row of each item of `lists.flatten()`."""
+    return np.arange(len(lists)).repeat(pc.list_value_length(lists).fill_null(0).to_numpy())
+
+
+def struct_fields(kind: pa.DataType) -> list[pa.Field]:
     """The fields of a struct, or of the structs in a list."""
     if is_list(kind):
-        return _fields(kind.value_type)
+        return struct_fields(kind.value_type)
     return list(kind) if pa.types.is_struct(kind) else []
 
 
-def from_erasures(erasures: Iterable[schema.Row]) -> ErasedKeys:
-    """The keys of these rows of the catalog's `erasures`."""
+def from_hashes(erasures: Iterable[Mapping[str, list[str]]]) -> ErasedKeys:
+    """The keys of several erasures, each given as `ErasedKeys.hashes` gives it."""
     hashes: dict[str, set[str]] = {}
     for erasure in erasures:
-        for column in erasure.columns:
-            hashes.setdefault(column, set()).update(erasure.hashes)
+        for column, listed in erasure.items():
+            hashes.setdefault(column, set()).update(listed)
     return ErasedKeys({column: KeySet(hashes=held) for column, held in hashes.items()})
 
 
@@ -153,6 +200,6 @@ def erased_keys(store: Repository) -> ErasedKeys:
 
     def read() -> ErasedKeys:
         with store.catalog.read() as db:
-            return from_erasures(db.execute(sa.select(*schema.erasures.c["columns", "hashes"])))
+            return from_hashes(db.scalars(sa.select(schema.erasures.c.hashes)))
 
     return store.memory_cache.get((ErasedKeys, store.erasure_count()), read)

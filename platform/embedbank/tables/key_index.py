@@ -113,6 +113,15 @@ class _ColumnIndex:
         _probe(frozen(slots), starts, data, starts, data, np.empty(size, np.int32), slots)
         return cls(np.array([_HASHED_TEXT if keys.type == TEXT else _HASHED_INTEGERS, size, 0]), slots, starts, data)
 
+    def keys(self) -> pa.Array:
+        """The keys that `build` was given."""
+        slots = self.arrays["slots"]
+        if self.layout == _DENSE:
+            taken = np.flatnonzero(slots >= 0)
+            return nullable(taken[slots[taken].argsort()] + self.low)
+        parts = ["starts", "data"] if self.type == TEXT else ["data"]
+        return pa.Array.from_buffers(self.type, self.size, [None, *(pa.py_buffer(self.arrays[part]) for part in parts)])
+
     def find(self, keys: pa.Array) -> Positions:
         """The position of each key, or -1."""
         keys = cast_keys(keys, self.type)
@@ -170,6 +179,11 @@ class KeyIndex:
             level, pairs = self._levels[2 * at - 1 : 2 * at + 1]
             positions = pairs.find(_pair(positions, level.find(columns[at]), level.size))
         return positions
+
+    def keys(self) -> pa.Array:
+        """The keys of an index of one column, by position."""
+        [level] = self._levels
+        return level.keys()
 
     def to_arrays(self) -> dict[str, Array]:
         """The arrays to cache, from which `from_arrays` makes the index again."""

@@ -1,13 +1,17 @@
 """Saved training sets: Parquet in the store, with a manifest from which they can be built again."""
 
+from pathlib import Path
+
 import sqlalchemy as sa
 
 from embedbank.catalog import schema
 from embedbank.catalog.records import check_name, log_event, next_number, not_found, record_uses, split_ref
 from embedbank.joins.plan import Plan
+from embedbank.joins.training_sets.erasing import without_erased
 from embedbank.joins.training_sets.result import Manifest, TrainingSet
 from embedbank.notebook import Listing
 from embedbank.storage.repository import Repository
+from embedbank.tables.erased import erased_keys
 from embedbank.tables.keys import contiguous
 from embedbank.tables.parquet import read_parquet
 from embedbank.tables.times import now
@@ -17,15 +21,33 @@ def save_training_set(store: Repository, name: str, table: TrainingSet, plan: Pl
     """Store a training set under the next number of its name, and record the revisions and versions that it read."""
     check_name(name, "training set")
     with store.writing():
-        files = [store.files.put(table.to_parquet, ".parquet")]
+        file, manifest = _put(store, table)
+        files = [file]
         files += [segment.file for source in plan.tables if not source.revision for segment in source.segments]
         with store.catalog.write() as db:
             number = next_number(db, schema.training_sets, name)
-            table.manifest |= {"ref": f"{name}@{number}", "rows": len(table), "coverage": table.coverage}
-            fields = {"name": name, "number": number, "files": files, "manifest": table.manifest}
+            table.manifest["ref"] = manifest["ref"] = f"{name}@{number}"
+            fields = {"name": name, "number": number, "files": files, "manifest": manifest}
             db.execute(schema.training_sets.insert().values(**fields, created_at=now()))
             record_uses(db, "training_set", name, number, plan.uses)
-            log_event(db, "save", f"{name}@{number}", rows=len(table))
+            log_event(db, "save", f"{name}@{number}", rows=manifest["rows"])
+
+
+def _put(store: Repository, table: TrainingSet) -> tuple[str, Manifest]:
+    """Store the rows that have no erased key, and return their file and manifest."""
+    erased = erased_keys(store)
+    stored = table
+
+    def write(path: Path) -> None:
+        nonlocal stored
+        table.to_parquet(path)
+        table.manifest |= {"rows": len(table), "coverage": table.coverage}
+        found = without_erased(store, path, table.manifest, erased) if erased else None
+        if found is not None:
+            stored = found[0]
+            stored.to_parquet(path)
+
+    return store.files.put(write, ".parquet"), stored.manifest
 
 
 def saved_training_set(store: Repository, ref: str, *, rebuild: bool = False) -> TrainingSet:
