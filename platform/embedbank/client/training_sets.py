@@ -1,0 +1,166 @@
+"""Joining labels on a server. Only the columns that the features read are sent, and only the features come back."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from math import ceil
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from embedbank.aliases import Json
+from embedbank.arguments import as_tuple
+from embedbank.client.connection import ARROW, Connection, ServerError, fields_of, plain_value, read_table, unsendable
+from embedbank.embeddings.releases import Release
+from embedbank.errors import InputError, shown
+from embedbank.joins.features import Feature, FeatureLike, to_mapping
+from embedbank.joins.plan import check_label_columns
+from embedbank.joins.saved_plans import SavedPlan
+from embedbank.joins.training_sets.result import ChunkedTrainingSet, TrainingSet
+from embedbank.kernels import ahead
+from embedbank.tables.arrays import is_list
+from embedbank.tables.keys import INTEGER, as_keys
+from embedbank.tables.revisions import Table
+from embedbank.tables.times import duration, format_duration, format_instant, nanoseconds
+
+if TYPE_CHECKING:
+    from embedbank.serving.routes.training_sets import PlanReply
+
+_PATH = "/v1/training-set"
+_AT_ONCE = 2
+"""The server joins one piece while it sends the other. It answers no more at a time for one team."""
+
+
+class RemotePlan:
+    """Features that a server has resolved. Like a `Plan`, it keeps its releases and revisions through later writes.
+
+    Attributes:
+        inputs, keys, outputs, timed: As for a `Plan`.
+        releases: The release that each embedding's name stood for, to make the plan again on later rows of the tables.
+        learned_labels: Whether some of the vectors learned from labels.
+    """
+
+    def __init__(
+        self,
+        connection: Connection,
+        features: Iterable[FeatureLike],
+        keys: Mapping[str, str] | None = None,
+        *,
+        full_names: bool = False,
+        allow_leakage: bool = False,
+        releases: Mapping[str, int] | None = None,
+    ) -> None:
+        self._connection = connection
+        self._request: Json = {
+            "features": [_spell(feature) for feature in as_tuple(features)],
+            "keys": dict(keys or {}),
+            "full_names": full_names,
+            "allow_leakage": allow_leakage,
+            "releases": dict(releases or {}),
+        }
+        self._about: PlanReply = json.loads(connection.send(f"{_PATH}/plan", _to_json(self._request)))
+        self.inputs = self._about["inputs"]
+        self.keys = self._about["keys"]
+        self.outputs = self._about["outputs"]
+        self.timed = self._about["timed"]
+        self.releases = self._about["releases"]
+        self.learned_labels = self._about["learned_labels"]
+
+    def to_json(self) -> SavedPlan:
+        """Return the features as they were sent, with the releases and the granted tables that they read."""
+        return {
+            "tables": [dict(table) for table in self._about["tables"]],
+            "embeddings": [dict(release) for release in self._about["embeddings"]],
+            "features": json.loads(_to_json(self._request))["features"],
+        }
+
+    def run_at(
+        self,
+        rows: pa.Table,
+        *,
+        time: str | None = None,
+        at: int | None = None,
+        date_columns: Iterable[str] = (),
+        targets: Sequence[str] = (),
+    ) -> TrainingSet:
+        """Join as `Plan.run_at` does.
+
+        With neither `time` nor `at`, the server refuses features that have a history, minding the rows' `date_columns`.
+        It also refuses vectors that learned one of the columns `targets`.
+        """
+        check_label_columns(rows.column_names, self.inputs, self.outputs)
+        if time is not None:
+            nanoseconds(rows[time], column=time)  # Refuses a missing time, by its number among all the rows.
+        request = self._request | {
+            "releases": self.releases,
+            "revisions": self._about["revisions"],
+            "time": time,
+            "at": None if at is None else format_instant(at),
+            "date_columns": list(date_columns),
+            "targets": targets,
+        }
+        sent = self._needed(rows, [*as_tuple(time), *targets]).replace_schema_metadata({"embedbank": _to_json(request)})
+        replies = [reply for some in ahead(self._post, self._pieces(sent), _AT_ONCE) for reply in some]
+        joined = pa.concat_tables(reply.replace_schema_metadata() for reply in replies)
+        return ChunkedTrainingSet(rows, joined, [fields_of(reply)["coverage"] for reply in replies])
+
+    def _needed(self, rows: pa.Table, others: Sequence[str]) -> pa.Table:
+        """Take the columns to send, in the few types that the server reads."""
+        needed = rows.select(list(dict.fromkeys([*self.inputs, *others])))
+        for position, name in enumerate(needed.column_names):
+            kind = needed[name].type
+            if name in self.keys:
+                needed = needed.set_column(position, name, as_keys(needed[name], name))
+            elif pa.types.is_null(kind) or is_list(kind):
+                ids = as_keys(pc.list_flatten(needed[name]), name).type if is_list(kind) else INTEGER
+                needed = needed.set_column(position, name, needed[name].cast(pa.large_list(ids)))
+        return needed
+
+    def _pieces(self, rows: pa.Table) -> Iterator[pa.Table]:
+        """Cut the rows into as few even pieces as the server takes, since each piece reads its entities' events anew."""
+        count = max(1, ceil(len(rows) / self._about["max_rows"]), ceil(1.02 * rows.nbytes / self._about["max_bytes"]))
+        size = max(1, ceil(len(rows) / count))
+        return (rows.slice(start, size) for start in range(0, max(1, len(rows)), size))
+
+    def _post(self, rows: pa.Table) -> list[pa.Table]:
+        """Post one piece. If its rows are unusually large, or a proxy takes less than the server, it is halved."""
+        body = _to_arrow(rows)
+        send = partial(self._connection.send, _PATH, body, ARROW)
+        if len(rows) < 2:
+            return [read_table(send())]
+        try:
+            if len(body) <= self._about["max_bytes"]:
+                return [read_table(send())]
+        except ServerError as error:
+            if error.status != 413:
+                raise
+        half = len(rows) // 2
+        return [*self._post(rows.slice(0, half)), *self._post(rows.slice(half))]
+
+
+def _spell(feature: FeatureLike) -> object:
+    """Write a feature as text or a mapping. What is neither goes as it is, for the server to refuse."""
+    spelt = to_mapping(feature) if isinstance(feature, Feature) else feature
+    for part in spelt.values() if isinstance(spelt, Mapping) else [spelt]:
+        if isinstance(part, Table | Release):
+            raise InputError(f"A client asks for tables and embeddings by name; got {shown(part)}.")
+    if not isinstance(spelt, Mapping):
+        return spelt
+    lengths = {name: format_duration(duration(spelt[name])) for name in ("over", "half_life") if spelt.get(name)}
+    return {**spelt, **lengths}
+
+
+def _to_json(request: Json) -> bytes:
+    """Python's own writer keeps an infinite bound in `where`, which orjson would turn into null."""
+    try:
+        return json.dumps(request, default=plain_value).encode()
+    except (TypeError, ValueError) as error:
+        raise unsendable(error) from error
+
+
+def _to_arrow(rows: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, rows.schema) as writer:
+        writer.write_table(rows)
+    return sink.getvalue().to_pybytes()
