@@ -237,7 +237,9 @@ class RemoteEmbedding:
         """
         return self._to_pandas(self._export())
 
-    def export(self, path: PathLike, format: Literal["word2vec", "glove", "projector"] | None = None) -> list[Path | str]:
+    def export(
+        self, path: PathLike, format: Literal["word2vec", "glove", "projector"] | None = None
+    ) -> list[Path | str]:
         """Fetch the keys and vectors, and write them to a file.
 
         Args:
@@ -274,10 +276,10 @@ class RemoteEmbedding:
         path = f"{self._path}/{'neighbours' if field in ('keys', 'vectors') else 'search'}"
         parts = []
         done = 0  # Each reply numbers its query vectors from 0.
-        for part in self._connection.post_batches(path, field, queries, min(_MAX_QUERIES, _MAX_NEIGHBOURS // k), options):
+        for part in self._connection.post_batches(
+            path, field, queries, min(_MAX_QUERIES, _MAX_NEIGHBOURS // k), options
+        ):
             parts.append(part if field == "keys" else part.set_column(0, "query", [part["query"].to_numpy() + done]))
             done += fields_of(part)["queries"]
         rows = pa.concat_tables(parts)
         return to_frame(dict(zip(rows.column_names, rows.columns, strict=True)))
-
-

@@ -82,7 +82,9 @@ class RemoteModel:
         if reading or not is_records(rows):
             rows = self.signature.table(rows, **reading).to_pylist()
         when = at_field(at, reading.get("timezone") or self.signature.timezone)
-        parts = list(self._connection.post_batches(f"{path_of('models', self.ref)}/predict", "rows", rows, _MAX_ROWS, when))
+        parts = list(
+            self._connection.post_batches(f"{path_of('models', self.ref)}/predict", "rows", rows, _MAX_ROWS, when)
+        )
         stale: list[StaleTable] = []
         unknown: Json = {}
         for notes in map(fields_of, parts):
@@ -94,5 +96,3 @@ class RemoteModel:
             predictions.refuse_stale(stale)
         column = pa.concat_tables(parts)["prediction"]
         return Predictions(np.array(matrix_of(column) if pa.types.is_nested(column.type) else column), unknown, stale)
-
-

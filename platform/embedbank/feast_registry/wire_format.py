@@ -53,11 +53,22 @@ def feast_type(kind: pa.DataType) -> int:
     return _native_type(kind) or STRING
 
 
+def as_native(column: pa.Array) -> pa.Array:
+    """The column in a type that Feast has. The HTTP route starts from this too, so the two give equal values."""
+    if _native_type(column.type) is not None:
+        return column
+    texts = [None if value is None else json.dumps(value, default=str) for value in column.to_pylist()]
+    return pa.array(texts, pa.large_string())
+
+
+def whole_seconds(times: pa.Array) -> Int64s:
+    """Times or dates of any year as Feast holds them. A null becomes the least int64, as in Feast."""
+    return times.to_numpy(zero_copy_only=False).astype("datetime64[s]").view(np.int64)
+
+
 def encode(column: pa.Array) -> pa.Array:
     """Each value as a `Value` message. A null is the empty message."""
-    if _native_type(column.type) is None:
-        texts = [None if value is None else json.dumps(value, default=str) for value in column.to_pylist()]
-        column = pa.array(texts, pa.large_string())
+    column = as_native(column)
     number = feast_type(column.type)
     if is_list(column.type):
         values = delimited(number, _list_bodies(column, number - LIST))
@@ -127,7 +138,7 @@ def _scalars(column: pa.Array, number: int) -> pa.Array:
         text = column.cast(_BINARY).fill_null(b"")
         return join(varints(_lengths(text)), text)
     if number == TIME:
-        return varints(column.to_numpy(zero_copy_only=False).astype("datetime64[s]").view(np.int64))
+        return varints(whole_seconds(column))
     stored = column.cast(_STORED[number], safe=False)
     if number in (DOUBLE, FLOAT):
         return _fixed(stored.to_numpy(zero_copy_only=False))

@@ -113,7 +113,7 @@ class PredictRequest(Strict):
 
 
 class OnlineRequest(BaseModel):
-    model_config = example_body({"entities": {"user_id": [7, 8]}, "features": ["usage:minutes", "user:user"]})
+    model_config = example_body({"entities": {"user_id": [7]}, "features": ["usage:minutes"]})
     entities: dict[Name, Annotated[list[Key | None], Field(max_length=limits.LOOKUP_KEYS, fail_fast=True)]] = Field(
         max_length=20, description="The keys under each join key's name, in lists of one length."
     )
