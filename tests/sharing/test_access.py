@@ -17,11 +17,21 @@ ROUTES = {
     ("POST", "/v1/embeddings/{ref}/lookup"): {"keys": [1]},
     ("POST", "/v1/embeddings/{ref}/neighbours"): {"keys": [1]},
     ("POST", "/v1/embeddings/{ref}/map"): {},
+    ("POST", "/v1/embeddings/{ref}/keys"): {},
+    ("POST", "/v1/embeddings/{ref}/export"): {},
+    ("POST", "/v1/embeddings/{ref}/find"): {"text": "1"},
+    ("POST", "/v1/embeddings/{ref}/features"): {"keys": [1]},
+    ("POST", "/v1/embeddings/{ref}/lookalikes"): {"seeds": [1, 2]},
+    ("POST", "/v1/embeddings/{ref}/segments"): {"count": 2},
+    ("POST", "/v1/embeddings/{ref}/why"): {"first": 1, "second": 2},
+    ("POST", "/v1/training-set"): {"features": ["user"], "labels": {"user_id": [1]}},
+    ("POST", "/v1/training-set/plan"): {"features": ["user"]},
+    ("GET", "/v1/readers"): None,
     ("GET", "/v1/models/{name}"): None,
     ("POST", "/v1/models/{name}/predict"): {"rows": [{"user_id": 1}]},
     ("POST", "/get-online-features"): {"features": ["user:user"], "entities": {"user_id": [1]}},
 }
-LISTINGS = ["/v1/embeddings", "/v1/tables", "/v1/models", "/metrics"]
+LISTINGS = ["/v1/embeddings", "/v1/tables", "/v1/models", "/v1/readers", "/metrics"]
 NAMES = re.compile(r"\b(user|tiny|tag|profile|notes|churn|growth|ads)\b")
 
 
@@ -51,7 +61,7 @@ def test_no_key_a_revoked_key_the_wrong_team_and_the_right_one(teams, churn, rou
 
 @pytest.mark.parametrize("route", [route for route in ROUTES if "{" in route[1]], ids=" ".join)
 def test_a_refusal_does_not_say_whether_the_name_exists(teams, churn, route):
-    for real, other in (("tiny", "tinx"), ("tiny@9", "tinx@9"), ("notes:text", "notez:text")):
+    for real, other in (("tiny", "tinx"), ("tiny@9", "tinx@9"), ("tiny@r3", "tinx@r3"), ("notes:text", "notez:text")):
         replies = ask(teams["ads"], route, real, "churn"), ask(teams["ads"], route, other, "churm")
         assert [reply.status_code for reply in replies] == [404, 404]
         assert len({re.sub("'.*?'", "", reply.text) for reply in replies}) == 1
@@ -63,11 +73,23 @@ def test_features_of_a_table_that_was_not_granted_do_not_exist(teams, name):
         ("neighbours", {"where": {name: "pro"}}),
         ("neighbours", {"show": [name]}),
         ("map", {"colour": name}),
+        ("features", {"show": [name]}),
+        ("find", {"show": [name]}),
+        ("lookalikes", {"where": {name: "pro"}}),
+        ("lookalikes", {"show": [name]}),
     ):
-        reply = teams["ads"].post(f"/v1/embeddings/user/{verb}", json=body | {"keys": [1]})
+        path = f"/v1/embeddings/{{ref}}/{verb}"
+        reply = teams["ads"].post(path.format(ref="user"), json=ROUTES["POST", path] | body)
         assert reply.json()["detail"] == f"There is no feature {name!r} in a table of features keyed by 'user_id'."
     body = {"features": ["user:user", "profile:plan"], "entities": {"user_id": [1]}}
     assert teams["ads"].post("/get-online-features", json=body).status_code == 404
+
+
+@pytest.mark.parametrize("route", [route for route in ROUTES if "{ref}" in route[1]], ids=" ".join)
+def test_a_reply_names_its_space_and_no_table_that_was_not_granted(teams, route):
+    reply = ask(teams["ads"], route)
+    assert [reply.json()[field] for field in ("name", "version", "space", "release")] == ["user", 2, 1, 2]
+    assert not re.search("profile|plan|minutes", reply.text)
 
 
 def test_a_description_names_only_what_the_team_may_read(teams, churn):

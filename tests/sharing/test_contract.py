@@ -31,6 +31,35 @@ def test_a_handle_describes_its_version(source):
     assert (len(user), user.as_of) == (USERS - 1, datetime(2024, 1, 5, tzinfo=UTC))
 
 
+def test_a_handle_names_its_space_and_release(source):
+    handles = map(source.embedding, ["user", "user@1", "notes:text"])
+    assert [(one.space, one.release) for one in handles] == [(1, 2), (1, None), (None, None)]
+
+
+def test_every_key_and_vector(source, world, tmp_path):
+    user = source.embedding("user", at="2024-01-03")
+    assert user.keys.tolist() == list(range(USERS))
+    assert (user.vectors == world.first).all()
+    assert (user.to_pandas().set_index("user_id") == world.first).all(axis=None)
+    assert user.head(2).equals(user.to_pandas()[:2])
+    user.export(tmp_path / "user.parquet")
+    written = pd.read_parquet(tmp_path / "user.parquet")
+    assert (written.user_id.tolist(), np.stack(written.vector).tobytes()) == (list(range(USERS)), world.first.tobytes())
+    assert list(source.embedding("tag").keys) == [HTML_KEY, "007", "7", "流量"]
+
+
+def test_the_analysts_calls_equal_the_stores(world, api):
+    with eb.Client(api.url, world.keys["growth"], timeout=600) as client:
+        ours, theirs = client.embedding("user"), world.store.embedding("user")
+        options = {"where": {"minutes": {">": 1050}}, "show": ["plan"]}
+        with pytest.warns(UserWarning, match="1 of the seeds"):
+            found = ours.lookalikes([1, 5, 9999], 7, **options)
+        pd.testing.assert_frame_equal(found, theirs.lookalikes([1, 5], 7, **options))
+        pd.testing.assert_frame_equal(ours.segments(4).to_pandas(), theirs.segments(4).to_pandas())
+        assert repr(ours.segments(4)) == repr(theirs.segments(4))
+        pd.testing.assert_frame_equal(ours.why(1, 5), theirs.why(1, 5))
+
+
 def test_vectors_keep_their_bits(source):
     found = source.embedding("tiny").lookup([1])
     assert found.vectors.dtype == np.float32

@@ -17,7 +17,8 @@ from embedbank.analysis.embedding import Embedding
 from embedbank.lifecycle.access import Team
 from embedbank.serving import limits, live
 from embedbank.serving.app import create_app
-from embedbank.serving.routes import predictions
+from embedbank.serving.replies import ARROW
+from embedbank.serving.routes import export, predictions
 from tests.servers import running, wait_until
 from tests.sharing.served import Api, in_process
 
@@ -43,6 +44,35 @@ def test_neighbours_come_as_a_list_for_each_query(teams, world):
     ]
     (plain,) = teams["ads"].post(NEIGHBOURS, json={"vectors": [world.second[3].tolist()], "k": 1}).json()["neighbours"]
     assert plain == [{"key": 3, "score": pytest.approx(1)}]
+
+
+def test_an_export_in_json_comes_in_pages(teams, world):
+    pages = [
+        teams["ads"].post("/v1/embeddings/user/export", json={"offset": at, "limit": 300}).json()
+        for at in (0, 300, 600)
+    ]
+    assert [(page["count"], len(page["keys"])) for page in pages] == [(399, 300), (399, 99), (399, 0)]
+    assert (np.float32(pages[0]["vectors"] + pages[1]["vectors"]) == world.second[1:]).all()
+
+
+def test_stuck_exports_stall_no_lookup_and_no_other_team(world, monkeypatch):
+    release, page = threading.Event(), export.arrow_pieces
+    monkeypatch.setattr(export, "arrow_pieces", lambda *given: release.wait(600) and page(*given))
+
+    async def scenario(http):
+        path, most = "/v1/embeddings/user/export", limits.BULK_REPLIES + limits.WAITING_BULK
+        exports = [asyncio.create_task(http.post(path, json={}, headers={"Accept": ARROW})) for _ in range(most + 1)]
+        try:
+            assert (await next(asyncio.as_completed(exports))).status_code == 429
+            assert (await http.post(LOOKUP, json={"keys": [1]})).is_success
+            assert (
+                await http.post(path, json={}, headers={"Authorization": f"Bearer {world.keys['growth']}"})
+            ).is_success
+        finally:
+            release.set()
+        assert sum(reply.is_success for reply in await asyncio.gather(*exports)) == most
+
+    in_process(world.store, world.keys["ads"], scenario)
 
 
 def test_predictions_in_json_equal_those_in_python(teams, churn):

@@ -1,14 +1,16 @@
 """/get-online-features beside a real `feast serve` on Feast's SQLite online store."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
 import embedbank as eb
+from tests.feast.clients import plugged_in
 from tests.servers import running
-from tests.sharing.served import Api, FeastServer, stock_with_sqlite
+from tests.sharing.served import Api, FeastServer, in_process, stock_with_sqlite
 
 PATH = "/get-online-features"
 
@@ -74,6 +76,42 @@ def by_name(reply):
 )
 def test_replies_equal_feasts(servers, body):
     assert by_name(servers["growth"].post(PATH, json=body)) == by_name(servers["feast"].post(PATH, json=body))
+
+
+def test_values_of_every_type_are_written_as_feast_writes_them(store):
+    from feast.feature_server_utils import convert_response_to_dict
+
+    far = datetime(9999, 12, 31)
+    columns = {
+        "date": [far.date(), None],
+        "time": pa.array([datetime(1, 1, 2), None], pa.timestamp("us")),
+        "times": [[far, datetime(1969, 12, 31, 23, 59, 59, 500), None], []],
+        "blob": [b"\xff", None],
+        "blobs": [[b"\xffa", None], None],
+        "price": [Decimal("19.99"), None],
+        "record": [{"a": 1, "when": far}, None],
+        "numbers": [[1.5, float("inf"), None], None],
+        "counts": [[1, None], []],
+        "flags": [[True, None], None],
+        "words": [["a", None], None],
+        "nested": [[[1], []], None],
+        "vector": pa.array([[0.1, float("nan")], None], pa.list_(pa.float32(), 2)),
+        "wait": [timedelta(seconds=90), None],
+        "huge": pa.array([2**64 - 1, None], pa.uint64()),
+    }
+    store.add_features("odd", {"id": [1, 2]} | columns, key="id", owner="growth")
+    entities = {"id": [1, 2, 3]}
+    answer = plugged_in(store).get_online_features([f"odd:{name}" for name in columns], entities)
+    wanted = convert_response_to_dict(answer.proto)
+
+    async def scenario(http):
+        reply = await http.post(
+            PATH, json={"features": [f"odd@latest:{name}" for name in columns], "entities": entities}
+        )
+        assert by_name(reply)[0] == dict(zip(wanted["metadata"]["feature_names"], wanted["results"], strict=True))
+        assert (await http.get("/health", headers={"Authorization": ""})).is_success
+
+    in_process(store, store.add_team("growth"), scenario)
 
 
 def test_a_service_needs_a_grant_of_each_view(servers):

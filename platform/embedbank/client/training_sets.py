@@ -118,7 +118,7 @@ class RemotePlan:
         return needed
 
     def _pieces(self, rows: pa.Table) -> Iterator[pa.Table]:
-        """Cut the rows into as few even pieces as the server takes, since each piece reads its entities' events anew."""
+        """Cut the rows into as few even pieces as the server takes, since each reads its entities' events anew."""
         count = max(1, ceil(len(rows) / self._about["max_rows"]), ceil(1.02 * rows.nbytes / self._about["max_bytes"]))
         size = max(1, ceil(len(rows) / count))
         return (rows.slice(start, size) for start in range(0, max(1, len(rows)), size))
