@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import embedbank as eb
-from tests.feast.clients import plugged_in
+from tests.feast.clients import plugged
 from tests.servers import running
 from tests.sharing.served import Api, FeastServer, in_process, stock_with_sqlite
 
@@ -101,7 +101,7 @@ def test_values_of_every_type_are_written_as_feast_writes_them(store):
     }
     store.add_features("odd", {"id": [1, 2]} | columns, key="id", owner="growth")
     entities = {"id": [1, 2, 3]}
-    answer = plugged_in(store).get_online_features([f"odd:{name}" for name in columns], entities)
+    answer = plugged(store.root).get_online_features([f"odd:{name}" for name in columns], entities)
     wanted = convert_response_to_dict(answer.proto)
 
     async def scenario(http):

@@ -17,7 +17,6 @@ from sklearn.pipeline import make_pipeline
 import embedbank as eb
 from embedbank.client.training_sets import RemotePlan
 from embedbank.joins.training_sets import building
-from embedbank.serving import limits
 from embedbank.serving.replies import ARROW
 from embedbank.sklearn import EmbeddingTransformer
 from tests.profile import shop
@@ -230,7 +229,7 @@ def stream(table, compression=None, **fields):
 
 KEYS = pa.table({"user_id": [1, 2]})
 ASKED = {"features": ["user"], "at": "now"}
-NO_COLUMNS = pa.table({"x": pa.nulls(limits.TRAINING_ROWS + 1)}).select([])
+WIDE = [{"vectors": "user", "name": f"v{number}"} for number in range(100)]
 
 
 @pytest.mark.parametrize(
@@ -241,7 +240,7 @@ NO_COLUMNS = pa.table({"x": pa.nulls(limits.TRAINING_ROWS + 1)}).select([])
         (stream(KEYS, **ASKED)[:-20], "not a whole Arrow stream"),
         (b"{}", "not a whole Arrow stream"),
         (stream(pa.table({"user_id": pa.array(["1"]).dictionary_encode()}), **ASKED), "dictionary"),
-        (stream(NO_COLUMNS, features=[{"calendar": "hour"}], at="now"), "1,000,000 rows"),
+        (stream(pa.table({"user_id": [True] * 64_001}), features=WIDE, at="now"), "may have 64,000 rows"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -251,9 +250,8 @@ def test_bad_arrow_bodies_say_why(served, body, words):
 
 
 def test_wide_features_take_fewer_rows(served):
-    features = [{"vectors": "user", "name": f"v{number}"} for number in range(100)]
-    assert served[2].post(f"{PATH}/plan", json={"features": features}).json()["max_rows"] == 64_000
-    body = {"features": features, "at": "now", "labels": {"user_id": [1] * 8001}}
+    assert served[2].post(f"{PATH}/plan", json={"features": WIDE}).json()["max_rows"] == 64_000
+    body = {"features": WIDE, "at": "now", "labels": {"user_id": [1] * 8001}}
     assert "may have 8,000 rows" in served[2].post(PATH, json=body).text
 
 
@@ -286,5 +284,5 @@ def test_usage_counts_all_that_a_training_set_reads(served):
 
     served[2].get("/metrics")  # Saves the counts.
     before = keys_read()
-    client.training_set({"item": [1, 2, 3]}, features=["item", "colours:rgb"])
+    client.training_set({"item": [1, 2, 3]}, features=[eb.Vectors("item", name="v"), "colours:rgb"])
     wait_until(lambda: keys_read() == [count + 3 for count in before], "the counts")

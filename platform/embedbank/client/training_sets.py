@@ -108,6 +108,8 @@ class RemotePlan:
     def _needed(self, rows: pa.Table, others: Sequence[str]) -> pa.Table:
         """Take the columns to send, in the few types that the server reads."""
         needed = rows.select(list(dict.fromkeys([*self.inputs, *others])))
+        if not needed.num_columns:  # The features depend on `at` alone, and a table needs a column to keep its length.
+            return pa.table({"_eb_row": pa.repeat(True, len(rows))})
         for position, name in enumerate(needed.column_names):
             kind = needed[name].type
             if name in self.keys:

@@ -10,6 +10,10 @@ from embedbank.errors import NotFoundError
 from embedbank.storage.repository import Repository
 
 
+class NoSuchRelease(NotFoundError):
+    """An embedding lacks a release. The message names nothing else, so a server may pass it on."""
+
+
 def split_release(ref: str) -> tuple[str, int | None]:
     """Take the number of a release off a reference.
 
@@ -27,11 +31,11 @@ def release_by_number(store: Repository, db: sa.Connection, name: str, number: i
         return load_release(store, db, current)
     versions = db.scalar(sa.select(schema.releases.c.versions).filter_by(name=name, id=number))
     if versions is None:
-        raise NotFoundError(f"{name!r} has no release {number}. Its current release is {current.release}.")
+        raise NoSuchRelease(f"{name!r} has no release {number}. Its current release is {current.release}.")
     try:
         return load_release(store, db, current, versions, id=number)
     except NotFoundError as error:
-        raise NotFoundError(
+        raise NoSuchRelease(
             f"Release {number} of {name!r} was removed by gc. The current release is {current.release}, and "
             f"`embedbank pin {name} TEAM` would keep that one."
         ) from error

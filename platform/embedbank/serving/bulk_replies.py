@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from embedbank.serving import limits
 from embedbank.serving.call import TeamCall
-from embedbank.serving.replies import ARROW, with_fields
+from embedbank.serving.replies import ARROW, as_metadata
 
 Pieces = list[bytes | pa.Buffer]
 """An Arrow stream, whose large pieces are the table's own buffers."""
@@ -22,12 +22,13 @@ _SEND_BYTES = 1 << 20
 """Sending this much holds the event loop, and so any lookup, for under a millisecond."""
 
 
-def arrow_pieces(table: pa.Table, about: Mapping[str, object]) -> Pieces:
-    """Write a table as an Arrow stream without copying its columns. `about` is as for `arrow_reply`."""
-    table = with_fields(table, about)
+def arrow_pieces(columns: Mapping[str, pa.Array], about: Mapping[str, object]) -> Pieces:
+    """Write columns as an Arrow stream without copying them. `about` is as for `arrow_reply`."""
+    rows = pa.record_batch(dict(columns), metadata=as_metadata(about))
     sink = _Collector()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table, _BATCH_ROWS)
+    with pa.ipc.new_stream(sink, rows.schema) as writer:
+        for start in range(0, max(1, len(rows)), _BATCH_ROWS):  # Even an empty batch carries its dictionaries.
+            writer.write_batch(rows.slice(start, _BATCH_ROWS))
     return sink.pieces
 
 

@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from embedbank import errors
+from embedbank.embeddings.pins import NoSuchRelease
 from embedbank.errors import CatalogError, DamagedError, EmbedbankError, NotFoundError
 from embedbank.serving.replies import json_reply
 from embedbank.serving.schemas import ErrorReply
@@ -65,6 +66,8 @@ def hiding_names(ref: str, kind: type[EmbedbankError] = EmbedbankError) -> Itera
         yield
     except (CatalogError, DamagedError):
         raise  # `error_reply` never shows their messages.
+    except NoSuchRelease:
+        raise
     except kind as error:
         log.warning("%s: %s", ref, error)
         base = next(base for base in _NAMELESS if isinstance(error, base))

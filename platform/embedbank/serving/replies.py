@@ -27,15 +27,15 @@ def json_reply(content: object, status: int = 200, headers: Mapping[str, str] | 
 
 def arrow_reply(table: pa.Table, about: Mapping[str, object]) -> Response:
     """`about` is what the JSON reply holds beside the rows. It goes in the schema's metadata, as JSON."""
-    table = with_fields(table, about)
+    table = table.replace_schema_metadata(as_metadata(about))
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
     return Response(sink.getvalue().to_pybytes(), media_type=ARROW)
 
 
-def with_fields(table: pa.Table, about: Mapping[str, object]) -> pa.Table:
-    return table.replace_schema_metadata({"embedbank": orjson.dumps(about)})
+def as_metadata(about: Mapping[str, object]) -> dict[str, bytes]:
+    return {"embedbank": orjson.dumps(about)}
 
 
 def _as_text(value: object) -> str:

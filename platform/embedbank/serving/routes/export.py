@@ -2,7 +2,6 @@
 
 from typing import Annotated, NotRequired
 
-import pyarrow as pa
 from fastapi import Response
 from pydantic import Field
 
@@ -84,7 +83,7 @@ def _page(call: TeamCall, embedding: Embedding, body: PageRequest, *, with_vecto
         vectors = version.vectors[start:stop]
         if call.wants_arrow:
             columns = {"key": keys} | ({"vector": to_vector_column(vectors)} if with_vectors else {})
-            return arrow_pieces(pa.table(columns), about)
+            return arrow_pieces(columns, about)
         return json_reply(about | {"keys": keys.to_pylist()} | ({"vectors": vectors} if with_vectors else {}))
 
     return BulkReply(call, answer)

@@ -289,7 +289,7 @@ def _hiding_tables(call: TeamCall, plan: Plan) -> Iterator[None]:
 def _reply(call: TeamCall, plan: Plan, features: dict[str, pa.Array], coverage: Coverage) -> Response | Pieces:
     about = {**_sources(call, plan), "coverage": coverage}
     if call.wants_arrow:
-        return arrow_pieces(pa.table(features), about)
+        return arrow_pieces(features, about)
     return json_reply(about | {"features": {name: _json_values(column) for name, column in features.items()}})
 
 
