@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 import embedbank as eb
+from embedbank.feast_registry import wire_format
 from tests.feast.clients import plugged
 from tests.servers import running
 from tests.sharing.served import Api, FeastServer, in_process, stock_with_sqlite
@@ -97,7 +98,7 @@ def test_values_of_every_type_are_written_as_feast_writes_them(store):
         "nested": [[[1], []], None],
         "vector": pa.array([[0.1, float("nan")], None], pa.list_(pa.float32(), 2)),
         "wait": [timedelta(seconds=90), None],
-        "huge": pa.array([2**64 - 1, None], pa.uint64()),
+        "unsigned": pa.array([2**63 - 1, None], pa.uint64()),
     }
     store.add_features("odd", {"id": [1, 2]} | columns, key="id", owner="growth")
     entities = {"id": [1, 2, 3]}
@@ -112,6 +113,12 @@ def test_values_of_every_type_are_written_as_feast_writes_them(store):
         assert (await http.get("/health", headers={"Authorization": ""})).is_success
 
     in_process(store, store.add_team("growth"), scenario)
+
+
+def test_an_integer_that_feast_cannot_hold_is_refused_and_never_wraps():
+    for column in (pa.array([1, 2**63], pa.uint64()), pa.array([[2**63]], pa.list_(pa.uint64()))):
+        with pytest.raises(eb.InputError, match=str(2**63)):
+            wire_format.encode(column)
 
 
 def test_a_service_needs_a_grant_of_each_view(servers):

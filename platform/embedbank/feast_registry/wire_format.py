@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embedbank.aliases import Array, Int64s
+from embedbank.errors import InputError
 from embedbank.tables.arrays import is_list
 from embedbank.tables.keys import contiguous
 
@@ -139,7 +140,9 @@ def _scalars(column: pa.Array, number: int) -> pa.Array:
         return join(varints(_lengths(text)), text)
     if number == TIME:
         return varints(whole_seconds(column))
-    stored = column.cast(_STORED[number], safe=False)
+    if column.type == pa.uint64() and (largest := pc.max(column).as_py() or 0) >= 2**63:
+        raise InputError(f"Feast's integers end at 2**63 - 1, so it cannot serve {largest}. Store that column as text.")
+    stored = column.cast(_STORED[number])
     if number in (DOUBLE, FLOAT):
         return _fixed(stored.to_numpy(zero_copy_only=False))
     return varints(stored.fill_null(0).to_numpy())

@@ -1,0 +1,50 @@
+"""/docs is enough by itself: every route has examples, limits and statuses, and every field is explained."""
+
+import pytest
+
+from tests.sharing.test_access import ROUTES, ask
+
+JSON = "application/json"
+
+
+@pytest.fixture(scope="module")
+def document(teams):
+    return teams[None].get("/openapi.json").json()
+
+
+def resolved(document, schema):
+    return document["components"]["schemas"][schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
+
+
+def test_every_field_has_a_description(document):
+    schemas = document["components"]["schemas"]
+    fields = {
+        f"{name}.{field}": about for name in schemas for field, about in schemas[name].get("properties", {}).items()
+    }
+    assert len(fields) > 200
+    assert [name for name, about in fields.items() if not about.get("description")] == []
+
+
+@pytest.mark.parametrize("route", [route for route in ROUTES if route[1] != "/metrics"], ids=" ".join)
+def test_a_route_has_limits_statuses_and_examples_that_fit_its_schemas(document, route):
+    from jsonschema import validate
+
+    operation = document["paths"][route[1]][route[0].lower()]
+    assert operation["description"]
+    assert operation["responses"].keys() >= {"200", "401", "404", "422", "429", "503"}
+    reply = operation["responses"]["200"]["content"][JSON]
+    validate(reply["example"], reply["schema"] | {"components": document["components"]})
+    if route[0] == "POST":
+        assert "Limits:" in operation["description"]
+        request = resolved(document, operation["requestBody"]["content"][JSON]["schema"])
+        validate(request["examples"][0], request | {"components": document["components"]})
+
+
+@pytest.mark.parametrize("route", [route for route in ROUTES if route[1] != "/metrics"], ids=" ".join)
+def test_a_real_reply_has_the_documented_fields(document, teams, churn, route):
+    from jsonschema import validate
+
+    schema = document["paths"][route[1]][route[0].lower()]["responses"]["200"]["content"][JSON]["schema"]
+    reply = ask(teams["growth"], route).json()
+    validate(reply, schema | {"components": document["components"]})
+    assert reply.keys() <= resolved(document, schema)["properties"].keys()
