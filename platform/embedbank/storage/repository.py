@@ -47,7 +47,7 @@ def mark_as_store(root: Path, catalog: str | None) -> None:
 class Repository:
     """The catalog, files and memory cache of one store.
 
-    `Store` adds the verbs. It also overrides the last five methods, through which low layers call higher ones.
+    `Store` adds the verbs. It also overrides the last six methods, through which low layers call higher ones.
     """
 
     def __init__(self, path: PathLike) -> None:
@@ -168,6 +168,9 @@ class Repository:
     def without_erased_keys(self, version: "Version", key: str) -> "Version":
         """Return a draft, whose keys are those of the column `key`, without anything of an erased key."""
         return version
+
+    def delete_table(self, name: str) -> None:
+        """Delete a table as `Store.delete` does."""
 
     def check_promotion(self, current: "Release", candidate: "Release") -> None:
         """Raise `PromotionRefused` if the `candidate` release must not replace the `current` one."""
