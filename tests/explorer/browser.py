@@ -11,7 +11,7 @@ from tests.servers import wait_until
 _FLAGS = (
     "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
 )
-_SECONDS = 30
+_SECONDS = 8
 
 
 def chromium(downloads):
@@ -80,8 +80,8 @@ class Page:
     def type(self, selector, text):
         self[selector].send_keys("\ue009a\ue000", text)  # Ctrl+A, so that the text replaces what is there.
 
-    def choose(self, selector, value):
-        self[f'{selector} option[value="{value}"]'].click()
+    def choose(self, selector, label):
+        self.click(f"{selector} option", str(label))
 
     def click(self, selector, text):
         self.shows(selector, text)

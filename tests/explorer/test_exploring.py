@@ -27,7 +27,7 @@ def test_back_forward_and_reload_keep_the_place(page, bank, growth):
     page.open(growth)
     page.choose("#embedding", "user")
     page.type("#search", "17\n")
-    page.choose("#version", 1)
+    page.choose("#version", "1 ·")
     page.choose("#colour", "profile:plan")
     page["#add-filter"].click()
     page.choose(".condition", "profile:plan")
@@ -56,7 +56,7 @@ def test_a_damaged_address_falls_back(page, growth):
     page.shows("#neighbours td")
     page.open(growth, embedding="user", version=99)
     page.shows(".error", "user@99")
-    page.choose("#version", "null")
+    page.choose("#version", "Current")
     page.shows("#title", "user@2")
 
 
@@ -96,7 +96,7 @@ def test_a_date_selects_the_version_and_the_features(page, bank, growth):
     page["#at"].send_keys("01042024")
     page.shows("#time-notice", "user@1 with features as of 2024-01-04")
     page.shows("#entity", "minutes1002")
-    page.choose("#version", 2)
+    page.choose("#version", "2 ·")
     page.shows("#title", "user@2")
     assert "at" not in page.state
     page.open(growth, embedding="user", at="2020-01-01")

@@ -71,8 +71,8 @@ def test_a_similar_version_has_a_similar_map(post):
     [
         ([10, 9, 9, None, 2], "categories", [2, 9, 10]),
         ([*"abcdefghijkl", "l", "k"], "categories", [*"abcdefghkl"]),
-        ([float("nan"), float("inf"), *np.arange(101.0)], "range", [0, 25, 50, 75, 100]),
-        ([0] * 100 + list(range(20)), "range", [0, 19]),
+        ([float("nan"), float("inf"), *np.arange(101.0)], "range", [5, 25, 50, 75, 95]),
+        ([0] * 1000 + list(range(21)), "range", [1, 5, 10, 15, 19]),
     ],
 )
 def test_a_legend_is_in_order(store, values, kind, expected):

@@ -13,13 +13,14 @@ from embedbank.tables.revisions import Table
 
 CATEGORIES = 10
 """As many colours as a reader can tell apart, and as the explorer's palette has."""
-_QUANTILES = np.linspace(0, 1, 5)
+_QUANTILES = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
+"""The extremes are left out, so that a few huge values do not take a quarter of the colours."""
 _SAMPLE_ROWS = 200_000
 
 
 @dataclass(frozen=True)
 class Legend:
-    """In ascending order, a feature's commonest "categories", or the quartiles of its "range" of numbers or times."""
+    """In ascending order, a feature's commonest "categories", or quantiles of its "range" of numbers or times."""
 
     kind: Literal["categories", "range"]
     values: list[object]
@@ -37,7 +38,13 @@ def legend_of(table: Table, column: str) -> Legend:
     counts = values.value_counts()
     kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_timestamp, pa.types.is_date)
     if len(counts) > CATEGORIES and any(is_kind(values.type) for is_kind in kinds):
-        ranks = np.round(_QUANTILES * (len(values) - 1)).astype(np.int64)
-        return Legend("range", values.sort().take(ranks).unique().to_pylist())
+        stops = _quantiles(values)
+        return Legend("range", stops if len(stops) > 1 else _quantiles(values.unique()))
     by_count = pa.Table.from_struct_array(counts).sort_by([("counts", "descending"), ("values", "ascending")])
     return Legend("categories", by_count["values"][:CATEGORIES].sort().to_pylist())
+
+
+def _quantiles(values: pa.Array) -> list[object]:
+    """Return the distinct values at `_QUANTILES`."""
+    ranks = np.round(_QUANTILES * (len(values) - 1)).astype(np.int64)
+    return values.sort().take(ranks).unique().to_pylist()

@@ -106,6 +106,8 @@ export function select(keys, isSelected) {
   go({ selected: isSelected ? [...others, ...changed] : others });
 }
 
+export const toggle = (key) => select([key], !state.selected.includes(key));
+
 /** The changes that show one entity and its neighbours. */
 export const opening = (key) => ({ tab: "neighbours", entity: key, q: null, why: null });
 

@@ -130,7 +130,7 @@ class MapRequest(Strict):
 
 class MapLegend(TypedDict):
     kind: Annotated[Literal["categories", "range"], Field(description="A range is of numbers or times.")]
-    values: Annotated[list[object], Field(description="The commonest categories or the quartiles, ascending.")]
+    values: Annotated[list[object], Field(description="Ascending: common categories, or quantiles (5% to 95%).")]
 
 
 class MapReply(VersionId):

@@ -12,10 +12,12 @@ export const category = (position) => CATEGORIES[position] ?? `hsl(${position * 
 /** From dark violet at 0 to light yellow at 1. Lightness rises all the way, so the order shows without the hues. */
 const ramp = (share) => `oklch(${0.48 + 0.37 * share} 0.16 ${300 - 205 * share})`;
 
-const toNumber = (value) => (typeof value === "string" && Number.isNaN(Number(value)) ? Date.parse(value) : Number(value));
+/** A time comes as text, and so does a very large integer. */
+const toNumber = (value) => (Number.isNaN(Number(value)) ? Date.parse(value) : Number(value));
 
 /** Returns `paint(value)`, and the `entries` of the legend as `{label, colour}`, for the `values` on the map. */
 export function colourScale(legend, values) {
+  if (!legend) return { paint: () => category(0), entries: [] };
   const scale = legend.kind === "range" ? rangeScale(legend.values) : categoryScale(legend.values, values);
   const missing = values.includes(null) ? [{ label: "no value", colour: "transparent" }] : [];
   return { paint: (value) => (value === null ? null : scale.paint(value)), entries: [...scale.entries, ...missing] };
@@ -32,7 +34,7 @@ function categoryScale(categories, values) {
   return { paint: (value) => colours.get(value) ?? GREY, entries };
 }
 
-/** The stops are quartiles at even steps of the ramp, so a few huge values do not take all the colours. */
+/** The stops are quantiles, at even steps of the ramp. Values beyond them get the colours of its ends. */
 function rangeScale(stopValues) {
   const stops = stopValues.map(toNumber);
   function paint(value) {
@@ -42,5 +44,7 @@ function rangeScale(stopValues) {
     const within = (number - stops[above - 1]) / (stops[above] - stops[above - 1]);
     return ramp((above - 1 + within) / (stops.length - 1));
   }
-  return { paint, entries: stopValues.map((value) => ({ label: brief(value), colour: paint(value) })) };
+  const signs = { 0: "≤ ", [stops.length - 1]: "≥ " };
+  const entry = (value, position) => ({ label: `${signs[position] ?? ""}${brief(value)}`, colour: paint(value) });
+  return { paint, entries: stopValues.map(entry) };
 }

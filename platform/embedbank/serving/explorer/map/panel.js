@@ -1,11 +1,11 @@
 // The map's card: its controls, which points it has and how they are coloured, and the legend.
 import { DEFAULTS, go } from "../address.js";
 import { count, entities, percent } from "../format.js";
-import { useReply } from "../replies.js";
+import { useReply, Swatch } from "../replies.js";
 import { useScope } from "../scope.js";
 import { html, useMemo } from "../ui.js";
-import { Choice, plainOptions, Reply } from "../views/parts.js";
-import { category, colourScale } from "./colours.js";
+import { Choice, plainOptions, Reply, Swatch } from "../views/parts.js";
+import { colourScale } from "./colours.js";
 import { ROLES } from "./drawing.js";
 import { normalised } from "./geometry.js";
 import { Plot } from "./plot.js";
@@ -40,11 +40,12 @@ export function MapPanel({ listed }) {
     const part = map.keys.length < about.count ? `A sample of ${count(map.keys.length)} of ` : "";
     const variance = map.explained === null ? "" : ` The two axes hold ${percent(map.explained)} of the variance.`;
     return html`
-      <${Plot} points=${points.sort((a, b) => PILE.indexOf(a.role) - PILE.indexOf(b.role))} />
-      <ul id="legend">
-        ${coloured.entries.map((one) => html`<li><i class="swatch" style=${{ background: one.colour }} />${one.label}</li>`)}
-      </ul>
-      <p id="map-note" class="muted">${part}${entities(about.count)}.${variance}</p>
+      <${Plot} points=${points.sort((a, b) => PILE.indexOf(a.role) - PILE.indexOf(b.role))}>
+        <div>
+          <ul id="legend">${coloured.entries.map((one) => html`<li><${Swatch} ...${one} />${one.label}</li>`)}</ul>
+          <p id="map-note" class="muted">${part}${entities(about.count)}.${variance}</p>
+        </div>
+      <//>
       ${added.error && html`<${Reply} of=${added} />`}`;
   }
 
@@ -63,9 +64,9 @@ export function MapPanel({ listed }) {
 
 /** Join the replies for the sample and for the added keys into coloured `points`, with the legend's `entries`. */
 function colour(sample, added) {
-  const pointsOf = (map) => map.keys.map((key, at) => ({ key: String(key), x: map.x[at], y: map.y[at], value: map.colour?.[at] }));
+  const pointsOf = ({ keys, x, y, colour: values }) =>
+    keys.map((key, at) => ({ key: String(key), x: x[at], y: y[at], value: values?.[at] }));
   const points = normalised([sample, added].filter(Boolean).flatMap(pointsOf));
-  const values = points.map((point) => point.value);
-  const { paint, entries } = sample.legend ? colourScale(sample.legend, values) : { paint: () => category(0), entries: [] };
+  const { paint, entries } = colourScale(sample.legend, points.map((point) => point.value));
   return { points: points.map((point) => ({ ...point, colour: paint(point.value) })), entries };
 }

@@ -1,5 +1,5 @@
 // The scatter plot, and what the mouse, a finger and the keyboard do on it.
-import { adjust, DEFAULTS, go, opening, select } from "../address.js";
+import { adjust, DEFAULTS, go, opening, toggle } from "../address.js";
 import { useScope } from "../scope.js";
 import { html, useEffect, useLayoutEffect, useRef, useState } from "../ui.js";
 import { draw } from "./drawing.js";
@@ -12,8 +12,8 @@ const CLICK_PX = 4; // A press that moves less than this is a click.
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 const KEYS_HELP = "Arrows move between entities, Enter opens one, Space selects it, and + − 0 zoom.";
 
-/** `points` are `{key, x, y, colour, role}` in the map's units, from the bottom of the pile to the top. */
-export function Plot({ points }) {
+/** `points` are `{key, x, y, colour, role}` in the map's units, bottom first. `children` go under the plot. */
+export function Plot({ points, children }) {
   const { camera, selected, entity } = useScope().state;
   const canvas = useRef(null);
   const size = useSize(canvas);
@@ -48,7 +48,7 @@ export function Plot({ points }) {
     setDrag(null);
     if (drag.path.every((pixel) => distance(pixel, drag.path[0]) < CLICK_PX)) {
       const point = under(placed, pixelOf(event));
-      if (point && drag.isLasso) select([point.key], !selected.includes(point.key));
+      if (point && drag.isLasso) toggle(point.key);
       else if (point) go(opening(point.key));
     } else if (drag.isLasso) {
       const caught = placed.filter((point) => isInside(point, drag.path)).map((point) => point.key);
@@ -62,7 +62,8 @@ export function Plot({ points }) {
   }
 
   function step(direction) {
-    const first = placed.find((point) => point.key === entity) ?? nearest(placed, { x: size.width / 2, y: size.height / 2 });
+    const centre = { x: size.width / 2, y: size.height / 2 };
+    const first = placed.find((point) => point.key === entity) ?? nearest(placed, centre);
     const next = cursor ? nextTowards(placed, cursor, direction) : first;
     if (!next) return;
     setCursorKey(next.key);
@@ -72,7 +73,7 @@ export function Plot({ points }) {
   function type(event) {
     const actions = {
       Enter: () => cursor && go(opening(cursor.key)),
-      " ": () => cursor && select([cursor.key], !selected.includes(cursor.key)),
+      " ": () => cursor && toggle(cursor.key),
       Escape: () => setCursorKey(null),
       "+": () => zoom(ZOOM_STEP, cursor),
       "=": () => zoom(ZOOM_STEP, cursor),
@@ -93,14 +94,17 @@ export function Plot({ points }) {
         onPointerUp=${release} onPointerCancel=${() => setDrag(null)} onPointerLeave=${() => setCursorKey(null)}
         onWheel=${wheel} onKeyDown=${type} onBlur=${() => setCursorKey(null)} />
       <p class="keys-help" aria-hidden="true">${KEYS_HELP}</p>
+      <div aria-live="polite">${cursor && html`<${Tooltip} point=${cursor} size=${size} />`}</div>
+    </div>
+    <div class="under-plot">
+      ${children}
       <div class="tools">
-        <button id="lasso" aria-pressed=${isLassoTool} title="Draw round entities to select them. Shift and drag does too."
+        <button id="lasso" aria-pressed=${isLassoTool} title="Draw round entities to select them, or Shift and drag."
           onClick=${() => setLassoTool(!isLassoTool)}>Lasso</button>
         <button id="zoom-in" aria-label="Zoom in" onClick=${() => zoom(ZOOM_STEP)}>+</button>
         <button id="zoom-out" aria-label="Zoom out" onClick=${() => zoom(1 / ZOOM_STEP)}>−</button>
         <button id="zoom-reset" disabled=${camera.scale === 1} onClick=${reset}>Fit</button>
       </div>
-      <div aria-live="polite">${cursor && html`<${Tooltip} point=${cursor} size=${size} />`}</div>
     </div>`;
 }
 

@@ -3,7 +3,7 @@ import { go } from "../address.js";
 import { embeddingPath, refOf } from "../api.js";
 import { asOf, brief, count } from "../format.js";
 import { useReply } from "../replies.js";
-import { html, useState } from "../ui.js";
+import { html, useLayoutEffect, useRef, useState } from "../ui.js";
 import { Choice, Facts, Link, Reply } from "./parts.js";
 import { Workspace } from "./workspace.js";
 
@@ -61,20 +61,28 @@ function TimeControls({ versions, state }) {
   const byNumber = new Map(versions.map((one) => [one.version, one]));
   const options = versions.toReversed().map((one) => [one.version, `${one.version} · ${asOf(one.as_of)}`]);
   const chooseVersion = (version) => go(version ? pinning(byNumber.get(version), state.at) : { version });
-  function chooseDate({ target }) {
-    if (target.validity.valid) go({ at: target.value || null, version: null }); // A half-typed year is invalid.
-  }
   return html`
     <div class="controls">
       ${(versions.length > 0 || state.version !== null) && html`
         <${Choice} id="version" label="Version" value=${state.version} onChange=${chooseVersion}
           options=${[[null, state.at ? "That of the date" : "Current"], ...options]} />`}
-      <label class="field">
-        <span>As of (UTC)</span>
-        <input id="at" type="date" min="1700-01-01" max="2250-12-31" value=${state.at?.slice(0, 10) ?? ""}
-          onChange=${chooseDate} />
-      </label>
+      <${DateInput} at=${state.at} />
     </div>`;
+}
+
+/** The input is written only when the date changes. Writing it on every render would undo a half-typed date. */
+function DateInput({ at }) {
+  const input = useRef(null);
+  useLayoutEffect(() => {
+    const day = at?.slice(0, 10) ?? "";
+    if (input.current.value !== day) input.current.value = day;
+  }, [at]);
+  const choose = ({ target }) => target.validity.valid && go({ at: target.value || null, version: null });
+  return html`
+    <label class="field">
+      <span>As of (UTC)</span>
+      <input id="at" type="date" min="1700-01-01" max="2250-12-31" ref=${input} onChange=${choose} />
+    </label>`;
 }
 
 /** Says which time the features are from, whenever that is not the obvious one. */

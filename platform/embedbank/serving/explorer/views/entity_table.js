@@ -30,7 +30,7 @@ export function EntityTable({ name, rows, score, first = [], extra = [], isMarke
     <input type="checkbox" aria-label=${label} checked=${some.every((key) => selected.has(key))}
       onChange=${(event) => select(some, event.target.checked)} />`;
   const columns = [
-    { heading: checkbox("Select all", keys), kind: "tick", cell: ({ key }) => checkbox(`Select ${key}`, [String(key)]) },
+    { heading: checkbox("Select all", keys), kind: "tick", cell: ({ key }) => checkbox(`Select ${key}`, [`${key}`]) },
     { heading: about.key, kind: "key", cell: ({ key }) => html`<${Link} to=${opening(String(key))}>${key}<//>` },
     ...(score ? [{ heading: score, kind: "number", cell: (row) => html`<${Value} of=${row.score} />` }] : []),
     ...extra,

@@ -1,5 +1,5 @@
 // The first tab: the search box, the chosen entity, and its nearest neighbours.
-import { go, select } from "../address.js";
+import { go, toggle } from "../address.js";
 import { refOf } from "../api.js";
 import { brief, exact } from "../format.js";
 import { TYPING_MS, useReply } from "../replies.js";
@@ -31,7 +31,7 @@ function Entity({ entity }) {
       <div class="title">
         <h2><small>${about.key}</small> <span class="key">${entity}</span></h2>
         ${isKnown && html`
-          <button onClick=${() => select([entity], !isSelected)}>${isSelected ? "Unselect" : "Select"}</button>`}
+          <button onClick=${() => toggle(entity)}>${isSelected ? "Unselect" : "Select"}</button>`}
       </div>
       <${Reply} of=${looked}>${({ vectors }) => html`
         ${isKnown

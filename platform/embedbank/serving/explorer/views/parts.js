@@ -54,18 +54,22 @@ export function FeatureName({ feature }) {
   return html`<span class="feature"><small>${table}</small> ${column}</span>`;
 }
 
+export const Swatch = ({ colour }) => html`<i class="swatch" style=${{ background: colour }} />`;
+
 /** Labelled values side by side. `pairs` are `[label, value]`. */
 export function Facts({ pairs }) {
-  return html`<dl class="facts">${pairs.map(([name, value]) => html`<div><dt>${name}</dt><dd>${value}</dd></div>`)}</dl>`;
+  const fact = ([label, value]) => html`<div><dt>${label}</dt><dd>${value}</dd></div>`;
+  return html`<dl class="facts">${pairs.map(fact)}</dl>`;
 }
 
 /** A table that scrolls sideways. A column is `{heading, cell(row), kind}`, where `kind` is its cells' class. */
 export function Table({ label, columns, rows, rowAttributes = () => ({}) }) {
+  const headings = columns.map((column) => html`<th scope="col" class=${column.kind}>${column.heading}</th>`);
   const cells = (row) => columns.map((column) => html`<td class=${column.kind}>${column.cell(row)}</td>`);
   return html`
     <div class="scroll" tabindex="0" role="region" aria-label=${label}>
       <table>
-        <thead><tr>${columns.map(({ heading, kind }) => html`<th scope="col" class=${kind}>${heading}</th>`)}</tr></thead>
+        <thead><tr>${headings}</tr></thead>
         <tbody>${rows.map((row) => html`<tr ...${rowAttributes(row)}>${cells(row)}</tr>`)}</tbody>
       </table>
     </div>`;

@@ -8,7 +8,7 @@ import { useReply } from "../replies.js";
 import { useScope } from "../scope.js";
 import { html, useEffect, useState } from "../ui.js";
 import { EntityTable } from "./entity_table.js";
-import { Choice, FeatureName, Link, plainOptions, Reply, Table, Value } from "./parts.js";
+import { Choice, FeatureName, Link, plainOptions, Reply, Swatch, Table, Value } from "./parts.js";
 
 const COUNTS = [2, 3, 4, 5, 6, 8, 10, 15, 20];
 const BRIEF_DIFFERENCES = 3;
@@ -62,10 +62,12 @@ function Segment({ segment, size, differences, sample }) {
     <section class=${`card segment ${isOpen ? "open" : ""}`}>
       <div class="title">
         <h2>
-          <i class="swatch" style=${{ background: category(segment) }} />Segment ${segment}
+          <${Swatch} colour=${category(segment)} />Segment ${segment}
           ${" "}<small>${entities(size)}, ${percent(size / about.count)}</small>
         </h2>
-        <${Link} to=${{ segment: isOpen ? null : segment }} aria-expanded=${isOpen}>${isOpen ? "Close" : "Look closer"}<//>
+        <${Link} to=${{ segment: isOpen ? null : segment }} aria-expanded=${isOpen}>
+          ${isOpen ? "Close" : "Look closer"}
+        <//>
       </div>
       ${rows.length
         ? html`<${Table} label=${`Segment ${segment}`} columns=${COLUMNS} rows=${rows} />`

@@ -76,9 +76,11 @@ function Diff({ diff }) {
 
 function Consumers() {
   const { about } = useScope();
+  const teamUse = ({ access, pinned, requests }) =>
+    `${access}${pinned ? `, pinned to release ${pinned}` : ""}, ${counted(requests, "request", "requests")}`;
   const rows = [
     ...about.models.map((one) => ["model", one.model, one.follows ? "follows" : `keeps ${one.versions.join(", ")}`]),
-    ...about.teams.map((one) => ["team", one.team, `${one.access}, ${counted(one.requests, "request", "requests")}`]),
+    ...about.teams.map((one) => ["team", one.team, teamUse(one)]),
   ];
   const columns = ["kind", "name", "how"].map((heading, position) => ({ heading, cell: (row) => row[position] }));
   return html`

@@ -36,7 +36,9 @@ export function Workspace({ about, state }) {
         </p>`}
       <div class="tabs">
         <nav aria-label="Views">${Object.entries(TABS).map(tabLink)}</nav>
-        <label><input id="digits" type="checkbox" checked=${state.digits === "all"} onChange=${toggleDigits} /> All digits</label>
+        <label>
+          <input id="digits" type="checkbox" checked=${state.digits === "all"} onChange=${toggleDigits} /> All digits
+        </label>
       </div>
       <div class="workspace">
         <div class="stack"><${TABS[state.tab].view} /></div>
