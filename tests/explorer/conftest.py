@@ -42,18 +42,17 @@ def server(bank):
 
 @pytest.fixture(scope="session")
 def new_team(bank, server):
-    """Make a team with these grants, wait until the server knows them, and return its name and key."""
+    """Make a team with these grants, and return its name and a key that the server knows."""
     names = (f"guests{number}" for number in itertools.count())
 
     def make(*grants):
         team = next(names)
-        key = bank.store.add_team(team)
+        bank.store.add_team(team)
         for name in grants:
             bank.store.grant(name, team)
+        key = bank.store.rotate_key(team)  # A server that knows this key knows the grants too.
         with server.http(key) as http:
-            listings = ("/v1/embeddings", "/v1/tables")
-            wanted = [f'"name":"{name}"' for name in grants]
-            wait_until(lambda: all(one in "".join(http.get(path).text for path in listings) for one in wanted), team)
+            wait_until(lambda: http.get("/v1/embeddings").is_success, team)
         return team, key
 
     return make

@@ -34,7 +34,7 @@ def test_the_next_team_sees_nothing_of_the_one_before(page, bank):
     assert page.run("return [sessionStorage.length, localStorage.length, document.cookie]") == [0, 0, ""]
     page.driver.refresh()
     page.type("#team-key", bank.keys["outsider"] + "\n")
-    page.shows("#nothing", "may not read any")
+    page.shows("#nothing", "no embeddings")
     assert not re.search(r"user|profile|growth|\bpro\b", page.text + page.driver.current_url + page.driver.title)
 
 

@@ -7,7 +7,6 @@ const POLL_MS = 3_000;
 const TIMEOUT_MS = 15_000;
 const STORED_KEY = "team-key";
 const STORED_REASON = "sign-out-reason";
-const LISTINGS = ["v1/embeddings", "v1/tables", "v1/models"];
 
 /** What `useSession` returns, for every part of the page. */
 export const Session = createContext(null);
@@ -37,14 +36,8 @@ export function takeSignOutReason() {
   return reason;
 }
 
-/** The team, its embeddings, and as `grants` a text that changes whenever what it may read does. */
-async function readAccess(teamKey) {
-  const signal = AbortSignal.timeout(TIMEOUT_MS);
-  const replies = await Promise.all(LISTINGS.map((path) => send(teamKey, { path }, signal)));
-  const [{ team, embeddings }, { tables }, { models }] = replies;
-  const names = [embeddings, tables, models].map((listing) => listing.map((one) => one.name));
-  return { team, embeddings, grants: JSON.stringify([names, tables.map((table) => table.features)]) };
-}
+/** The `team`, its `embeddings`, and a `fingerprint` of all that it may read. */
+const readAccess = (teamKey) => send(teamKey, { path: "v1/embeddings" }, AbortSignal.timeout(TIMEOUT_MS));
 
 /**
  * Follow a team's access. Returns `access` (null until the first reply), the `outage` that the last poll met, if any,

@@ -10,7 +10,7 @@ from embedbank.analysis.clustering import sample_rows
 from embedbank.analysis.describing.segments import Segments, find_segments
 from embedbank.serving import limits
 from embedbank.serving.call import CurrentCall, team_router
-from embedbank.serving.replies import example, json_reply
+from embedbank.serving.replies import arrow_reply, example, json_reply
 from embedbank.serving.routes.analysis_schemas import (
     Lookalike,
     LookalikesReply,
@@ -45,7 +45,9 @@ _WHY_EXAMPLE = {"shared": [{"feature": "orders:product", "in_common": "teapot", 
 @router.post(
     "/v1/embeddings/{ref}/lookalikes",
     response_model=LookalikesReply,
-    responses=example(EXAMPLE_ID | _LOOKALIKES_EXAMPLE),
+    responses=example(
+        EXAMPLE_ID | _LOOKALIKES_EXAMPLE, arrow="The columns `rank`, `key`, `score` and the shown features."
+    ),
 )
 async def lookalikes(call: CurrentCall, ref: Ref, body: LookalikesRequest) -> Response:
     """The entities that are most like a set of seeds. Each group among the seeds gets its share of the result.
@@ -54,15 +56,17 @@ async def lookalikes(call: CurrentCall, ref: Ref, body: LookalikesRequest) -> Re
     """
     embedding = await open_for_team(call, ref, body.at, len(body.seeds))
 
-    def search() -> LookalikesReply:
+    def search() -> Response:
         features = features_of(call, embedding, body.at)
         limits.check_reply_size(body.k * features.width(body.show))
         rows, unknown = lookalike_rows(embedding, features, body.seeds, body.k, body.where, body.show)
+        if call.wants_arrow:
+            return arrow_reply(rows, {**version_id(embedding), "unknown_seeds": unknown})
         scored = zip(rows["score"].to_numpy(), rows.drop_columns(["rank", "score"]).to_pylist(), strict=True)
         found = [Lookalike(key=row.pop("key"), score=score, features=row) for score, row in scored]
-        return LookalikesReply(**version_id(embedding), lookalikes=found, unknown_seeds=unknown)
+        return json_reply(LookalikesReply(**version_id(embedding), lookalikes=found, unknown_seeds=unknown))
 
-    return json_reply(await call.live.run_checking_grants(call.team, search))
+    return await call.live.run_checking_grants(call.team, search)
 
 
 @router.post(

@@ -1,9 +1,11 @@
 """The routes that describe what a team may read. They never name anything else."""
 
 import re
+from collections.abc import Iterator
 from typing import Annotated, cast
 
 import sqlalchemy as sa
+import xxhash
 from fastapi import Query, Response
 
 from embedbank.aliases import Json
@@ -53,23 +55,19 @@ _TABLE_EXAMPLE = _OWNERSHIP_EXAMPLE | {"name": "plans", "keys": ["user_id"], "fe
 @router.get(
     "/v1/embeddings",
     response_model=EmbeddingsReply,
-    responses=example({"team": "ads", "embeddings": [_SUMMARY_EXAMPLE]}),
+    responses=example({"team": "ads", "embeddings": [_SUMMARY_EXAMPLE], "fingerprint": "5c1f0e7a9b3d2468"}),
 )
 async def embeddings(call: CurrentCall) -> Response:
     """The embeddings that this team may read, and the vector columns of its tables."""
 
     def listing() -> EmbeddingsReply:
-        found = [
-            one for one in summaries(call.live.store, call.team.pins) if call.team.may_read("embedding", one["name"])
-        ]
-        for table in _tables(call):
-            for field in table.schema if len(table.definition.keys) == 1 else ():
-                if is_vector(field.type):
-                    column = {"name": f"{table.name}:{field.name}", "key": table.definition.keys[0]}
-                    size = {"dim": field.type.list_size, "count": None}
-                    unversioned = dict.fromkeys(["version", "space", "release", "as_of"])
-                    found.append({**column, **size, **unversioned, **_ownership(call, schema.tables, table.name)})
-        return {"team": call.team.name, "embeddings": cast(list[EmbeddingSummary], found)}
+        team = call.team
+        readable_tables = _tables(call)
+        found = [one for one in summaries(call.live.store, team.pins) if team.may_read("embedding", one["name"])]
+        found += [one for table in readable_tables for one in _vector_columns(call, table)]
+        access = repr([sorted(team.readable), [table.schema.names for table in readable_tables]])
+        fingerprint = xxhash.xxh3_64_hexdigest(access.encode())
+        return EmbeddingsReply(team=team.name, embeddings=cast(list[EmbeddingSummary], found), fingerprint=fingerprint)
 
     return json_reply(await call.live.run_checking_grants(call.team, listing))
 
@@ -133,6 +131,15 @@ async def tables(call: CurrentCall) -> Response:
 def _tables(call: TeamCall) -> list[Table]:
     found = (find_table(call.live.store, name) for name in call.team.names("table"))
     return [table for table in found if table is not None]
+
+
+def _vector_columns(call: TeamCall, table: Table) -> Iterator[Json]:
+    """Yield the summary of each of a table's columns that can be opened as an embedding."""
+    for field in table.schema if len(table.definition.keys) == 1 else ():
+        if is_vector(field.type):
+            column = {"name": f"{table.name}:{field.name}", "key": table.definition.keys[0]}
+            unknown = dict.fromkeys(["version", "space", "release", "as_of", "count"])
+            yield {**column, "dim": field.type.list_size, **unknown, **_ownership(call, schema.tables, table.name)}
 
 
 def _ownership(call: TeamCall, catalog_table: sa.Table, name: str) -> Ownership:

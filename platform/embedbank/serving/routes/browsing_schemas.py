@@ -31,6 +31,7 @@ class EmbeddingSummary(VersionId, Ownership):
 class EmbeddingsReply(TypedDict):
     team: Annotated[str, Field(description="The team whose key was sent.")]
     embeddings: Annotated[list[EmbeddingSummary], Field(description="Each with the version that its name gives.")]
+    fingerprint: Annotated[str, Field(description="It changes when the team's grants or its tables' columns do.")]
 
 
 class EmbeddingDescription(EmbeddingSummary):

@@ -1,7 +1,7 @@
 // The map's card: its controls, which points it has and how they are coloured, and the legend.
 import { DEFAULTS, go } from "../address.js";
 import { count, entities, percent } from "../format.js";
-import { useReply, Swatch } from "../replies.js";
+import { useReply } from "../replies.js";
 import { useScope } from "../scope.js";
 import { html, useMemo } from "../ui.js";
 import { Choice, plainOptions, Reply, Swatch } from "../views/parts.js";

@@ -48,10 +48,10 @@ function SignedIn({ teamKey, state }) {
 
 function Content({ access, name, state }) {
   const summary = access.embeddings.find((one) => one.name === name);
-  if (summary) return html`<${Embedding} key=${name} summary=${summary} grants=${access.grants} state=${state} />`;
+  if (summary) return html`<${Embedding} key=${name} summary=${summary} fingerprint=${access.fingerprint} state=${state} />`;
+  const lack = name ? `There is no embedding “${name}” that this team may read.` : "This team has no embeddings.";
   return html`
     <p id="nothing" class="card">
-      ${name ? `There is no embedding “${name}” that this team may read.` : "This team may not read any embedding yet."}
-      ${" "}An owner can share one with <code>embedbank grant EMBEDDING ${access.team}</code>.
+      ${lack} An owner can share one with <code>embedbank grant EMBEDDING ${access.team}</code>.
     </p>`;
 }

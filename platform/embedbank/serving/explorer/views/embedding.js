@@ -7,9 +7,9 @@ import { html, useLayoutEffect, useRef, useState } from "../ui.js";
 import { Choice, Facts, Link, Reply } from "./parts.js";
 import { Workspace } from "./workspace.js";
 
-/** `summary` is its entry in the listing. When that or the `grants` change, all that was shown is dropped. */
-export function Embedding({ summary, grants, state }) {
-  const stamp = JSON.stringify([grants, summary.version, summary.release, summary.space]);
+/** `summary` is its entry in the listing. With a new version or other grants, all that was shown is dropped. */
+export function Embedding({ summary, fingerprint, state }) {
+  const stamp = JSON.stringify([fingerprint, summary.version, summary.release, summary.space]);
   return html`
     <${NewVersion} summary=${summary} />
     <${Version} key=${stamp} summary=${summary} state=${state} />`;
