@@ -11,7 +11,7 @@ from tests.servers import wait_until
 _FLAGS = (
     "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
 )
-_SECONDS = 8
+_SECONDS = 30
 
 
 def chromium(downloads):

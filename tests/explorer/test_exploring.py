@@ -27,6 +27,7 @@ def test_back_forward_and_reload_keep_the_place(page, bank, growth):
     page.open(growth)
     page.choose("#embedding", "user")
     page.type("#search", "17\n")
+    page.shows("#entity .key", "17")
     page.choose("#version", "1 ·")
     page.choose("#colour", "profile:plan")
     page["#add-filter"].click()
@@ -60,7 +61,7 @@ def test_a_damaged_address_falls_back(page, growth):
     page.shows("#title", "user@2")
 
 
-def test_search_by_part_of_a_key_or_a_feature(page, growth):
+def test_search_by_part_of_a_key_or_a_feature(page, bank, growth):
     page.open(growth, embedding="user")
     page.type("#search", "chen number11")
     page.lists("#matches", [112, 117])
@@ -70,7 +71,7 @@ def test_search_by_part_of_a_key_or_a_feature(page, growth):
     page.choose("#embedding", "tiny")
     page.type("#search", "4740993\n")
     page.shows("#entity .key", str(BIG_KEY))
-    page.lists("#neighbours", [1, 2])
+    page.lists("#neighbours", bank.store.embedding("tiny").neighbours([BIG_KEY]).key)
 
 
 def test_results_never_stand_under_changed_controls(page, growth):

@@ -48,7 +48,9 @@ function SignedIn({ teamKey, state }) {
 
 function Content({ access, name, state }) {
   const summary = access.embeddings.find((one) => one.name === name);
-  if (summary) return html`<${Embedding} key=${name} summary=${summary} fingerprint=${access.fingerprint} state=${state} />`;
+  if (summary) {
+    return html`<${Embedding} key=${name} summary=${summary} fingerprint=${access.fingerprint} state=${state} />`;
+  }
   const lack = name ? `There is no embedding “${name}” that this team may read.` : "This team has no embeddings.";
   return html`
     <p id="nothing" class="card">
