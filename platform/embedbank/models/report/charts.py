@@ -1,6 +1,6 @@
 """The report's charts, as SVG text. They are drawn here so that a report needs no plotting library and no script."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from html import escape
 from itertools import cycle
 
@@ -14,6 +14,8 @@ from embedbank.models.validation.drift import ranks
 
 PALETTE = ("#8a8f98", "#e69f00", "#0072b2", "#7b5cd6", "#cc79a7", "#009e73", "#56b4e9")
 COLOURS = dict(zip(LEARNERS, cycle(PALETTE))) | {"stack": "#d55e00", "train": "#8a8f98", "validation": "#0072b2"}
+SERIES_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#7b5cd6", "#56b4e9", "#d55e00", "#8a8f98")
+"""For lines that are not models, in order."""
 WIDTH = 340
 HEIGHT = 270
 LEFT = 56
@@ -61,8 +63,21 @@ def _svg(title: str, width: float, height: float, parts: Sequence[str]) -> str:
     return f'<svg role="img" aria-label="{escape(title)}" viewBox="0 0 {width} {height}">{"".join(parts)}</svg>'
 
 
-def line_chart(title: str, lines: Lines, x_name: str, y_name: str, diagonal: bool = False, log_x: bool = False) -> str:
-    """A figure with these lines and a legend, or nothing if there is no line. A `diagonal` chart's axes are equal."""
+def line_chart(
+    title: str,
+    lines: Lines,
+    x_name: str,
+    y_name: str,
+    diagonal: bool = False,
+    log_x: bool = False,
+    *,
+    x_ticks: Mapping[str, float] | None = None,
+    y_from_zero: bool = False,
+) -> str:
+    """A figure with these lines and a legend, or nothing if there is no line. A `diagonal` chart's axes are equal.
+
+    `x_ticks` are labels with their positions, in place of round numbers.
+    """
     points = {name: np.array(line, float) for name, line in lines.items() if len(line)}
     if not points:
         return ""
@@ -70,11 +85,12 @@ def line_chart(title: str, lines: Lines, x_name: str, y_name: str, diagonal: boo
         line[:, 0] = np.log10(line[:, 0])
     together = np.vstack(list(points.values()))
     xs, ys = (_extent(together.ravel() if diagonal else together[:, axis]) for axis in (0, 1))
+    ys = _extent([0, *together[:, 1]]) if y_from_zero else ys
     x = _scale(*xs, LEFT, RIGHT)
     y = _scale(*ys, BOTTOM, TOP)
 
     log_ticks = {f"{value:g}": np.log10(value) for power in range(6) for value in (10**power, 3 * 10**power)}
-    x_ticks = log_ticks if log_x else {f"{value:g}": value for value in ticks(*xs)}
+    x_ticks = x_ticks or (log_ticks if log_x else {f"{value:g}": value for value in ticks(*xs)})
     parts = []
     for label, value in x_ticks.items():
         if xs[0] <= value <= xs[1]:
@@ -84,13 +100,13 @@ def line_chart(title: str, lines: Lines, x_name: str, y_name: str, diagonal: boo
     if diagonal:
         parts.append(_line(x(xs[0]), y(ys[0]), x(xs[1]), y(ys[1]), "guide"))
     legend = ""
-    for name, line in points.items():
-        colour = COLOURS[name]
+    for (name, line), next_colour in zip(points.items(), cycle(SERIES_COLOURS)):
+        colour = COLOURS.get(name, next_colour)
         path = " ".join(f"{x(across)},{y(up)}" for across, up in line)
-        parts.append(f'<polyline points="{path}" stroke="{colour}"><title>{name}</title></polyline>')
+        parts.append(f'<polyline points="{path}" stroke="{colour}"><title>{escape(name)}</title></polyline>')
         if len(line) <= 12:
             parts += [f'<circle cx="{x(across)}" cy="{y(up)}" r="2" fill="{colour}"/>' for across, up in line]
-        legend += f'<span><i style="background:{colour}"></i>{name}</span>'
+        legend += f'<span><i style="background:{colour}"></i>{escape(name)}</span>'
     parts.append(_text((LEFT + RIGHT) / 2, HEIGHT - 8, x_name))
     parts.append(_text(-(BOTTOM + TOP) / 2, 11, y_name, more=' transform="rotate(-90)"'))
     chart = _svg(title, WIDTH, HEIGHT, parts)

@@ -18,37 +18,46 @@ _UNITS = {
 
 def page(model: str, report: ReportData, explanation: Explanation) -> str:
     """The whole page: tables, score curves, SHAP values and training curves."""
-    title = escape(f"Model {model}")
+    body = (
+        f"{summary_and_tables(report, 'h2')}"
+        f'<h2>Curves</h2><div class="charts">{"".join(_score_charts(report))}</div>'
+        f"<h2>What drives the predictions</h2>{paragraph(_shap_caption(report, explanation), 'caption')}"
+        f'<div class="sheet">{charts.beeswarm(explanation)}</div>'
+        f"<h2>Training</h2>{paragraph(' '.join(_training_caption(report)), 'caption')}"
+        f'<div class="charts">{"".join(_training_charts(report))}</div>'
+    )
+    return document(f"Model {model}", body)
+
+
+def document(title: str, body: str) -> str:
+    """A page in the report's style, around a body that is HTML already."""
     style = Path(__file__).with_name("page.css").read_text(encoding="utf-8")
     return (
         '<!doctype html><html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>{title}</title><style>{style}</style></head><body><h1>{title}</h1>{summary_and_tables(report, 'h2')}"
-        f'<h2>Curves</h2><div class="charts">{"".join(_score_charts(report))}</div>'
-        f"<h2>What drives the predictions</h2>{_paragraph(_shap_caption(report, explanation), 'caption')}"
-        f'<div class="sheet">{charts.beeswarm(explanation)}</div>'
-        f"<h2>Training</h2>{_paragraph(' '.join(_training_caption(report)), 'caption')}"
-        f'<div class="charts">{"".join(_training_charts(report))}</div></body></html>'
+        f"<title>{escape(title)}</title><style>{style}</style></head><body><h1>{escape(title)}</h1>{body}</body></html>"
     )
 
 
 def summary_and_tables(report: ReportData, heading: str) -> str:
     """The summary, notes and tables, with titles in the tag `heading`. In a notebook they take the notebook's style."""
-    notes = "".join(_paragraph(note, "note") for note in report.notes)
-    return _paragraph(text.summary(report)) + notes + "".join(_table(table, heading) for table in text.tables(report))
+    notes = "".join(paragraph(note, "note") for note in report.notes)
+    return (
+        paragraph(text.summary(report)) + notes + "".join(titled_table(table, heading) for table in text.tables(report))
+    )
 
 
-def _paragraph(words: str, css_class: str = "") -> str:
+def paragraph(words: str, css_class: str = "") -> str:
     return f'<p class="{css_class}">{escape(words)}</p>' if words else ""
 
 
-def _table(table: text.TextTable, heading: str) -> str:
+def titled_table(table: text.TextTable, heading: str) -> str:
     rows = ["".join(f'<th scope="col">{escape(name)}</th>' for name in table.header)]
     for place, row in enumerate(table.rows):
         tags = "<td><strong>{}</strong></td>" if place == table.bold_row else "<td>{}</td>"
         rows.append("".join(tags.format(escape(cell)) for cell in row))
     body = f'<div class="sheet"><table>{"".join(f"<tr>{row}</tr>" for row in rows)}</table></div>'
-    return f"<{heading}>{escape(table.title)}</{heading}>{body}{_paragraph(table.caption, 'caption')}"
+    return f"<{heading}>{escape(table.title)}</{heading}>{body}{paragraph(table.caption, 'caption')}"
 
 
 def _score_charts(report: ReportData) -> Iterator[str]:

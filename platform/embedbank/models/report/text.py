@@ -72,16 +72,21 @@ def for_terminal(model: str, report: ReportData) -> Iterator[RenderableType]:
     """The summary, the brief tables and the notes, for Rich to print."""
     yield Text.assemble((f"{model}: ", "bold"), summary(report))
     for table in tables(report, brief=True):
-        shown = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-        for place, name in enumerate(table.header):
-            shown.add_column(name, justify="right" if place else "left", no_wrap=not place)
-        for place, row in enumerate(table.rows):
-            shown.add_row(*map(Text, row), style="bold" if place == table.bold_row else None)
-        yield Text(f"\n{table.title}", "bold")
-        yield shown
-        if table.caption:
-            yield Text(table.caption, "dim")
+        yield from terminal_table(table)
     yield from (Text(f"\nNote: {note}") for note in report.notes)
+
+
+def terminal_table(table: TextTable) -> Iterator[RenderableType]:
+    """A table with its title and caption, for Rich to print."""
+    shown = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for place, name in enumerate(table.header):
+        shown.add_column(Text(name), justify="right" if place else "left", no_wrap=not place)
+    for place, row in enumerate(table.rows):
+        shown.add_row(*map(Text, row), style="bold" if place == table.bold_row else None)
+    yield Text(f"\n{table.title}", "bold")
+    yield shown
+    if table.caption:
+        yield Text(table.caption, "dim")
 
 
 def _embedding_table(report: ReportData, lifts: list[str]) -> TextTable:
