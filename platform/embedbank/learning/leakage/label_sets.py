@@ -160,7 +160,7 @@ def _history_lookups(join: HistoryJoin, labels: Labels) -> _Lookups:
         return row_hashes(rows, columns)
 
     column = str(join.column)
-    events = join.table.scan(list(dict.fromkeys([*join.by, column]))).rows
+    events = join.table.scan(list(dict.fromkeys([*join.by, column])), versions=True).rows
     ids = _Lookups.of(events[column], column)
     labelled, firsts = np.unique(entities(labels.rows, join.key), return_index=True)
     owners = entities(events, join.by)[ids.rows]
