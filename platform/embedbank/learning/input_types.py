@@ -19,11 +19,12 @@ from embedbank.tables.reading import values as text_values
 from embedbank.tables.time_units import SECOND
 from embedbank.tables.times import duration
 
-InputType = Literal["id", "ids", "category", "number", "boolean", "time", "duration", "vector"]
+InputType = Literal["id", "ids", "category", "text", "number", "boolean", "time", "duration", "vector"]
 _EXPECTED: dict[InputType, str] = {
     "id": "an ID (an integer or text)",
     "ids": "a list of IDs",
     "category": "a category (text)",
+    "text": "text",
     "number": "a number",
     "boolean": "true or false",
     "time": "a time, such as '2025-03-01' or '2025-03-01T12:00Z'",
@@ -40,7 +41,7 @@ class Input:
 
     Attributes:
         name: The column's name.
-        type: "id", "ids" (a list of IDs), "category", "number", "boolean", "time", "duration" or "vector".
+        type: "id", "ids" (a list of IDs), "category", "text", "number", "boolean", "time", "duration" or "vector".
         categories: For a category, the values that the model learned from.
         dim: For a vector, its length.
     """
@@ -51,9 +52,11 @@ class Input:
     dim: int | None = None
 
     @classmethod
-    def of(cls, field: pa.Field, *, is_id: bool, categories: list[str] | None) -> "Input":
+    def of(cls, field: pa.Field, *, is_id: bool, categories: list[str] | None, is_prose: bool = False) -> "Input":
         """Describe a column of the labels."""
         kind = field.type
+        if is_prose:
+            return cls(field.name, "text")
         if is_vector(kind):
             return cls(field.name, "vector", dim=kind.list_size)
         if is_id_list(kind):
@@ -104,6 +107,8 @@ class Input:
                 spelt = {category.lower(): category for category in self.categories or ()}
                 return pc.if_else(values, spelt.get("true", "true"), spelt.get("false", "false"))
             case "category" if simple or is_text(kind) or pa.types.is_date(kind):
+                return values
+            case "text" if simple or is_text(kind):
                 return values
             case "id" if not (pa.types.is_nested(kind) or pa.types.is_timestamp(kind)):
                 keys = as_keys(values, self.name)

@@ -184,7 +184,8 @@ class Signature:
     @cached_property
     def _label_types(self) -> dict[str, pa.DataType]:
         if self.sample is None:  # Text keeps whatever a file says, and the server knows what to make of it.
-            return {one.name: pa.string() if one.type in ("id", "category") else pa.null() for one in self.columns}
+            as_text = ("id", "category", "text")
+            return {one.name: pa.string() if one.type in as_text else pa.null() for one in self.columns}
         return dict(zip(self.sample.column_names, self.sample.schema.types, strict=True))
 
     @cached_property

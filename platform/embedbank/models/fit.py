@@ -23,6 +23,7 @@ from embedbank.models.options import Options
 from embedbank.models.report.building import build_report
 from embedbank.models.report.scoring import Evaluation
 from embedbank.models.saving import FittedModel, check_embedding_names, save_model
+from embedbank.models.text.corpus import Corpus
 from embedbank.models.validation.preparation import prepare_folds
 from embedbank.models.validation.splits import Splits, split_labels
 from embedbank.storage.repository import Repository
@@ -46,6 +47,8 @@ def fit(
     features: Sequence[FeatureLike] | None = None,
     task: Task | None = None,
     ignore: str | Sequence[str] = (),
+    text: str | Sequence[str] = (),
+    text_model: str = "auto",
     holdout: Time | float | None = None,
     split: Split | None = None,
     folds: int = 5,
@@ -82,12 +85,15 @@ def fit(
         features: Exactly the features to use beside the labels' columns and `embeddings`. Nothing is then planned.
         task: "binary", "multiclass" or "regression". By default the target's values decide.
         ignore: Label columns that are no feature, ID or join key.
+        text: Label columns to read as free text, besides those that are recognised as such.
+        text_model: The pretrained encoder of text: a sentence-transformers name, a folder, or "off". "auto" is
+            all-MiniLM-L6-v2 if the `text` extra is installed, the preset is not "fast" and the text is under 8 MB.
         holdout: The hold-out's start time, its share of the rows, or False. A split by time holds out the last
             fifth by default, and other splits nothing.
         split: "time" (the default for timed labels), "group" or "stratified" (the default for static labels).
         folds: The number of folds of a group or stratified split.
-        models: Which of baseline, target_encoding, xgboost, id_trees, network, linear, gbdt_lr and stack to fit. The
-            best on validation is saved, or the stack if it is listed. By default, all that suit the data.
+        models: Which of baseline, target_encoding, text, xgboost, id_trees, network, linear, gbdt_lr and stack to fit.
+            The best on validation is saved, or the stack if it is listed. By default, all that suit the data.
         booster: The library that grows the trees.
         params: Fixed options of the trees, such as `{"max_depth": 4}`. docs/models.md lists them.
         search: How to tune the trees: a number of trials, a time such as "60s", or a grid of options.
@@ -140,7 +146,8 @@ def _fit(store: Repository, labels: Labels, options: Options) -> FittedModel:
         proposal = planner.propose()
 
     # Split the labels into validation folds and a hold-out. Without `ids`, the features' keys tell the entities apart.
-    labels = labels.with_entity([*FeaturePipeline.of(proposal.features).plan.keys, *proposal.target_encoded_ids])
+    keys = FeaturePipeline.of(proposal.features, proposal.texts).plan.keys
+    labels = labels.with_entity([*keys, *proposal.target_encoded_ids])
     planner.labels = labels
     splits, refit_splits = split_labels(labels, options)
 
@@ -153,9 +160,10 @@ def _fit(store: Repository, labels: Labels, options: Options) -> FittedModel:
             to_publish += [embedding_name(options.name, column) for column in proposal.embedded]
         check_embedding_names(store, options.name, to_publish)
         selector = FeatureSelector(labels, proposal.features, options.tuning)
+        corpus = Corpus(labels, proposal.texts, options)
 
     # Select features, prepare the folds, and fit every candidate model on every validation fold.
-    selection = _validate(planner, selector, splits)
+    selection = _validate(planner, selector, corpus, splits)
 
     # Choose the best model, or the weights of a stack, on validation alone.
     choice = selection.choose(splits.validation)
@@ -166,22 +174,22 @@ def _fit(store: Repository, labels: Labels, options: Options) -> FittedModel:
 
     # Refit the chosen model on all labels, with rounds and weights that draw on the hold-out too. If the hold-out
     # took most of the labels, validate again on all of them first.
-    final = selection if refit_splits is None else _validate(planner, selector, refit_splits)
+    final = selection if refit_splits is None else _validate(planner, selector, corpus, refit_splits)
     final_choice = final.choose(list(final.curves), choice.model)
     ensemble = final.refit(final_choice)
 
     # Write the report.
     with progress.task("Scoring"):
-        report = build_report(evaluation, final, final_choice, proposal.notes)
+        report = build_report(evaluation, final, final_choice, [*corpus.notes, *proposal.notes])
 
     releases = [for_publishing(release, labels) for release in [*final.folds.embeddings.releases, *pooled.releases]]
     return FittedModel(labels, options, final.folds, ensemble, releases, report)
 
 
-def _validate(planner: FeaturePlanner, selector: FeatureSelector, splits: Splits) -> ModelSelection:
+def _validate(planner: FeaturePlanner, selector: FeatureSelector, corpus: Corpus, splits: Splits) -> ModelSelection:
     """Select features, build each fold's matrices, and fit every candidate model on the validation folds."""
     with progress.task("Choosing features"):
         features = selector.select(splits)
     with progress.task("Preparing folds"):
-        folds = prepare_folds(planner, splits, features)
+        folds = prepare_folds(planner, splits, features, corpus)
     return ModelSelection(folds, planner.options)

@@ -40,6 +40,8 @@ class Options:
     embeddings: Sequence[FeatureLike] = ()
     features: Sequence[FeatureLike] | None = None
     ignore: Sequence[str] = ()
+    text: Sequence[str] = ()
+    text_model: str = "auto"
     holdout: Time | float | None = None
     models: Sequence[str] = ()
     booster: Literal["xgboost", "lightgbm"] = "xgboost"

@@ -79,7 +79,8 @@ def save_model(store: Repository, fitted: FittedModel, follow: bool, owner: str 
     """
     name = fitted.options.name
     used = fitted.ensemble.names
-    recipe = FeaturePipeline.of([feature for feature in fitted.folds.features if feature.column.name in used])
+    texts = fitted.folds.texts if "text" in fitted.ensemble.members else {}
+    recipe = FeaturePipeline.of([feature for feature in fitted.folds.features if feature.column.name in used], texts)
     own = {release.name for release in fitted.releases}
     shared = [release.name for release in recipe.plan.releases if not release.pinned and release.is_stored]
     info = _info(fitted, recipe, following=[name for name in dict.fromkeys(shared) if follow and name not in own])
@@ -89,6 +90,8 @@ def save_model(store: Repository, fitted: FittedModel, follow: bool, owner: str 
         "sample": (_sample(fitted.labels, info["inputs"]), ".safetensors"),
         "report": (orjson.dumps(fitted.report, option=orjson.OPT_SERIALIZE_NUMPY), ".json"),
     }
+    if texts:
+        contents["text"] = (fitted.folds.text_scores.to_bytes(), ".safetensors")
     with store.writing():
         info["parts"] = {part: store.files.put_bytes(data, suffix) for part, (data, suffix) in contents.items()}
         row = {"name": name, "number": 0, "created_at": now(), "owner": owner, "description": description, "info": info}
@@ -205,6 +208,7 @@ def _info(fitted: FittedModel, recipe: FeaturePipeline, following: list[str]) ->
         "ids": ids,
         "keys": list(dict.fromkeys([*ids, *recipe.plan.keys])),
         "inputs": inputs,
+        "texts": [name for name in inputs if name in recipe.texts.values()],
         "label_ids": list(dict.fromkeys(filter(None, [labels.entity, *labels.ids]))),
         "known_at": labels.known_at,
         "last_known": None if labels.known is None else int(labels.known.max()),

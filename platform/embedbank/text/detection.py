@@ -52,5 +52,6 @@ def _word_counts(texts: pa.Array) -> Array:
     tokens = pc.utf8_split_whitespace(beginnings)
     is_word = pc.match_substring_regex(tokens.flatten(), _WORD).to_numpy(zero_copy_only=False)
     words = np.bincount(pc.list_parent_indices(tokens).to_numpy(), is_word, len(texts))
+    words[(words < SENTENCE_WORDS) & (2 * words <= pc.list_value_length(tokens).to_numpy())] = 0  # Such as a date.
     unspaced_words = pc.count_substring_regex(beginnings, _UNSPACED).to_numpy() / _CHARACTERS_A_WORD
     return np.maximum(words, unspaced_words)

@@ -25,6 +25,7 @@ BUCKETS = 2**BUCKET_BITS
 WIDTH = 2 * BUCKETS
 SHORTEST_RUN = 2
 LONGEST_RUN = 5
+STEM_LETTERS = 4
 BLOCK_TEXTS = 2000
 """Texts are hashed this many at a time, which bounds the memory of terms that are not yet counted."""
 
@@ -38,10 +39,11 @@ _FNV_PRIME = np.uint64(0x100000001B3)
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
 
-def term_counts(texts: pa.Array | pa.ChunkedArray) -> "csr_matrix":
+def term_counts(texts: pa.Array | pa.ChunkedArray, nearby: int = 0) -> "csr_matrix":
     """How often each text has each term, as a float32 (texts, WIDTH) matrix. Null and blank texts have no terms.
 
-    Case and punctuation are ignored. In a script without spaces each character is a word.
+    Case and punctuation are ignored. In a script without spaces each character is a word. With `nearby`, each word also
+    makes a term with each of that many words before it, whatever their order and their endings.
 
     >>> counts = term_counts(pa.array(["Card lost", "card, LOST!", None]))
     >>> (counts[0] != counts[1]).nnz, counts[2].nnz
@@ -50,7 +52,7 @@ def term_counts(texts: pa.Array | pa.ChunkedArray) -> "csr_matrix":
     from scipy.sparse import vstack
 
     blocks = [texts.slice(start, BLOCK_TEXTS) for start in range(0, max(len(texts), 1), BLOCK_TEXTS)]
-    counted = in_parallel(_count_block, blocks)
+    counted = in_parallel(lambda block: _count_block(block, nearby), blocks)
     return counted[0] if len(counted) == 1 else vstack(counted, format="csr")
 
 
@@ -104,13 +106,13 @@ def _tf_idf(counts: Float32s, columns: Array, starts: Array, weights: Float32s) 
     return values
 
 
-def _count_block(texts: pa.Array | pa.ChunkedArray) -> "csr_matrix":
+def _count_block(texts: pa.Array | pa.ChunkedArray, nearby: int) -> "csr_matrix":
     from scipy.sparse import csr_matrix
 
     lowered = pc.utf8_lower(texts.cast(pa.large_string())).to_pylist()
     normal = [unicodedata.normalize("NFKC", text or "") for text in lowered]
     characters = np.frombuffer("".join(normal).encode("utf-32-le"), np.uint32)
-    columns, starts = _hash_terms(characters, np.cumsum([0, *map(len, normal)]), _character_kinds())
+    columns, starts = _hash_terms(characters, np.cumsum([0, *map(len, normal)]), _character_kinds(), nearby)
     counts = csr_matrix((np.ones(len(columns), np.float32), columns, starts), (len(texts), WIDTH))
     counts.sum_duplicates()
     return counts.copy()  # Frees the room of the duplicates.
@@ -143,12 +145,13 @@ def _bucket(digest: np.uint64) -> np.int32:
 
 
 @kernel_sized_by("characters", few=2000)
-def _hash_terms(characters: Array, bounds: Int64s, kinds: Bytes) -> tuple[Array, Int64s]:
+def _hash_terms(characters: Array, bounds: Int64s, kinds: Bytes, nearby: int) -> tuple[Array, Int64s]:
     """The column of every term of every text, and where each text's terms start."""
-    most_per_character = 2 + 2 * (LONGEST_RUN - SHORTEST_RUN + 1)
+    most_per_character = 2 + nearby + 2 * (LONGEST_RUN - SHORTEST_RUN + 1)
     columns = np.empty(most_per_character * len(characters), np.int32)
     starts = np.zeros(len(bounds), np.int64)
     spaced = np.empty(2 * len(characters) + 1, np.uint32)  # One text's words, with a space on both sides of each.
+    stems = np.empty(len(characters), np.uint64)
     found = 0
     for text in range(len(bounds) - 1):
         spaced[0] = _SPACE
@@ -169,15 +172,24 @@ def _hash_terms(characters: Array, bounds: Int64s, kinds: Bytes) -> tuple[Array,
             length += 1
 
         previous = word = _FNV_OFFSET
+        words = letters = 0
         for character in spaced[1:length]:
             if character != _SPACE:
                 word = _extended(word, character)
+                letters += 1
+                if letters <= STEM_LETTERS:
+                    stems[words] = word
                 continue
             columns[found] = _bucket(word)
             columns[found + 1] = _bucket(_extended(previous * _GOLDEN_RATIO, word))
             found += 2
+            for other in stems[max(0, words - nearby) : words]:
+                columns[found] = _bucket(_extended(min(other, stems[words]) * _FNV_PRIME, max(other, stems[words])))
+                found += 1
             previous = word
             word = _FNV_OFFSET
+            words += 1
+            letters = 0
 
         for first in range(length):
             run = _FNV_OFFSET

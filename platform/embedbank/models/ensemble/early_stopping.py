@@ -11,8 +11,11 @@ from itertools import islice
 import numpy as np
 
 from embedbank.aliases import Float64s
+from embedbank.models.features.groups import TEXT
 from embedbank.models.learners.protocol import Predictor, Problem, Step, Tuning
 from embedbank.models.learners.registry import LEARNERS
+from embedbank.models.learners.text import TextMargins
+from embedbank.models.margins import intercept
 from embedbank.models.validation.fold import FoldData, Margins
 
 TOLERANCE = 5e-4
@@ -32,9 +35,10 @@ def validation_curve(name: str, fold: FoldData, tuning: Tuning, least_step: int 
     """Grow the learner while its test loss falls, and at least to `least_step`."""
     patience = 1 if tuning.fast or fold.problem.costly else LEARNERS[name].patience
     curve = ValidationCurve()
+    start = fold.start_of(LEARNERS[name])
     steps_without_gain = 0
     for step in _steps(name, fold.problem, tuning):
-        margins = fold.predict(step.added, curve.margins[-1]) if step.added else fold.predict(step.predictor)
+        margins = fold.predict(step.added, curve.margins[-1]) if step.added else fold.predict(step.predictor, start)
         loss = float(fold.validation_losses(margins).mean())
         gained = loss < min(curve.losses, default=np.inf) * (1 - TOLERANCE)
         steps_without_gain = 0 if gained else steps_without_gain + 1
@@ -66,7 +70,13 @@ def fit_to_step(name: str, problem: Problem, tuning: Tuning, step: int) -> Predi
 def _steps(name: str, problem: Problem, tuning: Tuning) -> Iterator[Step]:
     learner = LEARNERS[name]
     design = problem.design.without(learner.excluded_groups)
+    if learner.starts_from_text and design.has(TEXT):
+        offsets = problem.offsets + TextMargins.of(problem).margins(design)
+        problem = replace(problem, offsets=offsets + intercept(problem.task, problem.y, offsets))
+        if problem.many_classes:  # A column for each class would be slow to learn from, and mostly noise.
+            design = design.without([TEXT])
     if not design.columns:  # A learner needs a column. With a constant one, it fits only an intercept.
         first_column = problem.design.select(problem.design.names[:1])
         design = replace(first_column, values=np.zeros((len(problem), 1), np.float32))
+        tuning = replace(tuning, params=tuning.params | {"rounds": 1})
     return learner.grow(replace(problem, design=design), tuning)

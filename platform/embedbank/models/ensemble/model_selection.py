@@ -14,10 +14,11 @@ from embedbank.models.ensemble import early_stopping
 from embedbank.models.ensemble.early_stopping import ValidationCurve
 from embedbank.models.ensemble.stacking import Ensemble, stack_weights, weighted_sum
 from embedbank.models.ensemble.tuning import search_trees
-from embedbank.models.features.groups import EMBEDDINGS, LEARNED, TARGET_ENCODING
+from embedbank.models.features.groups import EMBEDDINGS, LEARNED, TARGET_ENCODING, TEXT
 from embedbank.models.features.matrix import DesignMatrix
 from embedbank.models.learners.protocol import Predictor, Tuning
 from embedbank.models.learners.registry import LEARNERS, TREES
+from embedbank.models.learners.text import TextMargins
 from embedbank.models.learners.trees import fit_in_parallel
 from embedbank.models.margins import Matrix, to_predictions
 from embedbank.models.options import Options
@@ -121,11 +122,16 @@ class ModelSelection:
 
         tunings = {name: self.tunings[name] for name in choice.weights}
         members = _fit_each(fit, tunings, final, "Refitting on all labels")
-        margins = weighted_sum({name: final.predict(member) for name, member in members.items()}, choice.weights)
+        by_member = {name: final.predict(member, final.start_of(LEARNERS[name])) for name, member in members.items()}
+        margins = weighted_sum(by_member, choice.weights)
         weights = {name: weight * final.scale for name, weight in choice.weights.items()}
         if final.seasons:
             members["seasons"] = final.seasons
             weights["seasons"] = sum(weights.values())
+        text_weight = sum(weights[name] for name in tunings if name == "text" or LEARNERS[name].starts_from_text)
+        if text_weight and final.problem.design.has(TEXT):
+            members["text"] = TextMargins.of(final.problem)
+            weights["text"] = text_weight
         if final.tracker:
             members["level"] = final.tracker
             weights["level"] = 1.0
@@ -145,6 +151,11 @@ def _wanted_learners(options: Options, design: DesignMatrix, overlapping_id: str
     wanted = [name for name in options.models if name != "stack"]
     if "network" in wanted and not design.ids:
         raise InputError("The network needs an ID column whose values recur. Name one in ids, or leave the model out.")
+    if "text" in wanted and not design.has(TEXT):
+        raise InputError("The text model needs a column of free text. Name one in text, or leave the model out.")
+    only_text = not design.ids and all(column.group == TEXT for column in design.columns)
+    if only_text and not options.models:
+        return ["text"]
     if _asks_for_stack(options) and len(wanted) < 2:
         ids = {name for name in design.ids if name != overlapping_id}
         for name, learner in LEARNERS.items():
@@ -158,7 +169,7 @@ def _aliases(design: DesignMatrix) -> dict[str, str]:
     """For each tree model that would get the same columns as a simpler one, the name of the simpler one."""
     groups = {column.group for column in design.columns}
     aliases = {} if TARGET_ENCODING in groups else {"target_encoding": "baseline"}
-    if not groups & {LEARNED, EMBEDDINGS}:
+    if not groups & {LEARNED, EMBEDDINGS, TEXT}:
         aliases["xgboost"] = aliases.get("target_encoding", "target_encoding")
     return aliases
 

@@ -26,6 +26,7 @@ HISTORY = (ACTIVITY, RECENCY, AVERAGES, MIX, PAIRS, BACKLOG, WHOLE_TABLE, TRENDS
 TARGET_ENCODING = "target encoding"
 FREQUENCY = "frequency"
 LEVEL = "level"
+TEXT = "text"
 LEARNED = "learned embeddings"
 
 EMBEDDINGS = "embeddings"

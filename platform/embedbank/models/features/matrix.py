@@ -45,6 +45,9 @@ class DesignMatrix:
     def names(self) -> list[str]:
         return list(self.places)
 
+    def has(self, group: str) -> bool:
+        return any(column.group == group for column in self.columns)
+
     def matrix(self, names: Sequence[str]) -> Float32s:
         """The values of the named columns, without a copy if they are all the columns in order."""
         places = [self.places[name] for name in names]

@@ -1,7 +1,7 @@
 """Features, and the pipeline that joins and computes them for any rows."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, astuple, dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, astuple, dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -101,23 +101,30 @@ def id_columns(rows: pa.Table, names: Iterable[str]) -> dict[str, pa.Array]:
 
 @dataclass(frozen=True, eq=False)
 class FeaturePipeline:
-    """Computes a design matrix: `plan` joins from the store, and each of `trees` gives one of the `columns`."""
+    """Computes a design matrix: `plan` joins from the store, and each of `trees` gives one of the `columns`.
+
+    `texts` has, by the name of each free text, the column that holds it. `models/text/` makes numbers of those.
+    """
 
     columns: Sequence[ModelColumn]
     trees: Sequence[Tree]
     plan: Plan
+    texts: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, features: Sequence[ModelFeature]) -> "FeaturePipeline":
-        joins = {id(join): join for feature in features for join in feature.formula.joins.values()}
+    def of(cls, features: Sequence[ModelFeature], texts: Mapping[str, Formula] | None = None) -> "FeaturePipeline":
+        texts = texts or {}
+        formulas = [*(feature.formula for feature in features), *texts.values()]
+        joins = {id(join): join for formula in formulas for join in formula.joins.values()}
         trees = [feature.formula.tree for feature in features]
-        return cls([feature.column for feature in features], trees, Plan(list(joins.values())))
+        text_columns = {label: str(source.tree) for label, source in texts.items()}
+        return cls([feature.column for feature in features], trees, Plan(list(joins.values())), text_columns)
 
     @cached_property
     def inputs(self) -> list[str]:
         """The columns of the labels that the features read."""
         joined = set(self.plan.outputs)
-        read = [name for name in self.formulas.inputs if name not in joined]
+        read = [name for name in (*self.formulas.inputs, *self.texts.values()) if name not in joined]
         return list(dict.fromkeys([*self.plan.inputs, *read]))
 
     def run(self, rows: pa.Table, times: Int64s) -> DesignMatrix:
@@ -129,6 +136,16 @@ class FeaturePipeline:
             given = self.join(rows.slice(start, step), times[piece])
             values[piece] = self.formulas.run(given, times[piece]).T
         return DesignMatrix(values, self.columns)
+
+    def text_columns(self, rows: pa.Table, times: Int64s) -> dict[str, pa.Array | pa.ChunkedArray]:
+        """Each row's texts, as they were at its time."""
+        given = self._text_pipeline.join(rows, times) if self.texts else {}
+        return {label: given[name] for label, name in self.texts.items()}
+
+    @cached_property
+    def _text_pipeline(self) -> "FeaturePipeline":
+        joins = [join for join in self.plan.features if not set(join.outputs).isdisjoint(self.texts.values())]
+        return FeaturePipeline([], [], Plan(joins), self.texts)
 
     @property
     def rescalings(self) -> dict[str, Rescaling]:
@@ -155,8 +172,11 @@ class FeaturePipeline:
         return Formulas(self.trees)
 
     def to_json(self) -> Json:
-        return {"columns": list(map(asdict, self.columns)), "formulas": self.trees, "plan": self.plan.to_json()}
+        columns = list(map(asdict, self.columns))
+        return {"columns": columns, "formulas": self.trees, "plan": self.plan.to_json(), "texts": self.texts}
 
     @classmethod
     def from_json(cls, saved: Json, plan: Plan) -> "FeaturePipeline":
-        return cls([ModelColumn(**column) for column in saved["columns"]], saved["formulas"], plan)
+        return cls(
+            [ModelColumn(**column) for column in saved["columns"]], saved["formulas"], plan, saved.get("texts", {})
+        )

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from embedbank.embeddings.releases import Release
 from embedbank.embeddings.versions import to_matrix
-from embedbank.errors import InputError
+from embedbank.errors import InputError, check_columns
 from embedbank.joins.features import Calendar, CalendarPart, Columns, FeatureLike, History, Pool, Vectors
 from embedbank.joins.plan import Plan
 from embedbank.joins.resolve import Resolver
@@ -22,7 +22,14 @@ from embedbank.learning.splits import at_most
 from embedbank.models.features.formulas import NOW, Formula
 from embedbank.models.features.groups import CALENDAR, COLUMNS, EMBEDDINGS, REQUESTED, SNAPSHOTS
 from embedbank.models.features.history import backlog_features, event_features, pair_features, trend_features
-from embedbank.models.features.pipeline import ModelFeature, flag_features, keep_precision, rescaled, vector_features
+from embedbank.models.features.pipeline import (
+    FeaturePipeline,
+    ModelFeature,
+    flag_features,
+    keep_precision,
+    rescaled,
+    vector_features,
+)
 from embedbank.models.features.table_history import Key, TableHistory
 from embedbank.models.options import Options
 from embedbank.storage.repository import Repository
@@ -30,12 +37,15 @@ from embedbank.tables.arrays import is_text
 from embedbank.tables.definition import is_vector
 from embedbank.tables.revisions import Table, open_table
 from embedbank.tables.time_units import DAY
+from embedbank.text.detection import is_free_text
 from embedbank.trainers.advice import FEW_VALUES, advise
 
 SAMPLE_ROWS = 20_000
 """Types, categories and coverage are judged on this many labels."""
 LEAST_COVERAGE = 0.02
 """An embedding that has vectors for a smaller share of the labels is taken for a mistake."""
+MOST_POOLING_KEYS = 2
+"""An event table's texts are pooled by at most this many of its IDs, which bounds the time of a fit."""
 _CYCLES: dict[CalendarPart, int] = {"hour": 3 * DAY, "weekday": 14 * DAY, "month": 540 * DAY}
 """The span of labels that each calendar part needs, so that its cycle comes round more than once."""
 _DECIMAL = r"^\s*([-+]?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?)?\s*$"
@@ -49,6 +59,7 @@ class FeatureProposal:
         features: The features that need no labels.
         target_encoded_ids: The ID columns to target-encode, and to give to the learners that take IDs.
         embedded: Those of them to train vectors for.
+        texts: The columns of free text, or of lists of it, by the names that users read.
         histories: The event tables.
         notes: What was left out and why, for the report.
     """
@@ -56,6 +67,7 @@ class FeatureProposal:
     features: list[ModelFeature] = field(default_factory=list)
     target_encoded_ids: list[str] = field(default_factory=list)
     embedded: list[str] = field(default_factory=list)
+    texts: dict[str, Formula] = field(default_factory=dict)
     histories: list[TableHistory] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -76,6 +88,7 @@ class FeaturePlanner:
 
     def propose(self) -> FeatureProposal:
         """Fill in and return `self.proposal`. Features that the user listed replace those of IDs, times and tables."""
+        check_columns(self.options.text, self.labels.other_columns, "the labels' feature columns")
         features = list(self._joined(Plan.resolve(self.store, self.options.features or ()), REQUESTED))
         if self.options.features is None:
             features += self._ids()
@@ -83,7 +96,7 @@ class FeaturePlanner:
             features += self._tables()
         for embedding in self.options.embeddings:
             features += self._embedding_features(embedding)
-        joins = [join for feature in features for join in feature.formula.joins.values()]
+        joins = FeaturePipeline.of(features, self.proposal.texts).plan.features
         has_vectors = {join.key for join in joins if isinstance(join, VectorsJoin)}
         self.proposal.embedded = [name for name in self.proposal.embedded if name not in has_vectors]
         keys = {name for join in joins for name in join.inputs}
@@ -109,14 +122,31 @@ class FeaturePlanner:
             yield from flag_features(label, group, source, values, FEW_VALUES)
 
     def _label_column(self, name: str, *, is_key: bool) -> Iterator[ModelFeature]:
-        """The features of a column that is not in `ids`. Text or keys with many values are target-encoded instead."""
+        """The features of a column that is not in `ids`. Categories or keys with many values are target-encoded."""
         values = decoded(self._rows[name])
         many = not pa.types.is_nested(values.type) and len(pc.unique(values)) > FEW_VALUES
-        if many and (is_key or (is_text(values.type) and not _spells_numbers(values))):
+        if name in self.options.text or (not is_key and is_free_text(values)):
+            self._label_text(name)
+        elif many and (is_key or (is_text(values.type) and not _spells_numbers(values))):
             if not (is_key and self.options.features is not None):
                 self._target_encode(name)
         elif not (is_key and is_id_list(values.type)):
             yield from self._features_by_type(name, COLUMNS, Formula(name), values)
+
+    def _label_text(self, name: str) -> None:
+        kind = decoded(self._rows[name]).type
+        if not is_text(kind):
+            raise InputError(f"Column {name!r} is listed in text, but it holds {kind}.")
+        self.proposal.texts[name] = Formula(name)
+
+    def _pool_texts(self, history: TableHistory) -> None:
+        """Add each entity's latest texts, by the first IDs whose labels have any."""
+        for column in history.texts:
+            pools = {key[0]: history.window(key, "recent", None, column) for key in history.keys if len(key) == 1}
+            found = FeaturePipeline.of([], pools).text_columns(self._rows, self._times)
+            keys = [key for key, lists in found.items() if 1 - lists.null_count / len(lists) >= LEAST_COVERAGE]
+            for key in keys[:MOST_POOLING_KEYS]:
+                self.proposal.texts[f"Recent {column} in {history.name} of this {key}"] = pools[key]
 
     def _target_encode(self, name: str) -> str:
         """Mark a column for target encoding, unless its values hardly recur. Returns the advice for the column."""
@@ -156,6 +186,7 @@ class FeaturePlanner:
             if table.definition.kind == "events":
                 events.append(TableHistory(self.resolver, table, self.labels, keys))
                 yield from event_features(events[-1])
+                self._pool_texts(events[-1])
                 continue
             for column in table.feature_columns:
                 prefix = f"{table.name}:" if column in taken else ""
@@ -228,7 +259,11 @@ class FeaturePlanner:
                     if join.release is not None:
                         self._check_coverage(join.release, joined.coverage[name])
                     source = Formula(name, sources | {name: join})
-                    yield from self._features_by_type(name, group, source, decoded(joined.features[name]))
+                    values = decoded(joined.features[name])
+                    if is_free_text(values.flatten() if is_id_list(values.type) else values):
+                        self.proposal.texts[name] = source
+                    else:
+                        yield from self._features_by_type(name, group, source, values)
 
     def _check_coverage(self, release: Release, coverage: dict[str, int]) -> None:
         share = coverage["found"] / len(self._times)

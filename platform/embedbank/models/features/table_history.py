@@ -19,6 +19,7 @@ from embedbank.tables.arrays import is_text
 from embedbank.tables.revisions import Table
 from embedbank.tables.time_units import DAY, SECOND
 from embedbank.tables.times import duration
+from embedbank.text.detection import is_free_text
 from embedbank.trainers.advice import advise
 
 Key = tuple[str, ...]
@@ -65,6 +66,7 @@ class TableHistory:
         upper_quartiles: The upper quartile of each long-tailed numeric column.
         related: The most closely correlated pairs of numeric columns.
         common_values: Pairs of a categorical column and one of its common values.
+        texts: The columns of free text.
         other_ids: The ID columns that the labels lack.
         lasting_ids: Those of `other_ids` whose values recur in later events, as products do and invoices do not.
     """
@@ -78,7 +80,8 @@ class TableHistory:
         self._windows: dict[str, Formula] = {}
 
         end = int(labels.asked_times.max())
-        taken = {column for key in keys for column in key} | set(table.definition.given_times)
+        times_and_row_id = set(table.definition.roles) - set(table.definition.keys)
+        taken = {column for key in keys for column in key} | times_and_row_id
         others = [name for name in table.schema.names if name not in taken]
         scan = table.scan(others, known_before=end + 1)
         start = int(scan.times.min(initial=end))
@@ -94,6 +97,7 @@ class TableHistory:
         events = scan.rows.take(sample) if others else scan.rows
         for name in others:
             self._classify(name, events[name])
+        self.texts = [name for name in others if name not in table.definition.keys and is_free_text(events[name])]
         times = scan.times[sample]
         self.lasting_ids = [name for name in self.other_ids if advise(events[name], name, times).advice != "drop"]
         self.related = _related(events.select(self.numbers[:MOST_COMPARED]))

@@ -13,6 +13,8 @@ from embedbank.models.margins import Matrix
 
 MANY_ROWS = 50_000
 """Above this many training rows, learners use deeper trees and fewer networks. A rule of thumb."""
+MANY_CLASSES = 10
+"""Above this many classes, a fit with text leaves most of the work to the text's own model."""
 BASE = ""
 """The key, among contributions, of the part that is the same for all rows."""
 
@@ -48,6 +50,10 @@ class Problem:
     def costly(self) -> bool:
         """Whether boosting takes long enough to be worth a higher learning rate and earlier stopping."""
         return len(self) > MANY_ROWS or self.outputs > 3
+
+    @property
+    def many_classes(self) -> bool:
+        return self.outputs > MANY_CLASSES
 
     @property
     def labels(self) -> Matrix:
@@ -120,6 +126,7 @@ class Learner:
         grow: Yields models of growing complexity. Validation chooses among them, and stops asking when they get worse.
         step_unit: What `Step.setting` counts.
         excluded_groups: The feature groups that the learner does not get.
+        starts_from_text: Whether the learner fits only what the texts' margins leave, which are then added to its own.
         patience: How many steps without a gain end the search.
         stack_prior: The weight that the stack is pulled towards.
         cost: The rank of its fitting time. The slowest learner is started first.
@@ -131,6 +138,7 @@ class Learner:
     grow: Callable[[Problem, Tuning], Iterator[Step]]
     step_unit: str
     excluded_groups: tuple[str, ...] = ()
+    starts_from_text: bool = True
     patience: int = 1
     stack_prior: float
     cost: int

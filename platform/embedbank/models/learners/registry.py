@@ -3,13 +3,14 @@
 The docstring of `fit` and the help in cli/models.py list the names too.
 """
 
-from embedbank.models.learners import gbdt_lr, id_trees, linear, network, trees
+from embedbank.models.learners import gbdt_lr, id_trees, linear, network, text, trees
 from embedbank.models.learners.boosters import Trees
 from embedbank.models.learners.protocol import Learner, Predictor
 
 LEARNERS: dict[str, Learner] = {
     "baseline": trees.BASELINE,
     "target_encoding": trees.WITHOUT_EMBEDDINGS,
+    "text": text.LEARNER,
     "xgboost": trees.XGBOOST,
     "id_trees": id_trees.LEARNER,
     "network": network.LEARNER,
@@ -27,6 +28,7 @@ PREDICTORS: dict[str, type[Predictor]] = {
     "leaves": gbdt_lr.GbdtLr,
     "coded": id_trees.IdTrees,
     "network": network.NetworkEnsemble,
+    "text": text.TextMargins,
 }
 """The fitted models' classes, under the names that saved models record.
 

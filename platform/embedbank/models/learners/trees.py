@@ -13,7 +13,7 @@ import numpy as np
 from embedbank.aliases import Json
 from embedbank.kernels import CORES, in_parallel
 from embedbank.learning.boosting import MAX_BIN
-from embedbank.models.features.groups import EMBEDDINGS, LEARNED, TARGET_ENCODING
+from embedbank.models.features.groups import EMBEDDINGS, LEARNED, TARGET_ENCODING, TEXT
 from embedbank.models.learners.boosters import BOOSTERS, Trees
 from embedbank.models.learners.protocol import MANY_ROWS, Learner, Problem, Step, Tuning
 
@@ -72,7 +72,7 @@ def fit_in_parallel(fit: Callable[[Item, int | None], Result], items: Sequence[I
 
 XGBOOST = Learner(grow=grow_trees, step_unit="rounds", patience=2, stack_prior=0.45, cost=6)
 """Trees on all features. `booster="lightgbm"` swaps the library, but not the model's name."""
-WITHOUT_EMBEDDINGS = replace(XGBOOST, excluded_groups=(LEARNED, EMBEDDINGS), cost=5)
-"""The `target_encoding` model, which shows what embeddings add."""
-BASELINE = replace(XGBOOST, excluded_groups=(TARGET_ENCODING, LEARNED, EMBEDDINGS), cost=4)
+WITHOUT_EMBEDDINGS = replace(XGBOOST, excluded_groups=(LEARNED, EMBEDDINGS, TEXT), starts_from_text=False, cost=5)
+"""The `target_encoding` model, which shows what embeddings and text add."""
+BASELINE = replace(WITHOUT_EMBEDDINGS, excluded_groups=(TARGET_ENCODING, LEARNED, EMBEDDINGS, TEXT), cost=4)
 """Without target encodings too, to show what those add."""

@@ -11,7 +11,7 @@ from itertools import product
 import numpy as np
 
 from embedbank.learning.splits import at_most
-from embedbank.models.features.groups import EMBEDDINGS, LEARNED, TARGET_ENCODING
+from embedbank.models.features.groups import EMBEDDINGS, LEARNED, TARGET_ENCODING, TEXT
 from embedbank.models.features.selection import probe
 from embedbank.models.learners.protocol import Problem, Tuning
 from embedbank.models.learners.trees import fit_in_parallel
@@ -44,6 +44,8 @@ def embedding_lifts(evaluation: Evaluation) -> list[EmbeddingLift]:
     # xgboost differs from those two only by the embeddings. If there is no other column, so does any other model.
     only_embeddings = all(column.group == EMBEDDINGS for column in columns) and evaluation.chosen != "baseline"
     with_all = evaluation.headlines.get(evaluation.chosen if only_embeddings else "xgboost")
+    if folds[0].problem.design.has(TEXT):  # Then xgboost differs by the text too.
+        with_all = None
     rows = []
     for name in names:
         over_baseline = (scores[name, False], scores[None, False])
@@ -71,7 +73,7 @@ def _probe(fold: FoldData, embeddings: list[str], tuning: Tuning, rows: int) -> 
     """The small trees' predictions for the fold's test rows, for each variant."""
     problem = fold.problem.take(at_most(np.arange(len(fold.problem)), rows))
     columns = problem.design.columns
-    plain = _strongest(problem, problem.design.without((TARGET_ENCODING, LEARNED, EMBEDDINGS)).names, tuning)
+    plain = _strongest(problem, problem.design.without((TARGET_ENCODING, LEARNED, EMBEDDINGS, TEXT)).names, tuning)
     encoded = _strongest(problem, [column.name for column in columns if column.group == TARGET_ENCODING], tuning)
 
     def fit_and_predict(variant: Variant, threads: int | None) -> Matrix:

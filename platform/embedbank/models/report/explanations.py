@@ -11,15 +11,19 @@ from embedbank.aliases import Json
 from embedbank.errors import InputError, check_choice
 from embedbank.learning.precision import Rescaling
 from embedbank.models.ensemble.stacking import Ensemble
+from embedbank.models.features.groups import TEXT
 from embedbank.models.features.matrix import DesignMatrix
 from embedbank.models.learners.protocol import BASE
 from embedbank.models.margins import Matrix
+from embedbank.notebook import html_table
 
 if TYPE_CHECKING:
     import pandas as pd
     import shap
 
 _RESERVED = ("base", "margin", "class")
+_FEW_ROWS = 5
+"""A notebook shows each row's strongest features up to this many rows, and else the overall ranking."""
 
 
 class Importance(TypedDict):
@@ -36,7 +40,7 @@ class Explanation:
     Attributes:
         features: The features' names, the strongest first.
         values: Each feature's contribution, (rows, features).
-        data: Each feature's own value, (rows, features). NaN for a category, a vector or a missing value.
+        data: Each feature's own value, (rows, features). NaN for a category, vector, text or missing value.
         base: The part of each row's margin that no feature explains.
         margin: The model's output for each row: log-odds, a class's logit, or the predicted value.
         classes: For a multiclass model, the class that is explained in each row.
@@ -48,6 +52,9 @@ class Explanation:
     base: Matrix
     margin: Matrix
     classes: list[object] | None
+
+    def _repr_html_(self) -> str:
+        return html_table(self.strongest() if len(self.values) <= _FEW_ROWS else self.importance())
 
     def importance(self) -> list[Importance]:
         """Rank the features.
@@ -124,7 +131,7 @@ def explain(
     single = {
         column.label: scales.get(column.name, Rescaling()).invert(values)
         for column, values in zip(design.columns, design.values.T, strict=True)
-        if widths[column.label] == 1
+        if widths[column.label] == 1 and column.group != TEXT
     }
     data = [single.get(label, np.full(len(rows), np.nan)) for label in features]
     values = np.column_stack([picked[label] for label in features])

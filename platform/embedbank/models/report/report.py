@@ -13,6 +13,7 @@ from embedbank.arguments import checked_methods
 from embedbank.models.report import html, text
 from embedbank.models.report.data import ReportData
 from embedbank.models.report.explanations import Explanation
+from embedbank.storage.objects import as_location
 from embedbank.tables.exporting.files import replacing
 
 
@@ -72,7 +73,7 @@ class Report(ReportData):
         """
         return html.page(self.model, self, self.explanation)
 
-    def save(self, path: PathLike) -> Path:
+    def save(self, path: PathLike) -> Path | str:
         """Write the page of `to_html` to a file.
 
         Args:
@@ -85,7 +86,7 @@ class Report(ReportData):
             EmbedbankError: The file cannot be written there.
         """
         page = self.to_html()
-        target = Path(path).expanduser()
+        target = as_location(path)
         with replacing(target) as temporary:
             temporary.write_text(page, encoding="utf-8")
         return target

@@ -15,11 +15,12 @@ import pyarrow as pa
 from embedbank.aliases import Int64s
 from embedbank.learning.labels import Labels
 from embedbank.learning.splits import at_most
-from embedbank.models.features.groups import LEVEL
+from embedbank.models.features.groups import LEVEL, TEXT
 from embedbank.models.features.level_tracking import LevelTracker
 from embedbank.models.features.matrix import DesignMatrix
 from embedbank.models.learners.linear import Linear, fit_linear
-from embedbank.models.learners.protocol import Predictor, Problem
+from embedbank.models.learners.protocol import Learner, Predictor, Problem
+from embedbank.models.learners.text import TextMargins
 from embedbank.models.margins import Matrix, intercept, recentred_losses, target_matrix
 from embedbank.models.validation import drift
 
@@ -73,19 +74,12 @@ class FoldData:
     ) -> "FoldData":
         """Make a fold from the training labels with their `design`, and the test labels with theirs, `scored`.
 
-        If `levelled`, each period's mean target becomes an offset, and recent rows weigh more. What the `seasonal`
-        columns explain becomes an offset too, and is added back to every prediction.
+        What the `seasonal` columns explain becomes an offset, and is added back to every prediction.
         """
         task = train.target.task
         y = target_matrix(train.target)
-        scale = (float(y.std()) or 1.0) if task == "regression" else 1.0
-        scaled = (y - y.mean()) / scale if task == "regression" else y
-        times = train.times if levelled else None
-        weights = np.ones(len(train)) if times is None else drift.recency_weights(times)
-        offsets = drift.period_offsets(task, scaled, times)
-        overlapping_id = train.entity if drift.labels_overlap(train) else None
-        problem = Problem(task, design.without([LEVEL]), scaled, offsets, weights, overlapping_id)
-        seasons, problem = _fit_seasons(problem, seasonal, times)
+        problem, scale = training_problem(train, design.without([LEVEL]), levelled=levelled)
+        seasons, problem = _fit_seasons(problem, seasonal, train.times if levelled else None)
         recent = drift.latest_known(train.known, len(train))
         tracked = [column.name for column in design.columns if column.group == LEVEL]
         tracker = LevelTracker(tracked, task, float(y[recent].mean())) if tracked else None
@@ -113,6 +107,12 @@ class FoldData:
         zeros = Margins(np.zeros(self.test_y.shape), np.zeros(self.recent_y.shape))
         return self.predict(self.seasons, zeros) if self.seasons else zeros
 
+    def start_of(self, learner: Learner) -> Margins:
+        """The margins that a learner's own are added to."""
+        if learner.starts_from_text and self.problem.design.has(TEXT):
+            return self.predict(TextMargins.of(self.problem))
+        return self.intercept_only
+
     def validation_losses(self, margins: Margins) -> Matrix:
         """Each uncensored test row's loss under the best intercept, so that a drifting level decides no choice."""
         return recentred_losses(self.problem.task, self.test_y[self.uncensored], margins.test[self.uncensored])
@@ -124,6 +124,22 @@ class FoldData:
     def with_intercept(self, margins: Margins) -> Matrix:
         """The test rows' margins as a saved model would give them."""
         return margins.test + self.intercept(margins) + (self.tracker.margins(self.test) if self.tracker else 0)
+
+
+def training_problem(train: Labels, design: DesignMatrix, *, levelled: bool) -> tuple[Problem, float]:
+    """The labels as learners take them, and the scale of a regression target.
+
+    If `levelled`, each period's mean target becomes an offset, and recent rows weigh more.
+    """
+    task = train.target.task
+    y = target_matrix(train.target)
+    scale = (float(y.std()) or 1.0) if task == "regression" else 1.0
+    scaled = (y - y.mean()) / scale if task == "regression" else y
+    times = train.times if levelled else None
+    weights = np.ones(len(train)) if times is None else drift.recency_weights(times)
+    offsets = drift.period_offsets(task, scaled, times)
+    overlapping_id = train.entity if drift.labels_overlap(train) else None
+    return Problem(task, design, scaled, offsets, weights, overlapping_id), scale
 
 
 def _fit_seasons(problem: Problem, seasonal: Collection[str], times: Int64s | None) -> tuple[Linear | None, Problem]:

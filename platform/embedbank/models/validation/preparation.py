@@ -1,7 +1,7 @@
 """Building each fold's matrices.
 
-Features that no label went into are joined once, for all folds. Target encodings and trained embeddings depend on
-labels, so each fold fits them on its own training labels.
+Features that no label went into are joined once, for all folds. Target encodings, text scores and trained
+embeddings depend on labels, so each fold fits them on its own training labels.
 """
 
 from dataclasses import dataclass, replace
@@ -15,12 +15,15 @@ from embedbank.learning.labels import Labels
 from embedbank.learning.splits import Fold, at_most
 from embedbank.models.features.embeddings import TrainedEmbeddings, cutoffs, learn_vectors
 from embedbank.models.features.encodings import LabelStatistics
+from embedbank.models.features.formulas import Formula
 from embedbank.models.features.groups import COLUMNS, EMBEDDINGS
 from embedbank.models.features.level_tracking import level_features
 from embedbank.models.features.matrix import DesignMatrix
 from embedbank.models.features.pipeline import FeaturePipeline, ModelFeature, id_columns
 from embedbank.models.features.planning import FeaturePlanner
 from embedbank.models.features.selection import FeatureSelection
+from embedbank.models.text.corpus import Corpus
+from embedbank.models.text.scores import TextScores
 from embedbank.models.validation.drift import censored
 from embedbank.models.validation.fold import FoldData
 from embedbank.models.validation.splits import Splits
@@ -31,7 +34,7 @@ SAMPLED_ROWS = 120_000
 
 @dataclass(frozen=True, eq=False)
 class PreparedFolds:
-    """Every fold's `data`. The `features`, `statistics` and `embeddings` are the last fold's, which a model saves."""
+    """Every fold's `data`. The fields after it are the last fold's, which a model saves."""
 
     splits: Splits
     selection: FeatureSelection
@@ -39,6 +42,8 @@ class PreparedFolds:
     features: list[ModelFeature]
     statistics: LabelStatistics
     embeddings: TrainedEmbeddings
+    texts: dict[str, Formula]
+    text_scores: TextScores
 
     @property
     def last(self) -> FoldData:
@@ -46,7 +51,9 @@ class PreparedFolds:
         return self.data[self.splits.folds[-1]]
 
 
-def prepare_folds(planner: FeaturePlanner, splits: Splits, selection: FeatureSelection) -> PreparedFolds:
+def prepare_folds(
+    planner: FeaturePlanner, splits: Splits, selection: FeatureSelection, corpus: Corpus
+) -> PreparedFolds:
     """Build the matrices of every fold from the selected features. Raises `InputError` if there is no feature."""
     builder = _FoldBuilder(planner, splits, selection)
     data = {}
@@ -54,9 +61,10 @@ def prepare_folds(planner: FeaturePlanner, splits: Splits, selection: FeatureSel
         train = planner.labels.take(fold.train)
         embeddings = builder.train_embeddings(fold, train)
         statistics = LabelStatistics.fit(train, planner.proposal.target_encoded_ids)
-        data[fold] = builder.build(fold, train, statistics, embeddings)
+        text_scores, *text_columns = corpus.fit(fold, train, levelled=selection.levelled)
+        data[fold] = builder.build(fold, train, statistics, embeddings, text_columns)
     features = [*builder.joined_features(fold), *builder.lookups, *embeddings.features]
-    return PreparedFolds(splits, selection, data, features, statistics, embeddings)
+    return PreparedFolds(splits, selection, data, features, statistics, embeddings, corpus.sources, text_scores)
 
 
 class _FoldBuilder:
@@ -80,8 +88,16 @@ class _FoldBuilder:
         """The shared columns that feature selection kept for this fold."""
         return [*_kept(self.joined, set(self.selection.kept[fold])), *self.level_features]
 
-    def build(self, fold: Fold, train: Labels, statistics: LabelStatistics, embeddings: TrainedEmbeddings) -> FoldData:
-        """Put the shared columns, the target encodings and the vectors side by side, for training and test rows."""
+    def build(
+        self,
+        fold: Fold,
+        train: Labels,
+        statistics: LabelStatistics,
+        embeddings: TrainedEmbeddings,
+        text_columns: list[DesignMatrix],
+    ) -> FoldData:
+        """Put shared columns, target encodings, vectors and text scores side by side, for training and test rows."""
+        train_text, test_text = text_columns
         proposal = self.planner.proposal
         test = self.labels.take(fold.test)
         times = self.labels.asked_times
@@ -90,12 +106,16 @@ class _FoldBuilder:
 
         train_times = np.full(len(train), fold.start) if self._is_frozen(fold) else times[fold.train]
         encoded = statistics.encode_own(train, id_columns(train.rows, proposal.target_encoded_ids), self.options.seed)
-        design = DesignMatrix.beside([shared.take(fold.train), encoded, lookups.run(train.rows, train_times)])
+        design = DesignMatrix.beside(
+            [shared.take(fold.train), encoded, lookups.run(train.rows, train_times), train_text]
+        )
         if not design.columns:
             problem = "There is nothing to learn from. Give tables, embeddings or more columns."
             raise InputError(" ".join([problem, *proposal.notes, *self.selection.notes]))
         encoded = statistics.encode(id_columns(test.rows, proposal.target_encoded_ids), times[fold.test])
-        scored = DesignMatrix.beside([shared.take(fold.test), encoded, lookups.run(test.rows, times[fold.test])])
+        scored = DesignMatrix.beside(
+            [shared.take(fold.test), encoded, lookups.run(test.rows, times[fold.test]), test_text]
+        )
 
         data = FoldData.prepare(
             train, design, test, scored, levelled=self.selection.levelled, seasonal=self.selection.seasonal
