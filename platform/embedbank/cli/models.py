@@ -53,6 +53,12 @@ def fit(
         list[str] | None, option("Use just these, and plan none; repeatable.", "--feature", "-f", panel="Features")
     ] = None,
     ignore: Annotated[list[str] | None, option("A label column to leave out; repeatable.", panel="Features")] = None,
+    text: Annotated[
+        list[str] | None, option("A label column to read as free text; repeatable.", panel="Features")
+    ] = None,
+    text_model: Annotated[
+        str | None, option("The pretrained encoder of text: auto, off, a name or a folder.", panel="Features")
+    ] = None,
     embedding_mode: Annotated[str | None, option("chain, frozen or off.", panel="Features")] = None,
     dim: Annotated[str | None, option("The dimension of trained embeddings, or search.", panel="Features")] = None,
     follow: Annotated[
@@ -64,7 +70,7 @@ def fit(
     models: Annotated[
         list[str] | None,
         option(
-            "baseline, target_encoding, xgboost, id_trees, network, linear, gbdt_lr or stack; repeatable.",
+            "baseline, target_encoding, text, xgboost, id_trees, network, linear, gbdt_lr or stack; repeatable.",
             "--model",
             panel="Choosing",
         ),

@@ -42,6 +42,7 @@ from embedbank.models.recording import record_predictions
 from embedbank.models.report.explanations import Explanation, explain
 from embedbank.models.report.report import Report
 from embedbank.models.staleness import StalenessCheck
+from embedbank.models.text.scores import TextScores
 from embedbank.notebook import Listing
 from embedbank.storage.memory_cache import DEFAULT_BYTES
 from embedbank.storage.packing import unpack, unpack_table
@@ -110,8 +111,8 @@ class Model:
 
     @property
     def features(self) -> list[str]:
-        """The names of the features that the model uses. An embedding or a category is named once."""
-        columns = [*self._resolve().pipeline.columns, *self._statistics.columns]
+        """The names of the features that the model uses. An embedding, a category or a text is named once."""
+        columns = [*self._resolve().pipeline.columns, *self._statistics.columns, *self._text.columns]
         return list(dict.fromkeys(column.label for column in columns if column.name in self._ensemble.names))
 
     @cached_property
@@ -128,8 +129,12 @@ class Model:
         sample = unpack_table(self._sample["rows"])
         flagged = Formulas(info["recipe"]["formulas"]).categories
         categories = {name: values for name, values in flagged.items() if name not in info["ids"]}
-        fields = map(sample.schema.field, self.inputs)
-        columns = [Input.of(one, is_id=one.name in info["keys"], categories=categories.get(one.name)) for one in fields]
+        keys = info["keys"]
+        texts = info.get("texts", ())
+        columns = [
+            Input.of(sample.field(name), is_id=name in keys, is_prose=name in texts, categories=categories.get(name))
+            for name in self.inputs
+        ]
         reading = {"conventions": info.get("conventions"), "label_columns": info.get("label_columns", ())}
         return Signature(columns, self.time, info["timezone"], self.kind, self.classes, sample=sample, **reading)
 
@@ -380,6 +385,10 @@ class Model:
         return LabelStatistics.from_bytes(self._part("statistics"))
 
     @cached_property
+    def _text(self) -> TextScores:
+        return TextScores.from_bytes(self._part("text")) if "text" in self._info["parts"] else TextScores()
+
+    @cached_property
     def _sample(self) -> dict[str, Array]:
         return unpack(self._part("sample"))[1]
 
@@ -421,7 +430,8 @@ class Model:
 
     def _design(self, rows: pa.Table, times: Int64s, pipeline: FeaturePipeline) -> DesignMatrix:
         encoded = self._statistics.encode(id_columns(rows, self._info["ids"]), times)
-        return DesignMatrix.beside([pipeline.run(rows, times), encoded])
+        scores = self._text.encode(pipeline.text_columns(rows, times), len(times))
+        return DesignMatrix.beside([pipeline.run(rows, times), encoded, scores])
 
     def _predict(self, rows: pa.Table, times: Int64s, pipeline: FeaturePipeline) -> Array:
         margins = np.empty((len(times), len(self._ensemble.level)))
