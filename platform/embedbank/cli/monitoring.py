@@ -7,8 +7,12 @@ import typer
 from embedbank.cli.commands import Call, command
 from embedbank.cli.models import Active, print_or_write
 from embedbank.cli.options import Out, option, parse_value
+from embedbank.cli.printing import console
 
 app = typer.Typer(rich_help_panel="Models")
+
+ALERT_STATUS = 3
+"""The exit status for an open alert. 1 is an error, and 2 a wrong command line."""
 
 Calendar = Annotated[str | None, option("The zone of the calendar, and of times that name none.")]
 
@@ -33,3 +37,27 @@ def make_labels(
     test = positive if positive is None or positive.lstrip().startswith(tuple("<>=!")) else parse_value(positive)
     labels = call.store.make_labels(**call.arguments(positive=test, out=None))
     print_or_write(call, labels.to_arrow(), out)
+
+
+@command(app, reads_files=True)
+def monitor(
+    call: Call,
+    model: Annotated[str, typer.Argument(help="A model: churn for all its versions, or churn@2.")],
+    labels: Annotated[str | None, typer.Argument(help="Labels with the outcomes that are known by now.")] = None,
+    every: Annotated[str | None, option("The periods: month (the default), week, day, or a duration.")] = None,
+    start: Annotated[str | None, option("A time in the first period.")] = None,
+    at: Annotated[str | None, option("When to look from, such as now. The default is where the data ends.")] = None,
+    html: Annotated[str | None, option("Also write a page with charts to this file.")] = None,
+    timezone: Calendar = None,
+) -> None:
+    """Check a model's tables, drift and realised metric in each period. Exits with 3 while an alert is open."""
+    found = call.store.monitor(**call.arguments(html=None))
+    if call.as_json:
+        call.show(found.to_json())
+    else:
+        console().print(found)
+    if html:
+        found.save(html)
+        typer.echo(f"Wrote {html}", err=True)
+    if not found.ok:
+        raise typer.Exit(ALERT_STATUS)

@@ -3,17 +3,14 @@
 import pyarrow as pa
 
 from embedbank.tables.keys import TEXT, as_keys
+from embedbank.tables.matching import rows_in_force
 from embedbank.tables.revisions import Table
 
 
 def known_keys(table: Table, by: tuple[str, ...], time: int) -> list[pa.Array]:
     """Return the columns `by` of the entities that have a row known by `time`. A key may come more than once."""
-    parts = []
-    for segment in table.segments:
-        runs = segment.runs(by)
-        firsts = runs.starts[:-1]
-        rows = runs.rows(firsts[runs.usable_from[firsts] <= time] if table.definition.time else firsts)
-        parts.append(segment.columns.select(list(by)).take(rows))
+    found = zip(table.segments, rows_in_force(table, by, time), strict=True)
+    parts = [segment.columns.select(list(by)).take(rows) for segment, rows in found]
     return [as_keys(column, name) for name, column in zip(by, pa.concat_tables(parts).columns, strict=True)]
 
 

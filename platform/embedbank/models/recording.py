@@ -4,6 +4,7 @@ Both are ordinary features tables, keyed by the labels' entity, so Feast, grants
 rows' IDs and inputs, from which the model's features can be computed again.
 """
 
+import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from embedbank.aliases import Array, Int64s, Json
-from embedbank.errors import InputError
+from embedbank.errors import InputError, TableWarning
 from embedbank.learning.columns import by_name, decoded, is_id_list
 from embedbank.learning.signature import PreparedRows
 from embedbank.storage.repository import Repository
@@ -20,9 +21,9 @@ from embedbank.tables.buffers import nullable
 from embedbank.tables.freshness import newest_times
 from embedbank.tables.keys import TEXT, as_keys
 from embedbank.tables.revisions import STATIC, find_table
+from embedbank.tables.row_ids import row_codes
 from embedbank.tables.time_units import TIMESTAMP
 from embedbank.tables.writing.adding import add_features
-from embedbank.tables.writing.repeats import row_codes
 
 if TYPE_CHECKING:
     from embedbank.models.model import Model
@@ -120,7 +121,8 @@ def _append(store: Repository, name: str, rows: pa.Table, model: "Model", descri
         roles: Json = {"key": model._entity or PREDICTED_BY, "time": model.time or PREDICTED_AT, "known_at": KNOWN_AT}
         if find_table(store, name) is None:
             roles |= {"owner": model.owner, "description": description}
-        add_features(store, name, rows, mode="append", **roles)
+        with warnings.catch_warnings(action="ignore", category=TableWarning):  # Versions differ in their inputs.
+            add_features(store, name, rows, mode="append", **roles)
 
 
 def last_of_each(rows: pa.Table, columns: list[str]) -> pa.Table:

@@ -12,10 +12,10 @@ from embedbank.aliases import Int64s
 from embedbank.joins.plan import Plan
 from embedbank.learning.predictions import StaleTable
 from embedbank.storage.repository import Repository
-from embedbank.tables.freshness import HOLIDAYS, LONG_WEEKEND, MARGIN, YEAR
+from embedbank.tables.freshness import HOLIDAYS, LONG_WEEKEND, MARGIN, YEAR, times_between
 from embedbank.tables.revisions import STATIC, Table
-from embedbank.tables.time_units import DAY
-from embedbank.tables.times import format_instant, nanoseconds, now
+from embedbank.tables.time_units import DAY, NEVER
+from embedbank.tables.times import format_instant, now
 
 WEEKEND_GAP = DAY
 """A table with gaps longer than this rests at weekends, and so may close for holidays too."""
@@ -24,14 +24,9 @@ _HOUR = DAY // 24
 
 def _activity(table: Table) -> tuple[Int64s, Int64s]:
     """For each hour in which events became known, in order: the last moment that one did, and the newest one's time."""
-    definition = table.definition
-    parts = []
-    for segment in table.segments:
-        times = nanoseconds(segment.columns[definition.time_column], column=definition.time_column)
-        column = definition.known_column or definition.time_column
-        known = np.maximum(times, nanoseconds(segment.columns[column], column=column))
-        parts.append(pa.table({"hour": known // _HOUR, "known": known, "time": times}))
-    hours = pa.concat_tables(parts).group_by("hour").aggregate([("known", "max"), ("time", "max")]).sort_by("hour")
+    times, known = times_between(table, STATIC, NEVER)
+    events = pa.table({"hour": known // _HOUR, "known": known, "time": times})
+    hours = events.group_by("hour").aggregate([("known", "max"), ("time", "max")]).sort_by("hour")
     return hours["known_max"].to_numpy(), np.maximum.accumulate(hours["time_max"].to_numpy())
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from embedbank.aliases import Int64s
+from embedbank.tables.definition import CORRECTED
 from embedbank.tables.periods import CalendarStep
 from embedbank.tables.revisions import STATIC, Table
 from embedbank.tables.time_units import DAY
@@ -47,13 +48,19 @@ def newest_times(table: Table, asked: Int64s) -> Int64s:
 
 
 def times_between(table: Table, start: int, end: int) -> tuple[Int64s, Int64s]:
-    """The times of the rows in `[start, end)`, and when each became known. They are in no particular order."""
+    """The times of the rows in `[start, end)`, and when each became known. They are in no particular order.
+
+    A corrected row counts as it first came, since a correction says nothing of whether the table is being filled.
+    """
     times = [np.empty(0, np.int64)]
     known = [np.empty(0, np.int64)]
-    for runs in (segment.runs(()) for segment in table.segments):
-        rows = slice(*runs.times.searchsorted([start, end]))
-        times.append(runs.times[rows])
-        known.append(np.maximum(runs.times[rows], runs.known[rows]))
+    for segment in table.segments:
+        runs = segment.runs(())
+        positions = np.arange(*runs.times.searchsorted([start, end]))
+        if table.has_corrections:
+            positions = positions[segment.columns[CORRECTED].take(runs.rows(positions)).is_null().to_numpy()]
+        times.append(runs.times[positions])
+        known.append(np.maximum(times[-1], runs.known[positions]))
     return np.concatenate(times), np.concatenate(known)
 
 

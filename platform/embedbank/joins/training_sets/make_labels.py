@@ -5,7 +5,6 @@ that reaches back to the cut-off and a filter that ends it at the outcome's end.
 """
 
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -15,7 +14,7 @@ import pyarrow.compute as pc
 
 from embedbank.aliases import Duration, Int64s, Json, Time
 from embedbank.arguments import as_tuple
-from embedbank.errors import InputError, shown
+from embedbank.errors import InputError, shown, warn
 from embedbank.joins.features import FeatureLike, Window
 from embedbank.joins.plan import Plan
 from embedbank.joins.resolve import Resolver
@@ -29,7 +28,7 @@ from embedbank.tables.freshness import complete_until, daily_counts, find_holes,
 from embedbank.tables.keys import contiguous
 from embedbank.tables.periods import Step, cutoffs_between, parse_every
 from embedbank.tables.revisions import STATIC
-from embedbank.tables.time_units import DAY, SECOND, TIMESTAMP
+from embedbank.tables.time_units import DAY, NEVER, SECOND, TIMESTAMP
 from embedbank.tables.times import format_duration, format_instant, instant, instant_or_now, now
 
 MOST_CUTOFFS = 10_000
@@ -70,7 +69,7 @@ def make_labels(
 
     Returns:
         The keys, `time`, `known_at` and the outcome, in order of time and key. `known_at` is the window's end plus the
-        table's delay, or when the entity's last event in the window became known if that is later.
+        table's delay, or when the entity's events in the window were last added to or corrected if that is later.
 
     Raises:
         InputError: The outcome is not a window with `over`, or no cut-off has a complete outcome.
@@ -106,7 +105,7 @@ def _outcome_windows(store: Repository, outcome: FeatureLike | Sequence[FeatureL
     resolver = Resolver(store)
     windows: list[WindowJoin] = []
     for asked in as_tuple(outcome) or [outcome]:
-        window = resolver.resolve(asked) if isinstance(asked, Window | Mapping | str) else None
+        window = resolver.resolve(asked) if isinstance(asked, Window | dict | str) else None
         if not isinstance(window, WindowJoin) or not window.over:
             raise InputError(
                 "An outcome is a Window with over=, such as eb.Window('orders', by='user_id', over='90d'); "
@@ -163,7 +162,7 @@ def _without_holes(windows: list[WindowJoin], cutoffs: list[int]) -> list[int]:
             )
             if not kept:
                 raise InputError(message)
-            warnings.warn(message, stacklevel=4)
+            warn(message)
             cutoffs = kept
     return cutoffs
 
@@ -187,15 +186,16 @@ def _labels_at(cutoff: int, windows: list[WindowJoin], entities: pa.Table) -> pa
 
 
 def _known_times(window: WindowJoin, entities: pa.Table, start: int, end: int) -> Int64s:
-    """When each entity's events in `[start, end)` were all known, and no earlier than the end plus the delay."""
+    """When each entity's events in `[start, end)` last changed, and no earlier than the end plus the delay."""
     definition = window.table.definition
     known = np.full(len(entities), end + definition.delay)
-    if definition.known_at is not None and len(entities):
+    if definition.known_column is not None and len(entities):
         keys = [contiguous(column) for column in entities.columns]
         timeline = Timeline(window.table, window.by, keys, np.full_like(known, start), np.full_like(known, end))
         events = timeline.matching(window.where, window.column)
-        if events.late:
-            np.maximum.at(known, np.arange(len(known)).repeat(np.diff(events.starts)), events.known)
+        owners = np.arange(len(known)).repeat(np.diff(events.starts))
+        for changes in filter(len, [events.known, events.replaced]):
+            np.maximum.at(known, owners, np.where(changes == NEVER, STATIC, changes))
     return known
 
 

@@ -85,7 +85,11 @@ def settled(store: Repository, table: Table, by: tuple[str, ...], time: int) -> 
     """Return whether this revision gives the same rows at `time` and ever after, so that results can be cached."""
 
     def last_change() -> int:
-        return max(int(segment.runs(by).usable_from.max(initial=STATIC)) for segment in table.segments)
+        changes = [
+            *(segment.runs(by).usable_from for segment in table.segments),
+            *(one.times for one in table.replaced),
+        ]
+        return max(int(times.max(initial=STATIC)) for times in changes)
 
     return table.definition.ttl is None and time >= store.memory_cache.get((settled, table.digest, by), last_change)
 

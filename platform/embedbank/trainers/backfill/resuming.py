@@ -146,10 +146,10 @@ class EarlierRun:
         cutoff = version.as_of_ns
         if version.info.get("erased") and self._differs_by_erasure(version):
             return True
-        if version.info.get("rows") != self._rows.count(cutoff):
+        if version.info.get("rows") != self._rows.count_in_force(cutoff):
             return False
         if "data" in version.info:
-            return bool(version.info["data"] == self._rows.digest(cutoff))
+            return self._rows.has_digest(cutoff, version.info["data"])
         # Without a digest, go by what the version says of its source. Failing that, the count has to do.
         labels = self._rows.data.labels
         if labels is not None and "labels" in version.info:
@@ -165,7 +165,7 @@ class EarlierRun:
         sources = [] if "labels" in version.info else version.info.get("sources", [])
         earlier = self._earlier_rows(sources[0]) if len(sources) == 1 else None
         if earlier is None:
-            return bool(self._rows.count(cutoff) < version.info["rows"])
+            return bool(self._rows.count_in_force(cutoff) < version.info["rows"])
         return earlier.digest(cutoff) == self._rows.digest(cutoff)
 
     @cached_property
