@@ -10,7 +10,7 @@ import importlib
 from types import ModuleType
 
 SUITES = ["profiles", "joins", "windows", "streaming", "files", "training", "models"]
-SUITES += ["predictions", "lookups", "neighbours", "commands"]
+SUITES += ["predictions", "lookups", "teams", "neighbours", "analysis", "commands"]
 
 
 def load_suite(name: str) -> ModuleType:

@@ -226,6 +226,9 @@ class Store(Repository):
     def after_write(self) -> None:
         feast_registry.sync(self)
 
+    def delete_table(self, name: str) -> None:
+        removal.delete(self, "table", name)
+
     def check_promotion(self, current: releases.Release, candidate: releases.Release) -> None:
         gate.check(self, current, candidate)
 

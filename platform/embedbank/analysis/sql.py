@@ -14,6 +14,7 @@ from embedbank.tables.frames import to_frame
 from embedbank.tables.reading.database import select
 from embedbank.tables.revisions import list_tables, open_table
 from embedbank.tables.sql_syntax import Syntax
+from embedbank.tables.times import instant_or_now
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,7 +65,7 @@ def sql_rows(store: Repository, query: str, at: Time | None) -> pa.Table:
 
 
 def _table_rows(store: Repository, ref: str, at: Time | None) -> pa.Table:
-    return open_table(store, ref).to_arrow(at)
+    return open_table(store, ref).to_arrow(None if at is None else instant_or_now(at))
 
 
 def _embedding_rows(store: Repository, ref: str, at: Time | None) -> pa.Table:

@@ -19,6 +19,7 @@ from embedbank.errors import EmbedbankError, InputError, shown, suggest
 from embedbank.joins.features import from_mapping
 from embedbank.models.options import Options
 from embedbank.pipeline.schema import SECTIONS, ModelSpec, Pipeline, Spec
+from embedbank.tables.periods import parse_every
 from embedbank.tables.reading.options import ReadOptions, checked_reading
 from embedbank.tables.times import duration, instant, instant_or_now
 from embedbank.trainers.methods import METHODS, choose_method, method_name, method_options
@@ -98,6 +99,8 @@ class Document:
 
     def _check_references(self) -> None:
         pipeline = self.pipeline
+        with self.at("at"):
+            instant_or_now(pipeline.at)
         for section in list(SECTIONS)[1:]:
             for name, spec in getattr(pipeline, section).items():
                 with self.at(section, name):
@@ -127,12 +130,14 @@ class Document:
             known = self.pipeline.labels if field == "labels" else self.pipeline.sources
             if value not in known:
                 raise InputError(_unknown("label set" if field == "labels" else field, value, known))
-        elif field in ("delay", "ttl", "horizon", "every"):
+        elif field in ("delay", "ttl", "horizon"):
             duration(value)
-        elif field in ("as_of", "start"):
+        elif field == "every":
+            parse_every(value)
+        elif field in ("as_of", "start", "end"):
             for time in as_tuple(value) if field == "as_of" else [value]:
                 instant(time)
-        elif field == "at":
+        elif field in ("at", "complete_at"):
             instant_or_now(value)
         elif field == "timezone":
             instant("2000-01-15T12:00", value)
@@ -142,8 +147,8 @@ class Document:
             checked_value(field, value, Sequence[PathLike])
         elif field in ReadOptions.__annotations__:
             checked_reading(**{field: value})
-        elif field == "features":
-            for feature in value:
+        elif field in ("features", "outcome", "active"):
+            for feature in value if isinstance(value, list) else [value]:
                 if isinstance(feature, Mapping):
                     from_mapping(feature)
         elif field == "method":

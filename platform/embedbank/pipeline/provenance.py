@@ -5,7 +5,7 @@ A run logs each step with the identity of its result. The line counts only while
 
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypedDict
 
 import sqlalchemy as sa
 
@@ -19,10 +19,22 @@ from embedbank.pipeline.sources import fingerprint
 from embedbank.tables.revisions import revision_row
 
 Kind = Literal["table", "embedding", "model", "training_set"]
-_WRITES = {"table": ["create", "replace"], "embedding": ["publish"], "model": ["fit"], "training_set": ["save"]}
+_WRITES = {
+    "table": ["create", "replace", "append", "sync"],
+    "embedding": ["publish"],
+    "model": ["fit"],
+    "training_set": ["save"],
+}
 """The actions with which a step's own write is logged."""
-_CHANGES = {**_WRITES, "table": ["create", "replace", "append"], "embedding": ["publish", "promote", "rollback"]}
+_CHANGES = {**_WRITES, "embedding": ["publish", "promote", "rollback"]}
 """All the actions that change what a name holds."""
+
+
+class Loaded(TypedDict):
+    """What a table was made of: the content of its `files` by their stamps, and a fingerprint of the `rest`."""
+
+    files: dict[str, str]
+    rest: str
 
 
 @dataclass(frozen=True)
@@ -39,6 +51,7 @@ class Record:
     file: str | None = None
     pipeline: str | None = None
     ref: str | None = None
+    loaded: Loaded | None = None
 
     def same_work(self, other: "Record") -> bool:
         return (self.options, self.inputs) == (other.options, other.inputs)
@@ -140,7 +153,9 @@ def log_position(db: sa.Connection) -> int:
 def check_only_writer(db: sa.Connection, kind: Kind, ref: str, author: Json, *, since: int) -> None:
     """Raise `ConflictError` if anyone but `author` changed a step's name after the log position `since`."""
     name, number = split_ref(ref)
-    actions = _CHANGES[kind] if number else _WRITES["table"]  # Text vectors are appended to whenever their source is.
+    actions = (
+        _CHANGES[kind] if number else ["create", "replace"]
+    )  # Text vectors are appended to whenever their source is.
     for line in db.execute(schema.log.select().where(schema.log.c.id > since, schema.log.c.action.in_(actions))):
         if (
             split_ref(line.subject)[0] == name

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
 import sqlalchemy as sa
 
@@ -16,15 +16,22 @@ from embedbank.arguments import checked
 from embedbank.catalog.ownership import OWNED, describe
 from embedbank.catalog.records import split_ref, written_by
 from embedbank.errors import ConflictError
+from embedbank.joins.training_sets.result import TrainingSet
 from embedbank.models import Model
+from embedbank.models.recording import predictions_table
 from embedbank.pipeline import provenance, telecom
 from embedbank.pipeline.loading import Document
 from embedbank.pipeline.provenance import Kind, Provenance, Record, log_step
-from embedbank.pipeline.schema import NOTES, OUTPUTS, Spec
+from embedbank.pipeline.schema import NOTES, OUTPUTS, MonitorSpec, ScoresSpec, Spec, TableSpec
 from embedbank.pipeline.sources import SourceReader, fingerprint
 from embedbank.pipeline.steps import Notes, Steps, is_text
 from embedbank.storage.disk import checksum
+from embedbank.storage.objects import as_location
 from embedbank.store import Store
+from embedbank.tables.times import format_instant, instant_or_now
+
+if TYPE_CHECKING:
+    from embedbank.lifecycle.monitoring.result import Monitoring
 
 _NOT_OF_THE_SPACE = ("as_of", "at", "every", "start", "space", "device")
 """Options that say when or where an embedding is trained. Editing any other option starts a new space."""
@@ -35,14 +42,14 @@ class StepResult:
     """One step of a run.
 
     Attributes:
-        kind: "table", "embedding", "model" or "training_set".
+        kind: "table", "embedding", "model", "training_set", "scores" or "monitor".
         ref: The result's name and number, such as "orders@2".
         outcome: A few words on the result.
         skipped: Whether the store held the result already.
         seconds: How long the step took.
     """
 
-    kind: Kind
+    kind: Kind | Literal["scores", "monitor"]
     ref: str
     outcome: str
     skipped: bool
@@ -58,13 +65,15 @@ class Run:
         simulated: Whether its data was the simulated telecom.
         steps: Its steps, in order.
         models: Its models, by name.
-        files: The reports and training sets that it keeps as files.
+        monitors: What its monitors found, by model.
+        files: The reports, training sets and scores that it keeps as files.
     """
 
     store: Store
     simulated: bool
     steps: list[StepResult] = field(default_factory=list)
     models: dict[str, Model] = field(default_factory=dict)
+    monitors: dict[str, "Monitoring"] = field(default_factory=dict)
     files: list[Path] = field(default_factory=list)
 
 
@@ -77,14 +86,14 @@ def run(
     overrides: Mapping[str, object] | None = None,
     force: bool = False,
 ) -> Run:
-    """Run a pipeline file: its tables, then its embeddings, models and training sets.
+    """Run a pipeline file: its tables, then its embeddings, models, training sets, scores and monitors.
 
-    A step is skipped if the store holds what the same options and inputs made.
+    A step is skipped if the store holds what the same options and inputs made. A table reads only its new files.
 
     Args:
         path: The YAML file.
         store: The store, or its folder. The pipeline's output files are written under that folder.
-        data: The folder to read files from. By default, the pipeline's own.
+        data: The folder to read files from, or its s3:// or gs:// URL. By default, the pipeline's own.
         overrides: Values to replace, by their dotted path, such as `{"models.churn.preset": "fast"}`.
         force: Replace what the pipeline did not make, and promote what the gate would refuse.
 
@@ -106,7 +115,7 @@ class _Runner:
         self._store = store
         self._force = force
         simulate = document.pipeline.simulate if data is None else None
-        folder = document.path.parent if data is None else Path(data).expanduser()
+        folder = document.path.parent if data is None else as_location(data)
         if simulate is not None:
             with progress.task("Simulating a telecom"):
                 write = partial(telecom.write, size=simulate.size, seed=simulate.seed)
@@ -121,7 +130,9 @@ class _Runner:
         entries = [(kind, *entry) for kind in get_args(Kind) for entry in getattr(pipeline, f"{kind}s").items()]
         for kind, name, spec in entries:
             with self._document.at(f"{kind}s", name):
-                self._check_writable(kind, name, self._record(spec, inputs=""), before_inputs=True)
+                found = self._check_writable(kind, name, self._record(spec, inputs=""), before_inputs=True)
+            if found and found.record and found.record.loaded and not self._force:
+                self._steps.sources.contents.update(found.record.loaded["files"])
         for kind, name, spec in entries:
             with self._document.at(f"{kind}s", name), progress.task(f"{kind.replace('_', ' ')} {name}".capitalize()):
                 step = self._step(kind, name, spec)
@@ -131,12 +142,40 @@ class _Runner:
                 self._write(step, spec.report, self._result.models[name].report.save)
             elif kind == "training_set":
                 self._write(step, spec.out, partial(self._export, step.ref))
+        at = format_instant(instant_or_now(pipeline.at))
+        for name, scores in pipeline.scores.items():
+            with self._document.at("scores", name), progress.task(f"Scores of {name}"):
+                self._score(name, scores, at)
+        for name, monitor in pipeline.monitors.items():
+            with self._document.at("monitors", name), progress.task(f"Monitoring {name}"):
+                self._monitor(name, monitor, at)
         return self._result
+
+    def _score(self, name: str, spec: ScoresSpec, at: str) -> None:
+        start = time.perf_counter()
+        model = self._result.models.get(name) or self._store.model(name)
+        rows = model.predict_all(at=at, record=True, **spec.given("out"))
+        table = self._store.table(predictions_table(name))
+        step = StepResult("scores", table.ref, f"{len(rows):,} entities at {at}", False, time.perf_counter() - start)
+        self._result.steps.append(step)
+        self._write(step, spec.out, TrainingSet(rows, {}, {}).to_file)
+
+    def _monitor(self, name: str, spec: MonitorSpec, at: str) -> None:
+        start = time.perf_counter()
+        labels = self._steps.labels[spec.labels].rows if spec.labels else None
+        found = self._store.monitor(name, labels, at=at, **spec.given("labels", "report"))
+        outcome = f"{len(found.periods)} periods, {sum(alert.open for alert in found.alerts)} open alerts"
+        step = StepResult("monitor", name, outcome, False, time.perf_counter() - start)
+        self._result.steps.append(step)
+        self._result.monitors[name] = found
+        self._write(step, spec.report, found.save)
 
     def _step(self, kind: Kind, name: str, spec: Spec) -> StepResult:
         """Make one thing, unless the store holds what the same options and inputs made."""
         start = time.perf_counter()
         record = self._record(spec, inputs=self._steps.inputs(kind, name, spec))
+        if isinstance(spec, TableSpec):
+            record = replace(record, loaded=self._steps.table(name, spec).loaded())
         with self._store.catalog.read() as db:
             log_position = provenance.log_position(db)
         found = self._check_writable(kind, name, record)
@@ -146,6 +185,10 @@ class _Runner:
         before = last.notes if last else {}
         notes = {part: record.notes.get(part) for part in NOTES if record.notes.get(part) != before.get(part)}
 
+        same_options = last if found and found.intact and last and last.options == record.options else None
+        if same_options and not spec.given().get("refit_on_new_data", True):
+            record = replace(record, inputs=same_options.inputs)
+
         if found and last and found.intact and last.same_work(record):
             ref = last.ref or (found.holding.ref if found.holding.kind == kind else name)
             skipped = True
@@ -154,7 +197,8 @@ class _Runner:
             new_space = found is not None and (last is None or last.space != record.space)
             author = provenance.authorship(kind, name, record)
             with written_by(author):
-                ref = self._steps.make(kind, name, spec, notes, new_space=new_space)
+                loaded = same_options.loaded if same_options else None
+                ref = self._steps.make(kind, name, spec, notes, new_space=new_space, loaded=loaded)
             with self._store.catalog.read() as db:
                 provenance.check_only_writer(db, kind, ref, author, since=log_position)
             skipped = found is not None and ref == found.holding.ref  # The step ran, and found nothing to add.

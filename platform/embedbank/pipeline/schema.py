@@ -18,6 +18,7 @@ from pydantic import (
 from embedbank.aliases import Json, Time
 from embedbank.arguments import Between, checked_value
 from embedbank.errors import InputError
+from embedbank.joins.training_sets.make_labels import make_labels
 from embedbank.models import fit
 from embedbank.tables.reading import ReadOptions
 from embedbank.trainers.train import train
@@ -28,6 +29,7 @@ Paths = Annotated[list[Path], Field(min_length=1)]
 
 NOTES = ("owner", "description")
 OUTPUTS = ("report", "out")
+_ORIGINS = ("file", "first_of", "query", "source", "sklearn", "outcome")
 
 
 class Strict(BaseModel):
@@ -45,7 +47,7 @@ class Spec(Strict):
 
     def options(self) -> Json:
         """The given fields that decide what a step makes."""
-        options = self.given(*OUTPUTS, *NOTES, "force")
+        options = self.given(*OUTPUTS, *NOTES, "force", "refit_on_new_data")
         if options.get("space") != "new":
             options.pop("space", None)
         return options
@@ -83,9 +85,10 @@ class RowsSpec(_Reading):
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
-        origins = (self.file, self.first_of, self.query, self.source, self.sklearn)
-        if sum(origin is not None for origin in origins) != 1 or (self.url and not self.query):
-            raise ValueError("give exactly one of file, first_of, query (with url for a database), source or sklearn")
+        origins = [name for name in _ORIGINS if name in type(self).model_fields]
+        if sum(getattr(self, name) is not None for name in origins) != 1 or (self.url and not self.query):
+            choices = ", ".join(origins[:-1]).replace("query", "query (with url for a database)")
+            raise ValueError(f"give exactly one of {choices} or {origins[-1]}")
         return self
 
     @property
@@ -109,6 +112,8 @@ class TableSpec(RowsSpec):
     known_at: str | None = None
     delay: str | int | None = None
     ttl: str | int | None = None
+    unique: Names | None = None
+    join: str | list[str | Json] | None = None
     owner: str | None = None
     description: str | None = None
 
@@ -121,20 +126,37 @@ class TableSpec(RowsSpec):
         return self
 
 
-class LabelsSpec(RowsSpec):
-    """A label set: rows with outcomes, and the roles of their columns."""
+def _options_of(verb: Callable[..., object]) -> Json:
+    """A verb's keyword options as optional fields."""
+    parameters = inspect.signature(verb, eval_str=True).parameters.values()
+    return {option.name: (option.annotation, None) for option in parameters if option.kind is option.KEYWORD_ONLY}
 
+
+class _Labels(RowsSpec):
+    """A label set: rows with outcomes and the roles of their columns, or an `outcome` for `make_labels`."""
+
+    outcome: Json | list[Json] | None = None
     target: Names | None = None
     time: str | None = None
     known_at: str | None = None
     horizon: str | int | None = None
     ids: Names = Field(default_factory=list)
 
+    @model_validator(mode="after")
+    def _read_or_made(self) -> Self:
+        given = self.model_fields_set
+        if self.outcome is None:
+            if stray := sorted(given.intersection(MAKING_LABELS) - {"timezone"}):
+                raise ValueError(f"{stray[0]} is for labels that are made from an outcome")
+        elif stray := sorted(given - {"outcome", "target", *MAKING_LABELS}):
+            raise ValueError(f"labels that are made from an outcome take no {stray[0]}")
+        elif "every" not in given:
+            raise ValueError("an outcome needs every, such as `every: month`")
+        return self
 
-def _options_of(verb: Callable[..., object]) -> Json:
-    """A verb's keyword options as optional fields."""
-    parameters = inspect.signature(verb, eval_str=True).parameters.values()
-    return {option.name: (option.annotation, None) for option in parameters if option.kind is option.KEYWORD_ONLY}
+
+MAKING_LABELS = _options_of(make_labels)
+LabelsSpec: Any = create_model("LabelsSpec", __base__=_Labels, **MAKING_LABELS)
 
 
 class _Training(Spec):
@@ -157,6 +179,7 @@ class _Training(Spec):
 class _Fitting(Spec):
     labels: str
     report: Path | None = None
+    refit_on_new_data: bool = True
 
 
 _TRAINING: Json = _options_of(train) | dict.fromkeys(("method", "labels"), (str | None, None))
@@ -178,6 +201,25 @@ class TrainingSetSpec(Spec):
     out: Path | None = None
 
 
+class ScoresSpec(Spec):
+    """Predictions for all current entities, which are recorded. The entry's name is the model's."""
+
+    active: str | Json | None = None
+    allow_stale: bool = False
+    engine: Literal["local", "ray"] = "local"
+    out: Path | None = None
+
+
+class MonitorSpec(Spec):
+    """A look at how a model and its tables have fared. The entry's name is the model's."""
+
+    labels: str | None = None
+    every: str = "month"
+    start: Time | None = None
+    timezone: str | None = None
+    report: Path | None = None
+
+
 class SimulationSpec(Spec):
     """The simulated telecom, whose files then stand in for `--data`."""
 
@@ -190,6 +232,7 @@ class Pipeline(Strict):
 
     name: str | None = None
     description: str | None = None
+    at: Time | None = None
     simulate: SimulationSpec | None = None
     sources: dict[str, SourceSpec] = Field(default_factory=dict)
     tables: dict[str, TableSpec] = Field(default_factory=dict)
@@ -197,6 +240,8 @@ class Pipeline(Strict):
     embeddings: dict[str, EmbeddingSpec] = Field(default_factory=dict)
     models: dict[str, ModelSpec] = Field(default_factory=dict)
     training_sets: dict[str, TrainingSetSpec] = Field(default_factory=dict)
+    scores: dict[str, ScoresSpec] = Field(default_factory=dict)
+    monitors: dict[str, MonitorSpec] = Field(default_factory=dict)
 
 
 SECTIONS: dict[str, type[Spec]] = {
@@ -207,4 +252,6 @@ SECTIONS: dict[str, type[Spec]] = {
     "embeddings": EmbeddingSpec,
     "models": ModelSpec,
     "training_sets": TrainingSetSpec,
+    "scores": ScoresSpec,
+    "monitors": MonitorSpec,
 }

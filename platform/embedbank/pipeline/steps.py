@@ -4,9 +4,6 @@ import re
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
-
-import pyarrow as pa
 
 from embedbank.aliases import Json
 from embedbank.arguments import as_tuple
@@ -16,12 +13,13 @@ from embedbank.catalog.records import split_ref
 from embedbank.embeddings.publishing import current_release
 from embedbank.embeddings.versions import NotPromotedWarning
 from embedbank.errors import InputError, PromotionRefused
+from embedbank.pipeline.labels import LabelSets
 from embedbank.pipeline.loading import Document
-from embedbank.pipeline.provenance import Kind
+from embedbank.pipeline.provenance import Kind, Loaded
 from embedbank.pipeline.schema import NOTES, Spec, TableSpec, TrainingSetSpec
 from embedbank.pipeline.sources import SourceReader, fingerprint
+from embedbank.pipeline.tables import TableStep
 from embedbank.store import Store
-from embedbank.tables.reading.conventions import MEANING
 from embedbank.tables.revisions import find_table
 from embedbank.trainers.methods import method_name
 
@@ -30,8 +28,6 @@ Notes = Mapping[str, str | None]
 
 _REFERENCES = ("events", "table", "init", "tables", "embeddings", "features")
 """Options that can name a table or an embedding."""
-_ROLES = ("target", "time", "known_at", "horizon", "ids", "timezone")
-"""What a label set says about its columns."""
 
 
 @dataclass
@@ -44,7 +40,10 @@ class Steps:
     force: bool
 
     def __post_init__(self) -> None:
-        self._label_rows = cache(self._read_labels)
+        self.labels = LabelSets(self.document, self.store, self.sources)
+
+    def table(self, name: str, spec: TableSpec) -> TableStep:
+        return TableStep(self.store, self.sources, name, spec)
 
     def inputs(self, kind: Kind, name: str, spec: Spec, *, every_word: bool = False) -> str:
         """A fingerprint of a step's rows, and of each table and embedding that its options name.
@@ -53,14 +52,13 @@ class Steps:
         """
         options = spec.options()
         if isinstance(spec, TableSpec):
-            return self.sources.fingerprint(spec, options)
+            return self.table(name, spec).inputs()
         if is_text(kind, options):  # Text vectors follow their table by themselves, for as long as it is that table.
             with self.store.catalog.read() as db:
                 return fingerprint(created_at(db, "table", options.get("events") or options.get("table") or ""))
         read: dict[str, object] = {}
         if labels := options.get("labels"):
-            with self.document.at("labels", labels):
-                read[""] = self.sources.fingerprint(self.document.pipeline.labels[labels])
+            read[""] = self.labels.fingerprint(labels)
         scanned = options.keys() - {"labels"} if every_word else options.keys() & _REFERENCES
         for word in set(_words([options[option] for option in scanned])) - ({name} if kind == "embedding" else set()):
             if release := current_release(self.store, word):
@@ -71,10 +69,13 @@ class Steps:
                 read[word] = table.digest
         return fingerprint(read)
 
-    def make(self, kind: Kind, name: str, spec: Spec, notes: Notes, *, new_space: bool) -> str:
-        """Run a step, and return the ref of its result. `new_space` says that an embedding's options were edited."""
+    def make(self, kind: Kind, name: str, spec: Spec, notes: Notes, *, new_space: bool, loaded: Loaded | None) -> str:
+        """Run a step, and return the ref of its result.
+
+        `new_space` says that an embedding's options were edited, and `loaded` what the same options made a table of.
+        """
         if isinstance(spec, TableSpec):
-            return self._table(name, spec, notes)
+            return self.table(name, spec).make(notes, loaded)
         if isinstance(spec, TrainingSetSpec):
             return self._training_set(name, spec)
         return self._model(name, spec, notes) if kind == "model" else self._embedding(name, spec, notes, new_space)
@@ -96,15 +97,6 @@ class Steps:
             return f"{table.rows:,} texts, {table.schema.field(ref).type.list_size} dimensions"
         chain = f", {len(release.versions)} versions" if release.versions[1:] else ""
         return f"{release.newest.rows:,} keys, {release.dim} dimensions{chain}"
-
-    def _table(self, name: str, spec: TableSpec, notes: Notes) -> str:
-        data, reading = self.sources.data(spec)
-        options = {option: getattr(spec, option) for option in ("time", "known_at", "delay", "timezone")}
-        # The file says all there is to say about reading, so the table forgets the options that it no longer gives.
-        options |= {**dict.fromkeys(MEANING), **reading, **notes, "mode": "replace"}
-        if spec.ids is None:
-            return self.store.add_features(name, data, key=spec.key or (), ttl=spec.ttl, **options).ref
-        return self.store.add_events(name, data, ids=spec.ids, **options).ref
 
     def _embedding(self, name: str, spec: Spec, notes: Notes, new_space: bool) -> str:
         options = self._with_labels(spec) if spec.given().get("labels") else spec.given(*NOTES)
@@ -131,26 +123,19 @@ class Steps:
         ).ref
 
     def _training_set(self, name: str, spec: TrainingSetSpec) -> str:
-        time = None if spec.at else self.document.pipeline.labels[spec.labels].time
-        made = self.store.training_set(
-            self._label_rows(spec.labels), time=time, save=name, **spec.given("labels", "out")
-        )
+        labels = self.labels[spec.labels]
+        time = None if spec.at else labels.roles.get("time")
+        made = self.store.training_set(labels.rows, time=time, save=name, **spec.given("labels", "out"))
         return str(made.manifest["ref"])
 
     def _with_labels(self, spec: Spec) -> Json:
         """A step's options, with its label set's rows and the roles of their columns."""
-        options = spec.given("report", *NOTES)
+        options = spec.given("report", "refit_on_new_data", *NOTES)
         name = options["labels"]
-        roles = {role: value for role, value in self.document.pipeline.labels[name].given().items() if role in _ROLES}
-        if "target" not in roles | options:
+        labels = self.labels[name]
+        if "target" not in labels.roles | options:
             raise InputError(f"target is required, here or in the label set {name!r}.")
-        return roles | options | {"labels": self._label_rows(name)}
-
-    def _read_labels(self, name: str) -> pa.Table:
-        labels = self.document.pipeline.labels[name]
-        with self.document.at("labels", name):
-            times = dict.fromkeys(column for column in (labels.time, labels.known_at) if column)
-            return self.sources.rows(labels, ids=labels.ids, times=list(times))
+        return labels.roles | options | {"labels": labels.rows}
 
 
 def is_text(kind: Kind, options: Json) -> bool:

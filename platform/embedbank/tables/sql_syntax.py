@@ -1,8 +1,9 @@
 """What a DuckDB query reads and how, from DuckDB's own parse of it. A query that does not parse has no parts."""
 
-import json
+import orjson
 
 from embedbank.aliases import Json
+from embedbank.errors import InputError
 from embedbank.tables.duck import calculator
 
 _ACROSS_ROWS = ("WINDOW", "SUBQUERY")
@@ -17,7 +18,10 @@ class Syntax:
         with calculator().cursor() as db:
             (tree,) = db.execute("SELECT json_serialize_sql(?)", [query]).fetchall()[0]
         self.nodes: list[Json] = []
-        pending = [json.loads(tree)]
+        try:
+            pending = [orjson.loads(tree)]
+        except orjson.JSONDecodeError:
+            raise InputError("The query is nested too deeply. Split it up with WITH.") from None
         while pending:
             part = pending.pop()
             if isinstance(part, dict):

@@ -12,9 +12,9 @@ from embedbank.analysis.caching import cached_for
 from embedbank.analysis.clustering import sample_rows
 from embedbank.analysis.features import EntityFeatures
 from embedbank.embeddings.versions import Version
-from embedbank.joins.asof import match
 from embedbank.joins.windows.timeline import Timeline
 from embedbank.tables.keys import contiguous
+from embedbank.tables.matching import match
 from embedbank.tables.revisions import STATIC, Table, list_tables
 from embedbank.tables.time_units import DAY, SECOND
 from embedbank.tables.times import now
@@ -96,9 +96,7 @@ def _add_row(traits: Traits, table: Table, key: str, keys: pa.Array, time: int) 
 def _add_events(traits: Traits, table: Table, key: str, keys: pa.Array, time: int) -> None:
     """Add each entity's number of events, their recency, their means, and the values that occur in them."""
     timeline = Timeline(table, (key,), [keys], np.full(len(keys), STATIC), np.full(len(keys), time))
-    events = timeline.events
-    if events.late:
-        events = events.only(np.flatnonzero(events.known <= time))
+    events = timeline.events.known_by(time)
     counts = np.diff(events.starts)
     owners = np.arange(len(keys)).repeat(counts)
     idle = np.full(len(keys), np.nan)
