@@ -34,7 +34,8 @@ WORKLOADS = {
     ],
 }
 CASES = [LABELS]
-MOST_TIMES_LOCAL = 3
+LEAST_RATIO = 0.334
+"""At most three times the time of the local join."""
 PAUSE_SECONDS = 0.002
 
 
@@ -105,7 +106,7 @@ def run(size: int, scale: float, folder: Path) -> Iterator[Figure]:
             local = best_time(lambda: join(store), runs=5)
             remote = best_time(lambda: join(client), runs=5)
             case = f"Training set of {labels:,} labels over HTTP, {workload}"
-            yield Figure(case, remote, "the local join", local, target=1 / MOST_TIMES_LOCAL, headline=not position)
+            yield Figure(case, remote, "the local join", local, target=LEAST_RATIO, headline=not position)
             if not position or scale == 1:
                 waited = lookups_during(lambda: join(client), url, keys["ads"], 5 * scale)
                 yield Figure(f"Another team's lookups meanwhile, p99, {workload}", waited, limit=0.01)

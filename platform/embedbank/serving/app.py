@@ -3,8 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
-from importlib.metadata import version
-from pathlib import Path
+from functools import cache
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import PlainTextResponse
@@ -12,6 +11,7 @@ from fastapi.routing import APIRoute
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.types import ASGIApp
 
+from embedbank.aliases import Json
 from embedbank.errors import EmbedbankError
 from embedbank.lifecycle.usage import Meter, metering, read_usage
 from embedbank.serving import pages
@@ -20,6 +20,7 @@ from embedbank.serving.limits import Limits
 from embedbank.serving.live import LiveStore
 from embedbank.serving.metrics import UsageCollector
 from embedbank.serving.middleware import TeamMiddleware
+from embedbank.serving.openapi import openapi_document
 from embedbank.serving.replies import example, json_reply
 from embedbank.serving.routes import (
     analysis,
@@ -41,7 +42,6 @@ _ROUTERS = [
 ]
 _SAVE_SECONDS = 1.0
 _METRICS_EXAMPLE = 'embedbank_requests_total{route="lookup",status="200"} 1520.0'
-_ABOUT = (Path(__file__).parent / "docs" / "introduction.md").read_text()
 
 
 def create_app(store: Repository, limits: Limits, warmed: Callable[[], None] = lambda: None) -> ASGIApp:
@@ -62,12 +62,8 @@ def create_app(store: Repository, limits: Limits, warmed: Callable[[], None] = l
             _save(meter)
 
     app = FastAPI(
-        title="embedbank",
-        version=version("embedbank"),
-        description=_ABOUT.replace("BODY_BYTES", f"{limits.body_bytes:,}").replace("RATE", f"{limits.rate:,g}"),
         lifespan=lifespan,
-        docs_url=None,
-        redoc_url=None,
+        openapi_url=None,
         redirect_slashes=False,
         exception_handlers=dict.fromkeys(EXPECTED, _refuse),
     )
@@ -95,6 +91,15 @@ def create_app(store: Repository, limits: Limits, warmed: Callable[[], None] = l
         return Response(generate_latest(collector), media_type=CONTENT_TYPE_LATEST)
 
     routes = [route for router in _ROUTERS for route in router.routes if isinstance(route, APIRoute)]
+
+    @cache
+    def document() -> Json:
+        return openapi_document(app, routes, limits)
+
+    @app.get("/openapi.json", include_in_schema=False)
+    def openapi() -> Response:
+        return json_reply(document())
+
     return TeamMiddleware(app, [route for route in routes if route.methods == {"POST"}], live, meter, limits)
 
 

@@ -23,10 +23,11 @@ from embedbank.storage.repository import Repository
 router = team_router("Models")
 Ref = Annotated[str, Path(max_length=512, description="`churn` or `churn@2`.", examples=["churn"])]
 _ID = {"name": "churn", "version": 2, "classes": [False, True], "positive_class": True}
+_INPUTS = {"user_id": "id", "time": "time"}
 _MODEL = _ID | {
     "kind": "binary",
-    "inputs": ["user_id", "time"],
-    "columns": [{"name": "user_id", "type": "id"}, {"name": "time", "type": "time"}],
+    "inputs": list(_INPUTS),
+    "columns": [{"name": name, "type": kind, "categories": None, "dim": None} for name, kind in _INPUTS.items()],
     "time": "time",
     "timezone": "Europe/Paris",
     "reading": {},
