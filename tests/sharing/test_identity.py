@@ -12,7 +12,6 @@ from embedbank.catalog.records import log_event
 from embedbank.lifecycle.access import teams_by_key_hash
 from embedbank.lifecycle.usage import UsageLabels, metering, read_usage
 from embedbank.serving import live
-from embedbank.trainers.text import trainer as text
 from tests.sharing.served import in_process
 
 QUICK = {"target": "y", "models": "linear", "embedding_mode": "off", "preset": "fast"}
@@ -26,17 +25,6 @@ def readable(store, team):
 
 def add(store, name, owner=None, keys=(1,), body="nice shoes", **options):
     return store.add_features(name, {"u": list(keys), "body": [body] * len(keys)}, key="u", owner=owner, **options)
-
-
-@pytest.fixture
-def lengths(monkeypatch):
-    """An encoder that needs no download."""
-
-    def encode(texts, *_):
-        vectors = [[len(one), one.count("e"), one.count("s")] for one in texts.to_pylist()]
-        return np.array(vectors, np.float32).reshape(-1, 3)
-
-    monkeypatch.setattr(text, "encode", encode)
 
 
 def test_a_new_team_owns_only_what_names_it_after_the_removal(store):
@@ -105,42 +93,30 @@ def test_a_server_counts_for_the_present_team(store):
     in_process(store, store.add_team("ads"), scenario)
 
 
-def test_a_text_embedding_keeps_to_its_own_table(store, lengths):
+def test_a_text_embedding_keeps_to_its_own_table(store):
     add(store, "notes", "ads")
-    store.train("meaning", method="text", table="notes", text="body", owner="ads")
+    store.train("meaning", method="text", table="notes", text="body", model=False, owner="ads")
     add(store, "notes", keys=[2], mode="replace")
-    with pytest.raises(eb.ConflictError, match="text embedding 'meaning' would get the rows of 'hr'"):
+    with pytest.raises(eb.ConflictError, match="embedding 'meaning' would get the rows of 'hr'"):
         add(store, "notes", "hr", keys=[77], mode="replace")
-    store.delete("table", "notes"), store.gc(older_than=0)
-    add(store, "notes", "hr", keys=[77]), add(store, "notes", keys=[78], mode="append")
+    with pytest.raises(eb.ConflictError, match="meaning"):
+        store.delete("table", "notes")
     assert store.embedding("meaning").keys.tolist() == [2]
 
 
-def test_a_text_embedding_has_a_row_for_each_repeated_text(store, lengths):
-    for day, body in enumerate(["one", "one", "three"]):
-        store.add_features("notes", {"u": [1], "body": [body], "day": [day]}, key="u", mode="append")
-        if not day:
-            store.train("meaning", method="text", table="notes", text="body")
-        assert store.table("meaning").scan().rows["meaning"].to_pylist()[day][0] == len(body)
-
-
-def test_a_granted_text_embedding_keeps_its_space_unless_forced(store, lengths):
+def test_a_granted_text_embedding_keeps_its_space_unless_forced(store):
     def train(**options):
-        return store.train("meaning", **{"method": "text", "table": "notes", "text": "body", "dim": 2} | options)
+        return store.train("meaning", **{"table": "notes", "text": "body", "model": False, "dim": 2} | options)
 
-    def notes(keys, bodies):
-        store.add_features("notes", {"u": keys, "body": bodies}, key="u", mode="append")
-
-    notes([1, 2, 3, 4], ["see", "sassy", "a long one", "eel"])
+    store.add_features("notes", {"u": [1, 2, 3, 4], "body": ["see", "sassy", "a long one", "eel"]}, key="u")
     before = train().lookup([1]).vectors.tolist()
     store.add_team("ads"), store.grant("meaning", "ads")
-    notes([5], ["s" * 90])
-    assert train().lookup([1]).vectors.tolist() == before
-    add(store, "pay", keys=range(9))
-    for change in ({"dim": 1}, {"table": "pay"}, {"model": "another"}, {"space": "new"}):
-        with pytest.raises(eb.PromotionRefused, match="the team 'ads'"):
-            train(**change)
-    assert train(dim=1, force=True).dim == 1
+    assert train().promoted and store.embedding("meaning").lookup([1]).vectors.tolist() == before
+    store.add_features("pay", {"u": range(4), "body": ["one", "two", "three", "four"]}, key="u")
+    for change in ({"dim": 1}, {"table": "pay"}, {"space": "new"}):
+        with pytest.warns(UserWarning, match="'ads'"):
+            assert not train(**change).promoted
+    assert train(dim=1, force=True).promoted
 
 
 def test_a_replace_hands_a_granted_table_over_only_after_set_owner(store):

@@ -1,59 +1,36 @@
 """`Embedding`: lookups, neighbours and export for one version of an embedding."""
 
 import functools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pyarrow as pa
 import xxhash
 
-from embedbank.aliases import Array, Bools, Data, Float32s, Int64s, Json, Keys, PathLike, Time
-from embedbank.analysis import analyst
+from embedbank.aliases import Array, Float32s, Int64s, Json, Keys, PathLike, Time
+from embedbank.analysis import analyst, searching
 from embedbank.analysis.caching import cached_for
 from embedbank.analysis.features import EntityFeatures
-from embedbank.analysis.neighbours.exact import NOBODY, Metric
+from embedbank.analysis.neighbours.exact import Metric
 from embedbank.analysis.neighbours.index import Index
-from embedbank.analysis.neighbours.results import COLUMNS, as_queries, to_frame
+from embedbank.analysis.searching import Neighbours as Neighbours
 from embedbank.analysis.snapshots import Snapshot, recent_snapshot
-from embedbank.analysis.vector_files import write_vectors
-from embedbank.arguments import Count, checked_methods
-from embedbank.embeddings.lookup import FOUND, MISSING, Lookup
+from embedbank.analysis.vector_files import VectorFormat, write_vectors
+from embedbank.arguments import checked_methods
+from embedbank.embeddings.lookup import MISSING, Lookup
 from embedbank.embeddings.releases import Release, open_release
-from embedbank.embeddings.versions import Version, status_codes
-from embedbank.errors import InputError, LeakageError, NotFoundError
+from embedbank.embeddings.versions import ENCODER, Version, status_codes
+from embedbank.errors import LeakageError, NotFoundError
 from embedbank.joins.training_sets.snapshot import resolve_release
 from embedbank.joins.vectors import find_vectors
 from embedbank.storage.repository import Repository
-from embedbank.tables.buffers import nullable, to_numbers
-from embedbank.tables.keys import INTEGER, as_keys, cast_keys
+from embedbank.tables.keys import as_keys
 from embedbank.tables.times import format_instant, instant_or_now, now, to_datetime
 
 if TYPE_CHECKING:
-    import pandas as pd
-
-MAX_RESULT_ROWS = 200_000_000
-"""Of one search. They take about 10 GB while the result is put together."""
-
-
-@dataclass(slots=True)
-class Neighbours:
-    """The result of a search: the rows of all queries in order, and a (queries, k) mask of the ranks filled."""
-
-    columns: dict[str, Array | pa.Array]
-    filled: Bools
-
-    @property
-    def rows(self) -> pa.Table:
-        arrays = [nullable(one) if isinstance(one, np.ndarray) else one for one in self.columns.values()]
-        return pa.Table.from_arrays(arrays, list(self.columns))
-
-
-def _take_keys(keys: pa.Array, positions: Int64s) -> Array | pa.Array:
-    return to_numbers(keys, np.int64).take(positions) if keys.type == INTEGER else keys.take(nullable(positions))
+    pass
 
 
 def open_embedding(store: Repository, ref: str, at: Time | None = None) -> "Embedding":
@@ -82,6 +59,7 @@ class Embedding:
 
     An encoder, such as a profile, computes each lookup from the rows known at that moment. Its `keys`, `vectors`,
     searches and exports use one snapshot of all entities, which this object keeps from first use: see `indexed_at`.
+    The searches of a ticket embedding always see the table's current rows.
 
     Attributes:
         name: The embedding's name.
@@ -97,7 +75,9 @@ class Embedding:
         self._release = release
         self._at = at
         self._sees_writes = sees_writes
-        self._version = release.newest if release.pinned else release.at(now() if at is None else at)
+        self._erasures = store.recent_erasure_count() if sees_writes else 0
+        self._kept_snapshot: Snapshot | None = None
+        self._chosen = release.newest if release.pinned else release.at(now() if at is None else at)
         if release.pinned and at is not None and at < release.newest.as_of_ns:
             raise LeakageError(
                 f"{release.newest.ref} is as of {format_instant(release.newest.as_of_ns)}, after {format_instant(at)}. "
@@ -141,8 +121,21 @@ class Embedding:
         return self._version is not None and self._version.is_encoder
 
     @property
+    def encodes_rows(self) -> bool:
+        """Whether this is a ticket embedding, which can be searched with a row that is not stored."""
+        info = (self._version or self._release.newest).info
+        return ENCODER in info and info[ENCODER]["kind"] == "ticket"
+
+    @property
+    def encodes_text(self) -> bool:
+        """Whether it can be searched with text."""
+        return self.encodes_rows and bool((self._version or self._release.newest).info["columns"]["text"])
+
+    @property
     def indexed_at(self) -> datetime | None:
         """For an encoder, the time of the vectors that searches compare with and exports hold. Otherwise None."""
+        if self.encodes_rows:
+            return to_datetime(now() if self._at is None else self._at)
         return to_datetime(self._snapshot.time) if self.is_encoder else None
 
     @property
@@ -165,6 +158,11 @@ class Embedding:
         """The features that `where` and `show` can name, as of this object's time."""
         return EntityFeatures(self._store, self.key, self._at)
 
+    neighbours = searching.neighbours
+    search = searching.search
+    nearest = searching.nearest
+    encode = searching.encode
+    warm = searching.warm
     lookalikes = analyst.lookalikes
     segments = analyst.segments
     why = analyst.why
@@ -182,13 +180,33 @@ class Embedding:
         """
         return self._snapshot.version if self.is_encoder else self._stored_version()
 
-    @functools.cached_property
-    def _snapshot(self) -> Snapshot:
-        return recent_snapshot(self._store, self._encoder(), self.key, self._at)
+    @property
+    def _version(self) -> Version | None:
+        """The version chosen on opening. An erasure replaces its files, so it is then opened again."""
+        if self._sees_writes and self._erasures != (erasures := self._store.recent_erasure_count()):
+            if self._chosen is not None:
+                ref = f"{self.name}@{self._chosen.number}" if self._chosen.number else self.name
+                self._chosen = resolve_release(self._store, ref, self._at).newest
+            self._kept_snapshot = None
+            self._erasures = erasures
+        return self._chosen
 
-    def _encoder(self) -> Version:
-        """The version with its tables as they are now. A server opens them again itself, off its event loop."""
-        if not self._sees_writes:
+    @property
+    def _snapshot(self) -> Snapshot:
+        if self._kept_snapshot is None:
+            self._kept_snapshot = recent_snapshot(self._store, self.current_version(), self.key, self._at)
+        return self._kept_snapshot
+
+    def current_version(self) -> Version:
+        """Get the stored version. That of an encoder comes with its tables as they are now.
+
+        Returns:
+            The `Version`.
+
+        Raises:
+            NotFoundError: The embedding had no version yet at the time asked.
+        """
+        if not (self._sees_writes and self.is_encoder):  # A server opens the tables again itself, off its event loop.
             return self._stored_version()
         reopen = functools.partial(open_release, self._store, self.ref)
         return self._store.until_next_write().get((Embedding, self.ref), reopen).newest
@@ -196,7 +214,8 @@ class Embedding:
     def _stored_version(self) -> Version:
         if self._version is None:
             first = format_instant(self._release.versions[0].as_of_ns)
-            raise NotFoundError(f"{self.name!r} has no version at that time. Its first is as of {first}.")
+            remedy = " Train it with an earlier as_of, or with every." if self._release.newest.is_encoder else ""
+            raise NotFoundError(f"{self.name!r} has no version at that time. Its first is as of {first}.{remedy}")
         return self._version
 
     def lookup(self, keys: Keys) -> Lookup:
@@ -215,130 +234,13 @@ class Embedding:
         if self.is_encoder:
             asked = as_keys(keys, self.key)
             times = np.full(len(asked), now() if self._at is None else self._at)
-            matrix, positions = find_vectors(self._encoder(), asked, times)
+            matrix, positions = find_vectors(self.current_version(), asked, times)
             return Lookup(matrix.take(positions, axis=0), status_codes(positions), self.version)
         if self._version is not None:
             found = self._version.lookup(keys)
             return found if found.version else replace(found, version=None)
         count = len(as_keys(keys, self.key))
         return Lookup(np.full((count, self.dim), np.nan, np.float32), np.full(count, MISSING, np.uint8), None)
-
-    def neighbours(
-        self,
-        keys: Keys,
-        k: Count = 10,
-        *,
-        metric: Metric = "cosine",
-        where: Mapping[str, object] | None = None,
-        show: Sequence[str] = (),
-        exact: bool = False,
-    ) -> "pd.DataFrame":
-        """Find the entities nearest to each key, other than the key itself.
-
-        Args:
-            keys: One key, or a list, array or column of them.
-            k: How many neighbours each query gets.
-            metric: "cosine" or "dot", whose scores are similarities, or "l2", whose scores are distances.
-            where: Conditions on the neighbours' features, such as `{"plan": "pro", "minutes": {">": 60}}`.
-            show: Features to add as columns, such as `["plan"]`.
-            exact: Compare with every vector. By default, over 50,000 entities are searched approximately.
-
-        Returns:
-            A DataFrame of `query`, `rank` (from 1), `key`, `score` and the shown features.
-
-        Raises:
-            NotFoundError: The version lacks a key.
-            InputError: A feature is unknown, or the result would be too large.
-        """
-        return to_frame(self.nearest(keys=keys, k=k, metric=metric, where=where, show=show, exact=exact).columns)
-
-    def search(
-        self,
-        vectors: Data,
-        k: Count = 10,
-        *,
-        metric: Metric = "cosine",
-        where: Mapping[str, object] | None = None,
-        show: Sequence[str] = (),
-        exact: bool = False,
-    ) -> "pd.DataFrame":
-        """Find the entities nearest to each vector.
-
-        Args:
-            vectors: One vector, or a matrix with a row for each query.
-            k: How many neighbours each query gets.
-            metric: "cosine" or "dot", whose scores are similarities, or "l2", whose scores are distances.
-            where: Conditions on the neighbours' features, such as `{"plan": "pro", "minutes": {">": 60}}`.
-            show: Features to add as columns, such as `["plan"]`.
-            exact: Compare with every vector. By default, over 50,000 entities are searched approximately.
-
-        Returns:
-            A DataFrame of `query` (the vector's position), `rank` (from 1), `key`, `score` and the shown features.
-
-        Raises:
-            InputError: A vector has the wrong dimension or is not finite, or a feature is unknown.
-        """
-        return to_frame(self.nearest(vectors=vectors, k=k, metric=metric, where=where, show=show, exact=exact).columns)
-
-    def nearest(
-        self,
-        *,
-        keys: Keys | None = None,
-        vectors: Data | None = None,
-        k: Count = 10,
-        metric: Metric = "cosine",
-        where: Mapping[str, object] | None = None,
-        show: Sequence[str] = (),
-        exact: bool = False,
-        features: EntityFeatures | None = None,
-    ) -> Neighbours:
-        """Search as `neighbours` and `search` do, without pandas. The server and the command line use this.
-
-        Args:
-            keys: The entities to search from.
-            vectors: The vectors to search from, in place of `keys`.
-            k: How many neighbours each query gets.
-            metric: "cosine" or "dot", whose scores are similarities, or "l2", whose scores are distances.
-            where: Conditions on the neighbours' features, such as `{"plan": "pro", "minutes": {">": 60}}`.
-            show: Features to add as columns, such as `["plan"]`.
-            exact: Compare with every vector. By default, over 50,000 entities are searched approximately.
-            features: The tables that `where` and `show` may name. The default is all.
-
-        Returns:
-            `Neighbours`, whose `rows` is an Arrow table.
-        """
-        version = self.require_version()
-        index = self.index(metric)
-        if (keys is None) == (vectors is None):
-            raise InputError("Give either keys or vectors to find the neighbours of.")
-        if keys is None:
-            queries = as_queries(vectors, self.dim)
-            own = NOBODY
-        else:  # An encoder's queries are current, and may be of entities that are newer than its snapshot.
-            asked_keys = as_keys(keys, self.key)
-            looked_up = self.lookup(asked_keys)
-            self._check_known(asked_keys, looked_up.codes == FOUND)
-            queries = looked_up.vectors
-            own = version.positions(asked_keys).astype(np.int64)
-        rows = len(queries) * min(k, len(self))
-        if rows > MAX_RESULT_ROWS:
-            raise InputError(
-                f"k={k:,} for {len(queries):,} queries would give {rows:,} rows, and the most is {MAX_RESULT_ROWS:,}. "
-                "Give a smaller k, or ask in batches."
-            )
-        features = features or self.features
-        allowed = features.allowed(where, version) if where else None
-        found = index.search(queries, k, own=own, allowed=allowed, exact=exact)
-
-        filled = found.positions >= 0
-        query, rank = map(np.ascontiguousarray, filled.nonzero())
-        positions = found.positions[filled]
-        asked = query if keys is None else _take_keys(cast_keys(asked_keys, version.keys.type), query)
-        columns = dict(
-            zip(COLUMNS, (asked, rank + 1, _take_keys(version.keys, positions), found.scores[filled]), strict=True)
-        )
-        shown = features.values(show, version.keys.take(nullable(positions))) if show else {}
-        return Neighbours(columns | shown, filled)
 
     def positions(self, keys: Keys) -> Int64s:
         """Find the rows of keys in `vectors`.
@@ -354,13 +256,8 @@ class Embedding:
         """
         asked = as_keys(keys, self.key)
         positions = self.require_version().contents.index.find([asked])
-        self._check_known(asked, positions >= 0)
+        searching.check_known(self, asked, positions >= 0)
         return positions.astype(np.int64)
-
-    def _check_known(self, keys: pa.Array, known: Bools) -> None:
-        if not known.all():
-            key = keys[int(known.argmin())].as_py()
-            raise NotFoundError(f"The key {key!r:.200} is unknown to {self.ref}, so it has no neighbours.")
 
     def index(self, metric: Metric = "cosine") -> Index:
         """Get the search index, which is built on first use and then cached.
@@ -392,11 +289,14 @@ class Embedding:
         """
         return self.index(metric).recall()
 
-    def export(self, path: PathLike) -> list[Path]:
+    def export(self, path: PathLike, format: VectorFormat | None = None) -> list[Path | str]:
         """Write the keys and vectors to a file.
 
         Args:
-            path: A .parquet, .csv or .npy file. `x.npy` gets its keys in `x.keys.npy`.
+            path: A .parquet, .csv, .tsv, .npy or .vec (word2vec text) file, or its s3:// or gs:// URL. `x.npy` gets
+                its keys in `x.keys.npy`.
+            format: Another tool's format, whatever the ending. "projector" writes `x.tsv` and `x.metadata.tsv` for
+                TensorBoard's Projector.
 
         Returns:
             The files written.
@@ -404,4 +304,4 @@ class Embedding:
         Raises:
             InputError: The suffix is unknown, or the file cannot be written.
         """
-        return write_vectors(self.require_version(), self.key, Path(path).expanduser())
+        return write_vectors(self.require_version(), self.key, path, format)

@@ -2,14 +2,13 @@
 
 import re
 import warnings
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from embedbank import progress
 from embedbank.cli.commands import Call, command
-from embedbank.cli.options import Force, Owner, given
+from embedbank.cli.options import Force, Owner, given, pairs
 from embedbank.errors import InputError, PromotionRefused
 
 if TYPE_CHECKING:
@@ -22,13 +21,17 @@ app = typer.Typer(rich_help_panel="Embeddings")
 
 Ref = Annotated[str, typer.Argument(help="user, user@3, or a table's vector column as table:column.")]
 At = Annotated[str | None, typer.Option(help="Use the version and features of this time.", show_default=False)]
+K = Annotated[int, typer.Option("-k", "--k", help="Neighbours for each.")]
+Metric = Annotated[str, typer.Option(help="cosine, dot or l2.")]
+Where = Annotated[list[str] | None, typer.Option(help="Such as plan=pro or 'minutes>=60'; repeatable.")]
+Show = Annotated[list[str] | None, typer.Option("--show", help="A column or a window to show; repeatable.")]
+Exact = Annotated[bool, typer.Option("--exact", help="Compare with every vector.")]
 
 
 def _summary(version: "Version") -> dict[str, object]:
-    from embedbank.lifecycle.lineage import as_of_text
+    from embedbank.embeddings.releases import version_summary
 
-    about = {"ref": version.ref, "name": version.name, "version": version.number, "as_of": as_of_text(version)}
-    return about | {"count": version.rows, "dim": version.dim, "promoted": version.promoted}
+    return version_summary(version)
 
 
 def typed_keys(texts: list[str]) -> "pa.Array":
@@ -50,7 +53,7 @@ def parse_conditions(texts: list[str]) -> dict[str, dict[str, Any]]:
     """
     where: dict[str, dict[str, Any]] = {}
     for text in texts:
-        match = re.fullmatch(r"(.+?)\s*(!=|<=|>=|==?|<|>)\s*(.*)", text, re.DOTALL)
+        match = re.fullmatch(r"(\{.*\}|.+?)\s*(!=|<=|>=|==?|<|>)\s*(.*)", text, re.DOTALL)
         if match is None:
             raise InputError(f"{text!r} is not a condition. Write one like plan=pro or 'minutes>=60'.")
         tests = where.setdefault(match[1], {})
@@ -65,10 +68,10 @@ def parse_conditions(texts: list[str]) -> dict[str, dict[str, Any]]:
 def publish(
     call: Call,
     name: Annotated[str, typer.Argument(help="The embedding's name.")],
-    file: Annotated[Path, typer.Argument(help="Parquet, CSV or npy.")],
+    file: Annotated[str, typer.Argument(help="Parquet, CSV, npy, word2vec or GloVe text, or the Projector's TSV.")],
     key: Annotated[str | None, typer.Option(help="The ID column. The first version needs it.")] = None,
     column: Annotated[list[str] | None, typer.Option(help="A column of the vector, if the file has others.")] = None,
-    keys: Annotated[Path | None, typer.Option(help="The keys of x.npy, if they are not in x.keys.npy.")] = None,
+    keys: Annotated[str | None, typer.Option(help="The file with the keys, for x.npy or the Projector's TSV.")] = None,
     as_of: Annotated[str | None, typer.Option(help="A time after all that it learned from. Default: now.")] = None,
     space: Annotated[str | None, typer.Option(help="From the second version on: same, align or new.")] = None,
     owner: Owner = None,
@@ -114,11 +117,11 @@ def neighbours(
     ref: Ref,
     keys: Annotated[list[str] | None, typer.Argument(help="One key or several.", show_default=False)] = None,
     vector: Annotated[list[str] | None, typer.Option(help="Search by a vector instead: 0.1,0.2,...")] = None,
-    k: Annotated[int, typer.Option("-k", "--k", help="Neighbours for each.")] = 10,
-    metric: Annotated[str, typer.Option(help="cosine, dot or l2.")] = "cosine",
-    where: Annotated[list[str] | None, typer.Option(help="Such as plan=pro or 'minutes>=60'; repeatable.")] = None,
-    features: Annotated[list[str] | None, typer.Option("--show", help="A feature to show; repeatable.")] = None,
-    exact: Annotated[bool, typer.Option("--exact", help="Compare with every vector.")] = False,
+    k: K = 10,
+    metric: Metric = "cosine",
+    where: Where = None,
+    features: Show = None,
+    exact: Exact = False,
     at: At = None,
 ) -> None:
     """Print the entities nearest to keys or vectors."""
@@ -131,15 +134,41 @@ def neighbours(
 
 
 @command(app, short=True)
+def search(
+    call: Call,
+    ref: Annotated[str, typer.Argument(help="A ticket or text embedding.")],
+    text: Annotated[list[str] | None, typer.Argument(help="One text or several.", show_default=False)] = None,
+    row: Annotated[list[str] | None, typer.Option(help="A COLUMN=VALUE of one new ticket; repeatable.")] = None,
+    rows: Annotated[str | None, typer.Option(help="A file of new tickets.")] = None,
+    k: K = 10,
+    metric: Metric = "cosine",
+    where: Where = None,
+    features: Show = None,
+    exact: Exact = False,
+    at: At = None,
+) -> None:
+    """Print the tickets nearest to a text, or to a ticket that is not stored."""
+    if sum(map(bool, (text, row, rows))) != 1:
+        raise InputError("Give one of: text, --row for each column of a ticket, or --rows with a file.")
+    embedding = call.store.embedding(ref, at=at)
+    options = given(k=k, metric=metric, where=parse_conditions(where or []), show=features)
+    with progress.shown():
+        found = embedding.nearest(text=text or None, rows=pairs("--row", row) or rows, exact=exact, **options)
+    call.show(found.rows, embedding.ref)
+
+
+@command(app, short=True)
 def export(
     call: Call,
     ref: Ref,
-    file: Annotated[Path, typer.Argument(help="A .parquet, .csv or .npy file to write.")],
+    file: Annotated[str, typer.Argument(help="A .parquet, .csv, .npy or .vec file to write.")],
+    format: Annotated[str | None, typer.Option(help="word2vec, glove or projector.")] = None,
     at: At = None,
 ) -> None:
     """Write an embedding's keys and vectors to a file."""
     embedding = call.store.embedding(ref, at=at)
-    call.show({"ref": embedding.ref, "count": len(embedding), "files": list(map(str, embedding.export(file)))})
+    files = embedding.export(file, **given(format=format))
+    call.show({"ref": embedding.ref, "count": len(embedding), "files": list(map(str, files))})
 
 
 @command(app)

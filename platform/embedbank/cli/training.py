@@ -39,22 +39,25 @@ def train(
     name: Annotated[str, typer.Argument(help="The embedding's name.")],
     method: Annotated[
         str | None,
-        option("profile, supervised, svd, skipgram, leaves, text or module:Class. By default it follows the data."),
+        option("profile, ticket, text, supervised, svd, skipgram, leaves or module:Class. Default: by the data."),
     ] = None,
     key: Annotated[str | None, option("The ID column to learn vectors for.")] = None,
     events: Annotated[list[str] | None, option("The stored table to learn from; repeatable for a profile.")] = None,
     table: Annotated[
         list[str] | None, option("The same as --events. For a profile: a feature table to read too; repeatable.")
     ] = None,
-    ignore: Annotated[list[str] | None, option("A COLUMN or TABLE:COLUMN to leave out (profile); repeatable.")] = None,
+    ignore: Annotated[
+        list[str] | None, option("A COLUMN or TABLE:COLUMN to leave out (profile, ticket); repeatable.")
+    ] = None,
     context: Context = None,
-    text: Annotated[list[str] | None, option("The text column (text, skipgram).")] = None,
+    text: Annotated[list[str] | None, option("The text column (ticket, text, skipgram).")] = None,
+    model: Annotated[str | None, option("A sentence-transformers name or folder, or false (ticket, text).")] = None,
     dim: Annotated[
         str | None, option("The dimension, or search. For a profile: the most values, by default 128.")
     ] = None,
     as_of: Annotated[list[str] | None, option("Learn only from what was known before this time.")] = None,
     every: Annotated[
-        str | None, option("Backfill a version this often, such as 30d. A repeat adds the new ones.")
+        str | None, option("Backfill a version this often: week, month or such as 30d. A repeat adds the new ones.")
     ] = None,
     start: Annotated[str | None, option("The first cut-off of a backfill.")] = None,
     init: Annotated[str | None, option("An embedding to start from.")] = None,
@@ -69,6 +72,9 @@ def train(
     force: Force = False,
     labels: Annotated[str | None, option("The file of labels to learn from.", panel="Labels")] = None,
     target: Annotated[list[str] | None, option("The column to predict; repeatable.", panel="Labels")] = None,
+    duplicates: Annotated[
+        str | None, option("The column that names each ticket's duplicate (ticket).", panel="Labels")
+    ] = None,
     task: Task = None,
     time: Time = None,
     known_at: KnownAt = None,
@@ -81,7 +87,9 @@ def train(
     """Learn an embedding, or backfill a chain of its versions, and publish it."""
     from embedbank.embeddings.versions import NotPromotedWarning
 
-    arguments = call.arguments(options=None, dim=parse_value(dim), freeze=freeze or None)
+    arguments = call.arguments(
+        options=None, dim=parse_value(dim), model=False if model == "false" else model, freeze=freeze or None
+    )
     for repeatable in ("events", "table", "ignore", "context", "text"):
         if len(arguments.get(repeatable, ())) == 1:
             [arguments[repeatable]] = arguments[repeatable]
@@ -92,7 +100,9 @@ def train(
     summary |= {"keys": version.rows, "dim": version.dim, "promoted": version.promoted}
     losses = version.info.get("curves", {}).get("validation")
     summary |= given(validation_loss=losses and min(losses), residual=version.info.get("residual"))
-    summary |= given(left_out=version.info.get("left_out"), refusal=version.refusal)
+    summary |= given(
+        left_out=version.info.get("left_out"), weights=version.info.get("weights"), refusal=version.refusal
+    )
     if version.info.get("method") == "profile":
         _show_profile(call, summary, version.info["validation"])
     else:

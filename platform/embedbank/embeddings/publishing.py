@@ -4,12 +4,8 @@ Each asks the gate through `decide`, which is slow and so runs outside any trans
 transaction that checks that the decision still holds, and otherwise asks again.
 """
 
-import inspect
-import traceback
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
 from typing import Literal
 
 import pyarrow as pa
@@ -23,7 +19,7 @@ from embedbank.embeddings.consumers import Consumers, find_consumers
 from embedbank.embeddings.encoder_tables import protect_tables
 from embedbank.embeddings.releases import Release, Row, find_head, head, load_release
 from embedbank.embeddings.versions import NotPromotedWarning, Numbers, Version, draft, not_promoted
-from embedbank.errors import ConflictError, InputError, PromotionRefused
+from embedbank.errors import ConflictError, InputError, PromotionRefused, warn
 from embedbank.kernels import ahead
 from embedbank.storage.repository import Repository
 from embedbank.tables.keys import as_keys, cast_keys
@@ -175,6 +171,7 @@ def commit(
     stored: list[Version] = []
     added: list[Version] = []
     with store.writing():
+        drafts = [store.without_erased_keys(version, key) for version in drafts]
         views = store.foreign_names()
         with store.catalog.read() as db:
             claim_name(db, check_name(name, "embedding"), "embedding", views)
@@ -197,11 +194,8 @@ def commit(
 
 
 def warn_if_refused(version: Version) -> None:
-    """Warn from the caller's own line, however deep in the package this is called."""
     if version.refusal:
-        modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
-        inside = takewhile(lambda module: module.startswith("embedbank."), modules)
-        warnings.warn(not_promoted(version), NotPromotedWarning, stacklevel=len(list(inside)) + 1)
+        warn(not_promoted(version), NotPromotedWarning)
 
 
 def _check_owner_stays(db: sa.Connection, name: str, owner: str | None) -> None:

@@ -15,8 +15,10 @@ from embedbank.catalog.records import not_found, split_ref
 from embedbank.embeddings.encoder_tables import open_tables
 from embedbank.embeddings.versions import Version
 from embedbank.errors import NotFoundError
+from embedbank.notebook import Listing
 from embedbank.storage.repository import Repository
 from embedbank.tables.revisions import Table
+from embedbank.tables.times import format_instant
 
 Row = sa.Row[Any]
 
@@ -185,7 +187,7 @@ def list_versions(store: Repository, name: str) -> list[Version]:
     columns = schema.versions.c
     kept = sa.select(columns.number).where(columns.name == name, columns.file.is_not(None)).order_by(columns.number)
     with store.catalog.read() as db:
-        return list(load_release(store, db, head(db, name), db.scalars(kept).all()).versions)
+        return Listing(load_release(store, db, head(db, name), db.scalars(kept).all()).versions, version_summary)
 
 
 def list_embeddings(store: Repository) -> list[Release]:
@@ -195,4 +197,12 @@ def list_embeddings(store: Repository) -> list[Release]:
         The current release of each, by name.
     """
     with store.catalog.read() as db:
-        return [load_release(store, db, row) for row in db.execute(_HEADS.order_by(schema.embeddings.c.name)).all()]
+        releases = [load_release(store, db, row) for row in db.execute(_HEADS.order_by(schema.embeddings.c.name)).all()]
+    return Listing(releases, lambda release: {"key": release.key} | version_summary(release.newest))
+
+
+def version_summary(version: Version) -> dict[str, object]:
+    """Describe a version in one row, for a notebook or the command line."""
+    as_of = None if version.as_of is None else format_instant(version.as_of_ns)
+    about = {"ref": version.ref, "name": version.name, "version": version.number, "as_of": as_of}
+    return about | {"count": version.rows, "dim": version.dim, "promoted": version.promoted}

@@ -10,6 +10,7 @@ from embedbank.errors import InputError, NotFoundError
 from embedbank.joins.features import KINDS
 from embedbank.joins.resolved import CalendarJoin, ColumnsJoin, HistoryJoin, Join, PoolJoin, VectorsJoin, WindowJoin
 from embedbank.storage.repository import Repository
+from embedbank.tables.derived import check_up_to_date
 from embedbank.tables.revisions import Table, open_table
 
 _JOINS = {join.kind: join for join in (ColumnsJoin, VectorsJoin, WindowJoin, HistoryJoin, PoolJoin, CalendarJoin)}
@@ -79,6 +80,8 @@ def _load_table(store: Repository, entry: Json, *, current: bool) -> Table:
     table = open_table(store, name if current else f"{name}@{entry['revision']}")
     if table.revision and not entry["revision"]:
         raise NotFoundError(f"The Feast view {name!r} is gone, and another table has its name. Fit the model again.")
+    if current:
+        check_up_to_date(store, table)
     return table
 
 

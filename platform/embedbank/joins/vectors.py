@@ -13,11 +13,11 @@ from embedbank.embeddings.lookup import MISSING, Matrix
 from embedbank.embeddings.releases import Release
 from embedbank.embeddings.versions import NO_VECTOR, Version, status_codes, to_matrix
 from embedbank.errors import LeakageError
-from embedbank.joins.asof import match
 from embedbank.joins.encoders.reading import encode, snapshot
-from embedbank.joins.request import Output, Request, take_keys
+from embedbank.joins.request import Output, Request
 from embedbank.joins.resolved import ColumnsJoin, VectorsJoin
 from embedbank.kernels import in_parallel, slices
+from embedbank.tables.matching import match, take_keys
 from embedbank.tables.sorting import counting_sort
 from embedbank.tables.times import format_instant
 

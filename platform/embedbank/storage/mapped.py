@@ -24,15 +24,25 @@ SMALL_BYTES = 64 * 1024
 """What derives from a file under this size is quicker to compute again than to cache."""
 
 
-def mapped(files: Files, source: str, variant: str, compute: Callable[[], Parts]) -> Mapping[str, Any]:
-    """Return the named arrays and tables that `compute` derives from the file `source`, cached on disk and mapped."""
+def mapped(
+    files: Files, source: str, variant: str, compute: Callable[[], Parts], *, is_costly: bool = False
+) -> Mapping[str, Any]:
+    """Return the named arrays and tables that `compute` derives from the file `source`, cached on disk and mapped.
+
+    With `is_costly`, they are cached however small the file is.
+    """
     computed = functools.cache(compute)
     path = files.path(source)
-    if not path.exists() or path.stat().st_size >= SMALL_BYTES:
+    if is_costly or not path.exists() or path.stat().st_size >= SMALL_BYTES:
         with suppress(CatalogError):  # A full disk or a read-only store stops caching, not reading.
             folder = files.cached(source, variant, lambda folder: _save(computed(), folder))
-            return {path.stem: _load(path) for path in folder.iterdir() if path.name != MANIFEST}
+            return load_parts(folder)
     return {name: made(part) for name, part in computed().items()}
+
+
+def load_parts(folder: Path) -> Mapping[str, Any]:
+    """Map the arrays and tables of a cache folder."""
+    return {path.stem: _load(path) for path in folder.iterdir() if path.name != MANIFEST}
 
 
 def made(part: Part) -> Any:

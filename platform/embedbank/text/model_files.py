@@ -2,10 +2,9 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import xxhash
-
-from embedbank.aliases import Json
 
 _SETTINGS_AND_VOCABULARY = ("*.json", "*.txt", "*.model")
 _WEIGHTS = ("*model*.safetensors", "*pytorch_model*.bin")
@@ -55,7 +54,7 @@ def content_digest(folder: Path) -> str:
     return digest.hexdigest()
 
 
-def read_settings(folder: Path, name: str) -> Json:
+def read_settings(folder: Path, name: str) -> Any:
     """Read one of a model's JSON files, which is empty if the model does not have it."""
     path = folder / name
     return json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}

@@ -12,6 +12,7 @@ import xxhash
 from embedbank.aliases import Json
 from embedbank.embeddings.versions import Version
 from embedbank.errors import InputError, check_choice, suggest
+from embedbank.trainers.options import EncoderOptions
 from embedbank.trainers.protocol import Trainer
 
 METHODS = {
@@ -20,7 +21,8 @@ METHODS = {
     "svd": "embedbank.trainers.svd:Svd",
     "skipgram": "embedbank.trainers.skipgram.trainer:Skipgram",
     "leaves": "embedbank.trainers.leaves:Leaves",
-    "text": "embedbank.trainers.text.trainer:Text",
+    "ticket": "embedbank.trainers.ticket.options:TicketOptions",
+    "text": "embedbank.trainers.ticket.options:TextOptions",
 }
 """Each class is named as text, so that a train imports only its own method's libraries."""
 
@@ -35,6 +37,7 @@ class Method:
         dim: The dimension asked for, if any.
         freeze: Whether the trainer leaves the vectors that it starts from as they are.
         embeds_words: Whether the keys are the words of a text column, and not a column of their own.
+        is_encoder: Whether the versions compute their vectors when they are asked for.
     """
 
     trainer: Trainer
@@ -43,10 +46,11 @@ class Method:
     dim: int | None
     freeze: bool
     embeds_words: bool
+    is_encoder: bool
 
     def continues(self, version: Version) -> bool:
         """Whether training can go on from a version. An encoder goes on only from one with the same options."""
-        if version.is_encoder or self.info["method"] == "profile":
+        if version.is_encoder or self.is_encoder:
             return all(version.info.get(part) == self.info[part] for part in ("method", "options"))
         return True
 
@@ -77,6 +81,7 @@ def choose_method(method: str | Trainer, options: Mapping[str, object], other_na
         dim=dim if isinstance(dim, int) else None,
         freeze=bool(getattr(trainer, "freeze", False)),
         embeds_words=bool(getattr(trainer, "text", None)),
+        is_encoder=isinstance(trainer, EncoderOptions),
     )
 
 

@@ -1,10 +1,16 @@
 """The options of the built-in trainers: a base class that checks their bounds, and the options that they share."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
-from typing import Annotated, get_args
+from typing import TYPE_CHECKING, Annotated, get_args
 
 from embedbank.arguments import Between
 from embedbank.errors import InputError
+
+if TYPE_CHECKING:
+    from embedbank.storage.repository import Repository
+    from embedbank.trainers.methods import Method
+    from embedbank.trainers.request import EncoderSource, Request
 
 LARGEST_DIM = 4096
 LARGEST_COUNT = 10**9
@@ -26,6 +32,15 @@ class TrainerOptions:
             bounds = _find_bounds(option.type)
             if bounds is not None:
                 _check_bounds(option.name, getattr(self, option.name), bounds)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderOptions(TrainerOptions, ABC):
+    """The options of a method that fits an encoder. It chooses and opens its own tables, and then makes its trainer."""
+
+    @abstractmethod
+    def open_source(self, store: "Repository", method: "Method", request: "Request") -> "EncoderSource":
+        """Check what the request names, and open it."""
 
 
 def default_dimension(cardinality: int) -> int:

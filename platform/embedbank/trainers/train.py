@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from embedbank.aliases import Data, Duration, Time
@@ -11,18 +12,20 @@ from embedbank.embeddings.publishing import current_release
 from embedbank.embeddings.releases import Release
 from embedbank.embeddings.versions import Version
 from embedbank.errors import ConflictError, InputError
-from embedbank.learning.labels import Task, read_labels
+from embedbank.learning.labels import Task
 from embedbank.storage.repository import Repository
 from embedbank.tables.reading import ReadOptions
 from embedbank.tables.revisions import open_table
-from embedbank.trainers.advice import names_a_table
 from embedbank.trainers.backfill.job import Job
 from embedbank.trainers.backfill.publishing import apply_notes, commit_once
 from embedbank.trainers.backfill.schedule import plan_cutoffs
-from embedbank.trainers.methods import Method, choose_method, method_name, method_options, refuse_options
+from embedbank.trainers.methods import Method, choose_method, method_name, method_options
+from embedbank.trainers.options import EncoderOptions
 from embedbank.trainers.protocol import Trainer
+from embedbank.trainers.request import Request, table_names
 from embedbank.trainers.sources import LabelSource, Source, TableSource
-from embedbank.trainers.text.trainer import Text, train_text
+from embedbank.trainers.ticket.options import TextOptions
+from embedbank.trainers.ticket.upgrading import find_text_table, replacing
 
 _READ_OPTIONS = list(ReadOptions.__annotations__)
 
@@ -64,12 +67,14 @@ def train(
 
     Args:
         name: The embedding's name.
-        method: "profile", which gives an entity a vector at any time from its own `events`; "supervised" or "leaves",
-            which learn from `labels`; "svd", "skipgram" or "text", which read a stored table; or your own `Trainer`,
-            as an object or as "package.module:Class". The default is "supervised" for labels, "text" with the option
-            `text`, and otherwise "svd".
+        method: "profile", which gives an entity a vector at any time from its own `events`; "ticket", which gives each
+            row of a table a vector from its columns, and "text", from its text alone; "supervised" or "leaves", which
+            learn from `labels`; "svd" or "skipgram", which read a stored table; or your own `Trainer`, as an object or
+            as "package.module:Class". The default is "supervised" for labels, "text" with the option `text`, and
+            otherwise "svd".
         key: The ID column to learn vectors for. A retrain may leave it out.
-        labels: Rows with outcomes, as a file or a table in memory. Give one of `labels`, `events` and `table`.
+        labels: Rows with outcomes, as a file or a table in memory. Give one of `labels`, `events` and `table`;
+            a ticket embedding may have labels beside its table.
         events: The name of a stored table to learn from. A profile takes a list of names too.
         table: The same as `events`. For a profile: feature tables whose newest rows it reads beside the events.
         target: The labels' column to predict, or several.
@@ -80,9 +85,10 @@ def train(
         at: For labels without `time`: when they all read features that have a history. A time, or "now".
         timezone: The zone of times that name none. By default, UTC.
         ids: Further ID columns of the labels, as inputs.
-        features: Further inputs: columns of the labels, or anything that `training_set` takes.
+        features: Further inputs: columns of the labels, or anything that `training_set` takes. For a ticket
+            embedding: embeddings of its IDs.
         as_of: The cut-off, or a list of them. By default now or, with `every`, just after the last row.
-        every: Backfill a version this often, such as "30d".
+        every: Backfill a version this often: "week" or "month" of the calendar, or a duration such as "30d".
         start: The first cut-off of that backfill. By default, one step after the first row.
         init: Another embedding to start from.
         space: "new" starts afresh. "same" insists on the current space, which by default is kept where possible.
@@ -100,55 +106,37 @@ def train(
         NotFoundError: The table, a feature or `init` does not exist.
         LeakageError: A version would learn from its own future.
         ConflictError: The name holds a table, or an embedding of another key.
-        PromotionRefused: Text vectors that a team or a model reads would change their meaning.
     """
     check_name(name, "embedding")
-    is_profile = method == "profile"
-    if not is_profile and sum(source is not None for source in (labels, events, table)) != 1:
-        raise InputError("Give one source to learn from: labels (with target), or a stored table as events or table.")
-    stored = table if events is None else events
     reading = {option: options.pop(option) for option in _READ_OPTIONS if option in options and labels is not None}
-    roles: dict[str, Any] = {"time": time, "known_at": known_at, "horizon": horizon, "at": at}
     notes = {part: value for part, value in {"owner": owner, "description": description}.items() if value is not None}
-
-    # Choose the method.
     method = method_name({"labels": labels, **options}) if method is None else method
     chosen = choose_method(method, options, _common_options())
-    if is_profile:
-        refuse_options("method 'profile', which learns from events alone", labels=labels is not None, init=init)
-    if labels is None:
-        for given in (events, table):
-            if not all(map(names_a_table, _listed(given) if is_profile or given is None else [given])):
-                raise InputError(
-                    "events and table take the name of a stored table, or for method 'profile' a list of names. "
-                    "Add the data with add_events first."
-                )
-        refuse_options("a stored table", target=target, **roles, ids=ids, features=features)
-    if isinstance(chosen.trainer, Text):  # Text vectors are a derived table, and have no chain of versions.
-        refuse_options("method 'text'", labels=labels is not None, every=every, init=init)
-        [cutoff] = plan_cutoffs(None, as_of=as_of, every=None, start=start, timezone=timezone).cutoffs
-        return train_text(store, name, chosen.trainer, str(stored), key, cutoff, space=space, force=force, **notes)
+    text_table = find_text_table(store, name) if isinstance(chosen.trainer, TextOptions) else None
+    if text_table is None:
+        with store.catalog.read() as db:
+            claim_name(db, name, "embedding")
+    current = current_release(store, name)
 
     # Read the source.
-    with store.catalog.read() as db:
-        claim_name(db, name, "embedding")
-    current = current_release(store, name)
-    key = _choose_key(key, current, chosen)
+    request = Request(
+        key=_choose_key(key, current), labels=labels, events=events, table=table, target=target, task=task, time=time,
+        known_at=known_at, horizon=horizon, at=at, timezone=timezone, ids=as_tuple(ids), features=as_tuple(features),
+        init=init, is_backfill=every is not None, seed=seed, reading=reading,
+    )  # fmt: skip
     source: Source
-    if is_profile:
-        from embedbank.trainers.profile.source import ProfileSource
-
-        source = ProfileSource(store, chosen, key, _listed(events), _listed(table), seed)
+    if isinstance(chosen.trainer, EncoderOptions):
+        source = chosen.trainer.open_source(store, chosen, request)
+        key = source.key
         chosen = source.method
-    elif labels is None:
-        source = TableSource(open_table(store, str(stored)), chosen, key, seed)
     else:
-        ids = [key, ids] if isinstance(ids, str) else [key, *ids]
-        rows = read_labels(labels, target=target or (), ids=ids, task=task, timezone=timezone, **roles, **reading)
-        source = LabelSource(store, rows, chosen, ids, as_tuple(features), as_tuple(target), task, seed)
+        key = request.key or ("word" if chosen.embeds_words else request.require_key())
+        source = _open_source(store, chosen, key, request)
 
     # Plan the cut-offs, and find those that are left to do.
-    schedule = plan_cutoffs(source.known, as_of=as_of, every=every, start=start, timezone=timezone)
+    tables = table_names(events) or table_names(table)
+    zone = open_table(store, tables[0]).definition.timezone if tables else None
+    schedule = plan_cutoffs(source.known, as_of=as_of, every=every, start=start, timezone=timezone, table_timezone=zone)
     job = Job(store, chosen, source.prepare(schedule), schedule, init)
     work = job.remaining_work(current, space)
     if isinstance(work, Version):
@@ -156,7 +144,12 @@ def train(
         return work
 
     # Fit and publish.
-    return commit_once(store, name, job.fit(work), key=key, onto=work.origin.onto, force=force, **notes)
+    drafts = job.fit(work)
+    publish = partial(commit_once, store, name, drafts, key=key, onto=work.origin.onto, force=force)
+    if text_table is None:
+        return publish(**notes)
+    with replacing(store, text_table, drafts[-1], force=force) as inherited:
+        return publish(**inherited | notes)
 
 
 def option_names(method: str) -> list[str]:
@@ -169,16 +162,24 @@ def _common_options() -> list[str]:
     return [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
 
 
-def _listed(tables: Data | None) -> list[Any]:
-    return [] if tables is None else list(tables) if isinstance(tables, list | tuple) else [tables]
-
-
-def _choose_key(key: str | None, current: Release | None, method: Method) -> str:
-    key = key or (current.key if current else "word" if method.embeds_words else None)
-    if key is None:
-        raise InputError("Give key, the one ID column to learn vectors for.")
-    if current is not None and key != current.key:
+def _choose_key(key: str | None, current: Release | None) -> str | None:
+    if current is not None and key and key != current.key:
         raise ConflictError(
             f"{current.name!r} is keyed by {current.key!r}, not {key!r}. Use another name for another entity."
         )
-    return key
+    return current.key if current else key or None
+
+
+def _open_source(store: Repository, method: Method, key: str, request: Request) -> Source:
+    """Open the labels or the one table that a trainer of stored vectors learns from."""
+    if sum(given is not None for given in (request.labels, request.events, request.table)) != 1:
+        raise InputError("Give one source to learn from: labels (with target), or a stored table as events or table.")
+    if request.labels is None:
+        table = request.one_table()
+        request.refuse_label_options()
+        return TableSource(open_table(store, table), method, key, request.seed)
+    ids = [key, *request.ids]
+    labels = request.read_labels(store, ids)
+    return LabelSource(
+        store, labels, method, ids, request.features, as_tuple(request.target), request.task, request.seed
+    )

@@ -18,7 +18,7 @@ NOBODY: Int64s = np.empty(0, np.int64)
 _BLOCK_VALUES = 1 << 24
 """Numbers that exact search copies at a time: 64 MB."""
 _SCALED_ROWS = 4096
-_FEW_QUERIES = 8
+FEW_QUERIES = 8
 """Up to this many queries are compared with the stored vectors in place, without copying blocks of them."""
 _SORTED_WHOLE = 8
 """Up to this many candidates for each neighbour are sorted whole. More are partitioned first."""
@@ -119,7 +119,7 @@ class ExactIndex:
         space = self._space
         among = self._among
         wanted = k + 1 if len(own) else k
-        if self._only_block is None and len(queries) <= _FEW_QUERIES:
+        if self._only_block is None and len(queries) <= FEW_QUERIES:
 
             def scan(part: slice) -> Int64s:
                 return np.vstack([space.best(query[None], among[None, part], wanted).positions for query in queries])

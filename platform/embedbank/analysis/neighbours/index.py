@@ -15,6 +15,8 @@ EXACT_LIMIT = 50_000
 """Up to this many entities, after filtering, every search is exact."""
 _APPROXIMATE_K = 1_000
 """A search for more neighbours than this is exact."""
+_NEARLY_ALL = 0.99
+"""A filter that lets this share through, as when a few rows were replaced, needs no tuning of its own."""
 _CANDIDATES = 1 << 18
 """Neighbours sought at a time, which bounds the memory of a large batch."""
 
@@ -97,7 +99,9 @@ class Index:
         size = self._space.size if allowed is None else int.from_bytes(allowed).bit_count()
         if size <= EXACT_LIMIT:
             return None
-        return self.approximate.effort if allowed is None and k == TUNED_K else self.approximate.tune(k, allowed)
+        if k == TUNED_K and size >= _NEARLY_ALL * self._space.size:
+            return self.approximate.effort
+        return self.approximate.tune(k, allowed)
 
 
 def bitmap(mask: Bools) -> bytes:

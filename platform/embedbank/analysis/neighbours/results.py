@@ -1,18 +1,42 @@
 """Queries and results of a search, in the forms that a store and a client share."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Mapping
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Literal, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
 
-from embedbank.aliases import Array, Float32s
+from embedbank.aliases import Array, Bools, Float32s
 from embedbank.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
 
 COLUMNS = ("query", "rank", "key", "score")
+
+
+class Found(NamedTuple):
+    """Scores of shape (queries, k), best first, a mask of the ranks that are filled, and the keys of those ranks."""
+
+    scores: Float32s
+    filled: Bools
+    keys: pa.Array
+
+
+def query_kind(queries: object, encodes_rows: bool = True) -> Literal["text", "rows", "vectors"]:
+    """Tell what the first argument of `search` holds. Where rows cannot be encoded, a data frame is a matrix.
+
+    >>> [query_kind(queries) for queries in ("card lost", [{"subject": "card lost"}], [0.5, 0.1])]
+    ['text', 'rows', 'vectors']
+    """
+    if isinstance(queries, str | Mapping | PurePath):
+        return "text" if isinstance(queries, str) else "rows"
+    if hasattr(queries, "columns"):
+        return "rows" if encodes_rows else "vectors"
+    has_items = isinstance(queries, Collection) and getattr(queries, "shape", None) != ()
+    first = next(iter(cast(Collection[object], queries)), None) if has_items else None
+    return "rows" if isinstance(first, Mapping) else "text" if isinstance(first, str) else "vectors"
 
 
 def as_queries(vectors: object, dim: int) -> Float32s:

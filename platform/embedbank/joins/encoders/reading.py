@@ -10,6 +10,8 @@ import pyarrow as pa
 from embedbank.aliases import Bools, Float32s, Int32s, Int64s
 from embedbank.embeddings.versions import ENCODER, NO_VECTOR, Version, draft
 from embedbank.joins.encoders.profile import Profile
+from embedbank.joins.encoders.ticket import TicketEncoder
+from embedbank.joins.encoders.ticket_cache import TextVectors
 from embedbank.joins.entities import known_keys, sorted_distinct
 from embedbank.storage.memory_cache import MemoryCache
 from embedbank.tables.buffers import to_flags
@@ -27,19 +29,33 @@ class Encoder(Protocol):
         ...
 
 
-ENCODERS: dict[str, Callable[[bytes], Encoder]] = {"profile": Profile.from_bytes}
+ENCODERS: dict[str, Callable[[bytes], Encoder]] = {"profile": Profile.from_bytes, "ticket": TicketEncoder.from_bytes}
 """How each kind of encoder is read from its version's attachment."""
+
+
+def load(version: Version) -> Encoder:
+    """Return a version's parameters."""
+    read = ENCODERS[version.info[ENCODER]["kind"]]
+    return _cache(version).get((read, version.attachments[ENCODER]), lambda: read(version.attachment(ENCODER)))
+
+
+def _cache(version: Version) -> MemoryCache:
+    return version.files.memory_cache if version.files else MemoryCache()
+
+
+def warm(version: Version) -> None:
+    """Cache a ticket embedding's text vectors for its tables' segments, while earlier caches can still lend theirs."""
+    encoder = load(version)
+    if isinstance(encoder, TicketEncoder) and encoder.meaning is not None:
+        TextVectors(version.tables[encoder.table], encoder.meaning).fill()
 
 
 def encode(version: Version, keys: pa.Array, times: Int64s) -> tuple[Float32s, Int32s]:
     """Return the vectors of keys at their times, in the form of `joins.vectors.find_vectors`."""
-    cache = version.files.memory_cache if version.files else MemoryCache()
-    load = ENCODERS[version.info[ENCODER]["kind"]]
-    encoder = cache.get((load, version.attachments[ENCODER]), lambda: load(version.attachment(ENCODER)))
     matrix = np.empty((len(keys) + 2, version.dim), np.float32)
     matrix[NO_VECTOR] = np.nan
     matrix[-1] = version.fallback
-    found = encoder.encode(version.tables, keys, times, matrix, cache)
+    found = load(version).encode(version.tables, keys, times, matrix, _cache(version))
     positions = np.where(found, np.arange(len(keys), dtype=np.int32), np.int32(-1))
     if keys.null_count:
         positions[to_flags(keys.is_null())] = NO_VECTOR

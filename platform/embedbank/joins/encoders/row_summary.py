@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from embedbank.aliases import Array, Bools, Float32s
-from embedbank.joins.asof import match
 from embedbank.joins.encoders.columns import Axis, CategoryColumn, NumberColumn, VectorColumn
 from embedbank.joins.windows.aggregates import as_floats
 from embedbank.joins.windows.timeline import SortedRows
 from embedbank.storage.memory_cache import MemoryCache
 from embedbank.tables.buffers import nullable
+from embedbank.tables.matching import match
 from embedbank.tables.revisions import Table
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from embedbank.aliases import Bools, Int64s
-from embedbank.joins.asof import match
 from embedbank.joins.windows.timeline import Timeline
 from embedbank.tables.buffers import nullable
+from embedbank.tables.matching import match
 from embedbank.tables.revisions import STATIC, Table
 
 STRAY_SHARE = 0.02
@@ -103,9 +103,7 @@ class Sample:
         timeline = Timeline(
             table, (self.sources.key,), [self.keys], np.full(count, STATIC), np.full(count, self.before)
         )
-        events = timeline.events
-        if events.late:
-            events = events.only(np.flatnonzero(events.known < self.before))
+        events = timeline.events.known_by(self.before - 1)
         entities = np.arange(count).repeat(np.diff(events.starts))
         columns = {name: timeline.column(name, events) for name in self.sources.columns[table.name]}
         return EventHistory(table, entities, events.times, columns)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -11,32 +10,37 @@ from embedbank.arguments import as_tuple
 from embedbank.errors import InputError, check_columns
 from embedbank.storage.repository import Repository
 from embedbank.tables.keys import TEXT
-from embedbank.tables.revisions import Table, open_table
+from embedbank.tables.revisions import Table
+from embedbank.tables.time_units import NEVER
 from embedbank.trainers.backfill.schedule import Schedule
-from embedbank.trainers.methods import Method
+from embedbank.trainers.methods import Method, refuse_options
 from embedbank.trainers.profile.history import Sources
 from embedbank.trainers.profile.summaries import is_readable
 from embedbank.trainers.profile.trainer import ProfileOptions, ProfileTrainer
 from embedbank.trainers.protocol import TrainingData
+from embedbank.trainers.request import Request, open_followed_table, table_names
 from embedbank.trainers.sources import Prepared, table_data
 
 
 class ProfileSource:
     """Event tables and feature tables, by name. `method` is the given method, with a trainer that reads them."""
 
-    def __init__(
-        self, store: Repository, method: Method, key: str, events: Sequence[str], features: Sequence[str], seed: int
-    ) -> None:
+    def __init__(self, store: Repository, method: Method, options: ProfileOptions, request: Request) -> None:
+        use = "method 'profile', which learns from events alone"
+        refuse_options(use, labels=request.labels is not None, init=request.init)
+        events = table_names(request.events)
+        features = table_names(request.table)
+        request.refuse_label_options()
+        key = self.key = request.require_key()
         if not events:
             raise InputError("A profile learns from events. Give events, the name of a stored table that has a time.")
         if len({*events, *features}) < len(events) + len(features):
             raise InputError("A table is named twice in events and table. Name each once.")
-        options = cast(ProfileOptions, method.trainer)
         event_tables = [_open_events(store, name, key) for name in events]
         feature_tables = [_open_features(store, name, key) for name in features]
         columns = _choose_columns([*event_tables, *feature_tables], key, as_tuple(options.ignore))
         self._sources = Sources(key, event_tables, feature_tables, columns)
-        self._data = _all_events(self._sources, seed)
+        self._data = _all_events(self._sources, request.seed)
         self.known = self._data.known
 
         recipe = method.info["options"] | {"events": list(events), "table": list(features)}
@@ -50,13 +54,7 @@ class ProfileSource:
 
 
 def _open(store: Repository, name: str, key: str) -> Table:
-    table = open_table(store, name)
-    if name != table.name:
-        raise InputError(f"A profile reads a table's current rows at every lookup. Give {table.name!r}, not {name!r}.")
-    if not table.revision:
-        raise InputError(f"{name!r} is a view declared to Feast. A profile reads stored tables: add it to the store.")
-    if not table.rows:
-        raise InputError(f"Table {name!r} is empty, so there is nothing to learn from. Append rows first.")
+    table = open_followed_table(store, name, "A profile")
     table.check_columns([key])
     return table
 
@@ -88,10 +86,15 @@ def _choose_columns(tables: list[Table], key: str, ignore: Sequence[str]) -> dic
             if column.name not in (key, *table.definition.given_times):
                 names = [column.name, f"{table.name}:{column.name}"]
                 spellings += names
-                if is_readable(column.type) and not set(names) & set(ignore):
+                if is_readable(column.type) and not _is_row_id(table, column.name) and not set(names) & set(ignore):
                     chosen[table.name].append(column.name)
     check_columns(ignore, spellings, "the profile's tables")
     return chosen
+
+
+def _is_row_id(table: Table, column: str) -> bool:
+    """Whether a column only tells rows apart, for corrections."""
+    return table.definition.unique == (column,) or column not in (*table.feature_columns, *table.definition.keys)
 
 
 def _all_events(sources: Sources, seed: int) -> TrainingData:
@@ -105,4 +108,7 @@ def _all_events(sources: Sources, seed: int) -> TrainingData:
         tables.append(pa.table({key: part.rows[key].cast(TEXT) if mixed else part.rows[key], **columns}))
     times = np.concatenate([np.asarray(part.times) for part in parts])
     known = np.concatenate([np.asarray(part.known) for part in parts])
-    return TrainingData(pa.concat_tables(tables, promote_options="default"), key, times, known, seed=seed)
+    ends = [np.full(len(part), NEVER) if part.replaced is None else part.replaced for part in parts]
+    replaced = np.concatenate(ends) if any(table.has_corrections for table in sources.events) else None
+    rows = pa.concat_tables(tables, promote_options="default")
+    return TrainingData(rows, key, times, known, seed=seed, replaced=replaced)

@@ -34,6 +34,7 @@ fewer topics.
 """
 ROTATION_STEPS = 30
 ROTATED_VALUES = 5_000
+NAMED_LENGTH = 40
 NAMED_VALUES = 3
 
 
@@ -138,7 +139,7 @@ def _axis(table: str, categories: list[CategoryColumn], loadings: Float32s) -> A
     owner = Counter(owners).most_common(1)[0][0]
     values = [categories[owner].values[code - firsts[at]] for code, at in zip(main, owners, strict=True) if at == owner]
     group = f"{table}: {categories[owner].name}"
-    return Axis(f"{group} like {', '.join(str(value)[:40] for value in values)}", group)
+    return Axis(f"{group} like {', '.join(str(value)[:NAMED_LENGTH] for value in values)}", group)
 
 
 def _with_distinct_names(axes: list[Axis]) -> list[Axis]:

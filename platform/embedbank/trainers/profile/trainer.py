@@ -12,11 +12,14 @@ from embedbank.embeddings.versions import ENCODER, Version
 from embedbank.joins.encoders.profile import Profile
 from embedbank.joins.encoders.reading import entities
 from embedbank.storage.memory_cache import MemoryCache
-from embedbank.trainers.options import TrainerOptions
+from embedbank.storage.repository import Repository
+from embedbank.trainers.methods import Method
+from embedbank.trainers.options import EncoderOptions
 from embedbank.trainers.profile.fitting import extend_profile, fit_profile
 from embedbank.trainers.profile.history import Sample, Sources
 from embedbank.trainers.profile.validation import validate
 from embedbank.trainers.protocol import Learned, TrainingData
+from embedbank.trainers.request import EncoderSource, Request
 
 SAMPLED_ENTITIES = 50_000
 SAMPLED_EVENTS = 2_000_000
@@ -24,7 +27,7 @@ SAMPLED_EVENTS = 2_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProfileOptions(TrainerOptions):
+class ProfileOptions(EncoderOptions):
     """The options of `profile`.
 
     Attributes:
@@ -34,6 +37,11 @@ class ProfileOptions(TrainerOptions):
 
     dim: Annotated[int, Between(8, 1024)] = 128
     ignore: str | tuple[str, ...] = ()
+
+    def open_source(self, store: Repository, method: Method, request: Request) -> EncoderSource:
+        from embedbank.trainers.profile.source import ProfileSource
+
+        return ProfileSource(store, method, self, request)
 
 
 @dataclass(frozen=True)
