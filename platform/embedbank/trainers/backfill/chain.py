@@ -10,7 +10,7 @@ import pyarrow as pa
 from embedbank import progress
 from embedbank.embeddings.alignment import align
 from embedbank.embeddings.releases import Release
-from embedbank.embeddings.versions import ENCODER, STATIC, Version, draft
+from embedbank.embeddings.versions import ENCODER, SNAPSHOT_AT, STATIC, Version, draft
 from embedbank.errors import InputError
 from embedbank.learning.leakage import label_sets
 from embedbank.learning.vocabulary import same_type
@@ -119,12 +119,13 @@ class VersionChain:
         entries, attachments = label_sets.learned_from(data.labels, data.key, parents)
         attachments |= learned.attachments
         info = {**self.info, "seed": data.seed, "rows": len(data), **learned.info}
+        entries += [entry for entry in info.get("label_set", ()) if entry not in entries]
         if entries:
             info["label_set"] = entries
         version = draft(
             learned.keys,
             learned.vectors,
-            as_of=data.as_of,
+            as_of=STATIC if SNAPSHOT_AT in info else data.as_of,
             fallback=learned.fallback,
             info=info,
             attachments=attachments,
