@@ -53,4 +53,6 @@ def run(ids: Ids, scale: float, folder: Path) -> Iterator[Figure]:
 
     seconds = np.min([seconds for seconds, _ in years], axis=0)
     note = f"{seconds[1]:.2f} s and {seconds[11]:.2f} s; the slowest later month took {seconds[1:].max():.2f} s"
-    yield Figure(f"Twelfth month against the second, {TITLES[ids]}", seconds[11] / seconds[1], unit="x", limit=1.5, note=note)
+    yield Figure(
+        f"Twelfth month against the second, {TITLES[ids]}", seconds[11] / seconds[1], unit="x", limit=1.5, note=note
+    )

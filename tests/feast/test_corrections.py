@@ -18,7 +18,11 @@ def test_rows_that_moved_to_other_keys_and_times(store, client):
         return pd.to_timedelta(rng.choice(days * 86400, count, replace=False), unit="s")
 
     for week in range(4):
-        rows = {"line": rng.choice(40, 25, replace=False), "user": rng.integers(0, 9, 25), "shop": rng.integers(0, 5, 25)}
+        rows = {
+            "line": rng.choice(40, 25, replace=False),
+            "user": rng.integers(0, 9, 25),
+            "shop": rng.integers(0, 5, 25),
+        }
         known = day(8 + 7 * week) + seconds(25, 7)
         rows |= {"at": known - pd.Timedelta("1s") - seconds(25, 9), "known": known}
         rows |= {"cost": rng.integers(0, 99, 25) + (week > 1) / 2} | ({"note": ["new"] * 25} if week == 2 else {})
@@ -29,9 +33,15 @@ def test_rows_that_moved_to_other_keys_and_times(store, client):
 
     labels = pd.DataFrame({"user": rng.integers(0, 10, 600), "shop": rng.integers(0, 5, 600)})
     labels["event_timestamp"] = day(1) + seconds(600, 45)
-    for view, table, by in [("lines", "lines", "user"), ("lines__by_shop", "lines", "shop"), ("recent", "recent", "user")]:
+    for view, table, by in [
+        ("lines", "lines", "user"),
+        ("lines__by_shop", "lines", "shop"),
+        ("recent", "recent", "user"),
+    ]:
         asked = labels[[by, "event_timestamp"]]
         features = [eb.Columns(table, ["line", "cost", "note"], by=by)]
         ours = store.training_set(asked, time="event_timestamp", features=features).features
-        theirs = history(client(store.root), asked, [f"{view}:{name}" for name in ours], filter_by_created_timestamp=True)
+        theirs = history(
+            client(store.root), asked, [f"{view}:{name}" for name in ours], filter_by_created_timestamp=True
+        )
         assert theirs == {name: values.to_pylist() for name, values in ours.items()}

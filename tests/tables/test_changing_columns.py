@@ -81,11 +81,16 @@ def test_what_was_fitted_stays_as_it_was(store):
     labels = pd.DataFrame({"user": np.arange(600) % 60, "time": start + pd.to_timedelta(np.arange(600) / 2, "D")})
     labels["y"] = labels["user"] % 2
     features = [eb.Window("sales", by="user", agg=agg, column="items") for agg in ("mean", "last", "max")]
-    model = store.fit("m", labels, target="y", time="time", horizon="1d", features=features, models=["xgboost", "linear"])
+    model = store.fit(
+        "m", labels, target="y", time="time", horizon="1d", features=features, models=["xgboost", "linear"]
+    )
 
     def train():
         options = {"events": "sales", "key": "user", "as_of": "2023-11-01"}
-        return [store.train("p", method="profile", ignore="spare", **options).ref, store.train("s", **options, method="svd").ref]
+        return [
+            store.train("p", method="profile", ignore="spare", **options).ref,
+            store.train("s", **options, method="svd").ref,
+        ]
 
     def past():
         vectors = store.training_set(labels, time="time", features=["p"]).to_numpy()

@@ -25,7 +25,9 @@ def lines(*rows):
 
 
 def add(store, data, **options):
-    return store.add_events("lines", data, **{"ids": "user", "time": "at", "unique": "line", "mode": "append"} | options)
+    return store.add_events(
+        "lines", data, **{"ids": "user", "time": "at", "unique": "line", "mode": "append"} | options
+    )
 
 
 def spent(store, at="now"):

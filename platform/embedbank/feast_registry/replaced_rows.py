@@ -9,14 +9,16 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from embedbank.aliases import Bools, Int64s
-from embedbank.tables.buffers import flags, frozen, nullable
+from embedbank.aliases import Int64s
+from embedbank.tables.buffers import flags, frozen, nullable, to_flags
 from embedbank.tables.definition import KNOWN, ROW
 from embedbank.tables.keys import contiguous
-from embedbank.tables.matching import Match, match
+from embedbank.tables.matching import match
 from embedbank.tables.revisions import Table
 from embedbank.tables.row_ids import row_codes
+from embedbank.tables.sorting import concatenated_ranges
 from embedbank.tables.time_units import NEVER, TIMESTAMP
 from embedbank.tables.times import nanoseconds
 
@@ -29,35 +31,42 @@ def covering_rows(table: Table, by: tuple[str, ...]) -> pa.Table | None:
     if not table.has_corrections:
         return None
     time = table.definition.time_column
-    # A row that is not the newest when it is replaced never is again, so few keys need a closer look.
-    replaced = pa.concat_tables(
-        segment.columns.select([*by, time, KNOWN]).take(nullable(gone.rows))
-        for segment, gone in zip(table.segments, table.replaced, strict=True)
-    )
-    clocks = [nanoseconds(replaced[name], column=name) for name in (time, KNOWN)]
-    since = np.maximum.reduce([*clocks, np.concatenate([gone.times for gone in table.replaced])])
-    keys = replaced.select(by)
-    misled, _, _ = _compare(table, keys, since)
-    if not misled.any():
+    unaware = replace(table, definition=replace(table.definition, unique=()))  # the table as Feast sees it
+    keys, since = _newest_when_replaced(table, unaware, by)
+    if not len(keys):
         return None
-    keys, moments = _changes(table, keys.filter(flags(misled)), since[misled])
-    misled, right, newest = _compare(table, keys, moments)
+    keys, moments = _changes(table, keys, since)
     names = table.segments[0].columns.column_names
-    columns = dict(zip(names, right.picked.columns(names), strict=True))
-    columns |= {name: keys[name] for name in by}
-    columns |= {time: newest.picked.column(time), KNOWN: nullable(moments).view(TIMESTAMP)}
-    return pa.table(columns).filter(flags(misled))
+    right = _rows_at(table, keys, moments, names)
+    identity = list(dict.fromkeys([*table.definition.unique, time, KNOWN, ROW]))
+    newest = _rows_at(unaware, keys, moments, identity)
+    codes = row_codes(pa.concat_tables([right.select(identity), newest]))
+    columns = {name: keys[name] if name in by else right[name] for name in names}
+    columns |= {time: newest[time], KNOWN: nullable(moments).view(TIMESTAMP)}
+    return pa.table(columns).filter(flags(codes[: len(keys)] != codes[len(keys) :]))
 
 
-def _compare(table: Table, keys: pa.Table, times: Int64s) -> tuple[Bools, Match, Match]:
-    """Whether a key's newest row at each time is a replaced one, the row that is in force, and that newest row."""
-    definition = table.definition
-    asked = (tuple(keys.column_names), [contiguous(column) for column in keys.columns], frozen(times))
-    right = match(table, *asked)
-    newest = match(replace(table, definition=replace(definition, unique=())), *asked)
-    identity = list(dict.fromkeys([*definition.unique, definition.time_column, KNOWN, ROW]))
-    codes = row_codes(pa.concat_tables(pa.table(one.picked.columns(identity), identity) for one in (right, newest)))
-    return codes[: len(times)] != codes[len(times) :], right, newest
+def _rows_at(table: Table, keys: pa.Table, times: Int64s, names: list[str]) -> pa.Table:
+    matched = match(table, tuple(keys.column_names), [contiguous(column) for column in keys.columns], frozen(times))
+    return pa.table(matched.picked.columns(names), names)
+
+
+def _newest_when_replaced(table: Table, unaware: Table, by: tuple[str, ...]) -> tuple[pa.Table, Int64s]:
+    """The keys of the few replaced rows that Feast would go on showing, each with the time from which it would.
+
+    A row that is not its key's newest when it is replaced never is again.
+    """
+    clocks = [table.definition.time_column, KNOWN]
+    rows = pa.concat_tables(
+        segment.columns.select([*by, *clocks]).take(nullable(replaced.rows))
+        for segment, replaced in zip(table.segments, table.replaced, strict=True)
+    )
+    times, known = (nanoseconds(rows[name], column=name) for name in clocks)
+    since = np.maximum.reduce([times, known, np.concatenate([replaced.times for replaced in table.replaced])])
+    newest = _rows_at(unaware, rows.select(by), since, clocks)
+    same = pc.and_(*(pc.equal(newest[name], rows[name]) for name in clocks))
+    shown = to_flags(contiguous(pc.and_kleene(same, same.is_valid())))
+    return rows.select(by).filter(flags(shown)), since[shown]
 
 
 def _changes(table: Table, keys: pa.Table, since: Int64s) -> tuple[pa.Table, Int64s]:
@@ -70,9 +79,10 @@ def _changes(table: Table, keys: pa.Table, since: Int64s) -> tuple[pa.Table, Int
     for segment, replaced in zip(table.segments, table.replaced, strict=True):
         runs = segment.runs(tuple(keys.column_names))
         found = runs.find(asked, len(distinct))
-        sizes = np.where(found < 0, 0, runs.starts[found + 1] - runs.starts[found])
-        owners = distinct.repeat(sizes)
-        positions = np.arange(len(owners)) + (runs.starts[found] - (sizes.cumsum() - sizes)).repeat(sizes)
+        starts = runs.starts[found[found >= 0]]
+        stops = runs.starts[found[found >= 0] + 1]
+        owners = distinct[found >= 0].repeat(stops - starts)
+        positions = concatenated_ranges(starts, stops)
         times = runs.times.take(positions)
         changes = [np.maximum(times, runs.known.take(positions)), replaced.of(runs.rows(positions))]
         if table.definition.ttl is not None:

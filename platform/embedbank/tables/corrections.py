@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 import xxhash
 
 from embedbank.aliases import Bools, Int64s
+from embedbank.kernels import in_parallel
 from embedbank.tables.buffers import frozen, nullable, to_flags, to_numbers
 from embedbank.tables.definition import CORRECTED, KNOWN, ROW, Definition
 from embedbank.tables.keys import contiguous
@@ -76,18 +77,22 @@ class Versions:
 
 def find_versions(segments: Sequence[Segment], unique: tuple[str, ...], wanted: Int64s, names: list[str]) -> Versions:
     """Read the columns `names` of every row whose ID has one of the sorted fingerprints `wanted`."""
-    found = []
-    numbers = []
-    offset = 0
-    for segment in segments:
+
+    def read(segment: Segment) -> tuple[Int64s, Int64s, pa.Table]:
         rows = segment.row_index(unique).find(wanted)
         added = to_numbers(contiguous(segment.columns[ROW]), np.int32).take(rows).astype(np.int64)
-        found.append(rows.take(added.argsort()))
-        numbers.append(np.sort(added) + offset)
-        offset += segment.rows
-    values = [segment.columns.select(names).take(nullable(rows)) for segment, rows in zip(segments, found, strict=True)]
-    owners = np.arange(len(segments)).repeat([len(rows) for rows in found])
-    return Versions(owners, np.concatenate(found), np.concatenate(numbers), pa.concat_tables(values))
+        rows = rows.take(added.argsort())
+        return rows, np.sort(added), segment.columns.select(names).take(nullable(rows))
+
+    rows, added, values = zip(*in_parallel(read, segments, rows=len(wanted)), strict=True)
+    owners = np.arange(len(segments)).repeat([len(found) for found in rows])
+    numbers = np.concatenate(added) + _offsets(segments).take(owners)
+    return Versions(owners, np.concatenate(rows), numbers, pa.concat_tables(values))
+
+
+def _offsets(segments: Sequence[Segment]) -> Int64s:
+    """How many of the table's rows come before each segment, and then how many there are."""
+    return np.cumsum([0, *(segment.rows for segment in segments)])
 
 
 def find_replaced(segments: Sequence[Segment], definition: Definition) -> list[Replaced]:
@@ -116,7 +121,7 @@ def with_earlier_versions(table: "Table", masks: Sequence[Bools]) -> list[Bools]
     if not table.has_corrections:
         return marked
     versions, order, starts = _histories(table.segments, table.definition)
-    offsets = np.cumsum([0, *(segment.rows for segment in table.segments)])
+    offsets = _offsets(table.segments)
     places = (offsets.take(versions.segments) + versions.rows).take(order)
     together = np.concatenate(marked)
     spared = (~together.take(places)).astype(np.int64)

@@ -12,11 +12,14 @@ from embedbank.tables.arrays import vector_items
 from embedbank.tables.buffers import frozen, nullable, text_array, text_buffers, to_numbers
 from embedbank.tables.definition import is_vector
 from embedbank.tables.keys import TEXT, contiguous
+from embedbank.tables.sorting import concatenated_ranges
 
 _FNV_OFFSET = 0xCBF29CE484222325
 _FNV_PRIME = 0x100000001B3
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 """2**64 over the golden ratio, the usual multiplier for spreading integers."""
+_SEARCH_STEPS = 40
+"""The two binary searches for one fingerprint cost about as much as walking past this many."""
 
 
 def fingerprints(ids: pa.Table) -> Int64s:
@@ -68,22 +71,25 @@ class RowIndex:
         if not len(held):
             return np.zeros(0, np.int64)
         wanted = wanted[wanted.searchsorted(held[0]) : wanted.searchsorted(held[-1], "right")]
-        return np.asarray(self._rows.take(_intersect(frozen(wanted), held)), np.int64)
+        if len(wanted) * _SEARCH_STEPS > len(held):
+            positions = _intersect(frozen(wanted), held)
+        else:
+            wanted = np.unique(wanted)
+            positions = concatenated_ranges(held.searchsorted(wanted), held.searchsorted(wanted, "right"))
+        return np.asarray(self._rows.take(positions), np.int64)
 
 
-@kernel_sized_by("wanted", few=2_000)
+@kernel_sized_by("held")
 def _intersect(wanted: Int64s, held: Int64s) -> Int64s:
-    """The positions in `held` of the values in `wanted`. Both are sorted, and no wanted value is above all held."""
+    """The positions in `held` of the values in `wanted`. Both are sorted, and are walked side by side."""
     found = np.empty(len(held), np.int64)
-    count = at = 0
-    stride = 1 + len(held) // max(len(wanted), 1)  # how far apart the wanted values lie, on average
-    for value in wanted:
-        if stride > 16:  # Then a binary search reads less than a walk does.
-            at += np.searchsorted(held[at:], value)
-        while at < len(held) and held[at] <= value:
-            found[count] = at
-            count += held[at] == value
-            at += 1
+    count = position = at = 0
+    while position < len(held) and at < len(wanted):
+        found[count] = position
+        count += held[position] == wanted[at]
+        is_behind = held[position] <= wanted[at]  # No branch depends on this, since none could be predicted.
+        position += is_behind
+        at += not is_behind
     return found[:count]
 
 

@@ -107,3 +107,13 @@ def suffix_minimum(starts: Int64s, values: Int64s) -> None:
     for run in range(len(starts) - 1):
         for at in range(starts[run + 1] - 2, starts[run] - 1, -1):
             values[at] = min(values[at], values[at + 1])
+
+
+def concatenated_ranges(starts: Int64s, stops: Int64s) -> Int64s:
+    """The numbers of several ranges, end to end.
+
+    >>> concatenated_ranges(np.array([7, 0, 2]), np.array([9, 0, 3])).tolist()
+    [7, 8, 2]
+    """
+    sizes = stops - starts
+    return np.arange(sizes.sum()) + (stops - sizes.cumsum()).repeat(sizes)
