@@ -41,6 +41,8 @@ if TYPE_CHECKING:
     from embedbank.joins.training_sets.result import TrainingSet as TrainingSet
     from embedbank.learning.predictions import Predictions as Predictions
     from embedbank.learning.predictions import UnknownCategoryWarning as UnknownCategoryWarning
+    from embedbank.lifecycle.monitoring.periods import Alert as Alert
+    from embedbank.lifecycle.monitoring.result import Monitoring as Monitoring
     from embedbank.models import Model as Model
     from embedbank.models import Report as Report
     from embedbank.pipeline import run as run
@@ -56,6 +58,8 @@ _MODULES = {
     "embedbank.joins.features": ["Calendar", "Columns", "History", "Pool", "Vectors", "Window"],
     "embedbank.joins.training_sets.result": ["TrainingSet"],
     "embedbank.learning.predictions": ["Predictions", "UnknownCategoryWarning"],
+    "embedbank.lifecycle.monitoring.periods": ["Alert"],
+    "embedbank.lifecycle.monitoring.result": ["Monitoring"],
     "embedbank.models": ["Model", "Report"],
     "embedbank.pipeline": ["run"],
     "embedbank.store": ["Store"],

@@ -63,6 +63,7 @@ class _LazyModule:
 if TYPE_CHECKING:
     import embedbank.models.fit as fitting
     from embedbank.lifecycle import materialize
+    from embedbank.lifecycle.monitoring import monitor as monitoring
     from embedbank.models import compare as comparison
     from embedbank.models import model as saved_models
     from embedbank.trainers import advice
@@ -71,6 +72,7 @@ else:
     fitting = _LazyModule("embedbank.models.fit")
     saved_models = _LazyModule("embedbank.models.model")
     materialize = _LazyModule("embedbank.lifecycle.materialize")
+    monitoring = _LazyModule("embedbank.lifecycle.monitoring.monitor")
     comparison = _LazyModule("embedbank.models.compare")
     advice = _LazyModule("embedbank.trainers.advice")
     training = _LazyModule("embedbank.trainers.train")
@@ -202,6 +204,7 @@ class Store(Repository):
     fit = fitting.fit
     model = saved_models.open_model
     models = saved_models.list_models
+    monitor = monitoring.monitor
 
     # Teams
     add_team = teams.add_team

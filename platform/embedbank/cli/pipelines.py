@@ -11,6 +11,7 @@ import typer
 import embedbank as eb
 from embedbank import progress
 from embedbank.cli.commands import DEFAULT_STORE, Call, command
+from embedbank.cli.monitoring import ALERT_STATUS
 from embedbank.cli.options import pairs, parse_value
 from embedbank.cli.printing import console
 
@@ -50,7 +51,9 @@ def demo(
 def run(
     call: Call,
     file: Annotated[Path, typer.Argument(help="The pipeline's YAML file.")],
-    data: Annotated[Path | None, typer.Option(metavar="DIR", help="Where its files are. Default: beside it.")] = None,
+    data: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Where its files are. Default: beside it.")
+    ] = None,
     settings: Annotated[
         list[str] | None, typer.Option("--set", help="Replace a value: models.churn.preset=fast. Repeatable.")
     ] = None,
@@ -58,7 +61,10 @@ def run(
         bool, typer.Option("--force", help="Replace what others made or changed, and promote what the gate refuses.")
     ] = False,
 ) -> None:
-    """Run a pipeline, skipping what has not changed. A store that is named and does not exist is made."""
+    """Run a pipeline, skipping what has not changed. Exits with 3 if one of its monitors has an open alert.
+
+    A store that is named and does not exist is made.
+    """
     overrides = {name: parse_value(text) for name, text in pairs("--set", settings).items()}
     folder = call.folder
     is_filled = os.path.isdir(folder) and any(folder.iterdir())  # noqa: PTH112  Path.is_dir can raise.
@@ -85,15 +91,20 @@ def _run(call: Call, file: Path, store: "eb.Store", given_as: Path, **options: A
     if call.as_json:
         reports = {name: model.report.to_json() for name, model in result.models.items()}
         facts = {"store": store.root, "simulated": result.simulated, "files": result.files, "models": reports}
+        facts["monitors"] = {name: found.to_json() for name, found in result.monitors.items()}
         call.show(facts | {"steps": [asdict(step) for step in result.steps]})
     else:
         _summarise(call, result, given_as)
+    if not all(found.ok for found in result.monitors.values()):
+        raise typer.Exit(ALERT_STATUS)
 
 
 def _summarise(call: Call, result: "Run", store: Path) -> None:
     out = console()
     for model in result.models.values():
         out.print(model.report, "")
+    for found in result.monitors.values():
+        out.print(found, "")
     steps = [
         {"step": step.kind.replace("_", " "), "name": step.ref, "result": step.outcome}
         | {"time": "skipped, unchanged" if step.skipped else f"{step.seconds:.1f} s"}
