@@ -35,7 +35,7 @@ def stood(time):
 def test_a_profile(store):
     store.add_events("lines", FIRST, unique="line", **ROLES)
     version = store.train("p", method="profile", events="lines", key="user", as_of=day(50))
-    assert not any("line" in axis["name"].removeprefix("lines") for axis in version.info["axes"])
+    assert version.info["left_out"] == ["lines:line"]
     times = [day(number) for number in (55, 70, 90, 120, 150)]
 
     def vectors(times):

@@ -94,7 +94,7 @@ def test_what_was_fitted_stays_as_it_was(store):
 
     def past():
         vectors = store.training_set(labels, time="time", features=["p"]).to_numpy()
-        return train(), model.predict(labels).to_arrow(), vectors.tobytes()
+        return train(), model.predict(labels).tolist(), vectors.tobytes()
 
     train()
     before = past()

@@ -1,7 +1,6 @@
 """With `unique=`, a later row replaces the earlier one from when it became known, and a repeat changes nothing."""
 
 import math
-import os
 from pathlib import Path
 
 import numpy as np
@@ -97,7 +96,10 @@ def test_sync_drops_rows_that_are_gone_and_keeps_the_past_of_the_others(store, e
     exports("2.csv", "3,2,2024-02-01,1", "1,1,2024-01-01,11")
     assert amounts(add(store, "*.csv", mode="sync")) == {1: 11, 2: 5, 3: 1}
     assert add(store, "*.csv", mode="sync").revision == 1
-    os.remove("2.csv")
+    exports("3.csv", "1,1,2024-01-01,10", "2,1,2024-01-02,5")  # the first, sent twice
+    assert add(store, "*.csv", mode="sync").revision == 1
+    Path("3.csv").unlink()
+    Path("2.csv").unlink()
     exports("1.csv", "1,1,2024-01-01,10", "2,1,2024-01-02,6")
     assert amounts(add(store, "*.csv", mode="sync")) == {1: 10, 2: 6}
     assert (spent(store, "2024-06-01"), spent(store)) == ([15, 0], [16, 0])
@@ -173,7 +175,7 @@ def test_ids_with_one_fingerprint_stay_apart(store, monkeypatch):
 def test_the_row_index_finds_what_numpy_does(wanted):
     rng = np.random.default_rng(wanted)
     ids = rng.integers(-2000, 2000, 3000)
-    asked = np.sort(rng.integers(-2500, 2500, wanted).tolist() + [ids.min(), ids.max()])
+    asked = np.sort([*rng.integers(-2500, 2500, wanted), ids.min(), ids.max()])
     index = row_ids.RowIndex(row_ids.RowIndex.arrays(pa.table({"id": ids})))
     np.testing.assert_array_equal(np.sort(index.find(asked)), np.flatnonzero(np.isin(ids, asked)))
 

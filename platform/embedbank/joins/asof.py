@@ -6,9 +6,7 @@ import numpy as np
 
 from embedbank.joins.request import Output, Request
 from embedbank.joins.resolved import ColumnsJoin
-from embedbank.tables.matching import PickedRows, earlier_by, match
-
-__all__ = ["PickedRows", "earlier_by", "join_columns", "match"]
+from embedbank.tables.matching import match
 
 
 def join_columns(joins: Sequence[ColumnsJoin], request: Request, output: Output) -> None:

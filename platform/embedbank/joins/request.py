@@ -11,7 +11,6 @@ from embedbank.embeddings.lookup import FALLBACK, MISSING, STATUSES, Matrix
 from embedbank.embeddings.versions import to_vector_column
 from embedbank.tables.buffers import frozen, nullable, text_array
 from embedbank.tables.keys import as_keys
-from embedbank.tables.matching import take_keys as take_keys
 
 Coverage = dict[str, dict[str, int]]
 """For each feature, the number of rows that were "found", "fallback", "expired" and "missing"."""

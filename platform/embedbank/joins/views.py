@@ -12,9 +12,9 @@ from embedbank.embeddings.lookup import FOUND
 from embedbank.embeddings.releases import Release
 from embedbank.embeddings.versions import to_vector_column
 from embedbank.feast_registry.foreign import NO_ENTITY
-from embedbank.joins.asof import match
 from embedbank.joins.vectors import find_vectors, release_vectors, visible_keys
 from embedbank.tables.keys import as_keys, contiguous
+from embedbank.tables.matching import match
 from embedbank.tables.revisions import STATIC, Table
 from embedbank.tables.times import nanoseconds
 

@@ -142,10 +142,13 @@ class Selection:
     counts: list[int] = field(default_factory=list)  # the rows of each wanted file, which the reader fills in
 
     def choose(self, history: LoadHistory) -> None:
-        """Set `wanted`. Of files with equal content the last is read, because later rows override earlier ones."""
+        """Set `wanted`. Of files with equal content the last is read, because later rows override earlier ones.
+
+        Where rows have IDs it is the first, so that a file which is sent twice undoes no correction.
+        """
         fresh = [file for file in self.files if not self.is_loaded(file, history)]
-        last = {file.content: file for file in fresh}
-        self.wanted = [file for file in fresh if last[file.content] is file]
+        read = {file.content: file for file in (reversed(fresh) if self.unique else fresh)}
+        self.wanted = [file for file in fresh if read[file.content] is file]
 
     def is_loaded(self, file: SourceFile, history: LoadHistory) -> bool:
         """Whether the table has this file already."""
