@@ -14,7 +14,6 @@ from embedbank.catalog import ownership
 from embedbank.cli import main
 from embedbank.errors import ConflictError, PromotionRefused
 from embedbank.pipeline import runner
-from embedbank.trainers.text import trainer as text
 from tests.pipelines.test_runner import made, pipeline  # noqa: F401
 from tests.trainers.planted import day, planted
 
@@ -176,16 +175,14 @@ def test_a_pipeline_that_ran_on_format_1_goes_on(tmp_path):
     assert {version.space for name in ("item", "user") for version in store.versions(name)} == {1}
 
 
-def test_text_vectors_follow_their_table_without_counting_as_changed(tmp_path, store, monkeypatch):
-    monkeypatch.setattr(
-        text, "encode", lambda texts, *_: np.float32([[len(one), 1] for one in texts.to_pylist()]).reshape(-1, 2)
-    )
+def test_text_vectors_follow_their_table_without_counting_as_changed(tmp_path, store):
     path = tmp_path / "p.yaml"
-    path.write_text("tables: {notes: {file: notes.csv, key: id}}\nembeddings: {meaning: {table: notes, text: body}}")
-    for rows, expected in (("1,a", ["notes@1", "meaning"]), ("1,a\n2,bcd", ["notes@2"]), ("1,a\n2,bcd", [])):
+    meaning = "{table: notes, text: body, model: false}"
+    path.write_text(f"tables: {{notes: {{file: notes.csv, key: id}}}}\nembeddings: {{meaning: {meaning}}}")
+    for rows, expected in (("1,a", ["notes@1", "meaning@1"]), ("1,a\n2,bcd", ["notes@2"]), ("1,a\n2,bcd", [])):
         (tmp_path / "notes.csv").write_text(f"id,body\n{rows}\n")
         assert made(eb.run(path, store)) == expected
-    assert store.embedding("meaning").lookup([2]).vectors.tolist() == [[3, 1]]
-    store.train("meaning", table="notes", text=["body", "id"])
+    assert store.embedding("meaning").search(["bcd"], k=1)["key"].tolist() == [2]
+    store.train("meaning", table="notes", text=["body", "id"], model=False)
     with pytest.raises(ConflictError, match="changed outside"):
         eb.run(path, store)

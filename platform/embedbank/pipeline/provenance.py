@@ -122,7 +122,7 @@ def find_holding(db: sa.Connection, kind: Kind, name: str) -> Holding | None:
     if revision is None:
         return None
     holding = holding_of(db, "table", name, revision.number)
-    if kind == "embedding":  # Text vectors are a table, which gains a revision whenever its source does.
+    if kind == "embedding":  # Formats 1 and 2 keep text vectors as a table, which the step will replace.
         origin = (revision.content["definition"].get("origin") or {}) | {"lineage": None}
         first = created_at(db, "table", name) or 0
         return replace(holding, identity=fingerprint(first, origin), created_at=first)
@@ -152,10 +152,8 @@ def log_position(db: sa.Connection) -> int:
 
 def check_only_writer(db: sa.Connection, kind: Kind, ref: str, author: Json, *, since: int) -> None:
     """Raise `ConflictError` if anyone but `author` changed a step's name after the log position `since`."""
-    name, number = split_ref(ref)
-    actions = (
-        _CHANGES[kind] if number else ["create", "replace"]
-    )  # Text vectors are appended to whenever their source is.
+    name = split_ref(ref)[0]
+    actions = _CHANGES[kind]
     for line in db.execute(schema.log.select().where(schema.log.c.id > since, schema.log.c.action.in_(actions))):
         if (
             split_ref(line.subject)[0] == name

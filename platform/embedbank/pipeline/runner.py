@@ -24,7 +24,7 @@ from embedbank.pipeline.loading import Document
 from embedbank.pipeline.provenance import Kind, Provenance, Record, log_step
 from embedbank.pipeline.schema import NOTES, OUTPUTS, MonitorSpec, ScoresSpec, Spec, TableSpec
 from embedbank.pipeline.sources import SourceReader, fingerprint
-from embedbank.pipeline.steps import Notes, Steps, is_text
+from embedbank.pipeline.steps import Notes, Steps
 from embedbank.storage.disk import checksum
 from embedbank.storage.objects import as_location
 from embedbank.store import Store
@@ -190,7 +190,7 @@ class _Runner:
             record = replace(record, inputs=same_options.inputs)
 
         if found and last and found.intact and last.same_work(record):
-            ref = last.ref or (found.holding.ref if found.holding.kind == kind else name)
+            ref = last.ref or found.holding.ref
             skipped = True
             ours = last.continued_by(record, self._store.root) or self._force
         else:
@@ -253,24 +253,22 @@ class _Runner:
             notes = {part: value for part, value in zip(NOTES, values, strict=True) if value is not None}
             options = spec.given(*OUTPUTS, *NOTES) | notes
             if fingerprint(options) == old.options:
-                same = is_text(kind, options) or old.inputs == self._steps.inputs(kind, name, spec, every_word=True)
+                same = old.inputs == self._steps.inputs(kind, name, spec, every_word=True)
                 return replace(ours, inputs=ours.inputs if same else "", notes=notes, ref=old.ref)
         return None
 
     def _log(self, kind: Kind, name: str, record: Record, notes: Notes, found: Provenance | None) -> None:
         """Log the step's own result, not whatever the name holds by now, and apply its owner and description."""
         number = split_ref(str(record.ref))[1]
-        if number is not None and found and found.holding.kind == "embedding":
+        assert number is not None
+        if found and found.holding.kind == "embedding":
             # A train that had nothing to add may have returned an earlier version of the release.
             number = max(number, split_ref(found.holding.ref)[1] or 0)
         with self._store.writing(), self._store.catalog.write() as db:
-            holding = (
-                provenance.holding_of(db, kind, name, number) if number else provenance.find_holding(db, kind, name)
-            )
-            if holding is not None:
-                if holding.kind in OWNED:
-                    describe(db, holding.kind, name, notes)
-                log_step(db, kind, name, record, holding)
+            holding = provenance.holding_of(db, kind, name, number)
+            if kind in OWNED:
+                describe(db, kind, name, notes)
+            log_step(db, kind, name, record, holding)
 
     def _write(self, step: StepResult, target: str | None, write: Callable[[Path], object]) -> None:
         """Write a step's file, unless the step was skipped and the file is there."""

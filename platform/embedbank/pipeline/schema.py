@@ -171,6 +171,9 @@ class _Training(Spec):
         if given.get("method") == "profile":
             if not given.get("events") or given.get("labels"):
                 raise ValueError("a profile learns from events, so give those and no labels")
+        elif given.get("method") == "ticket":
+            if bool(given.get("events")) == bool(given.get("table")):
+                raise ValueError("a ticket embedding reads one table, so give either events or table")
         elif len(sources) != 1 or not isinstance(sources[0], str):
             raise ValueError("give exactly one of labels, events or table; only `method: profile` reads several tables")
         return self

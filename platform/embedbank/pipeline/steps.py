@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from embedbank.aliases import Json
 from embedbank.arguments import as_tuple
-from embedbank.catalog.identity import created_at
 from embedbank.catalog.ownership import owners
 from embedbank.catalog.records import split_ref
 from embedbank.embeddings.publishing import current_release
+from embedbank.embeddings.releases import open_release
 from embedbank.embeddings.versions import NotPromotedWarning
 from embedbank.errors import InputError, PromotionRefused
 from embedbank.pipeline.labels import LabelSets
@@ -21,7 +21,6 @@ from embedbank.pipeline.sources import SourceReader, fingerprint
 from embedbank.pipeline.tables import TableStep
 from embedbank.store import Store
 from embedbank.tables.revisions import find_table
-from embedbank.trainers.methods import method_name
 
 Notes = Mapping[str, str | None]
 """The owner and description to write, where they differ from the last run's."""
@@ -53,16 +52,13 @@ class Steps:
         options = spec.options()
         if isinstance(spec, TableSpec):
             return self.table(name, spec).inputs()
-        if is_text(kind, options):  # Text vectors follow their table by themselves, for as long as it is that table.
-            with self.store.catalog.read() as db:
-                return fingerprint(created_at(db, "table", options.get("events") or options.get("table") or ""))
         read: dict[str, object] = {}
         if labels := options.get("labels"):
             read[""] = self.labels.fingerprint(labels)
         scanned = options.keys() - {"labels"} if every_word else options.keys() & _REFERENCES
         for word in set(_words([options[option] for option in scanned])) - ({name} if kind == "embedding" else set()):
             if release := current_release(self.store, word):
-                # A profile computes its vectors from its tables, so it changes with them even without a new version.
+                # An encoder computes its vectors from its tables, so it changes with them even without a new version.
                 digests = {table.digest for version in release.versions for table in version.tables.values()}
                 read[word] = [*(version.file for version in release.versions), *sorted(digests)]
             elif table := find_table(self.store, word):
@@ -91,10 +87,7 @@ class Steps:
         if kind == "training_set":
             manifest = next(saved for saved in self.store.saved_training_sets() if saved["ref"] == ref)
             return f"{manifest['rows']:,} rows, {len(manifest['coverage'])} features"
-        release = current_release(self.store, split_ref(ref)[0])
-        if release is None:
-            table = self.store.table(ref)
-            return f"{table.rows:,} texts, {table.schema.field(ref).type.list_size} dimensions"
+        release = open_release(self.store, split_ref(ref)[0])
         chain = f", {len(release.versions)} versions" if release.versions[1:] else ""
         return f"{release.newest.rows:,} keys, {release.dim} dimensions{chain}"
 
@@ -133,14 +126,12 @@ class Steps:
         options = spec.given("report", "refit_on_new_data", *NOTES)
         name = options["labels"]
         labels = self.labels[name]
-        if "target" not in labels.roles | options:
+        roles = labels.roles
+        if options.get("method") == "ticket":  # Its table has the IDs, and pairs of duplicates have no outcome.
+            roles = {role: value for role, value in roles.items() if role != "ids"}
+        if not {"target", "duplicates"} & (roles | options).keys():
             raise InputError(f"target is required, here or in the label set {name!r}.")
-        return labels.roles | options | {"labels": labels.rows}
-
-
-def is_text(kind: Kind, options: Json) -> bool:
-    """Whether a step makes text vectors."""
-    return kind == "embedding" and method_name(options) == "text"
+        return roles | options | {"labels": labels.rows}
 
 
 def _words(value: object) -> Iterator[str]:
