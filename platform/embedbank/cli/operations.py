@@ -1,13 +1,17 @@
-"""Commands that look after a store: materialize, verify, gc, backup, restore and delete."""
+"""Commands that look after a store: materialize, verify, gc, backup, restore, delete and erase."""
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import embedbank as eb
 from embedbank.cli.commands import Call, command
+from embedbank.errors import InputError
+
+if TYPE_CHECKING:
+    from embedbank.lifecycle.erasure.receipt import Receipt
 
 app = typer.Typer(rich_help_panel="Operations")
 
@@ -92,3 +96,58 @@ def delete(
     chosen: Any = kind.replace("-", "_")
     call.store.delete(chosen, ref)
     call.show({"deleted": ref, "kind": chosen})
+
+
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say where the keys are.")]
+
+
+@command(app, reads_files=True)
+def erase(
+    call: Call,
+    column: Annotated[str, typer.Argument(help="The ID column, such as customer_id.")],
+    keys: Annotated[list[str] | None, typer.Argument(help="One key or several.", show_default=False)] = None,
+    file: Annotated[str | None, typer.Option(help="A data file with the keys in that column.")] = None,
+    also: Annotated[list[str] | None, typer.Option(help="Another name of the column; repeatable.")] = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Remove keys from everything in the store, for good, and keep them out of later writes."""
+    from embedbank.tables.reading import read
+
+    if bool(keys) == bool(file):
+        raise InputError("Give the keys to erase either as arguments or with --file.")
+    given = read(file, ids=[column], **call.reading)[column] if file else keys
+    _show_receipt(call, call.store.erase([column, *(also or ())], given, dry_run=dry_run))
+
+
+@command(app, short=True)
+def erasures(call: Call) -> None:
+    """List the erasures. Keep the output of --json with your backups, to replay it after a restore."""
+    receipts = call.store.erasures()
+    if call.as_json:
+        call.show([asdict(receipt) for receipt in receipts])
+        return
+    fields = ("id", "erased_at", "columns", "keys", "notes")
+    call.show([{name: getattr(receipt, name) for name in fields} for receipt in receipts])
+
+
+@command(app, "replay-erasures")
+def replay_erasures(
+    call: Call,
+    source: Annotated[Path, typer.Argument(help="Another store, or a file from `embedbank erasures --json`.")],
+    dry_run: DryRun = False,
+) -> None:
+    """Repeat the erasures that this store lacks, as after restoring an older backup."""
+    receipt = call.store.replay_erasures(source, dry_run=dry_run)
+    if receipt is None:
+        call.show({"replayed": 0})
+    else:
+        _show_receipt(call, receipt)
+
+
+def _show_receipt(call: Call, receipt: "Receipt") -> None:
+    if call.as_json:
+        call.show(asdict(receipt))
+        return
+    call.show([asdict(place) for place in receipt.places], receipt.title)
+    for note in receipt.notes:
+        typer.echo(f"Note: {note}")

@@ -9,8 +9,8 @@ from embedbank.catalog import schema
 from embedbank.joins.saved_plans import SavedPlan
 from embedbank.tables.erased import ErasedKeys
 
-_PICKING = ("last", "min", "max")
-"""The window aggregates whose result is one of the column's own values."""
+_PICKING = ("last", "recent", "min", "max")
+"""The window aggregates whose result is made of the column's own values."""
 _AS_LIST = {"==": "in", "!=": "not in", "in": "in", "not in": "not in"}
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import orjson
+import sqlalchemy as sa
 
 from embedbank.aliases import Json
 from embedbank.errors import ConflictError, EmbedbankError
@@ -18,6 +19,7 @@ from embedbank.models.ensemble.stacking import Ensemble
 from embedbank.models.features.encodings import LabelStatistics
 from embedbank.models.features.formulas import Tree
 from embedbank.models.learners.erasing import LearnerEraser
+from embedbank.storage.files import Files
 from embedbank.storage.packing import pack, pack_table, unpack, unpack_table
 from embedbank.storage.repository import Repository
 from embedbank.tables.buffers import flags
@@ -33,8 +35,8 @@ class ErasedModel:
     count: int
 
 
-def model_without(info: Json, read: Callable[[str], bytes], erased: ErasedKeys) -> ErasedModel:
-    """Take erased keys out of the model that has this `info`. `read` gives the bytes of one of its parts."""
+def model_without(files: Files, info: Json, erased: ErasedKeys) -> ErasedModel:
+    """Take erased keys out of the model that has this `info`."""
     recipe = _Recipe(info["recipe"], erased)
     classes = erased[info["target"]].masked(info["classes"])
     lost_classes = [code for code, value in enumerate(info["classes"]) if value != classes[code]]
@@ -47,24 +49,26 @@ def model_without(info: Json, read: Callable[[str], bytes], erased: ErasedKeys) 
     }
     parts = {}
     total = len(recipe.renamed) + recipe.filters + len(lost_classes)
-    for part in info["parts"]:
+    for part, file in info["parts"].items():
         if part not in erasers:
             raise EmbedbankError(f"Keys cannot be erased from a model's part {part!r}. Nothing was erased.")
-        data, count = erasers[part](read(part))
+        data, count = erasers[part](files.checked(file).read_bytes())
         if count:
             parts[part] = data
             total += count
     return ErasedModel(info | {"recipe": recipe.saved, "classes": classes}, parts, total)
 
 
-def check_no_erased_key(store: Repository, name: str, info: Json, parts: Mapping[str, bytes]) -> None:
-    """Refuse to save a model that holds an erased key. Call it inside `store.writing()`."""
+def check_no_erased_key(store: Repository, db: sa.Connection, name: str, info: Json) -> None:
+    """Refuse to save a model that holds an erased key, and remove those of its stored parts that do."""
     erased = erased_keys(store)
     if not erased:
         return
-    with store.catalog.read() as db:
-        erased = erased.also_named(column_pairs(info["recipe"]["plan"], embedding_keys(db)))
-    if model_without(info | {"parts": parts}, parts.__getitem__, erased).count:
+    erased = erased.also_named(column_pairs(info["recipe"]["plan"], embedding_keys(db)))
+    model = model_without(store.files, info, erased)
+    for part in model.parts:
+        store.files.path(info["parts"][part]).unlink()
+    if model.count:
         raise ConflictError(
             f"The model {name!r} was not saved, since it holds an erased key. If keys were erased during the fit, run "
             "it again. If the labels hold them under another column name, erase them under that name too."
@@ -138,8 +142,8 @@ class _Recipe:
 def _ensemble(data: bytes, erased: ErasedKeys, renamed: Mapping[str, str]) -> tuple[bytes, int]:
     ensemble = Ensemble.from_bytes(data)
     eraser = LearnerEraser(erased, renamed)
-    members = {name: eraser.erase(member) for name, member in ensemble.members.items()}
-    return replace(ensemble, members=members).to_bytes(), eraser.count + len(ensemble.names & renamed.keys())
+    members = {name: eraser.erase(member).to_bytes() for name, member in ensemble.members.items()}
+    return pack(unpack(data)[0], members), eraser.count + len(ensemble.names & renamed.keys())
 
 
 def _statistics(data: bytes, erased: ErasedKeys) -> tuple[bytes, int]:

@@ -15,6 +15,7 @@ from embedbank.models.learners.gbdt_lr import GbdtLr
 from embedbank.models.learners.id_trees import IdTrees
 from embedbank.models.learners.linear import Linear
 from embedbank.models.learners.network import NetworkEnsemble
+from embedbank.models.learners.text import TextMargins
 from embedbank.tables.buffers import flags
 from embedbank.tables.erased import ErasedKeys
 from embedbank.tables.key_index import KeyIndex
@@ -43,7 +44,7 @@ class LearnerEraser:
             networks, counts = zip(*(network_without(one, self.erased) for one in learner.networks), strict=True)
             self.count += sum(counts)
             learner = replace(learner, networks=list(networks))
-        elif not isinstance(learner, Trees | SavedTrees | LevelTracker):
+        elif not isinstance(learner, Trees | SavedTrees | LevelTracker | TextMargins):
             raise EmbedbankError(f"Keys cannot be erased from a {type(learner).__name__}. Nothing was erased.")
         return replace(learner, names=[self.renamed.get(name, name) for name in learner.names])
 
