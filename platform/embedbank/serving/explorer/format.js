@@ -20,6 +20,8 @@ export function brief(value) {
   return minute === "00:00" ? day : `${day} ${minute}`;
 }
 
+/** A score or distance. These have equal decimals, so that a column of them lines up. */
+export const measure = (number) => number?.toFixed(3) ?? "–";
 export const count = (number) => number.toLocaleString("en");
 export const counted = (number, one, many) => `${count(number)} ${number === 1 ? one : many}`;
 export const entities = (number) => counted(number, "entity", "entities");

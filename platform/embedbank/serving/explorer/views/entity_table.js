@@ -5,7 +5,7 @@ import { downloadCsv } from "../csv.js";
 import { count } from "../format.js";
 import { useScope } from "../scope.js";
 import { html, useEffect, useState } from "../ui.js";
-import { FeatureName, Link, Table, Value } from "./parts.js";
+import { FeatureName, Link, Measure, Table, Value } from "./parts.js";
 
 const PAGE_ROWS = 100;
 const LONG_TEXT = 40; // Characters from which a column wraps. A UUID has 36, and stays on one line.
@@ -32,7 +32,7 @@ export function EntityTable({ name, rows, score, first = [], extra = [], isMarke
   const columns = [
     { heading: checkbox("Select all", keys), kind: "tick", cell: ({ key }) => checkbox(`Select ${key}`, [`${key}`]) },
     { heading: about.key, kind: "key", cell: ({ key }) => html`<${Link} to=${opening(String(key))}>${key}<//>` },
-    ...(score ? [{ heading: score, kind: "number", cell: (row) => html`<${Value} of=${row.score} />` }] : []),
+    ...(score ? [{ heading: score, kind: "number", cell: (row) => html`<${Measure} of=${row.score} />` }] : []),
     ...extra,
     ...features.map((feature) => featureColumn(feature, rows)),
   ];

@@ -1,5 +1,6 @@
 // The controls of a search for neighbours or look-alikes: how many, and conditions on their features.
 import { adjust, go, TESTS } from "../address.js";
+import { useReply } from "../replies.js";
 import { useScope } from "../scope.js";
 import { html } from "../ui.js";
 import { Choice, plainOptions } from "./parts.js";
@@ -21,9 +22,11 @@ export function Filters({ children }) {
     ${state.where.map((_, position) => html`<${Condition} position=${position} />`)}`;
 }
 
+/** One filter. Its input suggests the values that a legend of the feature would list. */
 function Condition({ position }) {
-  const { about, state } = useScope();
+  const { about, state, request } = useScope();
   const condition = state.where[position];
+  const legend = useReply(request("map", { colour: condition.feature, sample: false })).value?.legend;
   const others = state.where.toSpliced(position, 1);
   const changed = (changes) => ({ where: state.where.with(position, { ...condition, ...changes }) });
   const isRepeatedBound = (test) =>
@@ -35,8 +38,9 @@ function Condition({ position }) {
         onChange=${(feature) => go(changed({ feature, test: "==", value: "" }))} />
       <${Choice} label="Comparison" hideLabel options=${tests} value=${condition.test}
         onChange=${(test) => go(changed({ test }))} />
-      <input aria-label="Value" placeholder="value" value=${condition.value}
+      <input aria-label="Value" placeholder="value" list=${`values-${position}`} value=${condition.value}
         onInput=${(event) => adjust(changed({ value: event.target.value }))} />
+      <datalist id=${`values-${position}`}>${legend?.values.map((one) => html`<option value=${one} />`)}</datalist>
       <button aria-label="Remove this filter" onClick=${() => go({ where: others })}>×</button>
     </div>`;
 }

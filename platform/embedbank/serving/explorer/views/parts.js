@@ -1,6 +1,6 @@
 // Small parts that several views use.
 import { addressWith, go } from "../address.js";
-import { brief, exact, splitFeature } from "../format.js";
+import { brief, exact, measure, splitFeature } from "../format.js";
 import { useScope } from "../scope.js";
 import { html } from "../ui.js";
 
@@ -42,11 +42,13 @@ export function Reply({ of: reply, children }) {
 }
 
 /** A value, rounded unless the state asks for all digits. Its tooltip has them in any case. */
-export function Value({ of: value }) {
+export function Value({ of: value, rounded = brief }) {
   const full = exact(value);
-  const shown = useScope().state.digits === "all" ? full : brief(value);
+  const shown = useScope().state.digits === "all" ? full : rounded(value);
   return html`<span title=${shown === full ? null : full}>${shown}</span>`;
 }
+
+export const Measure = ({ of: value }) => html`<${Value} of=${value} rounded=${measure} />`;
 
 /** A feature's column with its table, since two tables may use one name. */
 export function FeatureName({ feature }) {

@@ -41,11 +41,11 @@ function Download() {
   return html`<button class="download" onClick=${() => setWanted(true)}>Download CSV</button>`;
 }
 
-const measure = (row, amount) => (row.value === null ? html`<${Value} of=${amount} />` : percent(amount));
+const amountOrShare = (row, amount) => (row.value === null ? html`<${Value} of=${amount} />` : percent(amount));
 const COLUMNS = [
   { heading: "what sets it apart", cell: (row) => html`<${Difference} ...${row} />` },
-  { heading: "here", kind: "number", cell: (row) => measure(row, row.inside) },
-  { heading: "others", kind: "number", cell: (row) => measure(row, row.outside) },
+  { heading: "here", kind: "number", cell: (row) => amountOrShare(row, row.inside) },
+  { heading: "others", kind: "number", cell: (row) => amountOrShare(row, row.outside) },
 ];
 
 function Difference({ feature, value, text }) {

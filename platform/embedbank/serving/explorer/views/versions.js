@@ -6,7 +6,7 @@ import { useReply } from "../replies.js";
 import { useScope } from "../scope.js";
 import { html } from "../ui.js";
 import { pinning } from "./embedding.js";
-import { Choice, Facts, Link, Reply, Table, Value } from "./parts.js";
+import { Choice, Facts, Link, Measure, Reply, Table } from "./parts.js";
 
 export function Versions() {
   const { about, state } = useScope();
@@ -61,12 +61,12 @@ function Diff({ diff }) {
     ["neighbours kept", percent(diff.overlap)],
     ["keys gained", count(diff.gained)],
     ["keys lost", count(diff.lost)],
-    ["drift after alignment", html`<${Value} of=${diff.drift} />`],
-    ["drift as stored", html`<${Value} of=${diff.raw_drift} />`],
+    ["drift after alignment", html`<${Measure} of=${diff.drift} />`],
+    ["drift as stored", html`<${Measure} of=${diff.raw_drift} />`],
   ];
   const columns = [
     { heading: "moved most", kind: "key", cell: ({ key }) => html`<${Link} to=${opening(String(key))}>${key}<//>` },
-    { heading: "drift", kind: "number", cell: ({ drift }) => html`<${Value} of=${drift} />` },
+    { heading: "drift", kind: "number", cell: ({ drift }) => html`<${Measure} of=${drift} />` },
   ];
   return html`
     <${Facts} pairs=${pairs} />
