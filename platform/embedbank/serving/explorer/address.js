@@ -111,6 +111,11 @@ export const toggle = (key) => select([key], !state.selected.includes(key));
 /** The changes that show one entity and its neighbours. */
 export const opening = (key) => ({ tab: "neighbours", entity: key, q: null, why: null });
 
+/** The changes that pin a version. A date before it is dropped, since that date may not see it. */
+export function pinning({ version, as_of }) {
+  return { version, at: Date.parse(state.at) < Date.parse(as_of) ? null : state.at };
+}
+
 /** The state, for the one component at the root of the page. */
 export function useAddress() {
   const [current, setCurrent] = useState(state);

@@ -1,7 +1,7 @@
 // The scatter plot, and what the mouse, a finger and the keyboard do on it.
 import { adjust, DEFAULTS, go, opening, toggle } from "../address.js";
 import { useScope } from "../scope.js";
-import { html, useEffect, useLayoutEffect, useRef, useState } from "../ui.js";
+import { html, useLayoutEffect, useRef, useState } from "../ui.js";
 import { draw } from "./drawing.js";
 import { distance, isInside, nearest, nextTowards, panned, revealing, toPixels, under, zoomed } from "./geometry.js";
 import { Tooltip } from "./tooltip.js";
@@ -111,7 +111,7 @@ export function Plot({ points, children }) {
 /** An element's size. It is also a new object after a change between light and dark, which needs a redraw too. */
 function useSize(element) {
   const [size, setSize] = useState({ width: 0, height: 0 });
-  useEffect(() => {
+  useLayoutEffect(() => {
     const measure = () => setSize({ width: element.current.clientWidth, height: element.current.clientHeight });
     const observer = new ResizeObserver(measure);
     const scheme = matchMedia("(prefers-color-scheme: dark)");

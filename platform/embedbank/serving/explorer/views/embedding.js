@@ -1,5 +1,5 @@
 // One embedding: its heading, the choice of version and date, and what the reader should know about that choice.
-import { go } from "../address.js";
+import { go, pinning } from "../address.js";
 import { embeddingPath, refOf } from "../api.js";
 import { asOf, brief, count } from "../format.js";
 import { useReply } from "../replies.js";
@@ -52,15 +52,10 @@ function Summary({ about }) {
   return html`<${Facts} pairs=${pairs} />`;
 }
 
-/** The changes that pin a version. A date before it is dropped, since that date may not see it. */
-export function pinning({ version, as_of }, at) {
-  return { version, at: Date.parse(at) < Date.parse(as_of) ? null : at };
-}
-
 function TimeControls({ versions, state }) {
   const byNumber = new Map(versions.map((one) => [one.version, one]));
   const options = versions.toReversed().map((one) => [one.version, `${one.version} · ${asOf(one.as_of)}`]);
-  const chooseVersion = (version) => go(version ? pinning(byNumber.get(version), state.at) : { version });
+  const chooseVersion = (version) => go(version ? pinning(byNumber.get(version)) : { version });
   return html`
     <div class="controls">
       ${(versions.length > 0 || state.version !== null) && html`

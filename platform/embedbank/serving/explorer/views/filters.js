@@ -1,12 +1,26 @@
 // The controls of a search for neighbours or look-alikes: how many, and conditions on their features.
 import { adjust, go, TESTS } from "../address.js";
-import { useReply } from "../replies.js";
+import { TYPING_MS, useReply } from "../replies.js";
 import { useScope } from "../scope.js";
 import { html } from "../ui.js";
+import { EntityTable } from "./entity_table.js";
 import { Choice, plainOptions } from "./parts.js";
 
 const SIZES = [10, 25, 100, 1000];
 const MAX_CONDITIONS = 20; // The server's limit for `where`.
+
+/** Ask a route for as many entities as the controls say, of those that pass the filters, with their features. */
+export function useFiltered(route, body) {
+  const { state, show, where, request } = useScope();
+  return useReply(request(route, { ...body, k: state.k, where, show }), state.where.length ? TYPING_MS : 0);
+}
+
+/** The table of such a search, with the filtered features first. */
+export function FilteredTable(properties) {
+  const filtered = Object.keys(useScope().where);
+  if (properties.rows.length) return html`<${EntityTable} first=${filtered} ...${properties} />`;
+  return html`<p class="muted">No other entity${filtered.length ? " passes the filters" : ""}.</p>`;
+}
 
 /** `children` are further controls. */
 export function Filters({ children }) {

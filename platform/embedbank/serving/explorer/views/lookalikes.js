@@ -2,11 +2,11 @@
 import { go, select } from "../address.js";
 import { refOf } from "../api.js";
 import { count, entities } from "../format.js";
-import { TYPING_MS, useReply } from "../replies.js";
+import { useReply } from "../replies.js";
 import { useScope } from "../scope.js";
 import { html } from "../ui.js";
 import { EntityTable } from "./entity_table.js";
-import { Filters } from "./filters.js";
+import { FilteredTable, Filters, useFiltered } from "./filters.js";
 import { Reply } from "./parts.js";
 
 export function Lookalikes() {
@@ -58,12 +58,8 @@ function PasteKeys() {
 }
 
 function Results({ seeds }) {
-  const { state, show, where, request } = useScope();
-  const found = useReply(request("lookalikes", { seeds, k: state.k, where, show }), state.where.length ? TYPING_MS : 0);
-  const table = ({ lookalikes }) =>
-    lookalikes.length
-      ? html`<${EntityTable} name="look-alikes" rows=${lookalikes} score="score" first=${Object.keys(where)} />`
-      : html`<p class="muted">No other entity${state.where.length ? " passes the filters" : ""}.</p>`;
+  const found = useFiltered("lookalikes", { seeds });
+  const table = (reply) => html`<${FilteredTable} name="look-alikes" rows=${reply.lookalikes} score="score" />`;
   return html`
     <section id="lookalikes" class="card">
       <h2>Look-alikes</h2>

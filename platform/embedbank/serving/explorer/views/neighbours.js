@@ -2,11 +2,10 @@
 import { go, toggle } from "../address.js";
 import { refOf } from "../api.js";
 import { brief, exact } from "../format.js";
-import { TYPING_MS, useReply } from "../replies.js";
+import { useReply } from "../replies.js";
 import { useScope } from "../scope.js";
 import { html } from "../ui.js";
-import { EntityTable } from "./entity_table.js";
-import { Filters } from "./filters.js";
+import { FilteredTable, Filters, useFiltered } from "./filters.js";
 import { Choice, Facts, FeatureName, Link, plainOptions, Reply, Value } from "./parts.js";
 import { Search } from "./search.js";
 import { Why } from "./why.js";
@@ -60,17 +59,14 @@ function Vector({ values }) {
 }
 
 function Nearest({ entity }) {
-  const { state, show, where, request } = useScope();
-  const body = { keys: [entity], k: state.k, metric: state.metric, where, show };
-  const found = useReply(request("neighbours", body), state.where.length ? TYPING_MS : 0);
+  const { state } = useScope();
+  const found = useFiltered("neighbours", { keys: [entity], metric: state.metric });
   const whyLink = ({ key }) => html`
     <${Link} to=${{ why: String(key) }} aria-label=${`Why ${key} is near`}
       aria-current=${state.why === String(key) ? "true" : null}>why<//>`;
   const table = ({ neighbours: [rows], indexed_at }) => html`
-    ${rows.length
-      ? html`<${EntityTable} name="neighbours" rows=${rows} score=${SCORES[state.metric]} first=${Object.keys(where)}
-          extra=${[{ heading: "", kind: "why", cell: whyLink }]} />`
-      : html`<p class="muted">No other entity${state.where.length ? " passes the filters" : ""}.</p>`}
+    <${FilteredTable} name="neighbours" rows=${rows} score=${SCORES[state.metric]}
+      extra=${[{ heading: "", kind: "why", cell: whyLink }]} />
     ${indexed_at && !state.at && html`
       <p class="muted">Compared with the vectors of ${brief(new Date(indexed_at).toISOString())} UTC.</p>`}`;
   return html`

@@ -4,14 +4,18 @@ import { brief, exact, measure, splitFeature } from "../format.js";
 import { useScope } from "../scope.js";
 import { html } from "../ui.js";
 
-/** A link to the state with the changes `to`. With a modifier key the browser handles it, as for a new tab. */
+/**
+ * A link to the state with the changes `to`. With a modifier key the browser handles it, as for a new tab.
+ * Its address is worked out only when it is reached: with a large selection, that is too slow for every row.
+ */
 export function Link({ to, children, ...attributes }) {
   function follow(event) {
     if (event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
     go(to);
   }
-  return html`<a href=${addressWith(to)} onClick=${follow} ...${attributes}>${children}</a>`;
+  const aim = (event) => event.currentTarget.setAttribute("href", addressWith(to));
+  return html`<a href="#" onPointerDown=${aim} onFocus=${aim} onClick=${follow} ...${attributes}>${children}</a>`;
 }
 
 /** A labelled drop-down. `options` are `[value, label, isDisabled]`, and values keep their type. */

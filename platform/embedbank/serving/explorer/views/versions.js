@@ -1,19 +1,18 @@
 // The versions of an embedding, what changed between two of them, and who uses it.
-import { go, opening } from "../address.js";
+import { go, opening, pinning } from "../address.js";
 import { embeddingPath, refOf } from "../api.js";
 import { asOf, count, counted, percent } from "../format.js";
 import { useReply } from "../replies.js";
 import { useScope } from "../scope.js";
 import { html } from "../ui.js";
-import { pinning } from "./embedding.js";
 import { Choice, Facts, Link, Measure, Reply, Table } from "./parts.js";
 
 export function Versions() {
-  const { about, state } = useScope();
+  const { about } = useScope();
   if (!about.versions.length) {
     return html`<p class="card muted">These vectors are a column of a table, so they have no versions.</p>`;
   }
-  const link = (one) => html`<${Link} to=${pinning(one, state.at)}>${refOf(about.name, one.version)}<//>`;
+  const link = (one) => html`<${Link} to=${pinning(one)}>${refOf(about.name, one.version)}<//>`;
   const columns = [
     { heading: "version", kind: "short", cell: link },
     { heading: "state", cell: (one) => html`<span class=${`badge ${one.state}`}>${one.state}</span>` },
