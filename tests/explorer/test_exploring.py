@@ -3,6 +3,7 @@
 import csv
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -72,6 +73,25 @@ def test_search_by_part_of_a_key_or_a_feature(page, bank, growth):
     page.type("#search", "4740993\n")
     page.shows("#entity .key", str(BIG_KEY))
     page.lists("#neighbours", bank.store.embedding("tiny").neighbours([BIG_KEY]).key)
+
+
+def test_tickets_are_searched_by_meaning(page, bank, new_team):
+    texts = ["my card has not arrived yet", "the card was declined at the shop", "how do I reset my pin code"]
+    rows = {
+        "ticket_id": range(60),
+        "opened": "2024-01-02",
+        "text": [f"{texts[number % 3]}, says caller {number}" for number in range(60)],
+        "queue": ["cards", "payments", "pins"] * 20,
+    }
+    bank.store.add_events("tickets", pd.DataFrame(rows), ids=["ticket_id"], time="opened")
+    bank.store.train("meaning", method="ticket", events="tickets", key="ticket_id", text="text", model=False)
+    page.open(new_team("meaning", "tickets")[1], colour="tickets:queue")
+    page.shows("#legend", "pins")
+    page.type("#search", "forgot the pin, please reset\n")
+    page.lists("#by-meaning", bank.store.embedding("meaning").search("forgot the pin, please reset").key)
+    assert set(page.column("#by-meaning", "tickets queue")) == {"pins"}
+    page.type("#search", "declined caller 58")
+    page.lists("#matches", [58])
 
 
 def test_results_never_stand_under_changed_controls(page, growth):

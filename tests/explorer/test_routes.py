@@ -33,13 +33,16 @@ def test_finding_equals_a_naive_search(bank, post, text):
     assert (sorted(one["key"] for one in found["entities"]), found["total"]) == (expected.tolist(), len(expected))
 
 
-def test_the_closest_match_is_first_in_any_block(store, monkeypatch):
+def test_the_closest_match_is_first_in_any_block(monkeypatch):
     monkeypatch.setattr(finding, "_BLOCK_ROWS", 2)
     keys = ["a", "b", "c", "d", "tea"]
-    store.publish("item", keys, np.eye(5), key="item")
-    store.add_features("items", {"item": keys, "name": ["green tea", None, "Teapot", "TEA", "x"]}, key="item")
-    found = finding.find_entities(pa.array(keys), store.embedding("item").features, " Tea ", 10)
-    assert (found.keys.to_pylist(), found.features) == (["tea", "d", "c", "a"], ["items:name"])
+    names = dict(zip(keys, ["green tea", None, "Teapot", "TEA", "x"], strict=True))
+
+    def read(some):
+        return {"name": pa.array([names[key] for key in some.to_pylist()], pa.string())}
+
+    found = finding.find_entities(pa.array(keys), read, " Tea ", 10)
+    assert (found.keys.to_pylist(), found.features) == (["tea", "d", "c", "a"], ["name"])
 
 
 def test_features_are_those_of_the_time(post):

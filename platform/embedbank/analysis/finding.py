@@ -1,5 +1,6 @@
 """Finding entities by a part of their key, or of the value of any feature."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,13 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embedbank.aliases import Bools, Int64s
-from embedbank.analysis.features import EntityFeatures
 from embedbank.tables.arrays import plain
 from embedbank.tables.buffers import to_flags
 
 _BLOCK_ROWS = 100_000
 """Entities whose features are in memory at once."""
 _NO_MATCH, _CONTAINS, _STARTS_WITH, _FEATURE_EQUALS, _KEY_EQUALS = range(5)
+
+ReadFeatures = Callable[[pa.Array], dict[str, pa.Array]]
+"""Gives the features to search, by name, for some keys."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Matches:
     features: list[str]
 
 
-def find_entities(keys: pa.Array, features: EntityFeatures, text: str, k: int) -> Matches:
+def find_entities(keys: pa.Array, read: ReadFeatures, text: str, k: int) -> Matches:
     """Find the entities whose key and features together hold every word of `text`, in any letter case.
 
     The entity whose key is the text comes first, then those with a feature that equals it, then those with a key or
@@ -35,18 +38,18 @@ def find_entities(keys: pa.Array, features: EntityFeatures, text: str, k: int) -
     if not words or not len(keys):
         return Matches(keys[:k], len(keys), [])
     blocks = (keys[start : start + _BLOCK_ROWS] for start in range(0, len(keys), _BLOCK_ROWS))
-    grades = np.concatenate([_grade(block, features, words) for block in blocks])
+    grades = np.concatenate([_grade(block, read, words) for block in blocks])
     found = np.flatnonzero(grades != _NO_MATCH)
     best = keys.take(found[np.argsort(-grades[found], kind="stable")[:k]])
-    columns = _searchable(best, features, words)
+    columns = _searchable(best, read, words)
     matched = [name for name, column in columns.items() if any(_contains(column, word).any() for word in words)]
     return Matches(best, len(found), matched)
 
 
-def _grade(keys: pa.Array, features: EntityFeatures, words: list[str]) -> Int64s:
+def _grade(keys: pa.Array, read: ReadFeatures, words: list[str]) -> Int64s:
     """Return how well each entity matches, from `_NO_MATCH` to `_KEY_EQUALS`."""
     key_text = _lower_text(keys)
-    columns = [key_text, *_searchable(keys, features, words).values()]
+    columns = [key_text, *_searchable(keys, read, words).values()]
     phrase = " ".join(words)
     has_word = [np.any([_contains(column, word) for column in columns], axis=0) for word in words]
     tests = {
@@ -58,7 +61,7 @@ def _grade(keys: pa.Array, features: EntityFeatures, words: list[str]) -> Int64s
     return np.select(list(tests.values()), list(tests), _CONTAINS)
 
 
-def _searchable(keys: pa.Array, features: EntityFeatures, words: list[str]) -> dict[str, pa.Array]:
+def _searchable(keys: pa.Array, read: ReadFeatures, words: list[str]) -> dict[str, pa.Array]:
     """Read the features as lower-case text. Numbers and times are left out unless a word has a digit."""
     has_digit = any(character.isdigit() for word in words for character in word)
 
@@ -67,7 +70,7 @@ def _searchable(keys: pa.Array, features: EntityFeatures, words: list[str]) -> d
             return has_digit
         return kind in (pa.string(), pa.large_string(), pa.bool_())
 
-    columns = {name: plain(column) for name, column in features.values(features.available(), keys).items()}
+    columns = {name: plain(column) for name, column in read(keys).items()}
     return {name: _lower_text(column) for name, column in columns.items() if may_match(column.type)}
 
 

@@ -9,6 +9,7 @@ from embedbank.analysis.neighbours.exact import ExactIndex, MetricSpace, unit
 
 SAMPLE = 2_000
 _FEWEST_FOR_TSNE = 10
+_ANCHORS = 3
 
 
 class Projection:
@@ -33,8 +34,11 @@ class Projection:
             self.explained = None
 
     def place(self, vectors: Float32s) -> Float32s:
-        """Return a point for each vector. t-SNE cannot place new points, so they go to the nearest sampled one."""
+        """Return a point for each vector. t-SNE cannot place new points, so they go among the nearest sampled ones."""
         directions = unit(vectors)
         if self._layout is None:
             return (directions - self._centre) @ self._axes
-        return self._layout[ExactIndex(MetricSpace(self._directions, "dot")).search(directions, 1).positions[:, 0]]
+        nearest = ExactIndex(MetricSpace(self._directions, "dot")).search(directions, _ANCHORS)
+        weights = np.maximum(1 - nearest.scores, 1e-6) ** -3  # So steep that a sampled point keeps its own place.
+        weights /= weights.sum(axis=1, keepdims=True)
+        return np.einsum("na,nad->nd", weights, self._layout[nearest.positions])

@@ -26,6 +26,7 @@ from embedbank.serving.routes.browsing_schemas import (
     TableSummary,
 )
 from embedbank.serving.routes.embeddings import Ref, features_of, open_for_team, version_id
+from embedbank.serving.routes.entities import listed_features
 from embedbank.serving.schemas import EXAMPLE_ID
 from embedbank.tables.definition import is_vector
 from embedbank.tables.revisions import Table, find_table
@@ -42,6 +43,7 @@ _DESCRIPTION_EXAMPLE = _SUMMARY_EXAMPLE | {
     "models": [{"model": "churn@2", "versions": [3], "follows": True}],
     "teams": [{"team": "ads", "access": "granted", "pinned": None, "requests": 12, "keys_read": 90, "last_read": None}],
     "features": ["plans:plan"],
+    "encodes_text": False,
     "sample": [7, 8],
 }
 _DIFF_EXAMPLE = (
@@ -92,7 +94,8 @@ async def describe(
             versions=history.get("versions", []),
             models=history.get("models", []),
             teams=history.get("teams", []),
-            features=features_of(call, embedding, at).available(),
+            features=listed_features(embedding, features_of(call, embedding, at)),
+            encodes_text=embedding.encodes_text,
             sample=embedding.require_version().keys[:_SAMPLE_KEYS].to_pylist() if len(embedding) else [],
         )
 

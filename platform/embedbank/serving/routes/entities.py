@@ -67,7 +67,8 @@ async def find(call: CurrentCall, ref: Ref, body: FindRequest) -> Response:
 
     def search() -> FindReply:
         features = features_of(call, embedding, body.at)
-        found = find_entities(embedding.require_version().keys, features, body.text, body.k)
+        read = partial(features.values, listed_features(embedding, features))
+        found = find_entities(embedding.require_version().keys, read, body.text, body.k)
         entities = _entities(features, found.keys, body.show)
         return FindReply(**version_id(embedding), entities=entities, total=found.total, matched=found.features)
 
@@ -87,7 +88,7 @@ async def features(call: CurrentCall, ref: Ref, body: FeaturesRequest) -> Respon
     def read() -> EntitiesReply:
         readable = features_of(call, embedding, body.at)
         keys = as_keys(body.keys, embedding.key)
-        entities = _entities(readable, keys, readable.available() if body.show is None else body.show)
+        entities = _entities(readable, keys, listed_features(embedding, readable) if body.show is None else body.show)
         for entity, code in zip(entities, embedding.lookup(keys).codes.tolist(), strict=True):
             entity["known"] = code == FOUND
         return EntitiesReply(**version_id(embedding), entities=entities)
@@ -134,6 +135,11 @@ async def map_(call: CurrentCall, ref: Ref, body: MapRequest) -> Response:
     return json_reply(await call.live.run_checking_grants(call.team, draw))
 
 
+def listed_features(embedding: Embedding, features: EntityFeatures) -> list[str]:
+    """Name the features that describe an entity. A ticket is an event itself, so its event's columns are among them."""
+    return features.available(events=embedding.encodes_rows)
+
+
 def _entities(features: EntityFeatures, keys: pa.Array, show: Sequence[str]) -> list[Entity]:
     limits.check_reply_size(len(keys) * features.width(show))
     rows: list[Json] = pa.table(features.values(show, keys)).to_pylist() or [{}] * len(keys)
@@ -152,7 +158,8 @@ def _colours(
     if body.colour is None:
         return None, None
     values = next(iter(features.values([body.colour], keys).values()))
-    refs = [ref for ref in features.available() if body.colour in (ref, ref.partition(":")[2])]
+    columns = features.available() + features.available(events=True)  # A bare name prefers a table of features.
+    refs = [ref for ref in columns if body.colour in (ref, ref.partition(":")[2])]
     if not refs:
         raise InputError(f"A map is coloured by one column of single values, and {body.colour!r} is not one.")
     name, _, column = refs[0].partition(":")

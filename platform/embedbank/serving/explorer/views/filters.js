@@ -10,9 +10,10 @@ const SIZES = [10, 25, 100, 1000];
 const MAX_CONDITIONS = 20; // The server's limit for `where`.
 
 /** Ask a route for as many entities as the controls say, of those that pass the filters, with their features. */
-export function useFiltered(route, body) {
+export function useFiltered(route, body, isTyped = false) {
   const { state, show, where, request } = useScope();
-  return useReply(request(route, { ...body, k: state.k, where, show }), state.where.length ? TYPING_MS : 0);
+  const delayMs = isTyped || state.where.length ? TYPING_MS : 0;
+  return useReply(request(route, { ...body, k: state.k, where, show }), delayMs);
 }
 
 /** The table of such a search, with the filtered features first. */

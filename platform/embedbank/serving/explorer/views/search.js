@@ -5,24 +5,28 @@ import { TYPING_MS, useReply } from "../replies.js";
 import { useScope } from "../scope.js";
 import { html, useEffect, useRef } from "../ui.js";
 import { EntityTable } from "./entity_table.js";
+import { FilteredTable, Filters, useFiltered } from "./filters.js";
 import { Reply } from "./parts.js";
 
 const RESULTS = 25;
-const MAX_TEXT = 500; // The server's limit for `find`.
+const fitsFind = (text) => text.length <= 500 && text.split(/\s+/).length <= 20; // The server's limits.
 
 /** The search box. Its results show while it has text, and the first entities while none is chosen. */
 export function Search() {
   const { about, state, show, request } = useScope();
   const text = state.q?.trim() ?? "";
-  const isListing = text !== "" || state.entity === null;
+  const isPassage = about.encodes_text && !fitsFind(text);
+  const isListing = text === "" ? state.entity === null : !isPassage;
   const found = useReply(isListing ? request("find", { text, k: RESULTS, show }) : null, text ? TYPING_MS : 0);
 
-  // Enter opens the best match, also when it is pressed before the matches have come.
+  // Enter opens the best match, also when it is pressed before the matches have come. Where text is searched by
+  // meaning, that list is what the reader wants, so only an equal key opens.
   const submitted = useRef(null);
   function openBest() {
     if (submitted.current !== text || !found.value) return;
     submitted.current = null;
-    if (found.value.total) go(opening(String(found.value.entities[0].key)));
+    const best = found.value.entities[0]?.key.toString();
+    if (best !== undefined && (best === text || !about.encodes_text)) go(opening(best));
   }
   useEffect(openBest, [found.value]);
   function submit(event) {
@@ -35,7 +39,7 @@ export function Search() {
   const label = about.encodes_text ? `${hint}, or describe it in words` : hint;
   return html`
     <form role="search" onSubmit=${submit}>
-      <input id="search" type="search" aria-label=${label} placeholder=${label} autocomplete="off" maxlength=${MAX_TEXT}
+      <input id="search" type="search" aria-label=${label} placeholder=${label} autocomplete="off"
         value=${state.q ?? ""} onInput=${(event) => adjust({ q: event.target.value || null })} />
     </form>
     ${text && about.encodes_text && html`<${ByMeaning} text=${text} />`}
@@ -56,13 +60,12 @@ function Matches({ text, matches }) {
 }
 
 function ByMeaning({ text }) {
-  const { state, show, request } = useScope();
-  const found = useReply(request("search", { texts: [text], k: state.k, show }), TYPING_MS);
+  const found = useFiltered("search", { texts: [text] }, true);
+  const table = (reply) => html`<${FilteredTable} name="search" rows=${reply.neighbours[0]} score="similarity" />`;
   return html`
     <section id="by-meaning" class="card">
       <h2>Closest in meaning</h2>
-      <${Reply} of=${found}>
-        ${({ neighbours }) => html`<${EntityTable} name="search" rows=${neighbours[0]} score="similarity" />`}
-      <//>
+      <${Filters} />
+      <${Reply} of=${found}>${table}<//>
     </section>`;
 }
