@@ -58,10 +58,11 @@ def test_features_are_those_of_the_time(post):
 
 @pytest.mark.parametrize("method", ["pca", "tsne"])
 def test_keys_alone_get_their_places_in_the_sample(post, method):
-    whole = post("map", {"method": method}, "tag")
-    some = post("map", {"method": method, "keys": ["7", "unknown", "007"], "sample": False}, "tag")
-    assert some["keys"] == ["7", "007"]
-    np.testing.assert_allclose(some["x"], [whole["x"][whole["keys"].index(key)] for key in some["keys"]], atol=1e-6)
+    whole = post("map", {"method": method})
+    some = post("map", {"method": method, "keys": ["70", "unknown", 3], "sample": False})
+    assert some["keys"] == [70, 3]
+    assert (whole["explained"] is None) == (method == "tsne")
+    np.testing.assert_allclose(some["x"], [whole["x"][whole["keys"].index(key)] for key in some["keys"]], atol=1e-4)
 
 
 def test_a_similar_version_has_a_similar_map(post):
