@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from embedbank.joins.training_sets.result import TrainingSet as TrainingSet
     from embedbank.learning.predictions import Predictions as Predictions
     from embedbank.learning.predictions import UnknownCategoryWarning as UnknownCategoryWarning
+    from embedbank.lifecycle.erasure.receipt import Receipt as Receipt
     from embedbank.lifecycle.monitoring.periods import Alert as Alert
     from embedbank.lifecycle.monitoring.result import Monitoring as Monitoring
     from embedbank.models import Model as Model
@@ -58,6 +59,7 @@ _MODULES = {
     "embedbank.joins.features": ["Calendar", "Columns", "History", "Pool", "Vectors", "Window"],
     "embedbank.joins.training_sets.result": ["TrainingSet"],
     "embedbank.learning.predictions": ["Predictions", "UnknownCategoryWarning"],
+    "embedbank.lifecycle.erasure.receipt": ["Receipt"],
     "embedbank.lifecycle.monitoring.periods": ["Alert"],
     "embedbank.lifecycle.monitoring.result": ["Monitoring"],
     "embedbank.models": ["Model", "Report"],

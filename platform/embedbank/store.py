@@ -20,6 +20,7 @@ from embedbank.analysis.embedding import open_embedding
 from embedbank.arguments import checked, checked_methods, checked_value
 from embedbank.catalog.urls import parse_url
 from embedbank.embeddings import publishing, releases
+from embedbank.embeddings.versions import Version
 from embedbank.errors import ConflictError, EmbedbankError, InputError
 from embedbank.joins.training_sets import building as training_set
 from embedbank.joins.training_sets import make_labels, saved, snapshot
@@ -63,6 +64,8 @@ class _LazyModule:
 if TYPE_CHECKING:
     import embedbank.models.fit as fitting
     from embedbank.lifecycle import materialize
+    from embedbank.lifecycle.erasure import erase as erasing
+    from embedbank.lifecycle.erasure import records as erasure_records
     from embedbank.lifecycle.monitoring import monitor as monitoring
     from embedbank.models import compare as comparison
     from embedbank.models import model as saved_models
@@ -72,6 +75,8 @@ else:
     fitting = _LazyModule("embedbank.models.fit")
     saved_models = _LazyModule("embedbank.models.model")
     materialize = _LazyModule("embedbank.lifecycle.materialize")
+    erasing = _LazyModule("embedbank.lifecycle.erasure.erase")
+    erasure_records = _LazyModule("embedbank.lifecycle.erasure.records")
     monitoring = _LazyModule("embedbank.lifecycle.monitoring.monitor")
     comparison = _LazyModule("embedbank.models.compare")
     advice = _LazyModule("embedbank.trainers.advice")
@@ -225,12 +230,22 @@ class Store(Repository):
     backup = backups.backup
     delete = removal.delete
     gc = gc.gc
+    erase = erasing.erase
+    erasures = erasure_records.list_erasures
+    replay_erasures = erasing.replay_erasures
 
     def after_write(self) -> None:
         feast_registry.sync(self)
 
     def delete_table(self, name: str) -> None:
         removal.delete(self, "table", name)
+
+    def without_erased_keys(self, version: Version, key: str) -> Version:
+        if not self.erasure_count():
+            return version
+        from embedbank.lifecycle.erasure.versions import without_erased_keys
+
+        return without_erased_keys(self, version, key)
 
     def check_promotion(self, current: releases.Release, candidate: releases.Release) -> None:
         gate.check(self, current, candidate)

@@ -1,10 +1,11 @@
 """The one way to open DuckDB."""
 
 import functools
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
+
+from embedbank.storage.disk import TemporaryFolder
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 @contextmanager
 def connect() -> Iterator["DuckDBPyConnection"]:
     """A private database in memory that works in UTC, spills to a temporary folder and never fetches an extension."""
-    with tempfile.TemporaryDirectory(prefix="embedbank-") as spill, _open(temp_directory=spill) as db:
+    with TemporaryFolder() as spill, _open(temp_directory=spill) as db:
         yield db
 
 
