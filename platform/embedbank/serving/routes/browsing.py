@@ -43,6 +43,7 @@ _DESCRIPTION_EXAMPLE = _SUMMARY_EXAMPLE | {
     "models": [{"model": "churn@2", "versions": [3], "follows": True}],
     "teams": [{"team": "ads", "access": "granted", "pinned": None, "requests": 12, "keys_read": 90, "last_read": None}],
     "features": ["plans:plan"],
+    "encodes_rows": False,
     "encodes_text": False,
     "sample": [7, 8],
 }
@@ -95,6 +96,7 @@ async def describe(
             models=history.get("models", []),
             teams=history.get("teams", []),
             features=listed_features(embedding, features_of(call, embedding, at)),
+            encodes_rows=embedding.encodes_rows,
             encodes_text=embedding.encodes_text,
             sample=embedding.require_version().keys[:_SAMPLE_KEYS].to_pylist() if len(embedding) else [],
         )

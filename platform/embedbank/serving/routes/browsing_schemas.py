@@ -51,6 +51,7 @@ class EmbeddingDescription(EmbeddingSummary):
         Field(description="Who may read it. Only the owner sees other teams."),
     ]
     features: Annotated[list[str], Field(description="What `where`, `show` and `colour` may name.")]
+    encodes_rows: Annotated[bool, Field(description="Whether `search` takes `rows` that are not stored.")]
     encodes_text: Annotated[bool, Field(description="Whether `search` takes `texts`.")]
     sample: Annotated[list[Key], Field(description="A few of its keys.")]
 
