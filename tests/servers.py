@@ -134,8 +134,10 @@ class S3(Server):
 
     def command(self):
         ports = ["master.port", "volume.port", "filer.port"]
-        ports += [f"{part}.port.grpc" for part in ("master", "volume", "filer", "s3")]
-        settings = {name: free_port() for name in ports} | {
+        self.grpc = {part: free_port() for part in ("master", "volume", "filer", "s3")}
+        settings = {
+            **{name: free_port() for name in ports},
+            **{f"{part}.port.grpc": port for part, port in self.grpc.items()},
             "ip": "127.0.0.1",
             "ip.bind": "127.0.0.1",
             "dir": self.folder,
@@ -162,6 +164,8 @@ class S3(Server):
     def stop(self):
         if self.process is not None:
             self.process.kill()  # Its own shutdown takes many seconds.
+            for part, port in self.grpc.items():
+                Path(f"/tmp/seaweedfs-{part}-grpc-{port}.sock").unlink(missing_ok=True)
         super().stop()
 
     def client(self):

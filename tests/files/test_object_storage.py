@@ -3,7 +3,7 @@
 import http.client
 import json
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
@@ -59,6 +59,10 @@ def refusing(s3_server, monkeypatch, is_refused):
                 self.send_header(*pair)
             self.end_headers()
             self.wfile.write(content)
+
+        def handle(self):
+            with suppress(ConnectionError):  # A client that was refused hangs up.
+                super().handle()
 
         do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = forward
 

@@ -127,3 +127,32 @@ def test_durations_agree_with_pandas(text):
 def test_a_duration_needs_a_fixed_unit(value):
     with pytest.raises(InputError, match="such as '30d'"):
         duration(value)
+
+
+@pytest.mark.parametrize(
+    ("text", "clock"),
+    [
+        ("2024年01月02日15:05", "15:05"),
+        ("2024年1月2日 15时05分", "15:05"),
+        ("2024 年 1 月 2 日 星期二 9点5分7秒", "09:05:07"),
+        ("24年1月2号 下午3点", "15:00"),
+        ("2024/1/2 下午 03:05:00", "15:05"),
+        ("2024/1/2 上午12：05", "00:05"),
+        ("2024-01-02 中午12:05", "12:05"),
+        ("2024-01-02 晚上8:05", "20:05"),
+        ("2024-01-02 下午15:05", "15:05"),
+    ],
+)
+def test_chinese_times_of_day(text, clock):
+    assert parsed([text]) == [instant(f"2024-01-02T{clock}")]
+
+
+@pytest.mark.parametrize("text", ["2024年1月2日 晚上12点", "2024/1/2 15-05", "10-11-029", "1/2/3", "Mar Apr 2024"])
+def test_doubtful_spellings_are_refused(text):
+    with pytest.raises(InputError, match="is not a time"):
+        parsed([text])
+
+
+def test_a_wrong_unit_is_named():
+    with pytest.raises(InputError, match="1710255900123 is not a time .* under time_format='s'.* 13 in 'ms'"):
+        parsed([1710255900123], time_format="s")

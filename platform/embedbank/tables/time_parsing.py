@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from embedbank.aliases import Bools, Int64s
 from embedbank.errors import InputError
 from embedbank.tables.arrays import as_array, first_refused, is_text, plain
+from embedbank.tables.buffers import to_flags
 from embedbank.tables.duck import calculator
 from embedbank.tables.keys import contiguous
 from embedbank.tables.time_units import DAY, SECOND, TIMESTAMP
@@ -28,15 +29,16 @@ _EXCEL_DAYS_TO_1970 = 25_569
 _FIRST = {"dmy": "day", "mdy": "month", "ymd": "year"}
 _NAIVE = pa.timestamp("ns")
 _MONTHS = "january february march april may june july august september october november december"
-_MONTH_NUMBERS = {
-    name[:length]: number for number, name in enumerate(_MONTHS.split(), 1) for length in range(3, len(name) + 1)
+_MONTH_NUMBERS = {"sept": 9} | {
+    spelling: number for number, name in enumerate(_MONTHS.split(), 1) for spelling in (name, name[:3])
 }
+_WEEKDAYS = "mon|tues?|wed|thur?s?|fri|sat|sun|(?:mon|tues|wednes|thurs|fri|satur|sun)day"
 _SPELLED = (
-    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
-    r"(?P<a>\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?(?P<mark>[-/. 年]) ?"
-    r"(?P<b>\d{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?[-/., 月]{1,2}(?P<c>\d{1,4})"
+    rf"^(?:(?:{_WEEKDAYS})\.?,? +)?"
+    r"(?P<a>\d{4}|\d\d?|[a-z]{3,9})(?:st|nd|rd|th)?(?P<mark>[-/. 年]) ?"
+    r"(?P<b>\d\d?|[a-z]{3,9})(?:st|nd|rd|th)?(?P<next_mark>[-/., 月]) ?(?P<c>\d{4}|\d\d?)"
     r"(?:(?:t|,? +|,? at )(?P<hour>\d{1,2})(?::(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9}))?)?)?"
-    r"\pZ?(?P<half>[ap]\.?m\.?)? ?(?P<utc>z|utc|gmt)? ?(?:(?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?)?$"
+    r"\pZ?(?P<half>[ap]\.?m\.?)? ?(?P<utc>z|utc|gmt)? ?(?:(?P<sign>[+-])(?P<hours>\d\d?)(?::(?P<minutes>\d\d))?)?)?$"
 )
 # Chinese dates and times of day, rewritten step by step in the form above.
 _CHINESE = [
@@ -232,6 +234,7 @@ def _spelled(text: pa.Array, order: str, timezone: str | None, certain: bool, ti
         compact = r"^((?:19|20)\d\d)(\d\d)(\d\d)"
         distinct = pc.replace_substring_regex(distinct, compact + r"t(\d\d)(\d\d)(\d\d)", r"\1-\2-\3t\4:\5:\6")
         distinct = pc.replace_substring_regex(distinct, compact + "$", r"\1-\2-\3")
+    distinct = pc.replace_substring_regex(distinct, r"(:.*[+-]\d\d)(\d\d)$", r"\1:\2")  # +0530
     parts = pc.extract_regex(distinct, _SPELLED)
     if parts.null_count:
         raise ValueError
@@ -269,7 +272,9 @@ def _days(parts: pa.StructArray, order: str, certain: bool, time_format: str) ->
     if not certain:
         padded = _has(parts, "a", r"\d\d") & _has(parts, "b", r"\d\d") & _has(parts, "c", r"\d\d")
         short_year &= padded | name_first | name_second | _has(parts, "mark", "[/年]") | _has(parts, "hour", ".")
-    if not (long_year | short_year).all() or (name_first & name_second).any():
+    same_marks = pc.equal(pc.replace_substring(parts.field("mark"), "年", "月"), parts.field("next_mark"))
+    well_formed = np.where(name_first | name_second, name_first != name_second, to_flags(same_marks))
+    if not ((long_year | short_year) & well_formed).all():
         raise ValueError
     month_first = name_first
     if order == "mdy":

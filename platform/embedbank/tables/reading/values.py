@@ -49,18 +49,30 @@ def integers(text: pa.Array) -> pa.Array:
 
 def padded_integers(text: pa.Array) -> pa.Array:
     """Where integers were asked for, 007 and 7.0 are 7."""
+    _require(pc.match_substring_regex(text, r"^[-+]?\d+(\.0)?$"))
     return pc.replace_substring_regex(text, r"^\+|\.0$", "").cast(pa.int64())
 
 
 def floats(text: pa.Array) -> pa.Array:
-    """Plain numbers. NaN becomes null, and integers too long for 64 bits are refused, since they are codes."""
+    """Plain numbers. NaN becomes null. Integers too long for 64 bits, and 12E345, are refused, since they are codes."""
     _refuse_codes(text)
     numbers = text.cast(pa.float64())
     view = to_numbers(numbers, np.float64)
     if -(10**_LONGEST_EXACT) < view.min(initial=0) <= view.max(initial=0) < 10**_LONGEST_EXACT:
         return numbers
     _require(pc.invert(pc.match_substring_regex(text, r"^-?\d{19,}$")))
-    return pc.if_else(pc.is_nan(numbers), pa.NA, numbers)
+    return _in_range(text, pc.if_else(pc.is_nan(numbers), pa.NA, numbers))
+
+
+def padded_floats(text: pa.Array) -> pa.Array:
+    """Where floats were asked for, 007 is 7."""
+    return _in_range(text, text.cast(pa.float64()))
+
+
+def _in_range(text: pa.Array, numbers: pa.Array) -> pa.Array:
+    """Refuse digits that became infinite."""
+    _require(pc.invert(pc.match_substring_regex(text.filter(pc.is_inf(numbers)), r"\d")))
+    return numbers
 
 
 def formatted(text: pa.Array, decimal: str, kind: pa.DataType) -> pa.Array:

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Literal
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from embedbank.tables import time_parsing
 from embedbank.tables.reading import values
@@ -47,7 +46,7 @@ def candidates(name: str, request: ReadRequest, *, local_numbers: bool = True) -
         case "integer":
             return [Candidate(values.padded_integers, "number"), *integers]
         case "float":
-            return [*plain_floats, *floats, Candidate(partial(pc.cast, target_type=pa.float64()), "other")]
+            return [*plain_floats, *floats, Candidate(values.padded_floats, "other")]
     if request.was_text(name):
         return [Candidate(values.text_ids, "text") if request.is_id(name) else text]
     if request.is_id(name):
