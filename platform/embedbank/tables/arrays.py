@@ -28,7 +28,8 @@ def as_array(values: Any, where: str, *, times: bool = False) -> pa.Array | pa.C
     if hasattr(values, "to_arrow"):
         return from_polars(values, where)
     if _holds_bins(values):
-        return _printed(values)
+        bins = getattr(values, "array", values)
+        return _printed(bins.categories).take(pa.array(bins.codes, mask=bins.codes < 0))
     check_nesting(values, where)
     if isinstance(values, np.ndarray) and values.ndim == 2:
         return pa.FixedSizeListArray.from_arrays(pa.array(values.reshape(-1)), values.shape[1])

@@ -120,7 +120,7 @@ def _given_header(rows: Rows, request: ReadRequest) -> bool | Sequence[str]:
     wanted = [*request.ids, *request.times]
     # Asking for column_1 says that there is no header, unless that column's name is empty.
     by_number = bool(wanted) and all(re.fullmatch(r"column_\d+", name) for name in wanted)
-    first = next((row for row in rows[request.options.get("skip_rows") or 0 :] if len(_filled(row)) > 1), [])
+    first = next((row for row in rows[request.options.get("skip_rows") or 0 :] if len(row) > 1 and _filled(row)), [])
     nameless = {unnamed(at) for at, cell in enumerate(first) if not cell.strip()}
     return request.conventions.options.get("header", not by_number or bool(nameless & set(wanted)))
 

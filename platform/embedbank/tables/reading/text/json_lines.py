@@ -26,6 +26,8 @@ _BATCH_ROWS = 1 << 17
 _SAMPLE_ROWS = 2048
 _COMPACT = re.compile(rb'\{"(?:[^"\\]|\\.)*":[^ ]')
 _QUOTED = ("VARCHAR", "UUID", "DATE", "TIME", "TIMESTAMP")  # what DuckDB guesses for strings
+# In an object, DuckDB would take "01-02-03" for a day of the year 1, drop a time's offset, and round a long integer.
+_GUESSED_FIELD = re.compile(r'(?P<name>"[^"]*")| (?:DATE|TIME[A-Z_ ]*|UUID|U?HUGEINT)(?=[,)[])')
 
 
 class JsonLines(TextSource):
@@ -93,6 +95,8 @@ class JsonLines(TextSource):
 def _json_type(guessed: str) -> str:
     """The type to read. DuckDB's guess is kept only for objects, and lists of numbers or booleans; the rest is text."""
     item, bracket, depth = guessed.partition("[")
-    if guessed.startswith("STRUCT") or (bracket and item in ("BIGINT", "DOUBLE", "BOOLEAN")):
+    if guessed.startswith("STRUCT"):
+        return _GUESSED_FIELD.sub(lambda found: found["name"] or " VARCHAR", guessed)
+    if bracket and item in ("BIGINT", "DOUBLE", "BOOLEAN"):
         return guessed
     return f"VARCHAR{bracket}{depth}"
