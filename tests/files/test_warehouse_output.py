@@ -137,6 +137,13 @@ def test_a_file_without_a_header(store, saved, separator):
     assert table.scan().rows["item"].to_pylist() == [40, 41, 42, 43]
 
 
+def test_decimal_commas_and_spare_separators_without_a_header(saved):
+    assert read(saved("a.csv", "1,5;2,5;\n3,5;4,5;\n"), header=["a", "b"]).to_pydict() == {
+        "a": [1.5, 3.5],
+        "b": [2.5, 4.5],
+    }
+
+
 def test_what_is_a_header_after_all(saved):
     assert read(saved("a.csv", "0,1\n0,1\n")).to_pydict() == {"0": [0], "1": [1]}
     assert read(saved("a.csv", "2023,2024\n5,6\n"), header=True).to_pydict() == {"2023": [5], "2024": [6]}
@@ -169,7 +176,8 @@ def test_repeated_headers_of_other_kinds(store, saved, tmp_path):
 
 
 def test_jira_s_repeated_columns_are_lists(store, saved):
-    first = "Issue key,Labels,Created,Labels,Resolved\nA-1,auth,12/Mar/24 3:05 PM,7,14/Mar/24 9:00 AM\nA-2,,13/Mar/24 9:40 AM,,\n"
+    first = "Issue key,Labels,Created,Labels,Resolved\nA-1,auth,12/Mar/24 3:05 PM,7,14/Mar/24 9:00 AM\n"
+    first += "A-2,,13/Mar/24 9:40 AM,,\n"
     store.add_events("j", saved("1.csv", first), ids="Issue key", time="Created")
     later = "Issue key,Created,Labels,Resolved\nA-3,14/Mar/24 1:00 PM,web,\n"
     rows = store.add_events("j", saved("2.csv", later), mode="append").scan().rows

@@ -31,7 +31,7 @@ from embedbank.tables.reading.text.text_file import TextFile
 VectorFormat = Literal["word2vec", "glove", "projector"]
 
 _BATCH_ROWS = 1 << 16
-_INDEX = re.compile(r"column_1|Unnamed: \d+(\.\d+)?|index|level_\d+")  # what pandas' index is called once it is saved
+_INDEX = re.compile(r"column_\d+|Unnamed: \d+(\.\d+)?|index|level_\d+")  # pandas' index, once it is saved
 _SPARK_FIELDS = {"type", "size", "indices", "values"}
 
 
@@ -149,7 +149,7 @@ def _read_vectors(
     if keys is None:
         table = read(files, ids=[key], **options)
         return table[key], _vectors_of(table.drop_columns(key), columns, source)
-    has_header = not line or re.search("[a-df-zA-DF-Z]", line) is not None  # Numbers have no letter but e.
+    has_header = not line or vector_text.is_header(line)
     table = read(files, **(options if has_header else {"header": False, **options}))
     return _read_keys(keys, key, options), _vectors_of(table, columns, source)
 
@@ -207,7 +207,10 @@ def _vectors_of(
         check_columns(columns, table.column_names, str(source))
         table = table.select(list(columns))
     elif not all(name.startswith("column_") for name in table.column_names):  # Those of a file without a header are.
-        table = table.drop_columns([name for name in table.column_names if _INDEX.fullmatch(name)])
+        integers = [field.name for field in table.schema if pa.types.is_integer(field.type)]
+        table = table.drop_columns(list(filter(_INDEX.fullmatch, integers)))
+    if not columns and table.num_columns > 1 and table.schema[-1] == pa.field(f"column_{table.num_columns}", pa.null()):
+        table = table.remove_column(table.num_columns - 1)  # Each line ends in a separator.
     nested = [field for field in table.schema if pa.types.is_nested(field.type)]
     if len(nested) == 1:
         column = table[nested[0].name]

@@ -46,6 +46,11 @@ def is_bare_matrix(line: str) -> bool:
     return re.match(rf"{_FRACTION}\s", line) is not None
 
 
+def is_header(line: str) -> bool:
+    """Whether the first line of a matrix names its columns."""
+    return re.search(r"(?i)[a-df-z]", line) is not None and re.search(_FRACTION, line) is None
+
+
 def read_word_vectors(file: TextFile) -> tuple[pa.Array, Float32s]:
     """The keys and vectors in word2vec or GloVe text."""
     shape = _SHAPE.fullmatch(first_line(file))
@@ -76,10 +81,12 @@ def read_word_vectors(file: TextFile) -> tuple[pa.Array, Float32s]:
 
 
 def read_key_lines(file: TextFile) -> pa.Array:
-    """The keys in a file that has one on each line, with no header and no quotes."""
+    """The keys in a file that has one on each line, with no header. A quote may be a key of its own."""
     with file.lines() as text:
-        lines = [line.rstrip("\r\n") for line in text]
-    return _as_keys(text_array([line for line in lines if line]))
+        lines = list(filter(None, (line.strip(" \t\r\n") for line in text)))
+    if all(re.fullmatch('".+"', line) for line in lines):  # A spreadsheet has saved it.
+        lines = [line[1:-1].replace('""', '"') for line in lines]
+    return _as_keys(text_array(lines))
 
 
 def write_word_vectors(version: Version, file: BinaryIO, *, with_shape: bool) -> None:

@@ -22,7 +22,7 @@ from embedbank.tables.reading.parquet_files import Tables, parquet_tables
 from embedbank.tables.reading.spool import Spool
 from embedbank.tables.reading.text.candidates import Candidate
 from embedbank.tables.reading.text.delimited import Delimited
-from embedbank.tables.reading.text.header import as_lists, is_unnamed
+from embedbank.tables.reading.text.header import as_lists
 from embedbank.tables.reading.text.inference import Place, TypeInference
 from embedbank.tables.reading.text.source import TextSource
 from embedbank.tables.reading.text.text_file import TextFile
@@ -62,13 +62,12 @@ def _typed_tables(sources: list[TextSource], files: list[LocalFile], request: Re
     names = request.all_columns([(source.where, source.names) for source in sources])
     local = all(source.local_numbers for source in sources)
     columns = {name: TypeInference(name, request, local, texts.get(name)) for name in names}
+    unnamed = {name for source in sources if source.header for name in source.header.unnamed}
     while True:
         with closing(Spool(in_memory=request.in_memory)) as spool:
             counts[:] = _convert(sources, columns, spool, request)
             if all(column.settled for column in columns.values()):
-                yield from _finished(
-                    columns, spool, named=any(source.header and source.header.absent for source in sources)
-                )
+                yield from _finished(columns, spool, unnamed)
                 return
 
 
@@ -95,14 +94,14 @@ def _cells(source: TextSource, batch: list[pa.Array], request: ReadRequest) -> d
     return cells
 
 
-def _finished(columns: dict[str, TypeInference], spool: Spool, *, named: bool) -> Iterator[pa.Table]:
-    """Make the last checks of each column, then hand on the spooled rows. Unless all are `named`, drop fillers."""
+def _finished(columns: dict[str, TypeInference], spool: Spool, unnamed: set[str]) -> Iterator[pa.Table]:
+    """Make the last checks of each column, then hand on the spooled rows."""
     for column in columns.values():
         column.finish()
     empty = [name for name, column in columns.items() if column.empty and not column.declared]
-    dropped: list[str] | None = [] if named else None
+    dropped = None
     for table in spool.drain():
-        dropped = _filler_columns(table, columns) if dropped is None else dropped
+        dropped = _filler_columns(table, columns, unnamed) if dropped is None else dropped
         # A column with no value at all has no type, and so agrees with whatever type it has elsewhere.
         for name in empty:
             table = table.set_column(table.schema.get_field_index(name), name, pa.nulls(len(table)))
@@ -165,14 +164,14 @@ def _without_empty_rows(table: pa.Table, source: TextSource) -> pa.Table:
     return table.filter(reduce(pc.or_, (column.is_valid() for column in own)))
 
 
-def _filler_columns(first: pa.Table, columns: dict[str, TypeInference]) -> list[str]:
+def _filler_columns(first: pa.Table, columns: dict[str, TypeInference], unnamed: set[str]) -> list[str]:
     """The unnamed columns that are no data: empty ones, and a first one that only numbers the rows."""
     numbers = first[0][:1000].to_pylist() if first[0].type == pa.int64() else [None]
     counts_rows = numbers in (list(range(len(numbers))), list(range(1, len(numbers) + 1)))
     return [
         name
         for position, (name, column) in enumerate(columns.items())
-        if is_unnamed(name, position)
+        if name in unnamed
         and not column.declared
         and column.request.earlier_type(name) == pa.null()
         and (column.empty or (position == 0 and counts_rows))

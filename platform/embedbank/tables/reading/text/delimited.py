@@ -138,6 +138,9 @@ class Delimited(TextSource):
             return max(((widths.count(width), width) for width in set(widths)), default=(0, 0))
 
         best = max((earlier if len(earlier) == 1 else "") + ",\t;|", key=agreement)
+        # Without a header, the decimal commas of 1,5;2,5 split the rows as evenly as the separator does.
+        if best == "," and not re.search(r"(?<!\d),|,(?!\d)", "".join(lines)):
+            best = next((other for other in "\t;" if agreement(other)[0] == agreement(",")[0] > 0), best)
         # A lone column whose cells hold commas here and there has none in its header.
         return best if 2 * agreement(best)[0] > sum(bool(line.strip()) for line in lines[:3]) else ","
 

@@ -14,6 +14,7 @@ from embedbank.tables.reading.options import ReadRequest
 
 _NUMBER = re.compile(r" *-?\d[\d.,]* *")
 _VALUE = re.compile(r"[-+]?\.?\d[\d.,:/ TZeE+-]*")  # a number or a time
+_NO_NAME = re.compile(r"(Unnamed: \d+)?")
 _GIVE_HEADER = "If it has no header, give header=[its columns' names], or header=False for column_1 and so on."
 
 Rows = Sequence[Sequence[str]]
@@ -27,6 +28,7 @@ class Header:
         cells: The name of each of the file's columns. Jira repeats a name for each value of a list.
         names: Those names, each once.
         repeated: The names that come more than once.
+        unnamed: The columns that had no name, here or when pandas read them before.
         absent: Whether the file has no header of its own.
         advice: What to add to the message if a wanted column is missing.
     """
@@ -40,12 +42,18 @@ class Header:
             self.first_row = _header_position(rows, request, where) + 1
             self._written = list(rows[self.first_row - 1])
             self.cells = [" ".join(cell.split()) or unnamed(at) for at, cell in enumerate(self._written)]
+            self.unnamed = [
+                name for name, cell in zip(self.cells, self._written, strict=True) if _NO_NAME.fullmatch(cell.strip())
+            ]
         else:
             self.first_row = _first_data_row(rows, request, where)
-            width = len(rows[self.first_row])
-            self.cells = self._written = list(given or map(unnamed, range(width)))
-            if len(self.cells) != width:
-                raise InputError(f"header names {len(self.cells)} columns, but {where} has {width}.")
+            first = rows[self.first_row]
+            names = list(given or map(unnamed, range(len(first))))
+            if len(names) > len(first) or _filled(first[len(names) :]):
+                raise InputError(f"header names {len(names)} columns, but {where} has {len(first)}.")
+            self.unnamed = list(map(unnamed, range(len(names), len(first))))  # A line may end in a separator.
+            self.cells = names + self.unnamed
+            self._written = names + [""] * len(self.unnamed)
         self.names = list(dict.fromkeys(self.cells))
         self.repeated = [name for name in self.names if self.cells.count(name) > 1]
         self._check(request)
@@ -179,8 +187,3 @@ def could_be_one_column(lines: Sequence[str], rows: Rows, request: ReadRequest) 
 
 def unnamed(position: int) -> str:
     return f"column_{position + 1}"
-
-
-def is_unnamed(name: str, position: int) -> bool:
-    """Whether a column had no name, here or when pandas read it before."""
-    return name in (unnamed(position), f"Unnamed: {position}")
