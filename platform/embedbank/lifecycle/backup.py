@@ -89,11 +89,6 @@ def opened_backup(path: PathLike) -> Iterator[Repository]:
         yield Repository(folder)
 
 
-def open_backup(path: PathLike) -> Repository:
-    with opened_backup(path) as backup:
-        return backup
-
-
 def _upload(store: Repository, url: str) -> StoreCopy:
     """Back up to a temporary folder, and upload that. The catalog goes last, and without it a folder is no backup."""
     if objects.info(url).is_file or objects.files_under(url):

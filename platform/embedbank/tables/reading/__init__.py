@@ -18,7 +18,7 @@ from embedbank.tables.reading.files import DataFile, distinct_files, local_files
 from embedbank.tables.reading.formats import format_of
 from embedbank.tables.reading.options import ReadOptions, ReadRequest
 from embedbank.tables.reading.parquet_files import parquet_tables
-from embedbank.tables.reading.sources import data_files, is_database_url, source_files
+from embedbank.tables.reading.sources import data_files, is_database_url
 from embedbank.tables.reading.text.converting import text_tables
 from embedbank.tables.reading.typed import BATCH_ROWS, apply_request, from_memory
 
@@ -31,7 +31,6 @@ __all__ = [
     "read_batches",
     "read_files",
     "read_tables",
-    "source_files",
 ]
 
 

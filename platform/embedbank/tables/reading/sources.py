@@ -24,10 +24,6 @@ def is_database_url(data: object) -> bool:
     return isinstance(data, str) and "://" in data and not objects.is_object_url(data)
 
 
-def source_files(data: object) -> list[Path]:
-    return [Path(file.location) for file in data_files(data)]
-
-
 def data_files(data: object) -> list[DataFile]:
     """The files that a path, a glob, a folder, a URL or a list of those stands for. Other data has none.
 

@@ -172,7 +172,7 @@ def _header_position(rows: Rows, request: ReadRequest, where: str) -> int:
     first = next(position for position in wide if max(filled[position], default=0) >= width)
     # A row with numbers, right below one that could name some of them, is data under a short header.
     numbers = [_NUMBER.fullmatch(rows[first][cell]) is not None for cell in filled[first]]
-    if first - 1 in shown and (all(numbers) or (any(numbers) and len(filled[first - 1]) > 1)):
+    if first - 1 in shown and (all(numbers) or (any(numbers) and filled[first - 1][-1] > 0)):
         return first - 1
     return first
 
