@@ -126,3 +126,16 @@ def test_command(store, capsys):
         main(["make-labels", outcome, "--every=month", "--positive", "== 0", "--json", f"--store={store.root}"])
     expected = store.make_labels(ORDERS, every="month", positive=0).to_pandas()["orders"].tolist()
     assert [row["orders"] for row in json.loads(capsys.readouterr().out)] == expected
+
+
+def test_a_correction_changes_a_label_from_when_it_was_known(store):
+    events = orders().reset_index(names="line").assign(known=lambda rows: rows.time)
+    store.add_events("orders", events, ids="user", time="time", known_at="known", unique="line")
+    before = store.make_labels(ORDERS, every="month").to_pandas().set_index(["time", "user"])
+    wrong = events[events.time == "2024-03-05"]
+    (user,) = wrong["user"]
+    store.add_events("orders", wrong.assign(user=(user + 1) % 30, known=pd.Timestamp("2024-05-20")), mode="append")
+    after = store.make_labels(ORDERS, every="month").to_pandas().set_index(["time", "user"])
+    changed = after[(after != before).any(axis=1)]
+    assert dict((changed["orders"] - before["orders"]).dropna().droplevel("time")) == {user: -1, (user + 1) % 30: 1}
+    assert set(changed["known_at"]) == {pd.Timestamp("2024-05-20", tz="UTC")}
