@@ -253,3 +253,15 @@ def test_a_corrected_month_is_neither_late_nor_fresh(store):
     assert found.to_pandas().loc["2024-07", "tables.orders.rows"] == JULY.sum()
     with pytest.raises(eb.InputError, match="has no event after"):
         store.model("lapse").predict_all()
+
+
+def test_labels_are_scored_though_a_scheduler_recorded_at_other_times(store):
+    add(store, ORDERS)
+    labels = labels_of(store)
+    first = store.model("lapse")
+    first.predict_all(at="2024-07-02T03:00", active="60d", record=True)
+    store.fit("lapse", labels, **ROLES, features=FEATURES[:1], **QUICK)
+    july = store.monitor("lapse", labels).to_pandas().loc["2024-07"]
+    rows = labels[labels.time == "2024-07-01"]
+    assert (july["source"], july["metric_source"], july["model"]) == ("recorded", "labels", "lapse@1")
+    assert july["auc"] == pytest.approx(roc_auc_score(rows.lapsed, first.predict(rows)))

@@ -48,7 +48,6 @@ from embedbank.storage.memory_cache import DEFAULT_BYTES
 from embedbank.storage.packing import unpack, unpack_table
 from embedbank.storage.repository import Repository
 from embedbank.tables.keys import as_keys
-from embedbank.tables.revisions import STATIC, Table
 from embedbank.tables.times import instant_or_now, nanoseconds, now, to_datetime
 
 if TYPE_CHECKING:
@@ -339,27 +338,6 @@ class Model:
             return {"prediction": values}
         chances = {f"p_{value}": column for value, column in zip(self.classes, values.T, strict=True)}
         return {"prediction": pa.array(self.classes).take(values.argmax(axis=1)), **chances}
-
-    @property
-    def _entity(self) -> str | None:
-        """The column that says whom each row is about: the first ID that is no list."""
-        return next((name for name in self.ids if name not in self.inputs or self.signature[name].type == "id"), None)
-
-    @property
-    def _last_label(self) -> int:
-        """The time of the model's last label. Static labels have none, and give STATIC."""
-        return int(self._sample_rows()[1].max(initial=STATIC)) if self.time else STATIC
-
-    @property
-    def _last_known(self) -> int:
-        """When the last of the model's labels became known. Older models record it only for their sample."""
-        known = self._sample.get("known")
-        return STATIC if known is None else int(self._info.get("last_known") or known.max(initial=STATIC))
-
-    @property
-    def _timed_tables(self) -> list[Table]:
-        """The tables with a time that the model reads, itself or through an encoder."""
-        return [table for table in self._resolve().pipeline.plan.tables if table.definition.time]
 
     def _follow_erasures(self) -> None:
         """Read the model again if an erasure may have rewritten it. A model that is not saved yet has the number 0."""

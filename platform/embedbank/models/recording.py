@@ -15,6 +15,7 @@ from embedbank.aliases import Array, Int64s, Json
 from embedbank.errors import InputError, TableWarning
 from embedbank.learning.columns import by_name, decoded, is_id_list
 from embedbank.learning.signature import PreparedRows
+from embedbank.models.inspection import entity_of, last_known, timed_tables
 from embedbank.storage.repository import Repository
 from embedbank.tables.arrays import is_text
 from embedbank.tables.buffers import nullable
@@ -64,8 +65,10 @@ def record_predictions(
     """Add predictions to the model's table, with how fresh the tables were that it read."""
     if not len(prepared.times):
         return
-    if model._entity is not None and model._entity not in prepared.given.column_names:
-        raise InputError(f"To be recorded, the rows need the column {model._entity!r}, which says whom each is about.")
+    if entity_of(model) is not None and entity_of(model) not in prepared.given.column_names:
+        raise InputError(
+            f"To be recorded, the rows need the column {entity_of(model)!r}, which says whom each is about."
+        )
     rows = prediction_rows(model, prepared, predictions)
     name = predictions_table(model.name)
     rows = _new_rows(store, name, rows, identity=[*identity_of(model, rows), PREDICTED_BY], values=list(predictions))
@@ -75,12 +78,17 @@ def record_predictions(
 def prediction_rows(model: "Model", prepared: PreparedRows, predictions: Mapping[str, object]) -> pa.Table:
     """Predictions in the columns of the model's table."""
     about = {PREDICTED_BY: pa.repeat(model.ref, len(prepared.times))}
-    about[KNOWN_AT] = as_times(np.maximum(prepared.times, model._last_known))
-    about |= {newest_column(table.name): as_times(newest_times(table, prepared.times)) for table in model._timed_tables}
+    about[KNOWN_AT] = as_times(np.maximum(prepared.times, last_known(model)))
+    about |= {newest_column(table.name): as_times(newest_times(table, prepared.times)) for table in timed_tables(model)}
     given = identifying_columns(model, prepared)
     if clash := given.keys() & {*about, *predictions}:
         raise InputError(f"{model.ref} reads a column {min(clash)!r}, which recording needs. Refit with another name.")
     return pa.table({**given, **predictions, **about})
+
+
+def replayed_rows(model: "Model", prepared: PreparedRows) -> pa.Table:
+    """Predict rows, even of stale tables, and return what would be recorded for them."""
+    return prediction_rows(model, prepared, model._as_columns(model._values(prepared, "local")))
 
 
 def outcome_rows(model: "Model", predicted: pa.Table, y: Array, known: Int64s) -> pa.Table:
@@ -118,7 +126,11 @@ def _new_rows(store: Repository, name: str, rows: pa.Table, *, identity: list[st
 
 def _append(store: Repository, name: str, rows: pa.Table, model: "Model", description: str) -> None:
     if len(rows):
-        roles: Json = {"key": model._entity or PREDICTED_BY, "time": model.time or PREDICTED_AT, "known_at": KNOWN_AT}
+        roles: Json = {
+            "key": entity_of(model) or PREDICTED_BY,
+            "time": model.time or PREDICTED_AT,
+            "known_at": KNOWN_AT,
+        }
         if find_table(store, name) is None:
             roles |= {"owner": model.owner, "description": description}
         with warnings.catch_warnings(action="ignore", category=TableWarning):  # Versions differ in their inputs.

@@ -6,21 +6,16 @@ looks broken: most of its values have gone, have become equal, or are in another
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from embedbank.aliases import Array, Int64s
-from embedbank.embeddings.versions import to_matrix
-from embedbank.joins.resolved import EmbeddingJoin
 from embedbank.learning.splits import at_most
 from embedbank.lifecycle.monitoring.periods import FEWEST_ROWS, Alert, Findings, Period
 from embedbank.models.features import groups
 from embedbank.models.features.matrix import DesignMatrix
-from embedbank.models.features.pipeline import FeaturePipeline
-from embedbank.models.margins import to_predictions
+from embedbank.models.inspection import Sample, kept_labels
 from embedbank.models.model import Model
 from embedbank.models.validation.drift import time_shares
 
@@ -34,48 +29,12 @@ STEADY = 0.1
 """A feature is steady if the time explains less than this share of its variance in training."""
 
 
-@dataclass(frozen=True)
-class Sample:
-    """Some rows as a model sees them.
-
-    Attributes:
-        design: The features that the model uses, other than embeddings.
-        vectors: For each embedding, the vectors of the rows that have one of their own.
-        new_ids: For each ID column, the share of rows whose ID had no earlier label.
-    """
-
-    design: DesignMatrix
-    vectors: dict[str, Array]
-    new_ids: dict[str, float]
-    predictions: Array
-
-    @classmethod
-    def of(cls, model: Model, rows: pa.Table, times: Int64s) -> "Sample":
-        pipeline = model._resolve().pipeline
-        design = model._design(rows, times, pipeline)
-        used = design.select([name for name in design.names if name in model._ensemble.names])
-        joined = pipeline.join(rows, times)
-        vectors = {
-            label: to_matrix(joined[name].filter(pc.equal(joined[f"{name}_status"], "found")))
-            for name, label in _vector_labels(pipeline).items()
-        }
-        frequencies = design.matrix([one.name for one in design.columns if one.group == groups.FREQUENCY])
-        new_ids = dict(zip(model._statistics.indexes, (frequencies == 0).mean(axis=0).tolist(), strict=True))
-        predictions = to_predictions(model.kind, model._ensemble.margins(design))
-        return cls(used.without([groups.EMBEDDINGS, groups.LEARNED]), vectors, new_ids, predictions)
-
-    @property
-    def fallbacks(self) -> dict[str, float]:
-        """For each embedding, the share of rows without a vector of their own."""
-        return {name: 1 - len(vectors) / len(self.design) for name, vectors in self.vectors.items()}
-
-
 class DriftCheck:
     """Compares rows with the sample of its latest labels that one version of a model keeps."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        rows, times = model._sample_rows()
+        rows, times = kept_labels(model)
         self._training = Sample.of(model, rows, times)
         self._steady = time_shares(self._training.design.values, times) < STEADY
 
@@ -131,16 +90,6 @@ class DriftCheck:
             if share - usual > MOST:
                 message = f"{share:.0%} of the rows have no vector of their own in {name!r}, up from {usual:.0%}."
                 yield Alert(period.name, "fallback", name, message)
-
-
-def _vector_labels(pipeline: FeaturePipeline) -> dict[str, str]:
-    """The joined columns that hold an embedding's vectors, each with the name that users know it by."""
-    labels = {join.name: join.name for join in pipeline.plan.features if isinstance(join, EmbeddingJoin)}
-    for column, tree in zip(pipeline.columns, pipeline.trees, strict=True):
-        match tree:
-            case ["dimension", str(name), *_] if name in labels:
-                labels[name] = column.label
-    return labels
 
 
 def distances(before: Array, after: Array) -> list[float]:

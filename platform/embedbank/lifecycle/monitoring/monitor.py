@@ -18,6 +18,7 @@ from embedbank.lifecycle.monitoring.periods import Alert, Period, periods_betwee
 from embedbank.lifecycle.monitoring.predictions import Predicted, PredictionFinder
 from embedbank.lifecycle.monitoring.result import Monitoring
 from embedbank.lifecycle.monitoring.tables import TableCheck
+from embedbank.models.inspection import kept_labels, last_label, timed_tables
 from embedbank.models.model import Model, open_model
 from embedbank.models.recording import PREDICTED_BY, outcome_rows, record_outcomes
 from embedbank.storage.repository import Repository
@@ -61,7 +62,7 @@ def monitor(
     """
     opened = open_model(store, model) if isinstance(model, str) else model
     zone = reading.get("timezone") or opened.signature.timezone
-    tables = opened._timed_tables
+    tables = timed_tables(opened)
     step = parse_every(every, zone or next((table.definition.timezone for table in tables), None))
     outcomes = None if labels is None else read_outcomes(opened, labels, **reading)
     limit = instant_or_now(at, zone)
@@ -84,17 +85,16 @@ def monitor(
 
     alerts = [*(alert for check in checks.values() for alert in check.alerts(periods)), *watcher.alerts()]
     alerts.sort(key=lambda alert: alert.period)
-    summary = opened._info["summary"]
-    return Monitoring(opened.ref, summary["metric"], summary["score"], to_datetime(last), figures, alerts)
+    return Monitoring(opened.ref, opened.report.metric, opened.report.score, to_datetime(last), figures, alerts)
 
 
 def _span(model: Model, finder: PredictionFinder, outcomes: Outcomes | None, limit: int) -> tuple[int, int]:
     """The first and the last time to check by default. The rows just before a prediction are what it depends on."""
     recorded = finder.recorded_times[finder.recorded_times <= limit]
-    firsts = [model._last_label] if model._last_label > STATIC else []
-    lasts = [*firsts, *(int(newest_times(table, np.array([limit]))[0]) for table in model._timed_tables)]
+    firsts = [last_label(model)] if last_label(model) > STATIC else []
+    lasts = [*firsts, *(int(newest_times(table, np.array([limit]))[0]) for table in timed_tables(model))]
     if len(recorded):
-        firsts.append(int(recorded.min()) - bool(model._timed_tables))
+        firsts.append(int(recorded.min()) - bool(timed_tables(model)))
         lasts.append(int(recorded.max()))
     if outcomes is not None and (model.time or not len(recorded)):
         lasts.append(int(outcomes.times.max(initial=STATIC)))
@@ -130,7 +130,7 @@ class _Watcher:
         figures |= {"source": predicted.source, "model": ref}
         if self._model.kind != "multiclass":
             figures["mean_prediction"] = float(predicted.values.mean())
-        if version is not None and len(version._sample["y"]):  # An erasure may have emptied its sample.
+        if version is not None and len(kept_labels(version)[1]):  # An erasure may have emptied its sample.
             figures |= self._drift(period, version, predicted)
         if self._labels is not None:
             figures |= self._realised(period, version or self._model, predicted, self._labels)
@@ -151,13 +151,17 @@ class _Watcher:
         figures, alerts = check.check(period, predicted.rows.filter(own), predicted.times[own], predicted.values[own])
         if alerts is not None:
             self._drift_alerts.append(alerts)
-        return figures | {"in_sample": bool(predicted.times.min() <= version._last_label)}
+        return figures | {"in_sample": bool(predicted.times.min() <= last_label(version))}
 
     def _realised(self, period: Period, version: Model, predicted: Predicted, labels: Outcomes) -> Json:
         if self._model.time:
             labels = labels.take(period.holds(labels.times))
         positions = match_predictions(self._model, labels.rows, predicted.rows)
-        unmatched = int((positions[labels.times > self._model._last_label] < 0).sum()) if self._model.time else 0
+        if 2 * (positions >= 0).sum() < min(len(positions), len(predicted.times)) and self._model.time:
+            # The predictions were made at other times than the labels', as when a scheduler asks "now".
+            predicted = self._finder.of_labels(period, version) or predicted
+            positions = match_predictions(self._model, labels.rows, predicted.rows)
+        unmatched = int((positions[labels.times > last_label(version)] < 0).sum()) if self._model.time else 0
         labels = labels.take(positions >= 0)
         positions = positions[positions >= 0]
         if not len(positions):
@@ -166,4 +170,4 @@ class _Watcher:
         if alerts is not None:
             self._metric_alerts.append(alerts)
         self.outcomes.append(outcome_rows(self._model, predicted.rows.take(positions), labels.y, labels.known))
-        return {"labelled": len(positions), "unmatched": unmatched} | figures
+        return {"labelled": len(positions), "unmatched": unmatched, "metric_source": predicted.source} | figures

@@ -14,6 +14,7 @@ from embedbank.learning.columns import decoded, is_missing, numbers
 from embedbank.learning.predictions import RowOptions
 from embedbank.learning.signature import PreparedRows
 from embedbank.lifecycle.monitoring.periods import FEWEST_ROWS, Alert, Findings, Period
+from embedbank.models.inspection import entity_of, known_column
 from embedbank.models.model import Model
 from embedbank.models.recording import identifying_columns, last_of_each, matching_rows
 from embedbank.models.report.data import METRIC_NAMES
@@ -54,13 +55,13 @@ def read_outcomes(model: Model, labels: Data, **reading: Unpack[RowOptions]) -> 
     table = table.filter(~is_missing(decoded(table[model.target])))
     if set(model.inputs) <= set(table.column_names):
         prepared = signature.read(table)
-    elif model._entity in table.column_names:
+    elif entity_of(model) in table.column_names:
         times = nanoseconds(table[model.time], column=model.time) if model.time else np.full(len(table), now())
         prepared = PreparedRows(table, table.select([]), times)
     else:
-        check_columns([model._entity] if model._entity else model.inputs, table.column_names, "the labels")
+        check_columns([entity_of(model)] if entity_of(model) else model.inputs, table.column_names, "the labels")
     known = prepared.times
-    column = model._info.get("known_at") or "known_at"
+    column = known_column(model)
     if model.time and column in table.column_names:
         zone = reading.get("timezone") or signature.timezone
         conventions = Conventions.from_json(signature.conventions)
@@ -93,9 +94,9 @@ def match_predictions(model: Model, labels: pa.Table, predicted: pa.Table) -> In
     """
     shared = [name for name in dict.fromkeys([*model.ids, *model.inputs]) if name in labels.column_names]
     shared = [name for name in shared if name in predicted.column_names]
-    enough = [name for name in (model._entity, model.time) if name in shared]
+    enough = [name for name in (entity_of(model), model.time) if name in shared]
     repeats_differ = len(last_of_each(predicted, enough)) < len(last_of_each(predicted, shared))
-    columns = shared if repeats_differ or model._entity not in enough else enough
+    columns = shared if repeats_differ or entity_of(model) not in enough else enough
     return matching_rows(labels.select(columns), predicted)
 
 
@@ -114,12 +115,12 @@ def realised(model: Model, period: Period, labels: Outcomes, predictions: Array)
     if len(y) < FEWEST_ROWS or figures[metric] is None:
         return figures, None
 
-    has_entity = model._entity in labels.rows.column_names
-    entities = row_codes(labels.rows.select([model._entity])) if has_entity else np.arange(len(y))
+    has_entity = entity_of(model) in labels.rows.column_names
+    entities = row_codes(labels.rows.select([entity_of(model)])) if has_entity else np.arange(len(y))
     draws = metrics.Bootstrap(model.kind, y, entities).headlines(predictions)[1:]
     low, high = np.nanquantile(draws, [0.025, 0.975]).tolist()
     figures |= {f"{metric}_low": low, f"{metric}_high": high}
-    fitted = model._info["summary"]["score"]
+    fitted = model.report.score
     falls_short = high < fitted - LOST_LEAD * (fitted - 0.5) if metric == "auc" else low > (1 + GROWN_LOSS) * fitted
     message = f"The realised {METRIC_NAMES[metric]} is {figures[metric]:.3f}, against {fitted:.3f} in the fit's report."
     return figures, [Alert(period.name, "metric", metric, message)] if falls_short else []

@@ -103,6 +103,8 @@ def _model_table(found: "Monitoring") -> TextTable:
     for period in found.periods:
         marks = _SOURCES.get(period.get("source", ""), "") + "‡" * period.get("in_sample", False)
         cells = [_cell(formats[name][1], period.get(name)) for name in shown]
+        if "labelled" in shown and period.get("metric_source") == "labels":
+            cells[shown.index("labelled")] = f"*{period['labelled']:,}"
         kinds = dict.fromkeys(alert.kind for alert in found.alerts if alert.period == period["period"])
         rows.append([period["period"], f"{marks}{period['rows']:,}", *cells, ", ".join(kinds)])
     header = ["period", "rows", *(formats[name][0] for name in shown), "alerts"]
@@ -111,9 +113,9 @@ def _model_table(found: "Monitoring") -> TextTable:
 
 def _notes(periods: list[Json]) -> Iterator[str]:
     yield "Drift is the Kolmogorov-Smirnov distance from the model's latest labels, from 0 to 1."
-    sources = {period.get("source") for period in periods}
+    sources = {period.get(name) for period in periods for name in ("source", "metric_source")}
     if "labels" in sources:
-        yield "* Nothing was recorded, so the labels were predicted now, as of their own times."
+        yield "* Nothing was recorded for these labels, so they were predicted now, as of their own times."
     if "entities" in sources:
         yield "† Nothing was recorded, so the active entities were predicted now, as of the period's start."
     if any(period.get("in_sample") for period in periods):

@@ -14,6 +14,7 @@ from embedbank.learning.signature import PreparedRows
 from embedbank.lifecycle.monitoring.outcomes import Outcomes
 from embedbank.lifecycle.monitoring.periods import Period
 from embedbank.models.entities import current_entities, entity_key, longest_absence
+from embedbank.models.inspection import last_label
 from embedbank.models.model import Model, open_model
 from embedbank.models.recording import (
     KNOWN_AT,
@@ -22,8 +23,8 @@ from embedbank.models.recording import (
     identity_of,
     last_of_each,
     newest_column,
-    prediction_rows,
     predictions_table,
+    replayed_rows,
 )
 from embedbank.storage.repository import Repository
 from embedbank.tables.revisions import find_table
@@ -69,18 +70,24 @@ class PredictionFinder:
         recorded = period.holds(self.recorded_times)
         if self._recorded and recorded.any():
             return self._predicted(self._latest(self._recorded.filter(recorded)), "recorded")
-        labels = self._labels
-        if labels is not None and set(model.inputs) <= set(labels.rows.column_names):
-            unseen = period.holds(labels.times) & (labels.times > model._last_label)
-            if unseen.any():
-                rows = labels.rows.filter(unseen)
-                return self._replayed(
-                    PreparedRows(rows, model.signature.read(rows).rows, labels.times[unseen]), "labels"
-                )
-        if model.time and period.start > model._last_label and entity_key(model):
+        if predicted := self.of_labels(period, model):
+            return predicted
+        if model.time and period.start > last_label(model) and entity_key(model):
             entities = current_entities(self._store, model, self._active, period.start)
-            return self._replayed(entities, "entities") if len(entities.times) else None
+            return self._predicted(replayed_rows(model, entities), "entities") if len(entities.times) else None
         return None
+
+    def of_labels(self, period: Period, version: Model) -> Predicted | None:
+        """A version's predictions for the period's labels, if those have its inputs and came after its own."""
+        labels = self._labels
+        if labels is None or not set(version.inputs) <= set(labels.rows.column_names):
+            return None
+        unseen = period.holds(labels.times) & (labels.times > last_label(version))
+        if not unseen.any():
+            return None
+        rows = labels.rows.filter(unseen)
+        inputs = version.signature.read(rows.select(version.inputs)).rows
+        return self._predicted(replayed_rows(version, PreparedRows(rows, inputs, labels.times[unseen])), "labels")
 
     @cached_property
     def _active(self) -> np.timedelta64 | None:
@@ -101,16 +108,12 @@ class PredictionFinder:
             version = self.versions[ref] = open_model(self._store, ref)
         except NotFoundError:
             return True
-        return (version.target, version.kind) == (self._model.target, self._model.kind)
+        return (version.target, version.classes) == (self._model.target, self._model.classes)
 
     def _latest(self, rows: pa.Table) -> pa.Table:
         """Each row's last prediction. One by a version whose labels were known by then comes before any other."""
         in_time = self._times(rows) >= nanoseconds(rows[KNOWN_AT], column=KNOWN_AT)
         return last_of_each(rows.take(in_time.argsort(kind="stable")), identity_of(self._model, rows))
-
-    def _replayed(self, prepared: PreparedRows, source: Literal["labels", "entities"]) -> Predicted:
-        values = self._model._values(prepared, "local")
-        return self._predicted(prediction_rows(self._model, prepared, self._model._as_columns(values)), source)
 
     def _predicted(self, rows: pa.Table, source: Literal["recorded", "labels", "entities"]) -> Predicted:
         values = np.column_stack([rows[name].to_numpy() for name in self._columns])
