@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.explorer.browser import Page, chromium
+from tests.servers import wait_until
 from tests.sharing.test_access import ROUTES, ask
 
 JSON = "application/json"
@@ -48,3 +50,29 @@ def test_a_real_reply_has_the_documented_fields(document, teams, churn, route):
     reply = ask(teams["growth"], route).json()
     validate(reply, schema | {"components": document["components"]})
     assert reply.keys() <= resolved(document, schema)["properties"].keys()
+
+
+def test_a_route_can_be_tried_in_the_page_which_loads_nothing_from_elsewhere(api, world, tmp_path):
+    with chromium(tmp_path) as driver:
+        page = Page(driver, api.url, tmp_path)
+        driver.get(f"{api.url}/docs")
+
+        def click(selector):
+            wait_until(lambda: driver.find_elements("css selector", selector), selector)
+            page.run("document.querySelector(arguments[0]).click()", selector)
+
+        click(".btn.authorize")
+        driver.find_element("css selector", ".auth-container input").send_keys(world.keys["ads"])
+        for selector in (
+            ".auth-btn-wrapper .authorize",
+            ".btn-done",
+            "[data-path$='/lookup']",
+            ".try-out__btn",
+            ".execute",
+        ):
+            click(selector)
+        answer = "return document.querySelector('.live-responses-table')?.innerText ?? ''"
+        wait_until(lambda: '"found"' in page.run(answer), "the reply")
+        assert driver.get_log("browser") == []
+        loaded = page.run("return performance.getEntriesByType('resource').map(one => one.name)")
+        assert {url.startswith(api.url) for url in loaded} == {True}
