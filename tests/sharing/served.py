@@ -124,6 +124,9 @@ def build_world(path):
         "text": np.eye(3, dtype="f4") + 1,
     }
     store.add_features("notes", notes, key="ticket", time="opened", owner="growth")
+    remarks = {"remark": [1, 2, 3], "words": ["a red apple", "a green pear", "red wine"]}
+    store.add_features("remarks", remarks, key="remark", owner="growth")
+    store.train("wording", method="ticket", table="remarks", key="remark", text="words", model=False, owner="growth")
     for name in ("user", "profile", "notes"):
         store.grant(name, "former")
     store.grant("user", "ads")

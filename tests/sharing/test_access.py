@@ -17,6 +17,7 @@ ROUTES = {
     ("POST", "/v1/embeddings/{ref}/lookup"): {"keys": [1]},
     ("POST", "/v1/embeddings/{ref}/neighbours"): {"keys": [1]},
     ("POST", "/v1/embeddings/{ref}/map"): {},
+    ("POST", "/v1/embeddings/{ref}/search"): {"texts": ["a red apple"]},
     ("POST", "/v1/embeddings/{ref}/keys"): {},
     ("POST", "/v1/embeddings/{ref}/export"): {},
     ("POST", "/v1/embeddings/{ref}/find"): {"text": "1"},
@@ -32,11 +33,12 @@ ROUTES = {
     ("POST", "/get-online-features"): {"features": ["user:user"], "entities": {"user_id": [1]}},
 }
 LISTINGS = ["/v1/embeddings", "/v1/tables", "/v1/models", "/v1/readers", "/metrics"]
-NAMES = re.compile(r"\b(user|tiny|tag|profile|notes|churn|growth|ads)\b")
+NAMES = re.compile(r"\b(user|tiny|tag|profile|notes|churn|wording|remarks|growth|ads)\b")
 
 
-def ask(client, route, ref="user", name="churn"):
+def ask(client, route, ref=None, name="churn"):
     method, path = route
+    ref = ref or ("wording" if path.endswith("/search") else "user")
     return client.request(method, path.format(ref=ref, name=name), json=ROUTES[route], params={"against": 1})
 
 
@@ -80,12 +82,12 @@ def test_features_of_a_table_that_was_not_granted_do_not_exist(teams, name):
     ):
         path = f"/v1/embeddings/{{ref}}/{verb}"
         reply = teams["ads"].post(path.format(ref="user"), json=ROUTES["POST", path] | body)
-        assert reply.json()["detail"] == f"There is no feature {name!r} in a table of features keyed by 'user_id'."
+        assert reply.json()["detail"] == f"There is no feature {name!r} in a table keyed by 'user_id'."
     body = {"features": ["user:user", "profile:plan"], "entities": {"user_id": [1]}}
     assert teams["ads"].post("/get-online-features", json=body).status_code == 404
 
 
-@pytest.mark.parametrize("route", [route for route in ROUTES if "{ref}" in route[1]], ids=" ".join)
+@pytest.mark.parametrize("route", [route for route in ROUTES if re.search("{ref}(?!/search)", route[1])], ids=" ".join)
 def test_a_reply_names_its_space_and_no_table_that_was_not_granted(teams, route):
     reply = ask(teams["ads"], route)
     assert [reply.json()[field] for field in ("name", "version", "space", "release")] == ["user", 2, 1, 2]

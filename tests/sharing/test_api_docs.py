@@ -32,7 +32,7 @@ def test_a_route_has_limits_statuses_and_examples_that_fit_its_schemas(document,
     from jsonschema import validate
 
     operation = document["paths"][route[1]][route[0].lower()]
-    assert operation["description"]
+    assert len(operation["summary"]) > 20
     assert operation["responses"].keys() >= {"200", "401", "404", "422", "429", "503"}
     reply = operation["responses"]["200"]["content"][JSON]
     validate(reply["example"], reply["schema"] | {"components": document["components"]})

@@ -5,20 +5,21 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
 from embedbank.aliases import Array, Data, Float32s, Json, Keys, PathLike
 from embedbank.analysis.neighbours.exact import Metric
-from embedbank.analysis.neighbours.results import as_queries, to_frame
-from embedbank.arguments import Count, checked_methods
+from embedbank.analysis.neighbours.results import as_queries, query_kind, to_frame
+from embedbank.arguments import Count, as_tuple, checked_methods
 from embedbank.client.connection import Connection, Items, fields_of, matrix_of, path_of
 from embedbank.embeddings.lookup import Lookup
 from embedbank.errors import InputError
 from embedbank.tables import frames
 from embedbank.tables.keys import as_keys
+from embedbank.tables.reading import read
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
     from embedbank.analysis.describing.segments import Segmentation
     from embedbank.serving.routes.browsing_schemas import EmbeddingDescription
 
+_Where = Mapping[Any, object]
+_Show = Sequence[Any]
+"""Features are text or `Window` objects, whose module is too slow to import here."""
 _MAX_KEYS = 10_000  # These bound a batch, at the limits in serving/limits.py.
 _MAX_QUERIES = 1_000
 _MAX_K = 1_000
@@ -58,6 +62,7 @@ class RemoteEmbedding:
         self._connection = connection
         self._path = path_of("embeddings", ref if self.version is None else self.ref)
         self._when = when
+        self._encodes_rows = about["encodes_rows"]
         self._count = about["count"] or 0
 
     def __repr__(self) -> str:
@@ -101,8 +106,8 @@ class RemoteEmbedding:
         k: Count = 10,
         *,
         metric: Metric = "cosine",
-        where: Mapping[str, object] | None = None,
-        show: Sequence[str] = (),
+        where: _Where | None = None,
+        show: _Show = (),
         exact: bool = False,
     ) -> "pd.DataFrame":
         """Find the entities nearest to each key, other than the key itself.
@@ -122,35 +127,49 @@ class RemoteEmbedding:
             NotFoundError: The version lacks a key.
             InputError: A feature is unknown, or `k` is over the server's limit.
         """
-        return self._nearest("keys", self._keys(keys), k, show, {"metric": metric, "where": where, "exact": exact})
+        return self._nearest("keys", self._keys(keys), k, {"metric": metric, "exact": exact} | _features(where, show))
 
     def search(
         self,
-        vectors: Data,
+        vectors: Data | None = None,
         k: Count = 10,
         *,
+        text: Data | None = None,
+        rows: Data | None = None,
         metric: Metric = "cosine",
-        where: Mapping[str, object] | None = None,
-        show: Sequence[str] = (),
+        where: _Where | None = None,
+        show: _Show = (),
         exact: bool = False,
     ) -> "pd.DataFrame":
-        """Find the entities nearest to each vector.
+        """Find the entities nearest to each vector or, for a ticket embedding, to each text or row.
 
         Args:
-            vectors: One vector, or a matrix with a row for each query.
+            vectors: One vector, or a matrix with a row for each query. Text or rows may come in its place.
+            text: One text or a list.
+            rows: Tickets that need not be stored: a dict, a list of dicts, a data frame or a file.
             k, metric, where, show, exact: As for `neighbours`.
 
         Returns:
-            A DataFrame of `query` (the vector's position), `rank` (from 1), `key`, `score` and the shown features.
+            A DataFrame of `query` (the query's position), `rank` (from 1), `key`, `score` and the shown features.
 
         Raises:
-            InputError: A vector has the wrong dimension or is not finite, or a feature is unknown.
+            InputError: A query is blank, has the wrong dimension or is not finite, or a feature is unknown.
         """
-        queries = as_queries(vectors, self.dim)
-        return self._nearest("vectors", queries, k, show, {"metric": metric, "where": where, "exact": exact})
+        given = {"vectors": vectors, "text": text, "rows": rows}
+        kinds = [kind for kind, queries in given.items() if queries is not None]
+        if len(kinds) != 1:
+            raise InputError("Give either vectors to search from, or for tickets either text or rows.")
+        queries = given[kinds[0]]
+        options = {"metric": metric, "exact": exact} | _features(where, show)
+        match query_kind(vectors, self._encodes_rows) if vectors is not None else kinds[0]:
+            case "text":
+                return self._nearest("texts", as_tuple(queries), k, options)
+            case "rows":
+                return self._nearest("rows", _records(queries), k, options)
+        return self._nearest("vectors", as_queries(queries, self.dim), k, options)
 
     def lookalikes(
-        self, seeds: Keys, k: Count = 100, *, where: Mapping[str, object] | None = None, show: Sequence[str] = ()
+        self, seeds: Keys, k: Count = 100, *, where: _Where | None = None, show: _Show = ()
     ) -> "pd.DataFrame":
         """Find the entities that are most like a set of seeds.
 
@@ -167,7 +186,7 @@ class RemoteEmbedding:
             InputError: There are no seeds or too many, or a feature is unknown.
         """
         distinct = as_keys(seeds, self.key).drop_null().unique().to_pylist()
-        body = self._when | {"seeds": distinct, "k": k, "where": where, "show": list(show)}
+        body = self._when | {"seeds": distinct, "k": k} | _features(where, show)
         rows = self._connection.post_for_table(f"{self._path}/lookalikes", body)
         if unknown := fields_of(rows)["unknown_seeds"]:
             warnings.warn(f"{unknown:,} of the seeds are unknown to {self.ref}, and were left out.", stacklevel=3)
@@ -270,9 +289,9 @@ class RemoteEmbedding:
         array = as_keys(keys, self.key)
         return array.to_numpy() if array.type == pa.int64() and not array.null_count else array.to_pylist()
 
-    def _nearest(self, field: str, queries: Items, k: int, show: Sequence[str], options: Json) -> "pd.DataFrame":
+    def _nearest(self, field: str, queries: Items, k: int, options: Json) -> "pd.DataFrame":
         k = k if k <= _MAX_K else min(k, max(_MAX_K, len(self)))  # More than there are entities is no error.
-        options |= self._when | {"k": k, "show": list(show)}
+        options |= self._when | {"k": k}
         path = f"{self._path}/{'neighbours' if field in ('keys', 'vectors') else 'search'}"
         parts = []
         done = 0  # Each reply numbers its query vectors from 0.
@@ -283,3 +302,26 @@ class RemoteEmbedding:
             done += fields_of(part)["queries"]
         rows = pa.concat_tables(parts)
         return to_frame(dict(zip(rows.column_names, rows.columns, strict=True)))
+
+
+def _features(where: _Where | None, show: _Show) -> Json:
+    """The fields `where` and `show` of a request."""
+    return {
+        "where": where and {_name(feature): test for feature, test in where.items()},
+        "show": list(map(_name, show)),
+    }
+
+
+def _name(feature: object) -> str:
+    if isinstance(feature, str):
+        return feature
+    from embedbank.client.features import features_json, spell
+
+    return features_json(spell(feature))
+
+
+def _records(rows: Any) -> Items:
+    """Rows as a list of dicts. Those that are dicts already are left for the server to read as its table was read."""
+    if isinstance(rows, Mapping) and not any(isinstance(value, list | np.ndarray) for value in rows.values()):
+        return [rows]
+    return rows if isinstance(rows, list | tuple) and query_kind(rows) == "rows" else read(rows).to_pylist()

@@ -11,18 +11,16 @@ import pyarrow.compute as pc
 
 from embedbank.aliases import Json
 from embedbank.arguments import as_tuple
-from embedbank.client.connection import ARROW, Connection, ServerError, fields_of, plain_value, read_table, unsendable
-from embedbank.embeddings.releases import Release
-from embedbank.errors import InputError, shown
-from embedbank.joins.features import Feature, FeatureLike, to_mapping
+from embedbank.client.connection import ARROW, Connection, ServerError, fields_of, read_table
+from embedbank.client.features import features_json, spell
+from embedbank.joins.features import FeatureLike
 from embedbank.joins.plan import check_label_columns
 from embedbank.joins.saved_plans import SavedPlan
 from embedbank.joins.training_sets.result import ChunkedTrainingSet, TrainingSet
 from embedbank.kernels import ahead
 from embedbank.tables.arrays import is_list
 from embedbank.tables.keys import INTEGER, as_keys
-from embedbank.tables.revisions import Table
-from embedbank.tables.times import duration, format_duration, format_instant, nanoseconds
+from embedbank.tables.times import format_instant, nanoseconds
 
 if TYPE_CHECKING:
     from embedbank.serving.routes.training_sets import PlanReply
@@ -53,13 +51,13 @@ class RemotePlan:
     ) -> None:
         self._connection = connection
         self._request: Json = {
-            "features": [_spell(feature) for feature in as_tuple(features)],
+            "features": [spell(feature) for feature in as_tuple(features)],
             "keys": dict(keys or {}),
             "full_names": full_names,
             "allow_leakage": allow_leakage,
             "releases": dict(releases or {}),
         }
-        self._about: PlanReply = json.loads(connection.send(f"{_PATH}/plan", _to_json(self._request)))
+        self._about: PlanReply = json.loads(connection.send(f"{_PATH}/plan", features_json(self._request).encode()))
         self.inputs = self._about["inputs"]
         self.keys = self._about["keys"]
         self.outputs = self._about["outputs"]
@@ -72,7 +70,7 @@ class RemotePlan:
         return {
             "tables": [dict(table) for table in self._about["tables"]],
             "embeddings": [dict(release) for release in self._about["embeddings"]],
-            "features": json.loads(_to_json(self._request))["features"],
+            "features": json.loads(features_json(self._request))["features"],
         }
 
     def run_at(
@@ -100,7 +98,9 @@ class RemotePlan:
             "date_columns": list(date_columns),
             "targets": targets,
         }
-        sent = self._needed(rows, [*as_tuple(time), *targets]).replace_schema_metadata({"embedbank": _to_json(request)})
+        sent = self._needed(rows, [*as_tuple(time), *targets]).replace_schema_metadata(
+            {"embedbank": features_json(request)}
+        )
         replies = [reply for some in ahead(self._post, self._pieces(sent), _AT_ONCE) for reply in some]
         joined = pa.concat_tables(reply.replace_schema_metadata() for reply in replies)
         return ChunkedTrainingSet(rows, joined, [fields_of(reply)["coverage"] for reply in replies])
@@ -139,26 +139,6 @@ class RemotePlan:
                 raise
         half = len(rows) // 2
         return [*self._post(rows.slice(0, half)), *self._post(rows.slice(half))]
-
-
-def _spell(feature: FeatureLike) -> object:
-    """Write a feature as text or a mapping. What is neither goes as it is, for the server to refuse."""
-    spelt = to_mapping(feature) if isinstance(feature, Feature) else feature
-    for part in spelt.values() if isinstance(spelt, Mapping) else [spelt]:
-        if isinstance(part, Table | Release):
-            raise InputError(f"A client asks for tables and embeddings by name; got {shown(part)}.")
-    if not isinstance(spelt, Mapping):
-        return spelt
-    lengths = {name: format_duration(duration(spelt[name])) for name in ("over", "half_life") if spelt.get(name)}
-    return {**spelt, **lengths}
-
-
-def _to_json(request: Json) -> bytes:
-    """Python's own writer keeps an infinite bound in `where`, which orjson would turn into null."""
-    try:
-        return json.dumps(request, default=plain_value).encode()
-    except (TypeError, ValueError) as error:
-        raise unsendable(error) from error
 
 
 def _to_arrow(rows: pa.Table) -> bytes:

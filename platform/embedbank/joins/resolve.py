@@ -29,6 +29,7 @@ from embedbank.joins.resolved import CalendarJoin, ColumnsJoin, HistoryJoin, Joi
 from embedbank.joins.windows.aggregates import check_aggregate
 from embedbank.joins.windows.filters import checked_filter
 from embedbank.storage.repository import Repository
+from embedbank.tables import derived
 from embedbank.tables.definition import is_vector
 from embedbank.tables.revisions import Table, find_table, list_tables, open_table
 from embedbank.tables.times import duration, format_duration
@@ -107,7 +108,15 @@ class Resolver:
         return replace(join, columns=vectors)
 
     def table(self, ref: str | Table) -> Table:
-        return ref if isinstance(ref, Table) else self.find_table(ref) or open_table(self._store, ref)
+        if isinstance(ref, Table):
+            return ref
+        table = self.find_table(ref) or open_table(self._store, ref)
+        if "@" not in ref:
+            self.check_up_to_date(table)
+        return table
+
+    def check_up_to_date(self, table: Table) -> None:
+        derived.check_up_to_date(self._store, table)
 
     def _release(self, ref: str | Release) -> Release:
         source = self.vector_source(ref)

@@ -31,6 +31,7 @@ from embedbank.serving.routes import (
     online,
     predictions,
     readers,
+    search,
     training_sets,
 )
 from embedbank.serving.schemas import HealthReply
@@ -38,7 +39,18 @@ from embedbank.storage.repository import Repository
 
 _ROUTERS = [
     module.router
-    for module in (browsing, embeddings, export, training_sets, entities, analysis, predictions, online, readers)
+    for module in (
+        browsing,
+        embeddings,
+        search,
+        export,
+        training_sets,
+        entities,
+        analysis,
+        predictions,
+        online,
+        readers,
+    )
 ]
 _SAVE_SECONDS = 1.0
 _METRICS_EXAMPLE = 'embedbank_requests_total{route="lookup",status="200"} 1520.0'
@@ -55,9 +67,11 @@ def create_app(store: Repository, limits: Limits, warmed: Callable[[], None] = l
         with resources:
             saving = asyncio.create_task(_keep_saving(meter))
             live.warming = asyncio.create_task(asyncio.to_thread(predictions.warm_up, store))
-            live.warming.add_done_callback(lambda _: warmed())
+            searches = asyncio.create_task(_warm_searches(live))
+            searches.add_done_callback(lambda _: warmed())
             yield
             saving.cancel()
+            searches.cancel()
             live.warming.cancel()
             _save(meter)
 
@@ -105,6 +119,13 @@ def create_app(store: Repository, limits: Limits, warmed: Callable[[], None] = l
 
 async def _refuse(_: Request, error: Exception) -> Response:
     return error_reply(error)
+
+
+async def _warm_searches(live: LiveStore) -> None:
+    """This can take long, so predictions wait only for the models, which load first."""
+    if live.warming:
+        await live.warming
+    await asyncio.to_thread(search.warm_up, live.store)
 
 
 async def _keep_saving(meter: Meter) -> None:

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Depends, Request, Security
 from fastapi.security import HTTPBearer
 
 from embedbank.catalog.identity import Named
-from embedbank.errors import NotFoundError
+from embedbank.errors import ConflictError, NotFoundError
 from embedbank.lifecycle.access import Team
 from embedbank.serving.error_replies import REFUSALS, hiding_names
 from embedbank.serving.limits import Limits
@@ -43,7 +43,7 @@ class TeamCall:
     async def open(self, ref: str, make: Callable[[], T], *, variant: Hashable, brief: bool = False) -> T:
         """Open what was last authorized, through `LiveStore.open`. Errors do not suggest the store's other names."""
         try:
-            with hiding_names(ref, NotFoundError):
+            with hiding_names(ref, (NotFoundError, ConflictError)):
                 return await self.live.open((ref, variant), make, brief=brief)
         finally:
             if self.name:  # The name may have passed to another team's data while it was being opened.
@@ -65,5 +65,12 @@ def team_router(heading: str = "Embeddings") -> APIRouter:
     return APIRouter(
         tags=[heading],
         dependencies=[Security(HTTPBearer(scheme_name="key", auto_error=False))],
-        responses={code: {"model": ErrorReply, "description": text} for code, text in REFUSALS.items()},
+        responses={
+            status: {
+                "model": ErrorReply,
+                "description": meaning,
+                "content": {"application/json": {"example": ErrorReply(error=error, detail=detail)}},
+            }
+            for status, (meaning, error, detail) in REFUSALS.items()
+        },
     )

@@ -18,13 +18,31 @@ from embedbank.serving.schemas import ErrorReply
 EXPECTED = (EmbedbankError, HTTPException, RequestValidationError, ValidationError)
 """The errors that `error_reply` answers. Any other is a bug, and a 500."""
 REFUSALS = {
-    401: "No key, or one that is unknown or revoked.",
-    404: "It does not exist, or this team may not read it.",
-    413: "The body is too large.",
-    422: "The request cannot be used as it is.",
-    429: "Too many requests; see Retry-After.",
-    503: "The store cannot be read for now.",
+    401: ("No key, or one that is unknown or revoked.", "EmbedbankError", "This key is unknown or revoked."),
+    404: (
+        "It does not exist, or this team may not read it. The reply is the same.",
+        "NotFoundError",
+        "There is no embedding 'usr' that the team 'ads' may read. Did you mean 'user'?",
+    ),
+    413: ("The body is too large.", "EmbedbankError", "A body may hold 1,000,000 values. Send it in several requests."),
+    422: (
+        "Bad input or input past a limit (`InputError`), a row that would see its future (`LeakageError`), or "
+        "something that it reads has changed (`ConflictError`).",
+        "InputError",
+        "att: Extra inputs are not permitted.",
+    ),
+    429: (
+        "Too many requests. Wait for the seconds in `Retry-After`.",
+        "EmbedbankError",
+        "This team has 256 searches or predictions waiting. Send fewer at a time.",
+    ),
+    503: (
+        "The store cannot be read for now. Try again.",
+        "CatalogError",
+        "The store's catalog cannot be used. The server's log has the cause.",
+    ),
 }
+"""For /docs: what each status means, and the `error` and `detail` of an example."""
 _NAMELESS: dict[type[EmbedbankError], str] = {
     NotFoundError: "{ref!r}, or something that it reads, does not exist or was removed.",
     errors.LeakageError: "Some rows are from before a version that {ref!r} reads was made.",
@@ -56,8 +74,8 @@ def error_reply(error: Exception) -> Response:
 
 
 @contextmanager
-def hiding_names(ref: str, kind: type[EmbedbankError] = EmbedbankError) -> Iterator[None]:
-    """Log the errors of `kind` that a block raises, and replace them with errors that name only `ref`.
+def hiding_names(ref: str, kinds: tuple[type[EmbedbankError], ...] = (EmbedbankError,)) -> Iterator[None]:
+    """Log the errors of these `kinds` that a block raises, and replace them with errors that name only `ref`.
 
     Use it around work that reads, or may list, things other than `ref`. Check the caller's own input before the
     block, so that those errors keep their words.
@@ -68,7 +86,7 @@ def hiding_names(ref: str, kind: type[EmbedbankError] = EmbedbankError) -> Itera
         raise  # `error_reply` never shows their messages.
     except NoSuchRelease:
         raise
-    except kind as error:
+    except kinds as error:
         log.warning("%s: %s", ref, error)
         base = next(base for base in _NAMELESS if isinstance(error, base))
         raise base(f"{_NAMELESS[base].format(ref=ref)} The server's log has the cause.") from error

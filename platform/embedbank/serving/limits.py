@@ -30,7 +30,7 @@ BULK_REPLIES = 2
 WAITING_BULK = 16
 STALLED_SECONDS = 60
 """A reader that takes no part of a large reply for this long is cut off."""
-SEARCH_CHARACTERS = 100_000
+SEARCH_BYTES = 100_000
 """Of the texts or rows of one search. Encoding them takes about a second."""
 
 

@@ -29,4 +29,10 @@ def openapi_document(app: FastAPI, team_routes: Iterable[APIRoute], limits: Limi
         (operation,) = document["paths"][route.path].values()
         example = route.responses[200]["content"]["application/json"]["example"]
         operation["responses"]["200"]["content"]["application/json"]["example"] = example
+    for operation in (operation for path in document["paths"].values() for operation in path.values()):
+        summary, _, operation["description"] = operation["description"].partition("\n\n")
+        operation["summary"] = summary.replace("`", "")
+        for parameter in operation.get("parameters", ()):  # The viewer fills in only a parameter's own example.
+            if examples := parameter["schema"].get("examples"):
+                parameter["example"] = examples[0]
     return document

@@ -16,7 +16,12 @@ def example(reply: object, *, arrow: str | None = None) -> dict[int | str, Json]
     content: Json = {"application/json": {"example": reply}}
     if arrow:
         content[ARROW] = {"schema": {"type": "string", "format": "binary", "description": arrow}}
-    return {200: {"description": "The answer. Schema, below, explains each field.", "content": content}}
+    return {
+        200: {
+            "description": "The answer. For the meaning of each field, press Schema and then Expand all.",
+            "content": content,
+        }
+    }
 
 
 def json_reply(content: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

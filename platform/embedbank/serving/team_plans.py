@@ -11,6 +11,7 @@ from embedbank.joins.plan import Plan
 from embedbank.joins.resolve import Resolver
 from embedbank.joins.untimed import check_untimed, missing_time
 from embedbank.lifecycle.access import Team
+from embedbank.serving.error_replies import hiding_names
 from embedbank.storage.repository import Repository
 from embedbank.tables.revisions import Table, revision_row
 
@@ -65,6 +66,10 @@ class TeamResolver(Resolver):
             raise NotFoundError(f"Table {name!r} was replaced after {ref}. Only later revisions are served.")
         self.named["table", name] = None
         return table
+
+    def check_up_to_date(self, table: Table) -> None:
+        with hiding_names(table.name):
+            super().check_up_to_date(table)
 
     def _require(self, name: str) -> None:
         if not self._team.may_read("table", name):

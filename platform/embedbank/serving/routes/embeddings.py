@@ -1,15 +1,13 @@
-"""The routes that read vectors: lookup and neighbours."""
+"""The lookup route, and how every route opens an embedding for a team."""
 
 from functools import partial
-from itertools import islice
 from typing import Annotated
 
 import pyarrow as pa
 from fastapi import Path, Response
 
-from embedbank.analysis.embedding import Embedding, Neighbours
+from embedbank.analysis.embedding import Embedding
 from embedbank.analysis.features import EntityFeatures
-from embedbank.analysis.neighbours.results import COLUMNS
 from embedbank.catalog.records import split_ref
 from embedbank.embeddings.lookup import MISSING
 from embedbank.embeddings.pins import open_release_by_number, split_release
@@ -24,9 +22,6 @@ from embedbank.serving.schemas import (
     EXAMPLE_ID,
     LookupReply,
     LookupRequest,
-    Neighbour,
-    NeighboursReply,
-    NeighboursRequest,
     VersionId,
 )
 from embedbank.tables.times import instant_or_now
@@ -37,10 +32,6 @@ _REF = (
     "`table:column`: a table's vectors."
 )
 Ref = Annotated[str, Path(max_length=512, description=_REF, examples=["user"])]
-_NEIGHBOURS_EXAMPLE = example(
-    EXAMPLE_ID | {"neighbours": [[{"key": 31, "score": 0.94}, {"key": 12, "score": 0.91}]]},
-    arrow="The columns `query`, `rank` (from 1), `key`, `score` and the shown features.",
-)
 
 
 @router.post(
@@ -72,45 +63,17 @@ async def lookup(call: CurrentCall, ref: Ref, body: LookupRequest) -> Response:
     return json_reply(reply)
 
 
-@router.post("/v1/embeddings/{ref}/neighbours", response_model=NeighboursReply, responses=_NEIGHBOURS_EXAMPLE)
-async def neighbours(call: CurrentCall, ref: Ref, body: NeighboursRequest) -> Response:
-    """The nearest entities to each key or vector. `where` and `show` need a grant of the features' table.
-
-    A key is never its own neighbour, and an unknown key is a 404.
-
-    Limits: 1,000 queries, `k` up to 1,000, and queries times `k` up to 100,000.
-    """
-    queries = len(body.keys or body.vectors or ())
-    if queries * body.k > limits.NEIGHBOURS:
-        raise InputError(f"Queries times k may be {limits.NEIGHBOURS:,}; got {queries * body.k:,}. Send fewer queries.")
-    embedding = await open_for_team(call, ref, body.at, queries)
-
-    def search() -> Response:
-        options = body.model_dump(include={"k", "metric", "where", "show", "exact"})
-        features = features_of(call, embedding, body.at)
-        limits.check_reply_size(queries * body.k * features.width(body.show))
-        found = embedding.nearest(keys=body.keys, vectors=body.vectors, features=features, **options)
-        reply = NeighboursReply(**version_id(embedding), neighbours=[])
-        if embedding.indexed_at is not None:
-            reply["indexed_at"] = embedding.indexed_at.isoformat()
-        if call.wants_arrow:
-            about = {name: value for name, value in reply.items() if name != "neighbours"}
-            return arrow_reply(found.rows, about | {"queries": queries})
-        return json_reply(reply | {"neighbours": _by_query(found)})
-
-    run = call.live.run_checking_grants if body.where or body.show else call.live.run
-    return await run(call.team, search)
-
-
 async def open_for_team(call: TeamCall, ref: str, at: str | None, keys: int = 0) -> Embedding:
     """Open an embedding that the team may read, and load it in a thread, so that a lookup on the loop is quick."""
     store = call.live.store
-    source, column, _ = ref.partition(":")
+    source, _, column = ref.partition(":")
     stem, number = split_release(source)
     name = split_ref(stem)[0]
-    call.authorize("table" if column else "embedding", name, keys)
+    if column == name and call.team.may_read("embedding", name):  # Feast's name for an embedding's vector.
+        return await open_for_team(call, source, at, keys)
+    call.authorize("table" if ":" in ref else "embedding", name, keys)
     time = _instant(at)
-    if number is not None and column:
+    if number is not None and ":" in ref:
         raise InputError(f"A table has no releases. Ask for a column as in '{name}:text'.")
     if ref == name:
         number = call.team.pins.get(name)
@@ -119,9 +82,10 @@ async def open_for_team(call: TeamCall, ref: str, at: str | None, keys: int = 0)
             name, partial(open_release_by_number, store, name, number), variant=("release", number)
         )
     else:
-        column_time = time if column else None  # A release serves every time; a column's vectors are of one time.
+        is_column = call.kind == "table"
+        column_time = time if is_column else None  # A release serves every time; a column's vectors are of one time.
         make = partial(resolve_release, store, ref, column_time)
-        release = await call.open(ref, make, variant=column_time, brief=bool(column))
+        release = await call.open(ref, make, variant=column_time, brief=is_column)
     embedding = Embedding(store, release, time)
     if embedding.version is not None:
         await call.live.open(("loaded", embedding.name, embedding.version), lambda: embedding.lookup([0]))
@@ -140,14 +104,3 @@ def features_of(call: TeamCall, embedding: Embedding, at: str | None) -> EntityF
 
 def _instant(at: str | None) -> int | None:
     return None if at is None else instant_or_now(at)
-
-
-def _by_query(found: Neighbours) -> list[list[Neighbour]]:
-    rows = found.rows
-    scored = zip(rows["key"].to_pylist(), found.columns["score"], strict=True)
-    items: list[Neighbour] = [{"key": key, "score": score} for key, score in scored]
-    if rows.num_columns > len(COLUMNS):
-        for item, features in zip(items, rows.drop_columns(list(COLUMNS)).to_pylist(), strict=True):
-            item["features"] = features
-    remaining = iter(items)
-    return [list(islice(remaining, count)) for count in found.filled.sum(axis=1).tolist()]
