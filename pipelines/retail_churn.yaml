@@ -20,18 +20,13 @@ tables:
   purchases: {source: line, ids: [customer_id, product], time: time}
 
 labels:
-  # On the first of each month, everyone who bought in the 90 days before. The last 90 days end before the data does.
+  # On the first of each month, everyone who bought in the 90 days before: do they buy nothing in the 90 days after?
   lapsed:
-    query: |
-      SELECT customer_id, month AS time, bool_and(line.time < month) AS lapsed
-      FROM line, generate_series(TIMESTAMP '2011-02-01', TIMESTAMP '2011-09-01', INTERVAL 1 MONTH) AS months(month)
-      WHERE NOT cancelled AND line.time >= month - INTERVAL 90 DAY AND line.time < month + INTERVAL 90 DAY
-      GROUP BY customer_id, month HAVING bool_or(line.time < month)
-      ORDER BY month, customer_id
-    target: lapsed
-    time: time
-    horizon: 90d
-    ids: customer_id
+    outcome: {window: purchases, by: customer_id, over: 90d, where: {cancelled: false}, name: lapsed}
+    positive: "== 0"
+    active: {window: purchases, by: customer_id, over: 90d, where: {cancelled: false}}
+    start: 2011-02-01
+    every: month
 
 embeddings:
   product:
@@ -42,14 +37,14 @@ embeddings:
     context: customer_id
     dim: 16
     start: 2011-02-01
-    every: 30d
+    every: month
   customer:
     description: When, how much and what a customer buys, at any time.
     method: profile
     events: purchases
     key: customer_id
     start: 2011-02-01
-    every: 30d
+    every: month
 
 models:
   lapse:
@@ -66,3 +61,12 @@ training_sets:
     features:
       - customer
       - {history: purchases, by: customer_id, embedding: product, half_life: 30d, name: recent_products}
+
+# The time of the scores and the monitor. With live data leave it out, and it is now.
+at: 2011-12-10
+
+scores:
+  lapse: {active: 90d, out: scores/lapse.csv}
+
+monitors:
+  lapse: {labels: lapsed, report: reports/lapse_monitor.html}
