@@ -5,7 +5,8 @@ Start at `fit.py`, which runs these steps in order:
 1. `features/planning.py` proposes features from the tables and IDs, and `validation/splits.py` splits the labels into
    validation folds and a hold-out.
 2. `features/` trains unsupervised embeddings to pool over each entity's events, and selects the useful features.
-3. `validation/preparation.py` builds each fold's matrices, with target encodings and supervised embeddings.
+3. `validation/preparation.py` builds each fold's matrices, with target encodings, supervised embeddings and the
+   scores of `text/`.
 4. `ensemble/` fits each of the `learners/` on the validation folds, and chooses or stacks them.
 5. `report/scoring.py` scores the hold-out, with models that were fitted and chosen without it.
 6. `ensemble/` refits the choice on all labels. If the hold-out took most of them, selection and validation first run

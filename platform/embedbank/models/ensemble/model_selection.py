@@ -16,7 +16,7 @@ from embedbank.models.ensemble.stacking import Ensemble, stack_weights, weighted
 from embedbank.models.ensemble.tuning import search_trees
 from embedbank.models.features.groups import EMBEDDINGS, LEARNED, TARGET_ENCODING, TEXT
 from embedbank.models.features.matrix import DesignMatrix
-from embedbank.models.learners.protocol import Predictor, Tuning
+from embedbank.models.learners.protocol import Predictor, Problem, Tuning
 from embedbank.models.learners.registry import LEARNERS, TREES
 from embedbank.models.learners.text import TextMargins
 from embedbank.models.learners.trees import fit_in_parallel
@@ -29,6 +29,8 @@ T = TypeVar("T")
 
 MANY_MORE_ROWS = 1.6
 """Trees that are refitted on this many times the rows that they were validated on get one more step."""
+BESIDE_TEXT = ("text", "network", "linear")
+"""The default models for text with many classes. A tree for each class is slow, and validated worse on bank queries."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class ModelSelection:
     def __init__(self, folds: PreparedFolds, options: Options) -> None:
         self.folds = folds
         validation = [folds.data[fold] for fold in folds.splits.validation]
-        wanted = _wanted_learners(options, folds.last.problem.design, validation[0].problem.overlapping_id)
+        wanted = _wanted_learners(options, folds.last.problem, validation[0].problem.overlapping_id)
         aliases = _aliases(folds.last.problem.design)
         self.aliases = {name: same for name, same in aliases.items() if name in options.models}
         self.eligible = list(dict.fromkeys(aliases.get(name, name) for name in wanted))
@@ -146,8 +148,9 @@ def _asks_for_stack(options: Options) -> bool:
     return "stack" in options.models or not options.models
 
 
-def _wanted_learners(options: Options, design: DesignMatrix, overlapping_id: str | None) -> list[str]:
+def _wanted_learners(options: Options, problem: Problem, overlapping_id: str | None) -> list[str]:
     """The learners in `options.models`. If those are too few for a stack, all that suit the data are added."""
+    design = problem.design
     wanted = [name for name in options.models if name != "stack"]
     if "network" in wanted and not design.ids:
         raise InputError("The network needs an ID column whose values recur. Name one in ids, or leave the model out.")
@@ -158,7 +161,8 @@ def _wanted_learners(options: Options, design: DesignMatrix, overlapping_id: str
         return ["text"]
     if _asks_for_stack(options) and len(wanted) < 2:
         ids = {name for name in design.ids if name != overlapping_id}
-        for name, learner in LEARNERS.items():
+        for name in BESIDE_TEXT if design.has(TEXT) and problem.many_classes else LEARNERS:
+            learner = LEARNERS[name]
             turned_off = (options.fast and not learner.fast) or (name == "network" and options.embedding_mode == "off")
             if not turned_off and learner.applies(design, ids):
                 wanted.append(name)

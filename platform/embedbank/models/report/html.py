@@ -80,13 +80,15 @@ def _training_charts(report: ReportData) -> Iterator[str]:
 
 def _shap_caption(report: ReportData, explanation: Explanation) -> str:
     parts = [f"{weight:.2f} of {name} ({LEARNERS[name].shap})" for name, weight in report.weights.items()]
+    if any(row["model"] == "text" for row in report.rows):
+        parts.append("the texts' scores, for those models that start from them (exact)")
     if report.seasonal:
         parts.append(f"{sum(report.weights.values()):.2f} of the linear fit that they start from (exact)")
     return (
         f"These explain the saved model on {len(explanation.values):,} of its latest labels, in "
         f"{_UNITS[report.kind]}. Its margin is the overall level plus {'; '.join(parts)}. Each contribution "
         "is the same weighted sum, and an embedding's dimensions count as one, or as one for each named group. "
-        "Red dots are high values of a feature and blue ones low; grey ones are gaps, categories or vectors."
+        "Red dots are high values of a feature and blue ones low; grey ones are gaps, categories, texts or vectors."
     )
 
 
