@@ -25,6 +25,7 @@ from embedbank.joins.plan import Plan
 from embedbank.learning.labels import Labels
 from embedbank.learning.splits import at_most
 from embedbank.models.ensemble.stacking import Ensemble
+from embedbank.models.erasing import check_no_erased_key
 from embedbank.models.features.pipeline import FeaturePipeline
 from embedbank.models.following import Replayer, judge, ruins
 from embedbank.models.model import Model
@@ -107,7 +108,7 @@ def save_model(store: Repository, fitted: FittedModel, follow: bool, owner: str 
                 check_sources(store, db, name, recipe.plan)
                 if still_served(db, followed) and all(one.holds(db) and not one.moved(db) for one in decisions):
                     published = [_publish(store, db, row, *pair) for pair in zip(stored, decisions, strict=True)]
-                    ref = _insert(db, row, recipe, published)
+                    ref = _insert(store, db, row, recipe, published)
                     break
     for release in published:
         warn_if_refused(release.newest)
@@ -242,7 +243,7 @@ def _check_inherited(db: sa.Connection, name: str, model: str, owner: str | None
         )
 
 
-def _insert(db: sa.Connection, row: Json, recipe: FeaturePipeline, published: list[Release]) -> str:
+def _insert(store: Repository, db: sa.Connection, row: Json, recipe: FeaturePipeline, published: list[Release]) -> str:
     """Add the model to the catalog as the next version of its name, with what it uses."""
     name = row["name"]
     number = next_number(db, schema.models, name)
@@ -253,6 +254,7 @@ def _insert(db: sa.Connection, row: Json, recipe: FeaturePipeline, published: li
         "embeddings": [version.ref for version in newest],
         "refusals": [*row["info"]["refusals"], *(not_promoted(version) for version in newest if version.refusal)],
     }
+    check_no_erased_key(store, db, name, info)
     fields = {"number": number, "created_at": now(), "files": list(info["parts"].values()), "info": info}
     db.execute(schema.models.insert().values(row | fields))
     uses = [replace(use, follows=use.kind == "table" or use.name in info["follows"]) for use in plan.uses]
