@@ -39,6 +39,9 @@ WORDS_WIDTH_BESIDE_A_MODEL = 640
 """Words need more room than categories, since their overlaps are smaller. With the default model this makes 1,024."""
 TEXT_SHARE = 0.75
 """Without labels, text makes up this much of a similarity, and the other columns share the rest equally."""
+WORDS_SHARE = 0.3
+"""The words' share of the text, beside a model. They catch names and codes that it blurs. On banking77's training
+queries this share cost the model nothing in finding the same intent, and a half cost four points."""
 _RECURRING = 5
 """A value seen this many times has half the weight that its rarity alone would give it, since it may be noise.
 Chosen on the incident log's tickets before May, where plain inverse frequency did worse than none."""
@@ -128,10 +131,12 @@ def fit_parts(inputs: Inputs, roles: Roles, rows: pa.Table, copied: list[Version
 
 
 def default_weights(parts: list[Part]) -> list[float]:
-    """The parts of the text share `TEXT_SHARE` equally, and the others the rest."""
-    of_text = np.array([isinstance(part, Meaning | Words) for part in parts])
-    weights = np.where(of_text, TEXT_SHARE / max(1, of_text.sum()), (1 - TEXT_SHARE) / max(1, (~of_text).sum()))
-    return list(map(float, weights / weights.sum()))
+    kinds = [type(part) for part in parts]
+    others = len(parts) - kinds.count(Meaning) - kinds.count(Words)
+    of_words = WORDS_SHARE if Meaning in kinds else 1
+    of_text: dict[type, float] = {Meaning: TEXT_SHARE * (1 - of_words * (Words in kinds)), Words: TEXT_SHARE * of_words}
+    weights = [of_text[kind] if kind in of_text else (1 - TEXT_SHARE) / others for kind in kinds]
+    return [weight / sum(weights) for weight in weights]
 
 
 def part_name(part: Part) -> str:
