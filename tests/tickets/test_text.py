@@ -113,7 +113,11 @@ def test_the_core_install_reads_words_unless_a_model_is_named(store, monkeypatch
     monkeypatch.setattr(pretrained, "_LIBRARIES", ("not_installed",))
     add(store, ROWS)
     assert train(store, **TEXT).info["model"] is None
-    assert store.embedding("meaning").search("Forgot passwort", k=1).key[0] == TEXTS.index("I forgot my password")
+    add(store, ROWS[:1].assign(ticket=99, subject="one more"), "append")
+    assert train(store, **TEXT).number == 1
+    assert store.embedding("meaning", at=day(5)).search("Forgot passwort", k=1).key[0] == TEXTS.index(
+        "I forgot my password"
+    )
     with pytest.raises(eb.EmbedbankError, match="'text' extra"):
         train(store, **TEXT | {"model": pretrained.DEFAULT_MODEL})
 

@@ -17,6 +17,7 @@ from embedbank.analysis.neighbours.exact import Metric
 from embedbank.analysis.neighbours.index import Index
 from embedbank.analysis.searching import Neighbours as Neighbours
 from embedbank.analysis.snapshots import Snapshot, recent_snapshot
+from embedbank.analysis.ticket_index import TicketIndex
 from embedbank.analysis.vector_files import VectorFormat, write_vectors
 from embedbank.arguments import checked_methods
 from embedbank.embeddings.lookup import MISSING, Lookup
@@ -88,7 +89,11 @@ class Embedding:
         return f"<Embedding {self.ref}: {len(self):,} keys of {self.key}, {self.dim} dimensions>"
 
     def __len__(self) -> int:
-        return 0 if self._version is None else self.require_version().rows
+        if self._version is None:
+            return 0
+        if self.encodes_rows:
+            return TicketIndex(self.current_version(), self.features).count()
+        return self.require_version().rows
 
     @property
     def version(self) -> int | None:

@@ -65,7 +65,8 @@ class TicketIndex:
         if isinstance(data, Mapping) and not any(isinstance(one, list | np.ndarray) for one in data.values()):
             data = [data]
         rows = read(data, like=table.schema, conventions=Conventions.from_json(table.conventions))
-        check_columns(rows.column_names, table.schema.names, f"table {table.name!r}")
+        unknown = [name for name in rows.column_names if name not in table.schema.names]
+        check_columns(unknown, self._encoder.reads, "the columns that these vectors read")
         given = [name for name in self._encoder.reads if name in rows.column_names]
         return self._vectors({name: self._typed(name, rows[name]) for name in given}, len(rows))
 
@@ -77,7 +78,7 @@ class TicketIndex:
         try:
             return contiguous(values.cast(pa.float64() if is_number else kind, safe=False))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-            raise InputError(f"Column {name!r} holds {kind} in table {self._table.name!r}: {error}") from error
+            raise InputError(f"Column {name!r} holds {kind}: {error}") from error
 
     def _vectors(self, columns: dict[str, pa.Array], count: int) -> Float32s:
         schema = self._table.schema

@@ -10,7 +10,7 @@ from embedbank.arguments import Between, as_tuple
 from embedbank.catalog.records import check_name, claim_name
 from embedbank.embeddings.publishing import current_release
 from embedbank.embeddings.releases import Release
-from embedbank.embeddings.versions import Version
+from embedbank.embeddings.versions import ENCODER, Version
 from embedbank.errors import ConflictError, InputError
 from embedbank.learning.labels import Task
 from embedbank.storage.repository import Repository
@@ -145,6 +145,9 @@ def train(
 
     # Fit and publish.
     drafts = job.fit(work)
+    if work.origin.start is not None and _is_same_static_encoder(work.origin.start, drafts[-1]):
+        apply_notes(store, name, notes)
+        return work.origin.start
     publish = partial(commit_once, store, name, drafts, key=key, onto=work.origin.onto, force=force)
     if text_table is None:
         return publish(**notes)
@@ -160,6 +163,12 @@ def option_names(method: str) -> list[str]:
 def _common_options() -> list[str]:
     parameters = inspect.signature(train).parameters.values()
     return [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
+
+
+def _is_same_static_encoder(current: Version, draft: Version) -> bool:
+    """Whether a retrain changed nothing, as for text vectors, which follow their table without learning from it."""
+    is_static = all(version.is_encoder and version.as_of is None for version in (current, draft))
+    return is_static and current.attachment(ENCODER) == draft.attachment(ENCODER)
 
 
 def _choose_key(key: str | None, current: Release | None) -> str | None:

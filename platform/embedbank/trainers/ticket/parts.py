@@ -57,7 +57,8 @@ class Inputs:
         text: Those that the caller called text.
         embeddings: The embeddings of its IDs.
         ignored: The columns that serve only to look those up.
-        is_whole_row: False for the method `text`, which leaves out the words if it has a model.
+        is_whole_row: False for the method `text`, which learns nothing from the rows. It reads words only if it has no
+            model, and then weighs them all alike.
     """
 
     table: Table
@@ -121,7 +122,8 @@ def fit_parts(inputs: Inputs, roles: Roles, rows: pa.Table, copied: list[Version
     if text and model is not None:
         parts.append(Meaning(text, model.dim, model.name, model.digest))
     if text and (model is None or inputs.is_whole_row):
-        parts.append(Words(text, width, TermWeights.fit(term_counts(joined_text(rows, text)))))
+        counted = rows if inputs.is_whole_row else rows[:0]
+        parts.append(Words(text, width, TermWeights.fit(term_counts(joined_text(counted, text)))))
     parts += [_fit_category(name, rows[name], width) for name in roles["categories"]]
     parts += [_fit_number(name, decoded(rows[name])) for name in roles["numbers"]]
     parts += [_fit_vector(name, decoded(rows[name])) for name in roles["vectors"]]

@@ -11,7 +11,6 @@ from embedbank.embeddings.versions import ENCODER, SNAPSHOT_AT, Version
 from embedbank.joins.encoders.reading import entities
 from embedbank.joins.encoders.ticket import Linear, TicketEncoder, combined_width
 from embedbank.joins.encoders.ticket_cache import TextVectors
-from embedbank.joins.encoders.ticket_parts import Meaning
 from embedbank.learning.columns import decoded, is_missing
 from embedbank.learning.leakage import label_sets
 from embedbank.learning.vocabulary import same_type
@@ -138,7 +137,7 @@ class TicketTrainer:
             "weights": {part_name(part): weight for part, weight in zip(encoder.parts, encoder.weights, strict=True)},
             "left_out": [column for column in table.schema.names if column not in used and self.inputs.is_whole_row],
         }
-        learned_nothing = not encoder.steps and all(isinstance(part, Meaning) for part in encoder.parts)
+        learned_nothing = not (self.inputs.is_whole_row or encoder.steps)
         return info | ({SNAPSHOT_AT: data.as_of} if learned_nothing and data.known is not None else {})
 
 
