@@ -20,7 +20,7 @@ def served(tmp_path_factory):
     store = eb.Store.create(tmp_path_factory.mktemp("desk") / "store")
     keys = {team: store.add_team(team) for team in ("support", "ads")}
     desk.add(store, desk.tickets().assign(secret=None), owner="support")
-    desk.train(store, owner="support", ignore=["secret"])
+    desk.train(store, owner="support", ignore=["secret"], as_of=desk.day(100))
     store.publish("user", [1], [[1.0]], key="user", owner="support")
     store.grant("ticket", "ads")
     store.grant("user", "ads")
