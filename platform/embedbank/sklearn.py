@@ -51,6 +51,7 @@ class EmbeddingTransformer(TransformerMixin, BaseEstimator):
     Attributes:
         n_features_in_: The number of columns that `fit` saw.
         feature_names_in_: Their names, if all are text.
+        releases_: With a client, the release of each embedding, which its owner can pin for the team.
     """
 
     def __init__(
@@ -110,9 +111,9 @@ class EmbeddingTransformer(TransformerMixin, BaseEstimator):
         self.columns_ = passing
         self.feature_names_out_ = np.array(names, dtype=object)
         self.n_features_in_ = frame.shape[1]
-        vars(self).pop("feature_names_in_", None)
-        if all(isinstance(name, str) for name in frame):
-            self.feature_names_in_ = np.array(frame.columns, dtype=object)
+        self.feature_names_in_ = np.array(frame.columns, dtype=object)
+        if not all(isinstance(name, str) for name in frame):
+            del self.feature_names_in_  # As scikit-learn does. This also drops the names of an earlier fit.
         return self
 
     def transform(self, X: Data) -> pd.DataFrame:

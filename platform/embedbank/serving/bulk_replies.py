@@ -41,7 +41,7 @@ class _Collector(io.RawIOBase):
     def writable(self) -> bool:
         return True
 
-    def write(self, piece: bytes | pa.Buffer) -> int:  # type: ignore[override]
+    def write(self, piece: bytes | pa.Buffer) -> int:
         self.pieces.append(piece)
         return len(piece)
 
@@ -79,6 +79,6 @@ async def _send_pieces(pieces: Pieces, send: Send) -> None:
 
 
 def _parts(pieces: Pieces) -> Iterator[memoryview]:
-    for piece in map(memoryview, pieces):
+    for piece in pieces:
         for start in range(0, len(piece), _SEND_BYTES):
-            yield piece[start : start + _SEND_BYTES]
+            yield memoryview(piece)[start : start + _SEND_BYTES]
