@@ -55,7 +55,7 @@ def test_a_search_agrees_with_comparing_every_known_row(desk, at, metric):
 def test_queries_come_in_every_form(desk):
     search = desk.embedding("ticket").search
     row = {"subject": "no internet", "channel": "chat", "minutes": 5, "user": 3}
-    expected = search(row)
+    expected = search(row, where={})
     for form in ([row], pd.DataFrame([row]), {name: [value] for name, value in row.items()}, row | {"minutes": "5"}):
         pd.testing.assert_frame_equal(search(form), expected)
     texts = ["no internet", "我的卡"]

@@ -15,7 +15,6 @@ from embedbank.analysis.caching import cached_for
 from embedbank.analysis.features import EntityFeatures
 from embedbank.analysis.neighbours.exact import Metric
 from embedbank.analysis.neighbours.index import Index
-from embedbank.analysis.searching import Neighbours as Neighbours
 from embedbank.analysis.snapshots import Snapshot, recent_snapshot
 from embedbank.analysis.ticket_index import TicketIndex
 from embedbank.analysis.vector_files import VectorFormat, write_vectors

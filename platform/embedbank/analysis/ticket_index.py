@@ -4,7 +4,7 @@ A row's vector never changes, so each segment of the table has an index of its o
 time or a filter is a mask over the rows. Nothing needs a snapshot of all the tickets.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -62,8 +62,10 @@ class TicketIndex:
     def encode_rows(self, data: Data) -> Float32s:
         """Return the vectors of rows, which are read as the table's own were. A column that they lack is null."""
         table = self._table
-        if isinstance(data, Mapping) and not any(isinstance(one, list | np.ndarray) for one in data.values()):
-            data = [data]
+        if isinstance(data, Mapping) and any(
+            isinstance(one, str) or not isinstance(one, Sized) for one in data.values()
+        ):
+            data = [data]  # One row, not a dict of columns.
         rows = read(data, like=table.schema, conventions=Conventions.from_json(table.conventions))
         unknown = [name for name in rows.column_names if name not in table.schema.names]
         check_columns(unknown, self._encoder.reads, "the columns that these vectors read")
@@ -162,5 +164,6 @@ class TicketIndex:
             return shards
 
         moment = features.moment([(table, (self._encoder.key,))])
-        key = (_Shard, self._encoder.variant, table.ref, table.digest, moment, where and features.filter_key(where))
+        filter_key = features.filter_key(where) if where else None
+        key = (_Shard, self._encoder.variant, table.ref, table.digest, moment, filter_key)
         return self._store.memory_cache.get(key, find, lambda _: DEFAULT_BYTES + table.rows // 8)
