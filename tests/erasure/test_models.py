@@ -93,6 +93,17 @@ def test_a_class_may_be_an_erased_key(store):
     assert np.array_equal(model.predict(rows[["shop", "x"]]), before)
 
 
+def test_a_model_and_its_predictions_lose_the_key_under_the_labels_own_name(store):
+    rows = labels(60).rename(columns={"user": "buyer"})
+    store.add_features("plans", {"user": rows.buyer.unique(), "seats": range(60)}, key="user")
+    features = [eb.Columns("plans", "seats", key="buyer")]
+    model = store.fit("churn", rows, ids=["buyer"], features=features, models=["linear"], **QUICK)
+    model.predict(rows, record=True)
+    refs = [place.ref for place in store.erase("user", KEY).places]
+    assert refs == ["plans@1", "churn_predictions@1", "churn@1"]
+    assert scan.in_files(store.root, scan.forms(KEY)) == []
+
+
 def test_a_fit_that_an_erasure_overtakes_is_not_saved(store, monkeypatch):
     store.add_features("plans", {"user": [KEY], "plan": ["pro"]}, key="user")
     fit = importlib.import_module("embedbank.models.fit")

@@ -105,9 +105,9 @@ def test_no_row_of_postgres_or_redis_holds_an_integer_key(tmp_path, postgres_url
     assert scan.in_postgres(store, wanted) and scan.in_redis(redis_server, wanted, NUMBER)
     held = redis_server.client().dbsize()
 
-    store.erase("customer", [str(NUMBER)])
+    receipt = store.erase("customer", [str(NUMBER)])
 
     assert scan.in_files(store.root, wanted) == scan.in_postgres(store, wanted) == []
     assert scan.in_redis(redis_server, wanted, NUMBER) == []
-    assert redis_server.client().dbsize() == held - 2  # The customer's own hash, and that of a rating.
+    assert redis_server.client().dbsize() == held - 2 - len(receipt.linked["ticket"])  # A customer, and a rating.
     assert store.verify() and np.isfinite(store.model("churn").predict(shop.labels(NUMBER))).all()

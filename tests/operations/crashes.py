@@ -35,7 +35,9 @@ import sqlalchemy as sa
 
 import embedbank as eb
 from embedbank.catalog import schema
-from embedbank.feast_registry import database, settings, views
+from embedbank.feast_registry import database, settings, unused_folders, views
+from embedbank.lifecycle.erasure import erase as erasing
+from embedbank.lifecycle.inventory import needed_files, read_inventory
 
 USERS = 300
 DISK_EVENTS = {"os.rename", "os.link", "os.remove", "os.rmdir", "os.mkdir", "fcntl.flock"}
@@ -77,7 +79,12 @@ def gc(store, seed):
     store.gc(older_than=0, keep_releases=1)
 
 
-OPERATIONS = {operation.__name__: operation for operation in (add, publish, train, promote, fit, gc)}
+def erase(store, seed):
+    """The model knows the first 30 users. Ten of them stay, so that it can be fitted again."""
+    store.erase("user", [10 + seed % 20, 30 + seed % (USERS - 30)])
+
+
+OPERATIONS = {operation.__name__: operation for operation in (add, publish, train, promote, fit, gc, erase)}
 
 
 def state(store):
@@ -161,7 +168,7 @@ def check_round(root, twin, operation, rng, ballast):
     reply = in_child(root, operation, rng.randint(1, steps), fault)
     left = state(eb.Store(root))
     allowed = [before, after] if reply is None else [after] if "steps" in reply else [before]
-    if operation.func is gc and reply is not None:
+    if operation.func in (gc, erase) and reply is not None:
         allowed.append(after)  # it may fail while it tidies up after its transaction
     assert left in allowed, (operation, reply)
     if ballast:
@@ -174,6 +181,10 @@ def check_round(root, twin, operation, rng, ballast):
     for view, entry in (pair for name in views.heads(store) for pair in views.entries(store, name).items()):
         assert entry.folder.encode() in mirrored[view]
         assert len(list((views.views_folder(store) / entry.folder).iterdir())) >= max(1, len(entry.files))
+    if operation.func is erase and left == after:
+        operation(store)
+        assert {path.name for path in store.files.folder.iterdir()} == needed_files(read_inventory(store)).keys()
+        assert not unused_folders(store) and state(store) == after
     found = store.verify()
     assert (found.problems, found.repairs) == ([], []), (operation, found)
     if left == before:
@@ -184,11 +195,14 @@ def check_round(root, twin, operation, rng, ballast):
 
 
 def prepare(store, name, seed):
-    """Give the operation something to do."""
+    """Give the operation something to do, and return the seed with which it has."""
+    while name == "erase" and not store.erase("user", 30 + seed % (USERS - 30), dry_run=True).places:
+        seed += 1
     if name in ("promote", "gc"):
         for later in (1, 2):
             publish(store, seed + later)
         add(store, seed + 1)
+    return seed
 
 
 def run(folder, rounds, seed, names, catalog, full_disk):
@@ -198,12 +212,12 @@ def run(folder, rounds, seed, names, catalog, full_disk):
         subprocess.run(["mount", "-t", "tmpfs", "-o", "size=96m", "tmpfs", disk], check=True)
     try:
         store = eb.Store.create(disk / "store", catalog=catalog)
-        for name in dict.fromkeys(["add", *(name for name in ("publish", "train", "fit") if name in names)]):
+        needed = {*names, "publish", "fit"} if "erase" in names else names
+        for name in ["add", *(name for name in ("publish", "train", "fit") if name in needed)]:
             OPERATIONS[name](store, 0)  # The children inherit what this imports and compiles.
         while outcomes.total() < rounds:
             name, seed = names[outcomes.total() % len(names)], rng.randrange(10**6)
-            prepare(store, name, seed)
-            operation = partial(OPERATIONS[name], seed=seed)
+            operation = partial(OPERATIONS[name], seed=prepare(store, name, seed))
             if left := check_round(store.root, folder / "twin", operation, rng, full_disk and disk / "ballast"):
                 outcomes[f"{name} left the {left} state"] += 1
     finally:
@@ -222,6 +236,7 @@ if __name__ == "__main__":
     parser.add_argument("--full-disk", action="store_true")
     options = parser.parse_args()
     logging.disable(logging.WARNING)
+    erasing.GRACE_SECONDS = 0
     with tempfile.TemporaryDirectory() as folder:
         found = run(Path(folder), options.rounds, options.seed, options.operations, options.catalog, options.full_disk)
     print(json.dumps(found))

@@ -38,7 +38,7 @@ def _other_online_stores(rewrite: Rewrite) -> Iterator[str]:
 
 
 def _other_names(rewrite: Rewrite) -> Iterator[str]:
-    plans = [row.info["recipe"]["plan"] for row in rewrite.rows("model")]
+    plans = [plan for plans in rewrite.model_plans.values() for plan in plans]
     plans += [row.manifest["plan"] for row in rewrite.rows("training_set")]
     erased = rewrite.erased.by_column
     for stored, given in (pair for plan in plans for pair in column_pairs(plan, rewrite.embedding_keys)):
@@ -48,8 +48,9 @@ def _other_names(rewrite: Rewrite) -> Iterator[str]:
 
 def _linked_rows(rewrite: Rewrite) -> Iterator[str]:
     """A table that has no erased column keeps its rows, even those of an erased customer's tickets."""
-    tables = [table for table in list_tables(rewrite.store) if not table.definition.origin]
-    for table in (table for table in tables if not rewrite.erased.columns_in(table.schema)):
+    for table in list_tables(rewrite.store):
+        if table.definition.origin or table.name in rewrite.recorded_by or rewrite.erased.columns_in(table.schema):
+            continue
         for column, ids in rewrite.all_linked.items():
             linked = ErasedKeys({}).with_keys({column: ids})
             count = TableEraser(rewrite.store.files, [table], linked).count(table.segments)

@@ -1,6 +1,7 @@
 """One erasure's changes to the catalog, gathered while the new files are written."""
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,9 +10,12 @@ import sqlalchemy as sa
 from embedbank.aliases import Json
 from embedbank.catalog import schema
 from embedbank.catalog.identity import NUMBERED
+from embedbank.joins.erasing import column_pairs
+from embedbank.joins.saved_plans import SavedPlan
 from embedbank.lifecycle.erasure.linked import DroppedRows
 from embedbank.lifecycle.erasure.receipt import Place
 from embedbank.lifecycle.inventory import Inventory
+from embedbank.models.recording import outcomes_table, predictions_table
 from embedbank.storage.repository import Repository
 from embedbank.tables.erased import ErasedKeys
 
@@ -62,6 +66,24 @@ class Rewrite:
             if table in tables or not tables:
                 erased = erased.with_keys(linked)
         return erased
+
+    def keys_for_plans(self, plans: Sequence[SavedPlan]) -> ErasedKeys:
+        """The keys to take out of rows that these plans' features were joined to, under those rows' column names."""
+        erased = self.keys_for([table["name"] for plan in plans for table in plan["tables"]])
+        return erased.also_named(pair for plan in plans for pair in column_pairs(plan, self.embedding_keys))
+
+    @cached_property
+    def model_plans(self) -> dict[str, list[SavedPlan]]:
+        """For each model's name, the plans of its versions."""
+        plans = defaultdict(list)
+        for row in self.rows("model"):
+            plans[row.name].append(row.info["recipe"]["plan"])
+        return dict(plans)
+
+    @cached_property
+    def recorded_by(self) -> dict[str, str]:
+        """The model of each table that may hold recorded predictions or outcomes."""
+        return {table(model): model for model in self.model_plans for table in (predictions_table, outcomes_table)}
 
     def found(self, kind: str, row: schema.Row, count: int) -> None:
         self.places.append(Place(kind, f"{row.name}@{row.number}", count))

@@ -4,13 +4,10 @@ from pathlib import Path
 
 from embedbank.aliases import Json
 from embedbank.catalog import schema
-from embedbank.joins.erasing import column_pairs
-from embedbank.joins.saved_plans import SavedPlan
 from embedbank.joins.training_sets.erasing import without_erased
 from embedbank.lifecycle.erasure.rewrite import Rewrite
 from embedbank.lifecycle.erasure.tables import TableEraser
 from embedbank.models.erasing import model_without
-from embedbank.tables.erased import ErasedKeys
 from embedbank.tables.revisions import Table
 
 
@@ -24,7 +21,7 @@ def _erase_from_training_set(rewrite: Rewrite, row: schema.Row) -> None:
     manifest = row.manifest
     file = row.files[0]
     count = 0
-    found = without_erased(store, store.files.checked(file), manifest, _keys_for(rewrite, manifest["plan"]))
+    found = without_erased(store, store.files.checked(file), manifest, rewrite.keys_for_plans([manifest["plan"]]))
     if found is not None:
         kept, count = found
         manifest = kept.manifest
@@ -53,15 +50,10 @@ def erase_from_models(rewrite: Rewrite) -> None:
 def _erase_from_model(rewrite: Rewrite, row: schema.Row) -> None:
     files = rewrite.store.files
     parts: Json = dict(row.info["parts"])
-    plan = row.info["recipe"]["plan"]
-    erased = _keys_for(rewrite, plan).also_named(column_pairs(plan, rewrite.embedding_keys))
+    erased = rewrite.keys_for_plans([row.info["recipe"]["plan"]])
     model = model_without(files, row.info, erased)
     if model.count:
         rewrite.found("model", row, model.count)
     if model.count and not rewrite.dry_run:
         parts |= {part: files.put_bytes(data, Path(parts[part]).suffix) for part, data in model.parts.items()}
         rewrite.change("model", row, files=list(parts.values()), info=model.info | {"parts": parts})
-
-
-def _keys_for(rewrite: Rewrite, plan: SavedPlan) -> ErasedKeys:
-    return rewrite.keys_for([table["name"] for table in plan["tables"]])

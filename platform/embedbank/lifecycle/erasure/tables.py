@@ -82,14 +82,21 @@ class TableEraser:
 
 
 def erase_from_tables(rewrite: Rewrite) -> None:
-    """Erase from every revision. A table that is derived from another comes last, and loses the IDs linked there."""
-    by_name = [list(rows) for _, rows in groupby(rewrite.rows("table"), lambda row: row.name)]
-    for rows in sorted(by_name, key=lambda rows: _source(rows[-1]) is not None):
-        source = _source(rows[-1])
-        _erase_from_table(rewrite, rows, rewrite.keys_for([source]) if source else rewrite.erased)
+    """Erase from every revision. The tables that embedbank derived come last, and lose the linked IDs too."""
+    by_name = {name: list(rows) for name, rows in groupby(rewrite.rows("table"), lambda row: row.name)}
+    sources = {name: source for name, rows in by_name.items() if (source := _source(rows[-1]))}
+    recorded = [name for name in by_name if name in rewrite.recorded_by and name not in sources]
+    for name in (name for name in by_name if name not in sources and name not in recorded):
+        _erase_from_table(rewrite, by_name[name], rewrite.erased)
+    for name, source in sources.items():
+        _erase_from_table(rewrite, by_name[name], rewrite.keys_for([source]))
+    for name in recorded:
+        plans = rewrite.model_plans[rewrite.recorded_by[name]]
+        _erase_from_table(rewrite, by_name[name], rewrite.keys_for_plans(plans))
 
 
 def _source(row: schema.Row) -> str | None:
+    """The table whose texts a table of an earlier format holds the vectors of."""
     origin = row.content and row.content["definition"].get("origin")
     return origin["source"] if origin else None
 

@@ -15,11 +15,10 @@ from embedbank.embeddings.versions import ENCODER, Version, draft
 from embedbank.errors import EmbedbankError, InputError
 from embedbank.joins.encoders.profile import Profile
 from embedbank.joins.encoders.ticket import TicketEncoder
-from embedbank.joins.erasing import column_pairs
 from embedbank.learning.leakage.hashing import Hashes, value_hashes
 from embedbank.lifecycle.erasure.profiles import profile_without
 from embedbank.lifecycle.erasure.rewrite import Rewrite
-from embedbank.lifecycle.erasure.spelling import Spellings
+from embedbank.lifecycle.erasure.spelling import SHORTEST, Spellings
 from embedbank.storage.repository import Repository
 from embedbank.tables.buffers import flags, text_array
 from embedbank.tables.erased import ErasedKeys, erased_keys
@@ -30,6 +29,7 @@ from embedbank.trainers.supervised.network import Network
 
 _OWN_INFO = (
     "method",
+    "options",
     "seed",
     "rows",
     "digest",
@@ -160,7 +160,8 @@ class VersionEraser:
         return None if isinstance(value, str) and self._is_erased(value) else value
 
     def _is_erased(self, value: object) -> bool:
-        is_erased = isinstance(value, int | str) and any(value in keys for keys in self.erased.by_column.values())
+        may_be_key = isinstance(value, int | str) and (len(str(value)) >= SHORTEST or bool(self.marks.any()))
+        is_erased = may_be_key and any(value in keys for keys in self.erased.by_column.values())
         self.count += is_erased
         return is_erased
 
@@ -206,14 +207,13 @@ def erase_from_versions(rewrite: Rewrite) -> None:
 
 def _keys_for(rewrite: Rewrite, info: Json, key: str) -> ErasedKeys:
     """The keys to take out of the version that has this `info` and `key` column."""
+    if "sources" not in info and info.get("model") in rewrite.model_plans:  # A fit trained it.
+        return rewrite.keys_for_plans(rewrite.model_plans[info["model"]])
     tables = [] if "labels" in info else [split_ref(ref)[0] for ref in info.get("sources", ())]
     erased = rewrite.keys_for(tables)
     if info.get(ENCODER, {}).get("kind") == "ticket":  # Each of its vectors encodes one row, which may be gone.
         for table in info[ENCODER]["reads"]:
             erased = erased.with_keys({key: rewrite.dropped[table].values(key)})
-    # A fit's vectors are keyed by a column of its labels, which may be another name for an erased one.
-    for model in (row for row in rewrite.rows("model") if row.name == info.get("model")):
-        erased = erased.also_named(column_pairs(model.info["recipe"]["plan"], rewrite.embedding_keys))
     return erased
 
 
@@ -231,7 +231,7 @@ def _stored(store: Repository, version: Version) -> Json:
 
 def _erase_from_removed(rewrite: Rewrite, row: schema.Row) -> None:
     """Nothing reads a removed version's axes, which may be named after keys, or its fallback, which may be one's."""
-    own = [*_OWN_INFO, "options", "model", "timed", ENCODER]
+    own = [*_OWN_INFO, "model", "timed", ENCODER]
     info = {name: value for name, value in row.info.items() if name in own}
     if info != row.info or any(row.fallback):
         rewrite.change("embedding", row, info=info, fallback=[0.0] * row.dim)
