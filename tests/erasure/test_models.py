@@ -106,8 +106,12 @@ def test_a_model_and_its_predictions_lose_the_key_under_the_labels_own_name(stor
 
 def test_a_fit_that_an_erasure_overtakes_is_not_saved(store, monkeypatch):
     store.add_features("plans", {"user": [KEY], "plan": ["pro"]}, key="user")
-    fit = importlib.import_module("embedbank.models.fit")
-    monkeypatch.setattr(fit, "save_model", lambda *given: store.erase("user", KEY) and save_model(*given))
+
+    def overtaken(*given, **options):
+        store.erase("user", KEY)
+        return save_model(*given, **options)
+
+    monkeypatch.setattr(importlib.import_module("embedbank.models.fit"), "save_model", overtaken)
     with pytest.raises(eb.ConflictError, match="holds an erased key"):
         store.fit("churn", labels(60), ids=["user"], models=["linear"], **QUICK)
     assert store.models() == scan.in_files(store.root, scan.forms(KEY)) == []
