@@ -72,6 +72,9 @@ GOOD = {
     "vectors": np.eye(2),
     "path": "out.parquet",
     "metric": "auc",
+    "seeds": [1, 2],
+    "first": 1,
+    "second": 2,
 }
 """A value for each argument that has no default. `SPECIAL` has the calls that need others, or more."""
 SPECIAL = {
@@ -97,6 +100,9 @@ SPECIAL = {
     "table": {"ref": "orders"},
     "train": {"name": "fresh", "method": "svd", "events": "orders", "key": "user_id", "context": "item", "dim": 2},
     "training_set": {"time": "time"},
+    "search": {"vectors": np.eye(2)},
+    "encode": {"text": "red"},
+    "unpin": {"team": "granted"},
 }
 ALWAYS_REFUSED = ("compare", "materialize")  # For too few labels, which keeps it quick, and for want of a Redis.
 FEATURES = {
@@ -129,10 +135,13 @@ def original(tmp_path_factory):
     vectors = np.random.default_rng(0).normal(size=(60, 2))
     store.publish("user", USERS, vectors, key="user_id", as_of="2024-01-01", owner="ads")
     store.publish("user", USERS, vectors + 0.01, as_of="2024-01-02", space="same")
-    store.add_events("orders", EVENTS, ids=["user_id", "item"], time="time")
-    store.add_features("profile", EVENTS, key="user_id", time="time")
+    store.add_events("orders", EVENTS, ids=["user_id", "item"], time="time", owner="ads")
+    store.add_features("profile", EVENTS, key="user_id", time="time", owner="ads")
+    store.add_features("remarks", {"remark": [1, 2], "words": ["a red apple", "red wine"]}, key="remark")
+    store.train("wording", method="ticket", table="remarks", key="remark", text="words", model=False)
     store.add_team("granted")
     store.grant("user", "granted")
+    store.pin("user", "granted")
     store.training_set(LABELS, time="time", features=["user"], save="kept")
     store.fit("churn", LABELS, target="y", owner="ads", **FIT)
     store.embedding("user").export(folder / "vectors.parquet")
@@ -163,7 +172,9 @@ class Trials:
     def attempt(self, label, call, arguments):
         try:
             call(self.store, **arguments)
-        except eb.EmbedbankError:
+        except eb.EmbedbankError as error:
+            if getattr(error, "status", None) == 500:
+                self.faults.append(f"{label} crashed the server")
             if self._state() != self._before:
                 self.faults.append(f"{label} was refused, but wrote something")
         except Exception as error:
@@ -208,10 +219,12 @@ def trials(original, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("cls", "verb"), [(cls, verb) for cls in HANDLES for verb in verbs(cls)])
 def test_every_verb(trials, cls, verb):
-    def call(store, **arguments):
-        getattr(HANDLES[cls](store), verb)(**arguments)
+    handle = (lambda store: store.embedding("wording")) if verb == "encode" else HANDLES[cls]
 
-    method = getattr(HANDLES[cls](trials.store), verb)
+    def call(store, **arguments):
+        getattr(handle(store), verb)(**arguments)
+
+    method = getattr(handle(trials.store), verb)
     further = method_options("svd") if verb == "train" else ()
     trials.vary(method, call, SPECIAL.get(verb, {}), further, succeeds=verb not in ALWAYS_REFUSED)
     assert not trials.faults, "\n".join(trials.faults)
@@ -275,4 +288,11 @@ def test_the_client(server, trials, original):
             for verb in set(verbs(type(handle))) - {"close"}:
                 method = getattr(handle, verb)
                 trials.vary(method, lambda _, method=method, **arguments: method(**arguments), SPECIAL.get(verb, {}))
+        for kind in ("window", "history", "calendar"):
+
+            def join(_, kind=kind, **options):
+                options.pop("colour", None)
+                client.training_set(ROWS, time="time", features=[KINDS[kind](**options)])
+
+            trials.vary(KINDS[kind], join, FEATURES[kind])
     assert not trials.faults, "\n".join(trials.faults)

@@ -19,8 +19,8 @@ def spell(feature: object) -> object:
             raise InputError(f"A client asks for tables and embeddings by name; got {shown(part)}.")
     if not isinstance(spelt, Mapping):
         return spelt
-    lengths = {name: format_duration(duration(spelt[name])) for name in ("over", "half_life") if spelt.get(name)}
-    return {**spelt, **lengths}
+    lengths = [name for name in ("over", "half_life") if spelt.get(name) is not None]
+    return {**spelt, **{name: format_duration(duration(spelt[name])) for name in lengths}}
 
 
 def features_json(request: object) -> str:
