@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from embedbank.aliases import Array, Int64s, Json
+from embedbank.aliases import Array, Float64s, Int64s, Json
 from embedbank.errors import InputError, TableWarning
-from embedbank.learning.columns import by_name, decoded, is_id_list
+from embedbank.learning.columns import by_name, decoded, is_id_list, numbers
 from embedbank.learning.signature import PreparedRows
-from embedbank.models.inspection import entity_of, last_known, timed_tables
+from embedbank.learning.splits import at_most
+from embedbank.models.inspection import entity_of, last_known, last_label, timed_tables
 from embedbank.storage.repository import Repository
 from embedbank.tables.arrays import is_text
 from embedbank.tables.buffers import nullable
@@ -24,6 +26,7 @@ from embedbank.tables.keys import TEXT, as_keys
 from embedbank.tables.revisions import STATIC, find_table
 from embedbank.tables.row_ids import row_codes
 from embedbank.tables.time_units import TIMESTAMP
+from embedbank.tables.times import nanoseconds, now
 from embedbank.tables.writing.adding import add_features
 
 if TYPE_CHECKING:
@@ -35,6 +38,8 @@ PREDICTED_AT = "predicted_at"
 """The time column, for a model of static labels."""
 KNOWN_AT = "usable_from"
 """The column that says from when a row may be joined: not before the model's own labels were known."""
+GATE_OUTCOMES = 20_000
+"""The gate replays a model on at most this many outcomes, which measure a change in AUC to about 0.002."""
 
 
 def predictions_table(model: str) -> str:
@@ -104,6 +109,31 @@ def record_outcomes(store: Repository, model: "Model", rows: pa.Table) -> None:
     identity = identity_of(model, rows)
     rows = _new_rows(store, name, last_of_each(rows, identity), identity=identity, values=[model.target])
     _append(store, name, rows, model, f"Outcomes that came after the model {model.name} was fitted.")
+
+
+def newer_outcomes(store: Repository, model: "Model") -> tuple[PreparedRows, Array, Int64s] | None:
+    """The kept outcomes from after the model's last label, if it can read them: rows, `y`, and when each was known."""
+    table = find_table(store, outcomes_table(model.name))
+    if table is None or model.time is None or not {*model.inputs, model.target} <= set(table.schema.names):
+        return None
+    scan = table.scan()
+    rows = scan.rows.filter((scan.times > last_label(model)) & (scan.known <= now()))
+    rows = last_of_each(rows, identity_of(model, rows))
+    y = coded_outcomes(model, decoded(rows[model.target]))
+    kept = at_most(np.flatnonzero(np.isfinite(y)), GATE_OUTCOMES)
+    rows = rows.take(kept)
+    y = y[kept] if model.kind == "regression" else y[kept].astype(np.int64)
+    return model.signature.read(rows.select(model.inputs)), y, nanoseconds(rows[KNOWN_AT], column=KNOWN_AT)
+
+
+def coded_outcomes(model: "Model", values: pa.Array) -> Float64s:
+    """Each outcome as a number, or as its position in the model's classes. A class that the model lacks is NaN."""
+    if model.kind == "regression":
+        return numbers(values, model.target)
+    positions = {spelling: at for at, value in enumerate(model.classes) for spelling in (value, str(value))}
+    distinct = pc.unique(values)
+    found = [positions.get(value, positions.get(str(value), np.nan)) for value in distinct.to_pylist()]
+    return np.array(found, np.float64)[pc.index_in(values, distinct).to_numpy()]
 
 
 def identity_of(model: "Model", rows: pa.Table) -> list[str]:

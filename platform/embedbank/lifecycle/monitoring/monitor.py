@@ -22,9 +22,10 @@ from embedbank.models.inspection import kept_labels, last_label, timed_tables
 from embedbank.models.model import Model, open_model
 from embedbank.models.recording import PREDICTED_BY, outcome_rows, record_outcomes
 from embedbank.storage.repository import Repository
-from embedbank.tables.freshness import newest_times
+from embedbank.tables.freshness import LONG_WEEKEND, newest_times
 from embedbank.tables.periods import parse_every
 from embedbank.tables.revisions import STATIC
+from embedbank.tables.time_units import DAY
 from embedbank.tables.times import format_instant, instant, instant_or_now, now, to_datetime
 
 
@@ -80,11 +81,11 @@ def monitor(
     watcher = _Watcher(opened, finder, outcomes, checks)
     with progress.task("Monitoring"):
         figures = [watcher.check(period) for period in periods]
-    if opened.follows and watcher.outcomes:
+    if opened.follows and opened.time and watcher.outcomes:
         record_outcomes(store, opened, pa.concat_tables(watcher.outcomes, promote_options="permissive"))
 
-    alerts = [*(alert for check in checks.values() for alert in check.alerts(periods)), *watcher.alerts()]
-    alerts.sort(key=lambda alert: alert.period)
+    causes = [alert for check in checks.values() for alert in check.alerts(periods)]
+    alerts = sorted(_attributed(causes, watcher.alerts(), periods, figures), key=lambda alert: alert.period)
     return Monitoring(opened.ref, opened.report.metric, opened.report.score, to_datetime(last), figures, alerts)
 
 
@@ -100,6 +101,29 @@ def _span(model: Model, finder: PredictionFinder, outcomes: Outcomes | None, lim
         lasts.append(int(outcomes.times.max(initial=STATIC)))
     last = max(lasts, default=now())
     return min(firsts, default=last), last
+
+
+def _attributed(causes: list[Alert], effects: list[Alert], periods: list[Period], figures: list[Json]) -> list[Alert]:
+    """Fold the model's alerts into those of the earlier periods whose rows its predictions lacked."""
+    position = {period.name: at for at, period in enumerate(periods)}
+
+    def explains(cause: Alert, effect: Alert) -> bool:
+        at = position[effect.period]
+        later_by = at - position[cause.period]
+        age = (figures[at]["tables"][cause.subject]["age_days"] or 0) * DAY
+        saw_none_of_it = age > LONG_WEEKEND and periods[at].start - age < periods[position[cause.period]].end
+        return (later_by > 0 and saw_none_of_it) or (later_by == 1 and cause.open)
+
+    alerts = []
+    for cause in reversed(causes):
+        explained = [effect for effect in effects if explains(cause, effect)]
+        effects = [effect for effect in effects if effect not in explained]
+        message = cause.message
+        for name in dict.fromkeys(effect.period for effect in explained):
+            harms = [effect.message for effect in explained if effect.period == name and effect.kind != "feature"]
+            message = " ".join([message, f"The predictions of {name} were made without them.", *harms])
+        alerts.append(replace(cause, message=message, open=cause.open or any(effect.open for effect in explained)))
+    return [*reversed(alerts), *effects]
 
 
 class _Watcher:

@@ -1,6 +1,6 @@
 """Outcomes that came after a fit, and the realised metric and calibration of the predictions that they belong to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Unpack
 
 import numpy as np
@@ -10,13 +10,13 @@ import pyarrow.compute as pc
 from embedbank.aliases import Array, Data, Int64s, Json
 from embedbank.errors import InputError, check_columns, shown
 from embedbank.learning import metrics
-from embedbank.learning.columns import decoded, is_missing, numbers
+from embedbank.learning.columns import decoded, is_missing
 from embedbank.learning.predictions import RowOptions
 from embedbank.learning.signature import PreparedRows
 from embedbank.lifecycle.monitoring.periods import FEWEST_ROWS, Alert, Findings, Period
 from embedbank.models.inspection import entity_of, known_column
 from embedbank.models.model import Model
-from embedbank.models.recording import identifying_columns, last_of_each, matching_rows
+from embedbank.models.recording import coded_outcomes, identifying_columns, last_of_each, matching_rows
 from embedbank.models.report.data import METRIC_NAMES
 from embedbank.tables.reading import read
 from embedbank.tables.reading.conventions import Conventions
@@ -67,24 +67,16 @@ def read_outcomes(model: Model, labels: Data, **reading: Unpack[RowOptions]) -> 
         conventions = Conventions.from_json(signature.conventions)
         parsed = read(table.select([column]), times=[column], timezone=zone, conventions=conventions)
         known = np.maximum(known, parsed[column].cast(pa.int64()).fill_null(STATIC).to_numpy())
-    y = _coded(model, decoded(table[model.target]))
-    outcomes = Outcomes(pa.table(identifying_columns(model, prepared)), prepared.times, known, y)
-    return outcomes.take(np.isfinite(y) if model.kind == "regression" else y >= 0)
-
-
-def _coded(model: Model, values: pa.Array) -> Array:
-    """Each outcome as a number, or as its position in the model's classes. A class that the model lacks is -1."""
-    if model.kind == "regression":
-        return numbers(values, model.target)
-    distinct = pc.unique(values)
-    positions = {spelling: at for at, value in enumerate(model.classes) for spelling in (value, str(value))}
-    codes = np.array([positions.get(value, positions.get(str(value), -1)) for value in distinct.to_pylist()], np.int64)
-    if (codes < 0).any() and (model.kind == "binary" or (codes < 0).all()):
+    values = decoded(table[model.target])
+    y = coded_outcomes(model, values)
+    usable = np.isfinite(y)
+    if model.classes and not usable.all() and (model.kind == "binary" or not usable.any()):
         raise InputError(
-            f"The labels' {model.target!r} has {shown(distinct.filter(codes < 0).to_pylist())}, but the classes of "
-            f"{model.ref} are {shown(model.classes)}. Make the labels as they were made for the fit."
+            f"The labels' {model.target!r} has {shown(pc.unique(values.filter(~usable)).to_pylist())}, but the classes "
+            f"of {model.ref} are {shown(model.classes)}. Make the labels as they were made for the fit."
         )
-    return codes[pc.index_in(values, distinct).to_numpy()]
+    outcomes = Outcomes(pa.table(identifying_columns(model, prepared)), prepared.times, known, y).take(usable)
+    return replace(outcomes, y=outcomes.y.astype(np.int64)) if model.classes else outcomes
 
 
 def match_predictions(model: Model, labels: pa.Table, predicted: pa.Table) -> Int64s:

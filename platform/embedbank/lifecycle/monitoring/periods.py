@@ -36,7 +36,7 @@ class Alert:
         kind: "hole", "stale" or "late" for a table, or else "feature", "fallback", "predictions" or "metric".
         subject: The table, feature or embedding, or the metric's name.
         message: What was found.
-        open: Whether it still holds: the rows are still missing, or no later period has done better.
+        open: Whether it still holds: the rows are still missing, or no later period has passed the same check.
     """
 
     period: str
