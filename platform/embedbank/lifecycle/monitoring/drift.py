@@ -36,7 +36,8 @@ class DriftCheck:
         self._model = model
         rows, times = kept_labels(model)
         self._training = Sample.of(model, rows, times)
-        self._steady = time_shares(self._training.design.values, times) < STEADY
+        values = self._training.design.values
+        self._steady = time_shares(values, times) < STEADY if values.size else np.zeros(0, bool)
 
     def check(self, period: Period, rows: pa.Table, times: Int64s, predictions: Array) -> Findings:
         """The period's figures and alerts. Its features are computed again, from the store as it is now."""
