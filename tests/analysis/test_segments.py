@@ -104,3 +104,16 @@ def test_the_commands_agree_with_python(store, users, tmp_path):
     assert run("segments", "user", "3", "--save", "crowds")["table"] == "crowds@1"
     counts = run("sql", "SELECT segment, count(*) AS n FROM crowds GROUP BY 1 ORDER BY 1")
     assert [row["n"] for row in counts] == [300, 200, 100]
+
+
+def test_free_text_is_compared_by_its_words_and_equal_dates_are_not_rare(store):
+    keys = np.arange(200)
+    texts = [f"Why is my {'card' if key < 120 else 'transfer'} number {key} not here yet?" for key in keys]
+    store.add_events("tickets", {"id": keys, "body": texts, "time": ["2024-01-01"] * 200}, ids="id", time="time")
+    store.publish("meaning", keys, np.eye(2)[(keys >= 120).astype(int)], key="id")
+    meaning = store.embedding("meaning")
+    assert [one.name for one in meaning.segments(2).segments] == [
+        "tickets:body has 'card'",
+        "tickets:body has 'transfer'",
+    ]
+    assert meaning.why(150, 151).to_numpy().tolist() == [["tickets:body", "transfer", 0.4]]

@@ -11,7 +11,7 @@ import pyarrow as pa
 from embedbank.aliases import Bools, Float64s, Int64s, Json
 from embedbank.analysis.caching import cached_for
 from embedbank.analysis.clustering import k_means
-from embedbank.analysis.describing.traits import Traits, Values, amount_text, sample_traits
+from embedbank.analysis.describing.traits import Traits, amount_text, sample_traits
 from embedbank.analysis.features import EntityFeatures
 from embedbank.analysis.neighbours.exact import unit
 from embedbank.arguments import checked_methods
@@ -209,7 +209,7 @@ def find_segments(version: Version, features: EntityFeatures, count: int) -> Seg
 def _differences(traits: Traits, ranks: dict[str, Float64s], inside: Bools) -> list[Difference]:
     if inside.all() or not inside.any():
         return []
-    found = [one for name, values in traits.values.items() for one in _commoner_values(name, values, inside)]
+    found = [one for name in traits.values for one in _commoner_values(name, traits, inside)]
     found += [one for name in ranks for one in _shifted_amount(name, traits.amounts[name], ranks[name], inside)]
     return sorted(found, key=lambda one: -one.strength)[:_TRAITS]
 
@@ -235,8 +235,9 @@ def _shifted_amount(name: str, amounts: Float64s, ranks: Float64s, inside: Bools
         yield Difference(name, None, *medians, strength, f"{'high' if gap > 0 else 'low'} {name}")
 
 
-def _commoner_values(name: str, values: Values, inside: Bools) -> Iterator[Difference]:
+def _commoner_values(name: str, traits: Traits, inside: Bools) -> Iterator[Difference]:
     """Yield the values that most clearly a larger share of the segment has than of the other entities."""
+    values = traits.values[name]
     holders = values.holders()
     members = np.bincount(values.codes, inside[values.entities], len(holders))
     ours = members / inside.sum()
@@ -248,4 +249,5 @@ def _commoner_values(name: str, values: Values, inside: Bools) -> Iterator[Diffe
         if strengths[code] >= _LEAST_STRENGTH:
             value = values.distinct[code].as_py()
             shares = float(ours[code]), float(theirs[code])
-            yield Difference(name, value, *shares, float(strengths[code]), f"{name} = {value}")
+            text = f"{name} has {value!r}" if traits.free_text[name] else f"{name} = {value}"
+            yield Difference(name, value, *shares, float(strengths[code]), text)

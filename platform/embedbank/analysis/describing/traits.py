@@ -18,6 +18,7 @@ from embedbank.tables.matching import match
 from embedbank.tables.revisions import STATIC, Table, list_tables
 from embedbank.tables.time_units import DAY, SECOND
 from embedbank.tables.times import now
+from embedbank.text.detection import is_free_text
 
 _MOST_ENTITIES = 20_000
 _MOST_EVENTS = 3_000_000
@@ -41,20 +42,25 @@ class Values:
 
 @dataclass
 class Traits:
-    """Traits of `count` entities, by names such as "orders:mean price". An amount is NaN where it is unknown."""
+    """Traits of `count` entities at `time`, by names such as "orders:mean price".
+
+    An amount is NaN where it is unknown. The values of the columns in `free_text` are their words.
+    """
 
     count: int
+    time: int
+    free_text: dict[str, bool] = field(default_factory=dict)
     amounts: dict[str, Float64s] = field(default_factory=dict)
     values: dict[str, Values] = field(default_factory=dict)
 
 
-def read_traits(features: EntityFeatures, keys: pa.Array) -> Traits:
-    """Read the traits of these entities from every table that has their key and may be seen."""
+def read_traits(features: EntityFeatures, keys: pa.Array, like: Traits | None = None) -> Traits:
+    """Read these entities' traits from every table that has their key and may be seen, comparably with `like`."""
     time = now() if features.at is None else features.at
-    traits = Traits(len(keys))
+    traits = Traits(len(keys), time) if like is None else Traits(len(keys), like.time, dict(like.free_text))
     for table in _tables(features):
         add = _add_events if table.definition.kind == "events" and table.definition.time else _add_row
-        add(traits, table, features.key, keys, time)
+        add(traits, table, features.key, keys, traits.time)
     return traits
 
 
@@ -118,6 +124,10 @@ def _add_events(traits: Traits, table: Table, key: str, keys: pa.Array, time: in
 
 def _add_values(traits: Traits, name: str, column: pa.Array, owners: Int64s) -> None:
     """Add a column of IDs, text or booleans, or of lists of those. Other types say nothing that entities share."""
+    if name not in traits.free_text:
+        traits.free_text[name] = is_free_text(column)
+    if traits.free_text[name]:
+        column = _words(column)
     if pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
         owners = owners[pc.list_parent_indices(column).to_numpy()]
         column = pc.list_flatten(column)
@@ -128,6 +138,12 @@ def _add_values(traits: Traits, name: str, column: pa.Array, owners: Int64s) -> 
     width = max(1, len(encoded.dictionary))
     pairs = np.unique(owners[codes >= 0] * width + codes[codes >= 0])
     traits.values[name] = Values(encoded.dictionary, *np.divmod(pairs, width))
+
+
+def _words(texts: pa.Array) -> pa.Array:
+    """Split texts into lists of lower-case words. Chinese has no spaces, so each of its characters is a word."""
+    spaced = pc.replace_substring_regex(pc.utf8_lower(texts), r"(\p{Han})", r" \1 ")
+    return pc.utf8_split_whitespace(pc.utf8_trim_whitespace(pc.replace_substring_regex(spaced, r"[^\pL\pM\pN']+", " ")))
 
 
 def _is_amount(kind: pa.DataType) -> bool:

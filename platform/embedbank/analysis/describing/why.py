@@ -27,7 +27,7 @@ class Shared(TypedDict):
 def shared_traits(version: Version, features: EntityFeatures, pair: pa.Array, k: int) -> list[Shared]:
     """List up to `k` things that the two entities of `pair` share. The traits take turns, so none fills the list."""
     _, everyone = sample_traits(features, version)
-    both = read_traits(features, pair)
+    both = read_traits(features, pair, like=everyone)
     lists = [*_close_amounts(both, everyone), *_same_values(both, everyone, k)]
     in_turn = sorted((turn, one["share"], at) for at, some in enumerate(lists) for turn, one in enumerate(some))
     return sorted((lists[at][turn] for turn, _, at in in_turn[:k]), key=lambda one: one["share"])
