@@ -109,6 +109,12 @@ def search(scale: float, folder: Path) -> Iterator[Figure]:
     store.grant("ticket", "support")
     texts = queries.text[queries.split == "test"].sample(frac=1, random_state=0).tolist()
 
+    embedding = store.embedding("ticket")
+    found, best = (
+        embedding.search(texts[:200], exact=exact).score.to_numpy().reshape(-1, 10) for exact in (False, True)
+    )
+    recall = float(np.mean(found >= best[:, -1:] - 1e-6))
+
     case = f"Searching {len(tickets):,} tickets by text over HTTP"
     with embedbank_server(store.root) as url:
         route = f"{url}/v1/embeddings/ticket/search"
@@ -119,8 +125,8 @@ def search(scale: float, folder: Path) -> Iterator[Figure]:
             if exact:
                 yield Figure(f"{case}, p99 with `exact`", p99)
             else:
-                note = f"after {training:.0f} s to train and {indexing:.0f} s to index"
-                yield Figure(f"{case}, p99", p99, limit=0.05, headline=True, note=note)
+                note = f"recall {recall:.3f}, after {training:.0f} s to train and {indexing:.0f} s to index"
+                yield Figure(f"{case}, p99", p99, limit=0.05, fell_short=recall < 0.95, headline=True, note=note)
 
 
 def run(case: str, scale: float, folder: Path) -> Iterator[Figure]:

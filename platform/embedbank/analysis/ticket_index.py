@@ -108,7 +108,8 @@ class TicketIndex:
         for shard in self._shards(where):
             segment = self._table.segments[shard.number]
             own = np.where(own_segments == shard.number, own_rows, -1)
-            found = self._index(segment, metric).search(queries, k, own=own, allowed=shard.allowed, exact=exact)
+            index = self._index(segment, metric)
+            found = index.search(queries, k, own=own, allowed=shard.allowed, exact=exact, unusual=own_keys is None)
             numbers = sum(map(len, keys)) + np.arange(found.positions.size).reshape(found.positions.shape)
             scores.append(found.scores)
             places.append(np.where(found.positions >= 0, numbers, -1))

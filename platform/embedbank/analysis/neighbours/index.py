@@ -17,6 +17,8 @@ _APPROXIMATE_K = 1_000
 """A search for more neighbours than this is exact."""
 _NEARLY_ALL = 0.99
 """A filter that lets this share through, as when a few rows were replaced, needs no tuning of its own."""
+_UNUSUAL_EFFORT = 8
+"""Among 100,000 tickets, new texts found 88% of their neighbours at the tuned effort, and 99% at this multiple."""
 _CANDIDATES = 1 << 18
 """Neighbours sought at a time, which bounds the memory of a large batch."""
 
@@ -58,10 +60,14 @@ class Index:
         own: Int64s = NOBODY,
         allowed: bytes | None = None,
         exact: bool = False,
+        unusual: bool = False,
     ) -> Nearest:
-        """Find the `k` nearest for each query among the bitmap `allowed`, leaving out the query's `own` position."""
+        """Find the `k` nearest for each query among the bitmap `allowed`, leaving out the query's `own` position.
+
+        `unusual` says that the queries are unlike the stored vectors, on which approximate search was tuned.
+        """
         k = min(k, self._space.size)
-        method = self._exact(allowed) if exact or k > _APPROXIMATE_K else self._fastest(allowed, k)
+        method = self._exact(allowed) if exact or k > _APPROXIMATE_K else self._fastest(allowed, k, unusual)
         if not len(queries) or not k:
             return Nearest(np.empty((len(queries), k), np.int64), np.empty((len(queries), k), np.float32))
         step = max(1, _CANDIDATES // k)
@@ -76,12 +82,14 @@ class Index:
 
         return self._memory.get((self._identity, allowed), make, lambda index: DEFAULT_BYTES + index.nbytes).search
 
-    def _fastest(self, allowed: bytes | None, k: int) -> Search:
+    def _fastest(self, allowed: bytes | None, k: int, unusual: bool) -> Search:
         """Return approximate search where that is worthwhile and accurate enough, and exact search elsewhere."""
         tuned_k = TUNED_K if k <= TUNED_K else 1 << (k - 1).bit_length()
         effort = self._memory.get((self._identity, allowed, tuned_k), lambda: self._tune(allowed, tuned_k))
         if effort is None:
             return self._exact(allowed)
+        if unusual:
+            effort = Effort(effort.probes * _UNUSUAL_EFFORT, effort.candidates * _UNUSUAL_EFFORT, effort.recall)
         approximately = self.approximate.searcher(effort, allowed)
 
         def search(queries: Float32s, k: int, own: Int64s) -> Nearest:
