@@ -79,3 +79,15 @@ def test_a_backfill_sees_each_cutoff_as_it_stood_and_keeps_its_earlier_versions(
         assert version.info["rows"] == len(rows)
         if not version.is_encoder:
             assert version.lookup(range(60)).vectors[:, 0].tolist() == np.bincount(rows["user"], minlength=60).tolist()
+
+
+def test_a_correction_written_today_leaves_the_months_to_come_their_versions(store):
+    def month(number, rows):
+        store.add_events("lines", rows, ids="user", time="at", unique="line", mode="append")
+        store.train("v", method=Counter(), events="lines", key="user", every="month")
+        assert [version.as_of.month for version in store.embeddings()[0].versions] == list(range(2, number + 2))
+
+    january, february, march = (FIRST[FIRST["at"].dt.month == number] for number in (1, 2, 3))
+    month(1, january)
+    month(2, pd.concat([february, january[:5].assign(user=59)]))
+    month(3, march)

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from embedbank.aliases import Bools, Int64s
+from embedbank.aliases import Bools, Int32s, Int64s
 from embedbank.kernels import in_parallel
 from embedbank.tables.buffers import frozen, nullable, to_flags, to_numbers
 from embedbank.tables.definition import CORRECTED, KNOWN, ROW, Definition
@@ -42,7 +42,7 @@ class Replaced:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def of(self, rows: Int64s) -> Int64s:
+    def of(self, rows: Int32s | Int64s) -> Int64s:
         """When each of these rows of the segment was replaced, or NEVER."""
         times = np.full(len(rows), NEVER)
         if len(self):

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from embedbank.aliases import Int64s, Json
 from embedbank.catalog.records import Use
@@ -69,7 +70,7 @@ class TableSource:
         table.check_columns([] if method.embeds_words else [key])
         self._table = table
         self._data = table_data(table, key, method.reads, seed)
-        self.known = self._data.known
+        self.known = known_by_own_dates(table, self._data)
 
     def prepare(self, schedule: Schedule) -> Prepared:
         info = {"digest": self._table.digest, "sources": [self._table.ref]}
@@ -90,6 +91,22 @@ def table_data(table: Table, key: str, columns: Sequence[str] | None, seed: int)
     times, known = (scan.times, scan.known) if table.definition.time else (None, None)
     features = tuple(name for name in table.feature_columns if name != key and name in rows.column_names)
     return TrainingData(rows, key, times, known, ids=tuple(keys), features=features, seed=seed, replaced=scan.replaced)
+
+
+def known_by_own_dates(table: Table, data: TrainingData) -> Int64s | None:
+    """When the rows of `table_data` became known, going by their own dates, for planning cut-offs.
+
+    A correction without a date is known from the moment it was written. That may be years after the newest row, and a
+    version put there would come before those of all the months that are yet to be loaded.
+    """
+    if data.times is None or not table.has_corrections:
+        return data.known
+    known_at = table.definition.known_at
+    known = data.times + table.definition.delay
+    if known_at is None:
+        return known
+    given = table.scan([known_at], versions=True).rows[known_at].cast(pa.int64())
+    return np.maximum(data.times, pc.coalesce(given, known).to_numpy())
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,7 @@ def add_features(
         ConflictError: The table holds other rows and there is no `mode`, the rows or options differ from the table's
             in an append, or the write would break a model that reads the table.
     """
-    given = {"keys": key, "time": time, "known_at": known_at, "delay": delay, "ttl": ttl, "timezone": timezone}
+    given: Json = {"keys": key, "time": time, "known_at": known_at, "delay": delay, "ttl": ttl, "timezone": timezone}
     given |= {"unique": unique, "join": join}
     return add_rows(store, name, data, _define(store, name, "features", given), mode, owner, description, reading)
 
@@ -132,7 +132,7 @@ def add_events(
         ConflictError: The table holds other rows and there is no `mode`, the rows or options differ from the table's
             in an append, or the write would break a model that reads the table.
     """
-    given = {"keys": ids, "time": time, "known_at": known_at, "delay": delay, "timezone": timezone}
+    given: Json = {"keys": ids, "time": time, "known_at": known_at, "delay": delay, "timezone": timezone}
     given |= {"unique": unique, "join": join}
     return add_rows(store, name, data, _define(store, name, "events", given), mode, owner, description, reading)
 

@@ -54,40 +54,64 @@ def new_versions(
     suspects, held, numbers = _with_known_ids(incoming, keep, table, compared)
     rows = incoming.rows(incoming.all_rows, [*compared, KNOWN], suspects)
     positions = np.flatnonzero(suspects)
-    both = pa.concat_tables([held, rows.select(compared)])
-    ids = row_codes(both.select(definition.unique))
-    slots = row_codes(both.select(_slot_columns(definition)))
-    contents = row_codes(both)
-    own = np.arange(len(held), len(both))
-    slot = slots[own]
+    dated = np.zeros(len(rows), bool)
+    if definition.known_at:
+        dated = to_flags(contiguous(rows[definition.known_at]).is_valid())
+    both = _Comparison(held, rows.select(compared), definition)
 
-    previous = _last_of(slots, np.arange(len(held)))[slot]
-    dated = (
-        to_flags(contiguous(rows[definition.known_at]).is_valid()) if definition.known_at else np.zeros(len(own), bool)
-    )
+    previous = both.last_in_slot(both.held)
     has_own_time = dated & (previous < 0)
     # Where a new ID comes twice without a date, its first row is the original, and its last one the correction.
-    first = _last_of(slots, own[::-1])[slot]
-    new_id = ~dated & (_last_of(ids, np.arange(len(held)))[ids[own]] < 0)
-    previous[new_id] = first[new_id]
-    original = new_id & (own == first)
-    changes = (own == _last_of(slots, own)[slot]) & ((previous < 0) | (contents[own] != contents[previous]))
+    first = both.last_in_slot(both.new[::-1])
+    new_id = both.last_with_id(both.held) < 0
+    previous = np.where(new_id & ~dated, first, previous)
+    changes = (both.new == both.last_in_slot(both.new)) & ~both.equals(previous)
     for part, loads in reloaded:
-        # What the file said before is no news, even if another file has corrected it since.
+        # What a file said before is no news, even if another file has corrected it since.
         from_file = np.any([(load.start <= numbers) & (numbers < load.stop) for load in loads], axis=0)
-        said = _last_of(slots, np.flatnonzero(from_file))[slot]
-        changes &= ~(
-            (part.start <= positions) & (positions < part.stop) & (said >= 0) & (contents[own] == contents[said])
-        )
+        in_file = (part.start <= positions) & (positions < part.stop)
+        changes &= ~(in_file & both.equals(both.last_in_slot(both.held[from_file])))
+    stored = changes | (new_id & ~dated & (both.new == first))
+    original = new_id & (both.new == both.last_with_id(both.new[stored][::-1]))
 
     keep = keep.copy()
-    keep[positions] = original | changes
-    corrects = np.zeros(len(keep), np.int64)
-    corrects[positions] = np.where(has_own_time, nanoseconds(rows[KNOWN], column=KNOWN), now())
+    keep[positions] = stored
+    corrects = np.zeros(len(keep), bool)
+    corrects[positions] = changes & ~original
+    times = np.zeros(len(keep), np.int64)
+    times[positions] = np.where(has_own_time, nanoseconds(rows[KNOWN], column=KNOWN), now())
     parts = np.searchsorted([part.stop for part in incoming.parts], positions, side="right")
-    conflicting = (parts == parts[first - len(held)]) & (contents[own] != contents[first])
-    suspects[positions] = changes
-    return NewVersions(keep, nullable(corrects, suspects).view(TIMESTAMP), int(conflicting.sum()))
+    conflicting = (parts == parts[first - len(held)]) & ~both.equals(first)
+    return NewVersions(keep, nullable(times, corrects).view(TIMESTAMP), int(conflicting.sum()))
+
+
+class _Comparison:
+    """A table's rows, followed by incoming ones. `held` and `new` are their numbers.
+
+    Each method answers for every new row. Where there is no such row, its number is -1.
+    """
+
+    def __init__(self, held: pa.Table, new: pa.Table, definition: Definition) -> None:
+        rows = pa.concat_tables([held, new])
+        self.held = np.arange(len(held))
+        self.new = np.arange(len(held), len(rows))
+        self._ids = row_codes(rows.select(definition.unique))
+        self._slots = row_codes(rows.select(_slot_columns(definition))) if definition.known_at else self._ids
+        self._contents = row_codes(rows)
+
+    def last_with_id(self, rows: Int64s) -> Int64s:
+        return self._last(self._ids, rows)
+
+    def last_in_slot(self, rows: Int64s) -> Int64s:
+        return self._last(self._slots, rows)
+
+    def equals(self, others: Int64s) -> Bools:
+        return np.asarray((others >= 0) & (self._contents[self.new] == self._contents[others]))
+
+    def _last(self, codes: Int64s, rows: Int64s) -> Int64s:
+        places = np.full(len(codes), -1)
+        np.maximum.at(places, codes[rows], np.arange(len(rows)))
+        return np.append(rows, -1).take(places[codes[self.new]])
 
 
 def _with_known_ids(
@@ -114,13 +138,6 @@ def _among(values: Int64s, others: Int64s) -> Bools:
 
 def _slot_columns(definition: Definition) -> list[str]:
     return list(dict.fromkeys([*definition.unique, *filter(None, [definition.known_at])]))
-
-
-def _last_of(codes: Int64s, rows: Int64s) -> Int64s:
-    """For each code, the last of `rows` that has it, or -1."""
-    places = np.full(len(codes), -1)
-    np.maximum.at(places, codes[rows], np.arange(len(rows)))
-    return np.append(rows, -1)[places]
 
 
 def with_unique(store: Repository, table: Table, definition: Definition) -> Table:

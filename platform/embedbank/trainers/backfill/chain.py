@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from embedbank import progress
+from embedbank.aliases import Json
 from embedbank.embeddings.alignment import align
 from embedbank.embeddings.releases import Release
 from embedbank.embeddings.versions import ENCODER, SNAPSHOT_AT, STATIC, Version, draft
@@ -118,7 +119,7 @@ class VersionChain:
         parents = [parent for parent in (previous, onto) if parent is not None]
         entries, attachments = label_sets.learned_from(data.labels, data.key, parents)
         attachments |= learned.attachments
-        info = {**self.info, "seed": data.seed, "rows": len(data), **learned.info}
+        info: Json = {**self.info, "seed": data.seed, "rows": len(data), **learned.info}
         entries += [entry for entry in info.get("label_set", ()) if entry not in entries]
         if entries:
             info["label_set"] = entries
