@@ -109,6 +109,19 @@ def test_sync_drops_rows_that_are_gone_and_keeps_the_past_of_the_others(store, e
     assert spent(store, "2024-06-01") == [16, 0]
 
 
+@pytest.mark.filterwarnings("ignore::embedbank.TableWarning")
+def test_a_correction_keeps_the_values_of_columns_that_it_lacks(store, exports):
+    exports("1.csv", "1,1,2024-01-01,10", "2,1,2024-01-02,5", "3,1,2024-01-03,1")
+    add(store, "*.csv")
+    Path("2.csv").write_text("line,user,at\n1,2,2024-01-01\n2,1,2024-01-02\n4,1,2024-01-04\n")
+    add(store, "*.csv")
+    exports("3.csv", "3,1,2024-01-03,")
+    table = add(store, "*.csv")
+    assert (amounts(table), table.stored_rows, spent(store)) == ({1: 10, 2: 5, 3: None, 4: None}, 6, [5, 10])
+    assert add(store, "*.csv", mode="sync").ref == table.ref
+    assert add(store, "*.csv", mode="replace").scan().rows == table.scan().rows
+
+
 def test_a_table_can_be_given_an_id_later(store):
     add(store, lines((1, 1, "2024-01-01", 10), (2, 1, "2024-01-02", 5)).astype({"line": "int32"}), unique=None)
     add(store, lines((2, 1, "2024-01-02", 5), (3, 2, "2024-01-03", 1)), unique=None)

@@ -7,12 +7,12 @@ from itertools import starmap, takewhile
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from embedbank.aliases import Bools
+from embedbank.aliases import Bools, Int64s
 from embedbank.storage.repository import Repository
-from embedbank.tables.buffers import flags
-from embedbank.tables.definition import CORRECTED, KNOWN, Definition
+from embedbank.tables.buffers import flags, nullable
+from embedbank.tables.definition import Definition
+from embedbank.tables.keys import contiguous
 from embedbank.tables.revisions import Table
 from embedbank.tables.segments import Segment
 from embedbank.tables.writing.casting import in_schema
@@ -39,6 +39,24 @@ class Part:
     def aliases(self) -> set[str]:
         """The digests under which the catalog may know these rows. Older stores have the one with all types."""
         return {self.digest, self.content.hex()}
+
+
+@dataclass(frozen=True)
+class Patch:
+    """Other `values` for some columns of the incoming rows at these ascending `positions`."""
+
+    positions: Int64s
+    values: pa.Table
+
+    def apply(self, numbers: slice, rows: pa.Table) -> pa.Table:
+        """Patch the rows that have these numbers."""
+        own = np.arange(*self.positions.searchsorted([numbers.start, numbers.stop]))
+        sources = np.arange(len(rows))
+        sources[self.positions[own] - numbers.start] = len(rows) + own
+        for name in self.values.column_names:
+            both = pa.chunked_array(rows[name].chunks + self.values[name].chunks, rows[name].type)
+            rows = rows.set_column(rows.column_names.index(name), name, contiguous(both).take(nullable(sources)))
+        return rows
 
 
 class _Pieces:
@@ -140,16 +158,15 @@ class Incoming:
             pieces.append(chosen if wanted is None else chosen.filter(flags(wanted[numbers])))
         return pa.concat_tables(pieces)
 
-    def table(self, keep: Bools, corrects: pa.Array | None = None) -> Table:
-        """The rows in `keep` alone, as a table. `corrects` has the time from which each replaces others, or null."""
+    def table(self, keep: Bools, patch: Patch | None = None) -> Table:
+        """The rows in `keep` alone, as a table."""
         pieces = self._pieces
         digest = self.all_rows.digest
-        corrects = None if corrects is None or corrects.null_count == len(corrects) else corrects
-        if not (self._complete and keep.all() and corrects is None):
+        if not (self._complete and keep.all() and patch is None):
             content = Digest()
 
             def kept(numbers: slice, rows: pa.Table) -> pa.Table:
-                rows = rows if corrects is None else _as_corrections(rows, corrects[numbers])
+                rows = rows if patch is None else patch.apply(numbers, rows)
                 rows = rows if keep[numbers].all() else rows.filter(flags(keep[numbers]))
                 content.update(rows)
                 return rows
@@ -173,13 +190,6 @@ class Incoming:
         for part in takewhile(lambda part: part.stop > offset, reversed(self.parts)):
             if part.start < self.all_rows.stop:
                 part.content.update(rows[max(0, part.start - offset) : part.stop - offset])
-
-
-def _as_corrections(rows: pa.Table, corrects: pa.Array) -> pa.Table:
-    """Mark the rows that correct others. None of them is known before it does so."""
-    known = pc.max_element_wise(rows[KNOWN].cast(pa.int64()), corrects.cast(pa.int64())).cast(corrects.type)
-    rows = rows.set_column(rows.column_names.index(KNOWN), KNOWN, known)
-    return rows.set_column(rows.column_names.index(CORRECTED), CORRECTED, corrects)
 
 
 def _cut(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:

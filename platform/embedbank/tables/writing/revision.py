@@ -24,7 +24,7 @@ from embedbank.tables.writing import repeats
 from embedbank.tables.writing.casting import describe_changes
 from embedbank.tables.writing.compatibility import breaking_change
 from embedbank.tables.writing.digest import chain
-from embedbank.tables.writing.incoming import Incoming
+from embedbank.tables.writing.incoming import Incoming, Patch
 from embedbank.tables.writing.loads import LoadHistory, Selection, batch_digest, format_loads
 from embedbank.tables.writing.merging import appended
 from embedbank.tables.writing.versions import new_versions, only_slots_of, with_unique
@@ -162,14 +162,14 @@ class _Change:
 
     def _add(self, incoming: Incoming, onto: Table | None, history: LoadHistory, selection: Selection | None) -> Bools:
         """Make the revision that has the new rows after those of `onto`, if there are any, and mark those rows."""
-        keep, corrects = self._keep(incoming, onto, history, selection)
+        keep, patch = self._keep(incoming, onto, history, selection)
         self.notices += incoming.notices
         if onto is not None and not keep.any():
             return keep
         if self._replaces_itself(incoming) and not incoming.definition.join:  # Joined columns may have changed.
             self.notices.clear()
             return keep
-        table = incoming.table(keep, corrects)
+        table = incoming.table(keep, patch)
         if self._replaces_itself(incoming) and self.current and self.current.digest == table.digest:
             self.notices.clear()
             return keep
@@ -188,8 +188,8 @@ class _Change:
 
     def _keep(
         self, incoming: Incoming, onto: Table | None, history: LoadHistory, selection: Selection | None
-    ) -> tuple[Bools, pa.Array | None]:
-        """Mark the new rows. Where rows have IDs, also give the time from which each corrects others."""
+    ) -> tuple[Bools, Patch | None]:
+        """Mark the new rows. Where rows have IDs, also give what makes some of them corrections."""
         definition = incoming.definition
         last_write = batch_digest(self.row.batch) if onto is not None and self.row is not None else None
         if last_write in incoming.all_rows.aliases and not (definition.origin or definition.unique):
@@ -199,14 +199,14 @@ class _Change:
             return keep, None
         files = zip(incoming.parts, selection.wanted if selection and not selection.rereading else (), strict=False)
         reloaded = [(part, loads) for part, file in files if (loads := history.by_location.get(file.location))]
-        versions = new_versions(incoming, keep, onto, reloaded)
+        versions = new_versions(incoming, keep, onto, reloaded, self.lacking)
         if versions.conflicting and versions.keep.any():
             self.notices.append(
                 f"{versions.conflicting:,} of the rows have the {', '.join(definition.unique)} of an earlier row that "
                 "came with them, and other values. The last of each counts. If they are separate rows, replace the "
                 "table with another unique=."
             )
-        return versions.keep, versions.corrects
+        return versions.keep, versions.patch
 
     def _note_columns(self, onto: Table, incoming: Incoming) -> None:
         """Note how the rows' columns differ from the table's. Rows that have none of them are another table's."""

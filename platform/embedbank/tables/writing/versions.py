@@ -5,7 +5,7 @@ it changes nothing. A row that differs has no time of its own for the change, so
 written: any earlier time would alter what a past training set returned.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from embedbank.aliases import Bools, Int64s
 from embedbank.errors import InputError
 from embedbank.storage.repository import Repository
-from embedbank.tables.buffers import flags, nullable, to_flags
+from embedbank.tables.buffers import flags, nullable, to_flags, to_numbers
 from embedbank.tables.corrections import find_versions
 from embedbank.tables.definition import CORRECTED, KNOWN, Definition
 from embedbank.tables.keys import as_keys, contiguous
@@ -26,38 +26,45 @@ from embedbank.tables.time_units import TIMESTAMP
 from embedbank.tables.times import nanoseconds, now
 from embedbank.tables.writing.casting import check_ids, in_schema
 from embedbank.tables.writing.digest import chain
-from embedbank.tables.writing.incoming import Incoming, Part
+from embedbank.tables.writing.incoming import Incoming, Part, Patch
 from embedbank.tables.writing.loads import Load
 
 
 @dataclass(frozen=True)
 class NewVersions:
-    """The incoming rows to `keep`, and for each row the time from which it `corrects` others, or null.
+    """The incoming rows to `keep`, and a `patch` with the times and inherited values of corrections, if there are any.
 
     `conflicting` counts the rows that differ from an earlier one of their slot in the same file or batch.
     """
 
     keep: Bools
-    corrects: pa.Array
+    patch: Patch | None
     conflicting: int
 
 
 def new_versions(
-    incoming: Incoming, keep: Bools, table: Table | None, reloaded: Sequence[tuple[Part, list[Load]]] = ()
+    incoming: Incoming,
+    keep: Bools,
+    table: Table | None,
+    reloaded: Sequence[tuple[Part, list[Load]]],
+    lacking: Collection[str],
 ) -> NewVersions:
     """Compare the rows in `keep` with the table's, and with each other.
 
-    `reloaded` are the files that have changed since they were loaded, each with its earlier loads.
+    `reloaded` are the files that have changed since they were loaded, each with its earlier loads. `lacking` are
+    the columns that some of the files do not have.
     """
     definition = incoming.definition
-    compared = list(dict.fromkeys([*incoming.given, *definition.joined_columns]))
-    suspects, held, numbers = _with_known_ids(incoming, keep, table, compared)
-    rows = incoming.rows(incoming.all_rows, [*compared, KNOWN], suspects)
+    names = incoming.schema.names
+    suspects, held, numbers = _with_known_ids(incoming, keep, table)
+    rows = incoming.rows(incoming.all_rows, wanted=suspects)
     positions = np.flatnonzero(suspects)
     dated = np.zeros(len(rows), bool)
     if definition.known_at:
         dated = to_flags(contiguous(rows[definition.known_at]).is_valid())
-    both = _Comparison(held, rows.select(compared), definition)
+    parts = np.searchsorted([part.stop for part in incoming.parts], positions, side="right")
+    absent = {name: marks.take(parts) for name, marks in _absent(incoming, lacking).items()}
+    both = _Comparison(held, rows.select(names), absent, definition)
 
     previous = both.last_in_slot(both.held)
     has_own_time = dated & (previous < 0)
@@ -76,28 +83,51 @@ def new_versions(
 
     keep = keep.copy()
     keep[positions] = stored
-    corrects = np.zeros(len(keep), bool)
-    corrects[positions] = changes & ~original
-    times = np.zeros(len(keep), np.int64)
-    times[positions] = np.where(has_own_time, nanoseconds(rows[KNOWN], column=KNOWN), now())
-    parts = np.searchsorted([part.stop for part in incoming.parts], positions, side="right")
+    corrects = changes & ~original
+    known = nanoseconds(rows[KNOWN], column=KNOWN)
+    since = np.where(has_own_time, known, now())
+    values = {name: both.rows[name][len(held) :] for name in absent}
+    values[KNOWN] = nullable(np.where(corrects, np.maximum(known, since), known)).view(TIMESTAMP)
+    values[CORRECTED] = nullable(since, corrects).view(TIMESTAMP)
     conflicting = (parts == parts[first - len(held)]) & ~both.equals(first)
-    return NewVersions(keep, nullable(times, corrects).view(TIMESTAMP), int(conflicting.sum()))
+    return NewVersions(keep, Patch(positions, pa.table(values)) if corrects.any() else None, int(conflicting.sum()))
+
+
+def _absent(incoming: Incoming, lacking: Collection[str]) -> dict[str, Bools]:
+    """For each column that some of the incoming rows do not have, mark the parts that do not."""
+    brought = {*incoming.given, *incoming.definition.joined_columns}
+    names = [name for name in incoming.schema.names if name in lacking or name not in brought]
+    return {name: np.array([name not in part.content.filled for part in incoming.parts]) for name in names}
 
 
 class _Comparison:
     """A table's rows, followed by incoming ones. `held` and `new` are their numbers.
 
-    Each method answers for every new row. Where there is no such row, its number is -1.
+    New rows that are marked as `absent` from a column get its value in the version before, since they say nothing of
+    it. Each method answers for every new row. Where there is no such row, its number is -1.
     """
 
-    def __init__(self, held: pa.Table, new: pa.Table, definition: Definition) -> None:
-        rows = pa.concat_tables([held, new])
+    def __init__(self, held: pa.Table, new: pa.Table, absent: dict[str, Bools], definition: Definition) -> None:
+        self.rows = pa.concat_tables([held, new])
         self.held = np.arange(len(held))
-        self.new = np.arange(len(held), len(rows))
-        self._ids = row_codes(rows.select(definition.unique))
-        self._slots = row_codes(rows.select(_slot_columns(definition))) if definition.known_at else self._ids
-        self._contents = row_codes(rows)
+        self.new = np.arange(len(held), len(self.rows))
+        self._ids = row_codes(self.rows.select(definition.unique))
+        self._slots = row_codes(self.rows.select(_slot_columns(definition))) if definition.known_at else self._ids
+        if absent:
+            self._inherit(absent, definition.known_at)
+        self._contents = row_codes(self.rows)
+
+    def _inherit(self, absent: dict[str, Bools], known_at: str | None) -> None:
+        dates = [self.rows[known_at]] if known_at else []
+        keys = pa.table([nullable(self._ids), *dates], ["id", "date"][: 1 + len(dates)])
+        order = to_numbers(pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]), np.int64)
+        opens_id = np.diff(self._ids.take(order), prepend=-1) > 0
+        for name, marks in absent.items():
+            has_own = opens_id | np.append(np.ones(len(self.held), bool), ~marks).take(order)
+            sources = np.empty_like(order)
+            sources[order] = order.take(np.maximum.accumulate(np.arange(len(order)) * has_own))
+            values = contiguous(self.rows[name]).take(nullable(sources))
+            self.rows = self.rows.set_column(self.rows.column_names.index(name), name, values)
 
     def last_with_id(self, rows: Int64s) -> Int64s:
         return self._last(self._ids, rows)
@@ -114,19 +144,16 @@ class _Comparison:
         return np.append(rows, -1).take(places[codes[self.new]])
 
 
-def _with_known_ids(
-    incoming: Incoming, keep: Bools, table: Table | None, names: list[str]
-) -> tuple[Bools, pa.Table, Int64s]:
+def _with_known_ids(incoming: Incoming, keep: Bools, table: Table | None) -> tuple[Bools, pa.Table, Int64s]:
     """Mark the rows whose ID may have come before, and return the table's rows with those IDs, and their numbers."""
     unique = incoming.definition.unique
     ids = fingerprints(incoming.rows(incoming.all_rows, unique))
     ordered = np.sort(ids[keep])
-    schema = pa.schema(map(incoming.schema.field, names))
-    held = schema.empty_table()
+    held = incoming.rows(Part(0, 0), incoming.schema.names)
     numbers = np.zeros(0, np.int64)
     if table is not None:
-        found = find_versions(table.segments, unique, ordered, [name for name in names if name in table.schema.names])
-        held = in_schema(found.values, schema)
+        found = find_versions(table.segments, unique, ordered, table.schema.names)
+        held = in_schema(found.values, incoming.schema)
         numbers = found.numbers
     repeated = np.concatenate([ordered[1:][ordered[1:] == ordered[:-1]], fingerprints(held.select(unique))])
     return keep & _among(ids, repeated), held, numbers
