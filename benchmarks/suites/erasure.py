@@ -44,22 +44,26 @@ def run(size: int, scale: float, folder: Path) -> Iterator[Figure]:
         as_of = f"2024-0{version + 1}-01"
         store.publish("customer", np.arange(customers), vectors, key="customer_id", as_of=as_of, space="same")
 
-    def erase(count: int) -> tuple[eb.Store, float, float]:
+    def erase(count: int) -> tuple[float, float]:
         shutil.rmtree(folder / "copy", ignore_errors=True)
         copy = eb.Store(shutil.copytree(store.root, folder / "copy"))
         started = time.process_time()
         seconds, _ = stopwatch(lambda: copy.erase("customer_id", np.arange(count)))
         cpu = time.process_time() - started
         assert len(copy.embedding("customer")) == customers - count
-        return copy, seconds, cpu
+        return seconds, cpu
 
-    erase(1)  # Imports and compiled loops are then loaded.
-    _, one, one_cpu = erase(1)
-    erased, many, many_cpu = erase(MANY_KEYS)
+    one, one_cpu = np.min([erase(1) for _ in range(3)], axis=0)
+    many, many_cpu = np.min([erase(MANY_KEYS) for _ in range(3)], axis=0)
     yield Figure(f"Erase one key from {rows:,} rows and {3 * customers:,} vectors", one)
     yield Figure(f"Erase {MANY_KEYS:,} keys", many)
     yield Figure(f"{MANY_KEYS:,} keys against one", many_cpu / one_cpu, unit="", limit=1.25)
 
     new = month_of_purchases(MONTHS, rows // MONTHS, customers)
-    before, after = (stopwatch(partial(one.add_events, "new", new, **options))[0] for one in (store, erased))
+
+    def load(into: eb.Store) -> float:
+        return min(stopwatch(partial(into.add_events, f"new{run}", new, **options))[0] for run in range(3))
+
+    before = load(store)
+    after = load(eb.Store(folder / "copy"))
     yield Figure(f"Load {len(new):,} rows, leaving out erased keys", after, "With no erasure", before)

@@ -54,6 +54,8 @@ def write(root):
     store.train("habits", method="profile", events="clicks", table="plans", key="user", as_of="2024-03-01", dim=16)
     store.add_team("support")
     store.grant("taste", "support")
+    store.pin("taste", "support")
+    store.erase("user", 23)
     return store
 
 

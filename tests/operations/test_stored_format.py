@@ -32,8 +32,10 @@ def test_a_store_of_every_format_reads_as_when_it_was_written(tmp_path, number):
     assert store.catalog.open(store.root).format == FORMAT
     assert store.add_features("plans", {"user": [2], "plan": ["new"]}, key="user", mode="append").ref == "plans@4"
     with store.catalog.write() as db:
-        db.execute(schema.pins.insert().values(team="support", name="taste", release=1, created_at=0))
-    assert len(read_inventory(opened_before)[schema.pins]) == 1
+        db.execute(schema.pins.insert().values(team="other", name="taste", release=1, created_at=0))
+    assert "other" in {pin.team for pin in read_inventory(opened_before)[schema.pins]}
+    erased = store.add_features("late", {"user": [22, 23], "x": [1, 2]}, key="user").rows == 1
+    assert erased == (number >= 3)
     assert_is_migrated(store)
 
 

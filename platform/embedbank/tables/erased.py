@@ -5,8 +5,10 @@ A column holds a key if it has the name that the key was erased under. Keys comp
 
 import hashlib
 import re
+import zlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,8 +23,10 @@ from embedbank.tables.arrays import is_list, is_text
 from embedbank.tables.buffers import flags, text_array, to_flags
 from embedbank.tables.keys import TEXT, as_keys, contiguous
 
-Column = pa.Array | pa.ChunkedArray
+_BUCKETS = 1 << 20
+"""With 10,000 erased keys, one other key in a hundred shares a bucket with one of them."""
 _LEAST = -(2**63) + 1
+"""Stand-ins for erased keys count up from here, far from any real ID."""
 _WHOLE_NUMBER = r"^(-?[0-9]+)\.0+$"
 
 
@@ -31,9 +35,21 @@ def spelt(keys: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(keys, _WHOLE_NUMBER, r"\1") if keys.type == TEXT else keys.cast(TEXT)
 
 
+def is_key_hash(text: object) -> bool:
+    return isinstance(text, str) and bool(re.fullmatch("[0-9a-f]{1,5}-[0-9a-f]{32}", text))
+
+
 def key_hash(key: str) -> str:
-    """The one-way hash that the catalog keeps in place of an erased key. This is a stored format."""
-    return hashlib.blake2b(key.encode(), digest_size=16, person=b"embedbank erase").hexdigest()
+    """What the catalog keeps in place of an erased key: a bucket, and a one-way hash. This is a stored format.
+
+    The bucket takes a tenth of the time, and rules out nearly all other keys.
+
+    >>> key_hash("17850")
+    'fe001-3554505f98087759bff92a959129f7b0'
+    """
+    data = key.encode()
+    digest = hashlib.blake2b(data, digest_size=16, person=b"embedbank erase").hexdigest()
+    return f"{zlib.crc32(data) % _BUCKETS:x}-{digest}"
 
 
 @dataclass
@@ -54,7 +70,7 @@ class KeySet:
         """The values in their positions, with each erased key replaced by one of its type that no row has."""
         return [type(value)(_LEAST + place) if value in self else value for place, value in enumerate(values)]
 
-    def marks(self, column: Column) -> Bools:
+    def marks(self, column: pa.Array | pa.ChunkedArray) -> Bools:
         """Mark the values that are erased keys."""
         values = _comparable(contiguous(column))
         if values is None:
@@ -62,9 +78,17 @@ class KeySet:
         distinct = pc.unique(values).drop_null()
         texts = spelt(distinct)
         if self.hashes:
-            self.keys.update(text for text in texts.to_pylist() if key_hash(text) in self.hashes)
+            checksums = np.fromiter(map(zlib.crc32, texts.cast(pa.large_binary()).to_pylist()), np.uint32, len(texts))
+            possible = texts.filter(flags(self._used_buckets[checksums % _BUCKETS]))
+            self.keys.update([text for text in possible.to_pylist() if key_hash(text) in self.hashes])
         erased = distinct.filter(pc.is_in(texts, text_array(list(self.keys))))
         return to_flags(pc.is_in(values, erased)) if len(erased) else np.zeros(len(column), bool)
+
+    @cached_property
+    def _used_buckets(self) -> Bools:
+        used = np.zeros(_BUCKETS, bool)
+        used[[int(one.partition("-")[0], 16) for one in self.hashes]] = True
+        return used
 
 
 def _comparable(values: pa.Array) -> pa.Array | None:

@@ -97,7 +97,7 @@ def _is_erased(key: bytes, project: str, erased: ErasedKeys) -> bool:
 
 def _entity(key: bytes, project: str) -> dict[str, int | str]:
     """The columns of a Redis key, as `wire_format.entity_keys` writes them. Empty for any other key."""
-    words = []
+    words: list[int | str] = []
     at = 4
     try:
         (count,) = struct.unpack_from("<I", key)

@@ -1,5 +1,6 @@
 """The record of erasures: in the catalog, and as the JSON that is kept outside a store in order to replay them."""
 
+from itertools import chain
 from pathlib import Path
 from typing import TypedDict
 
@@ -11,6 +12,7 @@ from embedbank.catalog import schema
 from embedbank.errors import InputError
 from embedbank.lifecycle.erasure.receipt import Place, Receipt
 from embedbank.storage.repository import Repository, is_store
+from embedbank.tables.erased import is_key_hash
 from embedbank.tables.times import instant, to_datetime
 
 
@@ -70,8 +72,7 @@ def _from_receipt(
 ) -> Erasure:
     if id is None:
         raise ValueError("it is the report of a dry run.")
-    lists = isinstance(hashes, dict) and all(isinstance(listed, list) for listed in hashes.values())
-    if not (lists and columns and set(columns) <= hashes.keys()):
+    texts = {column: list(listed) for column, listed in dict(hashes).items()}
+    if not (columns and set(columns) <= texts.keys() and all(map(is_key_hash, chain(*texts.values())))):
         raise ValueError("a column has no list of hashes.")
-    texts = {column: list(map(str, listed)) for column, listed in hashes.items()}
     return Erasure(id=str(id), created_at=instant(erased_at), columns=list(columns), hashes=texts)

@@ -53,7 +53,7 @@ class TableEraser:
 
     def count(self, segments: Sequence[Segment]) -> int:
         """The number of rows in these segments that go or change."""
-        return sum(np.count_nonzero(self._holding[one.file] | self._dropped[one.file]) for one in segments)
+        return sum(int((self._holding[one.file] | self._dropped[one.file]).sum()) for one in segments)
 
     def erased(self, table: Table) -> Table:
         """Store a revision's segments without the keys, and return the revision that has those."""
