@@ -20,6 +20,16 @@ VALUES = st.recursive(
 TIMES = st.none() | st.datetimes().map(str) | st.sampled_from(["2024-01-03", "2024", "1e9", "now", "", "01/02/2024"])
 FEATURES = st.sampled_from(["plan", "minutes", "profile:*", "profile:day", "notes:text", ":", "profile@1:plan"])
 KEYS = st.lists(st.integers(1, 3) | SCALARS, min_size=1, max_size=2)
+LABELS = {"user_id": st.just(1) | VALUES, "ids": KEYS | VALUES, "time": st.just("2024-02-01") | TIMES | SCALARS}
+JOINS = st.one_of(
+    FEATURES,
+    st.sampled_from(["user", "user@1", "user@r1", "profile@r1", "{", {"pool": "ids", "embedding": "user"}]),
+    st.fixed_dictionaries(
+        {"window": st.just("profile"), "by": st.just("user_id")},
+        optional={"over": SCALARS, "key": SCALARS, "where": st.dictionaries(st.just("minutes"), VALUES)},
+    ),
+    st.dictionaries(st.sampled_from(["table", "calendar", "vectors", "name"]), VALUES, max_size=2),
+)
 
 
 def test_schemathesis_finds_no_server_error(api, world, churn):
@@ -44,7 +54,7 @@ def test_schemathesis_finds_no_server_error(api, world, churn):
     assert statuses >= {200, 404, 422}
 
 
-@settings(max_examples=EXAMPLES * 8, **QUICK)
+@settings(max_examples=EXAMPLES * 11, **QUICK)
 @given(
     st.one_of(
         st.tuples(
@@ -79,6 +89,23 @@ def test_schemathesis_finds_no_server_error(api, world, churn):
                     )
                 }
             ),
+        ),
+        st.tuples(
+            st.just("/v1/training-set"),
+            st.fixed_dictionaries(
+                {
+                    "features": st.lists(JOINS, min_size=1, max_size=2),
+                    "labels": st.fixed_dictionaries(
+                        {name: st.tuples(values) for name, values in LABELS.items()},
+                    ),
+                    "time": st.just("time"),
+                },
+                optional={"revisions": st.lists(st.integers(0, 2), max_size=2), "targets": st.just(["ids"])},
+            ),
+        ),
+        st.tuples(
+            st.just("/v1/embeddings/wording/search"),
+            st.fixed_dictionaries({"rows": st.lists(st.dictionaries(st.sampled_from(["words", "remark"]), VALUES))}),
         ),
         st.tuples(
             st.just("/get-online-features"),

@@ -276,6 +276,12 @@ def test_the_transformer_keeps_its_guards_over_http(served):
     EmbeddingTransformer(client, "memory").fit(OUTCOMES[["user_id"]], rng.integers(0, 2, 600))
 
 
+def test_a_target_is_a_column_of_its_own(served):
+    for target in ("user_id", "lists"):
+        body = {"features": ["memory"], "labels": {"user_id": [1, 2], "lists": [[1], [2]]}, "targets": [target]}
+        assert "cannot be a target" in served[2].post(PATH, json=body).json()["detail"]
+
+
 def test_usage_counts_all_that_a_training_set_reads(served):
     store, client, _ = served
 

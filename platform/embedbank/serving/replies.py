@@ -1,5 +1,6 @@
 """Replies in JSON and in Arrow."""
 
+import base64
 from collections.abc import Mapping
 
 import orjson
@@ -44,4 +45,6 @@ def as_metadata(about: Mapping[str, object]) -> dict[str, bytes]:
 
 
 def _as_text(value: object) -> str:
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
     return value.isoformat().replace("+00:00", "Z") if hasattr(value, "isoformat") else str(value)

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embedbank.aliases import Time
+from embedbank.errors import InputError
 from embedbank.joins.plan import Plan
 from embedbank.learning.columns import is_missing
 from embedbank.learning.labels import read_labels
@@ -23,6 +24,8 @@ def check_targets(plan: Plan, rows: pa.Table, targets: Sequence[str], *, time: s
     inputs = [name for name in rows.column_names if name not in targets]
     horizon = None if time is None else 0
     for target in targets:
+        if target in (*plan.inputs, time) or pa.types.is_nested(rows[target].type):
+            raise InputError(f"Column {target!r} cannot be a target: it holds lists, keys or the time.")
         labelled = rows.select([*inputs, target]).filter(~is_missing(rows[target]))
         if len(labelled) and pc.count_distinct(labelled[target]).as_py() > 1:
             check_unseen(plan, read_labels(labelled, target=target, time=time, horizon=horizon, at=at))
