@@ -23,13 +23,14 @@ export function colourScale(legend, values) {
   return { paint: (value) => (value === null ? null : scale.paint(value)), entries: [...scale.entries, ...missing] };
 }
 
+/** Text goes by the alphabet whatever its case, with "tier 2" before "tier 10". Other values come in order. */
+const inReadingOrder = (a, b) => (typeof a === "string" ? a.localeCompare(b, "en", { numeric: true }) : 0);
+
 function categoryScale(categories, values) {
   const colours = new Map(categories.map((value, position) => [value, category(position)]));
   const present = new Set(values);
-  const entries = categories.filter((value) => present.has(value)).map((value) => ({
-    label: brief(value),
-    colour: colours.get(value),
-  }));
+  const listed = categories.filter((value) => present.has(value)).sort(inReadingOrder);
+  const entries = listed.map((value) => ({ label: brief(value), colour: colours.get(value) }));
   if (values.some((value) => value !== null && !colours.has(value))) entries.push({ label: "other", colour: GREY });
   return { paint: (value) => colours.get(value) ?? GREY, entries };
 }

@@ -5,10 +5,10 @@ export const ROLES = {
   faded: { radius: 2.2, opacity: 0.15 },
   plain: { radius: 2.6, opacity: 0.7 },
   selected: { radius: 3.6, opacity: 1, ring: 1.2, isAccented: true },
+  chosen: { radius: 10, opacity: 1, ring: 2.5 },
   listed: { radius: 4.5, opacity: 1, ring: 1.4 },
-  chosen: { radius: 8, opacity: 1, ring: 2.5 },
 };
-const CURSOR_RADIUS = 11;
+const CURSOR_RADIUS = 13;
 
 /** `points` are in pixels, each with a `role`, and a `colour` that is null for a hollow one. */
 export function draw(canvas, size, points, cursor, lasso) {

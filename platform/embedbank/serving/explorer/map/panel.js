@@ -37,15 +37,13 @@ export function MapPanel({ listed }) {
   }
   function plot(map) {
     const points = coloured.points.map((point) => ({ ...point, role: roleOf(point) }));
-    const part = map.keys.length < about.count ? `A sample of ${count(map.keys.length)} of ` : "";
-    const variance = map.explained === null ? "" : ` The two axes hold ${percent(map.explained)} of the variance.`;
+    const part = map.keys.length < about.count ? `${count(map.keys.length)} of ` : "";
+    const variance = map.explained === null ? "" : `, ${percent(map.explained)} of the variance`;
     return html`
       <${Plot} points=${points.sort((a, b) => PILE.indexOf(a.role) - PILE.indexOf(b.role))}>
-        <div>
-          <ul id="legend">${coloured.entries.map((one) => html`<li><${Swatch} ...${one} />${one.label}</li>`)}</ul>
-          <p id="map-note" class="muted">${part}${entities(about.count)}.${variance}</p>
-        </div>
+        <p id="map-note" class="muted">${part}${entities(about.count)}${variance}</p>
       <//>
+      <ul id="legend">${coloured.entries.map((one) => html`<li><${Swatch} ...${one} />${one.label}</li>`)}</ul>
       ${added.error && html`<${Reply} of=${added} />`}`;
   }
 

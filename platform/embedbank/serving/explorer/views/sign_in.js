@@ -25,7 +25,7 @@ export function SignIn({ onSignedIn }) {
         <input id="team-key" type="password" autocomplete="off" required autofocus />
         <button class="primary">Sign in</button>
         ${problem && html`<p class="error" role="alert">${problem}</p>`}
-        <p class="muted">It stays in this browser tab. <code>embedbank team add NAME</code> makes one.</p>
+        <p class="muted">The key stays in this browser tab. <code>embedbank team add NAME</code> makes one.</p>
       </form>
     </main>`;
 }
