@@ -88,8 +88,9 @@ def test_tickets_are_searched_by_meaning(page, bank, new_team):
     page.open(new_team("meaning", "tickets")[1], colour="tickets:queue")
     page.shows("#legend", "pins")
     page.type("#search", "forgot the pin, please reset\n")
-    page.lists("#by-meaning", bank.store.embedding("meaning").search("forgot the pin, please reset").key)
-    assert set(page.column("#by-meaning", "tickets queue")) == {"pins"}
+    expected = bank.store.embedding("meaning").search("forgot the pin, please reset", show=["queue"])
+    page.lists("#by-meaning", expected.key)
+    assert page.column("#by-meaning", "tickets queue") == expected.queue.tolist()
     page.type("#search", "declined caller 58")
     page.lists("#matches", [58])
 

@@ -85,6 +85,24 @@ def test_a_legend_is_in_order(store, values, kind, expected):
     assert (legend.kind, legend.values) == (kind, expected)
 
 
+def test_features_of_any_type_can_be_found_shown_and_drawn(bank, post, new_team):
+    numbers = pa.array([*range(11), None])
+    kinds = [pa.decimal128(22, 2), pa.uint64(), pa.float16(), pa.bool_(), pa.duration("s"), pa.time64("us")]
+    columns = [numbers.cast(kind) for kind in [*kinds, pa.timestamp("ns", "Asia/Tokyo")]]
+    columns += [numbers.cast(pa.int32()).cast(pa.date32()), numbers.cast(pa.string()).cast(pa.binary())]
+    columns += [numbers.cast(pa.string()).dictionary_encode(), pa.nulls(12, pa.float64()), pa.array([[1]] * 12)]
+    rows = pa.table({"part": range(12)} | {f"c{number}": column for number, column in enumerate(columns)})
+    bank.store.add_features("parts", rows, key="part")
+    bank.store.publish("part", range(12), np.eye(12), key="part")
+    _, key = new_team("part", "parts")
+    [entity] = post("features", {"keys": [3]}, "part", key)["entities"]
+    assert len(entity["features"]) == len(columns) - 1
+    assert post("find", {"text": "1970-01-04"}, "part", key)["entities"][0]["key"] == 3
+    for feature in entity["features"]:
+        drawn = post("map", {"colour": feature}, "part", key)
+        assert set(drawn["legend"]["values"]) <= set(drawn["colour"]), feature
+
+
 def test_the_analysts_routes_equal_the_stores(bank, post):
     user = bank.store.embedding("user", at="2024-01-03")
     at = {"at": "2024-01-03"}

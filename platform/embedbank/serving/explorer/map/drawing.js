@@ -4,7 +4,7 @@
 export const ROLES = {
   faded: { radius: 2.2, opacity: 0.15 },
   plain: { radius: 2.6, opacity: 0.7 },
-  selected: { radius: 3.6, opacity: 1, ring: 1.2, isAccented: true },
+  selected: { radius: 4.2, opacity: 1, ring: 2.2, isAccented: true },
   chosen: { radius: 10, opacity: 1, ring: 2.5 },
   listed: { radius: 4.5, opacity: 1, ring: 1.4 },
 };
