@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Annotated, Any, Literal
 
-from embedbank.aliases import Data, Duration, Time
+from embedbank.aliases import Data, Duration, Json, Time
 from embedbank.arguments import Between, as_tuple
 from embedbank.catalog.records import check_name, claim_name
 from embedbank.embeddings.publishing import current_release
@@ -109,7 +109,8 @@ def train(
     """
     check_name(name, "embedding")
     reading = {option: options.pop(option) for option in _READ_OPTIONS if option in options and labels is not None}
-    notes = {part: value for part, value in {"owner": owner, "description": description}.items() if value is not None}
+    given_notes = {"owner": owner, "description": description}
+    notes: Json = {part: value for part, value in given_notes.items() if value is not None}
     method = method_name({"labels": labels, **options}) if method is None else method
     chosen = choose_method(method, options, _common_options())
     text_table = find_text_table(store, name) if isinstance(chosen.trainer, TextOptions) else None
