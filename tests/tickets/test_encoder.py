@@ -118,6 +118,15 @@ def test_the_embedding_of_an_id_brings_its_neighbours_near(store):
     assert set(found.user % 2) == {1}
 
 
+def test_a_static_table_inherits_the_history_of_its_ids_embedding(store):
+    add(store, ROWS)
+    store.train("taste", events="tickets", key="user", context="queue", dim=2)
+    store.add_features("notes", ROWS[["ticket", "user"]], key="ticket")
+    train(store, "note", events="notes", features=["taste"])
+    with pytest.raises(LeakageError, match="learned from timed rows"):
+        store.training_set({"ticket": [1]}, features=["note"])
+
+
 def test_a_backfill_keeps_its_space_and_a_repeat_adds_nothing(store):
     add(store, ROWS)
     options = {"labels": CLOSED.assign(code=ROWS.queue), "target": "code", "every": "70d", **TIMES}

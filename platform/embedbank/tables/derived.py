@@ -22,5 +22,6 @@ def check_up_to_date(store: Repository, table: Table) -> None:
         raise ConflictError(
             f"{table.name!r} holds text vectors from an earlier embedbank, and lacks the later rows of {name!r}. Run "
             f"train({table.name!r}, method='text', table={name!r}, key={table.definition.keys[0]!r}, "
-            f"text={origin['text']}) once, and it follows the table again. {table.ref!r} has the vectors so far."
+            f"text={origin['text']}) once to make it follow the table. If a model reads it, train under another name "
+            f"and fit the model again. {table.ref!r} has the vectors so far."
         )

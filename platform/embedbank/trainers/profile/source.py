@@ -19,7 +19,7 @@ from embedbank.trainers.profile.summaries import is_readable
 from embedbank.trainers.profile.trainer import ProfileOptions, ProfileTrainer
 from embedbank.trainers.protocol import TrainingData
 from embedbank.trainers.request import Request, open_followed_table, table_names
-from embedbank.trainers.sources import Prepared, table_data
+from embedbank.trainers.sources import Prepared, known_by_own_dates, table_data
 
 
 class ProfileSource:
@@ -40,8 +40,9 @@ class ProfileSource:
         feature_tables = [_open_features(store, name, key) for name in features]
         columns = _choose_columns([*event_tables, *feature_tables], key, as_tuple(options.ignore))
         self._sources = Sources(key, event_tables, feature_tables, columns)
-        self._data = _all_events(self._sources, request.seed)
-        self.known = self._data.known
+        parts = [table_data(table, key, columns[table.name], request.seed) for table in event_tables]
+        self._data = _all_events(self._sources, parts, request.seed)
+        self.known = np.concatenate(list(map(np.asarray, map(known_by_own_dates, event_tables, parts))))
 
         recipe = method.info["options"] | {"events": list(events), "table": list(features)}
         trainer = ProfileTrainer(options.dim, self._sources)
@@ -97,10 +98,9 @@ def _is_row_id(table: Table, column: str) -> bool:
     return table.definition.unique == (column,) or column not in (*table.feature_columns, *table.definition.keys)
 
 
-def _all_events(sources: Sources, seed: int) -> TrainingData:
-    """The rows of all the event tables together, from which the backfill plans its cut-offs and notices changes."""
+def _all_events(sources: Sources, parts: list[TrainingData], seed: int) -> TrainingData:
+    """The rows of all the event tables together, in which the backfill notices changes."""
     key = sources.key
-    parts = [table_data(table, key, sources.columns[table.name], seed) for table in sources.events]
     mixed = len({part.rows[key].type for part in parts}) > 1
     tables = []
     for table, part in zip(sources.events, parts, strict=True):

@@ -12,7 +12,7 @@ from embedbank.errors import InputError
 from embedbank.joins.features import Columns
 from embedbank.joins.plan import Plan
 from embedbank.joins.resolved import VectorsJoin
-from embedbank.joins.untimed import MissingTime
+from embedbank.joins.untimed import MissingTime, has_history
 from embedbank.learning.columns import decoded, is_missing
 from embedbank.learning.labels import Labels, read_labels
 from embedbank.storage.repository import Repository
@@ -42,11 +42,12 @@ class TicketSource:
         self.key = _choose_key(table, request.key)
         inputs = _inputs(store, table, self.key, options, request)
         if not inputs.is_whole_row:
-            refuse_options(f"{use}; method 'ticket' takes it", labels=request.labels is not None, target=request.target)
-            refuse_options(f"{use}; method 'ticket' takes it", features=request.features)
+            of_tickets = {"labels": request.labels is not None, "target": request.target, "features": request.features}
+            refuse_options(f"{use}; method 'ticket' takes it", **of_tickets)
             refuse_options(use, every=request.is_backfill)
         duplicates = options.duplicates if isinstance(options, TicketOptions) else None
-        trainer = TicketTrainer(inputs, options.dim, duplicates)
+        self._copies_history = any(has_history(store, join.embedding.newest) for join in inputs.embeddings)
+        trainer = TicketTrainer(inputs, options.dim, duplicates, self._copies_history)
         recipe = {
             "table": table.name,
             "text": inputs.text,
@@ -82,8 +83,8 @@ class TicketSource:
         releases = [join.embedding for join in self._inputs.embeddings]
         prepared = self._rows.prepare(schedule)
         info = prepared.info | {"sources": [table.ref, *(release.newest.ref for release in releases)]}
-        static = prepared.static and all(release.newest.as_of is None for release in releases)
-        return replace(prepared, info=info, static=static, tables={table.name: table})
+        is_dated = self._copies_history or any(release.newest.as_of for release in releases)
+        return replace(prepared, info=info, static=prepared.static and not is_dated, tables={table.name: table})
 
 
 class _Duplicates:

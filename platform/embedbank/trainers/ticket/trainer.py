@@ -29,11 +29,15 @@ FEWEST_DUPLICATES = 10
 
 @dataclass(frozen=True)
 class TicketTrainer:
-    """`data` holds the labels or the pairs of `duplicates`, if any. The tickets come from the table."""
+    """`data` holds the labels or the pairs of `duplicates`, if any. The tickets come from the table.
+
+    `copies_history` says that an embedding of the tickets' IDs learned from timed rows.
+    """
 
     inputs: Inputs
     dim_limit: int | None
     duplicates: str | None
+    copies_history: bool
     rotate = False
 
     def fit(self, data: TrainingData, start: Version | None) -> Learned:
@@ -137,6 +141,8 @@ class TicketTrainer:
             "weights": {part_name(part): weight for part, weight in zip(encoder.parts, encoder.weights, strict=True)},
             "left_out": [column for column in table.schema.names if column not in used and self.inputs.is_whole_row],
         }
+        if self.copies_history:
+            info["timed"] = True
         learned_nothing = not (self.inputs.is_whole_row or encoder.steps)
         return info | ({SNAPSHOT_AT: data.as_of} if learned_nothing and data.known is not None else {})
 
