@@ -37,6 +37,8 @@ def parameters(thing):
     for name, parameter in inspect.signature(thing).parameters.items():
         if name in ("self", "cls") or name.startswith("_") or parameter.annotation is eb.Store.__base__:
             continue
+        if name == "embedding" and parameter.annotation == "Embedding":  # A method that is written as a function.
+            continue
         if name == "store" and parameter.annotation == eb.Store.__base__ | None:
             continue
         yield name
