@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import asdict, dataclass, field, replace
+from html import escape
 from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
@@ -15,6 +16,7 @@ from embedbank.embeddings.publishing import promotion
 from embedbank.embeddings.releases import Release, open_release
 from embedbank.embeddings.versions import Version
 from embedbank.errors import EmbedbankError, PromotionRefused
+from embedbank.notebook import html_table
 from embedbank.storage.repository import Repository
 
 if TYPE_CHECKING:
@@ -42,9 +44,12 @@ class Review:
         return not self.teams and not any(verdict.problem for verdict in self.verdicts)
 
     def __str__(self) -> str:
-        lines = [f"Model {verdict.model} {verdict.problem or 'passes'}." for verdict in self.verdicts]
+        lines = list(map(_in_words, self.verdicts))
         lines += [f"Team {team!r} holds a grant, and would get vectors of another space." for team in self.teams]
         return " ".join(lines) or "No model follows this embedding, and no team would get another space."
+
+    def _repr_html_(self) -> str:
+        return f"<p>{escape(str(self))}</p>" + (html_table(self.to_json()) if self.verdicts else "")
 
     def to_json(self) -> list[Json]:
         """Convert the verdicts to plain values.
@@ -53,6 +58,16 @@ class Review:
             A dict for each version of each following model.
         """
         return [asdict(verdict) for verdict in self.verdicts]
+
+
+def _in_words(verdict: "Verdict") -> str:
+    words = f"Model {verdict.model} {verdict.problem or 'passes'}."
+    if not verdict.undecided:
+        return words
+    lack = "it has no outcomes from after the fit"
+    if verdict.outcomes:
+        lack = f"the {verdict.outcomes:,} outcomes from after the fit do not settle it"
+    return f"{words} The gate cannot tell whether that is for the worse: {lack}."
 
 
 def review(store: Repository, ref: str) -> Review:
@@ -80,13 +95,18 @@ def check(store: Repository, current: Release, candidate: Release) -> None:
     if report.passed:
         return
     harmed = [verdict for verdict in report.verdicts if verdict.problem]
-    remedies = ["Publish these vectors under another name"]
+    remedies = ["publish these vectors under another name"]
     if harmed:
-        remedies.append(f"refit without follow and delete {', '.join(verdict.model for verdict in harmed)}")
+        refs = ", ".join(verdict.model for verdict in harmed)
+        remedies.insert(0, f"refit (promote with force, fit again on labels as recent as the vectors, delete {refs})")
     if report.teams:
         remedies.append(f"pin the current release for each team (`embedbank pin {current.name} TEAM`)")
-    remedies.append("or go ahead with force=True (--force).")
-    raise PromotionRefused(f"{replace(report, verdicts=harmed)} {', '.join(remedies)}", report)
+    elif all(verdict.undecided for verdict in harmed):
+        remedies.insert(0, "give `monitor` outcomes from after these vectors' date and promote them then")
+    message = (
+        f"{replace(report, verdicts=harmed)} You can {'; '.join(remedies)}; or go ahead with force=True (--force)."
+    )
+    raise PromotionRefused(message, report)
 
 
 def _review(store: Repository, current: Release, candidate: Release) -> Review:

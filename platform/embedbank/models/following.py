@@ -2,23 +2,27 @@
 
 A model fitted with `follow=True` reads the embedding's current release, and not the versions that it was fitted on. So
 before a release is promoted, the model predicts its stored sample of labels with both, and the results are compared.
+That shows how far predictions move, but not whether for the worse. Outcomes from after the fit, which `monitor` keeps,
+show that too.
 
-docs/sharing.md states the thresholds below, and tests/sharing/test_gate.py tries them on retrains of real data.
+docs/sharing.md states the thresholds below, and benchmarks/suites/gate.py tries them on retrains of real data.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
-from embedbank.aliases import Array, Bools
+from embedbank.aliases import Array, Bools, Int64s
 from embedbank.embeddings.releases import Release
 from embedbank.embeddings.versions import STATIC, Version, draft
 from embedbank.joins.plan import Plan
 from embedbank.learning import metrics
+from embedbank.learning.signature import PreparedRows
 from embedbank.models.features.pipeline import FeaturePipeline
 from embedbank.models.model import Model
+from embedbank.models.recording import newer_outcomes
 from embedbank.storage.repository import Repository
 from embedbank.tables.times import now, to_datetime
 
@@ -44,7 +48,10 @@ class Verdict:
         risk: What the metric would lose if all of the change in predictions were noise.
         coverage_before, coverage_after: The share of the model's rows that find a vector.
         unseen_labels: How many labels neither version can have learned from, or 0 if they are too few to score.
-        metric, metric_before, metric_after: The headline metric's name, and its values on those labels.
+        outcomes: How many outcomes from after the fit were scored, whether or not the candidate has seen them.
+        metric, metric_before, metric_after: The headline metric's name, and its values on the unseen labels, or else
+            on those outcomes.
+        undecided: Whether the gate refuses only because it cannot tell if the change does harm.
     """
 
     model: str
@@ -57,6 +64,8 @@ class Verdict:
     metric: str | None = None
     metric_before: float | None = None
     metric_after: float | None = None
+    outcomes: int = 0
+    undecided: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,6 +77,36 @@ class Replay:
     y: Array
     known: Array | None
     coverage: float
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The headline metric of two versions on `rows` labels, the gain of the second, and its standard error."""
+
+    rows: int
+    before: float
+    after: float
+    gain: float
+    error: float
+
+    @classmethod
+    def on(cls, task: str, y: Array, before: Array, after: Array, wanted: Bools) -> "Trial | None":
+        """Compare predictions on the wanted rows, unless those are too few to score."""
+        rows = np.flatnonzero(wanted)
+        if len(rows) < FEWEST_LABELS or len(np.unique(y[rows])) < 2:
+            return None
+        bootstrap = metrics.Bootstrap(task, y[rows], rows)
+        old, new = (bootstrap.headlines(predictions[rows]) for predictions in (before, after))
+        gains = metrics.gain(task, new, old)
+        return cls(len(rows), float(old[0]), float(new[0]), float(gains[0]), float(np.nanstd(gains[1:])))
+
+    @property
+    def shows_harm(self) -> bool:
+        return -self.gain > max(METRIC_LOSS, 2 * self.error)
+
+    @property
+    def rules_out_harm(self) -> bool:
+        return -self.gain <= METRIC_LOSS and self.error - self.gain <= GREATEST_RISK
 
 
 class Replayer:
@@ -83,6 +122,8 @@ class Replayer:
         self._rows, self._times = model._sample_rows()
         self.last_label = int(self._times.max())
         self.replay = cache(self._replay)
+        self.trial = cache(self._trial)
+        self._predict_outcomes = cache(self._predict_outcomes_with)
 
     @classmethod
     def of_saved(cls, store: Repository, model: Model, name: str) -> "Replayer":
@@ -92,13 +133,38 @@ class Replayer:
 
     def _replay(self, version: Version) -> Replay:
         """Predict the sample as if `version` had always been served."""
-        always = Release(self.fitted.name, self.fitted.key, (replace(version, as_of_ns=STATIC),))
-        plan = self._recipe.plan.with_release(always)
+        always, plan = self._always_serving(version)
         coverage = plan.run(self._rows, self._times).coverage
         found = np.mean([coverage[join.name]["found"] for join in plan.readers(always)])
         predictions = self.model._predict(self._rows, self._times, replace(self._recipe, plan=plan))
         sample = self.model._sample
         return Replay(self.model.kind, predictions, sample["y"], sample.get("known"), float(found / len(self._times)))
+
+    def _trial(self, baseline: Version, version: Version, unseen: bool) -> Trial | None:
+        """Score both versions on the outcomes from after the fit: all, or only those that neither can have seen."""
+        if self._outcomes is None:
+            return None
+        rows, y, known = self._outcomes
+        wanted = np.ones(len(y), bool)
+        for one in (baseline, version) if unseen else ():
+            # Events from after a row's time give its outcome away. Labels do so only once they are known.
+            wanted &= one.as_of is not None and (known if one.info.get("label_set") else rows.times) >= one.as_of_ns
+        if not wanted.any():
+            return None
+        return Trial.on(self.model.kind, y, self._predict_outcomes(baseline), self._predict_outcomes(version), wanted)
+
+    @cached_property
+    def _outcomes(self) -> tuple[PreparedRows, Array, Int64s] | None:
+        return newer_outcomes(self.model._store, self.model)
+
+    def _predict_outcomes_with(self, version: Version) -> Array:
+        assert self._outcomes is not None
+        rows = self._outcomes[0]
+        return self.model._predict(rows.rows, rows.times, replace(self._recipe, plan=self._always_serving(version)[1]))
+
+    def _always_serving(self, version: Version) -> tuple[Release, Plan]:
+        always = Release(self.fitted.name, self.fitted.key, (replace(version, as_of_ns=STATIC),))
+        return always, self._recipe.plan.with_release(always)
 
 
 def judge(replayer: Replayer, current: Release, candidate: Release) -> Verdict:
@@ -116,7 +182,7 @@ def judge(replayer: Replayer, current: Release, candidate: Release) -> Verdict:
         verdict = next((earlier for earlier in verdicts if earlier.problem), verdict)
     if candidate.space not in (current.space, fitted.space):
         problems = filter(None, ["would be moved to another space", verdict.problem])
-        return replace(verdict, problem=", and ".join(problems))
+        return replace(verdict, problem=", and ".join(problems), undecided=False)
     return verdict
 
 
@@ -138,7 +204,7 @@ def _judge_periods(replayer: Replayer, current: Release, candidate: Release) -> 
     for start, end in reversed(list(zip(starts, [*starts[1:], np.inf], strict=True))):
         served = candidate.at(start)
         if not _same(served, current.at(start)) and not _same(served, fitted.at(start)):
-            yield _judge_period(replayer, served, start, is_past=end <= now())
+            yield _judge_period(replayer, candidate, start, is_past=end <= now())
 
 
 def _same(one: Version | None, other: Version | None) -> bool:
@@ -147,8 +213,9 @@ def _same(one: Version | None, other: Version | None) -> bool:
     return one.number == other.number != 0
 
 
-def _judge_period(replayer: Replayer, served: Version | None, start: int, is_past: bool) -> Verdict:
+def _judge_period(replayer: Replayer, candidate: Release, start: int, is_past: bool) -> Verdict:
     when = "" if start == STATIC else f", for rows from {to_datetime(start):%Y-%m-%d %H:%M} UTC"
+    served = candidate.at(start)
     if served is None:
         return Verdict(replayer.model.ref, f"would get no vectors{when}")
     baseline = replayer.fitted.at(start) or replayer.fitted.versions[0]
@@ -157,15 +224,30 @@ def _judge_period(replayer: Replayer, served: Version | None, start: int, is_pas
         return verdict
     # A baseline that starts after the last label taught the model nothing, so try the version that did as well.
     learned_from = replayer.fitted.at(min(start, replayer.last_label))
-    if learned_from is not None and learned_from is not baseline:
-        second = _compare(replayer, learned_from, served, is_past)
+    others = [] if learned_from is None or learned_from is baseline else [learned_from]
+    if verdict.undecided:
+        others += _last_proven(replayer, baseline, candidate, start)
+    for other in others:
+        second = _compare(replayer, other, served, is_past)
         if not second.problem:
             return second
     return replace(verdict, problem=verdict.problem + when)
 
 
+def _last_proven(replayer: Replayer, baseline: Version, candidate: Release, start: int) -> list[Version]:
+    """The latest version before `start` that unseen outcomes can judge, if it does as well as the baseline.
+
+    Changes are measured from that version too, so that a long series of harmless retrains does not add up to a refusal.
+    """
+    between = [version for version in candidate.versions if baseline.as_of_ns < version.as_of_ns < start]
+    for version in reversed(between):
+        if trial := replayer.trial(baseline, version, unseen=True):
+            return [version] if trial.rules_out_harm else []
+    return []
+
+
 def _compare(replayer: Replayer, baseline: Version, version: Version, is_past: bool) -> Verdict:
-    """Replay the model on both versions, and check coverage, the metric on unseen labels, and the risk."""
+    """Replay the model on both versions, and check coverage, the metric, and the risk."""
     before = replayer.replay(baseline)
     after = replayer.replay(version)
     metric = metrics.HEADLINES[before.task]
@@ -176,26 +258,35 @@ def _compare(replayer: Replayer, baseline: Version, version: Version, is_past: b
     if before.coverage - after.coverage > COVERAGE_LOSS:
         problems.append(f"would find vectors for {after.coverage:.0%} of its rows, down from {before.coverage:.0%}")
 
-    overruled = False
-    unseen = np.flatnonzero(_unseen(baseline, before) & _unseen(version, before))
-    if len(unseen) >= FEWEST_LABELS and len(np.unique(before.y[unseen])) > 1:
-        bootstrap = metrics.Bootstrap(before.task, before.y[unseen], unseen)
-        scores = [bootstrap.headlines(one.predictions[unseen]) for one in (after, before)]
-        gains = metrics.gain(before.task, *scores)
-        new, old = (float(drawn[0]) for drawn in scores)
-        verdict = replace(verdict, unseen_labels=len(unseen), metric=metric, metric_before=old, metric_after=new)
-        if is_past:  # The model was fitted on these labels beside the baseline, so any other version scores lower.
-            overruled = -gains[0] <= GREATEST_RISK
-        elif -gains[0] > max(METRIC_LOSS, 2 * np.nanstd(gains[1:])):
-            problems.append(f"would go from {metric} {old:.3f} to {new:.3f} on {len(unseen):,} unseen labels")
-        else:
-            overruled = gains[0] >= 0 and len(unseen) >= LABELS_THAT_OVERRULE
+    # The best evidence is newer outcomes that neither version has seen, and next such labels of the model's own.
+    newer = replayer.trial(baseline, version, unseen=False)
+    fair = replayer.trial(baseline, version, unseen=True)
+    unseen = _unseen(baseline, before) & _unseen(version, before)
+    own = None if fair else Trial.on(before.task, before.y, before.predictions, after.predictions, unseen)
+    if scored := fair or own or newer:
+        counts = {"unseen_labels": scored.rows if fair or own else 0, "outcomes": newer.rows if newer else 0}
+        verdict = replace(verdict, metric=metric, metric_before=scored.before, metric_after=scored.after, **counts)
+    # Outcomes that the candidate has seen flatter it, so they can count against it, but never for it. The model was
+    # fitted on its own labels beside the baseline, so for a past period any other version scores lower on those.
+    outcomes = fair or newer
+    trials = [trial for trial in (outcomes, None if is_past else own) if trial]
+    if harm := next((trial for trial in trials if trial.shows_harm), None):
+        labels = f"{harm.rows:,} unseen labels" if harm in (fair, own) else f"{harm.rows:,} newer outcomes"
+        problems.append(f"would go from {metric} {harm.before:.3f} to {harm.after:.3f} on {labels}")
 
-    moves_too_far = risk > GREATEST_RISK or agreement < LEAST_AGREEMENT
-    if not overruled and (moves_too_far or ruins(replayer, baseline, version)):
+    is_excused = (fair and fair.rules_out_harm) or (own and _excuses(own, is_past))
+    is_ruin = not is_excused and ruins(replayer, baseline, version)
+    seems_worse = outcomes is not None and min(-outcomes.gain, risk) > METRIC_LOSS
+    if not is_excused and (is_ruin or seems_worse or risk > GREATEST_RISK or agreement < LEAST_AGREEMENT):
+        verdict = replace(verdict, undecided=not problems and not is_ruin)
         cost = f"{risk:.3f} AUC" if before.task == "binary" else f"{risk:.1%} in {metric}"
         problems.append(f"would change its predictions too much (agreement {agreement:.2f}, risking {cost})")
     return replace(verdict, problem=", and ".join(problems) or None)
+
+
+def _excuses(own: Trial, is_past: bool) -> bool:
+    """Whether the metric on the model's own labels excuses any change in its predictions."""
+    return -own.gain <= GREATEST_RISK if is_past else own.gain >= 0 and own.rows >= LABELS_THAT_OVERRULE
 
 
 def _unseen(version: Version, replay: Replay) -> Bools:
