@@ -31,7 +31,7 @@ def labels(month, rows=3000):
 def original(tmp_path_factory):
     store = eb.Store.create(tmp_path_factory.mktemp("gate") / "store")
     store.publish("user", USERS, FITTED, key="user_id", as_of="2024-01-01")
-    store.fit("churn", labels(1), **worlds.TIMED, features=["user"], follow=True, models="xgboost", **worlds.QUICK)
+    store.fit("churn", labels(1), **worlds.TIMED, features=["user"], follow=True, models="linear", **worlds.QUICK)
     return store
 
 
@@ -86,6 +86,6 @@ def test_changes_are_measured_from_the_last_version_that_outcomes_proved(store):
 def test_the_refit_that_the_gate_offers_works(store):
     version = publish(store, BETTER, "2024-02-01")
     store.promote(version.ref, force=True)
-    store.fit("churn", labels(2), **worlds.TIMED, features=["user"], follow=True, models="xgboost", **worlds.QUICK)
+    store.fit("churn", labels(2), **worlds.TIMED, features=["user"], follow=True, models="linear", **worlds.QUICK)
     store.delete("model", "churn@1")
     assert publish(store, BETTER + 0.05 * OTHER, "2024-03-01").promoted

@@ -172,9 +172,7 @@ def test_fallbacks_and_vector_drift(store):
     vectors = np.random.default_rng(0).normal(size=(500, 2))
     store.publish("taste", range(500), vectors, key="user", as_of="2024-01-01")
     labels = labels_of(store)
-    model = store.fit(
-        "tasty", labels[labels.time < "2024-06-01"], **ROLES, features=["taste"], follow=True, **QUICK
-    )
+    model = store.fit("tasty", labels[labels.time < "2024-06-01"], **ROLES, features=["taste"], follow=True, **QUICK)
     store.publish("taste", range(100), vectors[:100] + 5, as_of="2024-08-01", space="same", force=True)
     periods = store.monitor(model, labels).to_pandas()
     august = labels[labels.time == "2024-08-01"]

@@ -65,3 +65,15 @@ def test_static_multiclass_labels_with_an_id_that_the_model_does_not_read(store)
         model.predict(labels.drop(columns="number"), record=True)
     with pytest.raises(eb.InputError, match="Give the rows to predict"):
         model.predict_all()
+
+
+def test_feast_and_erasure_cover_recorded_predictions(store, model):
+    import feast
+
+    scored = model.predict_all(at="2024-03-20", record=True).to_pandas().set_index("user_id")
+    served = feast.FeatureStore(str(store.root)).get_online_features(["churn_predictions:prediction"], [{"user_id": 7}])
+    assert served.to_dict()["prediction"] == [scored["prediction"][7]]
+    store.erase("user_id", [7])
+    model.predict({"user_id": [7, 8], "time": ["2024-03-21"] * 2}, record=True)
+    assert 7 not in store.table("churn_predictions").scan().rows["user_id"].to_pylist()
+    assert store.monitor("churn").periods[-2]["rows"] == len(scored)

@@ -264,8 +264,8 @@ def _compare(replayer: Replayer, baseline: Version, version: Version, is_past: b
     unseen = _unseen(baseline, before) & _unseen(version, before)
     own = None if fair else Trial.on(before.task, before.y, before.predictions, after.predictions, unseen)
     if scored := fair or own or newer:
-        counts = {"unseen_labels": scored.rows if fair or own else 0, "outcomes": newer.rows if newer else 0}
-        verdict = replace(verdict, metric=metric, metric_before=scored.before, metric_after=scored.after, **counts)
+        verdict = replace(verdict, metric=metric, metric_before=scored.before, metric_after=scored.after)
+        verdict = replace(verdict, unseen_labels=scored.rows if fair or own else 0, outcomes=newer.rows if newer else 0)
     # Outcomes that the candidate has seen flatter it, so they can count against it, but never for it. The model was
     # fitted on its own labels beside the baseline, so for a past period any other version scores lower on those.
     outcomes = fair or newer

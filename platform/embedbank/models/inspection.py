@@ -45,6 +45,12 @@ def last_known(model: "Model") -> int:
     return STATIC if known is None else int(model._info.get("last_known") or known.max(initial=STATIC))
 
 
+def shortest_wait(model: "Model") -> int:
+    """The least time from a kept label to its outcome, which is the fit's `horizon` if it had one."""
+    times = kept_labels(model)[1]
+    return int((model._sample["known"] - times).min()) if model.time and len(times) else 0
+
+
 def timed_tables(model: "Model") -> list[Table]:
     """The tables with a time that the model reads, itself or through an encoder."""
     return [table for table in model._resolve().pipeline.plan.tables if table.definition.time]

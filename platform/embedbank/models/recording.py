@@ -39,7 +39,7 @@ PREDICTED_AT = "predicted_at"
 KNOWN_AT = "usable_from"
 """The column that says from when a row may be joined: not before the model's own labels were known."""
 GATE_OUTCOMES = 20_000
-"""The gate replays a model on at most this many outcomes, which measure a change in AUC to about 0.002."""
+"""The gate replays a model on at most this many outcomes, which measure a change in AUC to about 0.003."""
 
 
 def predictions_table(model: str) -> str:
@@ -70,10 +70,9 @@ def record_predictions(
     """Add predictions to the model's table, with how fresh the tables were that it read."""
     if not len(prepared.times):
         return
-    if entity_of(model) is not None and entity_of(model) not in prepared.given.column_names:
-        raise InputError(
-            f"To be recorded, the rows need the column {entity_of(model)!r}, which says whom each is about."
-        )
+    entity = entity_of(model)
+    if entity is not None and entity not in prepared.given.column_names:
+        raise InputError(f"To be recorded, the rows need the column {entity!r}, which says whom each is about.")
     rows = prediction_rows(model, prepared, predictions)
     name = predictions_table(model.name)
     rows = _new_rows(store, name, rows, identity=[*identity_of(model, rows), PREDICTED_BY], values=list(predictions))

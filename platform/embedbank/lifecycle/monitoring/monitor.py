@@ -69,7 +69,8 @@ def monitor(
     limit = instant_or_now(at, zone)
     if outcomes is not None and opened.time:
         outcomes = outcomes.take(outcomes.known <= limit)
-    finder = PredictionFinder(store, opened, outcomes, all_versions=isinstance(model, str) and "@" not in model)
+    all_versions = isinstance(model, str) and "@" not in model
+    finder = PredictionFinder(store, opened, outcomes, limit, all_versions=all_versions)
 
     first, last = _span(opened, finder, outcomes, limit)
     last = last if at is None else limit
@@ -91,7 +92,7 @@ def monitor(
 
 def _span(model: Model, finder: PredictionFinder, outcomes: Outcomes | None, limit: int) -> tuple[int, int]:
     """The first and the last time to check by default. The rows just before a prediction are what it depends on."""
-    recorded = finder.recorded_times[finder.recorded_times <= limit]
+    recorded = finder.recorded_times
     firsts = [last_label(model)] if last_label(model) > STATIC else []
     lasts = [*firsts, *(int(newest_times(table, np.array([limit]))[0]) for table in timed_tables(model))]
     if len(recorded):

@@ -14,13 +14,12 @@ from embedbank.learning.columns import decoded, is_missing
 from embedbank.learning.predictions import RowOptions
 from embedbank.learning.signature import PreparedRows
 from embedbank.lifecycle.monitoring.periods import FEWEST_ROWS, Alert, Findings, Period
-from embedbank.models.inspection import entity_of, known_column
+from embedbank.models.inspection import entity_of, known_column, shortest_wait
 from embedbank.models.model import Model
 from embedbank.models.recording import coded_outcomes, identifying_columns, last_of_each, matching_rows
 from embedbank.models.report.data import METRIC_NAMES
 from embedbank.tables.reading import read
 from embedbank.tables.reading.conventions import Conventions
-from embedbank.tables.revisions import STATIC
 from embedbank.tables.row_ids import row_codes
 from embedbank.tables.times import nanoseconds, now
 
@@ -53,20 +52,21 @@ def read_outcomes(model: Model, labels: Data, **reading: Unpack[RowOptions]) -> 
     table = signature.table(labels, **reading)
     check_columns([model.target, *filter(None, [model.time])], table.column_names, "the labels")
     table = table.filter(~is_missing(decoded(table[model.target])))
+    entity = entity_of(model)
     if set(model.inputs) <= set(table.column_names):
         prepared = signature.read(table)
-    elif entity_of(model) in table.column_names:
+    elif entity in table.column_names:
         times = nanoseconds(table[model.time], column=model.time) if model.time else np.full(len(table), now())
         prepared = PreparedRows(table, table.select([]), times)
     else:
-        check_columns([entity_of(model)] if entity_of(model) else model.inputs, table.column_names, "the labels")
-    known = prepared.times
+        check_columns([entity] if entity else model.inputs, table.column_names, "the labels")
+    known = prepared.times + shortest_wait(model)
     column = known_column(model)
     if model.time and column in table.column_names:
         zone = reading.get("timezone") or signature.timezone
         conventions = Conventions.from_json(signature.conventions)
         parsed = read(table.select([column]), times=[column], timezone=zone, conventions=conventions)
-        known = np.maximum(known, parsed[column].cast(pa.int64()).fill_null(STATIC).to_numpy())
+        known = pc.coalesce(parsed[column].cast(pa.int64()), known).to_numpy()
     values = decoded(table[model.target])
     y = coded_outcomes(model, values)
     usable = np.isfinite(y)
@@ -107,8 +107,8 @@ def realised(model: Model, period: Period, labels: Outcomes, predictions: Array)
     if len(y) < FEWEST_ROWS or figures[metric] is None:
         return figures, None
 
-    has_entity = entity_of(model) in labels.rows.column_names
-    entities = row_codes(labels.rows.select([entity_of(model)])) if has_entity else np.arange(len(y))
+    entity = entity_of(model)
+    entities = row_codes(labels.rows.select([entity])) if entity in labels.rows.column_names else np.arange(len(y))
     draws = metrics.Bootstrap(model.kind, y, entities).headlines(predictions)[1:]
     low, high = np.nanquantile(draws, [0.025, 0.975]).tolist()
     figures |= {f"{metric}_low": low, f"{metric}_high": high}

@@ -42,15 +42,17 @@ class Predicted:
 
 
 class PredictionFinder:
-    """Finds a model's predictions. With `all_versions`, those that earlier versions recorded for its target count."""
+    """Finds a model's predictions up to the time `until`. With `all_versions`, other versions' recorded ones count."""
 
-    def __init__(self, store: Repository, model: Model, labels: Outcomes | None, *, all_versions: bool) -> None:
+    def __init__(
+        self, store: Repository, model: Model, labels: Outcomes | None, until: int, *, all_versions: bool
+    ) -> None:
         self._store = store
         self._model = model
         self._labels = labels
         self._time = model.time or PREDICTED_AT
         self.versions = {model.ref: model}
-        self._recorded = self._read_recorded(all_versions)
+        self._recorded = self._read_recorded(until, all_versions)
         self.recorded_times = self._times(self._recorded) if self._recorded else np.empty(0, np.int64)
 
     def seen_in(self, table: str) -> tuple[Int64s, Int64s]:
@@ -93,11 +95,12 @@ class PredictionFinder:
     def _active(self) -> np.timedelta64 | None:
         return longest_absence(self._store, self._model)
 
-    def _read_recorded(self, all_versions: bool) -> pa.Table | None:
+    def _read_recorded(self, until: int, all_versions: bool) -> pa.Table | None:
         table = find_table(self._store, predictions_table(self._model.name))
         if table is None or not {PREDICTED_BY, self._time, *self._columns} <= set(table.schema.names):
             return None
-        rows = table.scan().rows
+        scan = table.scan()
+        rows = scan.rows.filter(scan.times <= until)
         refs = [ref for ref in pc.unique(rows[PREDICTED_BY]).to_pylist() if all_versions and self._is_alike(ref)]
         wanted = pc.is_in(rows[PREDICTED_BY], pa.array([self._model.ref, *refs], rows[PREDICTED_BY].type))
         return rows.filter(pc.and_(wanted, rows[self._columns[-1]].is_valid()))
