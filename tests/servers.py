@@ -44,6 +44,10 @@ class Server:
                 self.process = subprocess.Popen(self.command(), stdout=log, stderr=log, cwd=self.folder, user=self.user)
             wait_until(self._up, type(self).__name__)
 
+    def ready(self):
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", self.port)) == 0
+
     def _up(self):
         assert self.process.poll() is None, (self.folder / "log").read_text()
         return self.ready()
@@ -156,10 +160,6 @@ class S3(Server):
             "s3.config": self.folder / "users.json",
         }
         return ["weed", "server", "-s3", *(f"-{name}={value}" for name, value in settings.items())]
-
-    def ready(self):
-        with socket.socket() as client:
-            return client.connect_ex(("127.0.0.1", self.port)) == 0
 
     def stop(self):
         if self.process is not None:

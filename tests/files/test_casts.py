@@ -29,6 +29,8 @@ COLUMNS = {
         [datetime(2024, 1, 2), datetime(2024, 1, 2, 9)],
     ),
     "nanoseconds": ([FINE, pd.NaT], [FINE, None]),
+    "short durations": ([pd.Timedelta(900), None], [pd.Timedelta(900), None]),
+    "pd.cut in Arrow": (pa.array(pd.cut([1, 5], [0, 2, 9])), ["(0, 2]", "(2, 9]"]),
     "pd.cut": (pd.Series(CUT), ["(0, 2]", None]),
     "intervals": (pd.Series(pd.arrays.IntervalArray.from_breaks([0, 2, 9])), ["(0, 2]", "(2, 9]"]),
     "periods": (pd.Series(pd.PeriodIndex(["2024-01", None], freq="M")), ["2024-01", None]),

@@ -57,7 +57,7 @@ def dateutil_readings(text):
     text = re.sub(r"(?i)(utc|gmt|z) ?(?=[+-])", "", text).upper()  # dateutil takes UTC+3 as POSIX does, for UTC-3.
     text = re.sub(r"^(\d+)([-/.]) ?(\d+)\2 ?(?=\d)", r"\1\2\3\2", text.strip())  # It needs 1.11.14 for 1. 11. 14,
     text = re.sub(r"(?<=[A-Z] \d),|(?<=[A-Z] \d\d),|(?<=[AP]M)", " ", text)  # and spaces in May 1,2024 and PMZ.
-    text = re.sub(r"^(\w+[-/. ]+\w+[-/]) ", r"\1", text)
+    text = re.sub(r"(\w+[-/. ]+\w+[-/]) ", r"\1", text)
     found = set()
     for day_first, year_first in product([False, True], repeat=2):
         with suppress(ValueError, OverflowError), warnings.catch_warnings(action="ignore"):
@@ -86,7 +86,7 @@ def check_a_time(rng):
 
 def decimal_reading(text, mark):
     """The number that Python's `Decimal` sees, once what a spreadsheet adds is taken off. None if there is none."""
-    text = re.sub(r"\s?[$€]\s?", "", text)
+    text = re.sub(r"\s?[$€]\s?|\s(?=%)", "", text)
     if text.startswith("(") and text.endswith(")"):
         text = f"-{text[1:-1]}"
     elif text.endswith("-"):

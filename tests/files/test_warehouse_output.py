@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 import openpyxl
 import pyarrow as pa
+import pyarrow.orc
 import pyarrow.parquet as pq
 import pytest
 
@@ -107,6 +108,17 @@ def test_a_job_s_output_folder(saved, tmp_path, part, source):
     assert read(data_files(tmp_path / source)[:1], **options).equals(whole[:1])
 
 
+def test_spark_s_default_csv_and_names_that_only_look_hidden(saved, tmp_path):
+    saved("out/dt=2024-01-02/_1.csv", "u1,a\n")
+    assert read(tmp_path / "out/*/*.csv", ids=["column_1"], times=["dt"])["column_1"].to_pylist() == ["u1"]
+
+
+def test_orc_is_named(tmp_path):
+    pyarrow.orc.write_table(pa.table({"x": [1.5]}), tmp_path / "000000_0")
+    with pytest.raises(InputError, match="is ORC"):
+        read(tmp_path)
+
+
 def test_a_table_that_had_no_partition_column_gains_none(store, saved):
     store.add_features("f", {"user": [1], "x": [1]}, key="user")
     assert store.add_features("f", saved("dt=1/a.csv", "user,x\n2,2\n"), mode="append").schema.names == ["user", "x"]
@@ -150,6 +162,8 @@ def test_what_is_a_header_after_all(saved):
     assert read(saved("a.csv", ",x\nu,1\n"), ids=["column_1"]).to_pydict() == {"column_1": ["u"], "x": [1]}
     with pytest.raises(InputError, match="no column 'user'.*If it has no header"):
         read(saved("a.csv", "u1,buy,3\n"), ids=["user"])
+    with pytest.raises(InputError, match="looks like data"):
+        read(saved("a.csv", "u1,buy,1400000000\nu2,buy,1400000001\n"), ids=["u1"])
     with pytest.raises(InputError, match="'Report' alone. Give skip_rows"):
         read(saved("a.csv", "Report,\nu1,3\n"), header=False)
 

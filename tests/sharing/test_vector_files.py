@@ -67,6 +67,15 @@ def test_what_other_tools_get(store, tmp_path):
     assert not list(tmp_path.glob("*odd*"))
 
 
+def test_neither_an_index_nor_a_folder_is_a_dimension(store, tmp_path):
+    (tmp_path / "run=3").mkdir()
+    frame = pd.DataFrame({"id": [1, 2], "a": [0.5, 1.5]}, index=pd.MultiIndex.from_tuples([(3, 4), (1, 2)]))
+    frame.to_parquet(tmp_path / "run=3/v.parquet")
+    frame.to_csv(tmp_path / "run=3/v.csv")
+    for ending in ("parquet", "csv"):
+        assert store.publish_file(ending, tmp_path / f"run=3/v.{ending}", key="id").dim == 1
+
+
 def spark(kind, values, size=None, indices=None):
     return {"type": kind, "size": size, "indices": indices, "values": values}
 

@@ -23,7 +23,7 @@ from embedbank.tables.exporting.files import SUFFIXES, replacing, write_table
 from embedbank.tables.keys import contiguous
 from embedbank.tables.reading import DataFile, ReadOptions, data_files, read
 from embedbank.tables.reading.files import local_files
-from embedbank.tables.reading.formats import format_of, named_format, uncompressed
+from embedbank.tables.reading.formats import format_of, named_format, partition_columns, uncompressed
 from embedbank.tables.reading.options import ReadRequest
 from embedbank.tables.reading.sources import exists
 from embedbank.tables.reading.text.text_file import TextFile
@@ -148,7 +148,9 @@ def _read_vectors(
             return vector_text.read_word_vectors(file)
     if keys is None:
         table = read(files, ids=[key], **options)
-        return table[key], _vectors_of(table.drop_columns(key), columns, source)
+        folders = partition_columns(PurePath(files[0].location))
+        others = [name for name in table.column_names if name != key and name not in folders]
+        return table[key], _vectors_of(table.select(others), columns, source)
     has_header = not line or vector_text.is_header(line)
     table = read(files, **(options if has_header else {"header": False, **options}))
     return _read_keys(keys, key, options), _vectors_of(table, columns, source)

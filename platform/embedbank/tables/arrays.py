@@ -42,8 +42,8 @@ def as_array(values: Any, where: str, *, times: bool = False) -> pa.Array | pa.C
         array = pa.array(values, from_pandas=True)
     except _REFUSALS as error:
         return _mixed(list(values), where, error)
-    is_time = pa.types.is_date(array.type) or pa.types.is_timestamp(array.type)
-    return _whole_times(values, array, where) if is_time and getattr(values, "dtype", object) == object else array  # noqa: E721
+    is_python_times = pa.types.is_temporal(array.type) and getattr(values, "dtype", object) == object  # noqa: E721
+    return _whole_times(values, array, where) if is_python_times else array
 
 
 def from_polars(series: Any, where: str) -> pa.Array | pa.ChunkedArray:
@@ -68,6 +68,8 @@ def _holds_bins(values: Any) -> bool:
 def _whole_times(values: Any, array: pa.Array, where: str) -> pa.Array:
     """Python times, as Arrow gave them unless it lost something: it gives all the type and the zone of the first."""
     present = list(compress(values, array.is_valid().to_pylist()))
+    if pa.types.is_duration(array.type) and any(getattr(value, "nanoseconds", 0) for value in present):
+        return pa.array(values, pa.duration("ns"), from_pandas=True)
     zoned = {getattr(value, "tzinfo", None) is not None for value in present}
     if len(zoned) > 1 or any(isinstance(value, int | float) for value in present):
         raise InputError(f"In {where}: times with a zone, times without one and numbers are mixed. Give one kind.")
@@ -152,8 +154,9 @@ def plain(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     """The column in the types that the rest of embedbank handles: no dictionaries, views, extensions or decimals."""
     kind = values.type
     if pa.types.is_dictionary(kind):
-        inner = _without_views(kind.value_type)
-        return plain(values.cast(pa.dictionary(kind.index_type, inner)).cast(inner))
+        if isinstance(values, pa.ChunkedArray):
+            return pa.chunked_array([plain(chunk) for chunk in values.chunks or [pa.nulls(0, kind)]])
+        return plain(values.dictionary).take(values.indices)
     if isinstance(kind, pa.BaseExtensionType):
         return _from_extension(values)
     if pa.types.is_decimal(kind):

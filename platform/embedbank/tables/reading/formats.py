@@ -13,19 +13,21 @@ FORMATS = {
 }
 # The parts of a job's output: Hive's 000000_0, Spark's part-00000-….c000, Athena's 20240102_030405_00001_….
 _PART = re.compile(r"part-\d.*|[^.]*\d{4}[^.]*")
+_MAGIC = {"parquet": re.compile(b"PAR1\x15"), "ORC or Avro": re.compile(rb"ORC[^\t -~]|Obj\x01")}
 _PARTITION = re.compile(r"([^\W\d][\w %-]*)=(.*)")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 def format_of(path: Path) -> str:
-    """A file's format. Without a known ending it is Parquet if it starts so, and otherwise delimited text."""
+    """A file's format. Without a known ending its first bytes decide, and it is delimited text by default."""
     if named := named_format(path):
         return named
     try:
         with path.open("rb") as file:
-            return "parquet" if file.read(5) == b"PAR1\x15" else "delimited"
+            start = file.read(5)
     except OSError:  # The reader says why.
-        return "delimited"
+        start = b""
+    return next((name for name, magic in _MAGIC.items() if magic.match(start)), "delimited")
 
 
 def is_workbook(path: PurePath) -> bool:

@@ -83,8 +83,8 @@ def _in_schema(table: pa.Table, schema: pa.Schema) -> pa.Table:
 
 def _prepared(table: pa.Table, file: LocalFile, request: ReadRequest) -> pa.Table:
     """Drop pandas' unnamed index, add the columns of folders such as `country=FR`, and apply the request."""
-    if "__index_level_0__" in table.schema.names:
-        table = table.drop_columns("__index_level_0__")
+    levels = [name for name in table.schema.names if name.startswith("__index_level_")]
+    table = table.drop_columns([name for name in levels if request.earlier_type(name) == pa.null()])
     for name, value in request.new_partitions(file.partitions, table.schema.names).items():
         table = table.append_column(name, pa.repeat(pa.scalar(value, pa.string()), len(table)))
     return apply_request(table.replace_schema_metadata(), request, file.where)

@@ -14,7 +14,7 @@ from embedbank.errors import InputError, suggest
 from embedbank.storage import objects
 from embedbank.tables.reading.delta import delta_table
 from embedbank.tables.reading.files import DataFile
-from embedbank.tables.reading.formats import is_data, is_hidden, is_partition
+from embedbank.tables.reading.formats import is_data, is_hidden, is_partition, named_format
 
 _WILDCARD = re.compile(r"[*?[]")
 _DATED = re.compile(r"[\d-]+")
@@ -47,9 +47,7 @@ def data_files(data: object) -> list[DataFile]:
     root, pattern = (location, "") if is_folder else _split_glob(location)
     found = _files_under(root, pattern) if is_folder or pattern else {}
     _refuse_table_formats(root, list(found))
-    # A glob may match any ending, and hidden files too if it spells them out.
-    spelt_out = is_hidden(PurePath(pattern))
-    wanted = [name for name in sorted(found) if (spelt_out or not is_hidden(name) if pattern else is_data(name))]
+    wanted = [name for name in sorted(found) if (_is_meant(name, pattern) if pattern else is_data(name))]
     if wanted:
         return [found[name] for name in wanted if found[name].size] or [found[wanted[0]]]  # Spark leaves empty parts.
     if is_folder:
@@ -89,6 +87,12 @@ def _split_glob(location: str) -> tuple[str, str]:
     if objects.is_object_url(location) and len(fixed) < 3:
         raise InputError(f"{location} has a wildcard in its bucket's name. Name one bucket.")
     return "/".join(fixed) or ("/" if fixed else "."), "/".join(parts[len(fixed) :])
+
+
+def _is_meant(match: PurePath, pattern: str) -> bool:
+    """Whether a glob's match is more than a tool's bookkeeping. `_2024.csv` is, and so is what the glob spells out."""
+    shown = match.with_name(match.name.lstrip("_")) if named_format(match) else match
+    return is_hidden(PurePath(pattern)) or not is_hidden(shown)
 
 
 def _files_under(root: str, pattern: str) -> dict[PurePath, DataFile]:

@@ -190,6 +190,8 @@ def _source(file: TextFile) -> TextSource:
             return JsonLines(file)
         case "parquet":
             raise InputError(f"{file.where} is Parquet and the other files are not. Read them separately.")
+        case "ORC or Avro":
+            raise InputError(f"{file.where} is ORC or Avro, which embedbank does not read. Export it as Parquet.")
     return Delimited(file)
 
 

@@ -41,7 +41,7 @@ class Header:
         if given is True:
             self.first_row = _header_position(rows, request, where) + 1
             self._written = list(rows[self.first_row - 1])
-            self.cells = [" ".join(cell.split()) or unnamed(at) for at, cell in enumerate(self._written)]
+            self.cells = _tidy_names(self._written)
             self.unnamed = [
                 name for name, cell in zip(self.cells, self._written, strict=True) if _NO_NAME.fullmatch(cell.strip())
             ]
@@ -62,7 +62,9 @@ class Header:
         """Refuse a header that is a row of data, or that repeats one that must be single."""
         values = [] if self.absent or self._trusted else [name for name in self.cells if _VALUE.fullmatch(name)]
         numbering = self.cells == list(map(str, range(len(self.cells))))  # as pandas names the columns of a matrix
-        if values and not numbering and (values == self.cells or any(name in request.times for name in values)):
+        # Years and dates do name columns, but no ID or time column, and no count of seconds does.
+        unlikely = [name for name in values if name in (*request.ids, *request.times) or re.match(r"\d{10}", name)]
+        if values and not numbering and (values == self.cells or unlikely):
             raise InputError(
                 f"{self._where} starts with {', '.join(self.cells)!r:.80}, which looks like data. {_GIVE_HEADER} "
                 "If that is its header, give header=True."
@@ -125,12 +127,15 @@ def _given_header(rows: Rows, request: ReadRequest) -> bool | Sequence[str]:
         return given
     if any(map(request.is_header, rows)):
         return True
-    wanted = [*request.ids, *request.times]
-    # Asking for column_1 says that there is no header, unless that column's name is empty.
-    by_number = bool(wanted) and all(re.fullmatch(r"column_\d+", name) for name in wanted)
+    # Asking for column_1 says that there is no header, unless the first row has that name or leaves that name empty.
+    numbered = {name for name in (*request.ids, *request.times) if re.fullmatch(r"column_\d+", name)}
     first = next((row for row in rows[request.options.get("skip_rows") or 0 :] if len(row) > 1 and _filled(row)), [])
-    nameless = {unnamed(at) for at, cell in enumerate(first) if not cell.strip()}
-    return request.conventions.options.get("header", not by_number or bool(nameless & set(wanted)))
+    return request.conventions.options.get("header", not numbered or not numbered.isdisjoint(_tidy_names(first)))
+
+
+def _tidy_names(header: Sequence[str]) -> list[str]:
+    """The cells of a header with their spaces tidied, and a name for each empty one."""
+    return [" ".join(cell.split()) or unnamed(position) for position, cell in enumerate(header)]
 
 
 def _filled(row: Sequence[str]) -> list[int]:
