@@ -52,6 +52,7 @@ def with_slips(rng, text):
 def dateutil_readings(text):
     """Every instant that dateutil can see in the text, in microseconds. It knows no Chinese, so that is translated."""
     text = re.sub(r"(?<=\d) ?[年月] ?", "/", text)
+    text = re.sub(r"下午(?= *(1[3-9]|2\d):)", " ", text)
     text = re.sub(r"(上午|下午) *([\d:.]+)", lambda half: f" {half[2]} {'AM' if half[1] == '上午' else 'PM'}", text)
     text = text.translate(str.maketrans({"日": " ", "时": "h", "点": "h", "分": "m", "秒": "s"}))
     text = re.sub(r"(?i)(utc|gmt|z) ?(?=[+-])", "", text).upper()  # dateutil takes UTC+3 as POSIX does, for UTC-3.

@@ -187,7 +187,8 @@ def _read_keys(path: PathLike, key: str, options: ReadOptions) -> Array | pa.Arr
         is_header = ReadRequest(ids=[key]).is_header([line.strip('"')]) or any(mark in line for mark in separators)
         if file and not is_header:
             return vector_text.read_key_lines(file)
-    return read(files, ids=[key], **{**options, "header": None})[key]
+    with_header: ReadOptions = {**options, "header": None}  # The option is about the matrix.
+    return read(files, ids=[key], **with_header)[key]
 
 
 def _load(path: PathLike) -> Array:

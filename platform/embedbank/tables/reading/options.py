@@ -68,6 +68,7 @@ class ReadRequest:
     in_memory: bool = False  # all rows are wanted at once, so none is read in batches or spooled to disk
     union: bool = False  # files may differ in their columns, and one that a file lacks is null there
     lacking: dict[str, str] = field(default_factory=dict)  # filled in with `union`: a file that lacks each such column
+    lacking_by_file: list[set[str]] = field(default_factory=list)  # the columns that each file lacks, in order
     spellings: list[str] = field(default_factory=list)  # the names in the files so far, which later files take
     several: bool = False  # several files are read, so only one of them need have a column of `types`
 
@@ -142,6 +143,7 @@ class ReadRequest:
     def all_columns(self, files: Sequence[tuple[str, list[str]]]) -> list[str]:
         """The columns of files that are read together, given each file's name and columns. Their order may differ."""
         columns = list(dict.fromkeys(name for _, names in files for name in names))
+        self.lacking_by_file[:] = [set(columns) - set(names) for _, names in files]
         first, first_names = files[0]
         for where, names in files:
             difference = sorted(set(first_names) ^ set(names))

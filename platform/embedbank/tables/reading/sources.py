@@ -38,7 +38,8 @@ def data_files(data: object) -> list[DataFile]:
         return [file for item in data for file in data_files(item)]
     if not isinstance(data, str | os.PathLike) or is_database_url(data):
         return []
-    location = str(objects.as_location(checked_value("The data's path", data, PathLike)))
+    checked_value("The data's path", data, PathLike)
+    location = str(objects.as_location(data))
     if file := _file_at(location):
         return [file]
     is_folder = exists(location)

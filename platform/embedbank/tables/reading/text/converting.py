@@ -45,6 +45,8 @@ def text_tables(given: Sequence[LocalFile], request: ReadRequest, counts: list[i
             first = next(tables)
             remaining = iter(file_counts)
             counts += [sum(islice(remaining, len(members))) for members in unpacked]
+            lacking = iter(request.lacking_by_file)
+            request.lacking_by_file[:] = [set.intersection(*islice(lacking, len(members))) for members in unpacked]
             yield first
             yield from tables
 
