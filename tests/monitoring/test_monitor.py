@@ -179,7 +179,8 @@ def test_fallbacks_and_vector_drift(store):
     assert periods["fallback"]["2024-07"] == 0
     assert periods["fallback"]["2024-08"] == pytest.approx((august.user >= 100).mean())
     assert periods["vector_drift"]["2024-07"] < 0.1 < 0.9 < periods["vector_drift"]["2024-08"]
-    assert ("2024-08", "fallback", False) in named(store.monitor(model))
+    assert {("2024-08", "fallback", False), ("2024-09", "fallback", True)} <= named(store.monitor(model, labels))
+    assert ("2024-08", "predictions", True) in named(store.monitor(model))
 
 
 @pytest.mark.parametrize("task", ["multiclass", "regression"])

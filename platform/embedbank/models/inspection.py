@@ -56,6 +56,11 @@ def timed_tables(model: "Model") -> list[Table]:
     return [table for table in model._resolve().pipeline.plan.tables if table.definition.time]
 
 
+def version_times(model: "Model") -> list[int]:
+    """The `as_of` of each embedding version that the model reads."""
+    return [version.as_of_ns for release in model._resolve().pipeline.plan.releases for version in release.versions]
+
+
 @dataclass(frozen=True)
 class Sample:
     """Some rows as a model sees them.

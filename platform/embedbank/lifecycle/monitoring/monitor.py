@@ -18,7 +18,7 @@ from embedbank.lifecycle.monitoring.periods import Alert, Period, periods_betwee
 from embedbank.lifecycle.monitoring.predictions import Predicted, PredictionFinder
 from embedbank.lifecycle.monitoring.result import Monitoring
 from embedbank.lifecycle.monitoring.tables import TableCheck
-from embedbank.models.inspection import kept_labels, last_label, timed_tables
+from embedbank.models.inspection import kept_labels, last_label, timed_tables, version_times
 from embedbank.models.model import Model, open_model
 from embedbank.models.recording import PREDICTED_BY, outcome_rows, record_outcomes
 from embedbank.storage.repository import Repository
@@ -95,6 +95,8 @@ def _span(model: Model, finder: PredictionFinder, outcomes: Outcomes | None, lim
     recorded = finder.recorded_times
     firsts = [last_label(model)] if last_label(model) > STATIC else []
     lasts = [*firsts, *(int(newest_times(table, np.array([limit]))[0]) for table in timed_tables(model))]
+    if model.time and not timed_tables(model):
+        lasts += [time for time in version_times(model) if time <= limit]
     if len(recorded):
         firsts.append(int(recorded.min()) - bool(timed_tables(model)))
         lasts.append(int(recorded.max()))
