@@ -103,6 +103,11 @@ SPECIAL = {
     "search": {"vectors": np.eye(2)},
     "encode": {"text": "red"},
     "unpin": {"team": "granted"},
+    "erase": {"keys": [1], "dry_run": True},
+    "replay_erasures": {"source": "store"},
+    "make_labels": {"outcome": eb.Window("orders", by="user_id", over="1h"), "every": "1d"},
+    "monitor": {"model": "churn"},
+    "sql": {"query": "FROM orders"},
 }
 ALWAYS_REFUSED = ("compare", "materialize")  # For too few labels, which keeps it quick, and for want of a Redis.
 FEATURES = {

@@ -10,7 +10,7 @@ import importlib
 from types import ModuleType
 
 SUITES = ["profiles", "joins", "windows", "streaming", "files", "training", "models"]
-SUITES += ["text_models", "tickets", "monthly"]
+SUITES += ["text_models", "tickets", "monthly", "gate", "erasure"]
 SUITES += ["predictions", "lookups", "teams", "neighbours", "analysis", "commands"]
 
 
