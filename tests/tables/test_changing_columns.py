@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 import embedbank as eb
+from embedbank.catalog.records import Use, record_uses
 from embedbank.tables.writing import incoming
 
 pytestmark = pytest.mark.filterwarnings("ignore::embedbank.TableWarning")
@@ -27,7 +28,7 @@ def test_it_says_what_changed(store):
     assert (said[0].filename, str(said[0].message)) == (
         __file__,
         "Table sales@2: New, and empty in the earlier rows: 'channel'. Column 'items' was widened from int64 to "
-        "double. Missing from the new rows, and empty there: 'note'.",
+        "double. Missing from the new rows: 'note'.",
     )
     assert table.scan(["items", "note", "channel"]).rows.to_pydict() == {
         "items": [1.0, 2.0, 2.5],
@@ -67,9 +68,24 @@ def test_files_loaded_together_equal_those_appended_one_by_one(store, tmp_path):
     for month, rows in enumerate((JANUARY, FEBRUARY)):
         pd.DataFrame(rows).to_csv(tmp_path / f"{month}.csv", index=False)
         appended = add(store, tmp_path / "*.csv")
-    with pytest.warns(eb.TableWarning, match=r"Missing from \S*1.csv, and empty there: 'note'"):
+    with pytest.warns(eb.TableWarning, match=r"Missing from \S*1.csv: 'note'"):
         together = store.add_events("all", Path(tmp_path, "*.csv"), ids="user", time="at")
     assert together.scan().rows == appended.scan().rows
+
+
+def test_a_full_load_cannot_lose_a_column_that_is_read_but_old_files_may_lack_it(store, tmp_path):
+    def load(month, rows, mode):
+        pd.DataFrame(rows | {"user": [month] * len(rows["user"])}).to_csv(tmp_path / f"{month}.csv", index=False)
+        return store.add_events("sales", tmp_path / "*.csv", ids="user", time="at", mode=mode)
+
+    load(1, JANUARY, "append")
+    load(2, FEBRUARY, "append")
+    with store.catalog.write() as db:
+        record_uses(db, "model", "m", 1, [Use("table", "sales", (2,), ("channel",), follows=True)])
+    assert load(3, FEBRUARY, "replace").rows == 4
+    for mode in ("append", "replace"):
+        with pytest.raises(eb.ConflictError, match="add rows without column 'channel', which model m@1 reads"):
+            load(4, JANUARY, mode)
 
 
 def test_what_was_fitted_stays_as_it_was(store):

@@ -118,6 +118,8 @@ def test_a_correction_keeps_the_values_of_columns_that_it_lacks(store, exports):
     exports("3.csv", "3,1,2024-01-03,")
     table = add(store, "*.csv")
     assert (amounts(table), table.stored_rows, spent(store)) == ({1: 10, 2: 5, 3: None, 4: None}, 6, [5, 10])
+    assert add(store, "*.csv", mode="sync").ref == table.ref
+    assert add(store, "*.csv", mode="replace").scan().rows == table.scan().rows
 
 
 def test_a_table_can_be_given_an_id_later(store):

@@ -10,7 +10,7 @@ Their first arguments are the same:
 - `arrived`: row `r` is the first to see the arrivals `arrived[r]:arrived[r + 1]`.
 - `departures`, `departed`: the same for the first row that sees an event replaced. Both are empty if none was.
 
-`inside` starts as zeros, and marks the events that are in the total.
+`inside` starts as zeros, and marks the events that were added to the total and not replaced.
 """
 
 import numpy as np
@@ -23,9 +23,16 @@ _REBUILD_SHARE = 1 / 64
 
 
 @inline
-def _departing(departed: Int64s, row: int) -> int:
-    """How many events a row is the first to see replaced. They leave the total after those that grew too old."""
-    return departed[row + 1] - departed[row] if len(departed) else 0
+def _departing(departed: Int64s, row: int) -> tuple[int, int]:
+    """The range of the departures that a row is the first to see."""
+    return (departed[row], departed[row + 1]) if len(departed) else (0, 0)
+
+
+@inline
+def _uncount(tally: Int32s, code: int, inside: int) -> int:
+    """Take an event out of the tally if it is `inside`, and return 1 if it was the last with its code."""
+    tally[code] -= inside
+    return int(inside & (tally[code] == 0))
 
 
 @kernel
@@ -39,13 +46,14 @@ def count_distinct(
     for key in range(len(starts) - 1):
         distinct = oldest = end = 0
         for row in range(row_starts[key], row_starts[key + 1]):
-            expired = max(oldest, min(low[row], end))
-            for at in range(oldest, expired + _departing(departed, row)):
-                event = at if at < expired else departures[departed[row] + at - expired]
-                tally[codes[event]] -= inside[event]
-                distinct -= inside[event] & (tally[codes[event]] == 0)
-                inside[event] = 0
+            for event in range(oldest, min(low[row], end)):
+                distinct -= _uncount(tally, codes[event], inside[event])
             oldest = low[row]
+            for at in range(*_departing(departed, row)):
+                event = departures[at]
+                if event >= oldest:
+                    distinct -= _uncount(tally, codes[event], inside[event])
+                    inside[event] = 0
             end = high[row]
             for at in range(arrived[row] if late else max(arrived[row], oldest), arrived[row + 1]):
                 event = arrivals[at] if late else at
@@ -62,6 +70,14 @@ def count_distinct(
 def _scale_and_add(total: Float64s, scale: float, weight: float, vector: Float32s) -> None:
     for dimension in range(len(total)):
         total[dimension] = total[dimension] * scale + weight * vector[dimension]
+
+
+@inline
+def _subtract(total: Float64s, vector: Float32s, weight: float, decay: float, offset: int) -> float:
+    """Take an event that is `offset` from the newest one out of the total, and return its decayed weight."""
+    weight *= np.exp(decay * offset) if decay else 1.0
+    _scale_and_add(total, 1.0, -weight, vector)
+    return weight
 
 
 @fast_kernel
@@ -81,17 +97,17 @@ def pool(
         count = oldest = end = newest = 0
         weight_sum = mass = peak = 0.0
         for row in range(row_starts[key], row_starts[key + 1]):
-            expired = max(oldest, min(low[row], end))
-            for at in range(oldest, expired + _departing(departed, row)):
-                event = at if at < expired else departures[departed[row] + at - expired]
+            for event in range(oldest, min(low[row], end)):
                 if inside[event]:
-                    inside[event] = 0
-                    weight = weights[event] * (np.exp(decay * (times[event] - newest)) if decay else 1.0)
-                    _scale_and_add(total, 1.0, -weight, matrix[positions[event]])
-                    count -= 1
-                    weight_sum -= weight
-                    mass -= abs(weight)
+                    weight = _subtract(total, matrix[positions[event]], weights[event], decay, times[event] - newest)
+                    count, weight_sum, mass = count - 1, weight_sum - weight, mass - abs(weight)
             oldest = low[row]
+            for at in range(*_departing(departed, row)):
+                event = departures[at]
+                if event >= oldest and inside[event]:
+                    weight = _subtract(total, matrix[positions[event]], weights[event], decay, times[event] - newest)
+                    count, weight_sum, mass = count - 1, weight_sum - weight, mass - abs(weight)
+                    inside[event] = 0
             repeats = 0
             if count == 0 or mass < peak * _REBUILD_SHARE:
                 count = 0

@@ -170,6 +170,7 @@ def add_rows(
             overriding=definition.kind == "features" and mode == "append",
             several=not names_one_file(data),
             unique=bool(definition.unique),
+            lacking=request.lacking_by_file,
         )
         selection.choose(history)
         changed = any(conventions.options.get(option) != earlier.options.get(option) for option in MEANING)
@@ -179,7 +180,7 @@ def add_rows(
         batches = read_files([selection.files[file] for file in selection.wanted], request, selection.counts)
     else:
         batches = read_tables(data, request)
-    return write(store, name, definition, batches, mode, owner, description, conventions, selection, request.lacking)
+    return write(store, name, definition, batches, mode, owner, description, conventions, selection)
 
 
 def _define(store: Repository, name: str, kind: Literal["features", "events"], given: Json) -> Definition:

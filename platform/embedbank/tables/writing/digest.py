@@ -18,20 +18,20 @@ class Digest:
     def __init__(self) -> None:
         self._streams: dict[tuple[str, ...], xxhash.xxh3_128] = defaultdict(xxhash.xxh3_128)
         self._types: dict[str, str] = {}
-        self.filled: set[str] = set()  # the columns that have had a value
+        self._filled: set[str] = set()
 
     def update(self, rows: pa.Table) -> None:
         for name, column in zip(rows.column_names, rows.columns, strict=True):
             self._types[name] = str(column.type)
             if column.null_count < len(column):
-                self.filled.add(name)
+                self._filled.add(name)
             for chunk in column.chunks:
                 if len(chunk):
                     self._update((name,), chunk)
 
     def hex(self, *, all_types: bool = True) -> str:
         """The hash so far. Without `all_types`, a column that holds only nulls counts as one that has no type."""
-        types = {name: kind if all_types or name in self.filled else "null" for name, kind in self._types.items()}
+        types = {name: kind if all_types or name in self._filled else "null" for name, kind in self._types.items()}
         streams = self._streams | {typed: xxhash.xxh3_128() for typed in types.items()}
         parts = sorted((repr(path), stream.hexdigest()) for path, stream in streams.items())
         return xxhash.xxh3_128_hexdigest(repr(parts).encode())

@@ -102,6 +102,7 @@ class Incoming:
     Attributes:
         schema: The columns that the table needs for these rows and its own.
         given: The columns that the data itself has.
+        absent: The table's columns that the data neither has nor takes from another table.
         notices: What the user should hear about the rows.
     """
 
@@ -136,6 +137,7 @@ class Incoming:
         self._pieces = _Pieces(store, definition, map(stored, _cut(batches)))
         self.schema = conformer.schema
         self.given = conformer.given
+        self.absent = [name for name in self.schema.names if name not in (*self.given, *definition.joined_columns)]
         self.notices = conformer.notices
         gone = np.concatenate(left_out)
         self._complete = not len(gone) and not definition.join  # whether the digest of the given rows says it all

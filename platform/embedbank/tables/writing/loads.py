@@ -140,6 +140,7 @@ class Selection:
     rereading: bool = False  # the files are known, but the options for reading them have changed
     wanted: list[SourceFile] = field(default_factory=list)
     counts: list[int] = field(default_factory=list)  # the rows of each wanted file, which the reader fills in
+    lacking: list[set[str]] = field(default_factory=list)  # likewise, the columns that each lacks and others have
 
     def choose(self, history: LoadHistory) -> None:
         """Set `wanted`. Of files with equal content the last is read, because later rows override earlier ones.

@@ -7,6 +7,7 @@ from embedbank.storage.repository import Repository
 from embedbank.tables.revisions import Table
 from embedbank.tables.segments import Segment
 from embedbank.tables.writing.casting import in_schema
+from embedbank.tables.writing.digest import chain
 from embedbank.tables.writing.incoming import SEGMENT_BYTES
 
 MERGE_AT = 4
@@ -38,4 +39,6 @@ def appended(store: Repository, table: Table, added: Table) -> Table:
         if 2 * tail[0].rows <= sum(part.rows for part in tail) and sum(part.size for part in tail) <= limit:
             segments[first:] = [rewrite(tail)]
             break
-    return replace(table, definition=added.definition, schema=added.schema, segments=(*segments, *added.segments))
+    segments += added.segments
+    digest = chain(table.digest, added.digest)
+    return replace(table, definition=added.definition, schema=added.schema, segments=tuple(segments), digest=digest)

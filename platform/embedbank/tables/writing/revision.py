@@ -1,6 +1,6 @@
 """Writing a revision: segments first, then one transaction."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Literal
@@ -34,7 +34,6 @@ ALL_ROWS = ("replace", "sync")
 """The modes that are given all of a table's rows, and so start its list of loaded files afresh."""
 BUILDING_ON = ("append", "sync")
 """The modes that keep a table's definition and columns."""
-_NEW_ROWS = "the new rows"
 
 
 def detached_table(store: Repository, name: str, definition: Definition, batches: Iterable[pa.Table]) -> Table:
@@ -53,12 +52,10 @@ def write(
     description: str | None = None,
     conventions: Conventions | None = None,
     selection: Selection | None = None,
-    lacking: Mapping[str, str] | None = None,
 ) -> Table:
     """Create, append to or replace a table, and return its current revision. A retry changes nothing.
 
-    `conventions` say how the batches were read, and `selection` from which files. The reader fills in `lacking`: for
-    each column that only some of the files have, one that has not.
+    `conventions` say how the batches were read, and `selection` from which files.
     """
     check_name(name, "table")
     with store.writing():
@@ -81,12 +78,12 @@ def write(
         with locked(_lock_file(store, name)):
             with store.catalog.read() as db:
                 row = revision_row(db, name)
-                history = LoadHistory.read(db, None if mode in ALL_ROWS else row)
+                history = LoadHistory.read(db, row)
             if selection and selection.base not in (None, row and row.base):
                 raise _changed_meanwhile(name)
             if with_ids and with_ids.revision != (row and row.number):
                 raise _changed_meanwhile(name)
-            change = _Change(store, name, mode, row, table_from_row(store, row) if row else None, dict(lacking or {}))
+            change = _Change(store, name, mode, row, table_from_row(store, row) if row else None)
             change.table = with_ids
             change.prepare(definition, incoming, history, selection)
             if change.table and conventions:
@@ -114,11 +111,11 @@ class _Change:
     mode: Mode
     row: RevisionRow | None
     current: Table | None
-    lacking: dict[str, str]  # for each column that some of the rows do not have, a name for those rows
     table: Table | None = None  # the next revision, or None if nothing changes
     digest: str = ""  # of the rows that were given
     added: int = 0  # how many of them are stored
     load_lines: str = ""
+    gone: set[str] = field(default_factory=set)  # the columns that go missing in some of the rows
     notices: list[str] = field(default_factory=list)
 
     def prepare(
@@ -131,13 +128,20 @@ class _Change:
         if onto is not None and self.mode is None:
             self._check_known(incoming, history)
             return
+        loaded = history
+        history = LoadHistory() if self.mode in ALL_ROWS else loaded
         keep = np.ones(0, bool)
         if incoming is not None:
             if onto is not None and onto.schema not in (incoming.onto, incoming.schema):
                 raise _changed_meanwhile(self.name)
             if onto is not None and self.mode == "sync" and (rest := only_slots_of(self.store, onto, incoming)) != onto:
                 onto = self.table = rest
-            keep = self._add(incoming, onto, history, selection)
+            keep, patch = self._keep(incoming, onto, history, selection)
+            if onto is not None and not keep.any():
+                self.notices += incoming.notices  # Every row may have been left out for want of a match.
+            elif table := self._new_rows(incoming, keep, patch):
+                optional = self._note_columns(incoming, onto, loaded, selection)
+                self.table = replace(table if onto is None else appended(self.store, onto, table), optional=optional)
         if selection and (self.table or onto):
             held = onto.stored_rows if onto else 0
             self.load_lines = format_loads(repeats.loads(incoming, keep, held, history, selection))
@@ -160,31 +164,18 @@ class _Change:
             upsert_named(db, schema.tables, self.name, revision=row.number, owner=owner, description=description)
         return table_from_row(self.store, row)
 
-    def _add(self, incoming: Incoming, onto: Table | None, history: LoadHistory, selection: Selection | None) -> Bools:
-        """Make the revision that has the new rows after those of `onto`, if there are any, and mark those rows."""
-        keep, patch = self._keep(incoming, onto, history, selection)
-        self.notices += incoming.notices
-        if onto is not None and not keep.any():
-            return keep
-        if self._replaces_itself(incoming) and not incoming.definition.join:  # Joined columns may have changed.
+    def _new_rows(self, incoming: Incoming, keep: Bools, patch: Patch | None) -> Table | None:
+        """Write the rows to keep as a table of their own, unless they would replace the table with itself."""
+        same_rows = self._replaces_itself(incoming)
+        # The same rows may now take other values from joined tables, which only their digest can tell.
+        table = None if same_rows and not incoming.definition.join else incoming.table(keep, patch)
+        if table is None or (same_rows and self.current and self.current.digest == table.digest):
             self.notices.clear()
-            return keep
-        table = incoming.table(keep, patch)
-        if self._replaces_itself(incoming) and self.current and self.current.digest == table.digest:
-            self.notices.clear()
-            return keep
-        optional = [*self.lacking]
-        if onto is not None:
-            self._note_columns(onto, incoming)
-            optional = [*onto.optional, *self.lacking, *table.schema.names[len(onto.schema) :]]
-            table = replace(appended(self.store, onto, table), digest=chain(onto.digest, table.digest))
-        for where in dict.fromkeys(self.lacking.values()):
-            names = [repr(name) for name in self.lacking if self.lacking[name] == where]
-            self.notices.append(f"Missing from {where}, and empty there: {', '.join(names)}.")
-        self.table = replace(table, optional=tuple(dict.fromkeys(optional)))
+            return None
         self.digest = incoming.all_rows.digest
         self.added = int(keep.sum())
-        return keep
+        self.notices += incoming.notices
+        return table
 
     def _keep(
         self, incoming: Incoming, onto: Table | None, history: LoadHistory, selection: Selection | None
@@ -199,7 +190,7 @@ class _Change:
             return keep, None
         files = zip(incoming.parts, selection.wanted if selection and not selection.rereading else (), strict=False)
         reloaded = [(part, loads) for part, file in files if (loads := history.by_location.get(file.location))]
-        versions = new_versions(incoming, keep, onto, reloaded, self.lacking)
+        versions = new_versions(incoming, keep, onto, reloaded, selection.lacking if selection else ())
         if versions.conflicting and versions.keep.any():
             self.notices.append(
                 f"{versions.conflicting:,} of the rows have the {', '.join(definition.unique)} of an earlier row that "
@@ -208,17 +199,29 @@ class _Change:
             )
         return versions.keep, versions.patch
 
-    def _note_columns(self, onto: Table, incoming: Incoming) -> None:
-        """Note how the rows' columns differ from the table's. Rows that have none of them are another table's."""
-        brought = [*incoming.given, *incoming.definition.joined_columns]
-        absent = [name for name in onto.schema.names if name not in brought]
-        if len(absent) > 1 and absent == onto.feature_columns and len(incoming.schema) > len(onto.schema):
-            raise ConflictError(
-                f"These rows do not fit table {self.name!r}: they have other columns, and none of its own "
-                f"({', '.join(absent[:30])}). Add them to another table, or give all the rows with mode='replace'."
-            )
-        self.lacking |= dict.fromkeys(absent, _NEW_ROWS)
-        self.notices += describe_changes(onto.schema, incoming.schema)
+    def _note_columns(
+        self, incoming: Incoming, onto: Table | None, loaded: LoadHistory, selection: Selection | None
+    ) -> tuple[str, ...]:
+        """Note how the rows' columns differ from those of `onto` and from file to file. Return the optional ones."""
+        names = incoming.schema.names
+        optional = set(incoming.absent)
+        if onto is not None:
+            _check_same_kind_of_rows(onto, incoming)
+            self.notices += describe_changes(onto.schema, incoming.schema)
+            optional.update(onto.optional, names[len(onto.schema) :])
+        missing = {"the new rows": incoming.absent}
+        self.gone.update(incoming.absent)
+        told: set[str] = set()
+        for file, lacks in zip(selection.wanted, selection.lacking, strict=False) if selection else ():
+            missing[file.path] = [name for name in names if name in lacks - told]
+            told |= lacks
+            # An old file that comes again with all the others may still lack a column that only later ones brought.
+            is_old = self.mode in ALL_ROWS and loaded.knows(file)
+            self.gone |= lacks.difference(self.current.optional if self.current and is_old else ())
+        for where, columns in missing.items():
+            if columns:
+                self.notices.append(f"Missing from {where}: {', '.join(map(repr, columns))}.")
+        return tuple(name for name in names if name in optional | told)
 
     def _check_known(self, incoming: Incoming | None, history: LoadHistory) -> None:
         """Refuse a write without a mode, unless it repeats an earlier one as a script does when it is run again."""
@@ -241,10 +244,8 @@ class _Change:
         claim_name(db, table.name, "table")
         if self.current and self.mode in ALL_ROWS:
             check_handover(db, table.name, owner)
-        if self.current and (self.mode in ALL_ROWS or table.schema != self.current.schema or self.lacking):
-            # Old files that come again with all the others may lack a column that only later ones have.
-            absent = [name for name, where in self.lacking.items() if self.mode == "append" or where == _NEW_ROWS]
-            _check_uses(db, self.current, table, absent)
+        if self.current and (self.mode in ALL_ROWS or table.schema != self.current.schema or self.gone):
+            _check_uses(db, self.current, table, self.gone)
         number = next_number(db, schema.revisions, table.name)
         base = self.row.base if self.row and self.mode == "append" else number
         batch = f"{self.digest}\n{table.stored_rows}{self.load_lines}"
@@ -274,13 +275,23 @@ def _check_same_definition(table: Table, definition: Definition) -> None:
         )
 
 
+def _check_same_kind_of_rows(table: Table, incoming: Incoming) -> None:
+    """Refuse rows that have other columns in place of all of the table's own. One column may have been renamed."""
+    absent = incoming.absent
+    if len(absent) > 1 and absent == table.feature_columns and len(incoming.schema) > len(table.schema):
+        raise ConflictError(
+            f"These rows do not fit table {table.name!r}: they have other columns, and none of its own "
+            f"({', '.join(absent[:30])}). Add them to another table, or give all the rows with mode='replace'."
+        )
+
+
 def _check_uses(db: sa.Connection, current: Table, new: Table, absent: Collection[str]) -> None:
     """Refuse a write that would break a model or an encoder, since they read the current revision."""
     uses = schema.uses.c
     readers = sa.select(schema.uses).where(uses.kind == "table", uses.name == current.name, uses.follows)
     for use in db.execute(readers).all():
-        left_out = (f"add rows without column {name!r}" for name in absent if name in use.columns)
-        if problem := next(left_out, None) or breaking_change(current, new, use.columns):
+        left_out = (f"add rows without column {name!r}" for name in use.columns if name in absent)
+        if problem := breaking_change(current, new, use.columns) or next(left_out, None):
             raise ConflictError(
                 f"This write to table {current.name!r} would {problem}, which {use.user_kind} "
                 f"{use.user_name}@{use.user_number} reads. Keep that as it is, use another table name, "

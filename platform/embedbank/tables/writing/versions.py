@@ -5,7 +5,7 @@ it changes nothing. A row that differs has no time of its own for the change, so
 written: any earlier time would alter what a past training set returned.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -47,12 +47,12 @@ def new_versions(
     keep: Bools,
     table: Table | None,
     reloaded: Sequence[tuple[Part, list[Load]]],
-    lacking: Collection[str],
+    lacking: Sequence[set[str]],
 ) -> NewVersions:
     """Compare the rows in `keep` with the table's, and with each other.
 
-    `reloaded` are the files that have changed since they were loaded, each with its earlier loads. `lacking` are
-    the columns that some of the files do not have.
+    `reloaded` are the files that have changed since they were loaded, each with its earlier loads. `lacking` has,
+    for each file, the columns that only others have.
     """
     definition = incoming.definition
     names = incoming.schema.names
@@ -93,11 +93,11 @@ def new_versions(
     return NewVersions(keep, Patch(positions, pa.table(values)) if corrects.any() else None, int(conflicting.sum()))
 
 
-def _absent(incoming: Incoming, lacking: Collection[str]) -> dict[str, Bools]:
+def _absent(incoming: Incoming, lacking: Sequence[set[str]]) -> dict[str, Bools]:
     """For each column that some of the incoming rows do not have, mark the parts that do not."""
-    brought = {*incoming.given, *incoming.definition.joined_columns}
-    names = [name for name in incoming.schema.names if name in lacking or name not in brought]
-    return {name: np.array([name not in part.content.filled for part in incoming.parts]) for name in names}
+    by_part = [lacks.union(incoming.absent) for lacks in lacking or [set()] * len(incoming.parts)]
+    names = [name for name in incoming.schema.names if any(name in lacks for lacks in by_part)]
+    return {name: np.array([name in lacks for lacks in by_part]) for name in names}
 
 
 class _Comparison:
