@@ -51,9 +51,7 @@ def demo(
 def run(
     call: Call,
     file: Annotated[Path, typer.Argument(help="The pipeline's YAML file.")],
-    data: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Where its files are. Default: beside it.")
-    ] = None,
+    data: Annotated[str | None, typer.Option(metavar="DIR", help="Where its files are. Default: beside it.")] = None,
     settings: Annotated[
         list[str] | None, typer.Option("--set", help="Replace a value: models.churn.preset=fast. Repeatable.")
     ] = None,

@@ -1,5 +1,7 @@
 """`get_historical_features` on embedbank's join. Feast's DuckDB store does the rest."""
 
+from datetime import datetime
+
 import pandas as pd
 import pyarrow as pa
 from feast import FeatureView, OnDemandFeatureView, RepoConfig
@@ -9,10 +11,13 @@ from feast.infra.offline_stores.offline_utils import infer_event_timestamp_from_
 from feast.infra.registry.base_registry import BaseRegistry
 
 from embedbank.errors import InputError, check_columns
-from embedbank.feast_plugin.opening import can_join, key_columns_of, open_view, store_of
+from embedbank.feast_plugin import periods
+from embedbank.feast_plugin.opening import can_join, key_columns_of, open_view, spec_of, store_of
 from embedbank.feast_plugin.private_api import ArrowRetrievalJob
 from embedbank.feast_plugin.pushing import append
+from embedbank.feast_registry.foreign import decimal_features
 from embedbank.joins.views import keys_for
+from embedbank.tables.arrays import is_list
 from embedbank.tables.reading import read
 from embedbank.tables.times import nanoseconds, to_datetime
 
@@ -29,26 +34,33 @@ class EmbedbankOfflineStore(DuckDBOfflineStore):
         config: RepoConfig,
         feature_views: list[FeatureView],
         feature_refs: list[str],
-        entity_df: pd.DataFrame,
+        entity_df: pd.DataFrame | None,
         registry: BaseRegistry,
         project: str,
         full_feature_names: bool = False,
         filter_by_created_timestamp: bool = False,
-        **period: object,
+        start_date: datetime | None = None,
+        end_date: datetime | None = None,
     ) -> RetrievalJob:
         """One row for each row of `entity_df`, in its order. The join runs now, and the job holds its result.
 
         The store's own tables never show a row before it was known, whatever `filter_by_created_timestamp` says.
+        Without `entity_df`, the rows are those that the views gained from `start_date` to `end_date`.
         """
-        if not isinstance(entity_df, pd.DataFrame):
-            raise InputError("entity_df must be a pandas DataFrame of keys and times, as for Feast's DuckDB store.")
         store = store_of(config)
-        time = infer_event_timestamp_from_entity_df(dict(entity_df.dtypes))
-        rows = read(dict(entity_df.items()), times=[time])
+        if entity_df is None:
+            time = periods.TIME
+            known = filter_by_created_timestamp
+            rows = periods.rows_between(config, feature_views, start_date, end_date, known_when_created=known)
+        elif isinstance(entity_df, pd.DataFrame):
+            time = infer_event_timestamp_from_entity_df(dict(entity_df.dtypes))
+            rows = read(dict(entity_df.items()), times=[time])
+        else:
+            raise InputError("entity_df must be a pandas DataFrame of keys and times, as for Feast's DuckDB store.")
         times = nanoseconds(rows[time], column=time)
 
         def stock_join(view: FeatureView, features: list[str]) -> pa.Table:
-            """Let Feast join a view that only it can read, such as one over S3 or Delta, and restore the order."""
+            """Let Feast join a view over S3, say, or one with decimals, and restore the order."""
             keys = rows.select(list(key_columns_of(view).values()))
             asked = keys.to_pandas().assign(event_timestamp=rows[time].to_pandas(), _eb_position=range(len(rows)))
             refs = [f"{view.projection.name_to_use()}:{name}" for name in features]
@@ -60,7 +72,7 @@ class EmbedbankOfflineStore(DuckDBOfflineStore):
         def join(view: FeatureView, features: list[str]) -> pa.Table | dict[str, pa.Array]:
             columns = key_columns_of(view)
             check_columns(columns.values(), rows.column_names, "entity_df")
-            if not can_join(view):
+            if not can_join(view) or decimal_features(spec_of(view)):
                 return stock_join(view, features)
             source = open_view(store, view, known_when_created=filter_by_created_timestamp)
             return source.read(features, keys_for(columns, rows, len(rows)), times).features
@@ -76,7 +88,7 @@ class EmbedbankOfflineStore(DuckDBOfflineStore):
                 )
             joined = join(view, list(outputs))
             for name, output in outputs.items():
-                result = result.append_column(output, joined[name])
+                result = result.append_column(output, joined[name].cast(_plain_lists(joined[name].type)))
 
         span = (to_datetime(times.min()), to_datetime(times.max())) if len(times) else (None, None)
         metadata = RetrievalMetadata(feature_refs, [name for name in rows.column_names if name != time], *span)
@@ -86,3 +98,10 @@ class EmbedbankOfflineStore(DuckDBOfflineStore):
     @staticmethod
     def offline_write_batch(config: RepoConfig, feature_view: FeatureView, table: pa.Table, progress: object) -> None:
         append(store_of(config), feature_view, table)
+
+
+def _plain_lists(kind: pa.DataType) -> pa.DataType:
+    """The type with ordinary lists of ordinary text, as Feast's own stores give, for large and fixed-size ones."""
+    if not is_list(kind):
+        return kind
+    return pa.list_(pa.string() if pa.types.is_large_string(kind.value_type) else _plain_lists(kind.value_type))

@@ -1,12 +1,15 @@
 """`get_online_features` as the offline join at the present moment, so that nothing has to be materialized."""
 
+import asyncio
 from datetime import datetime
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 from feast import FeatureService, FeatureView, RepoConfig
 from feast.errors import FeatureViewNotFoundException
 from feast.infra.registry.base_registry import BaseRegistry
+from feast.infra.supported_async_methods import SupportedAsyncMethods
 from feast.online_response import OnlineResponse
 from feast.protos.feast.serving.ServingService_pb2 import GetOnlineFeaturesResponse
 from feast.protos.feast.types.EntityKey_pb2 import EntityKey
@@ -25,6 +28,7 @@ from embedbank.tables.keys import INTEGER, TEXT, as_keys
 from embedbank.tables.times import to_datetime
 
 EntityRows = list[dict[str, object]] | dict[str, list[object]]
+Row = tuple[datetime | None, dict[str, Value] | None]
 
 
 class EmbedbankOnlineStoreConfig(FeastConfigBaseModel):
@@ -75,7 +79,7 @@ class EmbedbankOnlineStore(ColumnarOnlineStore):
         table: FeatureView,
         entity_keys: list[EntityKey],
         requested_features: list[str] | None = None,
-    ) -> list[tuple[datetime | None, dict[str, Value] | None]]:
+    ) -> list[Row]:
         """Feast's row-by-row interface: each key's event time and values, or two Nones."""
         rows = [dict(zip(key.join_keys, key.entity_values, strict=True)) for key in entity_keys]
         renamed = table.projection.join_key_map
@@ -87,6 +91,17 @@ class EmbedbankOnlineStore(ColumnarOnlineStore):
             (to_datetime(time), dict(zip(names, map(Value.FromString, row), strict=True))) if found else (None, None)
             for found, time, row in zip(part.rows.found, part.rows.times(), encoded, strict=True)
         ]
+
+    @property
+    def async_supported(self) -> SupportedAsyncMethods:
+        return SupportedAsyncMethods(read=True)
+
+    async def get_online_features_async(self, *arguments: Any, **options: Any) -> OnlineResponse:
+        """Read in a thread, since a read may have to build a cache first."""
+        return await asyncio.to_thread(self.get_online_features, *arguments, **options)
+
+    async def online_read_async(self, *arguments: Any, **options: Any) -> list[Row]:
+        return await asyncio.to_thread(self.online_read, *arguments, **options)
 
     def online_write_batch(self, config: RepoConfig, table: FeatureView, data: object, progress: object) -> None:
         raise InputError(

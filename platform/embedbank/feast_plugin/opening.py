@@ -52,7 +52,7 @@ def open_view(store: Store, view: FeatureView, *, known_when_created: bool) -> T
     if not isinstance(view, FeatureView):
         raise InputError(f"{view.name!r} has no source to read. Leave out write_to_online_store: it then runs on read.")
     if (ref := own_ref(view)) is None:
-        table = foreign.table_of(store, spec_of(view), known_when_created=known_when_created)
+        table = foreign.table_of(store, spec_of(view), known_when_created=known_when_created, exact=True)
         return TableView(table, table.definition.keys)
     if view.tags[views.KIND_TAG] == "embedding":
         return EmbeddingView(open_release(store, ref))

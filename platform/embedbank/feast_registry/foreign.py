@@ -43,6 +43,8 @@ _PARTITION_TYPES: dict[int | None, pa.DataType] = {
     BOOL: pa.bool_(),
     TIME: pa.timestamp("us"),
 }
+_DECIMALS_AS_TEXT = {44: pa.string(), 45: pa.list_(pa.string()), 46: pa.list_(pa.string())}
+"""By Feast's numbers for a decimal, and for a list and a set of them."""
 _log = logging.getLogger(__name__)
 
 
@@ -93,6 +95,15 @@ def obstacle(spec: Proto) -> str | None:
     return None
 
 
+def decimal_features(spec: Proto) -> dict[str, pa.DataType]:
+    """The features that a view declares as decimals, each with the type that holds it as text."""
+    return {
+        field.name: _DECIMALS_AS_TEXT[field.value_type]
+        for field in spec.features
+        if field.value_type in _DECIMALS_AS_TEXT
+    }
+
+
 def source_path(store: Repository, spec: Proto) -> Path:
     """The file or folder that a view reads. Raises `InputError` if the view cannot be opened as a table."""
     if reason := obstacle(spec):
@@ -111,10 +122,11 @@ def files_of(spec: Proto, path: Path) -> list[Path]:
     return [file for file in files if format_of(file) == "parquet"] or files
 
 
-def table_of(store: Repository, spec: Proto, *, known_when_created: bool) -> Table:
+def table_of(store: Repository, spec: Proto, *, known_when_created: bool, exact: bool = False) -> Table:
     """A view as a table. Its source is sorted into segments once, and again when one of its files changes.
 
     Unless `known_when_created`, the created timestamp only breaks ties, as it does in Feast by default.
+    With `exact`, features of Feast's Decimal type are text, as in Feast's messages, and not floats.
     """
     source = spec.batch_source
     path = source_path(store, spec)
@@ -131,12 +143,13 @@ def table_of(store: Repository, spec: Proto, *, known_when_created: bool) -> Tab
     states = [(file, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file, stat in stats]
     features = [feature.name for feature in spec.features]
     seen = _hash(_READING_RULES, definition, created, features, sorted(mapping(source.field_mapping).items()), states)
-    note_file = _notes(store) / f"{_hash(spec.name, definition.known_at)}.json"
+    as_text = decimal_features(spec) if exact else {}
+    note_file = _notes(store) / f"{_hash(spec.name, definition.known_at, *as_text)}.json"
     note = database.read_note(note_file)
     if note.get("seen") == seen and all(store.files.path(file).exists() for file in _segment_files(note)):
         return Table.from_json(store, spec.name, 0, note["content"], note["digest"])
     with store.writing(), store.files.scratch() as scratch:
-        table = detached_table(store, spec.name, definition, _batches(spec, definition, path, files))
+        table = detached_table(store, spec.name, definition, _batches(spec, definition, path, files, as_text))
         (scratch / "note").write_text(json.dumps({"seen": seen, "digest": table.digest, "content": table.to_json()}))
         note_file.parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileNotFoundError):  # The earlier copy goes out of use now, which starts gc's grace period.
@@ -172,7 +185,9 @@ def _partition_schema(spec: Proto, path: Path, files: list[Path]) -> pa.Schema:
     return pa.schema(held.field(name) if name in held.names else pa.field(name, kind) for name, kind in types.items())
 
 
-def _batches(spec: Proto, definition: Definition, path: Path, files: list[Path]) -> Iterator[pa.Table]:
+def _batches(
+    spec: Proto, definition: Definition, path: Path, files: list[Path], casts: dict[str, pa.DataType]
+) -> Iterator[pa.Table]:
     """Read the source's rows that have a time, under the view's column names."""
     import pyarrow.dataset as ds
 
@@ -191,7 +206,9 @@ def _batches(spec: Proto, definition: Definition, path: Path, files: list[Path])
         )
         stored = {renamed.get(name, name): name for name in sorted(dataset.schema.names, key=renamed.__contains__)}
         check_columns(wanted, stored, f"{path}, the source of the Feast view {spec.name!r}")
-        scanner = dataset.scanner({name: ds.field(stored[name]) for name in wanted}, ds.field(stored[time]).is_valid())
+        columns = {name: ds.field(stored[name]) for name in wanted}
+        columns |= {name: columns[name].cast(kind) for name, kind in casts.items()}
+        scanner = dataset.scanner(columns, ds.field(stored[time]).is_valid())
         only_ties = created and definition.known_at is None  # Then sort all rows, so that the last created wins.
         for batch in [scanner.to_table()] if only_ties else chain([scanner.head(0)], scanner.to_batches()):
             rows = read(pa.table(batch), times=times)

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -62,17 +62,19 @@ local function later(one, other)
   return seconds > other_seconds or (seconds == other_seconds and nanos > other_nanos)
 end
 local time, ours, features, rows, written = ARGV[1], ARGV[2], tonumber(ARGV[3]), #KEYS, 0
+local ttl, overwrite = tonumber(ARGV[#ARGV - 1]), ARGV[#ARGV] == '1'
 local fields = {time, '', ours, ''}
 for feature = 1, features do fields[2 * feature + 3] = ARGV[3 + feature] end
 for row = 1, rows do
   local at = 3 + features + row
   local held = redis.call('HMGET', KEYS[row], time, ours)
-  if not held[1] or held[1] == held[2] or not later(held[1], ARGV[at]) then
+  if overwrite or not held[1] or held[1] == held[2] or not later(held[1], ARGV[at]) then
     fields[2], fields[4] = ARGV[at], ARGV[at]
     for feature = 1, features do fields[2 * feature + 4] = ARGV[at + feature * rows] end
     for first = 1, #fields, 4000 do
       redis.call('HSET', KEYS[row], unpack(fields, first, math.min(first + 3999, #fields)))
     end
+    if ttl > 0 then redis.call('EXPIRE', KEYS[row], ttl) end
     written = written + 1
   end
 end
@@ -100,6 +102,13 @@ class ViewSnapshot:
     keys: dict[str, pa.Array]
     features: dict[str, pa.Array]
     times: Int64s
+
+
+class WriteSettings(NamedTuple):
+    """The settings of Feast's Redis store that bear on writes. Its others concern reads, or clusters."""
+
+    key_ttl_seconds: int = 0
+    skip_dedup: bool = False
 
 
 @dataclass(frozen=True)
@@ -171,7 +180,9 @@ def ledger_key(project: str, view: str) -> str:
     return f"embedbank:{project}:{view}:keys"
 
 
-def write(connection: "Connection", project: str, rows: ViewSnapshot, *, atomic: bool) -> Materialized:
+def write(
+    connection: "Connection", project: str, rows: ViewSnapshot, settings: WriteSettings, *, atomic: bool
+) -> Materialized:
     """Make Redis hold these rows for the view, and no others of ours. If `atomic`, readers see all or none.
 
     A list in Redis, the ledger, records the keys before they are written, so a later run finds those to remove.
@@ -194,7 +205,8 @@ def write(connection: "Connection", project: str, rows: ViewSnapshot, *, atomic:
                 columns = [keys[part], wire_format.timestamps(rows.times[part])]
                 columns += [wire_format.encode(column[part]) for column in rows.features.values()]
                 yield ["RPUSH", ledger, _pack(columns[0])]
-                yield ["EVAL", _WRITE, len(columns[0]), columns[0], *stamps, len(fields), *fields, *columns[1:]]
+                arguments = [*stamps, len(fields), *fields, *columns[1:], *map(int, settings)]
+                yield ["EVAL", _WRITE, len(columns[0]), columns[0], *arguments]
                 advance(len(columns[0]))
         for start in range(0, len(dropped), BATCH):
             batch = dropped[start : start + BATCH]

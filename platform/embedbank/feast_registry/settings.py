@@ -126,7 +126,7 @@ def write_files(store: Repository) -> None:
     write_stock(store)
 
 
-def write_stock(store: Repository, online_store: dict[str, str] | None = None) -> None:
+def write_stock(store: Repository, online_store: Json | None = None) -> None:
     """Bring the stock configuration up to date, with another online store if one is given."""
     path = stock_path(store)
     before = load(path)

@@ -4,21 +4,26 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Annotated
 
 import pyarrow as pa
 
 from embedbank.aliases import Json
+from embedbank.arguments import Between, checked_value
 from embedbank.catalog.records import split_ref
 from embedbank.embeddings.releases import open_release
 from embedbank.errors import InputError, NotFoundError, suggest
 from embedbank.feast_registry import database, mirror, redis_store, settings, views
-from embedbank.feast_registry.redis_store import Materialized, ViewSnapshot
+from embedbank.feast_registry.redis_store import Materialized, ViewSnapshot, WriteSettings
 from embedbank.joins.views import EmbeddingView, TableView
 from embedbank.storage.disk import locked
 from embedbank.storage.repository import Repository
 from embedbank.tables.keys import cast_keys
 from embedbank.tables.revisions import open_table
 from embedbank.tables.times import now
+
+_READERS_SETTINGS = {"client", "read_from", "client_az", "sentinel_master", "full_scan_for_deletion"}
+_REDIS_SETTINGS = {"type", "redis_type", "connection_string", *WriteSettings._fields, *_READERS_SETTINGS}
 
 
 def materialize(store: Repository, *refs: str, redis: str | None = None) -> list[Materialized]:
@@ -34,20 +39,26 @@ def materialize(store: Repository, *refs: str, redis: str | None = None) -> list
         For each Feast view, how many keys were `written`, `kept` because Redis had a newer row, and `removed`.
 
     Raises:
-        InputError: No Redis server was ever given.
+        InputError: No Redis server was ever given, or the stock configuration asks for what cannot be written.
         NotFoundError: There is no such table or embedding.
     """
-    address = redis or _configured(store)
+    path = settings.stock_path(store)
+    online = _redis_settings(path, redis)
+    address = online["connection_string"]
+    writing = WriteSettings(
+        checked_value("key_ttl_seconds", online.get("key_ttl_seconds") or 0, Annotated[int, Between(0, 2**31)]),
+        checked_value("skip_dedup", online.get("skip_dedup", False), bool),
+    )
     names = sorted(views.heads(store))
     for ref in refs:
         _entry(store, ref, names)
     with turn(store), redis_store.connect(os.path.expandvars(address)) as connection:
         if redis:
             with mirror.turn(store):
-                settings.write_stock(store, {"type": "redis", "connection_string": redis})
+                settings.write_stock(store, online)
         entries = (_entry(store, ref, names) for ref in dict.fromkeys(refs or names))
         return [
-            redis_store.write(connection, settings.project(store), rows, atomic=entry.kind == "embedding")
+            redis_store.write(connection, settings.project(store), rows, writing, atomic=entry.kind == "embedding")
             for entry in entries
             for rows in _rows(store, entry)
         ]
@@ -75,15 +86,22 @@ def redis_address(online: Json) -> str | None:
     return str(online["connection_string"]) if is_single and online.get("connection_string") else None
 
 
-def _configured(store: Repository) -> str:
-    path = settings.stock_path(store)
+def _redis_settings(path: Path, address: str | None) -> Json:
+    """The file's settings for Redis, with another address if one is given. Those that cannot be kept are refused."""
     online = online_store(path)
+    if address:
+        online = (online if online.get("type") == "redis" else {"type": "redis"}) | {"connection_string": address}
     if online.get("redis_type", "redis") != "redis":
         raise InputError(f"{path} asks for {online['redis_type']}, and materialize writes to a single server only.")
-    address = redis_address(online)
-    if address is None:
+    if redis_address(online) is None:
         raise InputError(f"{path} names no Redis server yet. Give one as HOST:PORT, with redis= or --redis.")
-    return address
+    if (version := settings.load(path).get("entity_key_serialization_version", 3)) != 3:
+        raise InputError(f"{path} has entity_key_serialization_version: {version}. materialize writes version 3 only.")
+    for name in sorted(online.keys() - _REDIS_SETTINGS):
+        raise InputError(
+            f"{path} has a Redis setting {name!r} that materialize does not know.{suggest(name, _REDIS_SETTINGS)}"
+        )
+    return online
 
 
 def _entry(store: Repository, ref: str, names: list[str]) -> views.CatalogEntry:
