@@ -77,7 +77,11 @@ class Problem:
 
 @dataclass(frozen=True)
 class Tuning:
-    """`params` are the tree options that the user or a search has fixed. Without `threads`, trees use all cores."""
+    """How a learner is to be fitted.
+
+    `params` are the tree options that the user or a search has fixed. Without `threads`, trees use all cores. Networks
+    are validated singly, and averaged only in the `final` fit: a mean is no worse, and takes several times as long.
+    """
 
     booster: str = "xgboost"
     params: Json = field(default_factory=dict)
@@ -85,6 +89,7 @@ class Tuning:
     dim: int | Literal["search"] | None = None
     seed: int = 0
     threads: int | None = None
+    final: bool = False
 
 
 class Predictor(Protocol):
@@ -129,7 +134,7 @@ class Learner:
         starts_from_text: Whether the learner fits only what the texts' margins leave, which are then added to its own.
         patience: How many steps without a gain end the search.
         stack_prior: The weight that the stack is pulled towards.
-        cost: The rank of its fitting time. The slowest learner is started first.
+        cost: Its rough fitting time, against 1 for `linear`. The slowest is started first, and gets most of a limit.
         fast: Whether `preset="fast"` includes it.
         applies: Whether to fit it unasked, given the design and the names of the usable ID columns.
         shap: How its contributions are computed, in the words of the report.
