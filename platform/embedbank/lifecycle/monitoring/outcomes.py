@@ -18,6 +18,7 @@ from embedbank.models.inspection import entity_of, known_column, shortest_wait
 from embedbank.models.model import Model
 from embedbank.models.recording import coded_outcomes, identifying_columns, last_of_each, matching_rows
 from embedbank.models.report.data import METRIC_NAMES
+from embedbank.models.report.numbers import format_score
 from embedbank.tables.reading import read
 from embedbank.tables.reading.conventions import Conventions
 from embedbank.tables.row_ids import row_codes
@@ -114,5 +115,6 @@ def realised(model: Model, period: Period, labels: Outcomes, predictions: Array)
     figures |= {f"{metric}_low": low, f"{metric}_high": high}
     fitted = model.report.score
     falls_short = high < fitted - LOST_LEAD * (fitted - 0.5) if metric == "auc" else low > (1 + GROWN_LOSS) * fitted
-    message = f"The realised {METRIC_NAMES[metric]} is {figures[metric]:.3f}, against {fitted:.3f} in the fit's report."
+    now_text, fitted_text = (format_score(metric, value, like=fitted) for value in (figures[metric], fitted))
+    message = f"The realised {METRIC_NAMES[metric]} is {now_text}, against {fitted_text} in the fit's report."
     return figures, [Alert(period.name, "metric", metric, message)] if falls_short else []

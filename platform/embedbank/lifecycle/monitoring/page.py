@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from rich.console import RenderableType
@@ -12,6 +13,7 @@ from embedbank.aliases import Json
 from embedbank.lifecycle.monitoring.periods import FEWEST_ROWS
 from embedbank.models.report import charts, html
 from embedbank.models.report.data import METRIC_NAMES, Lines
+from embedbank.models.report.numbers import format_like, format_score
 from embedbank.models.report.text import TextTable, terminal_table
 
 if TYPE_CHECKING:
@@ -35,7 +37,7 @@ def summary(found: "Monitoring") -> str:
     verdict = f"{still_open} open alert{'s' * (still_open > 1)}" if still_open else "No open alert"
     return (
         f"{verdict} for {found.model}, as of {found.at:%Y-%m-%d %H:%M} UTC. "
-        f"Its fit reported {METRIC_NAMES[found.metric]} {found.fitted_score:.4f}."
+        f"Its fit reported {METRIC_NAMES[found.metric]} {format_score(found.metric, found.fitted_score)}."
     )
 
 
@@ -86,16 +88,17 @@ def _tables(found: "Monitoring") -> Iterator[TextTable]:
 
 
 def _model_table(found: "Monitoring") -> TextTable:
-    formats = {
-        "mean_prediction": ("mean", "{:,.3f}"),
-        "prediction_drift": ("prediction\ndrift", "{:.2f}"),
-        "feature_drift": ("feature\ndrift", "{:.2f}"),
-        "vector_drift": ("vector\ndrift", "{:.2f}"),
-        "fallback": ("fallback", "{:.0%}"),
-        "labelled": ("labels", "{:,}"),
-        found.metric: (METRIC_NAMES[found.metric], "{:.4f}"),
-        "observed": ("accuracy" if found.metric == "logloss" else "observed", "{:,.3f}"),
-        "calibration": ("calibration\ngap", "{:,.3f}"),
+    in_units = partial(format_like, like=found.fitted_score if found.metric == "rmse" else 0.1, digits=3)
+    formats: dict[str, tuple[str, Callable[[float], str]]] = {
+        "mean_prediction": ("mean", in_units),
+        "prediction_drift": ("prediction\ndrift", "{:.2f}".format),
+        "feature_drift": ("feature\ndrift", "{:.2f}".format),
+        "vector_drift": ("vector\ndrift", "{:.2f}".format),
+        "fallback": ("fallback", "{:.0%}".format),
+        "labelled": ("labels", "{:,}".format),
+        found.metric: (METRIC_NAMES[found.metric], partial(format_score, found.metric, like=found.fitted_score)),
+        "observed": ("accuracy" if found.metric == "logloss" else "observed", in_units),
+        "calibration": ("calibration\ngap", in_units),
     }
     shown = [name for name in formats if any(period.get(name) is not None for period in found.periods)]
     shown = [name for name in shown if name != "labelled" or "observed" in shown]
@@ -126,7 +129,11 @@ def _notes(periods: list[Json]) -> Iterator[str]:
 
 def _freshness_table(found: "Monitoring") -> TextTable:
     names = list(found.periods[0]["tables"])
-    formats = {"rows": ("rows", "{:,}"), "silent_days": ("silence", "{}d"), "age_days": ("age", "{:.1f}d")}
+    formats = {
+        "rows": ("rows", "{:,}".format),
+        "silent_days": ("silence", "{}d".format),
+        "age_days": ("age", "{:.1f}d".format),
+    }
     header = [f"{name}: {title}" if title == "rows" else title for name in names for title, _ in formats.values()]
     rows = [
         [period["period"]]
@@ -146,13 +153,13 @@ def _feature_table(found: "Monitoring") -> TextTable:
     drifts = [period["features"] | period["vectors"] for period in periods]
     latest = drifts[-1] if drifts else {}
     names = sorted(latest, key=lambda name: -latest[name])[:SHOWN_FEATURES]
-    rows = [[name, *(_cell("{:.2f}", drift.get(name)) for drift in drifts)] for name in names]
+    rows = [[name, *(_cell("{:.2f}".format, drift.get(name)) for drift in drifts)] for name in names]
     caption = "Features that follow the season, or that grow with an entity's history, drift without any harm."
     return TextTable("The features that drifted most", ["feature", *(one["period"] for one in periods)], rows, caption)
 
 
-def _cell(form: str, value: float | None) -> str:
-    return "" if value is None else form.format(value)
+def _cell(form: Callable[[float], str], value: float | None) -> str:
+    return "" if value is None else form(value)
 
 
 def _charts(found: "Monitoring") -> Iterator[str]:
