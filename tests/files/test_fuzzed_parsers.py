@@ -58,7 +58,8 @@ def dateutil_readings(text):
     text = re.sub(r"(?i)(utc|gmt|z) ?(?=[+-])", "", text).upper()  # dateutil takes UTC+3 as POSIX does, for UTC-3.
     text = re.sub(r"^(\d+)([-/.]) ?(\d+)\2 ?(?=\d)", r"\1\2\3\2", text.strip())  # It needs 1.11.14 for 1. 11. 14,
     text = re.sub(r"(?<=[A-Z] \d),|(?<=[A-Z] \d\d),|(?<=[AP]M)", " ", text)  # and spaces in May 1,2024 and PMZ.
-    text = re.sub(r"(\w+[-/. ]+\w+[-/]) ", r"\1", text)
+    named = r"(?:\d+\w*[-/. ]+[A-Z]{3,}|[A-Z]{3,}[-/. ]+\d\d?[A-Z]*)[-/., ]+(?=\d)"  # and one mark in Feb- 2.2005.
+    text = re.sub(named, lambda date: re.sub("[-/., ]+", " ", date[0]), text, count=1)
     found = set()
     for day_first, year_first in product([False, True], repeat=2):
         with suppress(ValueError, OverflowError), warnings.catch_warnings(action="ignore"):
