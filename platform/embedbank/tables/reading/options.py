@@ -67,7 +67,6 @@ class ReadRequest:
     types_optional: bool = False  # `types` serves several sources, so a source may lack its columns
     in_memory: bool = False  # all rows are wanted at once, so none is read in batches or spooled to disk
     union: bool = False  # files may differ in their columns, and one that a file lacks is null there
-    lacking: dict[str, str] = field(default_factory=dict)  # filled in with `union`: a file that lacks each such column
     lacking_by_file: list[set[str]] = field(default_factory=list)  # the columns that each file lacks, in order
     spellings: list[str] = field(default_factory=list)  # the names in the files so far, which later files take
     several: bool = False  # several files are read, so only one of them need have a column of `types`
@@ -154,7 +153,6 @@ class ReadRequest:
                     f"{where} and {first} have different columns: only one has {', '.join(map(repr, difference))}. "
                     "Read them separately, or give them the same columns."
                 )
-            self.lacking |= dict.fromkeys(sorted(set(columns) - set(names)), where)
         if not self.types_optional:
             check_columns(self.options.get("types") or (), columns, first)
         return columns

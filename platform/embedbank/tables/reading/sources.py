@@ -7,6 +7,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import takewhile
 from pathlib import Path, PurePath
+from typing import cast
 
 from embedbank.aliases import PathLike
 from embedbank.arguments import checked_value
@@ -38,8 +39,8 @@ def data_files(data: object) -> list[DataFile]:
         return [file for item in data for file in data_files(item)]
     if not isinstance(data, str | os.PathLike) or is_database_url(data):
         return []
-    checked_value("The data's path", data, PathLike)
-    location = str(objects.as_location(data))
+    path = cast(PathLike, checked_value("The data's path", data, PathLike))
+    location = str(objects.as_location(path))
     if file := _file_at(location):
         return [file]
     is_folder = exists(location)
@@ -53,9 +54,9 @@ def data_files(data: object) -> list[DataFile]:
         return [found[name] for name in wanted if found[name].size] or [found[wanted[0]]]  # Spark leaves empty parts.
     if is_folder:
         raise InputError(f"The folder {location} holds no CSV, TSV, Parquet, JSON Lines or Excel file.")
-    path = Path(location)
-    beside = os.listdir(path.parent) if path.parent.is_dir() else []  # noqa: PTH208
-    raise InputError(f"There is no file {str(data)!r:.300}.{suggest(path.name, beside)}")
+    absent = Path(location)
+    beside = os.listdir(absent.parent) if absent.parent.is_dir() else []  # noqa: PTH208
+    raise InputError(f"There is no file {str(data)!r:.300}.{suggest(absent.name, beside)}")
 
 
 def names_one_file(data: object) -> bool:

@@ -31,7 +31,7 @@ def might_be_padded(text: pa.Array) -> bool:
     return bool(min(data.take(offsets[:-1], mode="clip").min(), data.take(offsets[1:] - 1).min()) <= ord(" "))
 
 
-def might_hold_markers(text: pa.Array) -> bool:
+def has_non_digit_ending(text: pa.Array) -> bool:
     """Whether any value ends in something other than a digit, as all markers of a missing value do."""
     offsets, data = text_buffers(text)
     return len(data) > 0 and bool((data.take(offsets[1:] - 1) - ord("0")).max(initial=0) > 9)

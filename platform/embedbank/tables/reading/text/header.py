@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from embedbank.errors import InputError
 from embedbank.tables.buffers import flags, text_array, to_flags
 from embedbank.tables.reading.options import ReadRequest
+from embedbank.tables.reading.values import has_non_digit_ending
 
 _NUMBER = re.compile(r" *-?\d[\d.,]* *")
 _VALUE = re.compile(r"[-+]?\.?\d[\d.,:/ TZeE+-]*")  # a number or a time
@@ -84,6 +85,8 @@ class Header:
         """Empty the rows that are headers, as where two exports were joined. They keep the numbers of the rest."""
         named = [cell.strip() for cell in self._written if cell.strip()]
         if self._trusted or all(map(_VALUE.fullmatch, named)):
+            return cells
+        if self._written[0][-1:].isalpha() and not has_non_digit_ending(cells[0]):  # as with most IDs and times
             return cells
         cased = {case(name) for name in named for case in (str, str.lower, str.upper, str.title)}
         marked = {form for name in cased for form in (f"\ufeff{name}", f'\ufeff"{name}"')}  # with a byte order mark

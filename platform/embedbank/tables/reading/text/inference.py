@@ -85,7 +85,7 @@ class TypeInference:
             self._values += 0 if cells.type == pa.null() else len(cells)
             return cells
         text = self._cleaned(cells, place)
-        bare = _without(text, _MARKERS) if not self._exact and values.might_hold_markers(text) else text
+        bare = _without(text, _MARKERS) if not self._exact and values.has_non_digit_ending(text) else text
         first_values = self._values == 0
         self._values += len(bare) - bare.null_count
         self._markers += bare.null_count - text.null_count
