@@ -7,6 +7,7 @@ libraries inside its body, so that `--help` stays quick.
 import atexit
 import gc
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -47,6 +48,7 @@ def main(arguments: list[str] | None = None) -> None:
     if arguments is None:  # The command owns the process. Collecting garbage while importing is a fifth of a short run.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+        warnings.formatwarning = lambda message, *_: f"Warning: {message}\n"
     try:
         app(words, prog_name="embedbank")
     except EmbedbankError as error:
