@@ -13,6 +13,7 @@ from embedbank.embeddings.publishing import current_release
 from embedbank.embeddings.releases import open_release
 from embedbank.embeddings.versions import NotPromotedWarning
 from embedbank.errors import InputError, PromotionRefused
+from embedbank.models.report.numbers import format_score
 from embedbank.pipeline.labels import LabelSets
 from embedbank.pipeline.loading import Document
 from embedbank.pipeline.provenance import Kind, Loaded
@@ -82,7 +83,7 @@ class Steps:
             return f"{self.store.table(ref).rows:,} rows"
         if kind == "model":
             report = self.store.model(ref).report
-            score = f"{report.scored_on} {report.name_of(report.metric)} {report.score:.4f}"
+            score = f"{report.scored_on} {report.name_of(report.metric)} {format_score(report.metric, report.score)}"
             return f"{score} ({report.chosen}), {report.labels:,} labels"
         if kind == "training_set":
             manifest = next(saved for saved in self.store.saved_training_sets() if saved["ref"] == ref)
