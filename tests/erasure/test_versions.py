@@ -48,6 +48,7 @@ def test_a_version_may_lose_all_its_keys(store):
     store.publish("user", [1, 2], [[1, 2], [3, 4]], key="user", as_of="2024-01-01")
     store.publish("user", [1], [[5, 6]], as_of="2024-02-01", space="same")
     store.erase("user", 1)
+    assert store.embedding("user@1").lookup([1]).vectors.tolist() == [[3, 4]]  # The mean of those that are left.
     found = store.embedding("user").lookup([1])
     assert (found.status[0], found.vectors.tolist()) == ("fallback", [[0, 0]]) and store.verify()
     with pytest.raises(eb.InputError, match="were erased"):

@@ -19,6 +19,11 @@ def test_kills_on_postgres(postgres_url):
     assert sum(run_script("crashes", "--rounds", 4, "--catalog", postgres_url, *QUICK).values()) == 4
 
 
+def test_a_killed_erasure_on_postgres(postgres_url):
+    outcomes = run_script("crashes", "--rounds", 2, "--catalog", postgres_url, "--operations", "erase")
+    assert sum(outcomes.values()) == 2
+
+
 def test_a_full_disk_leaves_the_old_state_or_the_new():
     outcomes = run_script("crashes", "--rounds", 4, "--full-disk", *QUICK, unshare=["--mount"])
     assert any("old" in outcome for outcome in outcomes)

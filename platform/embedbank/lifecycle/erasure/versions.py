@@ -87,11 +87,12 @@ class VersionEraser:
         version = replace(version, info=self.info, attachments=kept)
         if not self.marks.any():
             return version
-        # The fallback is often the mean vector, which would be the erased keys' own if there were no others.
-        fallback = np.zeros_like(version.fallback) if self.marks.all() else version.fallback
+        # From the mean of all vectors and the others, an erased vector could be worked out. So it is taken again.
+        mean = version.vectors.mean(axis=0, dtype=np.float64)
+        fallback = None if not version.is_encoder and np.allclose(version.fallback, mean, 1e-4) else version.fallback
         keys = version.keys.filter(flags(~self.marks))
         rest = draft(keys, version.vectors[~self.marks], as_of=version.as_of_ns, fallback=fallback, copy=False)
-        return replace(version, rows=rest.rows, fallback=fallback, in_memory=rest.in_memory, file=None)
+        return replace(version, rows=rest.rows, fallback=rest.fallback, in_memory=rest.in_memory, file=None)
 
     def _keys(self) -> pa.Array:
         """A stored version's keys are read alone, since mapping it would first cache all its vectors."""
