@@ -14,7 +14,9 @@ from embedbank.models.learners.cell_means import CellMeans
 from embedbank.models.learners.gbdt_lr import GbdtLr
 from embedbank.models.learners.id_trees import IdTrees
 from embedbank.models.learners.linear import Linear
+from embedbank.models.learners.mlp import Mlp
 from embedbank.models.learners.network import NetworkEnsemble
+from embedbank.models.learners.symmetric_trees import SymmetricTrees
 from embedbank.models.learners.text import TextMargins
 from embedbank.tables.buffers import flags
 from embedbank.tables.erased import ErasedKeys
@@ -44,7 +46,7 @@ class LearnerEraser:
             networks, counts = zip(*(network_without(one, self.erased) for one in learner.networks), strict=True)
             self.count += sum(counts)
             learner = replace(learner, networks=list(networks))
-        elif not isinstance(learner, Trees | SavedTrees | LevelTracker | TextMargins):
+        elif not isinstance(learner, Trees | SavedTrees | SymmetricTrees | Mlp | LevelTracker | TextMargins):
             raise EmbedbankError(f"Keys cannot be erased from a {type(learner).__name__}. Nothing was erased.")
         return replace(learner, names=[self.renamed.get(name, name) for name in learner.names])
 
