@@ -7,7 +7,6 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import takewhile
 from pathlib import Path, PurePath
-from typing import cast
 
 from embedbank.aliases import PathLike
 from embedbank.arguments import checked_value
@@ -39,8 +38,7 @@ def data_files(data: object) -> list[DataFile]:
         return [file for item in data for file in data_files(item)]
     if not isinstance(data, str | os.PathLike) or is_database_url(data):
         return []
-    path = cast(PathLike, checked_value("The data's path", data, PathLike))
-    location = str(objects.as_location(path))
+    location = str(objects.as_location(checked_value("The data's path", data, PathLike)))
     if file := _file_at(location):
         return [file]
     is_folder = exists(location)
@@ -62,7 +60,7 @@ def data_files(data: object) -> list[DataFile]:
 def names_one_file(data: object) -> bool:
     """Whether the data is one file or Delta table named by itself, and not a glob, a folder or several files."""
     items = data if isinstance(data, list | tuple) else [data]
-    if len(items) != 1 or isinstance(items[0], DataFile):
+    if len(items) != 1 or not isinstance(items[0], str | os.PathLike):
         return False
     location = str(objects.as_location(items[0]))
     return _file_at(location) is not None or _table_format(location) == "Delta"
