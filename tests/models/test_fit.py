@@ -102,7 +102,11 @@ def test_every_model_learns_every_kind_and_its_explanation_adds_up(store, kind, 
     kinds = {"binary": signal > 0.5, "multiclass": pd.qcut(signal, 3, ["a", "b", "c"]).astype(str)}
     labels["y"] = kinds.get(kind, 1e-6 * signal + 3e-5)
     ceiling = {"multiclass": 0.85, "regression": 0.7e-6}.get(kind)
-    alone = ["id_trees", "gbdt_lr", *["xgboost", "network", "linear"] * (booster == "xgboost")]
+    alone = [
+        "id_trees",
+        "gbdt_lr",
+        *["xgboost", "symmetric_trees", "network", "mlp", "linear"] * (booster == "xgboost"),
+    ]
     for name in alone:
         options = {"models": [name], "booster": booster, "folds": 2, **QUICK}
         model = store.fit("m", labels, target="y", ids=["user_id"], **options)

@@ -11,9 +11,10 @@ from embedbank.aliases import Data, Duration, Json, Time
 from embedbank.arguments import as_tuple
 from embedbank.catalog.records import check_name
 from embedbank.joins.features import FeatureLike
-from embedbank.learning.labels import Labels, Task, read_labels
+from embedbank.learning.labels import ClassValue, Labels, Task, read_labels
 from embedbank.learning.splits import Split
 from embedbank.models.ensemble.model_selection import ModelSelection
+from embedbank.models.ensemble.time_limit import Deadline
 from embedbank.models.features.embeddings import embedding_name, for_publishing, pool_histories
 from embedbank.models.features.pipeline import FeaturePipeline
 from embedbank.models.features.planning import FeaturePlanner
@@ -21,6 +22,7 @@ from embedbank.models.features.selection import FeatureSelector
 from embedbank.models.model import Model, open_model
 from embedbank.models.options import Options
 from embedbank.models.report.building import build_report
+from embedbank.models.report.classes import reported_class
 from embedbank.models.report.scoring import Evaluation
 from embedbank.models.saving import FittedModel, check_embedding_names, save_model
 from embedbank.models.text.corpus import Corpus
@@ -51,15 +53,17 @@ def fit(
     text_model: str = "auto",
     holdout: Time | float | None = None,
     split: Split | None = None,
-    folds: int = 5,
+    folds: int | None = None,
     models: str | Sequence[str] | None = None,
     booster: Literal["xgboost", "lightgbm"] = "xgboost",
     params: Mapping[str, Any] | None = None,
     search: int | str | Mapping[str, Sequence[Any]] | None = None,
     preset: Literal["default", "fast"] = "default",
+    time_limit: Duration | None = None,
     embedding_mode: Literal["chain", "frozen", "off"] = "chain",
     dim: int | Literal["search"] | None = None,
     top: float = 0.1,
+    report_class: ClassValue | None = None,
     follow: bool = False,
     owner: str | None = None,
     description: str | None = None,
@@ -91,17 +95,22 @@ def fit(
         holdout: The hold-out's start time, its share of the rows, or False. A split by time holds out the last
             fifth by default, and other splits nothing.
         split: "time" (the default for timed labels), "group" or "stratified" (the default for static labels).
-        folds: The number of folds of a group or stratified split.
-        models: Which of baseline, target_encoding, text, xgboost, id_trees, network, linear, gbdt_lr and stack to fit.
-            The best on validation is saved, or the stack if it is listed. By default, all that suit the data.
+        folds: The number of folds of a group or stratified split. By default there are 5, of which a large table uses
+            only as many as score 8,000 rows.
+        models: Which of baseline, target_encoding, text, xgboost, symmetric_trees, id_trees, network, mlp, linear,
+            gbdt_lr and stack to fit. The best on validation is saved, or the stack if it is listed. By default, all
+            that suit the data.
         booster: The library that grows the trees.
         params: Fixed options of the trees, such as `{"max_depth": 4}`. docs/models.md lists them.
         search: How to tune the trees: a number of trials, a time such as "60s", or a grid of options.
-        preset: "fast" leaves out the network and gbdt_lr, and uses fewer rounds and columns.
+        preset: "fast" leaves out network and mlp, and uses fewer rounds and columns.
+        time_limit: How long the fit should take at most, such as "60s". Models stop growing when their share of it is
+            used. Features, embeddings and each model's first step are never cut short.
         embedding_mode: Which trained vectors the training rows get: those of their own time ("chain"), those of the
             fold's start ("frozen"), or none ("off").
         dim: The dimension of trained embeddings, or "search" to choose it on validation.
         top: The share of rows on which the report measures precision and recall.
+        report_class: The class that the report is about. Of two, the default is the rarer. `predict` is unaffected.
         follow: Read the current release of each shared embedding, rather than keep the versions of this fit.
         owner: Who owns the model and the embeddings that it publishes.
         description: What the model is for.
@@ -128,17 +137,19 @@ def fit(
     options = Options(**{option.name: arguments[option.name] for option in fields(Options)})
     roles: Json = {"time": time, "known_at": known_at, "horizon": horizon, "ids": as_tuple(ids), "task": task}
     roles |= {"target": target, "at": at, "ignore": options.ignore}
+    deadline = Deadline.after(options.time_limit)
     examples = read_labels(labels, timezone=timezone, erased=erased_keys(store), **roles, **reading)
+    reported_class(examples.target, report_class)  # An unknown class is refused before the work is done.
     import scipy.linalg  # noqa: F401  SciPy has a BLAS of its own, which must be loaded before it can be limited.
 
     # The matrix products of a fit are small, and BLAS threads that spin after each would take cores from the trees.
     with threadpool_limits(1, "blas"):
-        fitted = _fit(store, examples, options)
+        fitted = _fit(store, examples, options, deadline)
     ref = save_model(store, fitted, follow=follow, owner=owner, description=description)
     return open_model(store, ref)
 
 
-def _fit(store: Repository, labels: Labels, options: Options) -> FittedModel:
+def _fit(store: Repository, labels: Labels, options: Options, deadline: Deadline) -> FittedModel:
     """Run every step between reading the labels and saving the model."""
     # Plan candidate features from the labels' columns, the tables and the embeddings.
     planner = FeaturePlanner(store, labels, options)
@@ -163,7 +174,7 @@ def _fit(store: Repository, labels: Labels, options: Options) -> FittedModel:
         corpus = Corpus(labels, proposal.texts, options)
 
     # Select features, prepare the folds, and fit every candidate model on every validation fold.
-    selection = _validate(planner, selector, corpus, splits)
+    selection = _validate(planner, selector, corpus, splits, deadline.part(0.4) if refit_splits else deadline)
 
     # Choose the best model, or the weights of a stack, on validation alone.
     choice = selection.choose(splits.validation)
@@ -174,22 +185,24 @@ def _fit(store: Repository, labels: Labels, options: Options) -> FittedModel:
 
     # Refit the chosen model on all labels, with rounds and weights that draw on the hold-out too. If the hold-out
     # took most of the labels, validate again on all of them first.
-    final = selection if refit_splits is None else _validate(planner, selector, corpus, refit_splits)
+    final = selection if refit_splits is None else _validate(planner, selector, corpus, refit_splits, deadline)
     final_choice = final.choose(list(final.curves), choice.model)
     ensemble = final.refit(final_choice)
 
     # Write the report.
     with progress.task("Scoring"):
-        report = build_report(evaluation, final, final_choice, [*corpus.notes, *proposal.notes])
+        report = build_report(evaluation, final, final_choice, [*selection.notes, *corpus.notes, *proposal.notes])
 
     releases = [for_publishing(release, labels) for release in [*final.folds.embeddings.releases, *pooled.releases]]
     return FittedModel(labels, options, final.folds, ensemble, releases, report)
 
 
-def _validate(planner: FeaturePlanner, selector: FeatureSelector, corpus: Corpus, splits: Splits) -> ModelSelection:
+def _validate(
+    planner: FeaturePlanner, selector: FeatureSelector, corpus: Corpus, splits: Splits, deadline: Deadline
+) -> ModelSelection:
     """Select features, build each fold's matrices, and fit every candidate model on the validation folds."""
     with progress.task("Choosing features"):
         features = selector.select(splits)
     with progress.task("Preparing folds"):
         folds = prepare_folds(planner, splits, features, corpus)
-    return ModelSelection(folds, planner.options)
+    return ModelSelection(folds, planner.options, deadline)

@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from embedbank.aliases import Time
+from embedbank.aliases import Duration, Time
 from embedbank.arguments import Between, checked, checked_value
 from embedbank.engines import Engine
 from embedbank.errors import InputError, check_choice
 from embedbank.joins.features import FeatureLike
+from embedbank.learning.labels import ClassValue
 from embedbank.learning.splits import Split
 from embedbank.models.learners.protocol import Tuning
 from embedbank.models.learners.registry import LEARNERS
@@ -47,12 +48,14 @@ class Options:
     booster: Literal["xgboost", "lightgbm"] = "xgboost"
     params: Mapping[str, Any] | None = None
     split: Split | None = None
-    folds: Annotated[int, Between(2, 100)] = 5
+    folds: Annotated[int, Between(2, 100)] | None = None
     preset: Literal["default", "fast"] = "default"
+    time_limit: Duration | None = None
     embedding_mode: Literal["chain", "frozen", "off"] = "chain"
     dim: Annotated[int, Between(1, 4096)] | Literal["search"] | None = None
     search: Annotated[int, Between(1, MAX_TRIALS)] | str | Mapping[str, Sequence[Any]] | None = None
     top: Annotated[float, Between(1e-6, 1)] = 0.1
+    report_class: ClassValue | None = None
     seed: Annotated[int, Between(0, 2**31 - 1)] = 0
     engine: Engine = "local"
     timezone: str | None = None
@@ -68,6 +71,8 @@ class Options:
             self.search = _grid(self.search)
         elif isinstance(self.search, str):
             duration(self.search)
+        if self.time_limit is not None:
+            duration(self.time_limit)
 
     @property
     def fast(self) -> bool:

@@ -3,6 +3,8 @@
 A step is a setting of the learner's complexity, such as a number of boosting rounds or a ridge penalty.
 """
 
+import math
+import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,19 +22,25 @@ from embedbank.models.validation.fold import FoldData, Margins
 
 TOLERANCE = 5e-4
 """Losses within this share of each other count as equal."""
+STEP_GROWTH = 1.7
+"""The next step takes a learner's time up by about this factor, since it has 1.5 to 2 times the rounds or batches."""
 
 
 @dataclass
 class ValidationCurve:
-    """One learner's setting, test loss and margins at each step, on one fold."""
+    """One learner's setting, test loss and margins at each step, on one fold, and whether time ended it early."""
 
     settings: list[float] = field(default_factory=list)
     losses: list[float] = field(default_factory=list)
     margins: list[Margins] = field(default_factory=list)
+    out_of_time: bool = False
 
 
-def validation_curve(name: str, fold: FoldData, tuning: Tuning, least_step: int = 0) -> ValidationCurve:
-    """Grow the learner while its test loss falls, and at least to `least_step`."""
+def validation_curve(
+    name: str, fold: FoldData, tuning: Tuning, least_step: int = 0, seconds: float = math.inf
+) -> ValidationCurve:
+    """Grow the learner at least to `least_step`, and then while its test loss falls and the `seconds` last."""
+    started = time.monotonic()
     patience = 1 if tuning.fast or fold.problem.costly else LEARNERS[name].patience
     curve = ValidationCurve()
     start = fold.start_of(LEARNERS[name])
@@ -45,7 +53,9 @@ def validation_curve(name: str, fold: FoldData, tuning: Tuning, least_step: int 
         curve.settings.append(step.setting)
         curve.losses.append(loss)
         curve.margins.append(Margins(margins.test.astype(np.float32), margins.recent.astype(np.float32)))
-        if steps_without_gain >= patience and len(curve.losses) > least_step:
+        out_of_time = STEP_GROWTH * (time.monotonic() - started) > seconds
+        if len(curve.losses) > least_step and (steps_without_gain >= patience or out_of_time):
+            curve.out_of_time = steps_without_gain < patience
             break
     return curve
 

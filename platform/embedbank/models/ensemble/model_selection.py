@@ -13,6 +13,7 @@ from embedbank.learning.splits import Fold
 from embedbank.models.ensemble import early_stopping
 from embedbank.models.ensemble.early_stopping import ValidationCurve
 from embedbank.models.ensemble.stacking import Ensemble, stack_weights, weighted_sum
+from embedbank.models.ensemble.time_limit import Deadline
 from embedbank.models.ensemble.tuning import search_trees
 from embedbank.models.features.groups import EMBEDDINGS, LEARNED, TARGET_ENCODING, TEXT
 from embedbank.models.features.matrix import DesignMatrix
@@ -54,8 +55,9 @@ class ModelSelection:
         curves: Each learner's validation curve, for each validation fold and, after `fit_holdout`, for the hold-out.
     """
 
-    def __init__(self, folds: PreparedFolds, options: Options) -> None:
+    def __init__(self, folds: PreparedFolds, options: Options, deadline: Deadline) -> None:
         self.folds = folds
+        self.deadline = deadline
         validation = [folds.data[fold] for fold in folds.splits.validation]
         wanted = _wanted_learners(options, folds.last.problem, validation[0].problem.overlapping_id)
         aliases = _aliases(folds.last.problem.design)
@@ -65,12 +67,24 @@ class ModelSelection:
         fitted = {"baseline", "target_encoding", *wanted} - aliases.keys()
         self.tunings = {name: options.tuning for name in LEARNERS if name in fitted}
         self.trials: list[dict[str, float]] = []
+        trees = [name for name in TREES if name in fitted]
+        if options.search is None and "symmetric_trees" in fitted - set(options.models):
+            # Symmetric trees make the long run of rounds. A second one by XGBoost gains the wide suite nothing.
+            self.tunings |= dict.fromkeys(trees, replace(options.tuning, fast=True))
         if options.search is not None:
-            trees = [name for name in TREES if name in fitted]
-            params, self.trials = search_trees(trees[-1], validation, options)
+            params, self.trials = search_trees(trees[-1], validation, options, deadline.part(0.5))
             self.tunings |= dict.fromkeys(trees, replace(options.tuning, params=params))
-        curves = run_tasks(partial(_fit_fold, tunings=self.tunings, least_steps={}), validation, engine=options.engine)
-        self.curves = dict(zip(folds.splits.validation, curves, strict=True))
+        fit = partial(_fit_fold, tunings=self.tunings, least_steps={}, seconds=self._seconds_each(folds.splits.folds))
+        self.curves = dict(zip(folds.splits.validation, run_tasks(fit, validation, engine=options.engine), strict=True))
+
+    @property
+    def notes(self) -> list[str]:
+        """What the report should say if the time limit stopped any model."""
+        cut = {name for curves in self.curves.values() for name, curve in curves.items() if curve.out_of_time}
+        names = ", ".join(name for name in self.tunings if name in cut)
+        return (
+            [f"These models used up their share of the time limit, and might gain from more: {names}."] if cut else []
+        )
 
     def losses(self, name: str, folds: Sequence[Fold]) -> Float64s:
         """A learner's mean loss over these folds, at each step."""
@@ -101,7 +115,8 @@ class ModelSelection:
         """Fit every candidate on the labels before the hold-out, if there is one, at least to its chosen step."""
         holdout = self.folds.splits.holdout
         if holdout:
-            self.curves[holdout] = _fit_fold(self.folds.data[holdout], self.tunings, choice.steps)
+            seconds = self._seconds_each([fold for fold in self.folds.splits.folds if fold not in self.curves])
+            self.curves[holdout] = _fit_fold(self.folds.data[holdout], self.tunings, choice.steps, seconds)
 
     def predictions(self, fold: Fold, choice: Choice) -> dict[str, Matrix]:
         """Every model's predictions for the fold's test rows, with the steps and weights of `choice`."""
@@ -120,7 +135,7 @@ class ModelSelection:
 
         def fit(name: str, tuning: Tuning) -> Predictor:
             step = choice.steps[name] + (name in TREES and many_more_rows)
-            return early_stopping.fit_to_step(name, final.problem, tuning, step)
+            return early_stopping.fit_to_step(name, final.problem, replace(tuning, final=True), step)
 
         tunings = {name: self.tunings[name] for name in choice.weights}
         members = _fit_each(fit, tunings, final, "Refitting on all labels")
@@ -138,6 +153,11 @@ class ModelSelection:
             members["level"] = final.tracker
             weights["level"] = 1.0
         return Ensemble(members, weights, final.intercept(margins))
+
+    def _seconds_each(self, folds: Sequence[Fold]) -> dict[str, float]:
+        """How long each learner may take on the first of these folds, for all of them to be fitted in time."""
+        rows = [len(self.folds.data[fold].problem) for fold in folds]
+        return self.deadline.seconds_each(self.tunings, sum(rows) / rows[0])
 
     def _margins(self, fold: Fold, steps: Mapping[str, int]) -> dict[str, Margins]:
         """Each learner's margins at its step, or at its last if it stopped earlier on this fold."""
@@ -178,9 +198,11 @@ def _aliases(design: DesignMatrix) -> dict[str, str]:
     return aliases
 
 
-def _fit_fold(fold: FoldData, tunings: dict[str, Tuning], least_steps: dict[str, int]) -> dict[str, ValidationCurve]:
+def _fit_fold(
+    fold: FoldData, tunings: dict[str, Tuning], least_steps: dict[str, int], seconds: dict[str, float]
+) -> dict[str, ValidationCurve]:
     def fit(name: str, tuning: Tuning) -> ValidationCurve:
-        return early_stopping.validation_curve(name, fold, tuning, least_steps.get(name, 0))
+        return early_stopping.validation_curve(name, fold, tuning, least_steps.get(name, 0), seconds[name])
 
     return _fit_each(fit, tunings, fold, "Fitting models")
 

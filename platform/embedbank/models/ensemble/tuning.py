@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from embedbank import progress
 from embedbank.engines import run_tasks
 from embedbank.models.ensemble.early_stopping import mean_losses, validation_curve
+from embedbank.models.ensemble.time_limit import Deadline
 from embedbank.models.learners.protocol import Tuning
 from embedbank.models.options import Options
 from embedbank.models.validation.fold import FoldData
@@ -26,16 +27,19 @@ RAY_TRIALS_AT_ONCE = 4
 """A local search runs one trial at a time, on all cores."""
 
 
-def search_trees(name: str, folds: Sequence[FoldData], options: Options) -> tuple[Params, list[Params]]:
+def search_trees(
+    name: str, folds: Sequence[FoldData], options: Options, deadline: Deadline
+) -> tuple[Params, list[Params]]:
     """Return the best options of the learner `name`, and every trial's options with its validation `loss`.
 
     A grid is tried whole. A search with a number of trials or a time budget starts with the default options.
+    No trial but the first starts after the deadline.
     """
     search = options.search
     grid = search if isinstance(search, Mapping) else {}
     points = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
     count = None if isinstance(search, str) else search if isinstance(search, int) else len(points)
-    deadline = time.monotonic() + duration(search) / SECOND if isinstance(search, str) else float("inf")
+    end = min(deadline.end, time.monotonic() + duration(search) / SECOND) if isinstance(search, str) else deadline.end
     at_once = RAY_TRIALS_AT_ONCE if options.engine == "ray" else 1
     score = partial(_loss, name=name, folds=folds, tuning=options.tuning)
     tried: list[tuple[Params, float]] = [] if grid else [({}, score({}))]
@@ -43,7 +47,7 @@ def search_trees(name: str, folds: Sequence[FoldData], options: Options) -> tupl
     with _quiet_study(options.seed) as study, progress.task("Searching", total=count) as advance:
         for point in points if grid else ():
             study.enqueue_trial(point)
-        while len(tried) != count and time.monotonic() < deadline:
+        while len(tried) != count and (not tried or time.monotonic() < end):
             trials = [study.ask() for _ in range(at_once if count is None else min(at_once, count - len(tried)))]
             batch = [_suggest(trial, grid, options.tuning.params) for trial in trials]
             for trial, point, loss in zip(trials, batch, run_tasks(score, batch, engine=options.engine), strict=True):

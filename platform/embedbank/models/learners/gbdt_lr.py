@@ -57,6 +57,6 @@ LEARNER = Learner(
     excluded_groups=(LEARNED,),
     stack_prior=0.1,
     cost=2,
-    fast=False,
+    applies=lambda design, ids: False,  # Beside the others, it gained the wide suite's stacks only 0.02%.
     shap="exact, by TreeSHAP on its leaf coefficients plus its linear terms",
 )

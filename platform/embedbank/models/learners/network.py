@@ -85,13 +85,13 @@ class NetworkEnsemble:
 
 
 def grow_network(problem: Problem, tuning: Tuning) -> Iterator[Step]:
-    """Yield one model: the mean of the `VARIANTS`, or the first alone if rows are many. Each stops early by itself."""
+    """Yield one model: the first of the `VARIANTS`, or their mean in a final fit of few rows. Each stops by itself."""
     design = problem.without_overlapping_id().design
     classes = () if problem.task == "regression" else tuple(range(max(2, problem.outputs)))
     values = problem.labels.astype(np.int64 if classes else np.float64)
     target = Target("target", cast(Task, problem.task), classes, values)
     dataset = Dataset(Inputs(design.ids, design.values, problem.offsets), (target,), problem.weights)
-    variants = VARIANTS[:1] if tuning.fast or len(problem) > MANY_ROWS else VARIANTS
+    variants = VARIANTS if tuning.final and not tuning.fast and len(problem) <= MANY_ROWS else VARIANTS[:1]
     networks = [
         train_network(dataset, replace(settings, dim=tuning.dim), seed=tuning.seed * len(VARIANTS) + place)
         for place, settings in enumerate(variants)

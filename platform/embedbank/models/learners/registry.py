@@ -3,7 +3,7 @@
 The docstring of `fit` and the help in cli/models.py list the names too.
 """
 
-from embedbank.models.learners import gbdt_lr, id_trees, linear, network, text, trees
+from embedbank.models.learners import gbdt_lr, id_trees, linear, mlp, network, symmetric_trees, text, trees
 from embedbank.models.learners.boosters import Trees
 from embedbank.models.learners.protocol import Learner, Predictor
 
@@ -12,8 +12,10 @@ LEARNERS: dict[str, Learner] = {
     "target_encoding": trees.WITHOUT_EMBEDDINGS,
     "text": text.LEARNER,
     "xgboost": trees.XGBOOST,
+    "symmetric_trees": symmetric_trees.LEARNER,
     "id_trees": id_trees.LEARNER,
     "network": network.LEARNER,
+    "mlp": mlp.LEARNER,
     "linear": linear.LEARNER,
     "gbdt_lr": gbdt_lr.LEARNER,
 }
@@ -29,6 +31,8 @@ PREDICTORS: dict[str, type[Predictor]] = {
     "coded": id_trees.IdTrees,
     "network": network.NetworkEnsemble,
     "text": text.TextMargins,
+    "symmetric_trees": symmetric_trees.SymmetricTrees,
+    "mlp": mlp.Mlp,
 }
 """The fitted models' classes, under the names that saved models record.
 

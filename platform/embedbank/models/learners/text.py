@@ -55,7 +55,7 @@ LEARNER = Learner(
     step_unit="models",
     starts_from_text=False,
     stack_prior=0.1,
-    cost=0,
+    cost=1,
     applies=lambda design, ids: design.has(TEXT),
     shap="exact, from its coefficients",
 )

@@ -13,6 +13,11 @@ from embedbank.learning.splits import FEWEST_TRAINING_ROWS, Fold, entities, star
 from embedbank.models.options import Options
 from embedbank.tables.times import format_instant, instant
 
+FOLDS = 5
+ENOUGH_ROWS = 8000
+ENOUGH_RARE_ROWS = 400
+"""Default folds end once they score this many rows, with this many outside the commonest class. An AUC near 0.8 then
+has a standard error of about 0.01 at most, and a paired lift far less."""
 HOLDOUT_SHARE = 0.2
 LEAST_BEFORE_HOLDOUT = 0.4
 """If the hold-out leaves a smaller share of the labels than this, the saved model is tuned again on all labels."""
@@ -132,9 +137,21 @@ def _validation(labels: Labels, rows: Int64s, split: str, options: Options) -> S
     if split == "time":
         return _validation_by_time(labels, rows, options.seed)
     note = f"With split={split!r} models train on rows later than those they score, which can flatter them."
-    folds = _shuffled_folds(labels, rows, split, options.folds, options.seed)
+    folds = _shuffled_folds(labels, rows, split, options.folds or FOLDS, options.seed)
+    if options.folds is None:
+        folds = _first_that_suffice(labels, folds)
     usable = all(fold.usable(labels) for fold in folds)
     return Splits(split, folds, notes=[] if labels.static else [note]) if usable else None
+
+
+def _first_that_suffice(labels: Labels, folds: list[Fold]) -> list[Fold]:
+    """The fewest folds that score enough rows to choose and report on, or all of them."""
+    for count in range(1, len(folds)):
+        y = labels.y[np.concatenate([fold.test for fold in folds[:count]])]
+        rare = len(y) - np.unique(y, return_counts=True)[1].max(initial=0)
+        if len(y) >= ENOUGH_ROWS and rare >= ENOUGH_RARE_ROWS:
+            return folds[:count]
+    return folds
 
 
 def _validation_by_time(labels: Labels, rows: Int64s, seed: int) -> Splits | None:
