@@ -70,7 +70,8 @@ def fit(
     models: Annotated[
         list[str] | None,
         option(
-            "baseline, target_encoding, text, xgboost, id_trees, network, linear, gbdt_lr or stack; repeatable.",
+            "baseline, target_encoding, text, xgboost, symmetric_trees, id_trees, network, mlp, linear, gbdt_lr or "
+            "stack; repeatable.",
             "--model",
             panel="Choosing",
         ),
@@ -83,7 +84,9 @@ def fit(
         str | None, option("Trials (20), a time (60s) or a grid ('{max_depth: [3, 6]}').", panel="Choosing")
     ] = None,
     preset: Annotated[str | None, option("default or fast.", panel="Choosing")] = None,
+    time_limit: Annotated[str | None, option("How long to take at most, such as 60s.", panel="Choosing")] = None,
     top: Annotated[float | None, option("The share of rows for precision and recall.", panel="Choosing")] = None,
+    report_class: Annotated[str | None, option("The class that the report is about.", panel="Choosing")] = None,
     seed: int = 0,
     engine: Engine = "local",
     owner: Owner = None,

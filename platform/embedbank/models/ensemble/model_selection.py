@@ -3,12 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, product
 from typing import TypeVar
 
 from embedbank import progress
 from embedbank.aliases import Float64s
 from embedbank.engines import run_tasks
 from embedbank.errors import InputError
+from embedbank.kernels import CORES, in_parallel
 from embedbank.learning.splits import Fold
 from embedbank.models.ensemble import early_stopping
 from embedbank.models.ensemble.early_stopping import ValidationCurve
@@ -20,7 +22,6 @@ from embedbank.models.features.matrix import DesignMatrix
 from embedbank.models.learners.protocol import Predictor, Problem, Tuning
 from embedbank.models.learners.registry import LEARNERS, TREES
 from embedbank.models.learners.text import TextMargins
-from embedbank.models.learners.trees import fit_in_parallel
 from embedbank.models.margins import Matrix, to_predictions
 from embedbank.models.options import Options
 from embedbank.models.validation.fold import FoldData, Margins
@@ -74,17 +75,18 @@ class ModelSelection:
         if options.search is not None:
             params, self.trials = search_trees(trees[-1], validation, options, deadline.part(0.5))
             self.tunings |= dict.fromkeys(trees, replace(options.tuning, params=params))
-        fit = partial(_fit_fold, tunings=self.tunings, least_steps={}, seconds=self._seconds_each(folds.splits.folds))
-        self.curves = dict(zip(folds.splits.validation, run_tasks(fit, validation, engine=options.engine), strict=True))
+        fit = partial(_fit_folds, tunings=self.tunings, least_steps={}, seconds=self._seconds_each(folds.splits.folds))
+        tasks = [[fold] for fold in validation] if options.engine == "ray" else [validation]
+        curves = chain.from_iterable(run_tasks(fit, tasks, engine=options.engine))
+        self.curves = dict(zip(folds.splits.validation, curves, strict=True))
 
     @property
     def notes(self) -> list[str]:
         """What the report should say if the time limit stopped any model."""
         cut = {name for curves in self.curves.values() for name, curve in curves.items() if curve.out_of_time}
         names = ", ".join(name for name in self.tunings if name in cut)
-        return (
-            [f"These models used up their share of the time limit, and might gain from more: {names}."] if cut else []
-        )
+        note = f"These models used up their share of the time limit, and might gain from more: {names}."
+        return [note] if cut else []
 
     def losses(self, name: str, folds: Sequence[Fold]) -> Float64s:
         """A learner's mean loss over these folds, at each step."""
@@ -116,7 +118,7 @@ class ModelSelection:
         holdout = self.folds.splits.holdout
         if holdout:
             seconds = self._seconds_each([fold for fold in self.folds.splits.folds if fold not in self.curves])
-            self.curves[holdout] = _fit_fold(self.folds.data[holdout], self.tunings, choice.steps, seconds)
+            [self.curves[holdout]] = _fit_folds([self.folds.data[holdout]], self.tunings, choice.steps, seconds)
 
     def predictions(self, fold: Fold, choice: Choice) -> dict[str, Matrix]:
         """Every model's predictions for the fold's test rows, with the steps and weights of `choice`."""
@@ -133,12 +135,12 @@ class ModelSelection:
         validated = self.folds.data[self.folds.splits.scored[0]]
         many_more_rows = len(final.problem) > MANY_MORE_ROWS * len(validated.problem)
 
-        def fit(name: str, tuning: Tuning) -> Predictor:
-            step = choice.steps[name] + (name in TREES and many_more_rows)
-            return early_stopping.fit_to_step(name, final.problem, replace(tuning, final=True), step)
+        def fit(name: str, fold: FoldData, tuning: Tuning) -> Predictor:
+            step = choice.steps[name] + (many_more_rows and LEARNERS[name].step_unit == "rounds")
+            return early_stopping.fit_to_step(name, fold.problem, replace(tuning, final=True), step)
 
         tunings = {name: self.tunings[name] for name in choice.weights}
-        members = _fit_each(fit, tunings, final, "Refitting on all labels")
+        [members] = _fit_each(fit, tunings, [final], "Refitting on all labels")
         by_member = {name: final.predict(member, final.start_of(LEARNERS[name])) for name, member in members.items()}
         margins = weighted_sum(by_member, choice.weights)
         weights = {name: weight * final.scale for name, weight in choice.weights.items()}
@@ -198,24 +200,27 @@ def _aliases(design: DesignMatrix) -> dict[str, str]:
     return aliases
 
 
-def _fit_fold(
-    fold: FoldData, tunings: dict[str, Tuning], least_steps: dict[str, int], seconds: dict[str, float]
-) -> dict[str, ValidationCurve]:
-    def fit(name: str, tuning: Tuning) -> ValidationCurve:
+def _fit_folds(
+    folds: list[FoldData], tunings: dict[str, Tuning], least_steps: dict[str, int], seconds: dict[str, float]
+) -> list[dict[str, ValidationCurve]]:
+    def fit(name: str, fold: FoldData, tuning: Tuning) -> ValidationCurve:
         return early_stopping.validation_curve(name, fold, tuning, least_steps.get(name, 0), seconds[name])
 
-    return _fit_each(fit, tunings, fold, "Fitting models")
+    return _fit_each(fit, tunings, folds, "Fitting models")
 
 
-def _fit_each(fit: Callable[[str, Tuning], T], tunings: dict[str, Tuning], fold: FoldData, title: str) -> dict[str, T]:
-    """Call `fit` for each learner under one progress bar, starting with the slowest."""
+def _fit_each(
+    fit: Callable[[str, FoldData, Tuning], T], tunings: dict[str, Tuning], folds: list[FoldData], title: str
+) -> list[dict[str, T]]:
+    """Call `fit` for each learner on each fold, side by side under one progress bar, starting with the slowest."""
+    jobs = list(product(sorted(tunings, key=lambda name: -LEARNERS[name].cost), folds))
 
-    def fit_with_threads(name: str, threads: int | None) -> T:
-        result = fit(name, replace(tunings[name], threads=threads))
+    def run(job: tuple[str, FoldData]) -> T:
+        name, fold = job
+        result = fit(name, fold, replace(tunings[name], threads=max(1, CORES // len(jobs))))
         advance()
         return result
 
-    names = sorted(tunings, key=lambda name: -LEARNERS[name].cost)
-    with progress.task(title, total=len(names)) as advance:
-        results = fit_in_parallel(fit_with_threads, names, len(fold.problem))
-    return {name: results[names.index(name)] for name in tunings}
+    with progress.task(title, total=len(jobs)) as advance:
+        results = dict(zip(jobs, in_parallel(run, jobs), strict=True))
+    return [{name: results[name, fold] for name in tunings} for fold in folds]
