@@ -74,8 +74,8 @@ class _Checkpoint:
     rows: int = 0
 
 
-def _next_network(data: TrainingData, dataset: Dataset, settings: Settings, start: Version | None = None) -> Network:
-    """Train for one cut-off: on from the backfill's checkpoint if that fits, else anew from the vectors of `start`.
+def _next_network(data: TrainingData, dataset: Dataset, settings: Settings, starts: Mapping[str, Version]) -> Network:
+    """Train for one cut-off: on from the backfill's checkpoint if that fits, else anew from the vectors in `starts`.
 
     A continued network learns from the labels since the checkpoint, and from the old labels of IDs that have just got
     a vector. Layers trained on a few labels at a time drift, so until there are enough only the vectors learn. All
@@ -88,7 +88,7 @@ def _next_network(data: TrainingData, dataset: Dataset, settings: Settings, star
     count = len(dataset)
     encoder = earlier and InputEncoder.fit(dataset, settings)
     if not (earlier and encoder and can_continue(earlier, dataset, encoder, settings)):
-        network = train_network(dataset, settings, seed=data.seed, starts={data.key: start} if start else None)
+        network = train_network(dataset, settings, seed=data.seed, starts=starts)
     else:
         random = data.random()
         network = continued_network(earlier, dataset, encoder, settings, random)
@@ -135,7 +135,7 @@ class Supervised(Settings):
             checkpoint.rows = saved["rows"] if unchanged else 0
 
         dataset = Dataset.from_labels(labels, data.ids, data.features, self)
-        network = _next_network(data, dataset, self, start)
+        network = _next_network(data, dataset, self, {data.key: start} if start else {})
         learned = _learned(network, data.key)
         if dataset.weights is not None:  # Nothing was learned about a new key whose labels all weigh 0.
             counted = Vocabulary.fit(flat_ids(labels.rows[data.key].filter(dataset.weights > 0)))
@@ -177,7 +177,8 @@ def supervised_chain(labels: Labels, inputs: Inputs, cutoffs: Sequence[int], set
     def fit(data: TrainingData) -> None:
         known = known_labels(data, "supervised", narrow=False)
         rows = order[: len(known)]  # A backfill hands over the labels in the order in which they became known.
-        network = _next_network(data, Dataset(inputs.take(rows), known.targets, times=known.times), settings)
+        starts = {column: chain.last for column, chain in chains.items() if chain.last}
+        network = _next_network(data, Dataset(inputs.take(rows), known.targets, times=known.times), settings, starts)
         networks.append(network)
         for column, chain in chains.items():
             if len(network.encoder.vocabularies[column].values):
