@@ -59,7 +59,10 @@ def test_numpy_scalars_zones_and_none_mean_what_they_say(shop, tmp_path):
     ("call", "message"),
     [
         (lambda s: s.add_features("a", EVENTS, key="user", time=["time"]), r"time must be text; got \['time'\]"),
-        (lambda s: s.add_features("a", EVENTS, key="user", mode="apend"), "append, replace, sync; got 'apend'. Did you mean"),
+        (
+            lambda s: s.add_features("a", EVENTS, key="user", mode="apend"),
+            "append, replace, sync; got 'apend'. Did you mean",
+        ),
         (lambda s: s.add_features("a", EVENTS, key="user", types="text"), "types must be a dict from text to one of"),
         (lambda s: s.add_features("a", EVENTS, kye="user"), "no option 'kye'. Did you mean 'key'"),
         (lambda s: s.add_features("a"), "missing a required argument: 'data'"),

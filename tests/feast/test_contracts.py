@@ -91,7 +91,7 @@ def test_redis_settings_are_kept_and_honoured(store, redis_server):
     store.materialize("usage", redis=redis_server.address)
     assert yaml.safe_load(path.read_text())["online_store"] == online | {"connection_string": redis_server.address}
     db = redis.Redis(*redis_server.address.split(":"))
-    assert [0 < db.ttl(key) <= 600 for key in db.keys() if not key.startswith(b"embedbank:")] == [True, True]
+    assert [0 < db.ttl(key) <= 600 for key in db.scan_iter() if not key.startswith(b"embedbank:")] == [True, True]
 
     stock(store.root).write_to_online_store("usage", usage([1], [8], [80.0]))
     assert store.materialize("usage")[0].kept == 1

@@ -1,6 +1,5 @@
 """The analyst's methods of `Embedding`. Each is a function whose first parameter is the embedding."""
 
-from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
@@ -9,7 +8,7 @@ import pyarrow as pa
 from embedbank.aliases import Keys
 from embedbank.analysis.describing.segments import MAX_SEGMENTS, Segments, find_segments
 from embedbank.analysis.describing.why import Shared, shared_traits
-from embedbank.analysis.features import EntityFeatures
+from embedbank.analysis.features import EntityFeatures, Show, Where
 from embedbank.analysis.lookalikes import fit_directions, search
 from embedbank.arguments import Between, Count
 from embedbank.embeddings.lookup import FOUND
@@ -31,8 +30,8 @@ def lookalikes(
     seeds: Keys,
     k: Count = 100,
     *,
-    where: Mapping[str, object] | None = None,
-    show: Sequence[str] = (),
+    where: Where | None = None,
+    show: Show = (),
 ) -> "pd.DataFrame":
     """Find the entities that are most like a set of seeds, such as your best customers.
 
@@ -63,8 +62,8 @@ def lookalike_rows(
     features: EntityFeatures,
     seeds: Keys,
     k: int,
-    where: Mapping[str, object] | None,
-    show: Sequence[str],
+    where: Where | None,
+    show: Show,
 ) -> tuple[pa.Table, int]:
     """Return the rows of `lookalikes` from the tables that `features` may see, and the number of unknown seeds."""
     version = embedding.require_version()

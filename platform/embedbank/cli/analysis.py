@@ -1,6 +1,5 @@
 """Commands for analysts: look-alikes, segments, what two entities share, and SQL."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -16,14 +15,14 @@ if TYPE_CHECKING:
 app = typer.Typer(rich_help_panel="Analysis")
 
 
-def _show_or_write(call: Call, rows: "pa.Table", out: Path | None, title: str | None = None) -> None:
+def _show_or_write(call: Call, rows: "pa.Table", out: str | None, title: str | None = None) -> None:
     from embedbank.joins.training_sets.result import TrainingSet
 
     if out is None:
         call.show(rows, title)
     else:
         TrainingSet(rows, {}, {}).to_file(out)
-        call.show({"rows": len(rows), "file": str(out)})
+        call.show({"rows": len(rows), "file": out})
 
 
 @command(app, reads_files=True, short=True)

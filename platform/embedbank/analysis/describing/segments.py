@@ -184,7 +184,7 @@ class Segments(Segmentation):
         existing = find_table(self._store, name)
         if existing is not None and existing.schema.names != rows.column_names:
             raise ConflictError(f"The table {name!r} holds something other than segments. Use another name.")
-        options = {"time": "time", "mode": "replace", "owner": owner, "description": f"Segments of {self._ref}"}
+        options: Json = {"time": "time", "mode": "replace", "owner": owner, "description": f"Segments of {self._ref}"}
         return add_features(self._store, name, rows, key=self._key, **options)
 
 

@@ -39,7 +39,7 @@ def _close_amounts(both: Traits, everyone: Traits) -> Iterator[list[Shared]]:
             continue
         amounts = everyone.amounts[name]
         between = np.count_nonzero((amounts >= min(first, second)) & (amounts <= max(first, second)))
-        share = _share(between, everyone)
+        share = _share(int(between), everyone)
         if share <= (_COMMONEST_VALUE if first == second else _WIDEST_RANGE):
             text = " and ".join(dict.fromkeys(map(amount_text, (first, second))))
             yield [Shared(feature=name, in_common=text, share=share)]
