@@ -40,6 +40,7 @@ from embedbank.models.features.pipeline import FeaturePipeline, id_columns
 from embedbank.models.margins import to_predictions
 from embedbank.models.recording import record_predictions
 from embedbank.models.report.explanations import Explanation, explain
+from embedbank.models.report.numbers import format_score
 from embedbank.models.report.report import Report
 from embedbank.models.staleness import StalenessCheck
 from embedbank.models.text.scores import TextScores
@@ -100,7 +101,7 @@ class Model:
 
     def __repr__(self) -> str:
         summary = self._info["summary"]
-        score = f"{summary['scored_on']} {summary['metric']} {summary['score']:.4f}"
+        score = f"{summary['scored_on']} {summary['metric']} {format_score(summary['metric'], summary['score'])}"
         return f"<Model {self.ref}: {summary['chosen']}, {score}>"
 
     @property
@@ -119,7 +120,7 @@ class Model:
         """The fit's scores and explanations."""
         facts = orjson.loads(self._part("report"))
         facts["notes"] += self._info["refusals"]
-        return Report(self.ref, facts, self.explanation)
+        return Report(self.ref, facts, self.classes, self.explanation)
 
     @cached_property
     def signature(self) -> Signature:
@@ -287,7 +288,7 @@ class Model:
 
         Args:
             rows, at, allow_stale, **reading: As for `predict`.
-            of: The class that a multiclass model explains. The default is each row's likeliest.
+            of: The class to explain. The default is the one that `predict` gives, or of several each row's likeliest.
 
         Returns:
             A column for each feature, or for each group of an embedding's named axes.

@@ -9,6 +9,7 @@ from embedbank.learning.splits import at_most
 from embedbank.models.ensemble.model_selection import Choice, ModelSelection
 from embedbank.models.features.groups import EMBEDDINGS, LEARNED
 from embedbank.models.learners.protocol import Problem
+from embedbank.models.report.classes import reported_class
 from embedbank.models.report.data import ReportData
 from embedbank.models.report.embedding_lifts import embedding_lifts
 from embedbank.models.report.scoring import Evaluation
@@ -28,6 +29,8 @@ def build_report(evaluation: Evaluation, final: ModelSelection, choice: Choice, 
     start = splits.holdout.start if splits.holdout else None
     # A model that was fitted in place of a listed one is reported under the listed name.
     listed_as = {same: name for name, same in final.aliases.items() if same not in options.models}
+    about = reported_class(evaluation.labels.target, options.report_class)
+    embedding_curves = final.folds.embeddings.curves
     return ReportData(
         target=evaluation.labels.target.name,
         kind=evaluation.task,
@@ -41,16 +44,18 @@ def build_report(evaluation: Evaluation, final: ModelSelection, choice: Choice, 
         labels=len(evaluation.labels),
         scored=len(evaluation.y),
         top=options.top,
-        rows=evaluation.model_scores(),
-        folds=evaluation.fold_scores(),
-        entities=evaluation.entity_scores(),
+        **evaluation.figures(about, embedding_curves),
+        about=about,
+        other_class=evaluation.figures(int(not about), embedding_curves) if evaluation.task == "binary" else None,
+        scored_weights=evaluation.weights,
+        candidates=[listed_as.get(name, name) for name in evaluation.selection.eligible],
+        rival=evaluation.rival(),
+        confusion=evaluation.confusion(),
         embeddings=embedding_lifts(evaluation),
-        dropped_groups=features.dropped_groups,
         levelled=features.levelled,
-        seasonal=final.folds.last.seasons.names if final.folds.last.seasons else [],
+        seasonal=features.seasonal,
         params=final.tunings["baseline"].params,
         trials=final.trials,
-        curves=evaluation.curves(final.folds.embeddings.curves),
         notes=[*_warnings(evaluation, final.folds.last.problem), *splits.notes, *features.notes, *notes],
     )
 

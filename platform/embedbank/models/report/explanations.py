@@ -2,19 +2,19 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
 
 from embedbank.aliases import Json
-from embedbank.errors import InputError, check_choice
 from embedbank.learning.precision import Rescaling
 from embedbank.models.ensemble.stacking import Ensemble
-from embedbank.models.features.groups import TEXT
+from embedbank.models.features.groups import EMBEDDINGS, LEARNED, TEXT
 from embedbank.models.features.matrix import DesignMatrix
 from embedbank.models.learners.protocol import BASE
 from embedbank.models.margins import Matrix
+from embedbank.models.report.classes import class_position
 from embedbank.notebook import html_table
 
 if TYPE_CHECKING:
@@ -44,6 +44,8 @@ class Explanation:
         base: The part of each row's margin that no feature explains.
         margin: The model's output for each row: log-odds, a class's logit, or the predicted value.
         classes: For a multiclass model, the class that is explained in each row.
+        embeddings: The features that are embeddings, or groups of an embedding's axes.
+        terms: What the `constant` and each part of the model add to each row. These too add up to `margin`.
     """
 
     features: list[str]
@@ -52,6 +54,8 @@ class Explanation:
     base: Matrix
     margin: Matrix
     classes: list[object] | None
+    embeddings: list[str] = field(default_factory=list)
+    terms: dict[str, Matrix] = field(default_factory=dict)
 
     def _repr_html_(self) -> str:
         return html_table(self.strongest() if len(self.values) <= _FEW_ROWS else self.importance())
@@ -113,17 +117,20 @@ def explain(
     of: object,
     scales: Mapping[str, Rescaling],
 ) -> Explanation:
-    """Explain each row's likeliest class, or the class `of`. `scales` restore the units of the features."""
-    if of is not None and kind != "multiclass":
-        raise InputError("of picks a class of a multiclass model. This model has one margin, so leave it out.")
+    """Explain the class `of`, by default each row's likeliest or the second of two. `scales` restore units."""
+    position = None if of is None else class_position("of", of, classes)
     margins = model.margins(design)
     rows = np.arange(len(design))
     outputs = margins.argmax(axis=1)
-    if of is not None:
-        spelt = [str(value) for value in classes]
-        check_choice("of", str(of), spelt)
-        outputs[:] = spelt.index(str(of))
-    picked = {label: part[rows, outputs] for label, part in model.contributions(design).items()}
+    if kind == "multiclass" and position is not None:
+        outputs[:] = position
+    sign = -1 if kind == "binary" and position == 0 else 1  # The model gives the log-odds of the second class.
+
+    def pick(by_output: Matrix) -> Matrix:
+        return sign * np.broadcast_to(by_output, margins.shape)[rows, outputs]
+
+    terms = {name: pick(model.weights[name] * member.margins(design)) for name, member in model.members.items()}
+    picked = {label: pick(part) for label, part in model.contributions(design).items()}
     base = picked.pop(BASE)
     features = sorted(picked, key=lambda label: -np.abs(picked[label]).mean())
 
@@ -136,4 +143,7 @@ def explain(
     data = [single.get(label, np.full(len(rows), np.nan)) for label in features]
     values = np.column_stack([picked[label] for label in features])
     explained = [classes[output] for output in outputs] if kind == "multiclass" else None
-    return Explanation(features, values, np.column_stack(data), base, margins[rows, outputs], explained)
+    vectors = {column.label for column in design.columns if column.group in (LEARNED, EMBEDDINGS)}
+    embeddings = [label for label in features if label in vectors]
+    terms = {"constant": pick(model.level), **terms}
+    return Explanation(features, values, np.column_stack(data), base, pick(margins), explained, embeddings, terms)
