@@ -1,6 +1,7 @@
 """The analyst's methods of `Embedding`. Each is a function whose first parameter is the embedding."""
 
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import pyarrow as pa
@@ -62,7 +63,7 @@ def lookalike_rows(
     features: EntityFeatures,
     seeds: Keys,
     k: int,
-    where: Where | None,
+    where: Mapping[Any, object] | None,
     show: Show,
 ) -> tuple[pa.Table, int]:
     """Return the rows of `lookalikes` from the tables that `features` may see, and the number of unknown seeds."""
