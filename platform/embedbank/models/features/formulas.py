@@ -28,6 +28,8 @@ _OPERATIONS: dict[str, Callable[..., Array]] = {
     "*": np.multiply,
     "/": np.divide,
     "min": np.minimum,
+    "sin": np.sin,
+    "cos": np.cos,
     "filled": lambda values: np.where(np.isfinite(values), values, 0.0),
 }
 

@@ -1,7 +1,7 @@
 """The feature groups. Reports show these names, and models store them.
 
-Selection first keeps the strongest single columns, and then drops any group that validation does better without.
-`COLUMNS`, `REQUESTED`, `EMBEDDINGS` and the groups that are computed in each fold are exempt from both steps.
+Selection keeps the strongest single columns. `COLUMNS`, `REQUESTED`, `EMBEDDINGS` and the groups that are computed in
+each fold are exempt.
 """
 
 # What the user supplied, and the time of the row.

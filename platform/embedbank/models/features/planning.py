@@ -46,7 +46,7 @@ LEAST_COVERAGE = 0.02
 """An embedding that has vectors for a smaller share of the labels is taken for a mistake."""
 MOST_POOLING_KEYS = 2
 """An event table's texts are pooled by at most this many of its IDs, which bounds the time of a fit."""
-_CYCLES: dict[CalendarPart, int] = {"hour": 3 * DAY, "weekday": 14 * DAY, "month": 540 * DAY}
+_CYCLES: dict[CalendarPart, int] = {"hour": 3 * DAY, "weekday": 14 * DAY, "day": 540 * DAY, "month": 540 * DAY}
 """The span of labels that each calendar part needs, so that its cycle comes round more than once."""
 _DECIMAL = r"^\s*([-+]?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?)?\s*$"
 
@@ -166,7 +166,7 @@ class FeaturePlanner:
                 yield from flag_features(name, COLUMNS, Formula(name), decoded(self._rows[name]), FEW_VALUES)
 
     def _calendar(self) -> Iterator[ModelFeature]:
-        """The hour, weekday and month of the row's time, where the labels span enough time."""
+        """The hour, weekday, date and season of the row's time, where the labels span enough time."""
         if self.labels.static or len(np.unique(self._times)) < 24:
             return
         parts = [part for part, span in _CYCLES.items() if np.ptp(self._times) > span]
@@ -177,6 +177,12 @@ class FeaturePlanner:
             yield ModelFeature.of(f"{part.title()} of {time}", CALENDAR, formula)
         if "weekday" in read:
             yield ModelFeature.of(f"Hour of the week of {time}", CALENDAR, read["weekday"] * 24 + read["hour"])
+        if "month" in read:
+            date = (read["month"] - 1) * 31 + read["day"]  # A date has the same number in leap years.
+            yield ModelFeature.of(f"Date in the year of {time}", CALENDAR, date)
+            for wave in ("sin", "cos"):
+                season = (date * (2 * np.pi / (12 * 31))).apply(wave)
+                yield ModelFeature.of(f"Season of {time}, {wave}", CALENDAR, season, f"Season of {time}")
 
     def _tables(self) -> Iterator[ModelFeature]:
         events = self.proposal.histories

@@ -1,23 +1,24 @@
 """Choosing features with small trees on a sample of the labels.
 
-Three steps: leave out the time proxies, keep each fold's strongest columns, and drop any group that validation does
-better without. A time proxy is a column whose variance the date largely explains, such as a running total. A model
-that splits on one learns the periods of its training rows, which never come again.
+Three steps: leave out the time proxies, keep each fold's strongest columns, and decide whether the learners start from
+a linear model of the history's averages. A time proxy is a column whose variance the date largely explains, such as a
+running total. A model that splits on one learns the periods of its training rows, which never come again.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 import numpy as np
 
 from embedbank.aliases import Array, Int64s
 from embedbank.learning.labels import Labels
 from embedbank.learning.splits import Fold, at_most
-from embedbank.models.features.groups import COLUMNS, EMBEDDINGS, REQUESTED, SNAPSHOTS, WHOLE_TABLE
+from embedbank.models.features.groups import AVERAGES, CALENDAR, COLUMNS, EMBEDDINGS, REQUESTED, SNAPSHOTS, WHOLE_TABLE
 from embedbank.models.features.pipeline import FeaturePipeline, ModelFeature
 from embedbank.models.learners.boosters import Trees
 from embedbank.models.learners.protocol import Problem, Tuning
-from embedbank.models.learners.trees import fit_in_parallel, fixed_trees
+from embedbank.models.learners.trees import fixed_trees
 from embedbank.models.validation.drift import censored, time_shares
 from embedbank.models.validation.fold import FoldData
 from embedbank.models.validation.splits import Splits
@@ -31,8 +32,9 @@ PROXY_SHARE = 0.2
 """A derived column is a time proxy if the date explains this share of its variance."""
 GIVEN_PROXY_SHARE = 0.8
 """The same for a column that the user supplied. Between the two shares, such a column is seasonal."""
+LEAST_GAIN = 0.002
+"""A change must save this share of the validation loss. Another seed moves the loss by about as much."""
 _GIVEN = (COLUMNS, REQUESTED, EMBEDDINGS)
-Kept = dict[Fold, list[str]]
 
 
 def probe(problem: Problem, tuning: Tuning, **options: float) -> Trees:
@@ -44,10 +46,10 @@ def probe(problem: Problem, tuning: Tuning, **options: float) -> Trees:
     return fixed_trees(problem, tuning, params | options)
 
 
-def _clearly_better(new: Array, old: Array, by: float, errors: float) -> bool:
-    """Whether one set of row losses is below another by at least this share, and by so many standard errors."""
+def _clearly_better(new: Array, old: Array, errors: float) -> bool:
+    """Whether one set of row losses is below another by `LEAST_GAIN`, and by so many standard errors."""
     gains = old - new
-    return bool(gains.mean() > max(errors * gains.std() / np.sqrt(len(gains)), by * old.mean()))
+    return bool(gains.mean() > max(errors * gains.std() / np.sqrt(len(gains)), LEAST_GAIN * old.mean()))
 
 
 @dataclass
@@ -57,16 +59,22 @@ class FeatureSelection:
     Attributes:
         levelled: Whether each period's mean (its level) is taken out of the target, as it is for censored labels.
         seasonal: The user's own columns that move with time. A linear model fits their effect first.
-        dropped_groups: The groups that validation did better without.
+        averages: The history's averages, if validation favours fitting their effect first too.
         kept: The columns of each fold, chosen on that fold's training rows alone.
         notes: What was left out and why, for the report.
     """
 
     levelled: bool
     seasonal: list[str]
+    averages: list[str] = field(default_factory=list)
     dropped_groups: list[str] = field(default_factory=list)
-    kept: Kept = field(default_factory=dict)
+    kept: dict[Fold, list[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def linear(self) -> list[str]:
+        """The columns of the linear model that every learner starts from."""
+        return [*self.seasonal, *self.averages]
 
 
 class FeatureSelector:
@@ -90,24 +98,32 @@ class FeatureSelector:
         proxies = self._time_proxies(shares, is_censored)
         names = [name for name in self.groups if name not in proxies]
         screened = {fold: self._screened(fold, names, selection) for fold in splits.validation}
-        if splits.split == "time" and proxies and not is_censored:
-            first = splits.validation[0]
-            with_proxies = {first: self._screened(first, [*screened[first], *proxies], selection)}
-            losses = self._losses(with_proxies, selection)
-            if _clearly_better(losses, self._losses(screened, selection), by=0.002, errors=0.5):
-                names = list(self.groups)
-                screened = with_proxies
-                proxies = []
+        if splits.split == "time" and not is_censored and (proxies or AVERAGES in self.groups.values()):
+            (fold,) = splits.validation
+            losses = self._losses(fold, screened[fold], selection)
+            if proxies:
+                with_proxies = self._screened(fold, [*screened[fold], *proxies], selection)
+                proxy_losses = self._losses(fold, with_proxies, selection)
+                if _clearly_better(proxy_losses, losses, errors=0.5):
+                    names = list(self.groups)
+                    screened[fold] = with_proxies
+                    losses = proxy_losses
+                    proxies = []
+            selection = self._with_averages(fold, screened[fold], selection, losses)
         users_proxies = [name for name in proxies if self.groups[name] in (COLUMNS, SNAPSHOTS)]
         if users_proxies:
             selection.notes.append(f"Left out because they mostly tell the time: {', '.join(users_proxies)}.")
-        if not self.tuning.fast:
-            self._drop_groups(screened, selection)
-        names = [name for name in names if self.groups[name] not in selection.dropped_groups]
-        for fold in splits.folds:
-            kept = screened[fold] if fold in screened else self._screened(fold, names, selection)
-            selection.kept[fold] = [name for name in kept if self.groups[name] not in selection.dropped_groups]
+        selection.kept = {fold: screened.get(fold) or self._screened(fold, names, selection) for fold in splits.folds}
         return selection
+
+    def _with_averages(
+        self, fold: Fold, names: list[str], selection: FeatureSelection, losses: Array
+    ) -> FeatureSelection:
+        """The selection with a linear start from the history's averages, if that clearly improves on `losses`."""
+        averages = [name for name, group in self.groups.items() if group == AVERAGES]
+        note = "Every model starts from a linear fit to the history's averages, which validation favoured."
+        tried = replace(selection, averages=averages, notes=[*selection.notes, note])
+        return tried if averages and _clearly_better(self._losses(fold, names, tried), losses, errors=2) else selection
 
     def _time_shares(self, rows: Int64s) -> dict[str, float]:
         """The share of each column's variance that time explains."""
@@ -122,7 +138,7 @@ class FeatureSelector:
 
     def _time_proxies(self, shares: dict[str, float], is_censored: bool) -> list[str]:
         """The columns that the date largely explains. With censored labels, all those of a whole table count."""
-        limits = {REQUESTED: np.inf, COLUMNS: GIVEN_PROXY_SHARE, SNAPSHOTS: GIVEN_PROXY_SHARE}
+        limits = {REQUESTED: np.inf, CALENDAR: np.inf, COLUMNS: GIVEN_PROXY_SHARE, SNAPSHOTS: GIVEN_PROXY_SHARE}
         limits[WHOLE_TABLE] = -1 if is_censored else PROXY_SHARE
         return [name for name, share in shares.items() if share > limits.get(self.groups[name], PROXY_SHARE)]
 
@@ -135,7 +151,7 @@ class FeatureSelector:
         test = self._in_sample(fold.test)
         design = self.design.select(names)
         sides = (self.labels.take(train), design.take(train), self.labels.take(test), design.take(test))
-        return FoldData.prepare(*sides, levelled=selection.levelled, seasonal=selection.seasonal)
+        return FoldData.prepare(*sides, levelled=selection.levelled, linear=selection.linear)
 
     def _screened(self, fold: Fold, names: list[str], selection: FeatureSelection) -> list[str]:
         """`names` without the weakest derived columns, by their gain in small trees on the fold's training rows."""
@@ -145,39 +161,12 @@ class FeatureSelector:
             return names
         if len(self._in_sample(fold.train)) < 20:
             return [name for name in names if name not in derived[limit:]]
-        trees = probe(self._prepare(fold, names, selection).problem, self.tuning)
+        trees = probe(self._prepare(fold, names, replace(selection, averages=[])).problem, self.tuning)
         gains = dict(zip(names, trees.gains(), strict=True))
         weakest = set(sorted(derived, key=lambda name: -gains[name])[limit:])
         return [name for name in names if name not in weakest]
 
-    def _losses(self, kept: Kept, selection: FeatureSelection, threads: int | None = None) -> Array:
+    def _losses(self, fold: Fold, names: list[str], selection: FeatureSelection) -> Array:
         """The loss of each validation row under small trees on these columns."""
-        tuning = replace(self.tuning, threads=threads)
-        found = []
-        for fold, names in kept.items():
-            data = self._prepare(fold, names, selection)
-            predicted = data.predict(probe(data.problem, tuning)) if names else data.intercept_only
-            found.append(data.validation_losses(predicted))
-        return np.concatenate(found)
-
-    def _drop_groups(self, screened: Kept, selection: FeatureSelection) -> None:
-        """Drop the first group whose absence clearly helps, then try the later ones without it, and so on."""
-
-        def without(group: str | None) -> Kept:
-            gone = {group, *selection.dropped_groups}
-            return {fold: [name for name in names if self.groups[name] not in gone] for fold, names in screened.items()}
-
-        def losses(group: str | None, threads: int | None) -> Array:
-            return self._losses(without(group), selection, threads)
-
-        groups = list(dict.fromkeys(self.groups[name] for names in screened.values() for name in names))
-        while True:
-            groups = [group for group in groups if group not in _GIVEN and all(without(group).values())]
-            if not groups:
-                return
-            best, *tried = fit_in_parallel(losses, [None, *groups], len(self.rows))
-            better = [place for place, new in enumerate(tried) if _clearly_better(new, best, by=0.005, errors=2)]
-            if not better:
-                return
-            selection.dropped_groups.append(groups[better[0]])
-            groups = groups[better[0] + 1 :]
+        data = self._prepare(fold, names, selection)
+        return data.validation_losses(data.predict(probe(data.problem, self.tuning)) if names else data.intercept_only)

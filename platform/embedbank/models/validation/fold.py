@@ -48,7 +48,7 @@ class FoldData:
         test, test_y: The rows to score.
         uncensored: Positions of the test rows that had time for slow outcomes too. Models are compared on these.
         tracker: Moves the level of censored labels with a column of an event table.
-        seasons: The linear model of the seasonal columns, which every learner starts from.
+        seasons: The linear model of seasonal columns and averages, which every learner starts from.
     """
 
     problem: Problem
@@ -70,16 +70,16 @@ class FoldData:
         scored: DesignMatrix,
         *,
         levelled: bool,
-        seasonal: Collection[str],
+        linear: Collection[str],
     ) -> "FoldData":
         """Make a fold from the training labels with their `design`, and the test labels with theirs, `scored`.
 
-        What the `seasonal` columns explain becomes an offset, and is added back to every prediction.
+        What a linear model of the `linear` columns explains becomes an offset, and is added to every prediction.
         """
         task = train.target.task
         y = target_matrix(train.target)
         problem, scale = training_problem(train, design.without([LEVEL]), levelled=levelled)
-        seasons, problem = _fit_seasons(problem, seasonal, train.times if levelled else None)
+        seasons, problem = _fit_seasons(problem, linear, train.times if levelled else None)
         recent = drift.latest_known(train.known, len(train))
         tracked = [column.name for column in design.columns if column.group == LEVEL]
         tracker = LevelTracker(tracked, task, float(y[recent].mean())) if tracked else None
@@ -142,14 +142,17 @@ def training_problem(train: Labels, design: DesignMatrix, *, levelled: bool) -> 
     return Problem(task, design, scaled, offsets, weights, overlapping_id), scale
 
 
-def _fit_seasons(problem: Problem, seasonal: Collection[str], times: Int64s | None) -> tuple[Linear | None, Problem]:
-    """Fit a linear model of the `seasonal` columns, if any. Return it, and the problem with its margins as offsets.
+def _fit_seasons(problem: Problem, columns: Collection[str], times: Int64s | None) -> tuple[Linear | None, Problem]:
+    """Fit a linear model of these `columns`, if any. Return it, and the problem with its margins as offsets.
 
     Seasonal columns are the user's own that move with time, such as a temperature. Period offsets would take their
     effect for drift, and trees would credit it to whichever column tells the time best, so it would be lost when the
     season turns. With `times`, each period gets an effect of its own, so that only changes within a period count.
+
+    Where an entity's next value is close to its recent averages, those are among the columns. Trees would need a leaf
+    for every level of them, and could not follow a trend past the levels that they trained on.
     """
-    names = [name for name in problem.design.names if name in seasonal]
+    names = [name for name in problem.design.names if name in columns]
     if not names:
         return None, problem
     periods = {} if times is None else {"period": pa.array(drift.periods(times))}

@@ -118,7 +118,7 @@ class _FoldBuilder:
         )
 
         data = FoldData.prepare(
-            train, design, test, scored, levelled=self.selection.levelled, seasonal=self.selection.seasonal
+            train, design, test, scored, levelled=self.selection.levelled, linear=self.selection.linear
         )
         if fold is self.splits.final:
             return data
