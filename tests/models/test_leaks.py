@@ -33,7 +33,7 @@ def test_random_labels_score_one_half_in_the_report_and_later(store, users, opti
         "noise", labels[:2000], target="y", ids=["user_id"], params={"rounds": 20}, holdout=0.4, **options
     )
     assert model.embeddings
-    assert {"network", "gbdt_lr", "stack"} <= {row["model"] for row in model.report.rows}
+    assert {"network", "symmetric_trees", "mlp", "stack"} <= {row["model"] for row in model.report.rows}
     assert [row["auc"] for row in model.report.rows] == pytest.approx([0.5] * len(model.report.rows), abs=0.08)
     assert roc_auc_score(labels["y"][2000:], model.predict(labels[2000:])) == pytest.approx(0.5, abs=0.05)
 
