@@ -67,7 +67,6 @@ class FeatureSelection:
     levelled: bool
     seasonal: list[str]
     averages: list[str] = field(default_factory=list)
-    dropped_groups: list[str] = field(default_factory=list)
     kept: dict[Fold, list[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
