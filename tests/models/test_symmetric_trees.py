@@ -32,20 +32,18 @@ def test_each_tree_is_the_one_that_a_search_of_every_split_finds(kind):
         residuals = (problem.y - means) * problem.weights[:, None]
         hessians = (np.ones_like(means) if kind == "regression" else means * (1 - means)) * problem.weights[:, None]
 
-        def sums(leaves, output=0, residuals=residuals, hessians=hessians):
-            return np.bincount(leaves, residuals[:, output], 8), np.bincount(leaves, hessians[:, output], 8) + 2
-
-        def gain(columns, thresholds):
-            residual, hessian = sums(leaves_of(values, columns, thresholds))
-            return (residual**2 / hessian).sum()
+        def gain(columns, thresholds, residuals=residuals, hessians=hessians):
+            even = problem.weights * hessians.sum() / problem.weights.sum()
+            leaves = leaves_of(values, columns, thresholds)
+            return (np.bincount(leaves, residuals[:, 0]) ** 2 / (np.bincount(leaves, even) + 2)).sum()
 
         for level in range(3 if problem.outputs == 1 else 0):  # Several outputs share a split for a random mix of them.
             splits = [(column, value) for column in range(4) for value in np.unique(values[:, column])]
             best = max(gain([*columns[:level], column], [*thresholds[:level], value]) for column, value in splits)
             assert gain(columns[: level + 1], thresholds[: level + 1]) == pytest.approx(best, rel=1e-4)
         leaves = leaves_of(values, columns, thresholds)
-        expected = [0.5 * np.divide(*sums(leaves, output)) for output in range(problem.outputs)]
-        assert found == pytest.approx(np.array(expected), abs=1e-5)
+        in_leaf = np.eye(8)[leaves]
+        assert found == pytest.approx(0.5 * (residuals.T @ in_leaf) / (hessians.T @ in_leaf + 2), abs=1e-5)
         margins += found.T[leaves]
 
 

@@ -26,11 +26,11 @@ from embedbank.storage.packing import pack, unpack
 ROUNDS = (20, 35, 55, 80, 120, 180, 260, 380, 550, 800, 1200)
 """The numbers of rounds that are validated. Each is about 1.5 times the one before."""
 FAST_ROUNDS = 260
-REG_LAMBDA = 3.0
+REG_LAMBDA = 1.0
 ROW_SHARE = 0.8
 COLUMN_SHARE = 0.5
 """Chosen on the wide suite, as are the rules in `_depth` and `_learning_rate`."""
-FEWEST_COLUMNS = 5
+FEWEST_COLUMNS = 8
 """A tree may choose among at least this many, since one that gets a single column can learn no interaction."""
 SPLIT_ROWS = 30_000
 """A tree chooses its splits on at most this many rows. Its leaves' values come from all."""
