@@ -172,7 +172,7 @@ def explain(
     rows: Annotated[
         str | None, typer.Argument(help="Rows to explain. Without them, features are ranked overall.")
     ] = None,
-    of: Annotated[str | None, option("The class to explain, if not each row's likeliest.")] = None,
+    of: Annotated[str | None, option("The class to explain, if not the predicted one.")] = None,
     out: Out = None,
     at: At = None,
     allow_stale: AllowStale = False,
@@ -217,9 +217,15 @@ def inputs(call: Call, model: Ref) -> None:
 
 
 @command(app)
-def report(call: Call, model: Ref, html: Html = None) -> None:
+def report(
+    call: Call,
+    model: Ref,
+    report_class: Annotated[str | None, option("The class that the report is about, if not that of the fit.")] = None,
+    html: Html = None,
+) -> None:
     """Show a model's report."""
-    _show_report(call, call.store.model(model).report, html)
+    found = call.store.model(model).report
+    _show_report(call, found if report_class is None else found.for_class(report_class), html)
 
 
 @command(app)
