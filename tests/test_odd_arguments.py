@@ -84,6 +84,7 @@ SPECIAL = {
     "backup": {"path": "copy"},
     "check": {"ids": "user_id"},
     "compare": {"time": "time", "horizon": "1h", "head": "linear", "labels": LABELS.head(4)},
+    "for_class": {"value": 0},
     "create": {"path": "fresh"},
     "delete": {"ref": "orders"},
     "fit": {"name": "fresh", **FIT},

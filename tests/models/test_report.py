@@ -420,7 +420,8 @@ def test_errors_of_any_size_keep_their_digits_in_one_format(fits, factor, form):
     cells = [row[name] for row in page["Models, on"].values() for name in ("RMSE", "MAE")]
     cells += [row["validation RMSE"] for row in page["How the model was chosen"].values()]
     assert all(re.fullmatch(form, cell) and float(cell.replace(",", "")) for cell in cells)
-    assert "e+" not in page.words["Curves"]
+    assert "e+0" not in page.words["Curves"].replace("0e+00", "")
+    assert ("e-" in page.words["Curves"]) == ("e-" in cells[0])
 
 
 def test_a_narrow_terminal_cuts_no_name(fits):

@@ -14,7 +14,8 @@ from embedbank.lifecycle.monitoring.periods import FEWEST_ROWS
 from embedbank.models.report import charts, html
 from embedbank.models.report.data import METRIC_NAMES, Lines
 from embedbank.models.report.numbers import format_like, format_score
-from embedbank.models.report.text import TextTable, terminal_table
+from embedbank.models.report.tables import TextTable
+from embedbank.models.report.text import terminal_table
 
 if TYPE_CHECKING:
     from embedbank.lifecycle.monitoring.result import Monitoring

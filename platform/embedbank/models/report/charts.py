@@ -41,16 +41,16 @@ def ticks(low: float, high: float) -> list[float]:
     return [float(step * count) for count in range(int(np.ceil(low / step)), int(np.floor(high / step)) + 1)]
 
 
-def _tick_labels(low: float, high: float) -> dict[str, float]:
-    """The `ticks` under their labels, which share one format.
+def _tick_labels(low: float, high: float, like: float | None = None) -> dict[str, float]:
+    """The `ticks` under their labels, which share one format: that of `like`, or else of the largest.
 
     >>> list(_tick_labels(0, 2e6))
     ['0', '500,000', '1,000,000', '1,500,000', '2,000,000']
     """
     values = ticks(low, high)
-    largest = max(map(abs, values))
+    like = like or max(map(abs, values))
     for digits in range(1, 17):
-        labels = {format_like(value, largest, digits): value for value in values}
+        labels = {format_like(value, like, digits): value for value in values}
         errors = [abs(float(label.replace(",", "")) - value) for label, value in labels.items()]
         if len(labels) == len(values) and max(errors) < (high - low) / 1000:
             break
@@ -98,10 +98,11 @@ def line_chart(
     *,
     x_ticks: Mapping[str, float] | None = None,
     y_from_zero: bool = False,
+    like: float | None = None,
 ) -> str:
     """A figure with these lines and a legend, or nothing if there is no line. A `diagonal` chart's axes are equal.
 
-    `x_ticks` are labels with their positions, in place of round numbers.
+    `x_ticks` are labels with their positions, in place of round numbers. Values of y take the format of `like`.
     """
     points = {name: np.array(line, float) for name, line in lines.items() if len(line)}
     if not points:
@@ -111,13 +112,13 @@ def line_chart(
     together = np.vstack(list(points.values()))
     xs, ys = (_extent(together.ravel() if diagonal else together[:, axis]) for axis in (0, 1))
     ys = _extent([0, *together[:, 1]]) if y_from_zero else ys
-    y_ticks = _tick_labels(*ys)
+    y_ticks = _tick_labels(*ys, like)
     left = 26 + DIGIT_WIDTH * max(map(len, y_ticks))
     x = _scale(*xs, left, RIGHT)
     y = _scale(*ys, BOTTOM, TOP)
 
     log_ticks = {f"{value:g}": np.log10(value) for power in range(6) for value in (10**power, 3 * 10**power)}
-    x_ticks = x_ticks or (log_ticks if log_x else _spaced(_tick_labels(*xs), RIGHT - left))
+    x_ticks = x_ticks or (log_ticks if log_x else _spaced(_tick_labels(*xs, like), RIGHT - left))
     parts = []
     for label, value in x_ticks.items():
         if xs[0] <= value <= xs[1]:
@@ -139,17 +140,18 @@ def line_chart(
     return f"<figure><figcaption>{escape(title)}</figcaption>{chart}{_legend(colours)}</figure>"
 
 
-def shap_chart(explanation: Explanation) -> str:
+def shap_chart(explanation: Explanation, like: float) -> str:
     """For each of the strongest features, a bar for its mean absolute SHAP value and a dot for each row's value.
 
-    It is a table, so that a name of any length or script wraps and stays whole. Positions are percentages of a cell.
+    It is a table, so that a name of any length or script wraps and stays whole. Positions are percentages of a cell,
+    and numbers take the format of `like`.
     """
     strongest = explanation.importance()[:SHAP_FEATURES]
     largest = strongest[0]["importance"]
     values = explanation.values[:, :SHAP_FEATURES]
     low, high = _extent([*np.quantile(values, [0.001, 0.999]), 0])
     x = _scale(low, high, 4, 96)
-    labels = _tick_labels(low, high)
+    labels = _tick_labels(low, high, like)
     grid = [_line(f"{x(at)}%", 0, f"{x(at)}%", "100%", "grid" if at else "guide") for at in labels.values()]
     heights = np.random.default_rng(0).uniform(5, 21, len(values)).round()
     rows = []
@@ -165,7 +167,7 @@ def shap_chart(explanation: Explanation) -> str:
             f'fill="{_dot_colour(shades[row])}"/>'
             for row in np.argsort(~np.isnan(shades), kind="stable")  # Grey dots go first, and so lie underneath.
         ]
-        size = format_like(feature["importance"], largest, digits=3)
+        size = format_like(feature["importance"], like)
         swarm = f'<svg role="img" aria-label="SHAP values">{"".join(grid + dots)}</svg>'
         cells = f"<td>{size}</td><td>{bar}</td><td>{swarm}</td>"
         rows.append(f'<tr><td class="words"><bdi>{escape(name)}</bdi>{tag}</td>{cells}</tr>')

@@ -21,10 +21,11 @@ _TRAINING_CHARTS = {"rounds": "Trees", "batches": "Small networks", "ridge penal
 
 def page(model: str, report: ReportData, explanation: Explanation) -> str:
     """The whole page: the summary, tables, score curves, SHAP values and training curves."""
+    shap_chart = charts.shap_chart(explanation, _margin_size(report))
     body = (
         summary_and_tables(report, "h2")
         + _section("Curves", _curves_caption(report), _chart_grid(_score_charts(report)))
-        + _section("What drives the predictions", _shap_caption(report, explanation), charts.shap_chart(explanation))
+        + _section("What drives the predictions", _shap_caption(report, explanation), shap_chart)
         + titled_table(_term_table(report, explanation), "h2")
         + _section("Training", " ".join(_training_caption(report)), _chart_grid(_training_charts(report)))
     )
@@ -84,7 +85,9 @@ def _score_charts(report: ReportData) -> Iterator[str]:
     yield charts.line_chart("ROC", report.curves["roc"], "false positive rate", "true positive rate", diagonal=True)
     yield charts.line_chart("Precision and recall", report.curves["pr"], "recall", "precision")
     axes = ("confidence", "accuracy") if report.kind == "multiclass" else ("predicted", "observed")
-    yield charts.line_chart("Calibration", report.curves["calibration"], *axes, diagonal=True)
+    yield charts.line_chart(
+        "Calibration", report.curves["calibration"], *axes, diagonal=True, like=_margin_size(report)
+    )
 
 
 def _curves_caption(report: ReportData) -> str:
@@ -95,11 +98,16 @@ def _curves_caption(report: ReportData) -> str:
 def _training_charts(report: ReportData) -> Iterator[str]:
     for unit, title in _TRAINING_CHARTS.items():
         lines = {name: line for name, line in report.curves["training"].items() if LEARNERS[name].step_unit == unit}
-        yield charts.line_chart(title, lines, unit, tuning_name(report), log_x=True)
+        yield charts.line_chart(title, lines, unit, tuning_name(report), log_x=True, like=_margin_size(report))
     epochs = report.curves["embedding"]
     if epochs:
         sides: Lines = {side: list(zip(epochs["epoch"], epochs[side], strict=True)) for side in ("train", "validation")}
         yield charts.line_chart("Embeddings, first version", sides, "epoch", "loss of their own network")
+
+
+def _margin_size(report: ReportData) -> float:
+    """The number whose format the charts and terms follow. For a regression it is the one that the tables follow."""
+    return report.score if report.kind == "regression" else 1.0
 
 
 def _margin_name(report: ReportData) -> str:
@@ -125,6 +133,8 @@ def _shap_caption(report: ReportData, explanation: Explanation) -> str:
             f" Embeddings make up {share:.1%} of all features' mean sizes. An embedding's dimensions count as one "
             "feature, or as one for each named group."
         )
+    if report.kind == "multiclass" and report.about is None:
+        caption += " Rows of different classes are mixed here. For directions, choose one class for the report."
     if report.kind == "binary" and report.about == 0:
         caption += f" Note that predict returns the chance of the other class, {report.classes[1]!r}."
     return caption
@@ -133,7 +143,7 @@ def _shap_caption(report: ReportData, explanation: Explanation) -> str:
 def _term_table(report: ReportData, explanation: Explanation) -> TextTable:
     """Every term of the saved model. They come from the model itself, so none can be left out."""
     terms = explanation.terms | {"total": explanation.margin}
-    like = report.score if report.kind == "regression" else 1.0
+    like = _margin_size(report)
     rows = []
     for name, values in terms.items():
         meaning = f"Its SHAP values are {LEARNERS[name].shap}." if name in LEARNERS else OTHER_TERMS.get(name, "")

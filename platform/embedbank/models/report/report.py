@@ -60,7 +60,8 @@ class Report(ReportData):
     def __init__(
         self, model: str, stored: Json, classes: Sequence[ClassValue], explain: Callable[..., Explanation]
     ) -> None:
-        super().__init__(**stored | {"classes": list(classes)})
+        super().__init__(**stored)
+        self.classes = list(classes)
         self.model = model
         self._explain = explain
 
