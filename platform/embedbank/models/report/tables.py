@@ -42,6 +42,7 @@ def tables(report: ReportData, *, brief: bool = False) -> Iterator[TextTable]:
         yield _embedding_table(report, lifts)
     if report.confusion and (report.kind == "multiclass" or not brief):
         yield _class_table(report, TERMINAL_CLASSES if brief else len(report.classes))
+    if report.confusion and not brief:  # With long class names it is too wide for a terminal.
         yield _confusion_table(report)
     meanings = [[row["model"], MODELS[row["model"]]] for row in report.rows]
     yield TextTable("What the models are", ["model", "what it is"], meanings, bold_row=chosen, word_columns=(0, 1))
