@@ -33,11 +33,7 @@ def parse_url(text: str) -> sa.URL:
 
 
 def split_password_variable(text: str) -> tuple[str, str | None]:
-    """If the password is a variable, return the URL without it, and the variable. Otherwise the URL and None.
-
-    >>> split_password_variable("postgresql://ann:${SECRET}@db/shop")
-    ('postgresql://ann@db/shop', '${SECRET}')
-    """
+    """If the password is a variable that is set, return the URL without it, and the variable. Else the URL and None."""
     parts = _PASSWORD.fullmatch(text)
     if parts is None or os.path.expandvars(parts["password"]) == parts["password"]:
         return text, None

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 
 import orjson
@@ -74,7 +75,7 @@ class SourceReader:
         if origin.file:
             return origin
         inputs = self._inputs(origin)
-        if len(inputs) != 1 or (origin.query and not Syntax(origin.query).is_row_wise):
+        if len(inputs) != 1 or (origin.query and not _is_row_wise(origin.query)):
             return None
         return self.file_origin(self._document.pipeline.sources[inputs[0]])
 
@@ -148,6 +149,11 @@ class SourceReader:
         if is_object_url(location) or Path(location).is_absolute():
             return location
         return self._folder / location if isinstance(self._folder, Path) else f"{self._folder}/{location}"
+
+
+@lru_cache(maxsize=256)
+def _is_row_wise(query: str) -> bool:
+    return Syntax(query).is_row_wise
 
 
 def _stamp(file: DataFile) -> str:
