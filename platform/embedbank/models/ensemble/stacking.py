@@ -8,24 +8,28 @@ import numpy as np
 from embedbank.models.features.level_tracking import LevelTracker
 from embedbank.models.features.matrix import DesignMatrix
 from embedbank.models.learners.protocol import BASE, Predictor, add_parts
-from embedbank.models.learners.registry import LEARNERS, PREDICTORS, TREES
+from embedbank.models.learners.registry import PREDICTORS
 from embedbank.models.margins import Matrix, intercept, losses, to_means
 from embedbank.models.validation.fold import FoldData, Margins
 from embedbank.storage.packing import pack, unpack
 
-PRIOR_PENALTY = 0.08
-"""The cost of straying from the learners' `stack_prior`, as a share of the best model's gain over a constant."""
+UNEVEN_PENALTY = 0.08
+"""The cost of uneven weights, as a share of the best model's gain over a constant."""
+GAIN_LIMIT = 0.3
+"""That gain counts up to this share of the best model's loss, so that a near-perfect model is not watered down."""
 SUM_PENALTY = 1.5
 """The cost of weights that do not sum to 1, relative to that penalty."""
 LEAST_WEIGHT = 0.06
-"""A model with a smaller share of the weights is left out, which saves its refit."""
+"""A model with a smaller share of the weights is left out, which saves its refit.
+
+The wide suite and `benchmarks.validation` chose all four. The other values that were tried cost up to 0.3%."""
 _STORED_CLASSES: dict[str, type[Predictor]] = {**PREDICTORS, "level": LevelTracker}
 
 
 def stack_weights(names: Sequence[str], out_of_fold: Mapping[FoldData, Mapping[str, Margins]]) -> dict[str, float]:
     """The non-negative weights of these models that minimise the loss on the folds' uncensored test rows.
 
-    Each fold gets an intercept of its own. One period is weak evidence, so the weights are shrunk towards a prior.
+    Each fold gets an intercept of its own. One period is weak evidence, so the weights are pulled to their mean.
     They sum to over 1 if the models are underconfident.
     """
     from scipy.optimize import minimize
@@ -51,21 +55,20 @@ def stack_weights(names: Sequence[str], out_of_fold: Mapping[FoldData, Mapping[s
 
     constant_loss = loss_and_gradient(np.zeros(len(names)))[0]
     best_loss = min(loss_and_gradient(alone)[0] for alone in np.eye(len(names)))
-    unit = PRIOR_PENALTY * min(max(constant_loss - best_loss, 0.05 * constant_loss), best_loss + 1e-6 * constant_loss)
-    trees = np.isin(names, TREES).sum()  # The tree models share one prior weight.
-    prior = np.array([LEARNERS[name].stack_prior / (trees if name in TREES else 1) for name in names])
-    prior /= prior.sum()
+    gain = max(constant_loss - best_loss, 0.05 * constant_loss)
+    unit = UNEVEN_PENALTY * min(gain, GAIN_LIMIT * best_loss + 1e-6 * constant_loss)
 
     def penalised(weights: Matrix) -> tuple[float, Matrix]:
         loss, gradient = loss_and_gradient(weights)
-        from_prior = weights - prior * weights.sum()
+        uneven = weights - weights.mean()
         excess = weights.sum() - 1
-        penalty = from_prior @ from_prior + SUM_PENALTY * excess**2
-        return loss / unit + penalty, gradient / unit + 2 * (from_prior - from_prior @ prior + SUM_PENALTY * excess)
+        penalty = uneven @ uneven + SUM_PENALTY * excess**2
+        return loss / unit + penalty, gradient / unit + 2 * (uneven + SUM_PENALTY * excess)
 
+    even = np.full(len(names), 1 / len(names))
     bounds = [(0, None)] * len(names)
     limits = {"maxiter": 25, "gtol": 1e-2}
-    best = minimize(penalised, prior, jac=True, method="L-BFGS-B", bounds=bounds, options=limits).x
+    best = minimize(penalised, even, jac=True, method="L-BFGS-B", bounds=bounds, options=limits).x
     kept = np.where(best >= LEAST_WEIGHT * best.sum(), best, 0)
     weights = {name: float(share * best.sum() / kept.sum()) for name, share in zip(names, kept, strict=True) if share}
     return weights or {names[0]: 1.0}

@@ -55,8 +55,7 @@ LEARNER = Learner(
     grow=grow_gbdt_lr,
     step_unit="ridge penalty",
     excluded_groups=(LEARNED,),
-    stack_prior=0.1,
-    cost=2,
+    cost=5,
     applies=lambda design, ids: False,  # Beside the others, it gained the wide suite's stacks only 0.02%.
     shap="exact, by TreeSHAP on its leaf coefficients plus its linear terms",
 )

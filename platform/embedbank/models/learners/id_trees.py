@@ -114,12 +114,17 @@ def _codes(design: DesignMatrix, vocabularies: dict[str, Vocabulary], nullable: 
     return DesignMatrix(codes, [ModelColumn(f"_eb_code {name}", name, CODES) for name in vocabularies])
 
 
+def _has_recurring_pair(design: DesignMatrix, ids: set[str]) -> bool:
+    """Without one, the trees on categories take longer than all other models, and gained the stack under 0.3%."""
+    usable = {name: keys for name, keys in design.ids.items() if name in ids}
+    return len(usable) > 1 and Grid.fit(replace(design, ids=usable)).has_pairs
+
+
 LEARNER = Learner(
     grow=grow_id_trees,
     step_unit="rounds",
     excluded_groups=(TARGET_ENCODING, LEARNED, EMBEDDINGS, *HISTORY),
     patience=2,
-    stack_prior=0.22,
-    cost=3,
-    applies=lambda design, ids: bool(ids & _common_ids(design).keys()),
+    cost=6,
+    applies=_has_recurring_pair,
 )

@@ -121,7 +121,6 @@ LEARNER = Learner(
     grow=grow_linear,
     step_unit="ridge penalty",
     excluded_groups=(TARGET_ENCODING, LEARNED),
-    stack_prior=0.1,
     cost=1,
     shap="exact, from its coefficients",
 )

@@ -206,7 +206,6 @@ LEARNER = Learner(
     step_unit="batches",
     excluded_groups=(LEARNED,),
     patience=1,
-    stack_prior=0.2,
     cost=3,
     fast=False,
     shap="estimated by Deep SHAP, from an average row",

@@ -11,9 +11,9 @@ from threadpoolctl import threadpool_limits
 from embedbank.kernels import in_parallel
 from embedbank.learning.labels import Target, Task
 from embedbank.learning.vocabulary import unseen_ids
-from embedbank.models.features.groups import LEARNED, TARGET_ENCODING
+from embedbank.models.features.groups import EMBEDDINGS, LEARNED, TARGET_ENCODING
 from embedbank.models.features.matrix import DesignMatrix
-from embedbank.models.learners.protocol import BASE, MANY_ROWS, Learner, Problem, Step, Tuning
+from embedbank.models.learners.protocol import BASE, Learner, Problem, Step, Tuning
 from embedbank.models.margins import Matrix
 from embedbank.storage.packing import pack, unpack
 from embedbank.trainers.supervised.inputs import Dataset, Inputs
@@ -21,13 +21,8 @@ from embedbank.trainers.supervised.network import Network
 from embedbank.trainers.supervised.settings import Settings
 from embedbank.trainers.supervised.trainer import train_network
 
-_SHARED = Settings(dropout=0.2, min_count=3, patience=3)
-VARIANTS = (
-    replace(_SHARED, hidden=(256,), id_dropout=0.5, noise=0.5),
-    replace(_SHARED, hidden=(128, 64), id_dropout=0.2),
-    replace(_SHARED, hidden=(256,), id_dropout=0.2, noise=0.8),
-)
-"""The networks that are averaged. They differ in depth and regularisation, so that their errors differ."""
+SETTINGS = Settings(hidden=(256,), dropout=0.2, id_dropout=0.5, noise=0.5, min_count=3, patience=3)
+"""Strong regularisation, as a rule of thumb. A mean of three unlike networks gained the wide suite's stacks nothing."""
 PERMUTATIONS = 2
 """How many random orders of the features estimate Shapley values. Each is also used in reverse."""
 BLOCK_ROWS = 512
@@ -36,7 +31,10 @@ BLOCK_ROWS = 512
 
 @dataclass(frozen=True, eq=False)
 class NetworkEnsemble:
-    """The mean of a few networks. Contributions are measured from a row of `medians` whose IDs are unknown."""
+    """One network, or in older saved models the mean of three.
+
+    Contributions are measured from a row of `medians` whose IDs are unknown.
+    """
 
     names: list[str]
     networks: list[Network]
@@ -85,28 +83,23 @@ class NetworkEnsemble:
 
 
 def grow_network(problem: Problem, tuning: Tuning) -> Iterator[Step]:
-    """Yield one model: the first of the `VARIANTS`, or their mean in a final fit of few rows. Each stops by itself."""
+    """Yield one model, which has stopped early by itself."""
     design = problem.without_overlapping_id().design
     classes = () if problem.task == "regression" else tuple(range(max(2, problem.outputs)))
     values = problem.labels.astype(np.int64 if classes else np.float64)
     target = Target("target", cast(Task, problem.task), classes, values)
     dataset = Dataset(Inputs(design.ids, design.values, problem.offsets), (target,), problem.weights)
-    variants = VARIANTS if tuning.final and not tuning.fast and len(problem) <= MANY_ROWS else VARIANTS[:1]
-    networks = [
-        train_network(dataset, replace(settings, dim=tuning.dim), seed=tuning.seed * len(VARIANTS) + place)
-        for place, settings in enumerate(variants)
-    ]
-    medians = networks[0].encoder.scaler.median[: len(design.columns)]
-    yield Step(len(networks), NetworkEnsemble(design.names, networks, np.array(medians, np.float32)))
+    network = train_network(dataset, replace(SETTINGS, dim=tuning.dim), seed=tuning.seed)
+    medians = network.encoder.scaler.median[: len(design.columns)]
+    yield Step(1, NetworkEnsemble(design.names, [network], np.array(medians, np.float32)))
 
 
 LEARNER = Learner(
     grow=grow_network,
     step_unit="networks",
     excluded_groups=(TARGET_ENCODING, LEARNED),
-    stack_prior=0.15,
-    cost=7,
+    cost=10,
     fast=False,
-    applies=lambda design, ids: bool(ids),
+    applies=lambda design, ids: bool(ids) and (design.has(LEARNED) or design.has(EMBEDDINGS)),
     shap="estimated by sampling feature orders from a typical row",
 )

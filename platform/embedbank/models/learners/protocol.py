@@ -12,7 +12,7 @@ from embedbank.models.features.matrix import DesignMatrix
 from embedbank.models.margins import Matrix
 
 MANY_ROWS = 50_000
-"""Above this many training rows, learners use deeper trees and fewer networks. A rule of thumb."""
+"""Above this many training rows, XGBoost grows deeper trees. A rule of thumb."""
 MANY_CLASSES = 10
 """Above this many classes, a fit with text leaves most of the work to the text's own model."""
 BASE = ""
@@ -79,8 +79,8 @@ class Problem:
 class Tuning:
     """How a learner is to be fitted.
 
-    `params` are the tree options that the user or a search has fixed. Without `threads`, trees use all cores. Networks
-    are validated singly, and averaged only in the `final` fit: a mean is no worse, and takes several times as long.
+    `params` are the tree options that the user or a search has fixed. Without `threads`, trees use all cores. `mlp`
+    is validated as one network, and averages several only in the `final` fit: a mean is no worse, but is slower.
     """
 
     booster: str = "xgboost"
@@ -133,7 +133,6 @@ class Learner:
         excluded_groups: The feature groups that the learner does not get.
         starts_from_text: Whether the learner fits only what the texts' margins leave, which are then added to its own.
         patience: How many steps without a gain end the search.
-        stack_prior: The weight that the stack is pulled towards.
         cost: Its rough fitting time, against 1 for `linear`. The slowest is started first, and gets most of a limit.
         fast: Whether `preset="fast"` includes it.
         applies: Whether to fit it unasked, given the design and the names of the usable ID columns.
@@ -145,7 +144,6 @@ class Learner:
     excluded_groups: tuple[str, ...] = ()
     starts_from_text: bool = True
     patience: int = 1
-    stack_prior: float
     cost: int
     fast: bool = True
     applies: Callable[[DesignMatrix, set[str]], bool] = lambda design, ids: True

@@ -22,7 +22,7 @@ LEARNERS: dict[str, Learner] = {
 """In the order of the report."""
 
 TREES = ("baseline", "target_encoding", "xgboost")
-"""The same boosted trees on ever more feature groups. In a stack they share one `stack_prior`."""
+"""The same boosted trees on ever more feature groups."""
 
 PREDICTORS: dict[str, type[Predictor]] = {
     "trees": Trees,

@@ -164,6 +164,4 @@ def grow_symmetric_trees(problem: Problem, tuning: Tuning) -> Iterator[Step]:
         yield Step(last, SymmetricTrees(problem.design.names, stages))
 
 
-LEARNER = Learner(
-    grow=grow_symmetric_trees, step_unit="rounds", excluded_groups=(LEARNED,), patience=2, stack_prior=0.45, cost=6
-)
+LEARNER = Learner(grow=grow_symmetric_trees, step_unit="rounds", excluded_groups=(LEARNED,), patience=2, cost=6)

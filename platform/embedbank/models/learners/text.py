@@ -54,7 +54,6 @@ LEARNER = Learner(
     grow=grow_text,
     step_unit="models",
     starts_from_text=False,
-    stack_prior=0.1,
     cost=1,
     applies=lambda design, ids: design.has(TEXT),
     shap="exact, from its coefficients",

@@ -70,9 +70,9 @@ def fit_in_parallel(fit: Callable[[Item, int | None], Result], items: Sequence[I
     return in_parallel(lambda item: fit(item, max(1, CORES // len(items))), items)
 
 
-XGBOOST = Learner(grow=grow_trees, step_unit="rounds", patience=2, stack_prior=0.45, cost=6)
+XGBOOST = Learner(grow=grow_trees, step_unit="rounds", patience=2, cost=4)
 """Trees on all features. `booster="lightgbm"` swaps the library, but not the model's name."""
-WITHOUT_EMBEDDINGS = replace(XGBOOST, excluded_groups=(LEARNED, EMBEDDINGS, TEXT), starts_from_text=False, cost=5)
+WITHOUT_EMBEDDINGS = replace(XGBOOST, excluded_groups=(LEARNED, EMBEDDINGS, TEXT), starts_from_text=False)
 """The `target_encoding` model, which shows what embeddings and text add."""
-BASELINE = replace(WITHOUT_EMBEDDINGS, excluded_groups=(TARGET_ENCODING, LEARNED, EMBEDDINGS, TEXT), cost=4)
+BASELINE = replace(WITHOUT_EMBEDDINGS, excluded_groups=(TARGET_ENCODING, LEARNED, EMBEDDINGS, TEXT))
 """Without target encodings too, to show what those add."""
