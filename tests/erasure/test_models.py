@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 
 import embedbank as eb
+from embedbank.models.learners.erasing import ERASABLE
+from embedbank.models.learners.registry import PREDICTORS
 from embedbank.models.saving import save_model
 from tests.erasure import scan
 
@@ -58,6 +60,10 @@ def test_each_learner_forgets_the_id_and_keeps_the_others(store, learner, users,
     assert np.array_equal(model.predict(own), model.predict(own.assign(user="new")))
     assert len(model.explanation().margin) and model.report.chosen == learner
     assert np.array_equal(margins(model, rest, statistics), before)
+
+
+def test_every_learner_that_can_be_saved_can_be_erased_from():
+    assert set(PREDICTORS.values()) <= set(ERASABLE)
 
 
 def test_close_integer_ids_keep_their_own_effects(store):

@@ -23,6 +23,10 @@ from embedbank.tables.erased import ErasedKeys
 from embedbank.tables.key_index import KeyIndex
 from embedbank.trainers.supervised.erasing import network_without
 
+_WITHOUT_IDS = (Trees, SavedTrees, SymmetricTrees, Mlp, LevelTracker, TextMargins)
+ERASABLE = (GbdtLr, Linear, IdTrees, NetworkEnsemble, *_WITHOUT_IDS)
+"""Every class of fitted learner. A new one that has parameters for single IDs needs a branch in `erase` too."""
+
 
 @dataclass
 class LearnerEraser:
@@ -34,6 +38,8 @@ class LearnerEraser:
 
     def erase(self, learner: Any) -> Any:
         """Return a fitted learner without the erased keys."""
+        if not isinstance(learner, ERASABLE):
+            raise EmbedbankError(f"Keys cannot be erased from a {type(learner).__name__}. Nothing was erased.")
         if isinstance(learner, GbdtLr):
             return GbdtLr(self.erase(learner.trees), self.erase(learner.linear))
         if isinstance(learner, Linear):
@@ -46,8 +52,6 @@ class LearnerEraser:
             networks, counts = zip(*(network_without(one, self.erased) for one in learner.networks), strict=True)
             self.count += sum(counts)
             learner = replace(learner, networks=list(networks))
-        elif not isinstance(learner, Trees | SavedTrees | SymmetricTrees | Mlp | LevelTracker | TextMargins):
-            raise EmbedbankError(f"Keys cannot be erased from a {type(learner).__name__}. Nothing was erased.")
         return replace(learner, names=[self.renamed.get(name, name) for name in learner.names])
 
     def _linear(self, linear: Linear) -> Linear:
