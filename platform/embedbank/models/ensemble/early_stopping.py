@@ -21,7 +21,7 @@ from embedbank.models.margins import intercept
 from embedbank.models.validation.fold import FoldData, Margins
 
 TOLERANCE = 5e-4
-"""Losses within this share of each other count as equal."""
+"""Losses within this share of each other count as equal. A rule of thumb."""
 STEP_GROWTH = 1.7
 """The next step takes a learner's time up by about this factor, since it has 1.5 to 2 times the rounds or batches."""
 

@@ -12,7 +12,7 @@ from embedbank.tables.time_units import SECOND
 from embedbank.tables.times import duration
 
 FITTING_SHARE = 0.85
-"""The rest of the time is kept for the report and for saving, which take about this much of a wide suite's fit."""
+"""The rest of the time is kept for the report and for saving, which take up to that much on the wide suite."""
 
 
 @dataclass(frozen=True)

@@ -115,7 +115,7 @@ def _codes(design: DesignMatrix, vocabularies: dict[str, Vocabulary], nullable: 
 
 
 def _has_recurring_pair(design: DesignMatrix, ids: set[str]) -> bool:
-    """Without one, the trees on categories take longer than all other models, and gained the stack under 0.3%."""
+    """Without one, the trees on categories were among the slowest models, and gained a stack 0.3% at most."""
     usable = {name: keys for name, keys in design.ids.items() if name in ids}
     return len(usable) > 1 and Grid.fit(replace(design, ids=usable)).has_pairs
 

@@ -32,6 +32,7 @@ WEIGHT_DECAY = 0.5
 MOST_INPUTS = 400
 """A wide table gets fewer pieces to a column, which bounds the time of a step."""
 QUANTILE_ROWS = 5000
+"""The knots are quantiles of this many rows, which leaves about 600 to a piece."""
 
 Layer = tuple[Float32s, Float32s]
 """The (members, inputs, outputs) weights and the (members, 1, outputs) biases."""

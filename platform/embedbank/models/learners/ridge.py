@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
 ID_PENALTY = 5.0
-"""The penalty on each ID's effect. Validation chooses only that of the dense columns."""
+"""The penalty on each ID's effect, a rule of thumb. Validation chooses only that of the dense columns."""
 LEAF_PENALTY = 0.25
-"""The penalty on each leaf's value, as a share of that of the dense columns."""
+"""The penalty on each leaf's value, as a share of that of the dense columns. A rule of thumb."""
 SOLVER_OPTIONS = {"maxiter": 40, "ftol": 1e-5, "maxcor": 6}
 """Looser than SciPy's defaults, since each solution starts from the last and the variables are preconditioned."""
 

@@ -125,8 +125,8 @@ def _boost(bins: Bins, examples: Examples, growth: Growth, stage: Stage, random:
     """Fill in the stage's trees.
 
     One tree serves all outputs. Its splits are chosen for the residuals in one random direction, as in SketchBoost
-    (Iosipoi and Vakhrushev, 2022), and as if all rows had the mean hessian, which gains the wide suite's classifiers
-    about 0.7%. Its leaves then take a Newton step for each output on all rows.
+    (Iosipoi and Vakhrushev, 2022), and as if all rows had the mean hessian, which gained 0.5% of log loss on seven
+    public tables. Its leaves then take a Newton step for each output on all rows.
     """
     outputs, rows = examples.y.shape
     residuals = np.empty((outputs, rows), np.float32)
