@@ -20,7 +20,8 @@ HALF_LIFE = 0.45
 """Of a censored label's weight, as a share of the labels' span. Early rows saw a history that was still filling up."""
 LATEST_SHARE = 0.3
 LATEST_ROWS = 20_000
-"""The level for new rows comes from this last share of the labels, sampled down to this many."""
+"""The level for new rows comes from this last share of the labels, or from `TRAILING_SHARE` if that foretold their
+own level better. They are sampled down to this many."""
 TRAILING_SHARE = 0.05
 FEWEST_TRAILING_ROWS = 300
 """A running level is the mean of this share of the labels, or of this many if that is more."""
@@ -74,12 +75,23 @@ def recency_weights(times: Int64s) -> Matrix:
     return weights / weights.mean()
 
 
-def latest_known(known: Int64s | None, count: int) -> Int64s:
-    """The positions, among `count` labels, of the labels that set the level for new rows."""
-    if known is None:
-        return at_most(np.arange(count), LATEST_ROWS)
-    share = max(LATEST_SHARE, FEWEST_TRAILING_ROWS / count)
-    return at_most(np.flatnonzero(known >= start_of_last(known, share)), LATEST_ROWS)
+def latest_known(labels: Labels) -> Int64s:
+    """The positions of the labels that set the level for new rows: fewer, where the level wanders."""
+    if labels.known is None:
+        return at_most(np.arange(len(labels)), LATEST_ROWS)
+    shares = [LATEST_SHARE] if censored(labels) else [LATEST_SHARE, TRAILING_SHARE]
+    counts = [max(int(share * len(labels)), FEWEST_TRAILING_ROWS) for share in shares]
+    y = target_matrix(labels.target)[np.argsort(labels.known, kind="stable")]
+    count = min(counts, key=lambda count: _level_error(y, count))
+    return at_most(np.flatnonzero(labels.known >= start_of_last(labels.known, count / len(labels))), LATEST_ROWS)
+
+
+def _level_error(y: Matrix, count: int) -> float:
+    """How badly the mean of the last `count` labels foretold that of the next fifth, at 20 points of their order."""
+    ahead = len(y) // 5 + 1
+    cuts = np.linspace(ahead, len(y) - ahead, 20).astype(int)
+    misses = [y[max(cut - count, 0) : cut].mean(axis=0) - y[cut : cut + ahead].mean(axis=0) for cut in cuts]
+    return float(np.square(misses).mean())
 
 
 def censored(labels: Labels) -> bool:

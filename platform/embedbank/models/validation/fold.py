@@ -80,7 +80,7 @@ class FoldData:
         y = target_matrix(train.target)
         problem, scale = training_problem(train, design.without([LEVEL]), levelled=levelled)
         seasons, problem = _fit_seasons(problem, linear, train.times if levelled else None)
-        recent = drift.latest_known(train.known, len(train))
+        recent = drift.latest_known(train)
         tracked = [column.name for column in design.columns if column.group == LEVEL]
         tracker = LevelTracker(tracked, task, float(y[recent].mean())) if tracked else None
         uncensored = drift.uncensored_rows(train, test)
