@@ -23,7 +23,7 @@ FEW_KEYS = 3
 """Totals, extremes and spreads are offered only for a table that the labels match in at most this many ways."""
 
 PRIOR_EVENTS = 5
-"""An entity's means and shares are shrunk as if it had this many more events of the usual kind."""
+"""An entity's means and shares are shrunk as if it had this many more events of the usual kind. A rule of thumb."""
 
 
 class Summary(NamedTuple):

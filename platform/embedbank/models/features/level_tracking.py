@@ -2,6 +2,9 @@
 
 Labels often come from a table, such as that of closed tickets. If a column's recent mean over the whole table has
 matched the mean of the labels that arrived in the same window, it can set the level for rows that are scored later.
+
+It is used only for censored labels: on three of four uncensored tasks of the wide suite it raised the loss. Its
+constants are rules of thumb, which only the incident log supports.
 """
 
 from collections.abc import Sequence

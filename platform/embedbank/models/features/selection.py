@@ -27,9 +27,9 @@ SAMPLE_CELLS = 16_000_000
 SAMPLE_ROWS = 50_000
 """The sample has at most this many rows and `SAMPLE_CELLS` values, which bounds the time and memory of selection."""
 KEPT = 90
-"""How many derived columns a model gets, besides the labels' own and the embeddings."""
+"""How many derived columns a model gets, besides the labels' own and the embeddings. It bounds the time of a fit."""
 PROXY_SHARE = 0.2
-"""A derived column is a time proxy if the date explains this share of its variance."""
+"""A derived column is a time proxy if the date explains this share of its variance. A rule of thumb."""
 GIVEN_PROXY_SHARE = 0.8
 """The same for a column that the user supplied. Between the two shares, such a column is seasonal."""
 LEAST_GAIN = 0.002

@@ -16,22 +16,32 @@ from embedbank.learning.splits import at_most, entities, start_of_last
 from embedbank.models.margins import Matrix, target_matrix, to_margins
 
 PERIODS = 12
+"""A rule of thumb. Period offsets lower the log loss of the incident log's SLA cases by 6% to 10%."""
 HALF_LIFE = 0.45
-"""Of a censored label's weight, as a share of the labels' span. Early rows saw a history that was still filling up."""
+"""Of a censored label's weight, as a share of the labels' span. Early rows saw a history that was still filling up.
+
+Only the incident log supports the value. On the wide suite's uncensored tasks such weights gain nothing.
+"""
 LATEST_SHARE = 0.3
+"""The level for new rows comes from this last share of the labels, unless a backtest prefers `TRAILING_SHARE`."""
 LATEST_ROWS = 20_000
-"""The level for new rows comes from this last share of the labels, or from `TRAILING_SHARE` if that foretold their
-own level better. They are sampled down to this many."""
+"""Those labels are sampled down to this many, which bounds the time of a fit."""
 TRAILING_SHARE = 0.05
 FEWEST_TRAILING_ROWS = 300
-"""A running level is the mean of this share of the labels, or of this many if that is more."""
+"""A running level is the mean of this share of the labels, or of this many if that is more. Rules of thumb."""
 ARRIVED_SHARE = 0.99
-"""A row is uncensored once the time has passed in which this share of outcomes arrive."""
+"""A row is uncensored once the time has passed in which this share of outcomes arrive. A rule of thumb."""
 CENSORED_WAIT = 0.05
-"""Labels are censored if the waits for their outcomes differ by more than this share of the labels' span."""
+"""Labels are censored if the waits for their outcomes differ by more than this share of the labels' span.
+
+A rule of thumb. Labels with a fixed horizon have equal waits, and are never censored.
+"""
 OVERLAPPING_SHARE = 1 / 3
 OVERLAP_CORRELATION = 0.5
-"""Labels overlap if this share of them start before the entity's last outcome is known, and correlate this well."""
+"""Labels overlap if this share of them start before the entity's last outcome is known, and correlate this well.
+
+Rules of thumb. The rule saves up to 6% of the loss on the shop's churn cases, and costs 2% on the hotel prices.
+"""
 
 
 def periods(times: Int64s, count: int = PERIODS) -> Int64s:

@@ -26,7 +26,7 @@ from embedbank.models.validation import drift
 
 SEASON_ROWS = 20_000
 SEASON_PENALTY = 25.0
-"""The sample size and the ridge penalty of the seasonal columns' linear model."""
+"""The sample size and the ridge penalty of the linear start. On the wide suite, a penalty of 1 did no better."""
 
 
 @dataclass(frozen=True)
