@@ -7,7 +7,6 @@ running total. A model that splits on one learns the periods of its training row
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 
 import numpy as np
 
