@@ -15,6 +15,6 @@ MODELS = {
 }
 OTHER_TERMS = {
     "constant": "Sets the overall level of the target, or of each class.",
-    "seasons": "A linear fit to the columns that move with time, which the models start from.",
+    "seasons": "A linear fit to the columns that move with time, or to recent averages, which the models start from.",
     "level": "Follows a recent average of an event table, which moved with the target.",
 }
