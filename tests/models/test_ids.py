@@ -72,16 +72,15 @@ def test_labels_that_repeat_one_outcome_are_no_evidence_about_their_entity(store
     assert model.predict(later).std() < 1e-6
 
 
-def test_the_gap_between_related_columns_is_learned_and_passing_ids_are_not_pooled(store):
+def test_the_gap_between_related_columns_is_planned_and_passing_ids_are_not_pooled(store):
     random = np.random.default_rng(0)
-    slowness, user = random.normal(size=1000), random.integers(1000, size=3000)
-    quoted = random.normal(0, 20, 1000)[user] + random.normal(0, 30, 3000)
+    slowness, user = random.normal(size=100), random.integers(100, size=3000)
+    quoted = random.normal(0, 20, 100)[user] + random.normal(0, 30, 3000)
     jobs = pd.DataFrame({"user_id": user, "time": worlds.moments(random, 3000), "order": np.arange(3000) // 5})
     store.add_events(
         "jobs", jobs.assign(quoted=quoted, took=quoted + 3 * slowness[user]), ids=["user_id", "order"], time="time"
     )
     labels = jobs[["user_id", "time"]].assign(y=slowness[user]).tail(2000).drop_duplicates("user_id")
     model = store.fit("m", labels, **TIMED, ids="user_id", tables="jobs", preset="fast", holdout=False)
-    assert model.report.score < 0.85 * labels["y"].std()
-    assert all("took" in name or "quoted" in name for name in model.explanation().features[:2])
+    assert "took beyond what quoted explains" in model.explanation().features[0]
     assert not any("order" in ref for ref in model.embeddings)

@@ -124,6 +124,9 @@ def _averages(table: TableHistory, key: Key) -> Iterator[Summary]:
         if key and column in table.label_numbers:
             above = Formula(column) - table.window(key, "mean", None, column)
             yield Summary(f"This row's {column}, above its mean in {{}}", above)
+    for (column, other, slope), over in product(table.related, lengths):
+        residual = table.window(key, "mean", over, column) - table.window(key, "mean", over, other) * slope
+        yield Summary(f"Mean {column} beyond what {other} explains, in {{}}", residual, over)
 
 
 def _cycles(table: TableHistory, key: Key) -> Iterator[Summary]:
