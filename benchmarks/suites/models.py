@@ -69,4 +69,4 @@ def run(name: str, scale: float, folder: Path) -> Iterator[Figure]:
 def summarise(figures: list[Figure]) -> Figure:
     leads = [figure.ours - figure.theirs for figure in figures if figure.headline and figure.theirs]
     case = f"Default `fit`, mean lead in AUC over the best peer on {len(leads)} tasks"
-    return Figure(case, float(np.mean(leads)), unit="", higher_is_better=True, limit=0.015, headline=True)
+    return Figure(case, float(np.mean(leads)), unit="", higher_is_better=True, limit=0.018, headline=True)
