@@ -108,7 +108,6 @@ SPECIAL = {
     "replay_erasures": {"source": "store"},
     "make_labels": {"outcome": eb.Window("orders", by="user_id", over="1h"), "every": "1d"},
     "monitor": {"model": "churn"},
-    "for_class": {"value": 0},
     "sql": {"query": "FROM orders"},
 }
 ALWAYS_REFUSED = ("compare", "materialize")  # For too few labels, which keeps it quick, and for want of a Redis.
