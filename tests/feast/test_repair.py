@@ -5,6 +5,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 from feast.data_source import PushMode
 
@@ -151,6 +152,7 @@ def test_a_read_only_copy_opens_and_is_left_alone(store, tmp_path, monkeypatch):
 
 def test_only_folders_that_no_view_reads_are_unused(store):
     fill(store).add_features("usage", usage([1], [7], [70.0]), mode="append")
+    store.rollback("user")
     with store.exclusive():
         unused = feast_registry.unused_folders(store)
         assert sorted(folder.name.partition("-")[0] for folder in unused) == ["usage", "user"]
@@ -158,7 +160,7 @@ def test_only_folders_that_no_view_reads_are_unused(store):
             shutil.rmtree(folder)
     assert history(stock(store.root), asked([1], [9]), ["usage:minutes", "user:user"]) == {
         "minutes": [70],
-        "user": [[1, 1]],
+        "user": [np.float32([0.1, 1e-8]).tolist()],
     }
 
 

@@ -36,6 +36,7 @@ import sqlalchemy as sa
 import embedbank as eb
 from embedbank.catalog import schema
 from embedbank.feast_registry import database, settings, unused_folders, views
+from embedbank.feast_registry.messages import message
 from embedbank.lifecycle.erasure import erase as erasing
 from embedbank.lifecycle.inventory import needed_files, read_inventory
 
@@ -179,8 +180,10 @@ def check_round(root, twin, operation, rng, ballast):
     with database.connect(store) as db:
         mirrored = database.read(db, database.VIEWS, settings.project(store))
     for view, entry in (pair for name in views.heads(store) for pair in views.entries(store, name).items()):
-        assert entry.folder.encode() in mirrored[view]
-        assert len(list((views.views_folder(store) / entry.folder).iterdir())) >= max(1, len(entry.files))
+        assert entry.fingerprint.encode() in mirrored[view]
+        folder = Path(message("FeatureView").FromString(mirrored[view]).spec.batch_source.file_options.uri)
+        assert folder.parent == views.views_folder(store)
+        assert len(list(folder.iterdir())) >= max(1, len(entry.versions))
     if operation.func is erase and left == after:
         operation(store)
         assert {path.name for path in store.files.folder.iterdir()} == needed_files(read_inventory(store)).keys()

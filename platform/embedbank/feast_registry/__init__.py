@@ -1,7 +1,7 @@
 """Mirrors the catalog into Feast's registry, and reads the views that users declared to Feast themselves.
 
 - Writing: `views` says which feature views the catalog calls for, and `mirror` keeps the registry equal to them.
-  `database` has the registry's SQL tables, and `settings` has Feast's YAML files.
+  `links` makes their folders, `database` has the registry's SQL tables, and `settings` has Feast's YAML files.
 - Reading: `declared` finds a user's views and feature services, and `foreign` opens such a view as a table.
 - Redis: `redis_store` writes Feast's online store, with values encoded by `wire_format`.
 

@@ -1,7 +1,7 @@
 """Keeps Feast's registry, and the folders that its views read, equal to the catalog.
 
-A view's folder is named after its content, so a view is up to date exactly when its message holds that folder's
-path. That one test finds a new write, a crash, a moved store, and a `feast apply` that raced with a write.
+A view is up to date exactly when its message holds the fingerprint of its content and the path of its folder. That one
+test finds a new write, a crash, a moved store, and a `feast apply` that raced with a write.
 A stamp file records the state after the last update, so that opening an unchanged store does not read the registry.
 """
 
@@ -13,16 +13,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import sqlalchemy as sa
 
 from embedbank.errors import DamagedError, EmbedbankError
-from embedbank.feast_registry import database, settings, views
-from embedbank.feast_registry.dropped_keys import dropped_file
+from embedbank.feast_registry import database, links, settings, views
 from embedbank.feast_registry.replaced_rows import covering_rows
 from embedbank.feast_registry.views import CatalogEntry, ViewLayout
-from embedbank.storage.disk import flush, locked, writing_to
+from embedbank.storage.disk import locked, writing_to
 from embedbank.storage.repository import FEAST_SETTINGS, SETTINGS, Repository
 from embedbank.tables.revisions import open_table
 
@@ -113,13 +110,17 @@ def _mirror(store: Repository, names: Iterable[str], *, prefix: str = "", afresh
         database.ensure_project(db, project)
         held = database.read(db, database.VIEWS, project, prefix)
         for name, entry in entries.items():
-            path = str(views.views_folder(store) / entry.folder)
-            if not afresh and path.encode() in held.get(name, b"") and os.access(path, os.F_OK):
-                current.add(name)
-                continue
+            proto = held.get(name, b"")
             try:
-                for view, folder in _prepare(store, entry, afresh=afresh):
-                    for table, objects in views.registry_rows(view, entry, str(folder)).items():
+                folder = views.views_folder(store) / entry.fingerprint
+                if entry.is_release:
+                    folder = links.link_release(store, entry, proto, afresh=afresh)
+                is_current = entry.fingerprint.encode() in proto and str(folder).encode() in proto
+                if is_current and not afresh and os.access(folder, os.F_OK):
+                    current.add(name)
+                    continue
+                for view, own in _prepare(store, entry, folder, afresh=afresh):
+                    for table, objects in views.registry_rows(view, entry, str(own)).items():
                         rows[table] |= objects
             except DamagedError as error:
                 damage = error
@@ -129,6 +130,8 @@ def _mirror(store: Repository, names: Iterable[str], *, prefix: str = "", afresh
             if name not in entries and name not in rows[database.VIEWS] and name.partition("__by_")[0] not in current
             if prefix in ("", views.subject(name)) and views.is_ours(name, proto)
         ]
+        for name in held.keys() & {*gone, *rows[database.VIEWS]}:
+            links.start_grace(store, name, held[name])
         if gone or rows[database.VIEWS]:
             with database.transaction(db):
                 database.delete(db, database.VIEWS, project, gone)
@@ -139,16 +142,14 @@ def _mirror(store: Repository, names: Iterable[str], *, prefix: str = "", afresh
         raise damage
 
 
-def _prepare(store: Repository, entry: CatalogEntry, *, afresh: bool) -> list[tuple[ViewLayout, Path]]:
+def _prepare(store: Repository, entry: CatalogEntry, folder: Path, *, afresh: bool) -> list[tuple[ViewLayout, Path]]:
     """Make the folders of an entry's views, and return each view with its folder.
 
     The views of a table share one, unless it has corrections: each view then has rows of its own to cover them.
     """
-    folder = views.views_folder(store) / entry.folder
     if entry.kind != "table":
-        if afresh or not folder.exists():
-            dropped = [dropped_file(store.files, old, new) for old, new in entry.successions]
-            _link(store, folder, entry.files, filter(None, dropped))
+        if not entry.is_release and (afresh or not folder.exists()):
+            links.link_in_order(store.files, folder, [file for file, _ in entry.versions])
         return [(views.embedding_view(entry), folder)]
     table = open_table(store, f"{entry.name}@{entry.number}")
     folders: dict[Path, ViewLayout] = {}
@@ -160,30 +161,8 @@ def _prepare(store: Repository, entry: CatalogEntry, *, afresh: bool) -> list[tu
     for own, view in reversed(folders.items()):  # The first comes last, since it stands for all in `_mirror`.
         if afresh or not own.exists():
             covering = covering_rows(table, tuple(key.name for key in view.keys))
-            _link(store, own, [segment.file for segment in table.segments], rows=covering)
+            links.link_in_order(store.files, own, [segment.file for segment in table.segments], covering)
     return placed
-
-
-def _link(
-    store: Repository, folder: Path, files: Iterable[str], others: Iterable[Path] = (), rows: pa.Table | None = None
-) -> None:
-    """Make a folder of hard links to stored `files` and to `others`, with one more file for any `rows`.
-
-    Even a lone file gets a folder, because a stock client's offline push would rewrite a file in place.
-    """
-    stored = store.files
-    with stored.scratch() as scratch:
-        links = scratch / "links"
-        links.mkdir()
-        paths = [stored.path(file) if stored.path(file).exists() else stored.checked(file) for file in files]
-        for position, path in enumerate([*paths, *others]):
-            os.link(path, links / f"{position:05}.parquet")
-        if rows is not None:
-            pq.write_table(rows, links / "covering.parquet")
-            flush(links / "covering.parquet")
-        with suppress(FileNotFoundError):
-            folder.rename(scratch / "old")
-        links.rename(folder)
 
 
 def _stamp_file(store: Repository) -> Path:

@@ -1,7 +1,6 @@
 """The feature views that the catalog calls for, and the Feast objects that describe them."""
 
 from dataclasses import dataclass, field
-from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 
@@ -20,6 +19,7 @@ from embedbank.tables.time_units import TIMESTAMP
 KIND_TAG = "embedbank"
 REF_TAG = "embedbank_ref"
 MARK_TAG = "embedbank_mark"
+FINGERPRINT_TAG = "embedbank_fingerprint"
 
 _HEADS = """
     SELECT name, revision, 0, created_at, owner, description FROM tables
@@ -43,16 +43,18 @@ class CatalogEntry:
     name: str
     number: int | None
     """The table's revision or the version's number. None for a release."""
-    folder: str
-    """The name of the folder that its views read. It changes whenever anything that Feast sees does."""
+    fingerprint: str
+    """Changes whenever anything that Feast sees does. Except for a release, it names the folder that the views read."""
     owner: str
     description: str
-    files: tuple[str, ...] = ()
+    versions: tuple[tuple[str, str], ...] = ()
+    """The file and the type of key of each version, in order of `as_of`."""
     key: str = ""
-    key_type: str = ""
     dim: int = 0
-    successions: tuple[tuple[str, str], ...] = ()
-    """For each version of a release but the last, its file and the next version's file."""
+
+    @property
+    def is_release(self) -> bool:
+        return self.number is None
 
 
 @dataclass(frozen=True)
@@ -105,8 +107,8 @@ def entries(store: Repository, name: str) -> dict[str, CatalogEntry]:
     with store.catalog.read() as db:
         if row := db.execute(_CURRENT_TABLES.where(schema.tables.c.name == name)).first():
             files = tuple(segment["file"] for segment in row.content["segments"])  # An erasure changes only these.
-            folder = _folder_name(name, (*row[:-1], files))
-            return {name: CatalogEntry("table", name, row.revision, folder, row.owner or "", row.description or "")}
+            about = (row.owner or "", row.description or "")
+            return {name: CatalogEntry("table", name, row.revision, _fingerprint(name, (*row[:-1], files)), *about)}
         if (head := find_head(db, name)) is None:
             return {}
         versions = {row.number: row for row in db.execute(_VERSIONS.where(schema.versions.c.name == name))}
@@ -114,19 +116,16 @@ def entries(store: Repository, name: str) -> dict[str, CatalogEntry]:
     about = (head.owner or "", head.description or "")
     found = {}
     for number, rows in [(None, released), *((number, [row]) for number, row in versions.items())]:
-        successions = tuple(pairwise(row.file for row in rows))
-        # Readers take a folder's types from its first file. Text keys go first, since integers can be read as text.
-        rows = sorted(rows, key=lambda row: row.key_type == "int64")
-        files = tuple(row.file for row in rows)
         view = view_name(name, number)
-        folder = _folder_name(view, (files, head.key, about, *successions))
+        fingerprint = _fingerprint(view, (tuple(row.file for row in rows), head.key, about))
+        files_and_types = tuple((row.file, row.key_type) for row in rows)
         found[view] = CatalogEntry(
-            "embedding", name, number, folder, *about, files, head.key, rows[0].key_type, rows[0].dim, successions
+            "embedding", name, number, fingerprint, *about, files_and_types, head.key, rows[0].dim
         )
     return found
 
 
-def _folder_name(view: str, content: object) -> str:
+def _fingerprint(view: str, content: object) -> str:
     return f"{view[:48]}-{xxhash.xxh3_64_hexdigest(repr((view, content)).encode())}"
 
 
@@ -159,7 +158,8 @@ def embedding_view(entry: CatalogEntry) -> ViewLayout:
     if feature in (entry.key, "key", "as_of"):
         feature += "_vector"
     renamed = {old: new for old, new in (("key", entry.key), ("vector", feature)) if old != new}
-    key = pa.field(entry.key, pa.int64() if entry.key_type == "int64" else pa.large_string())
+    all_integers = all(key_type == "int64" for _, key_type in entry.versions)
+    key = pa.field(entry.key, pa.int64() if all_integers else pa.large_string())
     ref = entry.name if entry.number is None else f"{entry.name}@{entry.number}"
     vector = pa.field(feature, pa.list_(pa.float32(), entry.dim))
     return ViewLayout(view_name(entry.name, entry.number), ref, [key], [vector], "as_of", renamed=renamed)
@@ -181,6 +181,7 @@ def registry_rows(view: ViewLayout, entry: CatalogEntry, path: str) -> database.
         name = f"{key.name}__{'integer' if key.type == pa.int64() else 'text'}"
         entity = {"name": name, "join_key": key.name, "value_type": wire_format.feast_type(key.type)}
         entities[name] = serialised("Entity", spec=entity, meta=meta)
+    tags = {KIND_TAG: entry.kind, REF_TAG: view.ref, MARK_TAG: mark(view.name), FINGERPRINT_TAG: entry.fingerprint}
     spec = sources | {
         "name": view.name,
         "entities": list(entities),
@@ -190,7 +191,7 @@ def registry_rows(view: ViewLayout, entry: CatalogEntry, path: str) -> database.
         "online": True,
         "owner": entry.owner,
         "description": entry.description,
-        "tags": pairs({KIND_TAG: entry.kind, REF_TAG: view.ref, MARK_TAG: mark(view.name)}),
+        "tags": pairs(tags),
         "version": "latest",
     }
     return {

@@ -65,7 +65,8 @@ def gc(
     with store.exclusive(), reporting_write_errors(store.state):
         inventory = read_inventory(store)
         foreign = feast_registry.foreign_files(store)
-        garbage = _Garbage(inventory, now() - grace, keep_releases)
+        cutoff = now() - grace
+        garbage = _Garbage(inventory, cutoff, keep_releases)
         paths = garbage.paths(store, foreign)
         freed = _size(paths)
         unused = _size(_Garbage(inventory, now(), keep_releases).paths(store, foreign))
@@ -75,7 +76,8 @@ def gc(
             (store.state / "scratch").mkdir(exist_ok=True)
             _remove(store, [path for path in paths if path.name not in named or path.parent == store.files.cache])
             garbage.remove_from_catalog(store)
-            _remove(store, [*_feast_folders(store, paths, grace), *paths])
+            folders = feast_registry.unused_folders(store)
+            _remove(store, [*(path for path in folders if not grace or path.stat().st_mtime_ns <= cutoff), *paths])
     return GcResult(
         revisions=_refs(garbage.revisions),
         versions=_refs(garbage.versions),
@@ -170,16 +172,6 @@ class _Garbage:
             last = schema.releases.c.id.in_(self.last_releases)
             db.execute(schema.releases.update().where(last).values(previous=None))
             log_event(db, "gc", "store", revisions=_refs(self.revisions), versions=_refs(self.versions))
-
-
-def _feast_folders(store: Repository, removed: list[Path], grace: int) -> list[Path]:
-    """List Feast's unused folders of hard links. Those that take no room stay, for clients that still read them."""
-    gone = set(removed)
-    files = [path for path in store.files.folder.glob("*") if path not in gone]
-    files += [path for path in store.files.cache.glob("*/*/*.parquet") if path.parents[1] not in gone]
-    kept = {path.stat().st_ino for path in files} if grace else set()
-    unused = feast_registry.unused_folders(store)
-    return [folder for folder in unused if not kept.issuperset(link.stat().st_ino for link in folder.iterdir())]
 
 
 def _refs(rows: set[Numbered]) -> list[str]:
