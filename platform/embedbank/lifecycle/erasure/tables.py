@@ -12,7 +12,7 @@ from embedbank.catalog import schema
 from embedbank.lifecycle.erasure.linked import DroppedRows
 from embedbank.lifecycle.erasure.rewrite import Rewrite
 from embedbank.storage.files import Files
-from embedbank.tables.buffers import flags, to_numbers
+from embedbank.tables.buffers import flags, nullable, to_numbers
 from embedbank.tables.corrections import with_earlier_versions
 from embedbank.tables.definition import ROW
 from embedbank.tables.erased import ErasedKeys
@@ -43,11 +43,13 @@ class TableEraser:
                 self._dropped.update(zip(files_in_order, with_earlier_versions(table, masks), strict=True))
 
     def _search(self, segment: Segment, columns: list[str]) -> None:
-        holding = dropped = np.zeros(segment.rows, bool)
+        holding = np.zeros(segment.rows, bool)
+        dropped = np.zeros(segment.rows, bool)
         if columns:
             rows = read_parquet(self._files.checked(segment.file), columns)
             holding = self._erased.holding(rows)
-            dropped = self._erased.screen(rows)[1] if holding.any() else dropped
+            if holding.any():
+                dropped[holding] = self._erased.screen(rows.filter(flags(holding)))[1]
         self._holding[segment.file] = holding
         self._dropped[segment.file] = dropped
 
@@ -63,8 +65,11 @@ class TableEraser:
 
     def _segment(self, segment: Segment, table: Table) -> Segment:
         if segment.file not in self._written:
-            kept = ~self._dropped[segment.file][segment.added_order()]
-            pieces = [self._erased.without(segment.as_added().filter(flags(kept)))]
+            kept = ~self._dropped[segment.file]
+            order = segment.added_order()
+            pieces = [segment.columns.drop_columns(ROW).take(nullable(order[kept[order]]))]
+            if self._holding[segment.file][kept].any():  # A row that stays has a key in a list.
+                pieces = [self._erased.without(pieces[0])]
             self._written[segment.file] = Segment.write(self._files, pieces, table.definition)
         return self._written[segment.file]
 

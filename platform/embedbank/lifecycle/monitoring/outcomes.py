@@ -88,7 +88,9 @@ def match_predictions(model: Model, labels: pa.Table, predicted: pa.Table) -> In
     shared = [name for name in dict.fromkeys([*model.ids, *model.inputs]) if name in labels.column_names]
     shared = [name for name in shared if name in predicted.column_names]
     enough = [name for name in (entity_of(model), model.time) if name in shared]
-    repeats_differ = len(last_of_each(predicted, enough)) < len(last_of_each(predicted, shared))
+    repeats_differ = len(enough) < len(shared) and (
+        len(last_of_each(predicted, enough)) < len(last_of_each(predicted, shared))
+    )
     columns = shared if repeats_differ or entity_of(model) not in enough else enough
     return matching_rows(labels.select(columns), predicted)
 

@@ -60,7 +60,7 @@ class PredictionFinder:
         column = newest_column(table)
         if not self._recorded or column not in self._recorded.column_names:
             return self.recorded_times[:0], self.recorded_times[:0]
-        rows = self._recorded.filter(self._recorded[column].is_valid())
+        rows = self._recorded.select([self._time, column]).drop_null()
         return self._times(rows), nanoseconds(rows[column], column=column)
 
     def of(self, period: Period) -> Predicted | None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
+import pyarrow as pa
 import sqlalchemy as sa
 
 from embedbank.aliases import Int64s, Json
@@ -36,7 +37,10 @@ class TableCheck:
         self._store = store
         self._table = table
         self._end = end
-        self._asked, self._seen = np.unique([asked, seen], axis=1)
+        pairs = pa.table({"asked": asked, "seen": seen}).group_by(["asked", "seen"]).aggregate([])
+        pairs = pairs.sort_by([("asked", "ascending"), ("seen", "ascending")])
+        self._asked = pairs["asked"].to_numpy()
+        self._seen = pairs["seen"].to_numpy()
         self._days, self._counts = daily_counts(table, end + 1)
 
     def figures(self, period: Period, times: Int64s) -> Json:
@@ -147,12 +151,13 @@ def _earlier_holes(store: Repository, table: Table) -> set[Hole]:
         earlier = sa.select(revisions.content).where(revisions.name == table.name, revisions.number >= current.base)
         contents = db.scalars(earlier.where(revisions.number < current.number)).all()
     sizes = sorted({sum(part["rows"] for part in content["segments"]) for content in contents if content})
-    if not sizes:
+    if not any(sizes):
         return set()
-    days, codes = np.unique(table.scan([], versions=True).times // DAY, return_inverse=True)
+    day_of_row = table.scan([], versions=True).times // DAY
+    days = np.arange(day_of_row.min(), day_of_row.max() + 1)
     counts = np.zeros(len(days), np.int64)
     holes = set()
     for start, end in pairwise([0, *sizes]):
-        counts += np.bincount(codes[start:end], minlength=len(days))
+        counts += np.bincount(day_of_row[start:end] - days[0], minlength=len(days))
         holes.update(find_holes(days[counts > 0] * DAY, counts[counts > 0]))
     return holes
