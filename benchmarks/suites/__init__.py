@@ -11,7 +11,7 @@ from types import ModuleType
 
 SUITES = ["profiles", "joins", "windows", "streaming", "files", "training", "models"]
 SUITES += ["text_models", "tickets", "monthly", "gate", "erasure"]
-SUITES += ["predictions", "lookups", "teams", "neighbours", "analysis", "commands"]
+SUITES += ["predictions", "lookups", "teams", "neighbours", "analysis", "commands", "scale"]
 
 
 def load_suite(name: str) -> ModuleType:

@@ -20,6 +20,7 @@ from embedbank.arguments import Between, checked_value
 from embedbank.errors import InputError
 from embedbank.joins.training_sets.make_labels import make_labels
 from embedbank.models import fit
+from embedbank.pipeline.telecom import Size
 from embedbank.tables.reading import ReadOptions
 from embedbank.trainers.train import train
 
@@ -226,7 +227,7 @@ class MonitorSpec(Spec):
 class SimulationSpec(Spec):
     """The simulated telecom, whose files then stand in for `--data`."""
 
-    size: Literal["small", "full"] = "small"
+    size: Size = "small"
     seed: Annotated[int, Between(0, 2**31 - 1)] = 0
 
 

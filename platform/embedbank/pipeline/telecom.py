@@ -18,7 +18,8 @@ from numpy.typing import NDArray
 
 from embedbank.aliases import Array, Int64s
 
-SIZES = {"small": (15_000, 12_500, 600), "full": (300_000, 250_000, 8_000)}
+Size = Literal["small", "full", "large"]
+SIZES = {"small": (15_000, 12_500, 600), "full": (300_000, 250_000, 8_000), "large": (3_000_000, 2_500_000, 8_000)}
 """Label rows, users and ticket codes."""
 
 TOPICS = (
@@ -105,7 +106,7 @@ class _Telecom:
         }
 
 
-def write(folder: Path, *, size: Literal["small", "full"], seed: int) -> None:
+def write(folder: Path, *, size: Size, seed: int) -> None:
     """Write plans, usage, tickets, and the labels of calls, surveys and offers, as Parquet files."""
     rows, users, codes = SIZES[size]
     telecom = _Telecom(users, codes, seed)
