@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import sqlalchemy as sa
 
 from embedbank.catalog import schema
-from embedbank.catalog.identity import Named, created_at, is_present
-from embedbank.catalog.records import log_event, next_number, split_ref
+from embedbank.catalog.identity import Named, created_at
+from embedbank.catalog.records import log_event, next_number
 from embedbank.errors import ConflictError
 
 OWNED = {"embedding": schema.embeddings, "table": schema.tables, "model": schema.models}
@@ -42,7 +42,7 @@ def disown(db: sa.Connection, team: str, things: list[Named]) -> None:
 def left_behind(db: sa.Connection) -> dict[str, list[Named]]:
     """Find the things that still name a removed team as owner, for each removal that no `disown` followed.
 
-    Stores written by earlier releases have such removals. What was made or handed over since belongs to the new team.
+    An earlier embedbank wrote such removals. What was made or handed over since belongs to the new team.
     """
     log = schema.log.c
     removed: dict[str, int] = {}
@@ -68,11 +68,7 @@ def check_handover(db: sa.Connection, table: str, owner: str | None) -> None:
     former = db.scalar(sa.select(schema.tables.c.owner).filter_by(name=table))
     if owner is None or former in (None, owner):
         return
-    held = owners(db)
-    followers = [
-        f"the text embedding {name!r}" for name in _derived_tables(db, table) if held.get(("table", name)) != owner
-    ]
-    others = [*readers(db, table, besides=owner), *followers]
+    others = readers(db, table, besides=owner)
     if others:
         raise ConflictError(
             f"Table {table!r} belongs to {former!r}, so {others[0]} would get the rows of {owner!r}. Give these rows "
@@ -88,18 +84,6 @@ def readers(db: sa.Connection, table: str, *, besides: str | None = None) -> lis
     users = [(kind, name) for kind, name in db.execute(following.distinct())]
     others = [f"the {kind} {name!r}" for kind, name in users if besides is None or held.get((kind, name)) != besides]
     return [f"the team {team!r}" for team in teams if team != besides] + others
-
-
-def _derived_tables(db: sa.Connection, table: str) -> list[str]:
-    """List the tables, such as text embeddings, that are kept up to date from `table`."""
-    revisions = schema.revisions.c
-    current = (schema.tables.c.name == revisions.name) & (schema.tables.c.revision == revisions.number)
-    found = []
-    for row in db.execute(sa.select(schema.revisions).join(schema.tables, current)).all():
-        origin = row.content["definition"].get("origin") or {}
-        if origin.get("source") == table and is_present(db, "table", table, split_ref(origin["lineage"])[1] or 0):
-            found.append(row.name)
-    return found
 
 
 def _recorded_owners(db: sa.Connection) -> dict[Named, str]:

@@ -201,8 +201,11 @@ def list_embeddings(store: Repository) -> list[Release]:
     return Listing(releases, lambda release: {"key": release.key} | version_summary(release.newest))
 
 
+def as_of_text(version: Version) -> str | None:
+    return None if version.as_of is None else format_instant(version.as_of_ns)
+
+
 def version_summary(version: Version) -> dict[str, object]:
     """Describe a version in one row, for a notebook or the command line."""
-    as_of = None if version.as_of is None else format_instant(version.as_of_ns)
-    about = {"ref": version.ref, "name": version.name, "version": version.number, "as_of": as_of}
+    about = {"ref": version.ref, "name": version.name, "version": version.number, "as_of": as_of_text(version)}
     return about | {"count": version.rows, "dim": version.dim, "promoted": version.promoted}

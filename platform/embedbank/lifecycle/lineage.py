@@ -9,7 +9,7 @@ from embedbank.catalog import schema
 from embedbank.catalog.identity import endings
 from embedbank.catalog.records import split_ref
 from embedbank.embeddings.pins import open_release_by_number
-from embedbank.embeddings.releases import head, list_embeddings, list_versions, open_release
+from embedbank.embeddings.releases import as_of_text, head, list_embeddings, list_versions, open_release
 from embedbank.embeddings.versions import Version
 from embedbank.lifecycle.access import Shared
 from embedbank.lifecycle.readers import reading_teams, stored_readers
@@ -101,10 +101,6 @@ def summaries(store: Repository, pins: Mapping[str, int] | None = None) -> list[
         | {"as_of": as_of_text(one.newest), "owner": rows[one.name].owner, "description": rows[one.name].description}
         for one in releases
     ]
-
-
-def as_of_text(version: Version) -> str | None:
-    return None if version.as_of is None else format_instant(version.as_of_ns)
 
 
 def _describe(version: Version, current: int) -> Json:

@@ -97,7 +97,8 @@ def _redis_settings(path: Path, address: str | None) -> Json:
         raise InputError(f"{path} names no Redis server yet. Give one as HOST:PORT, with redis= or --redis.")
     if (version := settings.load(path).get("entity_key_serialization_version", 3)) != 3:
         raise InputError(f"{path} has entity_key_serialization_version: {version}. materialize writes version 3 only.")
-    for name in sorted(online.keys() - _REDIS_SETTINGS):
+    if unknown := online.keys() - _REDIS_SETTINGS:
+        name = min(unknown)
         raise InputError(
             f"{path} has a Redis setting {name!r} that materialize does not know.{suggest(name, _REDIS_SETTINGS)}"
         )

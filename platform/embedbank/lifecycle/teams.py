@@ -104,7 +104,7 @@ def remove_team(store: Repository, team: str) -> None:
 
 
 def repair(store: Repository) -> None:
-    """Clear the ownership of teams that earlier releases removed, since those releases left it in place."""
+    """Clear the ownership of teams that an earlier embedbank removed, since it left that in place."""
     with store.catalog.read() as db:
         unfinished = left_behind(db)
     if unfinished and os.access(store.state, os.W_OK):

@@ -41,7 +41,7 @@ class Loaded(TypedDict):
 class Record:
     """Fingerprints of a step's `options`, of those that define an embedding's space, and of its `inputs`.
 
-    `notes` are the owner and description that the file gave. Records of the first release have no `file` or `space`.
+    `notes` are the owner and description that the file gave. Records of embedbank 0.1 have no `file` or `space`.
     """
 
     options: str
@@ -99,7 +99,7 @@ def find_provenance(db: sa.Connection, kind: Kind, name: str) -> Provenance | No
     for step in steps:
         if _is_about(step.detail, step.at, name, holding):
             return Provenance(holding, _record(step.detail), intact=True, logged=True)
-        if "not promoted" not in step.detail.get("outcome", ""):  # The first release also logged refused steps.
+        if "not promoted" not in step.detail.get("outcome", ""):  # embedbank 0.1 also logged refused steps.
             break
     # The run was killed after the write, or its version was refused and has been promoted since.
     write = db.execute(newest_first.where(log.action.in_(_WRITES[holding.kind]), log.subject == holding.ref)).first()
@@ -168,7 +168,7 @@ def check_only_writer(db: sa.Connection, kind: Kind, ref: str, author: Json, *, 
 
 
 def _is_about(step: Json, logged_at: int, name: str, holding: Holding) -> bool:
-    """Whether a logged step made what the name holds. The first release logged no identity."""
+    """Whether a logged step made what the name holds. embedbank 0.1 logged no identity."""
     if "identity" in step:
         return bool(step["identity"] == holding.identity)
     return step["ref"] in (holding.ref, name) and holding.created_at <= logged_at

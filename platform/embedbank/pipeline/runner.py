@@ -237,7 +237,7 @@ class _Runner:
         )
 
     def _upgraded(self, kind: Kind, name: str, spec: Spec, found: Provenance, ours: Record) -> Record | None:
-        """Translate a record that the first release logged, if its options are this step's.
+        """Translate a record that embedbank 0.1 logged, if its options are this step's.
 
         Its fingerprint of the options includes the owner and description, so each possible value of those is tried.
         """

@@ -48,7 +48,7 @@ class Steps:
     def inputs(self, kind: Kind, name: str, spec: Spec, *, every_word: bool = False) -> str:
         """A fingerprint of a step's rows, and of each table and embedding that its options name.
 
-        The first release looked for such names in all options, which `every_word` repeats.
+        embedbank 0.1 looked for such names in all options, which `every_word` repeats.
         """
         options = spec.options()
         if isinstance(spec, TableSpec):

@@ -155,7 +155,7 @@ class Repository:
             db.execute(schema.meta.update().values(root=str(self.root)))
 
     def after_write(self) -> None:
-        """Update what is derived from the catalog: text embeddings and Feast's registry."""
+        """Update Feast's registry, which is derived from the catalog."""
 
     def foreign_table(self, name: str) -> "Table | None":
         """Return the `Table` of a view that the user declared to Feast, or None."""
