@@ -19,6 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from embedbank.errors import InputError
+from embedbank.kernels import in_parallel
 from embedbank.storage.disk import TemporaryFolder
 from embedbank.tables.arrays import plain, vector_items
 from embedbank.tables.buffers import text_array, to_numbers
@@ -27,6 +28,7 @@ from embedbank.tables.exporting.marks import JSON_SIGNATURE, guard_formulas, sig
 from embedbank.tables.keys import TEXT, contiguous
 
 _BATCH_BYTES = 32 << 20  # bounds the memory and the temporary file of an export
+_THREAD_ROWS = 1 << 14  # DuckDB gives each batch of a stream to one thread.
 _FLOATS = {pa.float32(): "float32", pa.float64(): "float64"}
 # JSON has no infinity or NaN. Going through text keeps the short digits of a float32.
 _JSON_FLOAT = "CASE WHEN isfinite({0}) THEN {0}::VARCHAR::JSON WHEN isinf({0}) THEN to_json({0}::VARCHAR) END"
@@ -51,7 +53,10 @@ def write_text(tables: Iterable[pa.Table], file: BinaryIO, separator: str | None
 def _copy(db: duckdb.DuckDBPyConnection, rows: pa.Table, path: Path, separator: str | None) -> None:
     """Write the rows to `path`, without a header."""
     kinds = {f"c{at}": plain(column[:0]).type for at, column in enumerate(rows.columns)}
-    columns = {alias: _writable(rows[at], rows.field(at).name, not separator) for at, alias in enumerate(kinds)}
+    writable = in_parallel(
+        lambda at: _writable(rows[at], rows.field(at).name, not separator), range(len(kinds)), rows=len(rows)
+    )
+    columns = dict(zip(kinds, writable, strict=True))
     if separator:
         quoted = [alias for alias, kind in kinds.items() if not pa.types.is_primitive(kind)]
         columns |= {alias: guard_formulas(columns[alias]) for alias in quoted}
@@ -65,7 +70,7 @@ def _copy(db: duckdb.DuckDBPyConnection, rows: pa.Table, path: Path, separator: 
         select = f"json_object({', '.join(pairs)})"
         options = "QUOTE '', ESCAPE ''"
     # Given the table itself, and not its stream, DuckDB would import pandas.
-    db.from_arrow(pa.table(columns).__arrow_c_stream__()).create_view("batch")
+    db.from_arrow(pa.table(columns).to_reader(_THREAD_ROWS).__arrow_c_stream__()).create_view("batch")
     target = str(path).replace("'", "''")
     query = f"COPY (SELECT {select} FROM batch) TO '{target}' (FORMAT csv, HEADER false, {options})"
     try:
