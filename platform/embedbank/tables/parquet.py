@@ -11,13 +11,25 @@ import pyarrow.parquet as pq
 from embedbank.storage.files import Files
 from embedbank.storage.mapped import SMALL_BYTES, Parts, put_with_caches
 from embedbank.tables.arrays import is_text
+from embedbank.tables.definition import is_vector
 
 
 def parquet_options(table: pa.Table) -> dict[str, object]:
-    """Options for the writer. Dictionaries are only for text, and floats get no statistics, to save time."""
+    """Options for the writer. To save time, only text gets dictionaries, and floats get no statistics.
+
+    Vectors hardly shrink, and trying takes a quarter of the writer's time. Parquet's paths into a nested column differ
+    from the column's name, so naming the columns to compress leaves all nested ones as they are.
+    """
+    has_vectors = any(is_vector(field.type) for field in table.schema)
+    compression = dict.fromkeys(table.schema.names, "snappy") if has_vectors else "snappy"
     text = [field.name for field in table.schema if is_text(field.type) or pa.types.is_dictionary(field.type)]
     ranged = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
-    return {"use_dictionary": text, "write_statistics": ranged, "compression": "snappy", "max_rows_per_page": 1 << 20}
+    return {
+        "use_dictionary": text,
+        "write_statistics": ranged,
+        "compression": compression,
+        "max_rows_per_page": 1 << 20,
+    }
 
 
 def put_table(files: Files, table: pa.Table, caches: Mapping[str, Parts]) -> str:
