@@ -174,10 +174,14 @@ class Version:
         """A read-only float32 matrix, with a row for each of `keys`."""
         return self.contents.vectors
 
-    @cached_property
+    @property
     def contents(self) -> VectorTable:
         """The arrays, which a stored version maps on first use and shares through the store's cache."""
-        return self.in_memory or self._files.memory_cache.get((VectorTable, self.file, self._variant), self._map)
+        # Not `cached_property`, whose one lock in Python 3.11 would let only one version be read at a time.
+        if "_contents" not in vars(self):
+            key = (VectorTable, self.file, self._variant)
+            vars(self)["_contents"] = self.in_memory or self._files.memory_cache.get(key, self._map)
+        return vars(self)["_contents"]
 
     def raise_if_refused(self) -> None:
         """Check that the call that returned this version promoted it.

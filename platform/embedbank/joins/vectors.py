@@ -83,7 +83,10 @@ def release_vectors(release: Release, keys: pa.Array, times: Int64s) -> tuple[Ma
     codes = np.empty(len(times), np.uint8)
 
     def fill(piece: slice) -> None:
-        for version, rows in by_version(release, times[piece]):
+        groups = list(by_version(release, times[piece]))
+        # Each core starts at another version, so that they do not all wait for the same one to be read.
+        first = len(groups) * (piece.start or 0) // max(1, len(times))
+        for version, rows in groups[first:] + groups[:first]:
             if version is None:
                 vectors[piece][rows] = np.nan
                 codes[piece][rows] = MISSING
