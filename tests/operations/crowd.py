@@ -95,9 +95,11 @@ def run(folder, seconds, catalog=None):
     store, done = eb.Store.create(folder / "store", catalog=catalog), folder / "done"
     key = store.add_team("growth")
     acknowledged = {0: write_once(store, 0)}
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["embedbank.store", "httpx", "numba", "pandas", "pytest"])
     with (
         serving(store.root, workers=2) as url,
-        ProcessPoolExecutor(WRITERS, multiprocessing.get_context("spawn")) as processes,
+        ProcessPoolExecutor(WRITERS, context) as processes,
         ThreadPoolExecutor() as threads,
     ):
         try:
