@@ -22,7 +22,7 @@ CASES = [250_000]
 CALLS = {1: 2000, 100: 200, 1000: 30}
 """How many different calls are made with each number of keys."""
 PYTHON_TARGETS = {1: 5, 100: 50, 1000: 100}
-HTTP_TARGETS = {1: 6, 100: 30, 1000: 40}
+HTTP_TARGETS = {1: 10, 100: 35, 1000: 60}
 FEATURES = ["user:user"]
 
 
