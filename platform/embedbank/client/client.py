@@ -17,8 +17,8 @@ from embedbank.tables.times import instant_or_now
 
 if TYPE_CHECKING:
     from embedbank.joins.training_sets.result import TrainingSet
-    from embedbank.serving.routes.browsing_schemas import EmbeddingDescription
-    from embedbank.serving.schemas import ModelDescription
+    from embedbank.serving.schemas.browsing import EmbeddingDescription
+    from embedbank.serving.schemas.predictions import ModelDescription
 
 _Seconds = Annotated[float, Between(0.001, 86_400)]
 _Retries = Annotated[int, Between(0, 100)]

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from embedbank.analysis.describing.segments import Segmentation
-    from embedbank.serving.routes.browsing_schemas import EmbeddingDescription
+    from embedbank.serving.schemas.browsing import EmbeddingDescription
 
 _Where = Mapping[Any, object]
 _Show = Sequence[Any]

@@ -12,7 +12,7 @@ from embedbank.learning import predictions
 from embedbank.learning.predictions import Predictions, RowOptions, StaleTable
 
 if TYPE_CHECKING:
-    from embedbank.serving.schemas import ModelDescription
+    from embedbank.serving.schemas.predictions import ModelDescription
 
 _MAX_ROWS = 2_000
 """Of one batch, under the limit in serving/limits.py."""

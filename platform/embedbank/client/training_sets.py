@@ -23,7 +23,7 @@ from embedbank.tables.keys import INTEGER, as_keys
 from embedbank.tables.times import format_instant, nanoseconds
 
 if TYPE_CHECKING:
-    from embedbank.serving.routes.training_sets import PlanReply
+    from embedbank.serving.schemas.training_sets import PlanReply
 
 _PATH = "/v1/training-set"
 _AT_ONCE = 2

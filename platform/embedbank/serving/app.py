@@ -34,7 +34,7 @@ from embedbank.serving.routes import (
     search,
     training_sets,
 )
-from embedbank.serving.schemas import HealthReply
+from embedbank.serving.schemas.common import HealthReply
 from embedbank.storage.repository import Repository
 
 _ROUTERS = [

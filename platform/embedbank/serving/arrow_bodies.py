@@ -8,7 +8,7 @@ import pyarrow as pa
 from pydantic import PrivateAttr
 
 from embedbank.errors import InputError
-from embedbank.serving.schemas import Strict
+from embedbank.serving.schemas.common import Strict
 from embedbank.tables.arrays import is_list
 
 _KEY_OR_TIME = (

@@ -13,7 +13,7 @@ from embedbank.lifecycle.access import Team
 from embedbank.serving.error_replies import REFUSALS, hiding_names
 from embedbank.serving.limits import Limits
 from embedbank.serving.live import LiveStore
-from embedbank.serving.schemas import ErrorReply
+from embedbank.serving.schemas.common import ErrorReply
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from embedbank import errors
 from embedbank.embeddings.pins import NoSuchRelease
 from embedbank.errors import CatalogError, DamagedError, EmbedbankError, NotFoundError
 from embedbank.serving.replies import json_reply
-from embedbank.serving.schemas import ErrorReply
+from embedbank.serving.schemas.common import ErrorReply
 
 EXPECTED = (EmbedbankError, HTTPException, RequestValidationError, ValidationError)
 """The errors that `error_reply` answers. Any other is a bug, and a 500."""

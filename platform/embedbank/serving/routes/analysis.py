@@ -11,7 +11,8 @@ from embedbank.analysis.describing.segments import Segments, find_segments
 from embedbank.serving import limits
 from embedbank.serving.call import CurrentCall, team_router
 from embedbank.serving.replies import arrow_reply, example, json_reply
-from embedbank.serving.routes.analysis_schemas import (
+from embedbank.serving.routes.embeddings import Ref, features_of, open_for_team, version_id
+from embedbank.serving.schemas.analysis import (
     Lookalike,
     LookalikesReply,
     LookalikesRequest,
@@ -22,8 +23,7 @@ from embedbank.serving.routes.analysis_schemas import (
     WhyReply,
     WhyRequest,
 )
-from embedbank.serving.routes.embeddings import Ref, features_of, open_for_team, version_id
-from embedbank.serving.schemas import EXAMPLE_ID
+from embedbank.serving.schemas.common import EXAMPLE_ID
 
 router = team_router("Analysis")
 _SAMPLE_KEYS = 10

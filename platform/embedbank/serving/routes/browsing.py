@@ -16,7 +16,9 @@ from embedbank.lifecycle.diff import Diff, diff_versions
 from embedbank.lifecycle.lineage import LABELS, as_of_text, lineage, summaries
 from embedbank.serving.call import CurrentCall, TeamCall, team_router
 from embedbank.serving.replies import example, json_reply
-from embedbank.serving.routes.browsing_schemas import (
+from embedbank.serving.routes.embeddings import Ref, features_of, open_for_team, version_id
+from embedbank.serving.routes.entities import listed_features
+from embedbank.serving.schemas.browsing import (
     DiffReply,
     EmbeddingDescription,
     EmbeddingsReply,
@@ -25,9 +27,7 @@ from embedbank.serving.routes.browsing_schemas import (
     TablesReply,
     TableSummary,
 )
-from embedbank.serving.routes.embeddings import Ref, features_of, open_for_team, version_id
-from embedbank.serving.routes.entities import listed_features
-from embedbank.serving.schemas import EXAMPLE_ID
+from embedbank.serving.schemas.common import EXAMPLE_ID
 from embedbank.tables.definition import is_vector
 from embedbank.tables.revisions import Table, find_table
 

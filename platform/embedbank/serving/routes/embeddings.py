@@ -18,12 +18,8 @@ from embedbank.joins.training_sets.snapshot import resolve_release
 from embedbank.serving import limits
 from embedbank.serving.call import CurrentCall, TeamCall, team_router
 from embedbank.serving.replies import arrow_reply, example, json_reply
-from embedbank.serving.schemas import (
-    EXAMPLE_ID,
-    LookupReply,
-    LookupRequest,
-    VersionId,
-)
+from embedbank.serving.schemas.common import EXAMPLE_ID, VersionId
+from embedbank.serving.schemas.embeddings import LookupReply, LookupRequest
 from embedbank.tables.times import instant_or_now
 
 router = team_router()

@@ -21,7 +21,9 @@ from embedbank.errors import InputError
 from embedbank.serving import limits
 from embedbank.serving.call import CurrentCall, team_router
 from embedbank.serving.replies import example, json_reply
-from embedbank.serving.routes.browsing_schemas import (
+from embedbank.serving.routes.embeddings import Ref, features_of, open_for_team, version_id
+from embedbank.serving.schemas.common import EXAMPLE_ID
+from embedbank.serving.schemas.entities import (
     SEARCH_WORDS,
     EntitiesReply,
     Entity,
@@ -32,8 +34,6 @@ from embedbank.serving.routes.browsing_schemas import (
     MapReply,
     MapRequest,
 )
-from embedbank.serving.routes.embeddings import Ref, features_of, open_for_team, version_id
-from embedbank.serving.schemas import EXAMPLE_ID
 from embedbank.tables.arrays import plain
 from embedbank.tables.keys import as_keys, cast_keys
 from embedbank.tables.revisions import open_table

@@ -1,11 +1,7 @@
 """The routes that give all of an embedding: its keys, or its keys and vectors."""
 
-from typing import Annotated, NotRequired
-
 from fastapi import Response
-from pydantic import Field
 
-from embedbank.aliases import Array
 from embedbank.analysis.embedding import Embedding
 from embedbank.embeddings.versions import to_vector_column
 from embedbank.serving import limits
@@ -13,29 +9,10 @@ from embedbank.serving.bulk_replies import BulkReply, Pieces, arrow_pieces
 from embedbank.serving.call import CurrentCall, TeamCall, team_router
 from embedbank.serving.replies import example, json_reply
 from embedbank.serving.routes.embeddings import Ref, open_for_team, version_id
-from embedbank.serving.schemas import EXAMPLE_ID, At, IndexedAt, Key, Strict, VersionId, documented_as, example_body
+from embedbank.serving.schemas.common import EXAMPLE_ID
+from embedbank.serving.schemas.export import ExportReply, KeysReply, PageRequest
 
 router = team_router("Embeddings")
-
-
-class PageRequest(Strict):
-    model_config = example_body({"offset": 0, "limit": 2})
-    offset: int = Field(0, ge=0, lt=2**62, strict=True, description="How many entities to skip.")
-    limit: int | None = Field(
-        None, ge=1, lt=2**62, strict=True, description="How many to give. The default is as many as a reply may hold."
-    )
-    at: At = None
-
-
-class KeysReply(VersionId):
-    key: Annotated[str, Field(description="The name of the ID column.")]
-    count: Annotated[int, Field(description="The number of entities in all. Go on until `offset` reaches it.")]
-    keys: Annotated[list[Key], Field(description="This page's keys, in the version's own order.")]
-    indexed_at: NotRequired[IndexedAt]
-
-
-class ExportReply(KeysReply):
-    vectors: Annotated[Array, documented_as(list[list[float]]), Field(description="The vector of each of `keys`.")]
 
 
 _KEYS = EXAMPLE_ID | {"key": "user_id", "count": 500, "keys": [7, 8]}

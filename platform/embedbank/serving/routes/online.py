@@ -25,7 +25,8 @@ from embedbank.joins.views import EmbeddingView, TableView, ViewRows
 from embedbank.serving.call import CurrentCall, TeamCall, team_router
 from embedbank.serving.limits import check_reply_size
 from embedbank.serving.replies import example, json_reply
-from embedbank.serving.schemas import JsonValues, OnlineColumn, OnlineReply, OnlineRequest
+from embedbank.serving.schemas.common import JsonValues
+from embedbank.serving.schemas.online import OnlineColumn, OnlineReply, OnlineRequest
 from embedbank.storage.repository import Repository
 from embedbank.tables.arrays import is_list, is_text
 from embedbank.tables.definition import is_vector

@@ -17,7 +17,13 @@ from embedbank.models.model import keep_loaded
 from embedbank.serving.call import CurrentCall, TeamCall, team_router
 from embedbank.serving.error_replies import hiding_names
 from embedbank.serving.replies import arrow_reply, example, json_reply
-from embedbank.serving.schemas import ModelDescription, ModelsReply, PredictionNotes, PredictReply, PredictRequest
+from embedbank.serving.schemas.predictions import (
+    ModelDescription,
+    ModelsReply,
+    PredictionNotes,
+    PredictReply,
+    PredictRequest,
+)
 from embedbank.storage.repository import Repository
 
 router = team_router("Models")

@@ -20,14 +20,8 @@ from embedbank.serving.call import CurrentCall, TeamCall, team_router
 from embedbank.serving.error_replies import hiding_names
 from embedbank.serving.replies import arrow_reply, example, json_reply
 from embedbank.serving.routes.embeddings import Ref, features_of, open_for_team, version_id
-from embedbank.serving.schemas import (
-    EXAMPLE_ID,
-    Neighbour,
-    NeighboursReply,
-    NeighboursRequest,
-    SearchOptions,
-    SearchRequest,
-)
+from embedbank.serving.schemas.common import EXAMPLE_ID
+from embedbank.serving.schemas.search import Neighbour, NeighboursReply, NeighboursRequest, SearchOptions, SearchRequest
 from embedbank.storage.repository import Repository
 
 router = team_router()

@@ -1,4 +1,4 @@
-"""The bodies of the routes in analysis.py."""
+"""The bodies of look-alikes, segments and why."""
 
 from typing import Annotated, NotRequired
 
@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 from embedbank.aliases import Array, Json
 from embedbank.analysis.describing.segments import MAX_SEGMENTS
 from embedbank.serving import limits
-from embedbank.serving.schemas import At, Key, Show, Strict, VersionId, Where, documented_as, example_body
+from embedbank.serving.schemas.common import At, Key, Show, Strict, VersionId, Where, documented_as, example_body
 
 _MOST_SHARED = 100
 
