@@ -1,28 +1,15 @@
 """Commands for analysts: look-alikes, segments, what two entities share, and SQL."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from embedbank.cli.commands import Call, command
-from embedbank.cli.embeddings import At, Ref, parse_conditions, typed_keys
+from embedbank.cli.entities import At, Ref, Show, Where, parse_conditions, typed_keys
 from embedbank.cli.options import Out, option
 from embedbank.errors import InputError
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-
 app = typer.Typer(rich_help_panel="Analysis")
-
-
-def _show_or_write(call: Call, rows: "pa.Table", out: str | None, title: str | None = None) -> None:
-    from embedbank.joins.training_sets.result import TrainingSet
-
-    if out is None:
-        call.show(rows, title)
-    else:
-        TrainingSet(rows, {}, {}).to_file(out)
-        call.show({"rows": len(rows), "file": out})
 
 
 @command(app, reads_files=True, short=True)
@@ -32,8 +19,8 @@ def lookalikes(
     seeds: Annotated[list[str] | None, typer.Argument(help="The keys to find more of.", show_default=False)] = None,
     file: Annotated[str | None, option("A file of seeds, in a column named as the embedding's key.", "--seeds")] = None,
     k: Annotated[int, typer.Option("-k", "--k", min=1, help="How many to find.")] = 100,
-    where: Annotated[list[str] | None, option("Such as plan=pro or 'minutes>=60'; repeatable.")] = None,
-    features: Annotated[list[str] | None, option("A feature to show; repeatable.", "--show")] = None,
+    where: Where = None,
+    features: Show = None,
     at: At = None,
     out: Out = None,
 ) -> None:
@@ -49,7 +36,7 @@ def lookalikes(
     rows, unknown = lookalike_rows(embedding, embedding.features, keys, k, conditions, features or ())
     if unknown:
         typer.echo(f"{unknown:,} of the seeds are unknown to {embedding.ref}, and were left out.", err=True)
-    _show_or_write(call, rows, out, embedding.ref)
+    call.show_or_write(rows, out, embedding.ref)
 
 
 @command(app)
@@ -62,11 +49,11 @@ def segments(
     out: Out = None,
 ) -> None:
     """Cluster the entities, and print what sets each segment apart."""
-    from embedbank.joins.training_sets.result import TrainingSet
+    from embedbank.tables.exporting.files import write_table
 
     found = call.store.embedding(ref, at=at).segments(count)
     if out is not None:
-        TrainingSet(found.to_arrow(), {}, {}).to_file(out)
+        write_table(found.to_arrow(), out)
     saved = None if save is None else found.save(save).ref
     if call.as_json:
         call.show({"segments": [segment.to_json() for segment in found.segments], "table": saved})
@@ -100,4 +87,4 @@ def sql(
     """Run read-only SQL."""
     from embedbank.analysis.sql import sql_rows
 
-    _show_or_write(call, sql_rows(call.store, query, at), out)
+    call.show_or_write(sql_rows(call.store, query, at), out)

@@ -6,15 +6,18 @@ from collections.abc import Callable, Collection
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import embedbank as eb
 from embedbank.cli.options import given, option, pairs, parse_value
-from embedbank.cli.printing import show
+from embedbank.cli.printing import console, show
 from embedbank.errors import InputError, NotFoundError
 from embedbank.kernels import one_off
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 Command = Callable[..., None]
 DEFAULT_STORE = Path("feature_repo")
@@ -71,6 +74,26 @@ class Call:
     def show(self, result: object, title: str | None = None) -> None:
         """Print a dict, a list of dicts or a table, as JSON if --json was given."""
         show(result, self.as_json, title)
+
+    def show_or_write(self, rows: "pa.Table", out: str | None, title: str | None = None) -> None:
+        """Print rows, or write them to the file that --out names and say so."""
+        from embedbank.tables.exporting.files import write_table
+
+        if out:
+            write_table(rows, out)
+            self.show({"rows": len(rows), "file": out})
+        else:
+            self.show(rows, title)
+
+    def show_report(self, report: "eb.Report | eb.Monitoring", html: str | None) -> None:
+        """Print a report, and also write its page to the file that --html names."""
+        if self.as_json:
+            self.show(report.to_json())
+        else:
+            console().print(report)
+        if html:
+            report.save(html)
+            typer.echo(f"Wrote {html}", err=True)
 
 
 def command(

@@ -10,12 +10,9 @@ import typer
 import embedbank as eb
 from embedbank import progress
 from embedbank.cli.commands import Call, command
-from embedbank.cli.options import Data, Out, Owner, Zone, given, option, pairs, parse_value
-from embedbank.cli.printing import console
+from embedbank.cli.options import Active, Data, Out, Owner, Zone, given, option, pairs, parse_value
 
 if TYPE_CHECKING:
-    import pyarrow as pa
-
     from embedbank.learning.signature import PreparedRows
 
 app = typer.Typer(rich_help_panel="Models")
@@ -26,9 +23,6 @@ Engine = Annotated[str, typer.Option(help="local or ray.")]
 At = Annotated[str | None, option("When rows without a time column are asked. The default is now.")]
 AllowStale = Annotated[bool, typer.Option("--allow-stale", help="Answer even long after an event table's last event.")]
 Record = Annotated[bool, typer.Option("--record", help="Add the predictions to the table MODEL_predictions.")]
-Active = Annotated[
-    str | None, option("Only entities with an event in this long before, such as 180d, or in a '{window: ...}'.")
-]
 
 
 @command(app, reads_files=True)
@@ -98,16 +92,7 @@ def fit(
     tree_options = {setting: parse_value(text) for setting, text in pairs("--param", params).items()}
     with progress.shown():
         fitted = call.store.fit(**call.arguments(**parsed, params=tree_options, html=None))
-    _show_report(call, fitted.report, html)
-
-
-def _show_report(call: Call, report: "eb.Report", html: str | None) -> None:
-    if call.as_json:
-        call.show(report.to_json())
-    else:
-        console().print(report)
-    if html:
-        typer.echo(f"Wrote {report.save(html)}", err=True)
+    call.show_report(fitted.report, html)
 
 
 @contextmanager
@@ -120,14 +105,6 @@ def _unknown_values_noted(model: "eb.Model", asked: "PreparedRows") -> Iterator[
     unknown = model.unknown_values(asked)
     if unknown:
         typer.echo(describe_unknown(unknown), err=True)
-
-
-def print_or_write(call: Call, table: "pa.Table", out: str | None) -> None:
-    from embedbank.tables.exporting.files import write_table
-
-    if out:
-        write_table(table, out)
-    call.show({"rows": len(table), "file": str(out)} if out else table)
 
 
 @command(app, reads_files=True, short=True)
@@ -147,7 +124,7 @@ def predict(
     asked = opened.signature.read(rows, at=at, timezone=timezone, **call.reading)
     with _unknown_values_noted(opened, asked):
         found = opened.predict_table(asked, allow_stale=allow_stale, record=record, **given(engine=engine))
-        print_or_write(call, found, out)
+        call.show_or_write(found, out)
 
 
 @command(app)
@@ -162,7 +139,7 @@ def predict_all(
     engine: Engine = "local",
 ) -> None:
     """Predict every current entity."""
-    print_or_write(call, call.store.model(model).predict_all(**call.arguments(model=None, out=None)), out)
+    call.show_or_write(call.store.model(model).predict_all(**call.arguments(model=None, out=None)), out)
 
 
 @command(app, reads_files=True, short=True)
@@ -183,13 +160,13 @@ def explain(
 
     opened = call.store.model(model)
     if rows is None:
-        print_or_write(call, pa.Table.from_pylist(opened.explanation(of=of).importance()), out)
+        call.show_or_write(pa.Table.from_pylist(opened.explanation(of=of).importance()), out)
         return
     asked = opened.signature.read(rows, at=at, timezone=timezone, **call.reading)
     with _unknown_values_noted(opened, asked):
         found = opened.explanation(asked, of=of, allow_stale=allow_stale)
     if out or call.as_json:
-        print_or_write(call, pa.Table.from_pandas(found.to_pandas(), preserve_index=False), out)
+        call.show_or_write(pa.Table.from_pandas(found.to_pandas(), preserve_index=False), out)
     else:
         call.show(found.strongest())
 
@@ -225,7 +202,7 @@ def report(
 ) -> None:
     """Show a model's report."""
     found = call.store.model(model).report
-    _show_report(call, found if report_class is None else found.for_class(report_class), html)
+    call.show_report(found if report_class is None else found.for_class(report_class), html)
 
 
 @command(app)

@@ -5,9 +5,7 @@ from typing import Annotated
 import typer
 
 from embedbank.cli.commands import Call, command
-from embedbank.cli.models import Active, print_or_write
-from embedbank.cli.options import Out, option, parse_value
-from embedbank.cli.printing import console
+from embedbank.cli.options import Active, Out, option, parse_value
 
 app = typer.Typer(rich_help_panel="Models")
 
@@ -36,7 +34,7 @@ def make_labels(
     """Make labels from what each entity did after regular cut-offs."""
     test = positive if positive is None or positive.lstrip().startswith(tuple("<>=!")) else parse_value(positive)
     labels = call.store.make_labels(**call.arguments(positive=test, out=None))
-    print_or_write(call, labels.to_arrow(), out)
+    call.show_or_write(labels.to_arrow(), out)
 
 
 @command(app, reads_files=True)
@@ -52,12 +50,6 @@ def monitor(
 ) -> None:
     """Check a model's tables, drift and realised metric in each period. Exits with 3 while an alert is open."""
     found = call.store.monitor(**call.arguments(html=None))
-    if call.as_json:
-        call.show(found.to_json())
-    else:
-        console().print(found)
-    if html:
-        found.save(html)
-        typer.echo(f"Wrote {html}", err=True)
+    call.show_report(found, html)
     if not found.ok:
         raise typer.Exit(ALERT_STATUS)

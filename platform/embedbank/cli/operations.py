@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 app = typer.Typer(rich_help_panel="Operations")
 
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say where the keys are.")]
+
 
 @command(app)
 def materialize(
@@ -98,9 +100,6 @@ def delete(
     call.show({"deleted": ref, "kind": chosen})
 
 
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say where the keys are.")]
-
-
 @command(app, reads_files=True)
 def erase(
     call: Call,
@@ -130,7 +129,7 @@ def erasures(call: Call) -> None:
     call.show([{name: getattr(receipt, name) for name in fields} for receipt in receipts])
 
 
-@command(app, "replay-erasures")
+@command(app)
 def replay_erasures(
     call: Call,
     source: Annotated[Path, typer.Argument(help="Another store, or a file from `embedbank erasures --json`.")],

@@ -21,6 +21,9 @@ Force = Annotated[
     bool, typer.Option("--force", help="Go ahead even if a following model or a granted team would suffer.")
 ]
 Zone = Annotated[str | None, option("The zone of times that have none, such as Europe/Paris.", panel="Reading")]
+Active = Annotated[
+    str | None, option("Only entities with an event in this long before, such as 180d, or in a '{window: ...}'.")
+]
 Data = Annotated[
     str,
     typer.Argument(

@@ -17,6 +17,7 @@ from embedbank.cli.printing import console
 
 if TYPE_CHECKING:
     from embedbank.pipeline import Run
+
 app = typer.Typer(rich_help_panel="Getting started")
 TEMPLATES = Path(__file__).parent.parent / "pipeline" / "templates"
 

@@ -113,7 +113,7 @@ def training_set(
 ) -> None:
     """Join features to labels, each row as of its own time."""
     table = call.store.training_set(**call.arguments(keys=pairs("--map", keys), out=None))
-    _print_or_write(call, table, out, summary=save is not None)
+    _show_training_set(call, table, out, summary=save is not None)
 
 
 @command(app, short=True)
@@ -125,7 +125,7 @@ def snapshot(
     full_names: FullNames = False,
 ) -> None:
     """Give the features of every entity as of one time."""
-    _print_or_write(call, call.store.snapshot(features, at=at, full_names=full_names), out)
+    _show_training_set(call, call.store.snapshot(features, at=at, full_names=full_names), out)
 
 
 @command(app, short=True)
@@ -140,10 +140,10 @@ def saved(
         manifests = call.store.saved_training_sets()
         call.show([{"ref": one["ref"], "rows": one["rows"], "features": list(one["coverage"])} for one in manifests])
     else:
-        _print_or_write(call, call.store.saved_training_set(ref, rebuild=rebuild), out)
+        _show_training_set(call, call.store.saved_training_set(ref, rebuild=rebuild), out)
 
 
-def _print_or_write(call: Call, table: "eb.TrainingSet", out: str | None, *, summary: bool = False) -> None:
+def _show_training_set(call: Call, table: "eb.TrainingSet", out: str | None, *, summary: bool = False) -> None:
     """Print the rows; or, if they go elsewhere, how well each feature covers them."""
     if out is None and not summary:
         call.show(table.to_arrow())
