@@ -11,16 +11,28 @@ import httpx
 import numpy as np
 import pandas as pd
 import psutil
+import pyarrow as pa
 
 import embedbank as eb
 from embedbank.feast_registry import settings
 from embedbank.serving import limits
 from embedbank.serving.app import create_app
+from embedbank.serving.replies import ARROW
 from tests.servers import Server
 
 USERS = 400
 HTML_KEY = '<img src=x onerror="document.title=`owned`">'
 BIG_KEY = 2**53 + 1
+IN_ARROW = {"Content-Type": ARROW, "Accept": ARROW}
+
+
+def stream(table, compression=None, **fields):
+    """An Arrow body: the rows, and a request's other fields if any are given."""
+    table = table.replace_schema_metadata({"embedbank": json.dumps(fields)} if fields else None)
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema, options=pa.ipc.IpcWriteOptions(compression=compression)) as writer:
+        writer.write_table(table)
+    return sink.getvalue().to_pybytes()
 
 
 class Api(Server):

@@ -2,10 +2,12 @@
 
 import re
 
+import pyarrow as pa
 import pytest
 
 import embedbank as eb
 from tests.servers import wait_until
+from tests.sharing.served import IN_ARROW, stream
 
 ROUTES = {
     ("GET", "/v1/embeddings"): None,
@@ -59,6 +61,16 @@ def test_no_key_a_revoked_key_the_wrong_team_and_the_right_one(teams, churn, rou
         assert not NAMES.search(wrong.text)
     else:
         assert wrong.status_code == 404
+
+
+@pytest.mark.parametrize(
+    ("path", "fields"), [("/v1/models/churn/predict", {}), ("/v1/training-set", {"features": ["user"]})]
+)
+def test_an_arrow_body_needs_the_same_key_and_grant(teams, churn, path, fields):
+    body = stream(pa.table({"user_id": [1]}), at="now", **fields)
+    asking = ["growth", "former", None, "outsider"]
+    replies = [teams[team].post(path, content=body, headers=IN_ARROW) for team in asking]
+    assert [reply.status_code for reply in replies] == [200, 401, 401, 404]
 
 
 @pytest.mark.parametrize("route", [route for route in ROUTES if "{" in route[1]], ids=" ".join)

@@ -1,5 +1,7 @@
 """/docs is enough by itself: every route has examples, limits and statuses, and every field is explained."""
 
+import httpx
+import pyarrow as pa
 import pytest
 
 from tests.explorer.browser import Page, chromium
@@ -50,6 +52,14 @@ def test_a_real_reply_has_the_documented_fields(document, teams, churn, route):
     reply = ask(teams["growth"], route).json()
     validate(reply, schema | {"components": document["components"]})
     assert reply.keys() <= resolved(document, schema)["properties"].keys()
+
+
+def test_the_example_of_an_arrow_body_runs(document, api, world, churn):
+    code = document["info"]["description"].partition("```python")[2].partition("```")[0]
+    rows = {"user_id": [1, 2]}
+    names = {"pyarrow": pa, "httpx": httpx, "table": pa.table(rows), "url": api.url, "key": world.keys["growth"]}
+    exec(code, names)
+    assert names["predictions"].to_pylist() == churn.predict(rows, at="2025-04-01").tolist()
 
 
 def test_a_route_can_be_tried_in_the_page_which_loads_nothing_from_elsewhere(api, world, tmp_path):

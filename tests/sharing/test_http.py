@@ -211,6 +211,28 @@ def test_the_client_retries_and_then_gives_up():
             eb.Client(f"http://127.0.0.1:{server.server_port}", "key", retries=0, timeout=0.05).embeddings()
 
 
+def test_the_client_asks_again_for_a_large_reply_that_breaks_off():
+    listing = [{"name": "x" * 3_000_000}]
+    body = json.dumps({"embeddings": listing}).encode()
+    lengths = [2_000_000, len(body), 2_000_000, 500_000]
+
+    class Breaking(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body[: lengths.pop(0)])
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Breaking) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        client = eb.Client(f"http://127.0.0.1:{server.server_port}", "key", retries=1, timeout=600)
+        assert client.embeddings() == listing
+        with pytest.raises(eb.ServerError, match="No answer"):
+            client.embeddings()
+        assert lengths == []
+        server.shutdown()
+
+
 def test_a_prediction_waits_for_the_models_to_warm_up(store, monkeypatch):
     """Otherwise it could meet a library that is half imported."""
     key, order = store.add_team("growth"), []

@@ -17,12 +17,11 @@ from sklearn.pipeline import make_pipeline
 import embedbank as eb
 from embedbank.client.training_sets import RemotePlan
 from embedbank.joins.training_sets import building
-from embedbank.serving.replies import ARROW
 from embedbank.sklearn import EmbeddingTransformer
 from tests.profile import shop
 from tests.profile.shop import day
 from tests.servers import running, wait_until
-from tests.sharing.served import Api
+from tests.sharing.served import IN_ARROW, Api, stream
 
 PATH = "/v1/training-set"
 USERS = 50
@@ -219,14 +218,6 @@ def test_json_gives_the_same_values(served):
     assert (reply["features"]["orders"], reply["coverage"]) == (local.features["orders"].to_pylist(), local.coverage)
 
 
-def stream(table, compression=None, **fields):
-    table = table.replace_schema_metadata({"embedbank": json.dumps(fields)} if fields else None)
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema, options=pa.ipc.IpcWriteOptions(compression=compression)) as writer:
-        writer.write_table(table)
-    return sink.getvalue().to_pybytes()
-
-
 KEYS = pa.table({"user_id": [1, 2]})
 ASKED = {"features": ["user"], "at": "now"}
 WIDE = [{"vectors": "user", "name": f"v{number}"} for number in range(100)]
@@ -245,7 +236,7 @@ WIDE = [{"vectors": "user", "name": f"v{number}"} for number in range(100)]
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_bad_arrow_bodies_say_why(served, body, words):
-    reply = served[2].post(PATH, content=body, headers={"Content-Type": ARROW, "Accept": ARROW})
+    reply = served[2].post(PATH, content=body, headers=IN_ARROW)
     assert (reply.status_code, words in reply.text) == (422, True), reply.text
 
 

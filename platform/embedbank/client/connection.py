@@ -1,9 +1,11 @@
 """Requests to a server: their bodies, batches, retries and errors."""
 
 import re
+import shutil
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from decimal import Decimal
+from typing import cast
 from urllib.parse import quote
 
 import numpy as np
@@ -16,9 +18,12 @@ from embedbank.aliases import Array, Json, Time
 from embedbank.tables.times import format_instant, instant_or_now
 
 Items = Array | Sequence[object]
+Body = bytes | memoryview
 ARROW = "application/vnd.apache.arrow.stream"
 _JSON = "application/json"
 _RETRIED = (429, 502, 503, 504)
+_CHUNK_BYTES = 1 << 20
+"""A large reply is read this much at a time."""
 _LOCAL_ERRORS = (errors.InputError, errors.NotFoundError, errors.LeakageError, errors.ConflictError)
 
 
@@ -42,14 +47,14 @@ class Connection:
         self.url = url.rstrip("/")
         self._arguments = (url, key, timeout, retries)
         self._headers = {"Authorization": f"Bearer {key}", "Accept": ARROW}
-        retry = urllib3.Retry(
+        self._retry = urllib3.Retry(
             retries, allowed_methods=None, status_forcelist=_RETRIED, backoff_factor=0.2, raise_on_status=False
         )
         try:
             self._prefix = urllib3.util.parse_url(self.url).path or ""
         except ValueError as error:
             raise errors.InputError(f"{url!r} is not a URL.") from error
-        self._pool = urllib3.connection_from_url(self.url, timeout=timeout, retries=retry, maxsize=32)
+        self._pool = urllib3.connection_from_url(self.url, timeout=timeout, maxsize=32)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         """A copy opens connections of its own."""
@@ -84,18 +89,29 @@ class Connection:
             if start >= len(items):
                 return
 
-    def send(self, path: str, body: bytes | None = None, content_type: str = _JSON) -> bytes:
+    def send(self, path: str, body: Body | None = None, content_type: str = _JSON) -> Body:
         """GET a path, or POST a body to it, and return the reply's bytes."""
-        method = "GET" if body is None else "POST"
-        headers = self._headers | {"Content-Type": content_type}
         try:
-            reply = self._pool.urlopen(method, self._prefix + path, body, headers, redirect=False)
+            reply, data = self._exchange(self._prefix + path, body, self._headers | {"Content-Type": content_type})
         except urllib3.exceptions.HTTPError as error:
             cause = getattr(error, "reason", error)
             raise ServerError(f"No answer from {self.url} ({type(cause).__name__}: {cause}).") from error
         if reply.status != 200:
-            raise _error(reply, self.url)
-        return reply.data
+            raise _error(reply, data, self.url)
+        return data
+
+    def _exchange(self, path: str, body: Body | None, headers: Json) -> tuple[urllib3.BaseHTTPResponse, Body]:
+        """urllib3 repeats a request until a reply begins. This also repeats one whose reply breaks off."""
+        method = "GET" if body is None else "POST"
+        sent = cast(bytes | None, body)  # urllib3 takes any buffer, although its annotation does not say so.
+        retry = self._retry
+        while True:
+            reply = self._pool.urlopen(method, path, sent, headers, retry, redirect=False, preload_content=False)
+            try:
+                return reply, _read(reply)
+            except urllib3.exceptions.HTTPError as error:
+                retry = (reply.retries or retry).increment(method, path, error=error)
+                retry.sleep()
 
 
 def path_of(collection: str, ref: str) -> str:
@@ -106,9 +122,9 @@ def at_field(at: Time | None, zone: str | None = None) -> Json:
     return {} if at is None else {"at": format_instant(instant_or_now(at, zone))}
 
 
-def read_table(reply: bytes) -> pa.Table:
+def read_table(reply: Body) -> pa.Table:
     """Read an Arrow reply, without a copy."""
-    return pa.ipc.open_stream(reply).read_all()
+    return pa.ipc.open_stream(pa.py_buffer(reply)).read_all()
 
 
 def fields_of(reply: pa.Table) -> Json:
@@ -145,11 +161,22 @@ def _to_json(body: Json) -> bytes:
         raise unsendable(error) from error
 
 
-def _error(reply: urllib3.BaseHTTPResponse, url: str) -> errors.EmbedbankError:
+def _read(reply: urllib3.BaseHTTPResponse) -> Body:
+    """Read a large reply into Arrow's memory. As `bytes`, most of its time would go to the first touch of each page."""
+    size = reply.length_remaining or 0
+    if size <= _CHUNK_BYTES or "Content-Encoding" in reply.headers:
+        return reply.read()
+    buffer = pa.allocate_buffer(size)
+    reply.decode_content = False
+    shutil.copyfileobj(reply, pa.FixedSizeBufferWriter(buffer), _CHUNK_BYTES)
+    return memoryview(buffer)
+
+
+def _error(reply: urllib3.BaseHTTPResponse, data: Body, url: str) -> errors.EmbedbankError:
     """The exception that a local store would have raised, if the reply names one."""
     known = {error.__name__: error for error in _LOCAL_ERRORS}
     try:
-        problem = reply.json()
+        problem = orjson.loads(data)
         kind = known.get(problem["error"])
         return kind(problem["detail"]) if kind else ServerError(problem["detail"], reply.status)
     except (ValueError, KeyError, TypeError):

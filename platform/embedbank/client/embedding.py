@@ -202,17 +202,17 @@ class RemoteEmbedding:
             The segments, with `to_pandas()` for each entity's segment, and `summary()`.
 
         Raises:
-            InputError: There are fewer entities than segments, or over 2 million entities.
+            InputError: There are fewer entities than segments.
         """
         from embedbank.analysis.describing.segments import Difference, Segment, Segmentation
 
-        reply = self._connection.post_for_json(f"{self._path}/segments", self._when | {"count": count, "members": True})
+        members = self._connection.post_for_table(f"{self._path}/segments", self._when | {"count": count})
         segments = [
             Segment(one["segment"], one["size"], [Difference(**difference) for difference in one["differences"]])
-            for one in reply["segments"]
+            for one in fields_of(members)["segments"]
         ]
-        keys = as_keys(reply["members"]["keys"], self.key)
-        return Segmentation(self.ref, self.key, keys, np.array(reply["members"]["segments"], np.int64), segments)
+        keys = as_keys(members["key"], self.key)
+        return Segmentation(self.ref, self.key, keys, members["segment"].to_numpy(), segments)
 
     def why(self, first: Keys, second: Keys, k: Count = 10) -> "pd.DataFrame":
         """Say what two entities have in common, in the tables that this team may read.

@@ -1,21 +1,27 @@
 """A model on a server."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
+import orjson
 import pyarrow as pa
 
 from embedbank.aliases import Array, Data, Json, Time
 from embedbank.arguments import checked_methods
 from embedbank.client.connection import Connection, at_field, fields_of, matrix_of, path_of
+from embedbank.client.pieces import post_in_pieces
 from embedbank.learning import predictions
 from embedbank.learning.predictions import Predictions, RowOptions, StaleTable
+from embedbank.tables.arrays import is_list, is_text
 
 if TYPE_CHECKING:
     from embedbank.serving.schemas.predictions import ModelDescription
 
-_MAX_ROWS = 2_000
-"""Of one batch, under the limit in serving/limits.py."""
+_FEW_DICTS = 100
+"""Up to this many dicts are quicker to send as JSON than to turn into a table."""
+_JSON_ROWS = 2_000
+"""Of one batch in JSON, which the server parses between other teams' requests."""
 
 
 @checked_methods
@@ -38,6 +44,7 @@ class RemoteModel:
         self.classes = about["classes"]
         self.inputs = about["inputs"]
         self._connection = connection
+        self._about = about
         self.signature = Signature.from_json(dict(about))
 
     def predict(
@@ -75,16 +82,7 @@ class RemoteModel:
         Raises:
             InputError: As for `predict`.
         """
-        from embedbank.learning.signature import is_records
-
-        if is_records(rows):
-            self.signature.check_fields(rows)
-        if reading or not is_records(rows):
-            rows = self.signature.table(rows, **reading).to_pylist()
-        when = at_field(at, reading.get("timezone") or self.signature.timezone)
-        parts = list(
-            self._connection.post_batches(f"{path_of('models', self.ref)}/predict", "rows", rows, _MAX_ROWS, when)
-        )
+        parts = self._post(rows, at_field(at, reading.get("timezone") or self.signature.timezone), reading)
         stale: list[StaleTable] = []
         unknown: Json = {}
         for notes in map(fields_of, parts):
@@ -96,3 +94,40 @@ class RemoteModel:
             predictions.refuse_stale(stale)
         column = pa.concat_tables(parts)["prediction"]
         return Predictions(np.array(matrix_of(column) if pa.types.is_nested(column.type) else column), unknown, stale)
+
+    def _post(self, rows: Data, when: Json, reading: RowOptions) -> list[pa.Table]:
+        """Post the rows, and return the reply to each batch. The server reads them as a local model would."""
+        from embedbank.learning.signature import is_records
+
+        path = f"{path_of('models', self.ref)}/predict"
+        if is_records(rows):
+            columns = self.signature.input_columns(rows)
+            is_complete = self._is_complete(columns, when)
+            if not reading and (len(rows) <= _FEW_DICTS or not is_complete):
+                return list(self._connection.post_batches(path, "rows", rows, _JSON_ROWS, when))
+            rows = columns if is_complete else rows
+        table = self.signature.table(rows, **reading)
+        if self.signature.time not in (None, *table.column_names) and not when:
+            self.signature.check_index(rows)
+        sent = self._needed(table, self._is_complete(table.column_names, when))
+        max_rows = self._about["max_rows"]
+        max_bytes = self._about["max_bytes"]
+        return post_in_pieces(self._connection, path, sent, orjson.dumps(when), max_rows=max_rows, max_bytes=max_bytes)
+
+    def _is_complete(self, names: Iterable[str], when: Json) -> bool:
+        """Whether these columns hold every input. If not, the server looks among the others for a misnamed one."""
+        needed = set(self.inputs) - ({self.signature.time} if when else set())
+        return bool(needed) and needed <= set(names)
+
+    def _needed(self, rows: pa.Table, is_complete: bool) -> pa.Table:
+        """Take the columns to send, in types that the server reads."""
+        inputs = set(self.inputs)
+        columns = {}
+        for name, values in zip(rows.column_names, rows.columns, strict=True):
+            kind = values.type
+            if name in inputs:
+                only_empty_lists = is_list(kind) and pa.types.is_null(kind.value_type)
+                columns[name] = values.cast(pa.large_list(pa.int64())) if only_empty_lists else values
+            elif not is_complete:
+                columns[name] = values if pa.types.is_primitive(kind) or is_text(kind) else pa.nulls(len(rows))
+        return pa.table(columns)

@@ -1,23 +1,22 @@
 """Joining labels on a server. Only the columns that the features read are sent, and only the features come back."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
-from math import ceil
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from embedbank.aliases import Json
 from embedbank.arguments import as_tuple
-from embedbank.client.connection import ARROW, Connection, ServerError, fields_of, read_table
+from embedbank.client.connection import Connection, fields_of
 from embedbank.client.features import features_json, spell
+from embedbank.client.pieces import post_in_pieces
 from embedbank.joins.features import FeatureLike
 from embedbank.joins.plan import check_label_columns
 from embedbank.joins.saved_plans import SavedPlan
 from embedbank.joins.training_sets.result import ChunkedTrainingSet, TrainingSet
-from embedbank.kernels import ahead
 from embedbank.tables.arrays import is_list
 from embedbank.tables.keys import INTEGER, as_keys
 from embedbank.tables.times import format_instant, nanoseconds
@@ -26,8 +25,6 @@ if TYPE_CHECKING:
     from embedbank.serving.schemas.training_sets import PlanReply
 
 _PATH = "/v1/training-set"
-_AT_ONCE = 2
-"""The server joins one piece while it sends the other. It answers no more at a time for one team."""
 
 
 class RemotePlan:
@@ -57,7 +54,7 @@ class RemotePlan:
             "allow_leakage": allow_leakage,
             "releases": dict(releases or {}),
         }
-        self._about: PlanReply = json.loads(connection.send(f"{_PATH}/plan", features_json(self._request).encode()))
+        self._about: PlanReply = orjson.loads(connection.send(f"{_PATH}/plan", features_json(self._request).encode()))
         self.inputs = self._about["inputs"]
         self.keys = self._about["keys"]
         self.outputs = self._about["outputs"]
@@ -98,10 +95,14 @@ class RemotePlan:
             "date_columns": list(date_columns),
             "targets": targets,
         }
-        sent = self._needed(rows, [*as_tuple(time), *targets]).replace_schema_metadata(
-            {"embedbank": features_json(request)}
+        replies = post_in_pieces(
+            self._connection,
+            _PATH,
+            self._needed(rows, [*as_tuple(time), *targets]),
+            features_json(request),
+            max_rows=self._about["max_rows"],
+            max_bytes=self._about["max_bytes"],
         )
-        replies = [reply for some in ahead(self._post, self._pieces(sent), _AT_ONCE) for reply in some]
         joined = pa.concat_tables(reply.replace_schema_metadata() for reply in replies)
         return ChunkedTrainingSet(rows, joined, [fields_of(reply)["coverage"] for reply in replies])
 
@@ -118,31 +119,3 @@ class RemotePlan:
                 ids = as_keys(pc.list_flatten(needed[name]), name).type if is_list(kind) else INTEGER
                 needed = needed.set_column(position, name, needed[name].cast(pa.large_list(ids)))
         return needed
-
-    def _pieces(self, rows: pa.Table) -> Iterator[pa.Table]:
-        """Cut the rows into as few even pieces as the server takes, since each reads its entities' events anew."""
-        count = max(1, ceil(len(rows) / self._about["max_rows"]), ceil(1.02 * rows.nbytes / self._about["max_bytes"]))
-        size = max(1, ceil(len(rows) / count))
-        return (rows.slice(start, size) for start in range(0, max(1, len(rows)), size))
-
-    def _post(self, rows: pa.Table) -> list[pa.Table]:
-        """Post one piece. If its rows are unusually large, or a proxy takes less than the server, it is halved."""
-        body = _to_arrow(rows)
-        send = partial(self._connection.send, _PATH, body, ARROW)
-        if len(rows) < 2:
-            return [read_table(send())]
-        try:
-            if len(body) <= self._about["max_bytes"]:
-                return [read_table(send())]
-        except ServerError as error:
-            if error.status != 413:
-                raise
-        half = len(rows) // 2
-        return [*self._post(rows.slice(0, half)), *self._post(rows.slice(half))]
-
-
-def _to_arrow(rows: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, rows.schema) as writer:
-        writer.write_table(rows)
-    return sink.getvalue().to_pybytes()

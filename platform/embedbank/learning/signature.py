@@ -120,11 +120,9 @@ class Signature:
         zone = reading.pop("timezone", None) or self.timezone
         conventions = Conventions.from_json(self.conventions)
         if is_records(data):
-            names = self.check_fields(data)
+            names = self._input_fields(data)
             others = ((name, value) for row in data for name, value in row.items() if name not in names)
-            inputs = {name: [row[field] for row in data] for field, name in names.items()}
-            for name, values in inputs.items():
-                self[name].check_nesting(values)
+            inputs = self._as_columns(data, names)
             given = self._table(data if all_columns else inputs, zone, conventions, dict(reading))
             count = len(data)
         else:
@@ -142,7 +140,7 @@ class Signature:
             return PreparedRows(given, rows, nanoseconds(rows[self.time], column=str(self.time)))
         if at is None and self.time and count:
             self._check_no_other_time(others)
-            self._check_no_other_time(("index", first) for first in _pandas_index(data)[:1])
+            self.check_index(data)
         return PreparedRows(given, rows, np.full(count, instant_or_now(at, zone)))
 
     def table(self, data: Data, **reading: Unpack[RowOptions]) -> pa.Table:
@@ -153,18 +151,13 @@ class Signature:
         times = [self.time] if self.time and self.time in table.column_names else []
         return read(table, times=times, timezone=zone, conventions=conventions)
 
-    def check_fields(self, records: Sequence[Record]) -> dict[str, str]:
-        """Refuse a row that lacks an input, and return the input's name for each field that holds one."""
-        fields = list(dict.fromkeys(name for row in records for name in row))
-        spelt = ReadRequest((), list(self._by_name), (), None, {}).names(fields, "the rows")
-        names = {given: name for given, name in zip(fields, spelt, strict=True) if name in self._by_name}
-        self._check_present(spelt)
-        for number, row in enumerate(records, 1):
-            if not names.keys() <= row.keys():
-                name = next(name for name in names if name not in row)
-                remedy = "Give every row a time, or none" if names[name] == self.time else "Give null if it is missing"
-                raise InputError(f"Row {number} has no field {name!r}.{suggest(name, map(str, row))} {remedy}.")
-        return names
+    def input_columns(self, records: Sequence[Record]) -> dict[str, list[object]]:
+        """The inputs of some dicts, as a list for each. A row that lacks one is refused."""
+        return self._as_columns(records, self._input_fields(records))
+
+    def check_index(self, data: Data) -> None:
+        """Refuse a DataFrame whose index looks like a time. This is for rows that have no time column and no `at`."""
+        self._check_no_other_time(("index", first) for first in _pandas_index(data)[:1])
 
     def unknown_categories(self, rows: pa.Table) -> UnknownValues:
         """By column, the categories in `rows` that the model did not learn from."""
@@ -197,6 +190,25 @@ class Signature:
             return {}
         numeric = [name for name, kind in self._label_types.items() if is_numeric(kind)]
         return {name: np.setdiff1d(numbers, self.sample[name].to_numpy()).tolist() for name in numeric}
+
+    def _as_columns(self, records: Sequence[Record], names: Mapping[str, str]) -> dict[str, list[object]]:
+        columns = {name: [row[field] for row in records] for field, name in names.items()}
+        for name, values in columns.items():
+            self[name].check_nesting(values)
+        return columns
+
+    def _input_fields(self, records: Sequence[Record]) -> dict[str, str]:
+        """Refuse a row that lacks an input, and return the input's name for each field that holds one."""
+        fields = list(dict.fromkeys(name for row in records for name in row))
+        spelt = ReadRequest((), list(self._by_name), (), None, {}).names(fields, "the rows")
+        names = {given: name for given, name in zip(fields, spelt, strict=True) if name in self._by_name}
+        self._check_present(spelt)
+        for number, row in enumerate(records, 1):
+            if not names.keys() <= row.keys():
+                name = next(name for name in names if name not in row)
+                remedy = "Give every row a time, or none" if names[name] == self.time else "Give null if it is missing"
+                raise InputError(f"Row {number} has no field {name!r}.{suggest(name, map(str, row))} {remedy}.")
+        return names
 
     def _table(self, data: Data, zone: str | None, conventions: Conventions, reading: Json) -> pa.Table:
         times = [self.time] if self.time and isinstance(data, dict) and self.time in data else []

@@ -25,9 +25,9 @@ from embedbank.serving.replies import example, json_reply
 from embedbank.serving.routes import (
     analysis,
     browsing,
-    embeddings,
     entities,
     export,
+    lookups,
     online,
     predictions,
     readers,
@@ -41,7 +41,7 @@ _ROUTERS = [
     module.router
     for module in (
         browsing,
-        embeddings,
+        lookups,
         search,
         export,
         training_sets,

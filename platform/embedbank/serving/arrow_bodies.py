@@ -7,28 +7,20 @@ from contextlib import contextmanager
 import pyarrow as pa
 from pydantic import PrivateAttr
 
+from embedbank.aliases import Json
 from embedbank.errors import InputError
+from embedbank.serving import limits
+from embedbank.serving.replies import ARROW
 from embedbank.serving.schemas.common import Strict
-from embedbank.tables.arrays import is_list
-
-_KEY_OR_TIME = (
-    pa.types.is_integer,
-    pa.types.is_floating,
-    pa.types.is_boolean,
-    pa.types.is_string,
-    pa.types.is_large_string,
-    pa.types.is_timestamp,
-    pa.types.is_date,
-)
-"""The types that a body may hold, alone or in lists. A dictionary or a view can be far larger than its bytes."""
+from embedbank.tables.arrays import is_list, is_text
 
 
 class ArrowRequest(Strict):
     """A request that may come as Arrow, in which case the middleware leaves the body in `_stream`."""
 
-    _stream: bytearray | None = PrivateAttr(None)
+    _stream: bytes | None = PrivateAttr(None)
 
-    def attach(self, stream: bytearray) -> None:
+    def attach(self, stream: bytes) -> None:
         self._stream = stream
 
     def arrow_rows(self) -> pa.Table | None:
@@ -36,30 +28,51 @@ class ArrowRequest(Strict):
         if self._stream is None:
             return None
         with _reading():
+            reader = pa.ipc.open_stream(self._stream)
+            _check_types(reader.schema)
             if any(map(_is_compressed, pa.ipc.MessageReader.open_stream(self._stream))):
                 raise InputError("The Arrow stream is compressed. Send it uncompressed, so that its size is known.")
-            rows = pa.ipc.open_stream(self._stream).read_all()
+            rows = reader.read_all()
             rows.validate(full=True)
         return rows
 
 
-def options_of(stream: bytearray) -> bytes:
-    """Check the stream's schema, and return the JSON in its metadata."""
+def documented_body(rows: str) -> Json:
+    """The `openapi_extra` of a route that takes Arrow. `rows` says what its rows are."""
+    description = f"{rows}, with the other fields as JSON in the schema's metadata, under `embedbank`."
+    body = {"type": "string", "format": "binary", "description": description}
+    return {"requestBody": {"content": {ARROW: {"schema": body}}}}
+
+
+def options_of(stream: bytes) -> bytes:
+    """Return the JSON in the metadata of the stream's schema."""
     with _reading():
         schema = pa.ipc.open_stream(stream).schema
-        for field in schema:
-            kind = field.type.value_type if is_list(field.type) else field.type
-            if not any(test(kind) for test in _KEY_OR_TIME):
-                raise InputError(
-                    f"Column {field.name!r} holds {field.type}. Send only the columns that the features read, as "
-                    "numbers, booleans, plain text, times, or lists of those."
-                )
     options = (schema.metadata or {}).get(b"embedbank")
     if options is None:
         raise InputError(
             "An Arrow body needs the request's fields as JSON in its schema's metadata, under 'embedbank'."
         )
     return options
+
+
+def _check_types(schema: pa.Schema) -> None:
+    if len(schema) > limits.ARROW_COLUMNS:
+        raise InputError(f"An Arrow body may have {limits.ARROW_COLUMNS:,} columns. Send only those that are read.")
+    for field in schema:
+        if not _is_plain(field.type):
+            raise InputError(
+                f"Column {field.name!r} holds {field.type}. Send only the columns that are read, as numbers, booleans, "
+                "plain text, times, durations, or lists of numbers or text."
+            )
+
+
+def _is_plain(kind: pa.DataType) -> bool:
+    """A dictionary, a view, or a list of nulls or booleans can be far larger than its bytes."""
+    if is_list(kind):
+        item = kind.value_type
+        return pa.types.is_integer(item) or pa.types.is_floating(item) or is_text(item)
+    return pa.types.is_primitive(kind) or pa.types.is_null(kind) or is_text(kind)
 
 
 @contextmanager

@@ -42,9 +42,13 @@ class TeamCall:
 
     async def open(self, ref: str, make: Callable[[], T], *, variant: Hashable, brief: bool = False) -> T:
         """Open what was last authorized, through `LiveStore.open`. Errors do not suggest the store's other names."""
-        try:
+
+        def make_hiding_names() -> T:
             with hiding_names(ref, (NotFoundError, ConflictError)):
-                return await self.live.open((ref, variant), make, brief=brief)
+                return make()
+
+        try:
+            return await self.live.open((ref, variant), make_hiding_names, brief=brief)
         finally:
             if self.name:  # The name may have passed to another team's data while it was being opened.
                 self.team.require(self.kind, self.name)

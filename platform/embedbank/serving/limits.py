@@ -15,6 +15,10 @@ K = 1_000
 NEIGHBOURS = 100_000
 """Queries times k."""
 ROWS = 10_000
+"""Of a request or a reply in JSON."""
+PREDICTED_ROWS = 100_000
+"""Of one prediction, in Arrow."""
+ARROW_COLUMNS = 10_000
 FEATURES = 500
 VALUES = 4_000_000
 """Numbers in one reply."""
@@ -46,6 +50,13 @@ def check_reply_size(values: int) -> None:
     """Raise `InputError` if a reply would hold too many values."""
     if values > VALUES:
         raise InputError(f"A reply may hold {VALUES:,} values, and this one would hold {values:,}. Ask for less.")
+
+
+def check_rows(count: int, most: int, *, in_arrow: bool) -> None:
+    """Raise `InputError` if a request has too many rows for its reply."""
+    if count > most:
+        remedy = "Send them in pieces" if in_arrow else "Send them in pieces, or ask for Arrow with the header `Accept`"
+        raise InputError(f"This request may have {most:,} rows; got {count:,}. {remedy}.")
 
 
 class RateLimiter:

@@ -56,7 +56,7 @@ class LiveStore:
         teams: The teams by the hash of their key, as of the last poll.
         endings: The former holders of each name, as of the last poll.
         warming: The task that loads the models when the server starts.
-        bulk_turns: What a training set or an export waits for.
+        bulk_turns: What a training set, an export or a segmentation waits for.
     """
 
     def __init__(self, store: Repository) -> None:
@@ -71,7 +71,7 @@ class LiveStore:
         self._catalog_thread = ThreadPoolExecutor(1)
         self._job_threads = ThreadPoolExecutor(4 * (CORES + 1))  # Enough for four teams that use all their slots.
         self._job_turns = Turns(CORES + 1, WAITING_JOBS, "searches or predictions")
-        self.bulk_turns = Turns(BULK_REPLIES, BULK_REPLIES + WAITING_BULK, "training sets or exports")
+        self.bulk_turns = Turns(BULK_REPLIES, BULK_REPLIES + WAITING_BULK, "training sets, exports or segmentations")
 
     async def refresh(self) -> None:
         """Poll the catalog in the background if it is time to, and wait for that only if the last poll is stale."""
@@ -92,16 +92,9 @@ class LiveStore:
         cache = self.store.memory_cache
         key = (self, key)
         generation, task = cache.find(key) or (None, None)
-
-        def expire(done: asyncio.Task[T]) -> None:
-            if _failed(done):
-                cache.discard(key)
-            elif brief:
-                done.get_loop().call_later(LOOK_AGAIN_SECONDS, cache.discard, key)
-
         if task is None or generation != self._generation:
             task = asyncio.create_task(self._run_and_catch_up(asyncio.to_thread, make))
-            task.add_done_callback(expire)
+            task.add_done_callback(partial(self._expire, key, brief))
             cache.put(key, (self._generation, task))
         return task.result() if task.done() else await asyncio.shield(task)
 
@@ -142,6 +135,12 @@ class LiveStore:
             ended = time.monotonic()
             while self._generation < seen and self._polled_at < ended:
                 await asyncio.shield(self._start_poll())
+
+    def _expire(self, key: Hashable, brief: bool, opened: asyncio.Task[T]) -> None:
+        if _failed(opened):
+            self.store.memory_cache.discard(key)
+        elif brief:
+            opened.get_loop().call_later(LOOK_AGAIN_SECONDS, self.store.memory_cache.discard, key)
 
     def _start_poll(self) -> asyncio.Task[None]:
         if self._polling is None or self._polling.done():

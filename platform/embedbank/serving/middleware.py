@@ -7,20 +7,18 @@ from math import ceil
 from typing import get_type_hints
 
 from fastapi.routing import APIRoute
-from pydantic import BaseModel
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from embedbank.errors import InputError
 from embedbank.lifecycle.access import Team
 from embedbank.lifecycle.teams import key_hash
 from embedbank.lifecycle.usage import Meter, UsageLabels
 from embedbank.serving import pages
-from embedbank.serving.arrow_bodies import ArrowRequest, options_of
+from embedbank.serving.bodies import parse_body
 from embedbank.serving.call import TeamCall
 from embedbank.serving.error_replies import EXPECTED, error_reply
-from embedbank.serving.limits import BODY_VALUES, Limits, RateLimiter
+from embedbank.serving.limits import Limits, RateLimiter
 from embedbank.serving.live import LiveStore
 from embedbank.serving.replies import ARROW
 
@@ -39,8 +37,7 @@ class TeamMiddleware:
         100    203 us        261 us (22% fewer)              315 us (36% fewer)
         1,000  921 us        1,048 us (12% fewer)            1,114 us (17% fewer)
 
-    The other POST routes take the same path, so that all bodies are limited and parsed in one way. A body is JSON
-    whatever its Content-Type, so that `curl -d` works, unless that says Arrow and the route takes it.
+    The other POST routes take the same path, so that all bodies are limited and parsed in one way.
     """
 
     def __init__(self, app: ASGIApp, posts: Sequence[APIRoute], live: LiveStore, meter: Meter, limits: Limits) -> None:
@@ -80,24 +77,35 @@ class TeamMiddleware:
             if match := route.path_regex.fullmatch(scope["path"]):
                 scope["route"] = route
                 call, body = await self._admit(scope, headers, receive)
-                return await route.endpoint(call, *match.groups(), _parse(body_type, headers, body))
+                request = parse_body(body_type, body, is_arrow=_names_arrow(headers.get(b"content-type")))
+                return await route.endpoint(call, *match.groups(), request)
         await self._admit(scope, headers, receive)
         return self._app
 
-    async def _admit(self, scope: Scope, headers: dict[bytes, bytes], receive: Receive) -> tuple[TeamCall, bytearray]:
+    async def _admit(self, scope: Scope, headers: dict[bytes, bytes], receive: Receive) -> tuple[TeamCall, bytes]:
         """Check the key, the rate and the body's size, in that order. Return the call and the body."""
         await self._live.refresh()
         team = self._team(headers.get(b"authorization", b""))
-        scope["call"] = TeamCall(self._live, self._limits, team, ARROW.encode() in headers.get(b"accept", b""))
+        scope["call"] = TeamCall(self._live, self._limits, team, _names_arrow(headers.get(b"accept")))
         if wait := self._limiter.wait(team.name):
             detail = f"A team may send {self._limits.rate:g} requests a second. Slow down, or send keys in batches."
             raise HTTPException(429, detail, {"Retry-After": str(ceil(wait))})
         self._check_size(int(headers.get(b"content-length", 0)))
-        body = bytearray()
-        async for chunk in Request(scope, receive).stream():
-            body += chunk
-            self._check_size(len(body))
-        return scope["call"], body
+        return scope["call"], await self._read_body(receive)
+
+    async def _read_body(self, receive: Receive) -> bytes:
+        """Unlike Starlette's `Request.body`, this stops as soon as a body of unstated length is too large."""
+        chunks = []
+        size = 0
+        while True:
+            message = await receive()
+            if message["type"] == "http.disconnect":
+                raise ClientDisconnect
+            chunks.append(message.get("body", b""))
+            size += len(chunks[-1])
+            self._check_size(size)
+            if not message.get("more_body"):
+                return b"".join(chunks)
 
     def _team(self, authorization: bytes) -> Team:
         scheme, _, key = authorization.partition(b" ")
@@ -124,27 +132,5 @@ class TeamMiddleware:
             self._meter.count_also(series._replace(kind=kind, name=name).identified(self._live.endings), keys)
 
 
-def _parse(body_type: type[BaseModel], headers: dict[bytes, bytes], body: bytearray) -> BaseModel:
-    if ARROW.encode() not in headers.get(b"content-type", b""):
-        _check_value_count(body)
-        return body_type.model_validate_json(body)
-    if not issubclass(body_type, ArrowRequest):
-        raise InputError("This route takes JSON. For a reply in Arrow, set the header `Accept`.")
-    options = options_of(body)
-    _check_value_count(options)
-    request = body_type.model_validate_json(options)
-    request.attach(body)
-    return request
-
-
-def _check_value_count(body: bytes | bytearray) -> None:
-    """Refuse a body of too many JSON values without parsing it: each follows a comma, colon or bracket outside text."""
-    if len(body) > BODY_VALUES and _count_marks(body) > BODY_VALUES:
-        without_escapes = bytes(body).replace(b"\\\\", b"").replace(b'\\"', b"")
-        pieces = without_escapes.split(b'"', 2 * BODY_VALUES)
-        if len(pieces) > 2 * BODY_VALUES or _count_marks(b"".join(pieces[::2])) > BODY_VALUES:
-            raise HTTPException(413, f"A body may hold {BODY_VALUES:,} values. Send it in several requests.")
-
-
-def _count_marks(text: bytes | bytearray) -> int:
-    return len(text) - len(text.translate(None, b",:[{"))
+def _names_arrow(header: bytes | None) -> bool:
+    return header is not None and ARROW.encode() in header

@@ -26,9 +26,7 @@ def example(reply: object, *, arrow: str | None = None) -> dict[int | str, Json]
 
 
 def json_reply(content: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    """NumPy's float32 is written with the fewest digits that read back to the same bits, and NaN as null."""
-    body = orjson.dumps(content, default=_as_text, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_UTC_Z)
-    return Response(body, status, headers, "application/json")
+    return Response(_to_json(content), status, headers, "application/json")
 
 
 def arrow_reply(table: pa.Table, about: Mapping[str, object]) -> Response:
@@ -41,7 +39,12 @@ def arrow_reply(table: pa.Table, about: Mapping[str, object]) -> Response:
 
 
 def as_metadata(about: Mapping[str, object]) -> dict[str, bytes]:
-    return {"embedbank": orjson.dumps(about)}
+    return {"embedbank": _to_json(about)}
+
+
+def _to_json(content: object) -> bytes:
+    """NumPy's float32 is written with the fewest digits that read back to the same bits, and NaN as null."""
+    return orjson.dumps(content, default=_as_text, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_UTC_Z)
 
 
 def _as_text(value: object) -> str:

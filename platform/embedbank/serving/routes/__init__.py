@@ -1,4 +1,4 @@
-"""The routes that need a team's key, one module for each subject.
+"""The routes that need a team's key, one module for each subject. `opening` has what those of embeddings share.
 
 A new route is an `async` function on its module's `router`; a new module is listed in `app`. A route calls
 `call.authorize` before it reads anything, and gives slow work to `call.live`. A POST route takes the call, then the

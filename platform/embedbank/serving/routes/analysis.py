@@ -9,9 +9,10 @@ from embedbank.analysis.analyst import lookalike_rows, why_rows
 from embedbank.analysis.clustering import sample_rows
 from embedbank.analysis.describing.segments import Segments, find_segments
 from embedbank.serving import limits
+from embedbank.serving.bulk_replies import BulkReply, Pieces, arrow_pieces
 from embedbank.serving.call import CurrentCall, team_router
 from embedbank.serving.replies import arrow_reply, example, json_reply
-from embedbank.serving.routes.embeddings import Ref, features_of, open_for_team, version_id
+from embedbank.serving.routes.opening import Ref, features_of, open_for_team, version_id
 from embedbank.serving.schemas.analysis import (
     Lookalike,
     LookalikesReply,
@@ -24,6 +25,7 @@ from embedbank.serving.schemas.analysis import (
     WhyRequest,
 )
 from embedbank.serving.schemas.common import EXAMPLE_ID
+from embedbank.tables.buffers import nullable
 
 router = team_router("Analysis")
 _SAMPLE_KEYS = 10
@@ -70,29 +72,34 @@ async def lookalikes(call: CurrentCall, ref: Ref, body: LookalikesRequest) -> Re
 
 
 @router.post(
-    "/v1/embeddings/{ref}/segments", response_model=SegmentsReply, responses=example(EXAMPLE_ID | _SEGMENTS_EXAMPLE)
+    "/v1/embeddings/{ref}/segments",
+    response_model=SegmentsReply,
+    responses=example(EXAMPLE_ID | _SEGMENTS_EXAMPLE, arrow="The columns `key` and `segment`, for every entity."),
 )
 async def segments(call: CurrentCall, ref: Ref, body: SegmentsRequest) -> Response:
     """Clusters of the entities, and what sets each apart in the tables that this team may read.
 
     The clusters come from the vectors alone, so every team gets the same ones.
 
-    Limits: 100 segments, and `members` for up to 2 million entities.
+    Limits: 100 segments, and in JSON, `members` for up to 2 million entities. A team has 2 of these, exports or
+    training sets answered at a time, and 16 more may wait.
     """
     embedding = await open_for_team(call, ref, body.at)
 
-    def cluster() -> Response:
+    def cluster() -> Response | Pieces:
         version = embedding.require_version()
-        if body.members:
+        if body.members and not call.wants_arrow:
             limits.check_reply_size(2 * version.rows)
         found = find_segments(version, features_of(call, embedding, body.at), body.count)
         described = [one.to_json() | {"sample": _sample(found, one.number)} for one in found.segments]
         reply = SegmentsReply(**version_id(embedding), segments=cast(list[Segment], described))
+        if call.wants_arrow:
+            return arrow_pieces({"key": found.keys, "segment": nullable(found.numbers)}, reply)
         if body.members:
             reply["members"] = Members(keys=found.keys.to_pylist(), segments=found.numbers)
         return json_reply(reply)
 
-    return await call.live.run_checking_grants(call.team, cluster)
+    return BulkReply(call, cluster)
 
 
 @router.post("/v1/embeddings/{ref}/why", response_model=WhyReply, responses=example(EXAMPLE_ID | _WHY_EXAMPLE))

@@ -16,8 +16,8 @@ from embedbank.lifecycle.diff import Diff, diff_versions
 from embedbank.lifecycle.lineage import LABELS, as_of_text, lineage, summaries
 from embedbank.serving.call import CurrentCall, TeamCall, team_router
 from embedbank.serving.replies import example, json_reply
-from embedbank.serving.routes.embeddings import Ref, features_of, open_for_team, version_id
 from embedbank.serving.routes.entities import listed_features
+from embedbank.serving.routes.opening import Ref, features_of, open_for_team, version_id
 from embedbank.serving.schemas.browsing import (
     DiffReply,
     EmbeddingDescription,

@@ -21,7 +21,7 @@ from embedbank.errors import InputError
 from embedbank.serving import limits
 from embedbank.serving.call import CurrentCall, team_router
 from embedbank.serving.replies import example, json_reply
-from embedbank.serving.routes.embeddings import Ref, features_of, open_for_team, version_id
+from embedbank.serving.routes.opening import Ref, features_of, open_for_team, version_id
 from embedbank.serving.schemas.common import EXAMPLE_ID
 from embedbank.serving.schemas.entities import (
     SEARCH_WORDS,

@@ -8,7 +8,7 @@ from embedbank.serving import limits
 from embedbank.serving.bulk_replies import BulkReply, Pieces, arrow_pieces
 from embedbank.serving.call import CurrentCall, TeamCall, team_router
 from embedbank.serving.replies import example, json_reply
-from embedbank.serving.routes.embeddings import Ref, open_for_team, version_id
+from embedbank.serving.routes.opening import Ref, open_for_team, snapshot_id
 from embedbank.serving.schemas.common import EXAMPLE_ID
 from embedbank.serving.schemas.export import ExportReply, KeysReply, PageRequest
 
@@ -53,9 +53,7 @@ def _page(call: TeamCall, embedding: Embedding, body: PageRequest, *, with_vecto
         start = min(body.offset, version.rows)
         stop = min(version.rows, start + min(body.limit or most, most))
         call.authorize(call.kind, call.name, stop - start)
-        about = {**version_id(embedding), "key": embedding.key, "count": version.rows}
-        if embedding.indexed_at is not None:
-            about["indexed_at"] = embedding.indexed_at.isoformat()
+        about = snapshot_id(embedding) | {"key": embedding.key, "count": version.rows}
         keys = version.keys[start:stop]
         vectors = version.vectors[start:stop]
         if call.wants_arrow:

@@ -19,7 +19,7 @@ from embedbank.serving import limits
 from embedbank.serving.call import CurrentCall, TeamCall, team_router
 from embedbank.serving.error_replies import hiding_names
 from embedbank.serving.replies import arrow_reply, example, json_reply
-from embedbank.serving.routes.embeddings import Ref, features_of, open_for_team, version_id
+from embedbank.serving.routes.opening import Ref, features_of, open_for_team, snapshot_id
 from embedbank.serving.schemas.common import EXAMPLE_ID
 from embedbank.serving.schemas.search import Neighbour, NeighboursReply, NeighboursRequest, SearchOptions, SearchRequest
 from embedbank.storage.repository import Repository
@@ -103,9 +103,7 @@ async def _nearest(call: TeamCall, embedding: Embedding, body: SearchOptions, co
         features = features_of(call, embedding, body.at)
         limits.check_reply_size(count * body.k * features.width(body.show))
         found = embedding.nearest(features=features, **queries, **options)
-        about: Json = {**version_id(embedding)}
-        if embedding.indexed_at is not None:
-            about["indexed_at"] = embedding.indexed_at.isoformat()
+        about = snapshot_id(embedding)
         if call.wants_arrow:
             return arrow_reply(found.rows, about | {"queries": count})
         return json_reply(about | {"neighbours": _by_query(found)})

@@ -21,10 +21,11 @@ from embedbank.joins.untimed import date_columns
 from embedbank.joins.vectors import check_leakage
 from embedbank.learning.leakage.targets import check_targets, learned_labels
 from embedbank.serving import limits
+from embedbank.serving.arrow_bodies import documented_body
 from embedbank.serving.bulk_replies import BulkReply, Pieces, arrow_pieces
 from embedbank.serving.call import CurrentCall, TeamCall, team_router
 from embedbank.serving.error_replies import hiding_names
-from embedbank.serving.replies import ARROW, example, json_reply
+from embedbank.serving.replies import example, json_reply
 from embedbank.serving.schemas.common import JsonValues
 from embedbank.serving.schemas.training_sets import (
     PlanReply,
@@ -66,18 +67,13 @@ _JOINED = _SOURCES | {
         "minutes": {"found": 2, "fallback": 0, "expired": 0, "missing": 0},
     },
 }
-_ARROW_BODY = {
-    "type": "string",
-    "format": "binary",
-    "description": "The labels, with the other fields in its metadata.",
-}
 
 
 @router.post(
     "/v1/training-set",
     response_model=TrainingSetReply,
     responses=example(_JOINED, arrow="A column for each output. A vector is a fixed-size list of float32."),
-    openapi_extra={"requestBody": {"content": {ARROW: {"schema": _ARROW_BODY}}}},
+    openapi_extra=documented_body("The labels"),
 )
 async def training_set(call: CurrentCall, body: TrainingSetRequest) -> Response:
     """Join features to labels, giving each row only what was known at its own time.
@@ -148,11 +144,7 @@ def _labels(call: TeamCall, body: TrainingSetRequest, plan: Plan) -> pa.Table:
         raise InputError("An Arrow body holds the labels as its rows. Leave labels out of its metadata.")
     count = max(map(len, body.labels.values()), default=0) if sent is None else len(sent)
     most = _max_rows(plan) if call.wants_arrow else min(limits.ROWS, _max_rows(plan, limits.VALUES))
-    if count > most:
-        raise InputError(
-            f"With these features a request may have {most:,} rows; got {count:,}. Send the labels in pieces"
-            + ("." if call.wants_arrow else f", or ask for `Accept: {ARROW}`.")
-        )
+    limits.check_rows(count, most, in_arrow=call.wants_arrow)
     rows = read(body.labels if sent is None else sent, ids=plan.keys, times=as_tuple(body.time))
     check_label_columns(rows.column_names, plan.inputs, plan.outputs)
     check_columns(body.targets, rows.column_names, "the labels")

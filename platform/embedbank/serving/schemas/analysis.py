@@ -38,7 +38,7 @@ class LookalikesReply(VersionId):
 class SegmentsRequest(Strict):
     model_config = example_body({"count": 2})
     count: int = Field(8, ge=2, le=MAX_SEGMENTS, strict=True, description="The number of segments.")
-    members: bool = Field(False, description="Also give every entity's segment.")
+    members: bool = Field(False, description="Also give every entity's segment. Arrow always does.")
     at: At = None
 
 

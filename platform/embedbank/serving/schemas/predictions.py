@@ -10,13 +10,17 @@ from embedbank.aliases import Array, Json
 from embedbank.learning.input_types import InputType
 from embedbank.learning.predictions import StaleTable
 from embedbank.serving import limits
-from embedbank.serving.schemas.common import At, Name, Strict, documented_as, example_body
+from embedbank.serving.arrow_bodies import ArrowRequest
+from embedbank.serving.schemas.common import At, Name, documented_as, example_body
 
 
-class PredictRequest(Strict):
+class PredictRequest(ArrowRequest):
     model_config = example_body({"rows": [{"user_id": 7}, {"user_id": 8}]})
-    rows: list[dict[Name, object]] = Field(
-        max_length=limits.ROWS, fail_fast=True, description="An object for each row, with the model's `inputs`."
+    rows: list[dict[Name, object]] | None = Field(
+        None,
+        max_length=limits.ROWS,
+        fail_fast=True,
+        description="An object for each row, with the model's `inputs`. Left out of an Arrow body.",
     )
     at: At = Field(None, description="When to ask rows that have no time column. The default is now.")
 
@@ -72,6 +76,8 @@ class ModelDescription(ModelId):
     time: Annotated[str | None, Field(description="The column that says when a row is asked. The default is now.")]
     timezone: Annotated[str | None, Field(description="The zone of times that have none. Null is UTC.")]
     reading: Annotated[Json, Field(description="How the labels were read: null markers, date order, decimal mark.")]
+    max_rows: Annotated[int, Field(description="The most rows of one prediction, in Arrow.")]
+    max_bytes: Annotated[int, Field(description="The most bytes of one request's body.")]
 
 
 class ModelsReply(TypedDict):

@@ -1,62 +1,26 @@
-"""The lookup route, and how every route opens an embedding for a team."""
+"""How every route opens an embedding for a team, and names it in the reply."""
 
 from functools import partial
 from typing import Annotated
 
-import pyarrow as pa
-from fastapi import Path, Response
+from fastapi import Path
 
+from embedbank.aliases import Json
 from embedbank.analysis.embedding import Embedding
 from embedbank.analysis.features import EntityFeatures
 from embedbank.catalog.records import split_ref
-from embedbank.embeddings.lookup import MISSING
 from embedbank.embeddings.pins import open_release_by_number, split_release
-from embedbank.embeddings.versions import to_vector_column
 from embedbank.errors import InputError
-from embedbank.joins.request import status_column
 from embedbank.joins.training_sets.snapshot import resolve_release
-from embedbank.serving import limits
-from embedbank.serving.call import CurrentCall, TeamCall, team_router
-from embedbank.serving.replies import arrow_reply, example, json_reply
-from embedbank.serving.schemas.common import EXAMPLE_ID, VersionId
-from embedbank.serving.schemas.embeddings import LookupReply, LookupRequest
+from embedbank.serving.call import TeamCall
+from embedbank.serving.schemas.common import VersionId
 from embedbank.tables.times import instant_or_now
 
-router = team_router()
 _REF = (
     "`user`: the team's pinned release, or else the current one. `user@r12`: release 12. `user@3`: version 3 alone. "
     "`table:column`: a table's vectors."
 )
 Ref = Annotated[str, Path(max_length=512, description=_REF, examples=["user"])]
-
-
-@router.post(
-    "/v1/embeddings/{ref}/lookup",
-    response_model=LookupReply,
-    responses=example(
-        EXAMPLE_ID | {"vectors": [[0.5, -1.25], [0.1, 0.2]], "status": ["found", "fallback"]},
-        arrow="The columns `vector` and `status`.",
-    ),
-)
-async def lookup(call: CurrentCall, ref: Ref, body: LookupRequest) -> Response:
-    """The vector of each key, all from one version. An unknown key gets the fallback vector, and a null key null.
-
-    Limits: 10,000 keys, and 4 million values in the reply.
-    """
-    embedding = await open_for_team(call, ref, body.at, len(body.keys))
-    limits.check_reply_size(len(body.keys) * embedding.dim)
-    if embedding.is_encoder:
-        found = await call.live.run(call.team, partial(embedding.lookup, body.keys))
-    else:
-        found = embedding.lookup(body.keys)
-    if call.wants_arrow:
-        columns = [to_vector_column(found.vectors, found.codes == MISSING), status_column(found.codes)]
-        return arrow_reply(pa.Table.from_arrays(columns, ["vector", "status"]), version_id(embedding))
-    status = found.status.tolist()
-    reply = LookupReply(**version_id(embedding), vectors=found.vectors, status=status)
-    if "missing" in status:
-        reply["vectors"] = [None if state == "missing" else found.vectors[row] for row, state in enumerate(status)]
-    return json_reply(reply)
 
 
 async def open_for_team(call: TeamCall, ref: str, at: str | None, keys: int = 0) -> Embedding:
@@ -91,6 +55,12 @@ async def open_for_team(call: TeamCall, ref: str, at: str | None, keys: int = 0)
 def version_id(embedding: Embedding) -> VersionId:
     """The fields with which every reply about an embedding begins."""
     return VersionId(name=embedding.name, version=embedding.version, space=embedding.space, release=embedding.release)
+
+
+def snapshot_id(embedding: Embedding) -> Json:
+    """`version_id`, and for an encoder the time of the vectors that a search compares with and an export holds."""
+    indexed_at = embedding.indexed_at
+    return {**version_id(embedding)} | ({} if indexed_at is None else {"indexed_at": indexed_at.isoformat()})
 
 
 def features_of(call: TeamCall, embedding: Embedding, at: str | None) -> EntityFeatures:
