@@ -11,9 +11,10 @@ from fastapi import Query, Response
 from embedbank.aliases import Json
 from embedbank.analysis.caching import cached_for
 from embedbank.catalog import schema
+from embedbank.embeddings.releases import as_of_text
 from embedbank.lifecycle.access import Team
 from embedbank.lifecycle.diff import Diff, diff_versions
-from embedbank.lifecycle.lineage import LABELS, as_of_text, lineage, summaries
+from embedbank.lifecycle.lineage import LABELS, lineage, summaries
 from embedbank.serving.call import CurrentCall, TeamCall, team_router
 from embedbank.serving.replies import example, json_reply
 from embedbank.serving.routes.entities import listed_features
