@@ -172,7 +172,7 @@ def test_a_changed_default_does_not_train_past_dates_again(store, monkeypatch, o
     options = {"every": "20d", "epochs": 2}
     with monkeypatch.context() as patch:
         if old:  # When these were the defaults, a version recorded neither its data's digest nor its schedule.
-            patch.setattr(job, "stamped", lambda drafts, *_: drafts)
+            patch.setattr(job, "with_resume_info", lambda drafts, *_: drafts)
         train(store, "v", "skipgram", DATA[DATA.time < day(40)], min_count=2, learning_rate=0.025, **options)
     latest = train(store, "v", "skipgram", DATA, **options)
     assert list(served(store).values()) == ([1, 2, 3, 4] if old else [3, 4, 5, 6])
@@ -201,7 +201,7 @@ def test_a_chain_on_labels_that_recorded_no_digests_goes_on(store, monkeypatch):
         return list(served(store).values())
 
     with monkeypatch.context() as patched:
-        patched.setattr(job, "stamped", lambda drafts, *_: drafts)
+        patched.setattr(job, "with_resume_info", lambda drafts, *_: drafts)
         assert again(DATA[DATA.time < day(50)], as_of=day(61)) == [1, 2, 3]
     assert again(DATA) == again(DATA) == [1, 2, 4, 5]
     assert again(DATA.assign(kind=DATA.kind.where(DATA.user != 3, "a"))) == [6, 7, 8, 9]

@@ -4,7 +4,6 @@ import functools
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import xxhash
@@ -28,9 +27,6 @@ from embedbank.joins.vectors import find_vectors
 from embedbank.storage.repository import Repository
 from embedbank.tables.keys import as_keys
 from embedbank.tables.times import format_instant, instant_or_now, now, to_datetime
-
-if TYPE_CHECKING:
-    pass
 
 
 def open_embedding(store: Repository, ref: str, at: Time | None = None) -> "Embedding":
@@ -77,7 +73,7 @@ class Embedding:
         self._sees_writes = sees_writes
         self._erasures = store.recent_erasure_count() if sees_writes else 0
         self._kept_snapshot: Snapshot | None = None
-        self._chosen = release.newest if release.pinned else release.at(now() if at is None else at)
+        self._chosen = release.newest if release.pinned else release.at(self._time)
         if release.pinned and at is not None and at < release.newest.as_of_ns:
             raise LeakageError(
                 f"{release.newest.ref} is as of {format_instant(release.newest.as_of_ns)}, after {format_instant(at)}. "
@@ -139,7 +135,7 @@ class Embedding:
     def indexed_at(self) -> datetime | None:
         """For an encoder, the time of the vectors that searches compare with and exports hold. Otherwise None."""
         if self.encodes_rows:
-            return to_datetime(now() if self._at is None else self._at)
+            return to_datetime(self._time)
         return to_datetime(self._snapshot.time) if self.is_encoder else None
 
     @property
@@ -183,6 +179,10 @@ class Embedding:
             NotFoundError: The embedding had no version yet at the time asked.
         """
         return self._snapshot.version if self.is_encoder else self._stored_version()
+
+    @property
+    def _time(self) -> int:
+        return now() if self._at is None else self._at
 
     @property
     def _version(self) -> Version | None:
@@ -237,7 +237,7 @@ class Embedding:
         """
         if self.is_encoder:
             asked = as_keys(keys, self.key)
-            times = np.full(len(asked), now() if self._at is None else self._at)
+            times = np.full(len(asked), self._time)
             matrix, positions = find_vectors(self.current_version(), asked, times)
             return Lookup(matrix.take(positions, axis=0), status_codes(positions), self.version)
         if self._version is not None:

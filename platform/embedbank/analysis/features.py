@@ -86,6 +86,10 @@ class EntityFeatures:
         self.at = at
         self.visible = visible
 
+    def tables(self) -> list[Table]:
+        """List the tables about these entities that may be seen."""
+        return [table for table in list_tables(self.store) if self._has_entities(table) and self.visible(table.name)]
+
     def available(self, events: bool = False) -> list[str]:
         """List the features that hold one value for each entity. With `events`, also those of its newest events."""
         listed = [one for one in self._all if one.is_feature and (events or one.table.definition.kind == "features")]
@@ -163,11 +167,13 @@ class EntityFeatures:
         return [feature for feature in features if self.visible(feature.table.name)]
 
     def _columns_of(self, table: Table | None) -> list[_TableColumn]:
-        if table is None or self.key not in table.definition.keys:
-            return []
-        if table.definition.kind == "features" and table.definition.keys != (self.key,):
+        if table is None or not self._has_entities(table):
             return []
         return [_TableColumn(table, column) for column in table.schema.names if column != self.key]
+
+    def _has_entities(self, table: Table) -> bool:
+        keys = table.definition.keys
+        return self.key in keys if table.definition.kind == "events" else keys == (self.key,)
 
     def _resolve(self, name: str | Window) -> Sequence[_Feature]:
         if not isinstance(name, str) or name.startswith("{"):

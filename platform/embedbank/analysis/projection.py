@@ -5,6 +5,7 @@ from typing import Literal
 import numpy as np
 
 from embedbank.aliases import Float32s
+from embedbank.analysis.clustering import sample_rows
 from embedbank.analysis.neighbours.exact import ExactIndex, MetricSpace, unit
 
 SAMPLE = 2_000
@@ -16,7 +17,7 @@ class Projection:
     """PCA or t-SNE of a sample of the vectors, scaled to length 1. `explained` is PCA's share of variance."""
 
     def __init__(self, vectors: Float32s, method: Literal["pca", "tsne"]) -> None:
-        self.sample = np.sort(np.random.default_rng(0).choice(len(vectors), min(SAMPLE, len(vectors)), replace=False))
+        self.sample = sample_rows(len(vectors), SAMPLE)
         self._directions = unit(vectors[self.sample])
         self._centre = self._directions.sum(axis=0) / max(1, len(self.sample))
         _, spread, axes = np.linalg.svd(self._directions - self._centre, full_matrices=False)

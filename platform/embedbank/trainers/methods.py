@@ -132,12 +132,13 @@ def _make_trainer(method: str, options: Mapping[str, object], other_names: Seque
         return pydantic.TypeAdapter(_trainer_class(method)).validate_python(options)
     except pydantic.ValidationError as error:
         option = str(error.errors()[0]["loc"][0])
-        wanted = dict.fromkeys(_plainly(fault["msg"]) for fault in error.errors() if fault["loc"][0] == option)
+        wanted = dict.fromkeys(_reworded(fault["msg"]) for fault in error.errors() if fault["loc"][0] == option)
         given = f"; got {options[option]!r}" if option in options else ""
         raise InputError(f"Option {option} of method {method!r}: {', or '.join(wanted)}{given}.") from error
 
 
-def _plainly(message: str) -> str:
+def _reworded(message: str) -> str:
+    """One of Pydantic's messages in the words of this library's."""
     return message.removeprefix("Input ").replace("tuple", "list").replace("Field required", "it is needed")
 
 

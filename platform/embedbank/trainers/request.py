@@ -4,10 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import pyarrow as pa
+
 from embedbank.aliases import Data, Duration, Json, Time
 from embedbank.errors import InputError
+from embedbank.learning.columns import is_numeric
 from embedbank.learning.labels import Labels, Task, read_labels
 from embedbank.storage.repository import Repository
+from embedbank.tables.arrays import is_text
+from embedbank.tables.definition import is_vector
 from embedbank.tables.erased import erased_keys
 from embedbank.tables.revisions import Table, open_table
 from embedbank.trainers.advice import names_a_table
@@ -87,6 +92,11 @@ def table_names(tables: Data | None) -> list[str]:
             "Add the data with add_events first."
         )
     return names
+
+
+def is_encodable(kind: pa.DataType) -> bool:
+    """Whether an encoder can use a column of this type."""
+    return is_numeric(kind) or is_text(kind) or is_vector(kind) or pa.types.is_boolean(kind)
 
 
 def open_followed_table(store: Repository, name: str, reader: str) -> Table:

@@ -21,7 +21,6 @@ from embedbank.notebook import html_table
 from embedbank.tables.buffers import frozen
 from embedbank.tables.revisions import Table, find_table
 from embedbank.tables.time_units import TIMESTAMP
-from embedbank.tables.times import now
 from embedbank.tables.writing.adding import add_features
 
 if TYPE_CHECKING:
@@ -163,7 +162,7 @@ class Segments(Segmentation):
     def __init__(self, version: Version, features: EntityFeatures, numbers: Int64s, segments: list[Segment]) -> None:
         super().__init__(version.ref, features.key, version.keys, numbers, segments)
         self._store = features.store
-        self._time = now() if features.at is None else features.at
+        self._time = features.time
 
     def save(self, name: str, *, owner: str | None = None) -> Table:
         """Store each entity's segment as a table of features, in place of any earlier segments of that name.

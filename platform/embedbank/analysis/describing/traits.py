@@ -1,6 +1,5 @@
 """What the tables say about some entities at one time: amounts to compare, and values that each has or lacks."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,10 +11,11 @@ from embedbank.analysis.caching import cached_for
 from embedbank.analysis.clustering import sample_rows
 from embedbank.analysis.features import EntityFeatures
 from embedbank.embeddings.versions import Version
+from embedbank.joins.windows.aggregates import as_floats
 from embedbank.joins.windows.timeline import Timeline
 from embedbank.tables.keys import contiguous
 from embedbank.tables.matching import match
-from embedbank.tables.revisions import STATIC, Table, list_tables
+from embedbank.tables.revisions import STATIC, Table
 from embedbank.tables.time_units import DAY, SECOND
 from embedbank.tables.times import now
 from embedbank.text.detection import is_free_text
@@ -56,9 +56,8 @@ class Traits:
 
 def read_traits(features: EntityFeatures, keys: pa.Array, like: Traits | None = None) -> Traits:
     """Read these entities' traits from every table that has their key and may be seen, comparably with `like`."""
-    time = now() if features.at is None else features.at
-    traits = Traits(len(keys), time) if like is None else Traits(len(keys), like.time, dict(like.free_text))
-    for table in _tables(features):
+    traits = Traits(len(keys), features.time) if like is None else Traits(len(keys), like.time, dict(like.free_text))
+    for table in features.tables():
         add = _add_events if table.definition.kind == "events" and table.definition.time else _add_row
         add(traits, table, features.key, keys, traits.time)
     return traits
@@ -66,7 +65,7 @@ def read_traits(features: EntityFeatures, keys: pa.Array, like: Traits | None = 
 
 def sample_traits(features: EntityFeatures, version: Version) -> tuple[Int64s, Traits]:
     """Return the positions of a sample of the version's entities, and their traits. These are cached."""
-    tables = list(_tables(features))
+    tables = features.tables()
     rows_each = max(1, sum(table.rows for table in tables)) / max(1, version.rows)
     positions = sample_rows(version.rows, int(np.clip(_MOST_EVENTS / rows_each, _FEWEST_ENTITIES, _MOST_ENTITIES)))
     moment = ("now", now() // _CACHED_FOR) if features.at is None else features.at
@@ -77,23 +76,15 @@ def sample_traits(features: EntityFeatures, version: Version) -> tuple[Int64s, T
     )
 
 
-def _tables(features: EntityFeatures) -> Iterator[Table]:
-    for table in list_tables(features.store):
-        keys = table.definition.keys
-        about_them = features.key in keys if table.definition.kind == "events" else keys == (features.key,)
-        if about_them and features.visible(table.name):
-            yield table
-
-
 def _add_row(traits: Traits, table: Table, key: str, keys: pa.Array, time: int) -> None:
     """Add the columns of each entity's current row."""
     picked = match(table, (key,), [keys], np.full(len(keys), time)).picked
     for name in table.feature_columns:
         column = picked.column(name)
         if _is_amount(column.type):
-            traits.amounts[f"{table.name}:{name}"] = _floats(column)
+            traits.amounts[f"{table.name}:{name}"] = _finite(column)
         elif pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
-            seconds = _floats(column.cast(pa.timestamp("s"), safe=False).cast(pa.int64()))
+            seconds = _finite(column.cast(pa.timestamp("s"), safe=False).cast(pa.int64()))
             traits.amounts[f"{table.name}:days since {name}"] = (time // SECOND - seconds) / (DAY // SECOND)
         else:
             _add_values(traits, f"{table.name}:{name}", column, np.arange(len(keys)))
@@ -115,7 +106,7 @@ def _add_events(traits: Traits, table: Table, key: str, keys: pa.Array, time: in
         if name in other_ids or not _is_amount(column.type):
             _add_values(traits, f"{table.name}:{name}", column, owners)
             continue
-        numbers = _floats(column)
+        numbers = _finite(column)
         given = ~np.isnan(numbers)
         with np.errstate(invalid="ignore"):
             means = np.bincount(owners[given], numbers[given], len(keys)) / np.bincount(owners, given, len(keys))
@@ -150,8 +141,8 @@ def _is_amount(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
 
-def _floats(column: pa.Array) -> Float64s:
-    numbers = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+def _finite(column: pa.Array) -> Float64s:
+    numbers = as_floats(column)
     return np.where(np.isfinite(numbers), numbers, np.nan)
 
 

@@ -12,7 +12,7 @@ from embedbank.storage.repository import Repository
 from embedbank.tables.times import format_instant
 from embedbank.trainers.backfill.chain import fit_chain
 from embedbank.trainers.backfill.digests import KnownRows
-from embedbank.trainers.backfill.resuming import EarlierRun, Remainder, stamped, within_space, without_removed_keys
+from embedbank.trainers.backfill.resuming import EarlierRun, Remainder, with_resume_info, within_space, without_removed_keys
 from embedbank.trainers.backfill.schedule import Schedule
 from embedbank.trainers.methods import Method
 from embedbank.trainers.sources import Prepared
@@ -87,7 +87,9 @@ class Job:
         if work.stale and drafts[-1].as_of_ns < work.stale[-1].as_of_ns:
             # The rows of the last stale version are gone, so nothing was fitted for its date. Replace it all the same.
             drafts.append(replace(drafts[-1], as_of_ns=work.stale[-1].as_of_ns))
-        return drafts if self._rows is None else stamped(drafts, self._rows, self._schedule.step, work.cutoffs[0])
+        if self._rows is None:
+            return drafts
+        return with_resume_info(drafts, self._rows, self._schedule.step, work.cutoffs[0])
 
     def _first_cutoff(self, cutoffs: list[int]) -> int:
         """The first cut-off that has any row before it."""

@@ -69,7 +69,7 @@ class EarlierRun:
 
     def _of_list(self, wanted: list[int]) -> Remainder | None:
         """The remainder of a list of cut-offs: all from the first that has no up-to-date version."""
-        left = [cutoff for cutoff in wanted if not self._passed_over(cutoff)]
+        left = [cutoff for cutoff in wanted if not self._was_skipped(cutoff)]
         served = list(takewhile(lambda cutoff: self._is_served(cutoff, wanted), left))
         cutoffs = left[len(served) :]
         stale = [version for version in self._release.versions if version.as_of_ns in cutoffs]
@@ -93,7 +93,7 @@ class EarlierRun:
             return None
         last = max(wanted[-1], own[-1].as_of_ns)
         span = [version for version in versions if own[0].as_of_ns <= version.as_of_ns <= last]
-        span = [version for version in span if self._up_to_date(version) or not self._passed_over(version.as_of_ns)]
+        span = [version for version in span if self._up_to_date(version) or not self._was_skipped(version.as_of_ns)]
         stale = span[len(list(takewhile(self._up_to_date, span))) :]
         reached = span[-1].as_of_ns if span else last
         new = [cutoff for cutoff in wanted if cutoff > reached and self._rows.count(cutoff) > self._rows.count(reached)]
@@ -111,7 +111,7 @@ class EarlierRun:
         dates = [sibling.as_of_ns for sibling in self._release.versions if _source(sibling) == source]
         return step.length in np.diff(dates) or (dates[0] == first and len(dates) <= 2)
 
-    def _passed_over(self, cutoff: int) -> bool:
+    def _was_skipped(self, cutoff: int) -> bool:
         """Whether a run on the same data tried this cut-off, and found too little before it to learn from."""
         later = next((version for version in self._release.versions if version.as_of_ns > cutoff), None)
         if later is None or later.info.get("schedule", {}).get("first_made") != later.as_of_ns:
@@ -196,7 +196,7 @@ def within_space(release: Release, cutoffs: list[int]) -> list[int]:
     return later if later and _first_tried(first) <= cutoffs[0] else cutoffs
 
 
-def stamped(drafts: list[Version], rows: KnownRows, step: Step | None, first_tried: int) -> list[Version]:
+def with_resume_info(drafts: list[Version], rows: KnownRows, step: Step | None, first_tried: int) -> list[Version]:
     """Add to each draft what a later run needs to tell whether it is up to date."""
     schedule = {"every": step and step.to_json(), "first_tried": first_tried, "first_made": drafts[0].as_of_ns}
     return [

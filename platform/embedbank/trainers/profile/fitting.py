@@ -152,7 +152,8 @@ def _fit_forecasts(inputs: Float32s, outcomes: Float64s, latest: Float32s, most:
     weights = weights[:, usable] / spreads[usable] * strengths[usable]
     if len(usable) > most:
         chosen = representative_columns(latest @ weights, most)
-        usable, weights = usable[chosen], weights[:, chosen]
+        usable = usable[chosen]
+        weights = weights[:, chosen]
     if len(usable):
         weights *= FORECAST_WEIGHT / np.sqrt(np.square(strengths[usable]).mean())
     return np.ascontiguousarray(weights, np.float32), usable

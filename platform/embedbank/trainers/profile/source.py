@@ -15,10 +15,9 @@ from embedbank.tables.time_units import NEVER
 from embedbank.trainers.backfill.schedule import Schedule
 from embedbank.trainers.methods import Method, refuse_options
 from embedbank.trainers.profile.history import Sources
-from embedbank.trainers.profile.summaries import is_readable
 from embedbank.trainers.profile.trainer import ProfileOptions, ProfileTrainer
 from embedbank.trainers.protocol import TrainingData
-from embedbank.trainers.request import Request, open_followed_table, table_names
+from embedbank.trainers.request import Request, is_encodable, open_followed_table, table_names
 from embedbank.trainers.sources import Prepared, known_by_own_dates, table_data
 
 
@@ -87,7 +86,7 @@ def _choose_columns(tables: list[Table], key: str, ignore: Sequence[str]) -> dic
             if column.name not in (key, *table.definition.given_times):
                 names = [column.name, f"{table.name}:{column.name}"]
                 spellings += names
-                if is_readable(column.type) and not _is_row_id(table, column.name) and not set(names) & set(ignore):
+                if is_encodable(column.type) and not _is_row_id(table, column.name) and not set(names) & set(ignore):
                     chosen[table.name].append(column.name)
     check_columns(ignore, spellings, "the profile's tables")
     return chosen

@@ -13,7 +13,6 @@ from embedbank.joins.encoders.event_kernel import LARGEST_NUMBER
 from embedbank.joins.encoders.event_summary import KNOTS, PERIODS, EventSummary
 from embedbank.joins.encoders.row_summary import RowSummary
 from embedbank.joins.windows.aggregates import as_floats
-from embedbank.learning.columns import is_numeric
 from embedbank.tables.arrays import is_text
 from embedbank.tables.definition import is_vector
 from embedbank.tables.keys import as_keys
@@ -30,11 +29,6 @@ FLAGS_PER_CATEGORY = 12
 _SAMPLED_VALUES = 100_000
 _LARGEST_COMPONENT = 1e12
 """Directions are not learned from vectors with larger values, whose squares would overflow float32."""
-
-
-def is_readable(kind: pa.DataType) -> bool:
-    """Whether a profile can use a column of this type."""
-    return is_numeric(kind) or is_text(kind) or is_vector(kind) or pa.types.is_boolean(kind)
 
 
 def has_categories(history: EventHistory) -> bool:
@@ -133,6 +127,5 @@ def _common_values(values: pa.Array) -> list[int] | list[str]:
     """The commonest values that at least a hundredth of the entities have."""
     counts = pa.Table.from_struct_array(pc.value_counts(values.drop_null()))
     counts = counts.filter(pc.greater_equal(counts["counts"], max(2, len(values) // 100)))
-    return counts.sort_by([("counts", "descending"), ("values", "ascending")])["values"][
-        :FLAGS_PER_CATEGORY
-    ].to_pylist()
+    counts = counts.sort_by([("counts", "descending"), ("values", "ascending")])
+    return counts["values"][:FLAGS_PER_CATEGORY].to_pylist()

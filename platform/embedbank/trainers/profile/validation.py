@@ -85,10 +85,10 @@ def validate(
     scores = []
     for column, name in enumerate(scored.names):
         rows = ~np.isnan(scored.outcomes[:, column])
-        truth = scored.outcomes[rows, column]
-        if len(truth) >= FEWEST_SCORED and len(values := np.unique(truth)) > 1:
+        y = scored.outcomes[rows, column]
+        if len(y) >= FEWEST_SCORED and len(values := np.unique(y)) > 1:
             metric = "auc" if set(values) == {0, 1} else "correlation"
-            ours, baseline = (_score(metric, truth, one[rows, column]) for one in predictions)
+            ours, baseline = (_score(metric, y, one[rows, column]) for one in predictions)
             scores.append(Score(outcome=name, metric=metric, profile=ours, baseline=baseline))
     return Validation(
         at=format_instant(cutoff), horizon=format_duration(horizon), entities=len(scored.keys), scores=scores
@@ -105,10 +105,10 @@ def _recency_and_frequency(profile: Profile) -> list[int]:
     return columns
 
 
-def _score(metric: str, truth: Float64s, predicted: Float64s) -> float:
+def _score(metric: str, y: Float64s, predicted: Float64s) -> float:
     if metric == "auc":
-        value = auc(truth, predicted)
+        value = auc(y, predicted)
     else:
         ranks = rankdata(predicted)
-        value = np.corrcoef(ranks, rankdata(truth))[0, 1] if np.ptp(ranks) else 0.0
+        value = np.corrcoef(ranks, rankdata(y))[0, 1] if np.ptp(ranks) else 0.0
     return round(float(value), 4)

@@ -80,10 +80,6 @@ class Roles(TypedDict):
     vectors: list[str]
 
 
-def is_readable(kind: pa.DataType) -> bool:
-    return is_numeric(kind) or is_text(kind) or is_vector(kind) or pa.types.is_boolean(kind)
-
-
 def choose_roles(inputs: Inputs, rows: pa.Table) -> Roles:
     """Leave out a column that is empty, and an ID that never recurs."""
     roles = Roles(text=list(inputs.text), categories=[], numbers=[], vectors=[])
@@ -133,10 +129,12 @@ def fit_parts(inputs: Inputs, roles: Roles, rows: pa.Table, copied: list[Version
 
 
 def default_weights(parts: list[Part]) -> list[float]:
+    """Each part's share of a similarity, where no labels say otherwise."""
     kinds = [type(part) for part in parts]
     others = len(parts) - kinds.count(Meaning) - kinds.count(Words)
-    of_words = WORDS_SHARE if Meaning in kinds else 1
-    of_text: dict[type, float] = {Meaning: TEXT_SHARE * (1 - of_words * (Words in kinds)), Words: TEXT_SHARE * of_words}
+    of_text: dict[type, float] = {Meaning: TEXT_SHARE, Words: TEXT_SHARE}
+    if Meaning in kinds and Words in kinds:
+        of_text = {Meaning: TEXT_SHARE * (1 - WORDS_SHARE), Words: TEXT_SHARE * WORDS_SHARE}
     weights = [of_text[kind] if kind in of_text else (1 - TEXT_SHARE) / others for kind in kinds]
     return [weight / sum(weights) for weight in weights]
 

@@ -25,10 +25,10 @@ from embedbank.text.pretrained import DEFAULT_MODEL, TextModel, is_installed, op
 from embedbank.trainers.backfill.schedule import Schedule
 from embedbank.trainers.methods import Method, refuse_options
 from embedbank.trainers.protocol import TrainingData
-from embedbank.trainers.request import Request, open_followed_table
+from embedbank.trainers.request import Request, is_encodable, open_followed_table
 from embedbank.trainers.sources import LabelSource, Prepared, Source, TableSource
 from embedbank.trainers.ticket.options import TextOptions, TicketOptions
-from embedbank.trainers.ticket.parts import Inputs, is_readable, looks_like_text
+from embedbank.trainers.ticket.parts import Inputs, looks_like_text
 from embedbank.trainers.ticket.trainer import TicketTrainer
 
 
@@ -140,7 +140,7 @@ def _inputs(store: Repository, table: Table, key: str, options: TextOptions, req
     table.check_columns(ignored)
     skipped = {key, *ignored, *as_tuple(request.target), options.duplicates, *text}
     offered = [*table.definition.keys, *table.feature_columns]
-    columns = [name for name in offered if name not in skipped and is_readable(table.schema.field(name).type)]
+    columns = [name for name in offered if name not in skipped and is_encodable(table.schema.field(name).type)]
     embeddings = _id_embeddings(store, table, request.features)
     columns = list(dict.fromkeys([*text, *columns, *(join.key for join in embeddings)]))
     if not columns:
