@@ -3,6 +3,7 @@
 import shutil
 from functools import partial
 
+import faiss
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,7 +11,7 @@ import pytest
 import embedbank as eb
 from embedbank.analysis import features
 from embedbank.analysis.neighbours import exact, index
-from embedbank.analysis.neighbours.approximate import ApproximateIndex
+from embedbank.analysis.neighbours.approximate import ApproximateIndex, Effort
 from embedbank.analysis.neighbours.index import Index, bitmap
 from embedbank.tables.times import instant
 
@@ -62,6 +63,22 @@ def test_recall_holds_on_other_queries_with_filters_and_a_larger_k(index_of, sha
         mask = everyone if mask is None else mask
         assert found.min() >= 0 and mask[found].all() and (found != own[:, None]).all()
         assert recall(vectors, own, found, metric, mask) >= 0.95
+
+
+@pytest.mark.parametrize("allowed", [None, bitmap(np.arange(SIZE) % 2 == 0)], ids=["everyone", "filtered"])
+def test_a_large_batch_finds_the_candidates_of_a_plain_faiss_search(index_of, allowed):
+    vectors, own = simulated("loose"), np.random.default_rng(5).choice(SIZE, 1000)
+    approximate = index_of(vectors, "cosine").approximate
+    only = {} if allowed is None else {"sel": faiss.IDSelectorBitmap(np.frombuffer(allowed, np.uint8))}
+    threads = faiss.omp_get_max_threads()
+    for probes in (3, 10_000):
+        parameters = faiss.SearchParametersIVF(nprobe=min(probes, approximate.codes.nlist), **only)
+        _, expected = approximate.codes.search(exact.unit(vectors[own]), 20, params=parameters)
+        found = approximate.searcher(Effort(probes, 20, 0), allowed)(vectors[own], 20, exact.NOBODY).positions
+        assert (found[:, :, None] == expected[:, None]).any(
+            axis=2
+        ).mean() > 0.95  # Equal codes tie for the last places.
+    assert faiss.omp_get_max_threads() == threads
 
 
 @pytest.mark.parametrize("metric", ["cosine", "dot", "l2"])

@@ -8,16 +8,18 @@ import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
 from embedbank.aliases import Float32s, Float64s, Int64s
-from embedbank.analysis.neighbours.exact import ExactIndex, MetricSpace, Nearest
+from embedbank.analysis.neighbours.exact import ExactIndex, MetricSpace, Nearest, matrix_products
+from embedbank.kernels import ahead
 
 if TYPE_CHECKING:
-    from faiss import IndexIVFPQFastScan
+    from faiss import IndexIVFPQFastScan, SearchParametersIVF
 
+Arrays = TypeVar("Arrays", "_Probed", Nearest)
 Search = Callable[[Float32s, int, Int64s], Nearest]
 """Takes queries, k, and the position of each query that is itself stored."""
 
@@ -29,8 +31,10 @@ _PROBED_SHARES = (0.985, 0.997)
 """Shares of the true neighbours that the probed lists must hold. The codes may lose the rest of the margin.
 Filters start at the second: a query far from all that is allowed tends to miss all its neighbours or none."""
 _SAMPLE = 500
-_CANDIDATES_PER_NEIGHBOUR = (1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128)
+_CANDIDATES_PER_NEIGHBOUR = (1.5, 1.8, 2.1, 2.5, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32, 64, 128)
 _ADDED_VALUES = 1 << 23
+_BLOCK_QUERIES = 256
+"""FAISS makes the distance tables of all a call's queries first. Those of this many stay in the processor's cache."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,14 @@ class Effort:
     probes: int
     candidates: int
     recall: float
+
+
+class _Probed(NamedTuple):
+    """Queries as FAISS sees them, and for each its nearest `lists` with the `distances` to their centres."""
+
+    queries: Float32s
+    distances: Float32s
+    lists: Int64s
 
 
 class ApproximateIndex:
@@ -78,13 +90,35 @@ class ApproximateIndex:
         import faiss
 
         only = {} if allowed is None else {"sel": faiss.IDSelectorBitmap(np.frombuffer(allowed, np.uint8))}
-        parameters = faiss.SearchParametersIVF(nprobe=effort.probes, **only)
+        probes = min(effort.probes, self.codes.nlist)
+        parameters = faiss.SearchParametersIVF(nprobe=probes, **only)
 
         def search(queries: Float32s, k: int, own: Int64s) -> Nearest:
-            _, candidates = self.codes.search(self._space.prepare(queries), effort.candidates, params=parameters)
-            return self._space.best(queries, candidates, k, own)
+            with matrix_products(self._space.dim):
+                probed = _in_blocks(lambda rows: self._probe(queries[rows], probes), np.arange(len(queries)))
+
+            def scan(rows: Int64s) -> Nearest:
+                candidates = self._scan(_Probed(*(part[rows] for part in probed)), effort.candidates, parameters)
+                return self._space.best(queries[rows], candidates, k, own[rows] if len(own) else own)
+
+            # Queries that start from the same list go together, so that its codes are read from memory once.
+            return _in_blocks(scan, probed.lists[:, 0].argsort())
 
         return search
+
+    def _probe(self, queries: Float32s, probes: int) -> _Probed:
+        prepared = self._space.prepare(queries)
+        return _Probed(prepared, *self.codes.quantizer.search(prepared, probes))
+
+    def _scan(self, probed: _Probed, count: int, parameters: "SearchParametersIVF") -> Int64s:
+        """Return each query's best candidates by their codes. FAISS's NumPy form of this call takes no filter."""
+        import faiss
+
+        scores = np.empty((len(probed.queries), count), np.float32)
+        candidates = np.empty(scores.shape, np.int64)
+        arrays = map(faiss.swig_ptr, (probed.lists, probed.distances, scores, candidates))
+        self.codes.search_preassigned_c(len(scores), faiss.swig_ptr(probed.queries), count, *arrays, False, parameters)
+        return candidates
 
     def tune(self, k: int, allowed: bytes | None = None) -> Effort | None:
         """Find the least effort whose recall, on a sample of the entities, is four standard errors above RECALL."""
@@ -123,6 +157,22 @@ class ApproximateIndex:
         return (close & (found.positions >= 0)).mean(axis=1)
 
 
+def _in_blocks(function: Callable[[Int64s], Arrays], order: Int64s) -> Arrays:
+    """Call `function` on blocks of the rows in `order`, each on one core, and join its arrays with row 0 first."""
+    import faiss
+
+    if len(order) <= _BLOCK_QUERIES:
+        return function(np.arange(len(order)))
+
+    def on_one_core(start: int) -> Arrays:
+        faiss.omp_set_num_threads(1)  # This holds for the calling thread alone, which ends with the search.
+        return function(order[start : start + _BLOCK_QUERIES])
+
+    blocks = list(ahead(on_one_core, range(0, len(order), _BLOCK_QUERIES)))
+    places = order.argsort()
+    return type(blocks[0])(*(np.concatenate(parts).take(places, axis=0) for parts in zip(*blocks, strict=True)))
+
+
 def set_bits(bitmap: bytes | None) -> Int64s | None:
     """Return the positions that a bitmap allows."""
     return None if bitmap is None else np.flatnonzero(np.unpackbits(np.frombuffer(bitmap, np.uint8), bitorder="little"))
@@ -145,7 +195,9 @@ def _encode(space: MetricSpace) -> "IndexIVFPQFastScan":
     offsets = sample - means.centroids[quantizer.assign(sample, 1)[:, 0]]
     codes.by_residual = space.metric == "dot" or bool(offsets.var(axis=0).sum() < 0.1 * sample.var(axis=0).sum())
     codes.pq.cp.min_points_per_centroid = 1
+    codes.pq.cp.niter = 10
     codes.train(sample)
+    codes.pq.sync_transposed_centroids()  # FAISS then encodes twice as fast.
     step = max(1, _ADDED_VALUES // dim)
     for start in range(0, size, step):
         block = space.prepare(space.vectors[start : start + step])

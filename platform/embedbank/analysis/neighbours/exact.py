@@ -143,7 +143,7 @@ class ExactIndex:
 
         block = self._block(start) if self._only_block is None else self._only_block
         metric = faiss.METRIC_L2 if self._space.metric == "l2" else faiss.METRIC_INNER_PRODUCT
-        with _blas_threshold(8 * self._space.dim):
+        with matrix_products(self._space.dim):
             _, found = faiss.knn(prepared, block, k, metric)
         return np.where(found < 0, -1, self._among[start + found])
 
@@ -156,8 +156,8 @@ def _usual_threshold() -> int:
 
 
 @contextmanager
-def _blas_threshold(values: int) -> Iterator[None]:
-    """Make FAISS use matrix products once the queries hold this many values, and then restore its setting.
+def matrix_products(dim: int) -> Iterator[None]:
+    """Make FAISS use matrix products from `FEW_QUERIES` queries of this dimension on, and then restore its setting.
 
     By default FAISS waits for thousands of queries, and is three times slower until then. The setting belongs to the
     process, so a race between threads costs only speed.
@@ -165,7 +165,7 @@ def _blas_threshold(values: int) -> Iterator[None]:
     import faiss
 
     usual = _usual_threshold()
-    faiss.cvar.distance_compute_blas_threshold = values
+    faiss.cvar.distance_compute_blas_threshold = FEW_QUERIES * dim
     try:
         yield
     finally:
