@@ -12,6 +12,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from embedbank.errors import InputError, NotFoundError
 from embedbank.learning.labels import read_labels
+from embedbank.trainers.supervised import steps
 from embedbank.trainers.supervised.examples import Examples
 from embedbank.trainers.supervised.inputs import Dataset, Inputs
 from embedbank.trainers.supervised.network import Network
@@ -135,6 +136,26 @@ def test_the_layers_follow_pytorchs_adamw():
         stepper.train(examples_of(labels, network, settings))
         reference.step()
     torch.testing.assert_close(weights, twins, atol=1e-6, rtol=1e-5)
+
+
+def test_a_batch_is_grouped_by_code_as_numpy_groups_it():
+    stepper = Stepper(fitted(planted(200), epochs=1), Settings(), 10, np.random.default_rng(0))
+    codes = np.random.default_rng(0).integers(50, size=300) * 1_000_003
+    distinct, places, counts = np.unique(codes, return_inverse=True, return_counts=True)
+    expected = [distinct, places, np.argsort(codes, kind="stable"), counts.cumsum() - counts]
+    assert [part.tolist() for part in stepper._uses(codes)] == [part.tolist() for part in expected]
+
+
+def test_mixed_precision_learns_what_float32_does(monkeypatch):
+    data = with_baskets(planted(2000))
+    options = {"target": ["y", "kind", "amount"], "ids": ["user", "basket"], "features": ["x"], "epochs": 3}
+    monkeypatch.setattr(steps, "MIXED_PRECISION_PRODUCTS", 0)
+    losses = []
+    for is_fast in (False, True):
+        monkeypatch.setattr(steps, "has_fast_bfloat16", lambda device, is_fast=is_fast: is_fast)
+        losses.append(fitted(data, **options, noise=0.1, device="cpu").curves["validation"])
+    assert losses[1] != losses[0]
+    assert losses[1] == pytest.approx(losses[0], rel=0.01)
 
 
 def test_training_leaves_pytorchs_settings_and_random_state_alone():

@@ -14,3 +14,8 @@ def choose_device(name: str) -> torch.device:
     if name != "cpu" and not torch.cuda.is_available():
         raise InputError(f"device is {name!r}, but PyTorch finds no GPU here. Use device='auto'.")
     return torch.device(name)
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """Whether this is a CPU with instructions for bfloat16 products. Others emulate them, which is very slow."""
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))

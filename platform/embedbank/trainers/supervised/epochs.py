@@ -4,9 +4,8 @@ The constants here are rules of thumb. tests/trainers/test_supervised.py holds t
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from copy import deepcopy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -34,6 +33,9 @@ OPENING_TOLERANCE = 0.05
 MAX_VALIDATION_ROWS = 50_000
 STEPS_PER_EPOCH = 24
 """The default batch size is the power of two that gives a pass over all labels about this many steps."""
+LARGE_BATCH = 2048
+LARGE_STEP_PRODUCTS = 200_000_000
+"""A batch beyond `LARGE_BATCH` only saves the fixed cost of steps, so it stays under this many multiplications."""
 PRODUCTS_PER_THREAD = 15_000_000
 """How many multiplications a step needs to keep one more thread busy."""
 
@@ -96,24 +98,21 @@ def _train_until_plateau(
     see vectors of the quality that new rows will get. When that stops helping, the vectors are kept between epochs.
     """
     settings = stepper.settings
-    embeddings = stepper.model.embeddings
-    counts = np.bincount(training.encoded.codes, minlength=len(embeddings.vectors))
-    counts[stepper.model.start.encoder.first_codes] = RARE_ROWS  # The rows of unknown IDs are never reset.
-    rare = torch.from_numpy(np.flatnonzero((counts > 0) & (counts < RARE_ROWS))).to(stepper.device)
-    first_vectors = embeddings.vectors[rare]
-    first_evidence = embeddings.evidence[rare]
+    reset_rare_ids = _rare_id_resetter(stepper, training)
     resetting = len(validation) > 0
 
     curves: dict[str, list[float]] = defaultdict(list)
     best_loss = stepper.evaluate(validation) if warm and len(validation) else np.inf
-    best_state = deepcopy(stepper.model.state_dict())
+    best_state = {key: torch.empty_like(tensor) for key, tensor in stepper.model.state_dict().items()}
     best_epoch = 0
     stale = 0
     with progress.task("Training", total=settings.epochs) as advance:
         for epoch in range(1, settings.epochs + 1):
+            if best_epoch == epoch - 1 and (warm or best_epoch):  # The weights are saved only when about to change.
+                for key, tensor in stepper.model.state_dict().items():
+                    best_state[key].copy_(tensor)
             if resetting:
-                embeddings.vectors[rare] = first_vectors
-                embeddings.evidence[rare] = first_evidence
+                reset_rare_ids()
             train_loss = stepper.train(training)
             loss = stepper.evaluate(validation) if len(validation) else train_loss
             if not np.isfinite(loss):
@@ -127,8 +126,6 @@ def _train_until_plateau(
             if loss < best_loss:
                 best_loss = loss
                 best_epoch = epoch
-                for key, tensor in stepper.model.state_dict().items():
-                    best_state[key].copy_(tensor)
             resetting = resetting and stale < PLATEAU_EPOCHS
             if not warm and stepper.steps < OPENING_STEPS and loss < best_loss * (1 + OPENING_TOLERANCE):
                 continue
@@ -136,8 +133,32 @@ def _train_until_plateau(
                 break
             if stale >= PLATEAU_EPOCHS:
                 stepper.decay /= 2
-    stepper.model.load_state_dict(best_state)
+    if best_epoch < epoch:
+        stepper.model.load_state_dict(best_state)
     return dict(curves), best_epoch, best_loss
+
+
+def _rare_id_resetter(stepper: Stepper, training: Examples) -> Callable[[], None]:
+    """Return a function that puts the rows of rare IDs back as they are now."""
+    embeddings = stepper.model.embeddings
+    counts = np.bincount(training.encoded.codes, minlength=len(embeddings.vectors))
+    counts[stepper.model.start.encoder.first_codes] = RARE_ROWS  # The rows of unknown IDs are never reset.
+    rare = torch.from_numpy(np.flatnonzero((counts > 0) & (counts < RARE_ROWS))).to(stepper.device)
+    evidence = embeddings.evidence[rare]
+    trained = rare[evidence > 0]  # The vector of an untrained row is never read.
+    vectors = embeddings.vectors[trained]
+
+    def reset() -> None:
+        embeddings.evidence.index_copy_(0, rare, evidence)
+        embeddings.vectors.index_copy_(0, trained, vectors)
+
+    return reset
+
+
+def _default_batch_size(network: Network, run: TrainingRun) -> int:
+    rows = min(run.total_labels, 4 * len(run.examples))
+    largest = np.clip(2 ** np.floor(np.log2(LARGE_STEP_PRODUCTS / network.layer_weights)), LARGE_BATCH, MAX_BATCH_SIZE)
+    return int(np.clip(2 ** np.round(np.log2(rows / STEPS_PER_EPOCH)), 64, largest))
 
 
 @contextmanager
@@ -146,8 +167,7 @@ def _stepper(network: Network, run: TrainingRun, settings: Settings, random: np.
 
     OpenMP's limit holds for the calling thread alone, whereas `torch.set_num_threads` would change the whole process.
     """
-    rows = min(run.total_labels, 4 * len(run.examples))
-    batch_size = settings.batch_size or int(np.clip(2 ** np.round(np.log2(rows / STEPS_PER_EPOCH)), 64, MAX_BATCH_SIZE))
-    products = batch_size * sum(part.size for part in network.weights.values())
+    batch_size = settings.batch_size or _default_batch_size(network, run)
+    products = batch_size * network.layer_weights
     with _OPENMP.limit(limits=min(torch.get_num_threads(), max(1, products // PRODUCTS_PER_THREAD))):
         yield Stepper(network, settings, batch_size, random)

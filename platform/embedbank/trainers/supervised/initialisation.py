@@ -131,5 +131,6 @@ def _seeded(version: Version, freeze: bool) -> EmbeddingTable:
 
 def _grown(table: EmbeddingTable, rows: int) -> EmbeddingTable:
     """The table with untrained rows added, up to this number."""
-    more = rows - len(table.vectors)
-    return EmbeddingTable(np.pad(table.vectors, ((0, more), (0, 0))), np.pad(table.evidence, (0, more)), table.scale)
+    vectors = np.zeros((rows, table.dim), np.float32)  # Unlike `np.pad`, this leaves the new rows' memory untouched.
+    vectors[: len(table.vectors)] = table.vectors
+    return EmbeddingTable(vectors, np.pad(table.evidence, (0, rows - len(table.vectors))), table.scale)

@@ -13,7 +13,7 @@ from torch.nn import functional
 from embedbank.trainers.supervised.network import NORM_EPSILON, EmbeddingTable, Network
 from embedbank.trainers.supervised.settings import Settings
 
-MAX_BATCH_SIZE = 2048
+MAX_BATCH_SIZE = 8192
 """The largest batch that is chosen by default."""
 PRIOR_EVIDENCE = 4.0
 """An ID's first steps are as short as if it had been seen this often already, so one label moves it only a little."""
@@ -39,15 +39,18 @@ class RandomPool(nn.Module):
 
     def __init__(self, values: Tensor, random: np.random.Generator) -> None:
         super().__init__()
-        self.values = nn.Buffer(values, persistent=False)
+        self.values: Tensor = nn.Buffer(values, persistent=False)
         self.random = random
 
     def forward(self, like: Tensor) -> Tensor:
-        """Numbers in the shape of `like`."""
+        """Numbers in the shape and type of `like`."""
         size = like.numel()
-        pool = self.values if size < len(self.values) else self.values.repeat(size // len(self.values) + 2)
-        first = int(self.random.integers(len(pool) - size))
-        return pool[first : first + size].view(like.shape)
+        if size >= len(self.values):
+            self.values = self.values.repeat(size // len(self.values) + 2)
+        if self.values.dtype != like.dtype:
+            self.values = self.values.to(like.dtype)
+        first = int(self.random.integers(len(self.values) - size))
+        return self.values[first : first + size].view(like.shape)
 
 
 class IdEmbeddings(nn.Module):
@@ -61,10 +64,13 @@ class IdEmbeddings(nn.Module):
         super().__init__()
         tables = list(network.tables.values())
         width = max(table.dim for table in tables)
-        padded = [np.pad(table.vectors, ((0, 0), (0, width - table.dim))) for table in tables]
+        padded = np.zeros((sum(len(table.vectors) for table in tables), width), np.float32)
+        for table, first in zip(tables, network.encoder.first_codes, strict=True):
+            trained = np.flatnonzero(table.evidence)
+            padded[first + trained, : table.dim] = table.vectors[trained]
         unknown = np.repeat(network.encoder.first_codes, [len(table.vectors) for table in tables])
         unpadded = np.flatnonzero([np.arange(width) < table.dim for table in tables])
-        self.vectors = nn.Buffer(torch.from_numpy(np.concatenate(padded)))
+        self.vectors = nn.Buffer(torch.from_numpy(padded))
         self.evidence = nn.Buffer(torch.from_numpy(np.concatenate([table.evidence for table in tables])))
         self.unknown = nn.Buffer(torch.from_numpy(unknown), persistent=False)
         self.unpadded = nn.Buffer(torch.from_numpy(unpadded), persistent=False)
@@ -104,7 +110,7 @@ class TorchNetwork(nn.Module):
             for layer, width in enumerate(network.hidden):
                 linear = nn.Linear(network.weights[f"linear{layer}"].shape[1], width, bias=False)
                 norm = nn.BatchNorm1d(width, NORM_EPSILON, NORM_MOMENTUM)
-                self.hidden.append(nn.Sequential(linear, norm, nn.ReLU(inplace=True)))
+                self.hidden.append(nn.Sequential(linear, norm))
                 self.state_keys |= {f"{saved}{layer}": f"hidden.{layer}.{key}" for saved, key in _LAYER_KEYS.items()}
             self.output = nn.Linear(network.weights["output"].shape[1], len(network.weights["bias"]))
         state = {key: torch.tensor(network.weights[saved]) for saved, key in self.state_keys.items()}
@@ -129,17 +135,18 @@ class TorchNetwork(nn.Module):
         for layer in self.hidden:
             values = layer(values)
             if self.training and self.settings.dropout:
-                values = values * self.dropout_masks(values)
+                values.mul_(self.dropout_masks(values))
+            values.relu_()  # After dropout, which gives the same result and lets both work in place.
         return self.output(values)
 
     def to_network(self) -> Network:
-        """What has been learned so far, as plain arrays."""
+        """What has been learned, as plain arrays. They may share the vectors' memory, so training must be over."""
         state = {key: tensor.cpu().numpy() for key, tensor in self.state_dict().items()}
         tables = {}
         for (name, table), first in zip(self.start.tables.items(), self.start.encoder.first_codes, strict=True):
             rows = slice(first, first + len(table.vectors))
-            vectors = state["embeddings.vectors"][rows, : table.dim].copy()
-            evidence = state["embeddings.evidence"][rows].copy()
+            vectors = np.ascontiguousarray(state["embeddings.vectors"][rows, : table.dim])
+            evidence = state["embeddings.evidence"][rows]
             vectors[evidence == 0] = vectors[0]
             tables[name] = EmbeddingTable(vectors, evidence, table.scale)
         return replace(

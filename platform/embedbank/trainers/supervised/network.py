@@ -89,6 +89,11 @@ class Network:
         """The widths of the hidden layers."""
         return tuple(len(self.weights[f"gain{layer}"]) for layer in range(len(self.weights) // 5))
 
+    @property
+    def layer_weights(self) -> int:
+        """How many weights the layers have, which is about how many multiplications a row takes."""
+        return sum(part.size for part in self.weights.values())
+
     def margins(self, inputs: Inputs) -> Float64s:
         """The (n, outputs) log-odds, logits or values. Only a network with a lone head predicts."""
         [head] = self.heads
@@ -162,7 +167,8 @@ class Network:
 
     def vectors(self, column: str) -> Float32s:
         """One ID column's vectors as they are published, with that of unknown IDs first."""
-        return self.tables[column].vectors * np.float32(self.tables[column].scale)
+        table = self.tables[column]
+        return table.vectors if table.scale == 1 else table.vectors * np.float32(table.scale)
 
     def to_bytes(self) -> bytes:
         """The network as a safetensors file."""

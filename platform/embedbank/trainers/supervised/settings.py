@@ -37,7 +37,7 @@ class Settings(TrainerOptions):
         patience: How many epochs without a gain end training.
         validation: The share of the labels, the newest, that early stopping goes by.
         batch_size: Rows a step. By default it follows the number of labels.
-        learning_rate: That of the layers' AdamW.
+        learning_rate: That of the layers' AdamW. It falls to 0 over the second half of each epoch.
         id_learning_rate: That of the vectors' AdaGrad.
         weight_decay: That of the layers' AdamW.
         freeze: Keep the vectors that training starts from, and learn only those of new IDs.
