@@ -214,9 +214,13 @@ def _differences(traits: Traits, ranks: dict[str, Float64s], inside: Bools) -> l
 
 
 def _ranks(amounts: Float64s) -> Float64s:
-    from scipy.stats import rankdata
+    """Ranks from 1, with the mean rank for ties and NaN for NaN. Importing SciPy's `rankdata` would take 0.6 s.
 
-    return np.asarray(rankdata(amounts, nan_policy="omit"))
+    >>> _ranks(np.array([5, np.nan, 2, 5])).tolist()
+    [2.5, nan, 1.0, 2.5]
+    """
+    _, places, counts = np.unique(amounts, return_inverse=True, return_counts=True)
+    return np.where(np.isnan(amounts), np.nan, (counts.cumsum() - (counts - 1) / 2)[places])
 
 
 def _shifted_amount(name: str, amounts: Float64s, ranks: Float64s, inside: Bools) -> Iterator[Difference]:
