@@ -32,7 +32,7 @@ ENOUGH_CONTEXTS = 20
 """A key with this many context values has full weight in fitting the axes, and one with fewer has less in proportion.
 
 Rows of length 1 would otherwise let the many keys with an event or two turn the axes toward single context values.
-Chosen on the film, retail and grocery data of docs/embeddings.md, where 10 and smooth curves did about as well.
+Chosen on the film, retail and grocery data of docs/defaults.md, where 10 and smooth curves did about as well.
 """
 FAINT = 0.03
 """A vector shorter than this share of its matrix row may be only noise, left over from the iteration's random start."""

@@ -138,8 +138,8 @@ def train(
     tables = table_names(events) or table_names(table)
     zone = open_table(store, tables[0]).definition.timezone if tables else None
     schedule = plan_cutoffs(source.known, as_of=as_of, every=every, start=start, timezone=timezone, table_timezone=zone)
-    job = Job(store, chosen, source.prepare(schedule), schedule, init)
-    work = job.remaining_work(current, space)
+    job = Job(store, chosen, source.prepare(schedule), schedule, current, init)
+    work = job.remaining_work(space)
     if isinstance(work, Version):
         apply_notes(store, name, notes)
         return work

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from embedbank.embeddings.releases import Release
 from embedbank.embeddings.versions import STATIC, Version
 from embedbank.errors import InputError, LeakageError
@@ -12,9 +14,16 @@ from embedbank.storage.repository import Repository
 from embedbank.tables.times import format_instant
 from embedbank.trainers.backfill.chain import fit_chain
 from embedbank.trainers.backfill.digests import KnownRows
-from embedbank.trainers.backfill.resuming import EarlierRun, Remainder, with_resume_info, within_space, without_removed_keys
+from embedbank.trainers.backfill.resuming import (
+    EarlierRun,
+    Remainder,
+    with_resume_info,
+    within_space,
+    without_removed_keys,
+)
 from embedbank.trainers.backfill.schedule import Schedule
 from embedbank.trainers.methods import Method
+from embedbank.trainers.protocol import TrainingData
 from embedbank.trainers.sources import Prepared
 
 
@@ -40,17 +49,26 @@ class Work:
 
 
 class Job:
-    """A method with its rows and cut-offs. `init` names an embedding to start from."""
+    """A method with its rows and cut-offs. `current` is the embedding's release, and `init` names one to start from."""
 
     def __init__(
-        self, store: Repository, method: Method, source: Prepared, schedule: Schedule, init: str | None
+        self,
+        store: Repository,
+        method: Method,
+        source: Prepared,
+        schedule: Schedule,
+        current: Release | None,
+        init: str | None,
     ) -> None:
         self._store = store
         self._method = method
         self._schedule = schedule
         self._tables = source.tables
         self._static = source.static and schedule.as_of is None
-        self._data = source.data.in_known_order()
+        self._current = current
+        # A repeated run also compares the rows with those of the current versions, which may be later.
+        last = max(schedule.cutoffs[-1], current.newest.as_of_ns if current else STATIC)
+        self._data = _sorted_until(source.data, last)
         self._info = source.info | method.info | {"seed": source.data.seed}
         self._init = None
         if init is not None:
@@ -60,9 +78,10 @@ class Job:
         repeatable = self._data.known is not None and (schedule.step is not None or schedule.as_of is not None)
         self._rows = KnownRows(self._data, source.columns) if repeatable else None
 
-    def remaining_work(self, current: Release | None, space: str | None) -> Work | Version:
+    def remaining_work(self, space: str | None) -> Work | Version:
         """Return what is left to fit. If an earlier run did it all, return that run's last version."""
         cutoffs = self._schedule.cutoffs
+        current = self._current
         if self._rows is not None and current is not None and space != "new":
             earlier = EarlierRun(self._store, current, self._rows, self._info, self._method.reads)
             left = earlier.remainder(self._schedule)
@@ -110,6 +129,17 @@ class Job:
         if self._data.known is not None or (labels is not None and labels.joined_history):
             return True
         return any(has_history(self._store, parent) for parent in origin.parents)
+
+
+def _sorted_until(data: TrainingData, cutoff: int) -> TrainingData:
+    """The rows in the order in which they became known. Sorting copies a table, so it leaves out the later rows.
+
+    Labels stay whole, since a version without a digest is compared with all the labels of its run.
+    """
+    if data.known is None or data.labels is not None or np.all(data.known[1:] >= data.known[:-1]):
+        return data.in_known_order()
+    kept = np.flatnonzero(data.known < cutoff)
+    return data.take(kept[np.argsort(data.known[kept], kind="stable")])
 
 
 def _init_version(store: Repository, init: str, first_cutoff: int, method: Method) -> Version:

@@ -66,7 +66,7 @@ class Skipgram(TrainerOptions):
     min_count: MinCount = 1
     sample: Share = 1e-3
     learning_rate: Share = 0.1
-    """Four times word2vec's, which gave worse neighbours on all the event logs of docs/embeddings.md."""
+    """Four times word2vec's, which gave worse neighbours on all the event logs of docs/defaults.md."""
     freeze: bool = False
 
     def __post_init__(self) -> None:
