@@ -59,9 +59,13 @@ class VectorColumn:
 
     def components(self, column: pa.Array) -> Float32s:
         """Project each row's vector onto the `directions`. A null vector gives a row of NaN."""
-        # Unlike a BLAS product, einsum rounds a row the same way in a batch of any size.
-        return np.einsum("nd,dk->nk", to_matrix(column).astype(np.float32, copy=False), self.directions)
+        return row_wise_product(to_matrix(column).astype(np.float32, copy=False), self.directions)
 
     def axes(self, table: str) -> list[Axis]:
         group = f"{table}: {self.name}"
         return [Axis(f"{group}, component {number + 1}", group) for number in range(self.directions.shape[1])]
+
+
+def row_wise_product(vectors: Float32s, weights: Float32s) -> Float32s:
+    """A matrix product that, unlike that of BLAS, rounds a row the same way in a batch of any size."""
+    return np.einsum("nd,dk->nk", vectors, weights)

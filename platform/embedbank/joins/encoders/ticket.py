@@ -10,7 +10,7 @@ import pyarrow as pa
 import xxhash
 
 from embedbank.aliases import Bools, Float32s, Int64s
-from embedbank.joins.encoders.columns import CategoryColumn
+from embedbank.joins.encoders.columns import CategoryColumn, row_wise_product
 from embedbank.joins.encoders.saving import from_bytes, to_bytes
 from embedbank.joins.encoders.ticket_cache import Cached, TextVectors, cached, is_cached
 from embedbank.joins.encoders.ticket_parts import Category, IdVectors, Meaning, Number, Part, Vector, Words
@@ -35,7 +35,7 @@ class Linear:
     weights: Float32s
 
     def apply(self, vectors: Float32s) -> Float32s:
-        return _product(vectors - self.centre, self.weights)
+        return row_wise_product(vectors - self.centre, self.weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,8 @@ class Damping:
     shares: Float32s
 
     def apply(self, vectors: Float32s) -> Float32s:
-        return vectors - _product(_product(vectors, self.directions) * self.shares, self.directions.T)
+        along = row_wise_product(vectors, self.directions)
+        return vectors - row_wise_product(along * self.shares, self.directions.T)
 
 
 Step = Forecast | Damping | Linear
@@ -188,8 +189,3 @@ def locate(table: Table, key: str, keys: pa.Array, times: Int64s) -> tuple[Int64
 
 def _is_coded(part: Part) -> bool:
     return isinstance(part, Words | Category)
-
-
-def _product(vectors: Float32s, weights: Float32s) -> Float32s:
-    """A matrix product that, unlike that of BLAS, rounds a row the same way in a batch of any size."""
-    return np.einsum("nd,dk->nk", vectors, weights)
