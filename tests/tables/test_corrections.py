@@ -56,6 +56,13 @@ def test_a_correction_without_known_at_counts_from_now_and_leaves_the_past(store
     assert amounts(store.table("lines@1")) == {1: 10, 2: 5}
 
 
+@pytest.mark.parametrize("known", [["2024-01-02", None], [None, "2024-01-03"]])
+def test_an_id_that_comes_with_and_without_a_known_at_in_one_batch_is_one_row(store, known):
+    rows = lines((1, 1, "2024-01-01", 10, known[0]), (1, 1, "2024-01-01", 7, known[1]))
+    table = add(store, rows, known_at="known", delay="1d")
+    assert (table.rows, spent(store), spent(store, "2024-01-02")) == (1, [7, 0], [10, 0])
+
+
 def test_a_correction_counts_from_its_known_at_unless_that_is_the_old_one(store):
     add(store, lines((1, 1, "2024-01-01", 10, "2024-01-01")), known_at="known")
     add(store, lines((1, 1, "2024-01-01", 30, "2024-03-01")))

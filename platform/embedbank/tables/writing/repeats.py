@@ -26,10 +26,8 @@ _DISTINCT_SHARE = 0.9
 
 
 def new_rows(incoming: Incoming, table: Table | None, history: LoadHistory, selection: Selection | None) -> Bools:
-    """Mark the rows to add to `table`, or to a new table. docs/files.md lists the cases under "Appending files"."""
+    """Mark the rows to add to `table`, or to a new table. docs/tables.md lists the cases under "Appending files"."""
     keep = np.ones(len(incoming), bool)
-    if incoming.definition.origin is not None:  # A derived table has a row for each of its source's.
-        return keep
     if incoming.definition.unique:
         return _from_new_files(incoming, history, selection)
     events = incoming.definition.kind == "events"

@@ -183,7 +183,7 @@ class _Change:
         """Mark the new rows. Where rows have IDs, also give what makes some of them corrections."""
         definition = incoming.definition
         last_write = batch_digest(self.row.batch) if onto is not None and self.row is not None else None
-        if last_write in incoming.all_rows.aliases and not (definition.origin or definition.unique):
+        if last_write in incoming.all_rows.aliases and not definition.unique:
             return np.zeros(len(incoming), bool), None  # A retry, which needs no look at the rows.
         keep = repeats.new_rows(incoming, onto, history, selection)
         if not definition.unique:
@@ -264,11 +264,17 @@ def _check_same_definition(table: Table, definition: Definition) -> None:
         value = getattr(source, name)
         if name == "join":
             return repr([f"{related.table}:{column}" for related in value for column in related.columns])
+        if name == "keys":
+            return ", ".join(map(repr, value))
         return format_duration(value) if name in ("delay", "ttl") and value is not None else repr(value)
 
     held = table.definition
     changed = [one.name for one in fields(held) if getattr(held, one.name) != getattr(definition, one.name)]
-    if changes := [f"{name} is {spell(held, name)}, not {spell(definition, name)}" for name in changed]:
+    subjects = {"keys": "ids are" if held.kind == "events" else "key is"}
+    changes = [
+        f"{subjects.get(name, f'{name} is')} {spell(held, name)}, not {spell(definition, name)}" for name in changed
+    ]
+    if changes:
         raise ConflictError(
             f"Table {table.name!r} is defined otherwise: its {'; its '.join(changes)}. "
             "To change that, give all the rows with mode='replace'."
@@ -290,10 +296,15 @@ def _check_uses(db: sa.Connection, current: Table, new: Table, absent: Collectio
     uses = schema.uses.c
     readers = sa.select(schema.uses).where(uses.kind == "table", uses.name == current.name, uses.follows)
     for use in db.execute(readers).all():
-        left_out = (f"add rows without column {name!r}" for name in use.columns if name in absent)
-        if problem := breaking_change(current, new, use.columns) or next(left_out, None):
+        problem = breaking_change(current, new, use.columns)
+        remedy = "Write it without that change"
+        if not problem and (left_out := [repr(name) for name in use.columns if name in absent]):
+            columns = "column" if len(left_out) == 1 else "columns"
+            problem = f"add rows without {columns} {', '.join(left_out)}"
+            remedy = f"Give the {columns}, with nulls where there is no value"
+        if problem:
             raise ConflictError(
                 f"This write to table {current.name!r} would {problem}, which {use.user_kind} "
-                f"{use.user_name}@{use.user_number} reads. Keep that as it is, use another table name, "
+                f"{use.user_name}@{use.user_number} reads. {remedy}, use another table name, "
                 f"or delete the {use.user_kind} first."
             )

@@ -83,7 +83,7 @@ def new_versions(
 
     keep = keep.copy()
     keep[positions] = stored
-    corrects = changes & ~original
+    corrects = stored & ~original
     known = nanoseconds(rows[KNOWN], column=KNOWN)
     since = np.where(has_own_time, known, now())
     values = {name: both.rows[name][len(held) :] for name in absent}
