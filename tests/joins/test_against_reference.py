@@ -7,7 +7,7 @@ import pytest
 
 import embedbank as eb
 from embedbank import kernels
-from embedbank.tables import matching
+from embedbank.tables import corrections, matching
 from tests.joins.reference import FIRST_CORRECTED, HOUR, aggregate, make_world, pooled
 
 SEEDS = range(FIRST_CORRECTED + 24)
@@ -31,6 +31,7 @@ def way_of_running(request, monkeypatch):
     if way < 2:
         monkeypatch.setattr(kernels, "PARALLEL_ROWS", 3)
         monkeypatch.setattr(matching, "_PIECE_ROWS", 7)
+        monkeypatch.setattr(corrections, "_MANY_CORRECTIONS", 25)
     with kernels.one_off() if way == 2 else nullcontext():
         yield
 

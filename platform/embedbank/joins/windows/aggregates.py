@@ -5,8 +5,9 @@ To add one:
 1. Add its name to `AggregateName` in `joins/features.py`, and describe it in docs/training-sets.md.
 2. Add an entry to `AGGREGATES`, at the end of this file. Its `method` is one of two:
    - `FromTree`, if it follows from the count, sum, extremes or sum of squares that `summary_tree.py` keeps.
-   - For anything else, such as a median, a function like `_distinct`. It gets an `EventSeries`, and returns a function
-     that computes one window length for all rows. Its loop goes in `sweeps.py`: see `count_distinct`.
+   - For anything else, such as a median, a function like `_recent`, which computes one length of window for all rows.
+     Its loop goes in `sweeps.py`.
+   Its `merge` joins the results for the two parts in which `cached_keys.py` keeps a long history.
 3. Add its plain definition to `tests/joins/reference.py`, and its name to `WINDOWS` in `test_against_reference.py`.
 
 Names, filters, caching and saved plans need nothing more.
@@ -21,14 +22,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from embedbank.aliases import Bytes, Float64s, Int32s
+from embedbank.aliases import Bools, Bytes, Float64s, Int64s
 from embedbank.errors import InputError
 from embedbank.joins.calendar import local_hours
 from embedbank.joins.features import AggregateName
+from embedbank.joins.windows.distinct import CodedValues
 from embedbank.joins.windows.summary_tree import AGE, COUNT, DEVIATION, EVENT, MAX, MEAN, MIN, SPREAD, SUM, VALUE
-from embedbank.joins.windows.sweeps import count_distinct, latest_events
-from embedbank.joins.windows.timeline import ALL_HISTORY, Events, Sweep
-from embedbank.tables.buffers import flags, frozen, nullable
+from embedbank.joins.windows.sweeps import latest_events
+from embedbank.joins.windows.timeline import ALL_HISTORY, Events, SortedRows, Sweep, merge_events
+from embedbank.tables.buffers import flags, frozen, nullable, to_flags, to_numbers
 from embedbank.tables.revisions import Table
 
 RECENT_VALUES = 10
@@ -39,11 +41,15 @@ TreeInput = Literal["events", "values", "order"]
 
 @dataclass(eq=False)
 class EventSeries:
-    """The events that pass a window's filter, with their values in its column (None if it has no column)."""
+    """The events that pass a window's filter, with their values in its column (None if it has no column).
+
+    `is_long` marks the long history of one key, which is cached and so repays an index.
+    """
 
     events: Events
     values: pa.Array
     timezone: str
+    is_long: bool = False
 
     @cached_property
     def sorted_values(self) -> pa.Array | None:
@@ -55,6 +61,22 @@ class EventSeries:
             return None
         return pc.unique(self.values).sort()
 
+    @cached_property
+    def coded_values(self) -> CodedValues:
+        values = self.values
+        if pa.types.is_floating(values.type):
+            values = nullable(as_floats(values) + 0.0)  # Adding zero turns -0.0 into 0.0.
+        encoded = values.dictionary_encode()
+        return CodedValues(self.events, encoded.indices.to_numpy(), encoded.dictionary, is_long=self.is_long)
+
+    @cached_property
+    def coded_days(self) -> CodedValues:
+        days = local_hours(self.events.times, self.timezone) // 24
+        first = int(days.min()) if len(days) else 0
+        days -= first
+        calendar = nullable(first + np.arange(days.max(initial=0) + 1))
+        return CodedValues(self.events, days, calendar, is_long=self.is_long)
+
     def tree_input(self, which: TreeInput) -> Float64s:
         if which == "events":
             return frozen(np.empty(0))
@@ -64,14 +86,23 @@ class EventSeries:
 
 
 class WindowColumn(NamedTuple):
-    """A window's value for each label row, and the number of rows whose window held an event."""
+    """A window's value for each label row, and whether the row's window held an event."""
 
     values: pa.Array
-    found: int
+    found: Bools
 
 
-Compute = Callable[[Sweep, int | None], WindowColumn]
-"""Computes a window of some length in nanoseconds, or of all history, for the rows of a sweep."""
+class Part(NamedTuple):
+    """Some of one key's events, and the values that a window has over them alone."""
+
+    series: EventSeries
+    values: pa.Array
+
+
+Compute = Callable[[EventSeries, SortedRows, int | None], WindowColumn]
+"""Computes a window of some length in nanoseconds, or of all history."""
+Merge = Callable[[Part, Part, SortedRows, int | None], pa.Array]
+"""Gives a window's values over two parts. The second was added to the table later, but its events may be earlier."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +126,8 @@ class FromTree:
 class Aggregate:
     """How an aggregate is computed, and which types of column it accepts."""
 
-    method: FromTree | Callable[[EventSeries], Compute]
+    method: FromTree | Compute
+    merge: Merge
     accepts: Callable[[pa.DataType], bool] = lambda kind: True
     needs_column: bool = True
 
@@ -147,55 +179,92 @@ def _extreme(series: EventSeries, results: Float64s, sizes: Bytes) -> pa.Array:
     return values if values.type == series.values.type else values.cast(series.values.type)
 
 
-def _recent(series: EventSeries) -> Compute:
-    def compute(sweep: Sweep, over: int | None) -> WindowColumn:
-        events = np.full((sweep.rows.count, RECENT_VALUES), -1)
-        low, high = sweep.bounds(np.array([over or ALL_HISTORY, 0]))
-        clocks = (sweep.rows.times, sweep.events.known, sweep.events.replaced)
-        sweep.run(latest_events, sweep.rows.numbers, low, high, *clocks, events)
-        sizes = np.count_nonzero(events >= 0, axis=1)
-        offsets = nullable(np.append(0, sizes.cumsum()).astype(np.int32))
-        values = series.values.take(nullable(events[events >= 0]))
-        lists = pa.ListArray.from_arrays(offsets, values, mask=flags(sizes == 0))
-        return WindowColumn(lists, int(np.count_nonzero(sizes)))
-
-    return compute
+def _newest_events(events: Events, rows: SortedRows, over: int | None) -> Int64s:
+    """Return the positions of the last events in each row's window, newest first, and -1 where there are no more."""
+    positions = np.full((rows.count, RECENT_VALUES), -1)
+    sweep = Sweep(rows, events)
+    low, high = sweep.bounds(np.array([over or ALL_HISTORY, 0]))
+    sweep.run(latest_events, rows.numbers, low, high, rows.times, events.known, events.replaced, positions)
+    return positions
 
 
-def _distinct(series: EventSeries) -> Compute:
-    values = series.values
-    if pa.types.is_floating(values.type):
-        values = nullable(as_floats(values) + 0.0)  # Adding zero turns -0.0 into 0.0.
-    encoded = values.dictionary_encode()
-    return partial(_count_codes, frozen(encoded.indices.to_numpy()), len(encoded.dictionary))
+def _recent(series: EventSeries, rows: SortedRows, over: int | None) -> WindowColumn:
+    positions = _newest_events(series.events, rows, over)
+    sizes = np.count_nonzero(positions >= 0, axis=1)
+    offsets = nullable(np.append(0, sizes.cumsum()).astype(np.int32))
+    values = series.values.take(nullable(positions[positions >= 0]))
+    return WindowColumn(pa.ListArray.from_arrays(offsets, values, mask=flags(sizes == 0)), sizes > 0)
 
 
-def _active_days(series: EventSeries) -> Compute:
-    days = local_hours(series.events.times, series.timezone) // 24
-    days -= days.min() if len(days) else 0
-    return partial(_count_codes, frozen(days), int(days.max(initial=0)) + 1)
+def _counting(coded: Callable[[EventSeries], CodedValues]) -> tuple[Compute, Merge]:
+    """Return the method and the merge of an aggregate that counts distinct values."""
+
+    def compute(series: EventSeries, rows: SortedRows, over: int | None) -> WindowColumn:
+        counts = coded(series).count(rows, over)
+        return WindowColumn(nullable(counts), counts > 0)
+
+    def merge(older: Part, newer: Part, rows: SortedRows, over: int | None) -> pa.Array:
+        shared = coded(older.series).count_shared(coded(newer.series), rows, over)
+        return nullable(to_numbers(older.values, np.int64) + to_numbers(newer.values, np.int64) - shared)
+
+    return compute, merge
 
 
-def _count_codes(codes: Int32s, code_count: int, sweep: Sweep, over: int | None) -> WindowColumn:
-    """Count each window's distinct codes. Each event has a code in `range(code_count)`."""
-    counts = np.zeros(sweep.rows.count, np.int64)
-    inside = np.zeros(len(codes), np.int8)
-    sweep.run(count_distinct, sweep.rows.numbers, *sweep.windows(over), codes, code_count, inside, counts)
-    return WindowColumn(nullable(counts), int(np.count_nonzero(counts)))
+def _merge_counts(older: Part, newer: Part, rows: SortedRows, over: int | None) -> pa.Array:
+    return pc.add(older.values, newer.values)
+
+
+def _merge_sums(older: Part, newer: Part, rows: SortedRows, over: int | None) -> pa.Array:
+    """Adding rounded sums would lose digits, so `summarise` has carried the older part's into the newer one."""
+    return newer.values
+
+
+def _merge_extremes(beats: str, older: Part, newer: Part, rows: SortedRows, over: int | None) -> pa.Array:
+    if pa.types.is_null(older.values.type):
+        return older.values
+    pair = [newer.values, older.values]
+    if pa.types.is_floating(older.values.type):  # Arrow cannot compare float16.
+        pair = [values.cast(pa.float64()) for values in pair]
+    winners = pc.if_else(pc.call_function(beats, pair), *pair)
+    return pc.coalesce(winners, *pair).cast(older.values.type)
+
+
+_merge_least = partial(_merge_extremes, "less")
+_merge_greatest = partial(_merge_extremes, "greater")
+
+
+def _merge_recent(older: Part, newer: Part, rows: SortedRows, over: int | None) -> pa.Array:
+    """Put the last events of both parts in order, and take the last of those."""
+    events = []
+    values = []
+    for series in (older.series, newer.series):
+        positions = _newest_events(series.events, rows, over)
+        positions = np.unique(positions[positions >= 0])
+        events.append(series.events.only(positions))
+        values.append(series.values.take(nullable(positions)))
+    merged, order = merge_events(events)
+    return _recent(EventSeries(merged, pa.concat_arrays(values).take(order), series.timezone), rows, over).values
+
+
+def _merge_last(older: Part, newer: Part, rows: SortedRows, over: int | None) -> pa.Array:
+    lists = _merge_recent(older, newer, rows, over)
+    return lists.values.take(nullable(to_numbers(lists.offsets, np.int32)[:-1], to_flags(lists.is_valid())))
 
 
 AGGREGATES: dict[AggregateName, Aggregate] = {
     # Every summary holds the count. MAX lets counts share a pass over the events with "last" and "since_last".
-    "count": Aggregate(FromTree("events", MAX, COUNT, _count), needs_column=False),
-    "sum": Aggregate(FromTree("values", SUM, VALUE, _floats(least_events=0)), accepts=casts_to_float),
-    "mean": Aggregate(FromTree("values", SUM, MEAN, _floats(least_events=1)), accepts=casts_to_float),
-    "std": Aggregate(FromTree("values", SPREAD, DEVIATION, _floats(least_events=2)), accepts=casts_to_float),
-    "min": Aggregate(FromTree("order", MIN, VALUE, _extreme), accepts=_is_flat),
-    "max": Aggregate(FromTree("order", MAX, VALUE, _extreme), accepts=_is_flat),
-    "last": Aggregate(FromTree("events", MAX, EVENT, _last)),
-    "recent": Aggregate(_recent, accepts=_is_flat),
-    "since_first": Aggregate(FromTree("events", MIN, AGE, _floats(least_events=1)), needs_column=False),
-    "since_last": Aggregate(FromTree("events", MAX, AGE, _floats(least_events=1)), needs_column=False),
-    "distinct": Aggregate(_distinct, accepts=_is_flat),
-    "active_days": Aggregate(_active_days, needs_column=False),
+    "count": Aggregate(FromTree("events", MAX, COUNT, _count), _merge_counts, needs_column=False),
+    "sum": Aggregate(FromTree("values", SUM, VALUE, _floats(least_events=0)), _merge_sums, casts_to_float),
+    "mean": Aggregate(FromTree("values", SUM, MEAN, _floats(least_events=1)), _merge_sums, casts_to_float),
+    "std": Aggregate(FromTree("values", SPREAD, DEVIATION, _floats(least_events=2)), _merge_sums, casts_to_float),
+    "min": Aggregate(FromTree("order", MIN, VALUE, _extreme), _merge_least, _is_flat),
+    "max": Aggregate(FromTree("order", MAX, VALUE, _extreme), _merge_greatest, _is_flat),
+    "last": Aggregate(FromTree("events", MAX, EVENT, _last), _merge_last),
+    "recent": Aggregate(_recent, _merge_recent, _is_flat),
+    "since_first": Aggregate(
+        FromTree("events", MIN, AGE, _floats(least_events=1)), _merge_greatest, needs_column=False
+    ),
+    "since_last": Aggregate(FromTree("events", MAX, AGE, _floats(least_events=1)), _merge_least, needs_column=False),
+    "distinct": Aggregate(*_counting(lambda series: series.coded_values), _is_flat),
+    "active_days": Aggregate(*_counting(lambda series: series.coded_days), needs_column=False),
 }

@@ -103,6 +103,11 @@ def new_tree(events: int) -> tuple[Float64s, Int64s]:
     return np.empty((size, len(_EMPTY)), np.float64), np.zeros((size, 2), np.int64)
 
 
+def empty_summaries(windows: int, rows: int) -> Float64s:
+    """Allocate the argument `carried` of `summarise`."""
+    return np.zeros((windows, rows, len(_EMPTY)))
+
+
 @inline
 def _get(nodes: Float64s, node: int) -> Summary:
     return nodes[node, 0], nodes[node, 1], nodes[node, 2], nodes[node, 3], nodes[node, 4]
@@ -196,7 +201,7 @@ def _blocks(
 def summarise(
     row_starts: Int64s, starts: Int64s, numbers: Int64s, row_times: Int64s, bounds: Int64s, kept_before: Int64s,
     times: Int64s, known: Int64s, replaced: Int64s, values: Float64s, op: int, nodes: Float64s, spans: Int64s,
-    windows: Int64s, results: Float64s, sizes: Bytes,
+    windows: Int64s, carried: Float64s, results: Float64s, sizes: Bytes,
 ) -> None:  # fmt: skip
     """Compute several windows of one kind of summary, for every row.
 
@@ -204,7 +209,9 @@ def summarise(
     `kept_before` translates the bounds. Each row of `windows`, shortest first, holds a row of `bounds`, the result
     that is wanted, and the row of `results` and `sizes` to write. A size is the event count, capped at 2.
 
-    If `nodes` is empty, one tree is allocated here and used for each key in turn.
+    If `nodes` is empty, one tree is allocated here and used for each key in turn. Unless `carried` is empty, it has a
+    summary of other events for each row of `results` and each label. These events are added to it, and the results are
+    those of the whole.
     """
     integers = results.view(np.int64)
     bounds_suffice = len(values) == 0 and len(known) == 0  # Counts and positions need no tree if nothing is late.
@@ -249,16 +256,20 @@ def summarise(
                         newer = _combine(op, newer, _get(last_summary, at))
                     summary = _combine(op, newer, _scan(op, known, replaced, values, low, high, time))
                     done = low
-                if summary[0] == 0:
+                whole = summary
+                if len(carried):
+                    whole = _combine(op, _get(carried[windows[at, 2]], row), summary if summary[0] else _EMPTY)
+                    _put(carried[windows[at, 2]], row, whole)
+                if whole[0] == 0:
                     continue
                 wanted = windows[at, 1]
                 place = (windows[at, 2], numbers[row])
-                sizes[place] = min(summary[0], 2)
+                sizes[place] = min(whole[0], 2)
                 if wanted == COUNT or wanted == EVENT:  # noqa: SIM109
-                    integers[place] = summary[0] if wanted == COUNT else summary[1]
+                    integers[place] = whole[0] if wanted == COUNT else whole[1]
                 elif wanted == AGE:
-                    results[place] = (row_times[row] - times[np.int64(summary[1])]) / SECOND
+                    results[place] = (row_times[row] - times[np.int64(whole[1])]) / SECOND
                 elif wanted == DEVIATION:
-                    results[place] = _deviation(summary)
+                    results[place] = _deviation(whole)
                 else:
-                    results[place] = _value(summary) / summary[0] if wanted == MEAN else _value(summary)
+                    results[place] = _value(whole) / whole[0] if wanted == MEAN else _value(whole)

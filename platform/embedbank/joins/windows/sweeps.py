@@ -1,6 +1,6 @@
 """The loops behind distinct counts, recent values and pooled vectors. Each walks a key's rows in time.
 
-Their first arguments are the same:
+They share these arguments:
 
 - `row_starts`, `starts`: where each key's rows and events start. `Sweep.run` passes them.
 - `numbers`: each sorted row's place in the results.
@@ -17,6 +17,8 @@ import numpy as np
 
 from embedbank.aliases import Array, Bools, Float32s, Float64s, Int32s, Int64s
 from embedbank.kernels import fast_kernel, inline, kernel
+from embedbank.tables.revisions import STATIC
+from embedbank.tables.time_units import NEVER
 
 _REBUILD_SHARE = 1 / 64
 """A pooled sum is rebuilt when its weight falls below this share of its peak, so subtraction loses about 6 bits."""
@@ -67,7 +69,7 @@ def count_distinct(
 
 
 @inline
-def _scale_and_add(total: Float64s, scale: float, weight: float, vector: Float32s) -> None:
+def _scale_and_add(total: Float64s, scale: float, weight: float, vector: Array) -> None:
     for dimension in range(len(total)):
         total[dimension] = total[dimension] * scale + weight * vector[dimension]
 
@@ -78,6 +80,17 @@ def _subtract(total: Float64s, vector: Float32s, weight: float, decay: float, of
     weight *= np.exp(decay * offset) if decay else 1.0
     _scale_and_add(total, 1.0, -weight, vector)
     return weight
+
+
+@inline
+def _write_pool(total: Float64s, weight_sum: float, mass: float, fading: float, mean: bool, out: Float32s) -> bool:
+    """Write the mean, or the sum times `exp(fading)`, and return whether there is one."""
+    if mean and abs(weight_sum) <= 1e-12 * mass:  # Weights that cancel out have no mean.
+        return False
+    factor = 1 / weight_sum if mean else np.exp(fading) if fading else 1.0
+    for dimension in range(len(out)):
+        out[dimension] = total[dimension] * factor
+    return True
 
 
 @fast_kernel
@@ -133,11 +146,93 @@ def pool(
                 mass = mass * scale + abs(weight)
                 peak = max(peak * scale, mass)
                 inside[event] = 1
-            if count and (not mean or abs(weight_sum) > 1e-12 * mass):  # Weights that cancel out have no mean.
-                factor = 1 / weight_sum if mean else np.exp(decay * (newest - row_times[row])) if decay else 1.0
-                filled[numbers[row]] = True
-                for dimension in range(len(total)):
-                    results[numbers[row], dimension] = total[dimension] * factor
+            if count:
+                fading = decay * (newest - row_times[row])
+                filled[numbers[row]] = _write_pool(total, weight_sum, mass, fading, mean, results[numbers[row]])
+
+
+@inline
+def _in_force(known: Int64s, replaced: Int64s, event: int, time: int) -> bool:
+    return (len(known) == 0 or known[event] <= time) and (len(replaced) == 0 or time < replaced[event])
+
+
+@inline
+def _share_of(total: Float64s, newest: int, time: int, decay: float) -> float:
+    """Return how much something from `time` counts in a total as of `newest`. If it is newer, the total decays."""
+    if decay and time < newest:
+        return float(np.exp(decay * (time - newest)))
+    if decay and newest != STATIC:
+        kept = np.exp(decay * (newest - time))
+        for at in range(len(total)):
+            total[at] *= kept
+    return 1.0
+
+
+@inline
+def _pool_events(
+    times: Int64s, known: Int64s, replaced: Int64s, weights: Float64s, positions: Int32s, matrix: Float32s,
+    decay: float, low: int, high: int, time: int, total: Float64s, newest: int,
+) -> int:  # fmt: skip
+    """Add to a total the events in `[low, high)` that are in force at `time`, and return the time of its newest."""
+    for event in range(high - 1, low - 1, -1):
+        if _in_force(known, replaced, event, time):
+            weight = weights[event] * _share_of(total, newest, times[event], decay)
+            _scale_and_add(total[:-2], 1.0, weight, matrix[positions[event]])
+            total[-2] += weight
+            total[-1] += abs(weight)
+            newest = max(newest, times[event])
+    return newest
+
+
+@inline
+def _span_around(time: int, known: Int64s, replaced: Int64s, low: int, high: int) -> tuple[int, int]:
+    """Return the times `[since, until)` at which the same events of `[low, high)` are in force as at `time`."""
+    since = STATIC
+    until = NEVER
+    for changes in (known, replaced):
+        for change in changes[low:high]:
+            since = max(since, change if change <= time else since)
+            until = min(until, change if change > time else until)
+    return since, until
+
+
+@fast_kernel
+def pool_blocks(
+    numbers: Int64s, low: Int64s, high: Int64s, row_times: Int64s, times: Int64s, known: Int64s, replaced: Int64s,
+    weights: Float64s, positions: Int32s, matrix: Float32s, decay: float, mean: bool, block_size: int,
+    blocks: Float64s, block_times: Int64s, totals: Float64s, newest: Int64s, filled: Bools, results: Float32s,
+) -> None:  # fmt: skip
+    """Do as `pool` does for a few rows of one key, from totals of blocks of its events that are kept between calls.
+
+    A total is a sum of weighted vectors, then the sum of the weights and that of their absolute values. It is decayed
+    to the time of its newest event, which is STATIC while it has none. Each row adds these events to its own, in
+    `totals` and `newest`. As with the nodes of a summary tree, a block is computed when it is first needed, and again
+    only when other events of it are in force: `block_times` has each one's span `[since, until)` and newest time.
+    """
+    events = (times, known, replaced, weights, positions, matrix, decay)
+    for row in range(len(row_times)):
+        time = min(row_times[row], NEVER - 1)
+        total = totals[row]
+        end = high[row]
+        while end > low[row]:
+            block = (end - 1) // block_size
+            start = max(block * block_size, low[row])
+            if end - start < block_size:
+                newest[row] = _pool_events(*events, start, end, time, total, newest[row])
+            else:
+                if not block_times[block, 0] <= time < block_times[block, 1]:
+                    blocks[block] = 0
+                    block_times[block, 2] = _pool_events(*events, start, end, time, blocks[block], STATIC)
+                    block_times[block, 0], block_times[block, 1] = _span_around(time, known, replaced, start, end)
+                if block_times[block, 2] != STATIC:
+                    _scale_and_add(
+                        total, 1.0, _share_of(total, newest[row], block_times[block, 2], decay), blocks[block]
+                    )
+                    newest[row] = max(newest[row], block_times[block, 2])
+            end = start
+        if newest[row] != STATIC:
+            fading = decay * (newest[row] - row_times[row])
+            filled[numbers[row]] = _write_pool(total, total[-2], total[-1], fading, mean, results[numbers[row]])
 
 
 @kernel
@@ -151,7 +246,7 @@ def latest_events(
         found = 0
         event = high[row] - 1
         while event >= low[row] and found < results.shape[1]:
-            if (len(known) == 0 or known[event] <= time) and (len(replaced) == 0 or time < replaced[event]):
+            if _in_force(known, replaced, event, time):
                 results[numbers[row], found] = event
                 found += 1
             event -= 1

@@ -23,6 +23,7 @@ from embedbank.tables.buffers import nullable
 from embedbank.tables.key_index import KeyIndex
 from embedbank.tables.matching import PickedRows, earlier_by
 from embedbank.tables.revisions import STATIC, Table
+from embedbank.tables.segments import Runs
 from embedbank.tables.sorting import counting_sort, run_ranges, sort_runs
 from embedbank.tables.time_units import NEVER
 
@@ -159,12 +160,20 @@ class Sweep:
 class Timeline:
     """The events of some keys of a table, each key's in its own span `[since, until)`. No other row is read."""
 
-    def __init__(self, table: Table, by: tuple[str, ...], keys: list[pa.Array], since: Int64s, until: Int64s) -> None:
+    def __init__(
+        self,
+        table: Table,
+        by: tuple[str, ...],
+        keys: list[pa.Array],
+        since: Int64s,
+        until: Int64s,
+        segments: slice = slice(None),
+    ) -> None:
         parts = []
         events = []
-        for segment, replaced in zip(table.segments, table.replaced, strict=True):
+        for segment, replaced in zip(table.segments[segments], table.replaced[segments], strict=True):
             runs = segment.runs(by)
-            firsts, starts = _cut_runs(runs.find(keys, len(since)), runs.starts, runs.times, since, until)
+            firsts, starts = _find_events(runs, keys, since, until)
             positions = np.empty(starts[-1], np.int64)
             _fill_ranges(firsts, starts, positions)
             clocks = [runs.times, runs.known] if runs.late else [runs.times]
@@ -176,7 +185,7 @@ class Timeline:
             events.append(Events(starts, *clocks))
         used = [at for at, part in enumerate(events) if len(part.times)] or [0]
         self.table = table
-        self.events, order = _merge([events[at] for at in used])
+        self.events, order = merge_events([events[at] for at in used])
         self._picked = PickedRows([parts[at] for at in used], order)
         self._columns: dict[str, pa.Array] = {}
 
@@ -197,7 +206,16 @@ class Timeline:
         return self.events if mask is None else self.events.only(mask.nonzero()[0])
 
 
-def _merge(parts: list[Events]) -> tuple[Events, pa.Array | None]:
+def count_events(table: Table, by: tuple[str, ...], keys: list[pa.Array], since: Int64s, until: Int64s) -> list[int]:
+    """Return how many events a `Timeline` would read from each segment."""
+    return [int(_find_events(segment.runs(by), keys, since, until)[1][-1]) for segment in table.segments]
+
+
+def _find_events(runs: Runs, keys: list[pa.Array], since: Int64s, until: Int64s) -> tuple[Int64s, Int64s]:
+    return _cut_runs(runs.find(keys, len(since)), runs.starts, runs.times, since, until)
+
+
+def merge_events(parts: list[Events]) -> tuple[Events, pa.Array | None]:
     """Merge the events of several segments, and return the order that does so. Ties keep the segments' order."""
     if len(parts) == 1:
         return parts[0], None
