@@ -9,7 +9,7 @@ import xgboost
 from embedbank.kernels import one_off
 from embedbank.models.features.groups import CODES
 from embedbank.models.features.matrix import DesignMatrix, ModelColumn
-from embedbank.models.learners.boosters import Trees, XGBoostTrees
+from embedbank.models.learners.boosting.boosters import Trees, XGBoostTrees
 from embedbank.models.learners.network import grow_network
 from embedbank.models.learners.protocol import BASE, Problem, Tuning
 from embedbank.models.learners.trees import grow_trees

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from embedbank.kernels import one_off
+from embedbank.models.learners.boosting.symmetric_growth import Bins
 from embedbank.models.learners.protocol import BASE, Tuning
-from embedbank.models.learners.symmetric_growth import Bins
 from embedbank.models.learners.symmetric_trees import SymmetricTrees, grow_symmetric_trees
 from embedbank.models.margins import to_means
 from tests.models.test_learners import problem_of

@@ -13,8 +13,10 @@ Start at `fit.py`, which runs these steps in order:
    again on all labels. That changes the saved model, and no score.
 7. `report/` writes the report, and `saving.py` checks that the model still works and stores it.
 
-`model.py` is the saved model, and `staleness.py` its check that the event tables are up to date. `following.py` tells
-the promotion gate what new vectors would do to a model that reads an embedding's current release (`follow=True`).
+`model.py` is the saved model as users see it, and `stored.py` loads and runs its parts. `staleness.py` checks that its
+event tables are up to date, and `entities.py` lists the rows of `predict_all`. `recording.py` keeps its predictions,
+`inspection.py` tells monitoring about it, and `erasing.py` takes erased keys out of it. `following.py` tells the
+promotion gate what new vectors would do to a model that reads an embedding's current release (`follow=True`).
 `compare.py` is a verb of its own. To add a learner, see `learners/__init__.py` and `learners/registry.py`.
 """
 

@@ -5,7 +5,7 @@ before a release is promoted, the model predicts its stored sample of labels wit
 That shows how far predictions move, but not whether for the worse. Outcomes from after the fit, which `monitor` keeps,
 show that too.
 
-docs/sharing.md states the thresholds below, and benchmarks/suites/gate.py tries them on retrains of real data.
+docs/gate.md states the thresholds below, and benchmarks/suites/gate.py tries them on retrains of real data.
 """
 
 from collections.abc import Iterator

@@ -1,25 +1,21 @@
 """A saved model. It takes rows shaped like its labels, and fetches everything else from the store."""
 
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 import orjson
 import pyarrow as pa
 import sqlalchemy as sa
 
-from embedbank.aliases import Array, Data, Duration, Int64s, Json, Time
+from embedbank.aliases import Array, Data, Duration, Json, Time
 from embedbank.arguments import checked_methods
 from embedbank.catalog import schema
-from embedbank.catalog.records import not_found, split_ref
-from embedbank.embeddings.releases import open_release
 from embedbank.engines import Engine, is_local, map_batches
 from embedbank.errors import InputError
 from embedbank.joins.features import FeatureLike
-from embedbank.joins.plan import Plan
 from embedbank.learning.columns import by_name
 from embedbank.learning.input_types import Input
-from embedbank.learning.labels import ClassValue
 from embedbank.learning.predictions import (
     MOST_UNKNOWN,
     Predictions,
@@ -31,44 +27,29 @@ from embedbank.learning.predictions import (
 from embedbank.learning.signature import PreparedRows, Signature
 from embedbank.learning.splits import at_most
 from embedbank.learning.vocabulary import UNKNOWN, key_codes
-from embedbank.models.ensemble.stacking import Ensemble
 from embedbank.models.entities import current_entities
-from embedbank.models.features.encodings import LabelStatistics
 from embedbank.models.features.formulas import Formulas
-from embedbank.models.features.matrix import DesignMatrix
-from embedbank.models.features.pipeline import FeaturePipeline, id_columns
-from embedbank.models.margins import to_predictions
 from embedbank.models.recording import record_predictions
 from embedbank.models.report.explanations import Explanation, explain
 from embedbank.models.report.numbers import format_score
 from embedbank.models.report.report import Report
-from embedbank.models.staleness import StalenessCheck
-from embedbank.models.text.scores import TextScores
+from embedbank.models.stored import StoredModel, model_row
 from embedbank.notebook import Listing
 from embedbank.storage.memory_cache import DEFAULT_BYTES
-from embedbank.storage.packing import unpack, unpack_table
+from embedbank.storage.packing import unpack_table
 from embedbank.storage.repository import Repository
 from embedbank.tables.keys import as_keys
-from embedbank.tables.times import instant_or_now, nanoseconds, now, to_datetime
+from embedbank.tables.times import instant_or_now, to_datetime
 
 if TYPE_CHECKING:
     import pandas as pd
 
-PIECE_ROWS = 200_000
-"""Rows are predicted in pieces of this many, which bounds the memory."""
 EXPLAINED_ROWS = 300
 _TIME = "_eb_asked"
 
 
-class _Resolved(NamedTuple):
-    """A model's features, on the tables and followed embeddings as they are now."""
-
-    pipeline: FeaturePipeline
-    staleness: StalenessCheck
-
-
 @checked_methods
-class Model:
+class Model(StoredModel):
     """A saved model, from `Store.fit` or `Store.model`. It fetches its features from the store.
 
     Attributes:
@@ -82,32 +63,10 @@ class Model:
         follows: The shared embeddings whose current release the model reads.
     """
 
-    def __init__(self, store: Repository, row: sa.Row[Any]) -> None:
-        self._store = store
-        self._info: Json = row.info
-        self.name: str = row.name
-        self.number: int = row.number
-        self.owner: str | None = row.owner
-        self.kind: str = row.info["kind"]
-        self.target: str = row.info["target"]
-        self.classes: list[ClassValue] = row.info["classes"]
-        self.time: str | None = row.info["time"]
-        self.inputs: list[str] = row.info["inputs"]
-        self.ids: list[str] = list(dict.fromkeys([*row.info.get("label_ids", ()), *row.info["keys"]]))
-        self.embeddings: list[str] = row.info["embeddings"]
-        self.follows: list[str] = row.info["follows"]
-        self._cache_key = (Model, row.name, row.number, row.created_at)
-        self._erasures = store.recent_erasure_count()
-
     def __repr__(self) -> str:
         summary = self._info["summary"]
         score = f"{summary['scored_on']} {summary['metric']} {format_score(summary['metric'], summary['score'])}"
         return f"<Model {self.ref}: {summary['chosen']}, {score}>"
-
-    @property
-    def ref(self) -> str:
-        """The name and version, such as "churn@2"."""
-        return f"{self.name}@{self.number}"
 
     @property
     def features(self) -> list[str]:
@@ -340,52 +299,6 @@ class Model:
         chances = {f"p_{value}": column for value, column in zip(self.classes, values.T, strict=True)}
         return {"prediction": pa.array(self.classes).take(values.argmax(axis=1)), **chances}
 
-    def _follow_erasures(self) -> None:
-        """Read the model again if an erasure may have rewritten it. A model that is not saved yet has the number 0."""
-        if self.number and self._store.recent_erasure_count() != self._erasures:
-            self.__dict__ = vars(open_model(self._store, self.ref))
-
-    def _sample_rows(self) -> tuple[pa.Table, Int64s]:
-        """The stored sample of labels, and the time at which each is asked."""
-        self._follow_erasures()
-        rows = unpack_table(self._sample["rows"])
-        return rows, nanoseconds(rows[self.time], column=self.time) if self.time else np.full(len(rows), now())
-
-    def _part(self, name: str) -> bytes:
-        self._follow_erasures()
-        return self._store.files.checked(self._info["parts"][name]).read_bytes()
-
-    @cached_property
-    def _ensemble(self) -> Ensemble:
-        return Ensemble.from_bytes(self._part("ensemble"))
-
-    @cached_property
-    def _statistics(self) -> LabelStatistics:
-        return LabelStatistics.from_bytes(self._part("statistics"))
-
-    @cached_property
-    def _text(self) -> TextScores:
-        return TextScores.from_bytes(self._part("text")) if "text" in self._info["parts"] else TextScores()
-
-    @cached_property
-    def _sample(self) -> dict[str, Array]:
-        return unpack(self._part("sample"))[1]
-
-    def _resolve(self) -> _Resolved:
-        """Open what the features read. The result is kept until the next write, unless a Feast view is involved."""
-        self._follow_erasures()
-        cache = self._store.until_next_write()
-        resolved: _Resolved | None = cache.find(self._cache_key)
-        if resolved is None:
-            plan = Plan.from_json(self._store, self._info["recipe"]["plan"])
-            for name in self.follows:
-                plan = plan.with_release(open_release(self._store, name))
-            pipeline = FeaturePipeline.from_json(self._info["recipe"], plan)
-            resolved = _Resolved(pipeline, StalenessCheck(self._store, plan))
-            if plan.in_catalog:
-                cache.put(self._cache_key, resolved)
-        return resolved
-
     def _read(
         self,
         rows: Data | PreparedRows,
@@ -407,19 +320,6 @@ class Model:
         timed = pa.table({**by_name(prepared.rows), _TIME: prepared.times})
         return np.concatenate(list(map_batches(partial(_predict_piece, self._store, self.ref), [timed], engine)))
 
-    def _design(self, rows: pa.Table, times: Int64s, pipeline: FeaturePipeline) -> DesignMatrix:
-        encoded = self._statistics.encode(id_columns(rows, self._info["ids"]), times)
-        scores = self._text.encode(pipeline.text_columns(rows, times), len(times))
-        return DesignMatrix.beside([pipeline.run(rows, times), encoded, scores])
-
-    def _predict(self, rows: pa.Table, times: Int64s, pipeline: FeaturePipeline) -> Array:
-        margins = np.empty((len(times), len(self._ensemble.level)))
-        for start in range(0, len(times), PIECE_ROWS):
-            piece = slice(start, start + PIECE_ROWS)
-            design = self._design(rows.slice(start, PIECE_ROWS), times[piece], pipeline)
-            margins[piece] = self._ensemble.margins(design)
-        return to_predictions(self.kind, margins)
-
 
 def _predict_piece(store: Repository, ref: str, rows: pa.Table) -> Array:
     """Predict some rows on a Ray worker."""
@@ -439,13 +339,7 @@ def open_model(store: Repository, ref: str) -> Model:
     Raises:
         NotFoundError: There is no such model or version.
     """
-    name, number = split_ref(ref)
-    query = sa.select(schema.models).where(schema.models.c.name == name).order_by(schema.models.c.number.desc())
-    with store.catalog.read() as db:
-        row = db.execute((query if number is None else query.where(schema.models.c.number == number)).limit(1)).first()
-        if row is None:
-            raise not_found(db, schema.models, "model", name, number)
-    return Model(store, row)
+    return Model(store, model_row(store, ref))
 
 
 def keep_loaded(model: Model) -> Model:

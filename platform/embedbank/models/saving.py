@@ -34,12 +34,12 @@ from embedbank.models.report.data import ReportData
 from embedbank.models.validation.preparation import PreparedFolds
 from embedbank.storage.packing import pack, pack_table
 from embedbank.storage.repository import Repository
-from embedbank.tables.revisions import Table, revision_row, table_from_row
+from embedbank.tables.revisions import revision_row, table_from_row
 from embedbank.tables.times import now
 from embedbank.tables.writing.compatibility import breaking_change
 
 SAMPLE_ROWS = 5000
-"""A model keeps this many of its latest labels, as docs/sharing.md promises for the promotion gate."""
+"""A model keeps this many of its latest labels, as docs/gate.md promises for the promotion gate."""
 
 
 @dataclass(frozen=True)
@@ -154,17 +154,9 @@ def check_sources(store: Repository, db: sa.Connection, model: str, plan: Plan) 
             continue
         current = table_from_row(store, row)
         change = breaking_change(fitted, current, columns[fitted.name, fitted.revision])
-        if change is None and _text_space(fitted) != _text_space(current):
-            change = "put its vectors in another space"
         if change:
             cause = f"Going from {fitted.ref}, which it was fitted on, to {current.ref} would {change}."
             raise _unsaved(model, cause, "Fit it again on the table as it is now.")
-
-
-def _text_space(table: Table) -> list[object]:
-    """The encoder and the projection behind a table of text vectors."""
-    origin = table.definition.origin or {}
-    return [origin.get("model"), origin.get("projection")]
 
 
 def check_followed(store: Repository, model: Model, recipe: FeaturePipeline) -> dict[str, int]:

@@ -31,7 +31,7 @@ def value_hashes(values: pa.Array | pa.ChunkedArray) -> Hashes:
     if pa.types.is_binary(values.type) or pa.types.is_large_binary(values.type):
         return hash_array(values.fill_null(b"").to_numpy(zero_copy_only=False))
     coded = categories(values).cast(pa.large_string()).fill_null("").dictionary_encode()
-    return hash_array(coded.dictionary.to_numpy(zero_copy_only=False))[coded.indices.to_numpy()]
+    return hash_array(coded.dictionary.to_numpy(zero_copy_only=False), categorize=False)[coded.indices.to_numpy()]
 
 
 def row_hashes(rows: pa.Table, columns: Sequence[str]) -> Hashes:

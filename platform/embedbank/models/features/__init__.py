@@ -13,6 +13,6 @@ A new feature group gets a name in `groups`, and then:
   a function in `history` that takes a `TableHistory` and a key and yields `Summary`s, and call it in `event_features`.
   Its formulas come from `table.window`, which reads only the events known before each row.
 - If it is fitted on labels, follow `encodings.LabelStatistics`: fit it on each fold's training labels in
-  `validation/preparation.py`, store it in `saving.py`, and apply it to new rows in `model.py`.
+  `validation/preparation.py`, store it in `saving.py`, and apply it to new rows in `stored.py`.
 - Otherwise write a method of `FeaturePlanner`, and call it in `propose`.
 """

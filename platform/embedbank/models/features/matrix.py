@@ -10,6 +10,11 @@ import pyarrow as pa
 from embedbank.aliases import Float32s, Int64s
 
 
+def row_blocks(rows: int, size: int) -> list[slice]:
+    """Cut this many rows into slices of at most `size`."""
+    return [slice(start, start + size) for start in range(0, rows, size)]
+
+
 @dataclass(frozen=True)
 class ModelColumn:
     """One column of a design matrix.
@@ -65,6 +70,10 @@ class DesignMatrix:
         """The rows at these positions."""
         ids = {name: keys.take(rows) for name, keys in self.ids.items()}
         return DesignMatrix(self.values.take(rows, axis=0), self.columns, ids)
+
+    def block(self, rows: slice) -> "DesignMatrix":
+        """These rows, without a copy."""
+        return DesignMatrix(self.values[rows], self.columns, {name: keys[rows] for name, keys in self.ids.items()})
 
     @staticmethod
     def beside(parts: Sequence["DesignMatrix"]) -> "DesignMatrix":

@@ -15,7 +15,7 @@ from embedbank.learning.labels import Labels
 from embedbank.learning.splits import Fold, at_most
 from embedbank.models.features.groups import AVERAGES, CALENDAR, COLUMNS, EMBEDDINGS, REQUESTED, SNAPSHOTS, WHOLE_TABLE
 from embedbank.models.features.pipeline import FeaturePipeline, ModelFeature
-from embedbank.models.learners.boosters import Trees
+from embedbank.models.learners.boosting.boosters import Trees
 from embedbank.models.learners.protocol import Problem, Tuning
 from embedbank.models.learners.trees import fixed_trees
 from embedbank.models.validation.drift import censored, time_shares

@@ -9,7 +9,7 @@ import numpy as np
 from embedbank.errors import EmbedbankError
 from embedbank.learning.vocabulary import Vocabulary
 from embedbank.models.features.level_tracking import LevelTracker
-from embedbank.models.learners.boosters import SavedTrees, Trees
+from embedbank.models.learners.boosting.boosters import SavedTrees, Trees
 from embedbank.models.learners.cell_means import CellMeans
 from embedbank.models.learners.gbdt_lr import GbdtLr
 from embedbank.models.learners.id_trees import IdTrees

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from embedbank.models.features.groups import LEARNED
 from embedbank.models.features.matrix import DesignMatrix
-from embedbank.models.learners.boosters import Trees
+from embedbank.models.learners.boosting.boosters import Trees
 from embedbank.models.learners.linear import FAST_PENALTIES, PENALTIES, Linear, ridge_path
 from embedbank.models.learners.protocol import MANY_ROWS, Learner, Predictor, Problem, Step, Tuning, add_parts
 from embedbank.models.learners.trees import fixed_trees

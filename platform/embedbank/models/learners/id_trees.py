@@ -16,7 +16,7 @@ from embedbank.learning.columns import partly_null
 from embedbank.learning.vocabulary import Vocabulary, unseen_ids
 from embedbank.models.features.groups import CODES, EMBEDDINGS, HISTORY, LEARNED, TARGET_ENCODING
 from embedbank.models.features.matrix import DesignMatrix, ModelColumn
-from embedbank.models.learners.boosters import Trees
+from embedbank.models.learners.boosting.boosters import Trees
 from embedbank.models.learners.cell_means import CellMeans, Grid
 from embedbank.models.learners.protocol import Learner, Predictor, Problem, Step, Tuning, scalar_ids
 from embedbank.models.learners.trees import grow_trees

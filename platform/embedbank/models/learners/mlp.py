@@ -14,8 +14,7 @@ from embedbank.aliases import Float32s, Int64s
 from embedbank.kernels import fast_kernel
 from embedbank.learning.splits import at_most
 from embedbank.models.features.groups import LEARNED
-from embedbank.models.features.matrix import DesignMatrix
-from embedbank.models.learners.forest import BLOCK_ROWS, row_blocks
+from embedbank.models.features.matrix import DesignMatrix, row_blocks
 from embedbank.models.learners.protocol import BASE, Learner, Problem, Step, Tuning, by_label
 from embedbank.models.margins import Matrix, to_means
 from embedbank.storage.packing import pack, unpack
@@ -33,6 +32,8 @@ MOST_INPUTS = 400
 """A wide table gets fewer pieces to a column, which bounds the time of a step."""
 QUANTILE_ROWS = 5000
 """The knots are quantiles of this many rows, which leaves about 600 to a piece."""
+BLOCK_ROWS = 1024
+"""How many rows are predicted together, so that their encodings stay in the processor's cache."""
 
 Layer = tuple[Float32s, Float32s]
 """The (members, inputs, outputs) weights and the (members, 1, outputs) biases."""

@@ -4,7 +4,7 @@ The docstring of `fit` and the help in cli/models.py list the names too.
 """
 
 from embedbank.models.learners import gbdt_lr, id_trees, linear, mlp, network, symmetric_trees, text, trees
-from embedbank.models.learners.boosters import Trees
+from embedbank.models.learners.boosting.boosters import Trees
 from embedbank.models.learners.protocol import Learner, Predictor
 
 LEARNERS: dict[str, Learner] = {

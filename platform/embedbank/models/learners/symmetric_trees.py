@@ -15,11 +15,11 @@ import numpy as np
 from embedbank.aliases import Float32s
 from embedbank.kernels import in_parallel, kernel
 from embedbank.models.features.groups import LEARNED
-from embedbank.models.features.matrix import DesignMatrix
-from embedbank.models.learners.boosters import SavedTrees
-from embedbank.models.learners.forest import BLOCK_ROWS, Forest, row_blocks
+from embedbank.models.features.matrix import DesignMatrix, row_blocks
+from embedbank.models.learners.boosting.boosters import SavedTrees
+from embedbank.models.learners.boosting.forest import BLOCK_ROWS, Forest
+from embedbank.models.learners.boosting.symmetric_growth import TASKS, Bins, Examples, Growth, Stage, grow_stage
 from embedbank.models.learners.protocol import Learner, Problem, Step, Tuning, add_parts
-from embedbank.models.learners.symmetric_growth import TASKS, Bins, Examples, Growth, Stage, grow_stage
 from embedbank.models.margins import Matrix
 from embedbank.storage.packing import pack, unpack
 

@@ -14,7 +14,7 @@ from embedbank.aliases import Json
 from embedbank.kernels import CORES, in_parallel
 from embedbank.learning.boosting import MAX_BIN
 from embedbank.models.features.groups import EMBEDDINGS, LEARNED, TARGET_ENCODING, TEXT
-from embedbank.models.learners.boosters import BOOSTERS, Trees
+from embedbank.models.learners.boosting.boosters import BOOSTERS, Trees
 from embedbank.models.learners.protocol import MANY_ROWS, Learner, Problem, Step, Tuning
 
 Item = TypeVar("Item")
@@ -28,7 +28,7 @@ FAST_ROUNDS = ROUNDS[:7]
 def tree_params(problem: Problem, tuning: Tuning) -> Json:
     """The tuning's parameters over defaults for the problem's size, under XGBoost's names.
 
-    The defaults are rules of thumb: few rows get shallow trees and small leaves. `tune` searches for better ones.
+    The defaults are rules of thumb: few rows get shallow trees and small leaves. A `search` finds better ones.
     """
     rows = len(problem)
     hessian = 4 if problem.task == "regression" else 1  # Of squared error, relative to log loss at its largest.

@@ -14,7 +14,8 @@ import numpy as np
 
 from embedbank.aliases import Float32s, Float64s
 from embedbank.kernels import fast_kernel, in_parallel, inline
-from embedbank.models.learners.forest import Forest, row_blocks
+from embedbank.models.features.matrix import row_blocks
+from embedbank.models.learners.boosting.forest import Forest
 
 BLOCK_ROWS = 256
 """How many rows walk a tree together. Their products must stay in the processor's nearest cache."""

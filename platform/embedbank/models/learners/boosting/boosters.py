@@ -18,9 +18,9 @@ from embedbank.errors import require
 from embedbank.learning.boosting import booster_params, column_types, leaf_numbers
 from embedbank.models.features.groups import CODES, EMBEDDINGS, LEARNED
 from embedbank.models.features.matrix import DesignMatrix
-from embedbank.models.learners.forest import Forest
+from embedbank.models.learners.boosting.forest import Forest
+from embedbank.models.learners.boosting.tree_shap import tree_shap
 from embedbank.models.learners.protocol import BASE, Predictor, Problem, by_label
-from embedbank.models.learners.tree_shap import tree_shap
 from embedbank.models.margins import Matrix
 from embedbank.storage.packing import pack, unpack
 

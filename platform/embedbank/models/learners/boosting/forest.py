@@ -12,6 +12,7 @@ import orjson
 
 from embedbank.aliases import Array, Bools, Float32s, Int32s, Int64s
 from embedbank.kernels import in_parallel, is_one_off, kernel
+from embedbank.models.features.matrix import row_blocks
 
 BLOCK_ROWS = 1024
 """How many rows walk a tree together: enough to repay a thread's call, while their values stay in the cache."""
@@ -94,10 +95,6 @@ class Forest(NamedTuple):
         add = _add_leaves_in_numpy if is_one_off() and len(values) * len(self.roots) <= FEW_WALKS else _add_leaves
         in_parallel(lambda rows: add(self, values[rows], margins[rows]), row_blocks(len(values), BLOCK_ROWS))
         return margins
-
-
-def row_blocks(rows: int, size: int) -> list[slice]:
-    return [slice(start, start + size) for start in range(0, rows, size)]
 
 
 def _add_leaves_in_numpy(forest: Forest, values: Float32s, margins: Float32s) -> None:
