@@ -49,6 +49,17 @@ def test_no_label_from_the_holdout_changes_a_choice_behind_its_score(store):
         assert row["auc"] == pytest.approx(1 - mirrored["auc"], abs=1e-9)
 
 
+def test_the_time_of_the_outcome_is_no_feature_and_other_later_times_get_a_note(store):
+    labels = random_labels(10, 300)
+    waits = pd.to_timedelta(1 + labels["y"], "h")
+    day = pd.Timedelta("1D")
+    labels = labels.assign(known_at=labels["time"] + waits, due=labels["time"] + day, joined=labels["time"] - day)
+    model = store.fit("m", labels, models="baseline", **TIMED, **QUICK)
+    assert "known_at" not in [*model.inputs, *model.features]
+    assert model.report.score < 0.75
+    assert [note.split("'")[1] for note in model.report.notes] == ["known_at", "due"]
+
+
 def test_label_statistics_equal_a_loop_over_the_labels_known_before():
     frame = random_labels(12, 250).astype({"user_id": "Int64"})
     frame.loc[::9, "user_id"] = None

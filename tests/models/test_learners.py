@@ -1,4 +1,4 @@
-from itertools import islice, pairwise
+from itertools import count, islice, pairwise
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,7 @@ import xgboost
 from embedbank.kernels import one_off
 from embedbank.models.features.groups import CODES
 from embedbank.models.features.matrix import DesignMatrix, ModelColumn
+from embedbank.models.learners.boosting import boosters
 from embedbank.models.learners.boosting.boosters import Trees, XGBoostTrees
 from embedbank.models.learners.network import grow_network
 from embedbank.models.learners.protocol import BASE, Problem, Tuning
@@ -64,6 +65,29 @@ def test_trees_get_the_values_that_xgboost_gives(kind, width, options):
         found = saved.contributions(asked.take(np.arange(rows)))
         found = np.stack([found[label] for label in [*asked.names, BASE]], axis=-1)
         assert found == pytest.approx(expected[:rows], abs=1e-4, rel=1e-5)
+
+
+def test_bins_from_a_sample_keep_a_rare_flag_and_a_rare_category(monkeypatch):
+    monkeypatch.setattr(boosters, "QUANTILE_ROWS", 20)
+    problem = problem_of("regression", 2000, 3, 0)
+    values = problem.design.values
+    values[:, 0] %= 2
+    values[:, 1] = 0
+    values[:, 2] = np.nan
+    values[:3, 0] = 7
+    values[3:6, 1] = 1
+    problem.y[:, 0] = 5 * (values[:, 0] == 7) - 3 * values[:, 1]
+    trees = next(XGBoostTrees.grow(problem, {"max_bin": 64, "learning_rate": 1, "reg_lambda": 0}, [3], 0))
+    assert trees.margins(problem.design) == pytest.approx(problem.y, abs=1e-3)
+
+
+def test_trees_do_not_depend_on_when_they_get_more_threads():
+    problem = problem_of("multiclass", 3000, 12, 0)
+    asked = count()
+    params = {"max_bin": 64, "subsample": 0.8, "colsample_bytree": 0.5}
+    alone = next(XGBoostTrees.grow(problem, params, [8], 0, lambda: 1))
+    helped = next(XGBoostTrees.grow(problem, params, [8], 0, lambda: 1 + (next(asked) > 3)))
+    assert np.array_equal(alone.margins(problem.design), helped.margins(problem.design))
 
 
 @pytest.mark.parametrize("kind", ["multiclass", "regression"])

@@ -6,6 +6,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
+from threadpoolctl import threadpool_info
 
 import embedbank as eb
 from embedbank.sklearn import EmbeddingTransformer
@@ -130,3 +131,14 @@ def test_a_transformer_on_a_path_sees_new_rows_and_survives_pickling(store):
     assert transformer.transform(rows)["price"].tolist() == [7.0]
     assert pickle.loads(pickle.dumps(transformer)).transform(rows)["price"].tolist() == [7.0]
     assert store.training_set(rows, at="now", features=["plans:price"]).to_numpy().tolist() == [[7.0]]
+
+
+def test_rows_that_threads_share_out_get_the_predictions_of_one_block(store, monkeypatch):
+    labels = worlds.tickets(store, rows=500)
+    model = store.fit("m", labels, ids=["user_id"], tables=["plans"], embedding_mode="off", **TIMED, **QUICK)
+    expected = model.predict(labels)
+    monkeypatch.setattr("embedbank.models.stored.ROWS_AT_ONCE", 210)
+    monkeypatch.setattr("embedbank.models.ensemble.stacking.LARGEST_BLOCK", 32)
+    threads = threadpool_info()
+    assert model.predict(labels) == pytest.approx(expected, abs=1e-6)
+    assert threadpool_info() == threads

@@ -23,6 +23,8 @@ from embedbank.tables.times import duration, format_instant, instant_or_now, nan
 Task = Literal["binary", "multiclass", "regression"]
 ClassValue = bool | int | float | str
 
+KNOWN_AT = "known_at"
+"""The column in which `make_labels` says when each outcome became known."""
 MOST_INTEGER_CLASSES = 10
 """Whole numbers with more distinct values than this are taken for a quantity, unless `task` says otherwise."""
 MOST_CLASSES = 1000
@@ -119,8 +121,10 @@ class Labels:
 
     @property
     def other_columns(self) -> list[str]:
-        """The columns that are not a target, an ID or one of the two times."""
+        """The columns that are not a target, an ID, one of the two times, or in timed labels `KNOWN_AT`."""
         taken = {self.time, self.known_at, *self.ids, *(target.name for target in self.targets)}
+        if not self.static:
+            taken.add(KNOWN_AT)
         return [name for name in self.rows.column_names if name not in taken]
 
     def take(self, rows: Array | slice) -> "Labels":

@@ -36,6 +36,16 @@ def _beaten(ordered: Array, scores: Array) -> Array:
     return (ordered.searchsorted(scores, "left") + ordered.searchsorted(scores, "right")) / 2
 
 
+def mid_ranks(values: Array) -> Array:
+    """Each value's share of lower values, with ties as half. NaN ranks last. SciPy's `rankdata` sorts more slowly.
+
+    >>> mid_ranks(np.array([5, np.nan, 5, 1])).tolist()
+    [0.5, 0.875, 0.5, 0.125]
+    """
+    _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(counts) - counts / 2)[codes] / len(values)
+
+
 def hits(y: Array, scores: Array) -> tuple[Array, Array]:
     """For each distinct score, highest first: the rows at or above it, and the positives among them."""
     order = np.argsort(-scores, kind="stable")

@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any, Literal, Unpack
 
-from threadpoolctl import threadpool_limits
-
 from embedbank import progress
 from embedbank.aliases import Data, Duration, Json, Time
 from embedbank.arguments import as_tuple
@@ -13,6 +11,7 @@ from embedbank.catalog.records import check_name
 from embedbank.joins.features import FeatureLike
 from embedbank.learning.labels import ClassValue, Labels, Task, read_labels
 from embedbank.learning.splits import Split
+from embedbank.models.blas import one_blas_thread
 from embedbank.models.ensemble.model_selection import ModelSelection
 from embedbank.models.ensemble.time_limit import Deadline
 from embedbank.models.features.embeddings import embedding_name, for_publishing, pool_histories
@@ -142,8 +141,7 @@ def fit(
     reported_class(examples.target, report_class)  # An unknown class is refused before the work is done.
     import scipy.linalg  # noqa: F401  SciPy has a BLAS of its own, which must be loaded before it can be limited.
 
-    # The matrix products of a fit are small, and BLAS threads that spin after each would take cores from the trees.
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         fitted = _fit(store, examples, options, deadline)
     ref = save_model(store, fitted, follow=follow, owner=owner, description=description)
     return open_model(store, ref)

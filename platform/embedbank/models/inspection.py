@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from embedbank.aliases import Array, Int64s
 from embedbank.embeddings.versions import to_matrix
 from embedbank.joins.resolved import EmbeddingJoin
+from embedbank.learning.labels import KNOWN_AT
 from embedbank.models.features import groups
 from embedbank.models.features.matrix import DesignMatrix
 from embedbank.models.features.pipeline import FeaturePipeline
@@ -26,7 +27,7 @@ def entity_of(model: "Model") -> str | None:
 
 def known_column(model: "Model") -> str:
     """The labels' column that says when each outcome became known. Without one, the name that `make_labels` gives."""
-    return model._info.get("known_at") or "known_at"
+    return model._info.get("known_at") or KNOWN_AT
 
 
 def kept_labels(model: "Model") -> tuple[pa.Table, Int64s]:

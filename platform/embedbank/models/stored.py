@@ -1,5 +1,6 @@
 """A model as the store holds it: its row in the catalog, its parts, and how those turn rows into predictions."""
 
+import math
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,10 +13,11 @@ from embedbank.catalog import schema
 from embedbank.catalog.records import not_found, split_ref
 from embedbank.embeddings.releases import open_release
 from embedbank.joins.plan import Plan
+from embedbank.kernels import CORES, PARALLEL_ROWS, ahead
 from embedbank.learning.labels import ClassValue
 from embedbank.models.ensemble.stacking import Ensemble
 from embedbank.models.features.encodings import LabelStatistics
-from embedbank.models.features.matrix import DesignMatrix
+from embedbank.models.features.matrix import DesignMatrix, row_blocks
 from embedbank.models.features.pipeline import FeaturePipeline, id_columns
 from embedbank.models.margins import to_predictions
 from embedbank.models.staleness import StalenessCheck
@@ -24,8 +26,8 @@ from embedbank.storage.packing import unpack, unpack_table
 from embedbank.storage.repository import Repository
 from embedbank.tables.times import nanoseconds, now
 
-PIECE_ROWS = 200_000
-"""Rows are predicted in pieces of this many, which bounds the memory."""
+ROWS_AT_ONCE = 200_000
+"""At most this many rows are being predicted at a time, which bounds the memory."""
 
 
 class _Resolved(NamedTuple):
@@ -112,12 +114,16 @@ class StoredModel:
         return DesignMatrix.beside([pipeline.run(rows, times), encoded, scores])
 
     def _predict(self, rows: pa.Table, times: Int64s, pipeline: FeaturePipeline) -> Array:
-        margins = np.empty((len(times), len(self._ensemble.level)))
-        for start in range(0, len(times), PIECE_ROWS):
-            piece = slice(start, start + PIECE_ROWS)
-            design = self._design(rows.slice(start, PIECE_ROWS), times[piece], pipeline)
-            margins[piece] = self._ensemble.margins(design)
-        return to_predictions(self.kind, margins)
+        """Many rows are predicted in pieces, side by side."""
+        ensemble = self._ensemble
+
+        def margins(piece: slice) -> Array:
+            return ensemble.margins(self._design(rows[piece], times[piece], pipeline))
+
+        size = min(max(math.ceil(len(times) / CORES), PARALLEL_ROWS), ROWS_AT_ONCE // 2)
+        pieces = row_blocks(len(times), size)
+        found = ahead(margins, pieces, min(CORES, ROWS_AT_ONCE // size)) if len(pieces) > 1 else map(margins, pieces)
+        return to_predictions(self.kind, np.concatenate([np.empty((0, len(ensemble.level))), *found]))
 
 
 def model_row(store: Repository, ref: str) -> sa.Row[Any]:

@@ -4,6 +4,7 @@ import numpy as np
 
 from embedbank.aliases import Array, Float64s
 from embedbank.learning.leakage.hashing import Hashes
+from embedbank.learning.metrics import mid_ranks
 
 STANDARD_ERRORS = 4
 """Chance gets this far once in 16,000 comparisons."""
@@ -49,7 +50,6 @@ def _entity_means(entities: Hashes, keys: Hashes, y: Array) -> tuple[Float64s, F
 def _as_columns(y: Array) -> Float64s:
     """Ranks, and a flag for each common value. No spelling of classes or change of units alters all of them."""
     _, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
-    ranks = (np.cumsum(counts) - counts / 2)[codes] / len(y)
     commonest = np.argsort(-counts, kind="stable")[:MOST_CLASSES]
     common = commonest[counts[commonest] >= 30]
-    return np.column_stack([ranks, codes[:, None] == common])
+    return np.column_stack([mid_ranks(y), codes[:, None] == common])

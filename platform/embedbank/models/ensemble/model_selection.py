@@ -10,7 +10,6 @@ from embedbank import progress
 from embedbank.aliases import Float64s
 from embedbank.engines import run_tasks
 from embedbank.errors import InputError
-from embedbank.kernels import CORES, in_parallel
 from embedbank.learning.splits import Fold
 from embedbank.models.ensemble import early_stopping
 from embedbank.models.ensemble.early_stopping import ValidationCurve
@@ -19,9 +18,10 @@ from embedbank.models.ensemble.time_limit import Deadline
 from embedbank.models.ensemble.tuning import search_trees
 from embedbank.models.features.groups import EMBEDDINGS, LEARNED, TARGET_ENCODING, TEXT
 from embedbank.models.features.matrix import DesignMatrix
-from embedbank.models.learners.protocol import Predictor, Problem, Tuning
+from embedbank.models.learners.protocol import Predictor, Problem, Threads, Tuning
 from embedbank.models.learners.registry import LEARNERS, TREES
 from embedbank.models.learners.text import TextMargins
+from embedbank.models.learners.trees import fit_in_parallel
 from embedbank.models.margins import Matrix, to_predictions
 from embedbank.models.options import Options
 from embedbank.models.validation.fold import FoldData, Margins
@@ -212,15 +212,18 @@ def _fit_folds(
 def _fit_each(
     fit: Callable[[str, FoldData, Tuning], T], tunings: dict[str, Tuning], folds: list[FoldData], title: str
 ) -> list[dict[str, T]]:
-    """Call `fit` for each learner on each fold, side by side under one progress bar, starting with the slowest."""
-    jobs = list(product(sorted(tunings, key=lambda name: -LEARNERS[name].cost), folds))
+    """Call `fit` for each learner on each fold, side by side under one progress bar, starting with the slowest.
 
-    def run(job: tuple[str, FoldData]) -> T:
-        name, fold = job
-        result = fit(name, fold, replace(tunings[name], threads=max(1, CORES // len(jobs))))
+    The jobs go fold by fold. Two fits of a learner that is written in NumPy would wait for each other's GIL.
+    """
+    jobs = list(product(folds, sorted(tunings, key=lambda name: -LEARNERS[name].cost)))
+
+    def run(job: tuple[FoldData, str], threads: Threads) -> T:
+        fold, name = job
+        result = fit(name, fold, replace(tunings[name], threads=threads))
         advance()
         return result
 
     with progress.task(title, total=len(jobs)) as advance:
-        results = dict(zip(jobs, in_parallel(run, jobs), strict=True))
-    return [{name: results[name, fold] for name in tunings} for fold in folds]
+        results = dict(zip(jobs, fit_in_parallel(run, jobs), strict=True))
+    return [{name: results[fold, name] for name in tunings} for fold in folds]

@@ -1,12 +1,15 @@
 """Stacking: a weighted sum of the models' margins, with weights fitted on out-of-fold predictions."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from embedbank.kernels import CORES, in_parallel
+from embedbank.models.blas import one_blas_thread
 from embedbank.models.features.level_tracking import LevelTracker
-from embedbank.models.features.matrix import DesignMatrix
+from embedbank.models.features.matrix import DesignMatrix, row_blocks
 from embedbank.models.learners.protocol import BASE, Predictor, add_parts
 from embedbank.models.learners.registry import PREDICTORS
 from embedbank.models.margins import Matrix, intercept, losses, to_means
@@ -23,6 +26,9 @@ LEAST_WEIGHT = 0.06
 """A model with a smaller share of the weights is left out, which saves its refit.
 
 The wide suite and `benchmarks.validation` chose all four. The other values that were tried cost up to 0.3%."""
+SMALLEST_BLOCK = 1000
+LARGEST_BLOCK = 4096
+"""How many rows a thread predicts at once: enough to repay the calls, and few enough to stay in the cache."""
 _STORED_CLASSES: dict[str, type[Predictor]] = {**PREDICTORS, "level": LevelTracker}
 
 
@@ -95,8 +101,21 @@ class Ensemble:
         """The columns that any member reads."""
         return {name for member in self.members.values() for name in member.names}
 
+    def terms(self, design: DesignMatrix) -> dict[str, Matrix]:
+        """Each member's margins, times its weight. The cores share out the rows."""
+
+        def of(rows: DesignMatrix) -> dict[str, Matrix]:
+            return {name: self.weights[name] * member.margins(rows) for name, member in self.members.items()}
+
+        size = min(max(math.ceil(len(design) / CORES), SMALLEST_BLOCK), LARGEST_BLOCK)
+        if len(design) <= size:
+            return of(design)
+        with one_blas_thread():
+            blocks = in_parallel(of, map(design.block, row_blocks(len(design), size)))
+        return {name: np.concatenate([block[name] for block in blocks]) for name in self.members}
+
     def margins(self, design: DesignMatrix) -> Matrix:
-        return sum((self.weights[name] * member.margins(design) for name, member in self.members.items()), self.level)
+        return sum(self.terms(design).values(), self.level)
 
     def contributions(self, design: DesignMatrix) -> dict[str, Matrix]:
         """SHAP values by feature. The margin is a weighted sum of the members', so these are the same sum of theirs."""

@@ -15,8 +15,8 @@ from embedbank.joins.features import Calendar, CalendarPart, Columns, FeatureLik
 from embedbank.joins.plan import Plan
 from embedbank.joins.resolve import Resolver
 from embedbank.joins.resolved import Join, PoolJoin, VectorsJoin
-from embedbank.learning.columns import decoded, is_id_list, is_moment, is_quantity
-from embedbank.learning.labels import Labels
+from embedbank.learning.columns import decoded, is_id_list, is_moment, is_quantity, numbers
+from embedbank.learning.labels import KNOWN_AT, Labels
 from embedbank.learning.leakage.checks import check_join, check_table
 from embedbank.learning.splits import at_most
 from embedbank.models.features.formulas import NOW, Formula
@@ -36,7 +36,7 @@ from embedbank.storage.repository import Repository
 from embedbank.tables.arrays import is_text
 from embedbank.tables.definition import is_vector
 from embedbank.tables.revisions import Table, open_table
-from embedbank.tables.time_units import DAY
+from embedbank.tables.time_units import DAY, SECOND
 from embedbank.text.detection import is_free_text
 from embedbank.trainers.advice import FEW_VALUES, advise
 
@@ -44,6 +44,8 @@ SAMPLE_ROWS = 20_000
 """Types, categories and coverage are judged on this many labels."""
 LEAST_COVERAGE = 0.02
 """An embedding that has vectors for a smaller share of the labels is taken for a mistake."""
+LATER_SHARE = 0.9
+"""A column of times gets a note if this share of them come after their rows' own."""
 MOST_POOLING_KEYS = 2
 """An event table's texts are pooled by at most this many of its IDs, which bounds the time of a fit."""
 _CYCLES: dict[CalendarPart, int] = {"hour": 3 * DAY, "weekday": 14 * DAY, "day": 540 * DAY, "month": 540 * DAY}
@@ -102,6 +104,7 @@ class FeaturePlanner:
         keys = {name for join in joins for name in join.inputs}
         for name in self.labels.other_columns:
             features += self._label_column(name, is_key=name in keys)
+        self.proposal.notes += self._notes_on_times()
         distinct = list({feature.column.name: feature for feature in features}.values())
         self.proposal.features = keep_precision(distinct, self._rows, self._times)
         return self.proposal
@@ -132,6 +135,25 @@ class FeaturePlanner:
                 self._target_encode(name)
         elif not (is_key and is_id_list(values.type)):
             yield from self._features_by_type(name, COLUMNS, Formula(name), values)
+
+    def _notes_on_times(self) -> Iterator[str]:
+        """Notes on the columns of timed labels that may say when the outcome came."""
+        labels = self.labels
+        if labels.static:
+            return
+        if KNOWN_AT in labels.rows.column_names and KNOWN_AT not in (labels.time, labels.known_at, labels.target.name):
+            yield (
+                f"Column {KNOWN_AT!r} is no feature. If it says when each outcome became known, "
+                f"give known_at={KNOWN_AT!r}."
+            )
+        for name in labels.other_columns:
+            if is_moment(self._rows[name].type):
+                ahead = numbers(self._rows[name], name) - self._times / SECOND
+                if (ahead > 0).sum() > LATER_SHARE * np.isfinite(ahead).sum():
+                    yield (
+                        f"Column {name!r} is nearly always later than the row's time. If it is not known by then, as "
+                        "a due date would be, it is a leak: leave it out."
+                    )
 
     def _label_text(self, name: str) -> None:
         kind = decoded(self._rows[name]).type

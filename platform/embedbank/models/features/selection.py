@@ -16,8 +16,8 @@ from embedbank.learning.splits import Fold, at_most
 from embedbank.models.features.groups import AVERAGES, CALENDAR, COLUMNS, EMBEDDINGS, REQUESTED, SNAPSHOTS, WHOLE_TABLE
 from embedbank.models.features.pipeline import FeaturePipeline, ModelFeature
 from embedbank.models.learners.boosting.boosters import Trees
-from embedbank.models.learners.protocol import Problem, Tuning
-from embedbank.models.learners.trees import fixed_trees
+from embedbank.models.learners.protocol import Problem, Threads, Tuning
+from embedbank.models.learners.trees import fit_in_parallel, fixed_trees
 from embedbank.models.validation.drift import censored, time_shares
 from embedbank.models.validation.fold import FoldData
 from embedbank.models.validation.splits import Splits
@@ -95,9 +95,10 @@ class FeatureSelector:
         selection = FeatureSelection(is_censored, self._seasonal(shares))
         proxies = self._time_proxies(shares, is_censored)
         names = [name for name in self.groups if name not in proxies]
-        screened = {fold: self._screened(fold, names, selection) for fold in splits.validation}
+        screened = {}
         if splits.split == "time" and not is_censored and (proxies or AVERAGES in self.groups.values()):
             (fold,) = splits.validation
+            screened[fold] = self._screened(fold, names, selection)
             losses = self._losses(fold, screened[fold], selection)
             if proxies:
                 with_proxies = self._screened(fold, [*screened[fold], *proxies], selection)
@@ -111,7 +112,9 @@ class FeatureSelector:
         users_proxies = [name for name in proxies if self.groups[name] in (COLUMNS, SNAPSHOTS)]
         if users_proxies:
             selection.notes.append(f"Left out because they mostly tell the time: {', '.join(users_proxies)}.")
-        selection.kept = {fold: screened.get(fold) or self._screened(fold, names, selection) for fold in splits.folds}
+        others = [fold for fold in splits.folds if not screened.get(fold)]
+        kept = fit_in_parallel(lambda fold, threads: self._screened(fold, names, selection, threads), others)
+        selection.kept = screened | dict(zip(others, kept, strict=True))
         return selection
 
     def _with_averages(
@@ -151,7 +154,9 @@ class FeatureSelector:
         sides = (self.labels.take(train), design.take(train), self.labels.take(test), design.take(test))
         return FoldData.prepare(*sides, levelled=selection.levelled, linear=selection.linear)
 
-    def _screened(self, fold: Fold, names: list[str], selection: FeatureSelection) -> list[str]:
+    def _screened(
+        self, fold: Fold, names: list[str], selection: FeatureSelection, threads: Threads | None = None
+    ) -> list[str]:
         """`names` without the weakest derived columns, by their gain in small trees on the fold's training rows."""
         limit = KEPT * 2 // 3 if self.tuning.fast else KEPT
         derived = [name for name in names if self.groups[name] not in _GIVEN and name not in selection.seasonal]
@@ -159,7 +164,8 @@ class FeatureSelector:
             return names
         if len(self._in_sample(fold.train)) < 20:
             return [name for name in names if name not in derived[limit:]]
-        trees = probe(self._prepare(fold, names, replace(selection, averages=[])).problem, self.tuning)
+        problem = self._prepare(fold, names, replace(selection, averages=[])).problem
+        trees = probe(problem, replace(self.tuning, threads=threads))
         gains = dict(zip(names, trees.gains(), strict=True))
         weakest = set(sorted(derived, key=lambda name: -gains[name])[limit:])
         return [name for name in names if name not in weakest]

@@ -6,13 +6,13 @@ from typing import cast
 
 import numpy as np
 import pyarrow as pa
-from threadpoolctl import threadpool_limits
 
 from embedbank.kernels import in_parallel
 from embedbank.learning.labels import Target, Task
 from embedbank.learning.vocabulary import unseen_ids
+from embedbank.models.blas import one_blas_thread
 from embedbank.models.features.groups import EMBEDDINGS, LEARNED, TARGET_ENCODING
-from embedbank.models.features.matrix import DesignMatrix
+from embedbank.models.features.matrix import DesignMatrix, row_blocks
 from embedbank.models.learners.protocol import BASE, Learner, Problem, Step, Tuning
 from embedbank.models.margins import Matrix
 from embedbank.storage.packing import pack, unpack
@@ -59,16 +59,15 @@ class NetworkEnsemble:
         orders = [[groups[group] for group in rank.argsort()] for rank in ranks]
         reference = Inputs({name: unseen_ids(1, pa.int64()) for name in ids}, self.medians[None])
 
-        def explain(first: int) -> Matrix:
-            rows = slice(first, first + BLOCK_ROWS)
+        def explain(rows: slice) -> Matrix:
             inputs = Inputs({name: design.ids[name][rows] for name in ids}, design.values[rows])
             by_network = [network.margin_paths(inputs, reference, orders) for network in self.networks]
             paths = np.array(by_network, np.float64).mean(axis=0)
             changes = [np.diff(path, axis=0)[rank] for rank, path in zip(ranks, paths, strict=True)]
             return np.concatenate([np.mean(changes, axis=0), paths[0, :1]])
 
-        with threadpool_limits(1, "blas"):
-            parts = np.concatenate(in_parallel(explain, range(0, len(design), BLOCK_ROWS)), axis=1)
+        with one_blas_thread():
+            parts = np.concatenate(in_parallel(explain, row_blocks(len(design), BLOCK_ROWS)), axis=1)
         return dict(zip([*inputs_by_label, BASE], parts, strict=True))
 
     def to_bytes(self) -> bytes:

@@ -18,6 +18,8 @@ MANY_CLASSES = 10
 BASE = ""
 """The key, among contributions, of the part that is the same for all rows."""
 
+Threads = Callable[[], int]
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:
@@ -79,8 +81,9 @@ class Problem:
 class Tuning:
     """How a learner is to be fitted.
 
-    `params` are the tree options that the user or a search has fixed. Without `threads`, trees use all cores. `mlp`
-    is validated as one network, and averages several only in the `final` fit: a mean is no worse, but is slower.
+    `params` are the tree options that the user or a search has fixed. `threads` says how many cores are the fit's to
+    use at the moment, and without it trees use all. `mlp` is validated as one network, and averages several only in
+    the `final` fit: a mean is no worse, but is slower.
     """
 
     booster: str = "xgboost"
@@ -88,7 +91,7 @@ class Tuning:
     fast: bool = False
     dim: int | Literal["search"] | None = None
     seed: int = 0
-    threads: int | None = None
+    threads: Threads | None = None
     final: bool = False
 
 

@@ -15,7 +15,7 @@ from embedbank.kernels import CORES, in_parallel
 from embedbank.learning.boosting import MAX_BIN
 from embedbank.models.features.groups import EMBEDDINGS, LEARNED, TARGET_ENCODING, TEXT
 from embedbank.models.learners.boosting.boosters import BOOSTERS, Trees
-from embedbank.models.learners.protocol import MANY_ROWS, Learner, Problem, Step, Tuning
+from embedbank.models.learners.protocol import MANY_ROWS, Learner, Problem, Step, Threads, Tuning
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -44,8 +44,6 @@ def tree_params(problem: Problem, tuning: Tuning) -> Json:
         "colsample_bytree": float(np.clip(20 / len(problem.design.columns), 0.3, 1)),
         "max_bin": MAX_BIN,
     }
-    if tuning.threads:
-        defaults["n_jobs"] = tuning.threads
     return defaults | tuning.params
 
 
@@ -53,7 +51,7 @@ def grow_trees(problem: Problem, tuning: Tuning) -> Iterator[Step]:
     """Yield the trees after each number of `ROUNDS`, or only after the `rounds` in the tuning's parameters."""
     params = tree_params(problem, tuning)
     rounds = [params.pop("rounds")] if "rounds" in params else FAST_ROUNDS if tuning.fast else ROUNDS
-    grown = BOOSTERS[tuning.booster].grow(problem, params, rounds, tuning.seed)
+    grown = BOOSTERS[tuning.booster].grow(problem, params, rounds, tuning.seed, tuning.threads)
     for (before, count), trees in zip(pairwise([0, *rounds]), grown, strict=True):
         yield Step(count, trees, replace(trees, first_round=before) if before else None)
 
@@ -63,11 +61,19 @@ def fixed_trees(problem: Problem, tuning: Tuning, params: Json) -> Trees:
     return cast(Trees, next(grow_trees(problem, replace(tuning, params=params))).predictor)
 
 
-def fit_in_parallel(fit: Callable[[Item, int | None], Result], items: Sequence[Item], rows: int) -> list[Result]:
-    """Call `fit(item, threads)` for each item. Fits of few rows gain little from threads, so they run in parallel."""
-    if rows > MANY_ROWS or len(items) < 2:
-        return [fit(item, None) for item in items]
-    return in_parallel(lambda item: fit(item, max(1, CORES // len(items))), items)
+def fit_in_parallel(fit: Callable[[Item, Threads], Result], items: Sequence[Item]) -> list[Result]:
+    """Call `fit(item, threads)` for the items side by side, which uses the cores better than threads within a fit do.
+
+    `threads()` shares the cores among the unfinished fits, so the last ones take over those that fall idle.
+    """
+    unfinished = set(range(len(items)))
+
+    def run(place: int) -> Result:
+        result = fit(items[place], lambda: max(1, CORES // len(unfinished)))
+        unfinished.remove(place)
+        return result
+
+    return in_parallel(run, range(len(items)))
 
 
 XGBOOST = Learner(grow=grow_trees, step_unit="rounds", patience=2, cost=4)

@@ -13,7 +13,7 @@ import numpy as np
 from embedbank.learning.splits import at_most
 from embedbank.models.features.groups import EMBEDDINGS, LEARNED, TARGET_ENCODING, TEXT
 from embedbank.models.features.selection import probe
-from embedbank.models.learners.protocol import Problem, Tuning
+from embedbank.models.learners.protocol import Problem, Threads, Tuning
 from embedbank.models.learners.trees import fit_in_parallel
 from embedbank.models.margins import Matrix, to_predictions
 from embedbank.models.report.data import WORTHWHILE, EmbeddingLift, Lifts
@@ -76,7 +76,7 @@ def _probe(fold: FoldData, embeddings: list[str], tuning: Tuning, rows: int) -> 
     plain = _strongest(problem, problem.design.without((TARGET_ENCODING, LEARNED, EMBEDDINGS, TEXT)).names, tuning)
     encoded = _strongest(problem, [column.name for column in columns if column.group == TARGET_ENCODING], tuning)
 
-    def fit_and_predict(variant: Variant, threads: int | None) -> Matrix:
+    def fit_and_predict(variant: Variant, threads: Threads) -> Matrix:
         embedding, with_encodings = variant
         vector = [column.name for column in columns if column.label == embedding]
         names = plain + (encoded if with_encodings else []) + vector
@@ -86,7 +86,7 @@ def _probe(fold: FoldData, embeddings: list[str], tuning: Tuning, rows: int) -> 
         return fold.with_intercept(fold.predict(trees))
 
     variants = list(product([None, *embeddings], [False, True] if encoded else [False]))
-    margins = fit_in_parallel(fit_and_predict, variants, len(problem))
+    margins = fit_in_parallel(fit_and_predict, variants)
     level = margins[0].mean(axis=0)  # All variants get one level, since a lucky guess at a drifting level is no lift.
     predictions = {}
     for (embedding, with_encodings), own in zip(variants, margins, strict=True):

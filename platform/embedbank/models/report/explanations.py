@@ -119,7 +119,8 @@ def explain(
 ) -> Explanation:
     """Explain the class `of`, by default each row's likeliest or the second of two. `scales` restore units."""
     position = None if of is None else class_position("of", of, classes)
-    margins = model.margins(design)
+    by_term = {"constant": model.level, **model.terms(design)}
+    margins = sum(by_term.values(), np.zeros((len(design), 1)))
     rows = np.arange(len(design))
     outputs = margins.argmax(axis=1)
     if kind == "multiclass" and position is not None:
@@ -129,7 +130,6 @@ def explain(
     def pick(by_output: Matrix) -> Matrix:
         return sign * np.broadcast_to(by_output, margins.shape)[rows, outputs]
 
-    terms = {name: pick(model.weights[name] * member.margins(design)) for name, member in model.members.items()}
     picked = {label: pick(part) for label, part in model.contributions(design).items()}
     base = picked.pop(BASE)
     features = sorted(picked, key=lambda label: -np.abs(picked[label]).mean())
@@ -145,5 +145,5 @@ def explain(
     explained = [classes[output] for output in outputs] if kind == "multiclass" else None
     vectors = {column.label for column in design.columns if column.group in (LEARNED, EMBEDDINGS)}
     embeddings = [label for label in features if label in vectors]
-    terms = {"constant": pick(model.level), **terms}
+    terms = {name: pick(term) for name, term in by_term.items()}
     return Explanation(features, values, np.column_stack(data), base, pick(margins), explained, embeddings, terms)

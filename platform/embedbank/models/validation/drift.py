@@ -12,6 +12,7 @@ import numpy as np
 
 from embedbank.aliases import Int64s
 from embedbank.learning.labels import Labels
+from embedbank.learning.metrics import mid_ranks
 from embedbank.learning.splits import at_most, entities, start_of_last
 from embedbank.models.margins import Matrix, target_matrix, to_margins
 
@@ -142,9 +143,10 @@ def uncensored_rows(train: Labels, test: Labels) -> Int64s:
 
 def ranks(values: Matrix) -> Matrix:
     """Each value's rank in its column, from 0 to 1. Missing values rank last, together."""
-    from scipy.stats import rankdata
-
-    return ((rankdata(np.nan_to_num(values, nan=np.inf), axis=0) - 0.5) / len(values)).astype(np.float32)
+    ranked = np.empty(values.shape, np.float32)
+    for place, column in enumerate(values.T):
+        ranked[:, place] = mid_ranks(column)
+    return ranked
 
 
 def time_shares(values: Matrix, times: Int64s) -> Matrix:

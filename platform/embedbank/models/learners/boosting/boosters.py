@@ -13,19 +13,22 @@ from typing import Any, Self
 
 import numpy as np
 
-from embedbank.aliases import Json
+from embedbank.aliases import Float32s, Json
 from embedbank.errors import require
 from embedbank.learning.boosting import booster_params, column_types, leaf_numbers
+from embedbank.learning.splits import at_most
 from embedbank.models.features.groups import CODES, EMBEDDINGS, LEARNED
 from embedbank.models.features.matrix import DesignMatrix
 from embedbank.models.learners.boosting.forest import Forest
 from embedbank.models.learners.boosting.tree_shap import tree_shap
-from embedbank.models.learners.protocol import BASE, Predictor, Problem, by_label
+from embedbank.models.learners.protocol import BASE, Predictor, Problem, Threads, by_label
 from embedbank.models.margins import Matrix
 from embedbank.storage.packing import pack, unpack
 
 EMBEDDING_DRAWS = 3
 """When columns are sampled, all of an embedding's dimensions together are drawn as often as this many columns."""
+QUANTILE_ROWS = 10_000
+"""A table of over twice this many rows gets XGBoost's bins from a sample of this many, which leaves 150 to a bin."""
 FEW_ROWS = 32
 """LightGBM predicts up to this many rows on one thread, which is quicker than waking the others."""
 
@@ -48,7 +51,9 @@ class Trees(ABC):
 
     @classmethod
     @abstractmethod
-    def grow(cls, problem: Problem, params: Json, rounds: Sequence[int], seed: int) -> Iterator[Self]:
+    def grow(
+        cls, problem: Problem, params: Json, rounds: Sequence[int], seed: int, threads: Threads | None = None
+    ) -> Iterator[Self]:
         """Boost, and yield the trees so far after each of these numbers of rounds."""
 
     @abstractmethod
@@ -117,21 +122,37 @@ def _is_categorical(design: DesignMatrix) -> list[bool]:
     return [column.group == CODES for column in design.columns]
 
 
+def _sample_with_extremes(values: Float32s) -> Float32s:
+    """Some rows, and each column's least and greatest value, so that a rare flag or category keeps a bin of its own."""
+    sample = values[at_most(np.arange(len(values)), QUANTILE_ROWS)]
+    return np.vstack([sample, np.fmin.reduce(values), np.fmax.reduce(values)])
+
+
 class XGBoostTrees(Trees):
     @classmethod
-    def grow(cls, problem: Problem, params: Json, rounds: Sequence[int], seed: int) -> Iterator[Self]:
+    def grow(
+        cls, problem: Problem, params: Json, rounds: Sequence[int], seed: int, threads: Threads | None = None
+    ) -> Iterator[Self]:
         import xgboost
 
         design = problem.design
         dims = Counter(column.label for column in design.columns if column.group in (LEARNED, EMBEDDINGS))
         draws = np.array([min(1, EMBEDDING_DRAWS / dims.get(column.label, 1)) for column in design.columns])
-        types = column_types(_is_categorical(design))
-        data = xgboost.QuantileDMatrix(design.values, max_bin=params["max_bin"], nthread=params.get("n_jobs"), **types)
+        used = threads() if threads else 0
+        options = {"max_bin": params["max_bin"], "nthread": used, **column_types(_is_categorical(design))}
+        if len(design) > 2 * QUANTILE_ROWS:
+            options["ref"] = xgboost.QuantileDMatrix(_sample_with_extremes(design.values), **options)
+        data = xgboost.QuantileDMatrix(design.values, **options)
         data.set_info(label=problem.labels, weight=problem.weights, base_margin=problem.offsets, feature_weights=draws)
-        params = booster_params(problem.task, problem.outputs, params | {"seed": seed, "base_score": 0.5})
+        params = booster_params(
+            problem.task, problem.outputs, params | {"seed": seed, "base_score": 0.5, "nthread": used}
+        )
         booster = xgboost.Booster(params, [data])
         for before, count in pairwise([0, *rounds]):
             for iteration in range(before, count):
+                if threads and threads() > used:
+                    used = threads()
+                    booster.set_param("nthread", used)
                 booster.update(data, iteration)
             yield cls(design.names, problem.outputs, booster[:count])
 
@@ -173,7 +194,9 @@ class XGBoostTrees(Trees):
 
 class LightGBMTrees(Trees):
     @classmethod
-    def grow(cls, problem: Problem, params: Json, rounds: Sequence[int], seed: int) -> Iterator[Self]:
+    def grow(
+        cls, problem: Problem, params: Json, rounds: Sequence[int], seed: int, threads: Threads | None = None
+    ) -> Iterator[Self]:
         lightgbm = require("lightgbm", "lightgbm")
         like_xgboost = {"num_leaves": 2 ** min(params["max_depth"], 10), "bagging_freq": 1, "min_data_in_leaf": 5}
         fixed = {"objective": problem.task, "num_class": problem.outputs, "verbose": -1, "feature_pre_filter": False}
@@ -184,6 +207,7 @@ class LightGBMTrees(Trees):
         data = lightgbm.Dataset(
             design.values, problem.labels, weight=problem.weights, init_score=offsets, categorical_feature=codes
         )
+        params = params | {"n_jobs": threads() if threads else 0}
         booster = lightgbm.Booster(like_xgboost | params | fixed | repeatable, data)
         for before, count in pairwise([0, *rounds]):
             for _ in range(before, count):
