@@ -16,7 +16,7 @@ from embedbank.cli import app
 from embedbank.pipeline import telecom
 
 PROJECT = Path(__file__).parents[1]
-PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
+PAGES = [PROJECT / "README.md", PROJECT / "CHANGELOG.md", *sorted((PROJECT / "docs").glob("*.md"))]
 SOURCE = PROJECT / "platform"
 
 
@@ -32,6 +32,8 @@ def commands(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.stem)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    if "tutorial.md#sample-files" in page.read_text():
+        exec(examples(PROJECT / "docs" / "tutorial.md")[0], {})
     names = {"__name__": "__main__"}
     for example in examples(page):
         exec(compile(example, str(page), "exec"), names)
@@ -67,6 +69,17 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings], file
 
 
+def test_the_pages_that_the_source_names_exist():
+    named = {name for path in SOURCE.rglob("*.py") for name in re.findall(r"docs/[\w-]+\.md", path.read_text())}
+    assert named
+    assert [name for name in named if not (PROJECT / name).exists()] == []
+
+
+def test_every_page_is_in_the_readme():
+    contents = PAGES[0].read_text().partition("## Manual")[2]
+    assert [page.name for page in PAGES[1:] if f"{page.relative_to(PROJECT)})" not in contents] == []
+
+
 def test_every_command_and_public_name_is_in_its_reference():
     verbs = typer.main.get_command(app).commands
     assert [name for name in verbs if f"`{name}" not in (PROJECT / "docs" / "command-line.md").read_text()] == []
@@ -80,7 +93,7 @@ def test_every_command_and_public_name_is_in_its_reference():
 def test_the_readme_example_runs_on_the_files_that_it_names(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     telecom.write(tmp_path, size="small", seed=0)
-    for name in ("tickets", "labels", "surveys", "offers"):
+    for name in ("tickets", "labels", "offers"):
         pd.read_parquet(f"{name}.parquet").head(2000 if name == "labels" else None).to_csv(f"{name}.csv", index=False)
     exec(re.search(r"(?ms)^```python\n(.*?)^```", PAGES[0].read_text())[1], {})
-    assert {row["model"] for row in eb.Store("my_store").models()} == {"churn", "survey", "upgrade"}
+    assert {row["model"] for row in eb.Store("my_store").models()} == {"churn", "upgrade"}
