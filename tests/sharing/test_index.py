@@ -75,9 +75,8 @@ def test_a_large_batch_finds_the_candidates_of_a_plain_faiss_search(index_of, al
         parameters = faiss.SearchParametersIVF(nprobe=min(probes, approximate.codes.nlist), **only)
         _, expected = approximate.codes.search(exact.unit(vectors[own]), 20, params=parameters)
         found = approximate.searcher(Effort(probes, 20, 0), allowed)(vectors[own], 20, exact.NOBODY).positions
-        assert (found[:, :, None] == expected[:, None]).any(
-            axis=2
-        ).mean() > 0.95  # Equal codes tie for the last places.
+        is_expected = (found[:, :, None] == expected[:, None]).any(axis=2)
+        assert is_expected.mean() > 0.95  # Equal codes tie for the last places.
     assert faiss.omp_get_max_threads() == threads
 
 

@@ -53,6 +53,9 @@ class _Probed(NamedTuple):
     distances: Float32s
     lists: Int64s
 
+    def take(self, rows: Int64s) -> "_Probed":
+        return _Probed(self.queries[rows], self.distances[rows], self.lists[rows])
+
 
 class ApproximateIndex:
     """A FAISS index with its tuning.
@@ -98,7 +101,7 @@ class ApproximateIndex:
                 probed = _in_blocks(lambda rows: self._probe(queries[rows], probes), np.arange(len(queries)))
 
             def scan(rows: Int64s) -> Nearest:
-                candidates = self._scan(_Probed(*(part[rows] for part in probed)), effort.candidates, parameters)
+                candidates = self._scan(probed.take(rows), effort.candidates, parameters)
                 return self._space.best(queries[rows], candidates, k, own[rows] if len(own) else own)
 
             # Queries that start from the same list go together, so that its codes are read from memory once.

@@ -147,5 +147,5 @@ class WindowStep:
         bounds = [Sweep(rows, events).bounds(self._lengths) for events, _ in parts]
         groups = [prepared for _, prepared in parts]
         if len(parts) == 1:
-            return [group.compute(rows, *bounds) for group in groups[0]]
+            return [group.compute(rows, bounds[0]) for group in groups[0]]
         return [older.compute_with(newer, rows, *bounds) for older, newer in zip(*groups, strict=True)]

@@ -84,9 +84,10 @@ class _Pools:
             for part in cached.parts:
                 events = part.events
                 low, high = Sweep(rows, events).bounds(np.array([self._over or ALL_HISTORY, 0]))
-                clocks = (rows.times, events.times, events.known, events.replaced)
-                inputs = (part.weights, part.positions, part.matrix, self._decay, self._mean)
-                pool_blocks(rows.numbers, low, high, *clocks, *inputs, _BLOCK_SIZE, *part.blocks, *outputs)
+                windows = (rows.numbers, low, high, rows.times, events.times, events.known, events.replaced)
+                inputs = (part.weights, part.positions, part.matrix, self._decay, self._mean, _BLOCK_SIZE)
+                arguments = (*windows, *inputs, *part.blocks, *outputs)
+                pool_blocks(*arguments)
         return totals[:, -1]
 
     def add_to(self, output: Output, name: str) -> None:
@@ -140,6 +141,7 @@ def _event_vectors(join: HistoryJoin, source: Version | ColumnsJoin, timeline: T
 
 def _cached_key(join: HistoryJoin, source: Version | ColumnsJoin, rows: SortedRows) -> CachedKey[_EventVectors] | None:
     """Return the cached history of the rows' key, if they have one key and its history is long."""
+    identity: list[object]
     if isinstance(source, ColumnsJoin):
         identity = [source.columns, source.by, join.column and source.table.digest]
     elif source.file is not None:
@@ -149,9 +151,8 @@ def _cached_key(join: HistoryJoin, source: Version | ColumnsJoin, rows: SortedRo
     name = repr([identity, join.column, join.weight, join.half_life, join.where])
     shares_matrix = isinstance(source, Version) and not source.is_encoder
     event_bytes = _EVENT_BYTES + (0 if shares_matrix else 4 * _dimensions(source))
-    return KeyCache(join, name, partial(_event_vectors, join, source), join.over, event_bytes, only_long=True).find(
-        rows
-    )
+    cache = KeyCache(join, name, partial(_event_vectors, join, source), join.over, event_bytes, only_long=True)
+    return cache.find(rows)
 
 
 def _dimensions(source: Release | Version | ColumnsJoin) -> int:

@@ -225,9 +225,8 @@ def pool_blocks(
                     block_times[block, 2] = _pool_events(*events, start, end, time, blocks[block], STATIC)
                     block_times[block, 0], block_times[block, 1] = _span_around(time, known, replaced, start, end)
                 if block_times[block, 2] != STATIC:
-                    _scale_and_add(
-                        total, 1.0, _share_of(total, newest[row], block_times[block, 2], decay), blocks[block]
-                    )
+                    share = _share_of(total, newest[row], block_times[block, 2], decay)
+                    _scale_and_add(total, 1.0, share, blocks[block])
                     newest[row] = max(newest[row], block_times[block, 2])
             end = start
         if newest[row] != STATIC:

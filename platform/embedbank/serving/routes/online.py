@@ -129,7 +129,8 @@ def _open(store: Repository, kind: str, name: str, view: str, pinned: int | None
         ref = views.embedding_view(entry).ref
         release = open_release(store, ref) if pinned is None else open_release_by_number(store, name, pinned)
         if pinned is not None:  # The current release may be of another space.
-            entry = replace(entry, dim=release.dim, key_type=str(release.newest.keys.type))
+            newest = release.newest
+            entry = replace(entry, dim=release.dim, versions=((newest.file or "", str(newest.keys.type)),))
         return views.embedding_view(entry), EmbeddingView(release)
     raise NotFoundError(f"There is no view {view!r}.")
 

@@ -152,7 +152,7 @@ class XGBoostTrees(Trees):
             for iteration in range(before, count):
                 if threads and threads() > used:
                     used = threads()
-                    booster.set_param("nthread", used)
+                    booster.set_param({"nthread": used})
                 booster.update(data, iteration)
             yield cls(design.names, problem.outputs, booster[:count])
 
