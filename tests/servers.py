@@ -1,5 +1,6 @@
 """Real PostgreSQL, Redis and S3 servers on loopback, as fixtures."""
 
+import itertools
 import json
 import os
 import secrets
@@ -9,16 +10,20 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
+_PORTS = itertools.count(10_000 + secrets.randbelow(20_000))
+
 
 def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
+    """Below the kernel's own range, from which any outgoing connection could take it before a server binds it."""
+    while True:
+        with socket.socket() as listener, suppress(OSError):
+            listener.bind(("127.0.0.1", next(_PORTS)))
+            return listener.getsockname()[1]
 
 
 def wait_until(ready, what, seconds=60):
