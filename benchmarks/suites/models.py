@@ -16,6 +16,7 @@ import numpy as np
 import embedbank as eb
 from benchmarks.peers import models
 from benchmarks.results import Figure
+from benchmarks.suites.predictions import one_prediction
 from benchmarks.timing import PEERS_PYTHON, Job, measure
 from benchmarks.workloads.tasks import Task, score
 
@@ -26,10 +27,10 @@ ALSO_WITHOUT_EMBEDDINGS = ["retail_churn", "incident_sla"]
 METRICS = {"auc": "AUC", "rmse": "RMSE", "logloss": "log loss"}
 
 
-def fit(task: Task, share: float, options: dict[str, str]) -> Job:
+def fit(root: Path, task: Task, share: float, options: dict[str, str]) -> Job:
     warm_up = Task.load(CASES[0])  # A small fit loads the libraries, off the clock.
     warm_up.fit(eb.Store.create(tempfile.mkdtemp()), warm_up.labels("train", share=0), preset="fast")
-    store = eb.Store.create(tempfile.mkdtemp())
+    store = eb.Store.create(root)
 
     def job() -> tuple[np.ndarray, list[object] | None]:
         model = task.fit(store, task.labels("train", share), **options)
@@ -41,7 +42,7 @@ def fit(task: Task, share: float, options: dict[str, str]) -> Job:
 def run(name: str, scale: float, folder: Path) -> Iterator[Figure]:
     task = Task.load(name)
     y = task.labels("test", scale)["y"]
-    ours = measure(fit, task, scale, {}, runs=1, answer=tuple)
+    ours = measure(fit, folder / "store", task, scale, {}, runs=1, answer=tuple)
 
     scores = {f"{peer}, recorded": recorded for peer, recorded in task.peers.items()}
     if name in EARLIER_PEER_SCORES:
@@ -59,11 +60,12 @@ def run(name: str, scale: float, folder: Path) -> Iterator[Figure]:
     case = f"Default `fit` on {name}"
     yield Figure(f"{case}, {METRICS[task.metric]}", score(y, *ours.answer), limit=limit, headline=higher, **beside_peer)
     if name in ALSO_WITHOUT_EMBEDDINGS:
-        without = measure(fit, task, scale, {"embedding_mode": "off"}, runs=1, answer=tuple)
+        without = measure(fit, folder / "without", task, scale, {"embedding_mode": "off"}, runs=1, answer=tuple)
         yield Figure(f"{case}, {METRICS[task.metric]} without embeddings", score(y, *without.answer), **beside_peer)
     labels = len(task.labels("train", scale))
     time_limit = None if peer_time[1] is None else max(60, 3 * peer_time[1])
     yield Figure(f"{case}, time for {labels:,} labels", ours.seconds, *peer_time, limit=time_limit)
+    yield one_prediction(folder / "store", task, scale)
 
 
 def summarise(figures: list[Figure]) -> Figure:
