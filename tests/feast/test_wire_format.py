@@ -13,6 +13,7 @@ from feast.protos.feast.types.Value_pb2 import Value
 from feast.type_map import python_values_to_proto_values
 from feast.value_type import ValueType
 from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.descriptor_pb2 import DescriptorProto
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from embedbank.feast_registry import database, messages, wire_format
@@ -71,6 +72,13 @@ def test_redis_keys_are_feasts():
     assert wire_format.entity_keys(keys, "shop").to_pylist() == expected
 
 
+def label(field):
+    """Whether a field is repeated. No attribute of the field says so in every supported version of protobuf."""
+    declared = DescriptorProto()
+    field.containing_type.CopyToProto(declared)
+    return declared.field[field.index].label
+
+
 def test_every_declared_field_has_feasts_number_and_type():
     visited = set()
 
@@ -81,9 +89,7 @@ def test_every_declared_field_has_feasts_number_and_type():
         for ours in messages.message(name).DESCRIPTOR.fields:
             field = theirs.fields_by_name[ours.name]
             kind = FieldDescriptor.TYPE_INT32 if field.type == FieldDescriptor.TYPE_ENUM else field.type
-            assert (ours.number, ours.type, ours.is_repeated) == (field.number, kind, field.is_repeated), (
-                field.full_name
-            )
+            assert (ours.number, ours.type, label(ours)) == (field.number, kind, label(field)), field.full_name
             if ours.message_type:
                 compare(ours.message_type.name, field.message_type)
 
